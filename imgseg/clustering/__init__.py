@@ -1,0 +1,1 @@
+"""Quad-tree decomposition, k-means and merging."""

@@ -1,0 +1,1 @@
+"""Weighted k-means: starting centres, the exact nearest-centre search, and Lloyd's iteration."""

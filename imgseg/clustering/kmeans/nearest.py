@@ -1,0 +1,192 @@
+"""Each point's nearest centre, exactly, at a cost that hardly grows with the number of centres.
+
+Points are sorted along a Z-order curve and cut into boxes. A centre is dropped for a whole box
+when another is nearer to every corner of it: the filtering algorithm of Kanungo et al. (2002).
+"""
+
+from collections.abc import Sized
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.threads import parallel_map, spans
+
+_BLOCK = 32  # Points in a small box: a few vector registers' worth.
+_GROUP = 16  # Small boxes in a large one.
+_TASK = 32  # Large boxes in one kernel call.
+_CURVE_BITS = 30
+_CURVE_AXES = 6  # With more, each would get too few bits to help.
+
+
+class _Boxes(NamedTuple):
+    low: Array  # boxes×D
+    high: Array
+
+
+class _Blocks(NamedTuple):
+    coordinates: Array  # D×n, in curve order.
+    weights: Array
+    small: _Boxes
+    large: _Boxes
+    totals: Array  # For each small box, the weighted sum of its points and then their weight.
+    axes: Sized
+
+
+class PointSet:
+    """Weighted points, arranged for repeated searches. `order` maps back to the caller's rows."""
+
+    def __init__(self, points: Array, weights: Array) -> None:
+        self.order = _curve_order(points)
+        self.coordinates = np.empty(points.shape[::-1])
+        for axis, row in enumerate(self.coordinates):
+            row[:] = points[:, axis][self.order]
+        self.weights = weights[self.order].astype(np.float64, copy=False)
+        starts = np.arange(0, len(points), _BLOCK)
+        small = _Boxes(
+            np.minimum.reduceat(self.coordinates, starts, axis=1).T.copy(),
+            np.maximum.reduceat(self.coordinates, starts, axis=1).T.copy(),
+        )
+        groups = np.arange(0, len(starts), _GROUP)
+        large = _Boxes(
+            np.minimum.reduceat(small.low, groups), np.maximum.reduceat(small.high, groups)
+        )
+        sums = [np.add.reduceat(row * self.weights, starts) for row in (*self.coordinates, 1)]
+        totals, axes = np.column_stack(sums), unrolled(points.shape[1])
+        self._blocks = _Blocks(self.coordinates, self.weights, small, large, totals, axes)
+        self._tasks = spans(len(groups), _TASK)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def assign(self, centres: Array, nearest: Array) -> Array:
+        """Fill `nearest`, in curve order. Returns k×(D+1): each centre's sums, then its weight."""
+        centres = frozen(centres, np.float64)
+
+        def run(task: slice) -> Array:
+            totals = np.zeros((len(centres), centres.shape[1] + 1))
+            _assign_groups(self._blocks, task.start, task.stop, centres, nearest, totals)
+            return totals
+
+        first, *rest = parallel_map(run, self._tasks)
+        return sum(rest, first)
+
+    def in_given_order(self, values: Array) -> Array:
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
+
+
+def nearest_centres(points: Array, centres: Array) -> Array:
+    """For each of n×D points, the row of its nearest centre. Ties go to the first."""
+    arranged = PointSet(points, np.ones(len(points)))
+    nearest = np.empty(len(points), np.int32)
+    arranged.assign(centres, nearest)
+    return arranged.in_given_order(nearest)
+
+
+def _curve_order(points: Array) -> Array:
+    limits = [(column.min(), column.max()) for column in points.T]
+    low, high = np.array(limits, np.float64).T
+    axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
+    bits = min(_CURVE_BITS // len(axes), 10)
+    cells = np.arange(1 << bits)
+    spaced: Array = sum((cells >> bit & 1) << bit * len(axes) for bit in range(bits))
+    # The odd fraction keeps evenly spaced levels off the cell borders, whatever their unit.
+    scale = (len(cells) - 0.618) / ((high - low).max() or 1)
+    keys = np.arange(len(points))
+    for place, axis in enumerate(axes):
+        keys |= (spaced << 32 + place)[((points[:, axis] - low[axis]) * scale).astype(np.intp)]
+    keys.sort()
+    return keys.astype(np.int32)
+
+
+@kernel
+def _assign_groups(
+    blocks: _Blocks, first: int, last: int, centres: Array, nearest: Array, totals: Array
+) -> None:
+    count = len(centres)
+    lists = np.empty((3, count), np.uint32)
+    everyone, nearby, rivals = lists[0], lists[1], lists[2]
+    for centre in range(count):
+        everyone[centre] = centre
+    least = np.empty(_BLOCK)
+    for group in range(first, last):
+        n_nearby = _filter(blocks.large, group, blocks.axes, centres, everyone, count, nearby)
+        for block in range(group * _GROUP, min((group + 1) * _GROUP, len(blocks.totals))):
+            n_rivals = _filter(blocks.small, block, blocks.axes, centres, nearby, n_nearby, rivals)
+            if n_rivals == 1:
+                _take_whole(blocks, block, rivals[0], nearest, totals)
+            else:
+                _contest(blocks, block, centres, rivals, n_rivals, least, nearest)
+                _take_points(blocks, block, nearest, totals)
+
+
+@kernel(inline=True)
+def _filter(
+    boxes: _Boxes, box: int, axes: Sized, centres: Array, candidates: Array, count: int, kept: Array
+) -> int:
+    """Keep the candidates that may be the nearest somewhere in the box, and count them."""
+    low, high = boxes.low[box], boxes.high[box]
+    leader, least = candidates[0], np.inf
+    for i in range(count):
+        distance = 0.0
+        for axis in range(len(axes)):
+            distance += (centres[candidates[i], axis] - (low[axis] + high[axis]) / 2) ** 2
+        leader = candidates[i] if distance < least else leader
+        least = min(least, distance)
+    n_kept = np.uint64(0)
+    for i in range(count):
+        advantage = 0.0  # Over the leader, at the corner that suits this candidate best.
+        for axis in range(len(axes)):
+            mine, theirs = centres[candidates[i], axis], centres[leader, axis]
+            step, between = mine - theirs, (mine + theirs) / 2
+            advantage += max(step * (high[axis] - between), step * (low[axis] - between))
+        kept[n_kept] = candidates[i]
+        n_kept += np.uint64(advantage >= 0)
+    return np.int64(n_kept)  # type: ignore[return-value]
+
+
+@kernel(inline=True)
+def _contest(
+    blocks: _Blocks,
+    block: int,
+    centres: Array,
+    rivals: Array,
+    n_rivals: int,
+    least: Array,
+    nearest: Array,
+) -> None:
+    """Brute force over one small box, a vector of points at a time."""
+    start = np.uint64(block * _BLOCK)
+    winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
+    for i in range(len(winners)):
+        least[i] = np.inf
+    for rival in range(n_rivals):
+        centre = centres[rivals[rival]]
+        for i in range(len(winners)):
+            distance = 0.0
+            for axis in range(len(blocks.axes)):
+                distance += (blocks.coordinates[axis, start + np.uint64(i)] - centre[axis]) ** 2
+            if distance < least[i]:
+                least[i], winners[i] = distance, rivals[rival]
+
+
+@kernel(inline=True)
+def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals: Array) -> None:
+    winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
+    for i in range(len(winners)):
+        winners[i] = winner
+    for axis in range(len(blocks.axes) + 1):
+        totals[winner, axis] += blocks.totals[block, axis]
+
+
+@kernel(inline=True)
+def _take_points(blocks: _Blocks, block: int, nearest: Array, totals: Array) -> None:
+    stop = min((block + 1) * _BLOCK, len(nearest))
+    for point in range(np.uint64(block * _BLOCK), np.uint64(stop)):
+        winner, weight = np.uint32(nearest[point]), blocks.weights[point]
+        for axis in range(len(blocks.axes)):
+            totals[winner, axis] += weight * blocks.coordinates[axis, point]
+        totals[winner, len(blocks.axes)] += weight

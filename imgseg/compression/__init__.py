@@ -1,0 +1,1 @@
+"""Palette compression and the .qtd codec."""

@@ -1,0 +1,1 @@
+"""Pixels to feature arrays: colour spaces, distinct colours, scaling and distances."""

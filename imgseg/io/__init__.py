@@ -1,0 +1,1 @@
+"""Files in and out: images, masks, label maps and palettes."""

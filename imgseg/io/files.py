@@ -1,0 +1,74 @@
+"""Opening a file so that any failure names it, and writing one so that nothing is lost."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from imgseg.runtime.errors import ImgsegError, InputError, OutputError
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | bytes  # A file's path, or its content.
+
+_unfinished: set[Path] = set()
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[BinaryIO]:
+    """Open `source`. Whatever goes wrong inside the block becomes one `InputError`."""
+    name = "" if isinstance(source, bytes) else f"{os.fspath(source)}: "
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            yield file if file.seekable() else io.BytesIO(file.read())
+    except MemoryError:
+        raise
+    except ImgsegError as error:
+        raise InputError(f"{name}{error}") from error
+    except Exception as error:  # Decoders raise nearly every kind on a damaged file.
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{name}{error.strerror.lower()}; check the path") from error
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{name}damaged or truncated ({cause}); get a good copy") from error
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Write each beside its target, and rename them only when all are complete."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, data in contents.items():
+            if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+                path.write_bytes(data)
+                continue
+            target = path.resolve()  # Keeps a symbolic link a link.
+            target.parent.mkdir(parents=True, exist_ok=True)
+            temporary = target.with_name(f".imgseg-{os.urandom(8).hex()}.tmp")
+            staged[temporary] = target
+            _unfinished.add(temporary)
+            _stage(temporary, target, data)
+        for temporary, path in staged.items():
+            temporary.replace(path)
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        raise OutputError(f"cannot write {path}: {cause}; choose another place") from error
+    finally:
+        for temporary in staged:
+            temporary.unlink(missing_ok=True)
+            _unfinished.discard(temporary)
+
+
+def _stage(temporary: Path, target: Path, data: bytes) -> None:
+    with temporary.open("xb") as file:
+        file.write(data)
+        if target.exists():  # The old content is about to go, so the new must be on the disk.
+            shutil.copymode(target, temporary)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def discard_unfinished() -> None:
+    """Remove the temporary files of writes in progress, ahead of an abrupt exit."""
+    for temporary in list(_unfinished):
+        temporary.unlink(missing_ok=True)

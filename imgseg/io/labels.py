@@ -1,0 +1,135 @@
+"""Label maps and ground-truth masks, in and out."""
+
+import colorsys
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imgseg.io.files import PathLike, Source, reading, write_files
+from imgseg.io.formats import format_of
+from imgseg.io.image import Image, Metadata
+from imgseg.io.limits import MAX_PIXELS, Request
+from imgseg.io.png import encode_indexed_png, encode_png
+from imgseg.io.read import decode
+from imgseg.io.write import LOSSLESS_FORMATS, encode_image
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError, OutputError
+from imgseg.runtime.notices import notice
+
+MAX_PNG_LABEL = 2**24 - 1
+_GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
+_MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segmentation.
+
+
+def read_labels(
+    source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS
+) -> Array:
+    """Read a label map or a mask from any tool, as H×W integers.
+
+    A palette image gives its indices, and a colour is R + 256 G + 65536 B. A BSDS `.mat` file
+    gives all its segmentations as T×H×W, which `agreement` takes as it is.
+    """
+    request = Request(frame, max_pixels)
+    with reading(source) as file:
+        is_matlab = file.read(6) == b"MATLAB"
+        file.seek(0)
+        if is_matlab:
+            from imgseg.io.matlab import decode_matlab  # SciPy is slow to import.
+
+            return as_labels(decode_matlab(file, request))
+        return _labels_of(decode(file, request, indices=True))
+
+
+def read_truths(path: Path, max_pixels: int = MAX_PIXELS) -> Array:
+    """Masks that people made, as T×H×W, with a notice if they look smoothed."""
+    truths = read_labels(path, max_pixels=max_pixels)
+    if truths.ndim == 3:
+        return truths
+    # A grey mask that an editor saved as RGB keeps its grey values, for --ignore.
+    if truths.max() <= MAX_PNG_LABEL and not (truths % np.int32(0x010101)).any():
+        truths = truths // np.int32(0x010101)
+    if strays := _count_strays(truths):
+        notice(
+            f"{path} has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
+            "each is scored as a region of its own"
+        )
+    return truths[np.newaxis]
+
+
+def _count_strays(mask: Array) -> int:
+    """How many values nowhere fill a 3×3 square, if those outnumber the values that do."""
+    across = (mask[:, :-2] == mask[:, 1:-1]) & (mask[:, 2:] == mask[:, 1:-1])
+    down = (mask[:-2] == mask[1:-1]) & (mask[2:] == mask[1:-1])
+    inside = across[:-2] & across[1:-1] & across[2:] & down[:, 1:-1]
+    solid = len(np.unique(mask[1:-1, 1:-1][inside]))
+    strays = len(np.unique(mask)) - solid
+    return strays if 0 < solid < strays < _MOST_MASK_VALUES else 0
+
+
+def _labels_of(image: Image) -> Array:
+    samples = image.samples
+    if image.bands == 1:
+        labels = as_labels(samples[..., 0])
+    elif image.bands == 3 and samples.dtype in (np.uint8, np.uint16):
+        base = 1 << 8 * samples.itemsize
+        labels = samples[..., :3] @ np.array([1, base, base * base], np.int64)
+    else:
+        raise InputError(f"has {image.bands} bands of {samples.dtype}; a mask is grey or RGB")
+    if image.alpha and (samples[..., -1] != samples[0, 0, -1]).any():
+        # Opaque colours keep their numbers, and all that is invisible is one label.
+        opacity = samples[..., -1].astype(np.int64)
+        fade = (opacity.max() - opacity) * max(int(labels.max()) + 1, MAX_PNG_LABEL + 1)
+        labels = np.where(opacity == 0, 0, labels) + fade
+    return labels
+
+
+def as_labels(labels: ArrayLike) -> Array:
+    """An array of integers. Floats are accepted if they are whole."""
+    array = np.asarray(labels)
+    if array.dtype.kind == "b":
+        return array.astype(np.uint8)
+    if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.rint(array)).all():
+        return array.astype(np.int64)
+    if array.dtype.kind not in "ui":
+        raise InputError(f"labels must be whole numbers, and these {array.dtype} values are not")
+    return array
+
+
+def write_labels(path: PathLike, labels: ArrayLike) -> None:
+    """Write H×W labels as `.png`, `.tif` or `.npy`, so that `read_labels` gives them back.
+
+    A PNG is indexed, with visible colours, up to label 255; 16-bit grey up to 65,535; and RGB
+    with id = R + 256 G + 65536 B beyond.
+    """
+    target = Path(path)
+    write_files({target: encode_labels(as_labels(labels), format_of(target), Metadata())})
+
+
+def encode_labels(labels: Array, file_format: str, metadata: Metadata) -> bytes:
+    if labels.ndim != 2 or labels.size == 0:
+        raise InputError(f"a label map is H×W, but this is {labels.shape}")
+    if file_format not in LOSSLESS_FORMATS:
+        raise OutputError(f"labels cannot be written as .{file_format}; use .png, .tif or .npy")
+    low, high = int(labels.min()), int(labels.max())
+    placement = Metadata(dpi=metadata.dpi, geotags=metadata.geotags)
+    if file_format == "tif" and low >= 0:
+        labels = labels.astype(np.min_scalar_type(high))
+    if file_format != "png":
+        return encode_image(Image(labels, metadata=placement), file_format)
+    if low < 0 or high > MAX_PNG_LABEL:
+        raise OutputError(f"PNG holds labels 0 to {MAX_PNG_LABEL:,} only; use .tif or .npy")
+    if high <= 255:
+        return encode_indexed_png(labels.astype(np.uint8), _label_colours(high), placement)
+    if high <= 65535:
+        return encode_png(Image(labels.astype(np.uint16), metadata=placement))
+    digits = labels.astype("<u4", order="C").view(np.uint8).reshape(*labels.shape, 4)
+    return encode_png(Image(digits[..., :3], metadata=placement))
+
+
+def _label_colours(high: int) -> Array:
+    colours = [
+        colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.8 - label % 2 * 0.3, 255 - label % 3 * 45)
+        for label in range(high)
+    ]
+    return np.array([(0, 0, 0), *colours]).astype(np.uint8)

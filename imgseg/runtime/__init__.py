@@ -1,0 +1,1 @@
+"""What every layer shares: errors, notices, threads and the kernel decorator."""

@@ -1,0 +1,36 @@
+"""The errors that imgseg raises. Each message is one line: the cause, then the remedy."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class ImgsegError(Exception):
+    """The base of every error that imgseg raises on purpose."""
+
+
+class InputError(ImgsegError, ValueError):
+    """A file or an array cannot be used."""
+
+
+class OptionError(ImgsegError, ValueError):
+    """An argument is out of range, or does not go with another."""
+
+
+class OutputError(ImgsegError):
+    """A result cannot be written, or cannot meet the limit that was set for it."""
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_number(
+    name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
+) -> None:
+    is_number = isinstance(value, Integral if whole else Real)
+    if not (is_number and low <= value <= high and value != math.inf):  # type: ignore[operator]
+        kind = "a whole number" if whole else "a number"
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise OptionError(f"{name} must be {kind} {bounds}, not {value!r}")

@@ -1,0 +1,85 @@
+"""The project's one way to compile a function.
+
+Numba notices edits to a kernel's own file only. Here the cache is keyed on the kernel's whole
+folder, so a kernel may use callees and constants from that folder, and from no other.
+"""
+
+import zlib
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+import numba
+import numpy as np
+from numba.core import event
+
+from imgseg.runtime.notices import logger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Lets float sums vectorise, and still honours infinity and NaN.
+_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+
+
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(*, inline: bool = ..., fastmath: bool = ...) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, *, inline: bool = False, fastmath: bool = False) -> Any:
+    """Compile on first call, release the GIL, and cache on disk wherever a folder is writable.
+
+    `inline` is for the steps of an inner loop: they count no references, and so cannot allocate
+    or return arrays. `fastmath` allows float reordering.
+    """
+    if function is None:
+        return partial(kernel, inline=inline, fastmath=fastmath)
+    # Numba names its cache files after this attribute.
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    compiled = numba.njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        forceinline=inline,
+        fastmath=_REORDERING if fastmath else False,
+        no_cfunc_wrapper=True,
+        no_cpython_wrapper=inline,
+        _nrt=not inline,
+    )
+    if hasattr(compiled, "enable_caching"):  # Not under NUMBA_DISABLE_JIT.
+        with suppress(RuntimeError):  # No folder is writable.
+            compiled.enable_caching()
+    return compiled
+
+
+def unrolled(count: int) -> Sized:
+    """A value of length `count` that, for the usual channel counts, a kernel sees as a constant.
+
+    A tuple's length is part of its type, so loops over `len()` of it unroll and vectorise.
+    """
+    return (0,) * count if count <= 4 else np.zeros(count)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return f"{zlib.crc32(sources):08x}"
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause, once, when a kernel is not in the cache."""
+
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.said and module.startswith("imgseg."):
+            self.said = True
+            logger.info("compiling for this machine; later runs start faster")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,83 @@
+"""Threads for kernels that release the GIL.
+
+Callers cut their work into chunks that depend on the input alone and combine the results in
+order, so the thread count never changes a result.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# About a millisecond of work: enough to hide the cost of a call, and Ctrl-C never waits long.
+BAND_PIXELS = 1 << 18
+
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def thread_limit(count: int) -> Iterator[None]:
+    """Let the calls that this thread makes inside the block use at most `count` threads."""
+    token = _limit.set(count)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` that cover `length`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def row_bands(height: int, width: int) -> list[slice]:
+    return spans(height, max(1, BAND_PIXELS // width))
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[function(item) for item in items]`, on this thread and the pool's. Calls may nest."""
+    pending = list(enumerate(items))[::-1]
+    threads = min(len(pending), _limit.get() or usable_cores())
+    if threads <= 1:
+        return [function(item) for _, item in reversed(pending)]
+    results: dict[int, Result] = {}
+
+    def drain() -> None:
+        try:
+            with thread_limit(1):
+                while True:
+                    try:
+                        position, item = pending.pop()
+                    except IndexError:
+                        return
+                    results[position] = function(item)
+        finally:
+            pending.clear()  # A failure in one thread stops the others.
+
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[position] for position in range(len(results))]
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(usable_cores(), thread_name_prefix="imgseg")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits no threads.

@@ -1,0 +1,1 @@
+"""Silhouette, agreement with a truth, and fidelity."""

@@ -1,0 +1,55 @@
+"""How far a reconstruction lies from its original."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.features.value_range import display_range
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel
+from imgseg.runtime.threads import parallel_map, row_bands
+
+
+class Fidelity(NamedTuple):
+    psnr: float  # In dB, over the bands other than alpha. Infinite if they are equal.
+    largest_error: float  # In sample units, over every channel.
+
+
+def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> Fidelity:
+    """Compare over the valid pixels. `peak` defaults to the distance from black to white."""
+    samples, valid = image.samples, image.valid
+    other = frozen(reconstruction, samples.dtype).reshape(samples.shape)
+
+    def measure(rows: slice) -> Array:
+        ours, theirs = samples[rows], other[rows]
+        if valid is not None:
+            ours, theirs = frozen(ours[valid[rows]]), frozen(theirs[valid[rows]])
+        squares, largest = np.zeros((2, image.channels))
+        _add_errors(ours.reshape(-1), theirs.reshape(-1), squares, largest)
+        return np.array([squares[: image.bands].sum(), ours.size, largest.max()])
+
+    squares, sizes, largest = np.array(parallel_map(measure, row_bands(*samples.shape[:2]))).T
+    if peak is None:
+        peak = float(np.ptp(display_range(image)))
+    count = sizes.sum() * image.bands / image.channels
+    psnr = 10 * math.log10(peak**2 * count / squares.sum()) if squares.any() else math.inf
+    return Fidelity(psnr, float(largest.max()))
+
+
+@kernel
+def _add_errors(ours: Array, theirs: Array, squares: Array, largest: Array) -> None:
+    # Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.
+    channels = len(squares)
+    lanes = 64 * channels
+    sums, peaks = np.zeros(lanes), np.zeros(lanes)
+    for start in range(0, len(ours), lanes):
+        first, second = ours[start : start + lanes], theirs[start : start + lanes]
+        for lane in range(len(first)):
+            error = abs(np.float64(first[lane]) - np.float64(second[lane]))
+            sums[lane] += error * error
+            peaks[lane] = max(peaks[lane], error)
+    for lane in range(lanes):
+        squares[lane % channels] += sums[lane]
+        largest[lane % channels] = max(largest[lane % channels], peaks[lane])

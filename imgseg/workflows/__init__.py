@@ -1,0 +1,1 @@
+"""What spans the layers below: segmenting with scores, comparing settings, batches."""
