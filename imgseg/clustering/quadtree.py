@@ -18,17 +18,17 @@ from imgseg.features.value_range import ValueRange, value_range
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.defaults import QTD_THRESHOLD
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, row_bands
 
-DEFAULT_THRESHOLD = "10%"
 Threshold = float | str
 
 
 def quadtree(
     image: ImageLike,
-    threshold: Threshold = DEFAULT_THRESHOLD,
+    threshold: Threshold = QTD_THRESHOLD,
     *,
     min_block: int = 1,
     max_block: int | None = None,
@@ -91,7 +91,7 @@ class Pyramid:
         """For each 2×2 cell of pixels, log₂ of the side of the leaves that lie in it."""
         check_blocks(min_block, max_block)
         limit = self.in_sample_units(threshold)
-        levels = np.zeros((1, 1), np.uint8)
+        levels: Array = np.zeros((1, 1), np.uint8)
         for level, spread in reversed(list(enumerate(self.spreads, 1))):
             parents, levels = levels, np.empty(spread.shape, np.uint8)
             allowed = math.inf if 1 << level <= min_block else limit
@@ -106,7 +106,7 @@ class Pyramid:
         levels = self.leaf_levels(threshold, min_block, max_block)
         labels = np.empty((image.height, image.width), np.int32)
         count = 0
-        for rows in row_bands(*labels.shape):
+        for rows in row_bands(labels.shape):
             count = _number_leaves(levels, rows.start, rows.stop, count, labels)
         if image.valid is not None:
             labels *= image.valid
@@ -145,7 +145,7 @@ def _halve(level: _Level, channels: int) -> tuple[_Level, Array]:
         target = _Level(halved.low[rows], halved.high[rows])
         _join_cells(_Level(low[source], high[source]), unrolled(channels), target, spread[rows])
 
-    parallel_map(halve_band, row_bands(height, width))
+    parallel_map(halve_band, row_bands((height, width)))
     return halved, spread
 
 

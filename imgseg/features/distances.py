@@ -10,7 +10,13 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.threads import BAND_PIXELS, spans
 
-_ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": math.inf, "mahalanobis": 2, "correlation": 2}
+_ORDERS = {
+    "euclidean": 2,
+    "cityblock": 1,
+    "chebyshev": math.inf,
+    "mahalanobis": 2,
+    "correlation": 2,
+}
 _NEGLIGIBLE = 1e-12  # Relative to the largest value, this is rounding error.
 
 
@@ -50,7 +56,9 @@ class Distance(NamedTuple):
         embedded = self.embed(points)
         middle = np.einsum("n,nd->d", weights, embedded) / weights.sum()
         parts = spans(len(points), BAND_PIXELS)
-        squares = sum((self.lengths(embedded[at] - middle) ** 2 * weights[at]).sum() for at in parts)
+        squares = sum(
+            (self.lengths(embedded[at] - middle) ** 2 * weights[at]).sum() for at in parts
+        )
         return math.sqrt(squares / weights.sum())
 
     def require_mean_centre(self, method: str) -> None:

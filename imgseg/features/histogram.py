@@ -19,7 +19,7 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden rati
 class Histogram(NamedTuple):
     colours: Array  # n×C, in the samples' own type.
     counts: Array  # n
-    index: Array  # H×W int32: each pixel's row in `colours`, or −1 where it is left out.
+    rows: Array  # H×W int32: each pixel's row in `colours`, or −1 where it is left out.
 
 
 class _Table(NamedTuple):

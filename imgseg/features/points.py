@@ -12,10 +12,9 @@ from imgseg.features.value_range import display_range, value_range
 from imgseg.io.colour import white_level
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import NORMALIZATIONS, SPACES
 from imgseg.runtime.errors import InputError, check_choice, check_number
 
-SPACES = ("rgb", "lab", "oklab")
-NORMALIZATIONS = ("none", "minmax", "zscore")
 _LAB_SPAN = 100.0
 _TEXTURE_WINDOW = 7  # Wide enough to hold a few cycles of fine texture.
 
@@ -33,7 +32,7 @@ class Features(TypedDict, total=False):
 class Points(NamedTuple):
     values: Array  # n×D float64.
     weights: Array  # n float64: how many pixels share each point.
-    index: Array  # H×W int32: each pixel's point, or −1 where it is left out.
+    rows: Array  # H×W int32: each pixel's point, or −1 where it is left out.
     distance: Distance
     are_samples: bool  # Whether the values are the decoded samples, unchanged.
 
@@ -83,13 +82,15 @@ def feature_points(image: Image, **features: Unpack[Features]) -> Points:
     return Points(values, weights, index, distance, are_samples=values is samples)
 
 
-def feature_means(image: Image, labels: Array, count: int, features: Features) -> tuple[Array, Array]:
+def feature_means(
+    image: Image, labels: Array, count: int, features: Features
+) -> tuple[Array, Array]:
     """The mean features (count×D) and the area under each of the labels 1…count."""
     if not features:
         return segment_means(image.samples, labels, count)
     points = feature_points(image, **features)
     columns = [
-        segment_means(look_up(column, points.index)[..., np.newaxis], labels, count)
+        segment_means(look_up(column, points.rows)[..., np.newaxis], labels, count)
         for column in points.values.T.copy()
     ]
     return np.hstack([means for means, _ in columns]), columns[0][1]

@@ -51,7 +51,7 @@ def _quantiles(image: Image) -> Array:
         values = (plane if valid is None else plane[valid] for plane in planes)
         return np.array([np.quantile(plane.astype(float), _QUANTILES) for plane in values])
     counts = np.zeros((image.channels, 1 << 8 * samples.itemsize), np.int64)
-    for rows in row_bands(image.height, image.width):
+    for rows in row_bands(samples.shape):
         _count_levels(samples[rows], None if valid is None else valid[rows], counts)
     totals = counts.cumsum(axis=1)
     rank = _QUANTILES * (totals[0, -1] - 1)

@@ -34,6 +34,11 @@ def reading(source: Source) -> Iterator[BinaryIO]:
         raise InputError(f"{name}damaged or truncated ({cause}); get a good copy") from error
 
 
+def read_bytes(source: Source) -> bytes:
+    with reading(source) as file:
+        return file.read()
+
+
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Write each beside its target, and rename them only when all are complete."""
     staged: dict[Path, Path] = {}

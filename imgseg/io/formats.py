@@ -5,7 +5,14 @@ from pathlib import PurePath
 IMAGE_FORMATS = frozenset(
     ["png", "jpg", "tif", "webp", "avif", "heic", "gif", "bmp", "ppm", "pgm", "pbm", "pnm", "npy"]
 )
-_SPELLINGS = {"jpeg": "jpg", "jfif": "jpg", "mpo": "jpg", "tiff": "tif", "heif": "heic", "apng": "png"}
+_SPELLINGS = {
+    "jpeg": "jpg",
+    "jfif": "jpg",
+    "mpo": "jpg",
+    "tiff": "tif",
+    "heif": "heic",
+    "apng": "png",
+}
 
 
 def format_of(path: PurePath) -> str:

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.formats import format_of
 from imgseg.io.image import Image, Metadata
-from imgseg.io.limits import MAX_PIXELS, Request
-from imgseg.io.png import encode_indexed_png, encode_png
+from imgseg.io.indexed import encode_indexed
+from imgseg.io.limits import Request
+from imgseg.io.png import QUICK_LEVEL, encode_png
 from imgseg.io.read import decode
-from imgseg.io.write import LOSSLESS_FORMATS, encode_image
+from imgseg.io.write import encode_image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import LOSSLESS_FORMATS, MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
@@ -22,9 +24,7 @@ _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues fa
 _MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segmentation.
 
 
-def read_labels(
-    source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS
-) -> Array:
+def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Array:
     """Read a label map or a mask from any tool, as H×W integers.
 
     A palette image gives its indices, and a colour is R + 256 G + 65536 B. A BSDS `.mat` file
@@ -41,9 +41,9 @@ def read_labels(
         return _labels_of(decode(file, request, indices=True))
 
 
-def read_truths(path: Path, max_pixels: int = MAX_PIXELS) -> Array:
+def read_truths(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
     """Masks that people made, as T×H×W, with a notice if they look smoothed."""
-    truths = read_labels(path, max_pixels=max_pixels)
+    truths = read_labels(source, max_pixels=max_pixels)
     if truths.ndim == 3:
         return truths
     # A grey mask that an editor saved as RGB keeps its grey values, for --ignore.
@@ -51,7 +51,7 @@ def read_truths(path: Path, max_pixels: int = MAX_PIXELS) -> Array:
         truths = truths // np.int32(0x010101)
     if strays := _count_strays(truths):
         notice(
-            f"{path} has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
+            f"the truth has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
             "each is scored as a region of its own"
         )
     return truths[np.newaxis]
@@ -120,16 +120,17 @@ def encode_labels(labels: Array, file_format: str, metadata: Metadata) -> bytes:
     if low < 0 or high > MAX_PNG_LABEL:
         raise OutputError(f"PNG holds labels 0 to {MAX_PNG_LABEL:,} only; use .tif or .npy")
     if high <= 255:
-        return encode_indexed_png(labels.astype(np.uint8), _label_colours(high), placement)
+        return encode_indexed(labels.astype("u1"), _label_colours(), placement, "png", QUICK_LEVEL)
     if high <= 65535:
         return encode_png(Image(labels.astype(np.uint16), metadata=placement))
     digits = labels.astype("<u4", order="C").view(np.uint8).reshape(*labels.shape, 4)
     return encode_png(Image(digits[..., :3], metadata=placement))
 
 
-def _label_colours(high: int) -> Array:
+def _label_colours() -> Array:
+    """All 256, so that every label map is 8 bits deep, which any tool reads as it is."""
     colours = [
         colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.8 - label % 2 * 0.3, 255 - label % 3 * 45)
-        for label in range(high)
+        for label in range(255)
     ]
     return np.array([(0, 0, 0), *colours]).astype(np.uint8)

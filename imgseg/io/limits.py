@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 
-MAX_PIXELS = 300_000_000
 _BANDS_PER_PIXEL = 4  # Beyond this, a pixel counts for more than one.
 
 

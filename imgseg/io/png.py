@@ -13,16 +13,17 @@ from imgseg.io.image import Image, Metadata
 from imgseg.io.orientation import ORIENTATION_TAG, upright
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.threads import row_bands
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
-FILTER_NONE, FILTER_UP = 0, 2
+FILTER_NONE, FILTER_UP, FILTER_PAETH = 0, 2, 4
 
 _COLOUR_CHUNKS = (b"cHRM", b"gAMA", b"sRGB", b"cICP")
 _INCHES_PER_METRE = 1 / 0.0254
 _MAX_PROFILE_BYTES = 1 << 24  # Several times the largest real profile.
 _IDAT_BYTES = 1 << 30  # A chunk's length must fit 31 bits.
-_QUICK_LEVEL = 3  # Past this, libdeflate doubles its time for a few percent.
+QUICK_LEVEL = 3  # Past this, libdeflate doubles its time for a few percent.
 
 
 class Header(NamedTuple):
@@ -87,15 +88,8 @@ def encode_png(image: Image) -> bytes:
     big_endian = samples.astype(samples.dtype.newbyteorder(">"), copy=False)
     rows = big_endian.reshape(image.height, -1).view(np.uint8)
     header = Header(image.width, image.height, 8 * samples.itemsize, colour_type)
-    stream = deflate(filter_rows(rows, FILTER_UP), _QUICK_LEVEL)
+    stream = deflate(filter_rows(rows, FILTER_UP), QUICK_LEVEL)
     return assemble(header, stream, image.metadata)
-
-
-def encode_indexed_png(indices: Array, palette: Array, metadata: Metadata) -> bytes:
-    """An 8-bit indexed PNG, tuned for speed."""
-    header = Header(indices.shape[1], indices.shape[0], 8, INDEXED)
-    stream = deflate(filter_rows(indices, FILTER_NONE), _QUICK_LEVEL)
-    return assemble(header, stream, metadata, palette)
 
 
 def filter_rows(rows: Array, filter_type: int) -> Array:
@@ -105,11 +99,24 @@ def filter_rows(rows: Array, filter_type: int) -> Array:
     lines[:, 1:] = rows
     if filter_type == FILTER_UP:
         lines[1:, 1:] -= rows[:-1]
+    elif filter_type == FILTER_PAETH:
+        for band in row_bands(rows.shape):
+            lines[band, 1:] -= _paeth(rows, band)
     return lines
 
 
+def _paeth(rows: Array, band: slice) -> Array:
+    """Paeth's prediction, for pixels of at most one byte."""
+    padded = np.pad(rows[max(band.start - 1, 0) : band.stop], ((int(band.start == 0), 0), (1, 0)))
+    left, above, corner = padded[1:, :-1], padded[:-1, 1:], padded[:-1, :-1]
+    estimate = left.astype(np.int16) + above - corner
+    from_left, from_above, from_corner = (np.abs(estimate - side) for side in (left, above, corner))
+    other = np.where(from_above <= from_corner, above, corner)
+    return np.where(from_left <= np.minimum(from_above, from_corner), left, other)
+
+
 def deflate(lines: Array, level: int) -> bytes:
-    return bytes(imagecodecs.deflate_encode(lines.reshape(-1).data, level=level))
+    return bytes(imagecodecs.deflate_encode(lines.tobytes(), level=level))
 
 
 def assemble(
@@ -121,7 +128,9 @@ def assemble(
         chunks.append((b"PLTE", palette[:, :3].tobytes()))
         if opacities := palette[:, 3:].tobytes().rstrip(b"\xff"):
             chunks.append((b"tRNS", opacities))
-    chunks += [(b"IDAT", stream[at : at + _IDAT_BYTES]) for at in range(0, len(stream), _IDAT_BYTES)]
+    chunks += [
+        (b"IDAT", stream[at : at + _IDAT_BYTES]) for at in range(0, len(stream), _IDAT_BYTES)
+    ]
     parts = [SIGNATURE]
     for name, data in [*chunks, (b"IEND", b"")]:
         checksum = zlib.crc32(data, zlib.crc32(name))

@@ -10,9 +10,10 @@ from imgseg.io import png
 from imgseg.io.colour import to_srgb
 from imgseg.io.files import Source, reading
 from imgseg.io.image import Image, ImageLike
-from imgseg.io.limits import MAX_PIXELS, Request
+from imgseg.io.limits import Request
 from imgseg.io.npy import decode_npy
 from imgseg.io.pillow import decode_with_pillow, from_pillow
+from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

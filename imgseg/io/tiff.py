@@ -74,7 +74,9 @@ def _read_frame(series: Any, frame: int, request: Request) -> Array:
         request.check_size(page.imagewidth, page.size // page.imagewidth // page.samplesperpixel)
         pages = [_read_page(series[int(number)]) for number in wanted.flat]
         stack = pages[0] if len(pages) == 1 else np.stack(pages)
-        stack = stack.reshape(*wanted.shape, *shape[paged:])[(..., *choice[paged:])]
+        stack = stack.reshape(*wanted.shape, *shape[paged:])[
+            (slice(None),) * paged + tuple(choice[paged:])
+        ]
     else:  # ImageJ stores a large stack behind a single page.
         request.check_size(page.imagewidth, page.imagelength, series.size // page.size)
         stack = series.asarray().reshape(shape)[tuple(choice)]
@@ -115,7 +117,9 @@ def _interpret(pixels: Array, page: Any, indices: bool) -> Image:
     elif not indices:
         pixels = _to_brightness(pixels, page)
     cmyk = page.photometric == PHOTOMETRIC.SEPARATED and pixels.shape[2] - alpha == 4
-    return Image(pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha, nodata, cmyk, _metadata(page))
+    return Image(
+        pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha, nodata, cmyk, _metadata(page)
+    )
 
 
 def _to_brightness(pixels: Array, page: Any) -> Array:

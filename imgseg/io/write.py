@@ -6,8 +6,6 @@ from imgseg.io.png import encode_png, png_holds
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 
-LOSSLESS_FORMATS = ("png", "tif", "npy")
-
 
 def natural_format(image: Image) -> str:
     """PNG, unless that would lose samples, nodata or georeferencing."""

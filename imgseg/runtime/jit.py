@@ -19,6 +19,9 @@ from imgseg.runtime.notices import logger
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Numba makes a float of a signed and an unsigned integer, and its `int` keeps the sign as it is.
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
 # Lets float sums vectorise, and still honours infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
 
@@ -26,15 +29,19 @@ _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
-def kernel(*, inline: bool = ..., fastmath: bool = ...) -> Callable[[Function], Function]: ...
-def kernel(function: Any = None, /, *, inline: bool = False, fastmath: bool = False) -> Any:
+def kernel(
+    *, inline: bool = ..., allocates: bool = ..., fastmath: bool = ...
+) -> Callable[[Function], Function]: ...
+def kernel(
+    function: Any = None, /, *, inline: bool = False, allocates: bool = True, fastmath: bool = False
+) -> Any:
     """Compile on first call, release the GIL, and cache on disk wherever a folder is writable.
 
-    `inline` is for the steps of an inner loop: they count no references, and so cannot allocate
-    or return arrays. `fastmath` allows float reordering.
+    A kernel that neither `allocates` nor returns arrays is spared all reference counting. `inline`
+    implies that, and is for the steps of an inner loop. `fastmath` allows float reordering.
     """
     if function is None:
-        return partial(kernel, inline=inline, fastmath=fastmath)
+        return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
     # Numba names its cache files after this attribute.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
     compiled = numba.njit(
@@ -45,7 +52,7 @@ def kernel(function: Any = None, /, *, inline: bool = False, fastmath: bool = Fa
         fastmath=_REORDERING if fastmath else False,
         no_cfunc_wrapper=True,
         no_cpython_wrapper=inline,
-        _nrt=not inline,
+        _nrt=allocates and not inline,
     )
     if hasattr(compiled, "enable_caching"):  # Not under NUMBA_DISABLE_JIT.
         with suppress(RuntimeError):  # No folder is writable.

@@ -42,7 +42,9 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def row_bands(height: int, width: int) -> list[slice]:
+def row_bands(shape: tuple[int, ...]) -> list[slice]:
+    """Slices of the rows of an array of this shape, each of about `BAND_PIXELS`."""
+    height, width = shape[:2]
     return spans(height, max(1, BAND_PIXELS // width))
 
 

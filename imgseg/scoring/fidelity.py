@@ -30,12 +30,20 @@ def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> 
         _add_errors(ours.reshape(-1), theirs.reshape(-1), squares, largest)
         return np.array([squares[: image.bands].sum(), ours.size, largest.max()])
 
-    squares, sizes, largest = np.array(parallel_map(measure, row_bands(*samples.shape[:2]))).T
+    squares, sizes, largest = np.array(parallel_map(measure, row_bands(samples.shape))).T
     if peak is None:
         peak = float(np.ptp(display_range(image)))
     count = sizes.sum() * image.bands / image.channels
-    psnr = 10 * math.log10(peak**2 * count / squares.sum()) if squares.any() else math.inf
-    return Fidelity(psnr, float(largest.max()))
+    return Fidelity(peak_signal_to_noise(peak, squares.sum(), count), float(largest.max()))
+
+
+def finite(value: float) -> float | None:
+    """As JSON has it."""
+    return value if math.isfinite(value) else None
+
+
+def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> float:
+    return 10 * math.log10(peak**2 * samples / squared_error) if squared_error else math.inf
 
 
 @kernel

@@ -47,8 +47,8 @@ def silhouette(
 
 def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None) -> Silhouette:
     labels = as_labels(labels)
-    check_same_size("the label map", labels.shape, "the image", points.index.shape)
-    index, labels = points.index.ravel(), labels.ravel()
+    check_same_size("the label map", labels.shape, "the image", points.rows.shape)
+    index, labels = points.rows.ravel(), labels.ravel()
     if points.weights.sum() < index.size:
         index, labels = index[index >= 0], labels[index >= 0]
     if not index.size:

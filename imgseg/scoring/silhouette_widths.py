@@ -116,7 +116,11 @@ def _distances(groups: Groups, point: int, others: Array, start: int, out: Array
     order, first = groups.order, np.uint64(start)
     size = np.uint64(len(out))
     if order == 2 and len(others) == 3 and not groups.squared:  # The usual case, in one pass.
-        r, g, b = groups.coordinates[0, point], groups.coordinates[1, point], groups.coordinates[2, point]
+        r, g, b = (
+            groups.coordinates[0, point],
+            groups.coordinates[1, point],
+            groups.coordinates[2, point],
+        )
         for i in range(size):
             x, y, z = others[0, first + i] - r, others[1, first + i] - g, others[2, first + i] - b
             out[i] = np.sqrt(x * x + y * y + z * z)

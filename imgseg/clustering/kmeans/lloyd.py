@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.clustering.kmeans.nearest import PointSet
-from imgseg.clustering.kmeans.starts import INITS, plus_plus_start, random_start, split_start
+from imgseg.clustering.kmeans.starts import plus_plus_start, random_start, split_start
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import INITS
 from imgseg.runtime.errors import check_choice, check_number
 
 # Stop when moving the centres to their means would gain less than this share of the error.
@@ -37,7 +38,6 @@ def cluster_points(
     The best of `restarts` runs is kept. Splitting is deterministic, so the runs after its first
     start from k-means++.
     """
-    check_kmeans_options(k, init, restarts, seed)
     if not len(points):
         return Clusters(points.astype(np.float64), np.empty(0, np.int32), 0.0)
     arranged = PointSet(points, weights)
@@ -53,7 +53,7 @@ def cluster_points(
     return min(runs, key=lambda clusters: clusters.error)
 
 
-def check_kmeans_options(k: int, init: str, restarts: int, seed: int) -> None:
+def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> None:
     check_number("k", k, 1, whole=True)
     check_choice("init", init, INITS)
     check_number("restarts", restarts, 1, whole=True)

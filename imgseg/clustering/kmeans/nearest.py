@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.jit import kernel, signed, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
@@ -39,7 +39,7 @@ class PointSet:
 
     def __init__(self, points: Array, weights: Array) -> None:
         self.order = _curve_order(points)
-        self.coordinates = np.empty(points.shape[::-1])
+        self.coordinates: Array = np.empty(points.shape[::-1])
         for axis, row in enumerate(self.coordinates):
             row[:] = points[:, axis][self.order]
         self.weights = weights[self.order].astype(np.float64, copy=False)
@@ -92,7 +92,7 @@ def _curve_order(points: Array) -> Array:
     axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
     bits = min(_CURVE_BITS // len(axes), 10)
     cells = np.arange(1 << bits)
-    spaced: Array = sum((cells >> bit & 1) << bit * len(axes) for bit in range(bits))
+    spaced = np.sum([(cells >> bit & 1) << bit * len(axes) for bit in range(bits)], axis=0)
     # The odd fraction keeps evenly spaced levels off the cell borders, whatever their unit.
     scale = (len(cells) - 0.618) / ((high - low).max() or 1)
     keys = np.arange(len(points))
@@ -145,7 +145,7 @@ def _filter(
             advantage += max(step * (high[axis] - between), step * (low[axis] - between))
         kept[n_kept] = candidates[i]
         n_kept += np.uint64(advantage >= 0)
-    return np.int64(n_kept)  # type: ignore[return-value]
+    return signed(n_kept)
 
 
 @kernel(inline=True)

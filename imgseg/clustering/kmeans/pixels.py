@@ -4,27 +4,26 @@ Choose it to reduce an image to a few colours, or to classify bands wherever the
 follows the number of distinct colours, not of pixels.
 """
 
-from typing import Literal, Unpack
+from typing import Unpack
 
 import numpy as np
 
-from imgseg.clustering.kmeans.lloyd import Clusters, cluster_points
+from imgseg.clustering.kmeans.lloyd import Clusters, check_kmeans_options, cluster_points
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.points import Features, Points, feature_points
 from imgseg.features.segments import look_up
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
+from imgseg.runtime.defaults import K
 from imgseg.runtime.notices import notice
 from imgseg.scoring.silhouette import silhouette_of_clusters
 
-DEFAULT_K = 8
 AUTO_KS = range(2, 11)
-Count = int | Literal["auto"]
 
 
 def kmeans(
     image: ImageLike,
-    k: Count = DEFAULT_K,
+    k: int | str = K,
     *,
     init: str = "split",
     restarts: int = 1,
@@ -47,9 +46,10 @@ def kmeans(
 
 
 def segment_points(
-    image: Image, points: Points, k: Count, *, init: str, restarts: int, seed: int
+    image: Image, points: Points, k: int | str, *, init: str, restarts: int, seed: int
 ) -> Segmentation:
     points.distance.require_mean_centre("k-means")
+    check_kmeans_options(1 if k == "auto" else k, init, restarts, seed)
 
     def run(count: int) -> Clusters:
         values, weights = points.values, points.weights
@@ -59,11 +59,11 @@ def segment_points(
         value = silhouette_of_clusters(points, clusters.nearest).value
         return -np.inf if value is None else value
 
-    centres, nearest, _ = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(k)
-    if k != "auto" and len(centres) < k:
+    centres, nearest, _ = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(int(k))
+    if k != "auto" and len(centres) < int(k):
         notice(f"only {len(centres)} of {k} segments: the image has no more distinct colours")
     order = np.argsort(centres.sum(axis=1), kind="stable")
     label_of_centre = np.argsort(order).astype(np.int32) + 1
     # Left-out pixels have index −1, which picks the appended 0.
-    labels = look_up(np.append(label_of_centre[nearest], np.int32(0)), points.index)
+    labels = look_up(np.append(label_of_centre[nearest], np.int32(0)), points.rows)
     return Segmentation(image, labels, len(centres), centres[order] if points.are_samples else None)

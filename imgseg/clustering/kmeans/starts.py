@@ -8,9 +8,10 @@ from imgseg.clustering.kmeans.nearest import PointSet
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
-INITS = ("split", "kmeans++", "random")
 _BINS = 64  # Candidate cuts along an axis; Lloyd's iteration corrects what is left.
-_POWER_STEPS = 12  # Where this has not converged, the leading axes are nearly as good as each other.
+_POWER_STEPS = (
+    12  # Where this has not converged, the leading axes are nearly as good as each other.
+)
 _POINTS_PER_CALL = 1 << 21
 
 

@@ -1,0 +1,1 @@
+"""Agglomerative merging of quad-tree leaves, and the dendrogram that records it."""

@@ -1,0 +1,196 @@
+"""What the learned linkage knows of regions and their boundaries: sums that add on merging.
+
+Cues come from a copy of the picture at about the size that the model was fitted on. Regions keep
+the full resolution, and lengths and areas are relative to the picture's.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.clustering.merging.graph import adjacent_pairs
+from imgseg.clustering.merging.network import Layer, run_network
+from imgseg.clustering.merging.opponent import to_opponent
+from imgseg.features.segments import segment_means
+from imgseg.features.value_range import ValueRange
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel
+from imgseg.runtime.threads import row_bands
+
+_WORKING_PIXELS = 481 * 321
+BINS = 16  # In each histogram.
+EMBEDDING = 6  # Appearance planes, after the network's two boundary planes.
+
+# Columns of a region's sums. From EDGINESS on, each is a mean over samples, times the area.
+AREA, PERIMETER, FRAME, X, Y, COLOUR = 0, 1, 2, 3, 4, 5
+EDGINESS, GRADIENT, COLOUR_SQUARE, Y_SQUARE, APPEARANCE = 8, 9, 10, 11, 12
+HISTOGRAMS = APPEARANCE + EMBEDDING  # Lightness, red−green, yellow−blue, texture.
+REGION_COLUMNS = HISTOGRAMS + 4 * BINS
+# Columns of a boundary's sums.
+LENGTH, ANY_ODDS, MAJOR_ODDS, ANY, ANY_SQUARE, MAJOR, STEP, UPWARD, LEVEL = range(9)
+BOUNDARY_COLUMNS = 9
+
+
+class RegionGraph(NamedTuple):
+    regions: Array  # n×REGION_COLUMNS float32.
+    edges: Array  # E×2 int32.
+    boundaries: Array  # E×BOUNDARY_COLUMNS float32.
+
+
+class _Cues(NamedTuple):
+    colours: Array  # 3×h×w
+    planes: Array  # The network's, at half that size.
+    cell: int  # Pixels of the picture along the side of one of `colours`.
+
+
+def describe_regions(
+    image: Image, limits: ValueRange, labels: Array, count: int, network: Sequence[Layer]
+) -> RegionGraph:
+    """The sums for regions 1…count of `labels`."""
+    height, width = labels.shape
+    cell = max(1, round(math.sqrt(labels.size / _WORKING_PIXELS)))
+    colours = _working_copy(image, limits, cell)
+    cues = _Cues(colours, np.ascontiguousarray(run_network(network, colours)), cell)
+    edges = adjacent_pairs(labels, count)
+    edge_numbers = np.empty((count + 1, count + 1), np.int32)
+    edge_numbers[*(edges.T + 1)] = edge_numbers[*(edges.T[::-1] + 1)] = np.arange(len(edges))
+    regions = np.zeros((count + 1, REGION_COLUMNS))
+    boundaries = np.zeros((len(edges), BOUNDARY_COLUMNS))
+    labels = frozen(labels)
+    for rows in row_bands((height, width)):
+        _add_rows(labels, rows.start, rows.stop, cues, edge_numbers, regions, boundaries)
+
+    regions, side = regions[1:], math.sqrt(labels.size)
+    means, areas = segment_means(image.samples, labels, count)
+    regions[:, X:] /= regions[:, AREA, np.newaxis]  # So far, this column counted the samples.
+    regions[:, COLOUR : COLOUR + 3] = to_opponent(means, image, limits).T
+    regions[:, AREA] = areas / labels.size
+    regions[:, X:] *= regions[:, AREA, np.newaxis]
+    regions[:, PERIMETER : FRAME + 1] /= side
+    return RegionGraph(regions.astype(np.float32), edges, (boundaries / side).astype(np.float32))
+
+
+def _working_copy(image: Image, limits: ValueRange, cell: int) -> Array:
+    """3×h×w: the mean of each cell's valid pixels, in opponent colours."""
+    if cell == 1 and image.valid is None:
+        values = image.samples.reshape(-1, image.channels)
+        return to_opponent(values, image, limits).reshape(3, image.height, image.width)
+    rows, columns = (np.arange(side, dtype=np.int32) // cell for side in image.samples.shape[:2])
+    height, width = int(rows[-1]) + 1, int(columns[-1]) + 1
+    cells = rows[:, np.newaxis] * width + (columns + 1)
+    if image.valid is not None:
+        cells *= image.valid
+    values, areas = segment_means(image.samples, cells, height * width)
+    values[areas == 0] = values[areas > 0].mean(axis=0)
+    return to_opponent(values, image, limits).reshape(3, height, width)
+
+
+@kernel(fastmath=True)
+def _add_rows(
+    labels: Array,
+    top: int,
+    bottom: int,
+    cues: _Cues,
+    edge_numbers: Array,
+    regions: Array,
+    boundaries: Array,
+) -> None:
+    height, width = labels.shape
+    spacing = 2 * cues.cell  # One sample for each value of the network.
+    for y in range(top, bottom):
+        row, above = labels[y], labels[max(y - 1, 0)]
+        for x in range(width):
+            here, left, up = row[x], row[max(x - 1, 0)], above[x]
+            if here != left:
+                _add_contact(cues, y, x, 0, here, left, edge_numbers, regions, boundaries)
+            if here != up:
+                _add_contact(cues, y, x, 1, here, up, edge_numbers, regions, boundaries)
+            if regions[here, AREA] == 0:  # Even the thinnest region gets one sample.
+                _add_sample(cues, y // cues.cell, x // cues.cell, regions[here])
+            if y == 0 or y == height - 1:
+                regions[here, FRAME] += 1
+        regions[row[0], FRAME] += 1
+        regions[row[width - 1], FRAME] += 1
+        if y % spacing == cues.cell // 2:
+            for x in range(cues.cell // 2, width, spacing):
+                _add_sample(cues, y // cues.cell, x // cues.cell, regions[row[x]])
+
+
+@kernel(inline=True, fastmath=True)
+def _add_contact(
+    cues: _Cues,
+    y: int,
+    x: int,
+    vertical: int,
+    here: int,
+    other: int,
+    edge_numbers: Array,
+    regions: Array,
+    boundaries: Array,
+) -> None:
+    """One pixel's length of boundary, to the left of (y, x) or above it."""
+    regions[here, PERIMETER] += 1
+    regions[other, PERIMETER] += 1
+    if here == 0 or other == 0:
+        return
+    sums = boundaries[edge_numbers[here, other]]
+    _, height, width = cues.colours.shape
+    # The cells that lie half a cell to either side.
+    ahead, behind = cues.cell // 2, (cues.cell + 1) // 2
+    y1 = min((y + vertical * ahead) // cues.cell, height - 1)
+    x1 = min((x + (1 - vertical) * ahead) // cues.cell, width - 1)
+    y0 = max(y - vertical * behind, 0) // cues.cell
+    x0 = max(x - (1 - vertical) * behind, 0) // cues.cell
+    odds = (cues.planes[0, y0 >> 1, x0 >> 1] + cues.planes[0, y1 >> 1, x1 >> 1]) / 2
+    major_odds = (cues.planes[1, y0 >> 1, x0 >> 1] + cues.planes[1, y1 >> 1, x1 >> 1]) / 2
+    step = 0.0
+    for channel in range(3):
+        step += (cues.colours[channel, y1, x1] - cues.colours[channel, y0, x0]) ** 2
+    chance = _chance(odds)
+    sums[LENGTH] += 1
+    sums[ANY_ODDS] += odds
+    sums[MAJOR_ODDS] += major_odds
+    sums[ANY] += chance
+    sums[ANY_SQUARE] += chance * chance
+    sums[MAJOR] += _chance(major_odds)
+    sums[STEP] += np.sqrt(step)
+    sums[UPWARD] += y1 / height
+    sums[LEVEL] += vertical
+
+
+@kernel(inline=True, fastmath=True)
+def _add_sample(cues: _Cues, y: int, x: int, sums: Array) -> None:
+    colours = cues.colours
+    _, height, width = colours.shape
+    across = colours[0, y, min(x + 1, width - 1)] - colours[0, y, max(x - 1, 0)]
+    down = colours[0, min(y + 1, height - 1), x] - colours[0, max(y - 1, 0), x]
+    gradient = np.sqrt(across * across + down * down)
+    sums[AREA] += 1
+    sums[X] += x / width
+    sums[Y] += y / height
+    sums[Y_SQUARE] += (y / height) ** 2
+    sums[EDGINESS] += _chance(cues.planes[0, y >> 1, x >> 1])
+    sums[GRADIENT] += gradient
+    for plane in range(EMBEDDING):
+        sums[APPEARANCE + plane] += cues.planes[2 + plane, y >> 1, x >> 1]
+    for channel in range(3):
+        value = colours[channel, y, x]
+        sums[COLOUR_SQUARE] += value * value
+        # Chroma crowds around zero, so its bins are finer there.
+        position = value if channel == 0 else value / (abs(value) + 0.5) * 1.3
+        position = min(max((position + 1) / 2, 0.0), 0.9999) * (BINS - 1)
+        column = HISTOGRAMS + channel * BINS + int(position)
+        sums[column] += 1 - (position - int(position))
+        sums[column + 1] += position - int(position)
+    strength = (gradient > 0.03) + (gradient > 0.1) + (gradient > 0.3)
+    diagonal = 2.414 * min(abs(across), abs(down)) > max(abs(across), abs(down))  # tan 67.5°.
+    direction = 2 + (across * down > 0) if diagonal else int(abs(across) > abs(down))
+    sums[HISTOGRAMS + 3 * BINS + 4 * strength + direction * (strength > 0)] += 1
+
+
+@kernel(inline=True, fastmath=True)
+def _chance(odds: float) -> float:
+    return float(1 / (1 + np.exp(-odds)))

@@ -1,0 +1,99 @@
+"""Which regions touch, and the record of merges that every linkage writes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.threads import parallel_map, row_bands
+
+
+class Merges(NamedTuple):
+    """Merges in order. A cluster goes by the number, from 0, of one of its leaves."""
+
+    pairs: Array  # m×2 int32: the cluster that lives on, then the one that it absorbs.
+    heights: Array  # m
+
+
+def empty_merges(count: int) -> Merges:
+    return Merges(np.empty((count, 2), np.int32), np.empty(count))
+
+
+def adjacent_pairs(labels: Array, count: int) -> Array:
+    """E×2 int32: each pair of regions that share an edge, once. Label i is region i − 1."""
+    labels = frozen(labels)
+
+    def in_band(rows: slice) -> Array:
+        found = np.empty((2 * labels[rows].size + 1, 2), np.int32)
+        return found[: _find_contacts(labels, rows.start, rows.stop, found)].copy()
+
+    edges = np.concatenate(parallel_map(in_band, row_bands(labels.shape)))
+    return edges[: renumber_edges(edges, np.arange(count, dtype=np.int32), count)]
+
+
+@kernel
+def _find_contacts(labels: Array, top: int, bottom: int, found: Array) -> int:
+    """List the pair of labels wherever a stretch of boundary starts."""
+    count = np.uint64(0)
+    for y in range(top, bottom):
+        row, above = labels[y], labels[max(y - 1, 0)]
+        left, corner = row[0], above[0]
+        for x in range(len(row)):
+            here, up = row[x], above[x]
+            # Always write, and then keep the entry or not, since branches would be mispredicted.
+            found[count, 0], found[count, 1] = here - 1, left - 1
+            starts = (here != up) | (left != corner) | (y == 0)
+            count += np.uint64((here != left) & (min(here, left) > 0) & starts)
+            found[count, 0], found[count, 1] = here - 1, up - 1
+            starts = (here != left) | (up != corner) | (x == 0)
+            count += np.uint64((here != up) & (min(here, up) > 0) & starts)
+            left, corner = here, up
+    return signed(count)
+
+
+@kernel
+def renumber_edges(edges: Array, numbers: Array, count: int) -> int:
+    """Rename the ends in place, drop loops and repeats, and return how many edges are left."""
+    ends = np.zeros(count + 1, np.int64)
+    kept = np.uint64(0)
+    for edge in range(len(edges)):
+        a, b = numbers[np.uint32(edges[edge, 0])], numbers[np.uint32(edges[edge, 1])]
+        edges[kept, 0], edges[kept, 1] = min(a, b), max(a, b)
+        ends[np.uint32(min(a, b) + 1)] += a != b
+        kept += np.uint64(a != b)
+    for region in range(count):
+        ends[region + 1] += ends[region]
+    partners = np.empty((kept, 2), np.int32)
+    for at in range(kept):
+        a = np.uint32(edges[at, 0])
+        partners[ends[a], 0], partners[ends[a], 1] = a, edges[at, 1]
+        ends[a] += 1
+    for region in range(count):
+        ends[region] = -1  # From here on: the last region that was seen beside this one.
+    kept = np.uint64(0)
+    for edge in range(len(partners)):
+        a, b = partners[edge, 0], np.uint32(partners[edge, 1])
+        edges[kept, 0], edges[kept, 1] = a, b
+        kept += np.uint64(ends[b] != a)
+        ends[b] = a
+    return signed(kept)
+
+
+@kernel
+def number_clusters(pairs: Array, numbers: Array) -> int:
+    """Number each leaf's cluster after these merges, from 0 in order of first leaf."""
+    leaves = len(numbers)
+    roots = np.empty(leaves, np.int32)
+    for leaf in range(leaves):
+        roots[leaf], numbers[leaf] = leaf, -1
+    for merge in range(len(pairs) - 1, -1, -1):
+        roots[pairs[merge, 1]] = roots[pairs[merge, 0]]
+    count = 0
+    for leaf in range(leaves):
+        root = roots[leaf]
+        if numbers[root] < 0:
+            numbers[root] = count
+            count += 1
+        numbers[leaf] = numbers[root]
+    return count

@@ -1,0 +1,71 @@
+"""Indices and a palette as a small PNG, GIF or lossless WebP."""
+
+import io
+
+import numpy as np
+import PIL.Image
+
+from imgseg.io import png
+from imgseg.io.image import Metadata
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import OutputError
+
+_LONGEST_SIDE = {"gif": 65535, "webp": 16383, "jpg": 65500}
+_TRIAL_BYTES = 1 << 16
+_TRIAL_LEVEL = 5
+
+
+def bit_depth(colours: int) -> int:
+    return next(depth for depth in (1, 2, 4, 8) if colours <= 1 << depth)
+
+
+def encode_indexed(
+    indices: Array, palette: Array, metadata: Metadata, file_format: str, level: int
+) -> bytes:
+    """`palette` is n×3 or n×4. `level` is libdeflate's, from 1 to 12."""
+    if file_format == "png":
+        depth = bit_depth(len(palette))
+        rows = _packed(indices, depth)
+        stream = png.deflate(png.filter_rows(rows, _better_filter(rows)), level)
+        header = png.Header(indices.shape[1], indices.shape[0], depth, png.INDEXED)
+        return png.assemble(header, stream, metadata, palette)
+    if file_format == "webp":
+        picture = PIL.Image.fromarray(palette[indices])
+        profile = metadata.icc_profile
+        return save_with_pillow(picture, "webp", lossless=True, exact=True, icc_profile=profile)
+    picture = PIL.Image.fromarray(indices)
+    picture.putpalette(palette[:, :3].tobytes())
+    if len(invisible := np.flatnonzero(palette[:, 3:] == 0)):
+        picture.info["transparency"] = int(invisible[0])
+    return save_with_pillow(picture, "gif", optimize=False, interlace=False)
+
+
+def save_with_pillow(picture: PIL.Image.Image, file_format: str, **options: object) -> bytes:
+    if max(picture.size) > _LONGEST_SIDE[file_format]:
+        raise OutputError(
+            f".{file_format} holds {_LONGEST_SIDE[file_format]:,} pixels a side; use .png"
+        )
+    file = io.BytesIO()
+    picture.save(file, "jpeg" if file_format == "jpg" else file_format, **options)
+    return file.getvalue()
+
+
+def _packed(indices: Array, depth: int) -> Array:
+    if depth == 8:
+        return indices
+    per_byte = 8 // depth
+    rows = np.zeros((len(indices), -(-indices.shape[1] // per_byte)), np.uint8)
+    for place in range(per_byte):
+        column = indices[:, place::per_byte]
+        rows[:, : column.shape[1]] |= column << 8 - depth * (place + 1)
+    return rows
+
+
+def _better_filter(rows: Array) -> int:
+    """No filter suits most indices, and Paeth's a ramp of them. Try both on some strips."""
+    period = 16 * (rows.size // _TRIAL_BYTES + 1)
+    trial = rows[np.arange(len(rows)) % period < 16]
+    return min(
+        (png.FILTER_NONE, png.FILTER_PAETH),
+        key=lambda kind: len(png.deflate(png.filter_rows(trial, kind), _TRIAL_LEVEL)),
+    )

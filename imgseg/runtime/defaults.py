@@ -1,0 +1,24 @@
+"""Choices and defaults. They stand here so that `--help` can show them without loading numba."""
+
+MAX_PIXELS = 300_000_000
+
+METHODS = ("merge", "qtd", "kmeans")
+QTD_THRESHOLD = "10%"
+LEAF_THRESHOLD = "5%"  # Finer, since merging can join leaves but never divide one.
+K = 8
+INITS = ("split", "kmeans++", "random")
+CLASSIC_LINKAGES = ("single", "complete", "average", "weighted", "ward")
+LINKAGES = ("learned", *CLASSIC_LINKAGES)
+SPACES = ("rgb", "lab", "oklab")
+NORMALIZATIONS = ("none", "minmax", "zscore")
+
+THRESHOLD_SWEEP = ("1%", "1.5%", "2%", "3%", "4%", "6%", "8%", "12%", "16%", "24%", "32%", "48%")
+K_SWEEP = (2, 3, 4, 6, 8, 12, 16)
+
+COLORS = 256
+LOSS = 30
+EFFORT = 4
+PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")
+PALETTE_FILE_FORMATS = ("gpl", "hex", "json", "png")
+FIGURE_FORMATS = ("png", "svg", "pdf")
+LOSSLESS_FORMATS = ("png", "tif", "npy")

@@ -1,0 +1,1 @@
+"""Tools for working on imgseg. Run each as a module: `python -m scripts.benchmark`."""

@@ -1,0 +1,27 @@
+"""The public data sets that scripts and tests read, found through IMGSEG_DATA."""
+
+import os
+from pathlib import Path
+
+from imgseg.io.labels import read_labels
+from imgseg.io.read import read_image
+from imgseg.runtime.arrays import Array
+
+
+def data_folder() -> Path:
+    if "IMGSEG_DATA" not in os.environ:
+        raise SystemExit("set IMGSEG_DATA to the data folder that docs/benchmarks.md describes")
+    return Path(os.environ["IMGSEG_DATA"]).resolve()
+
+
+def pngs(name: str) -> list[Path]:
+    return sorted((data_folder() / name).glob("*.png"))
+
+
+def bsds(split: str) -> list[tuple[Array, Array]]:
+    """Each photo of a BSDS500 split, with its T×H×W segmentations."""
+    root = data_folder() / "bsds500"
+    return [
+        (read_image(path).pixels, read_labels(root / "groundTruth" / split / f"{path.stem}.mat"))
+        for path in sorted((root / "images" / split).glob("*.jpg"))
+    ]

@@ -1,0 +1,1 @@
+"""Refits the weights of the learned linkage: `python -m scripts.fit`."""

@@ -1,0 +1,165 @@
+"""Fits the model that scores pairs of regions, on the pairs that merging with it meets."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from imgseg.clustering.merging.cues import AREA, RegionGraph
+from imgseg.clustering.merging.graph import Merges, number_clusters
+from imgseg.clustering.merging.learned import find_superpixels
+from imgseg.clustering.merging.network import Layer
+from imgseg.clustering.merging.pairs import INPUTS, Perceptron, empty_trace, merge_by_model
+from imgseg.clustering.quadtree import Pyramid
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import LEAF_THRESHOLD
+from imgseg.scoring.agreement import Table, score_table
+from scripts.fit.network import resized
+from scripts.scenes import draw_scene
+
+_HIDDEN = (32, 16)
+_ROUNDS = 4
+_STEPS, _BATCH = 4000, 1024
+_DECAY = 0.1
+_PAIRS_PER_PICTURE = 600
+_SIZE_POWER = 0.7  # Pairs are drawn by the smaller region's area to this power.
+_TRACE_ROWS = 100_000
+_SCENES = 200
+CUTS = np.arange(0.3, 0.9, 0.02)
+
+
+class Picture(NamedTuple):
+    graph: RegionGraph
+    overlaps: Array  # superpixels × truths × true regions: pixels in common.
+
+
+def prepare(pixels: Array, truths: Array, network: Sequence[Layer]) -> Picture:
+    pyramid = Pyramid(Image(pixels))
+    _, names, labels, graph = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), network)
+    shape = (len(names) + 1, int(truths.max()) + 1)
+    tables = [
+        np.bincount((labels * shape[1] + truth).ravel(), minlength=shape[0] * shape[1])
+        for truth in truths
+    ]
+    return Picture(
+        graph, np.reshape(tables, (-1, *shape)).transpose(1, 0, 2)[1:].astype(np.float32)
+    )
+
+
+def variants(photos: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
+    """Mirrored, rescaled, grey and turned copies of the photos, and drawings with noise or none."""
+    random = np.random.default_rng(1)
+    for pixels, truths in photos:
+        yield resized(pixels[:, ::-1], truths[..., ::-1], random.uniform(0.7, 1))
+        yield resized(pixels, truths, random.uniform(1, 1.4))
+        kind = random.integers(4)
+        if kind == 0:
+            yield pixels @ np.array([0.3, 0.59, 0.11]), truths
+        elif kind == 1:
+            yield np.rot90(pixels), np.rot90(truths, axes=(1, 2))
+        else:
+            yield resized(pixels[:, ::-1], truths[..., ::-1], 3 if kind == 2 else 0.4)
+    for seed in range(100, 100 + _SCENES):
+        width, height = (np.exp(random.uniform(4, 6.7)) * random.uniform(0.8, 1.2, 2)).astype(int)
+        shapes = int(np.exp(random.uniform(0, 3.7)))
+        pixels, labels = draw_scene(seed, max(0, random.uniform(-10, 18)), (width, height), shapes)
+        yield pixels, labels[np.newaxis]
+
+
+def fit_perceptron(pictures: list[Picture]) -> Perceptron:
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    pictures = [picture for picture in pictures if len(picture.graph.edges)]
+    model = _export(_new_network(), np.zeros(INPUTS), np.ones(INPUTS))
+    examples: list[tuple[Array, Array]] = []
+    for round_number in range(_ROUNDS + 1):
+        if round_number == 1:
+            examples.clear()  # These came from merging at random.
+        examples += [_examples(picture, model, random) for picture in pictures]
+        model = _train(*(np.concatenate(part) for part in zip(*examples, strict=True)))
+        print(f"perceptron round {round_number} done", flush=True)
+    return model
+
+
+def scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
+    """cuts×4: the mean agreement scores at each of `CUTS`."""
+    scores = []
+    for picture in pictures:
+        merges = merge_by_model(_copy(picture.graph), model)
+        made = np.searchsorted(np.maximum.accumulate(merges.heights), CUTS, "right")
+        by_count = {count: _agreement(picture, merges, count) for count in set(made)}
+        scores.append([by_count[count] for count in made])
+    return np.mean(scores, axis=0)
+
+
+def _agreement(picture: Picture, merges: Merges, count: int) -> Array:
+    numbers = np.empty(len(picture.overlaps), np.int32)
+    clusters = number_clusters(merges.pairs[:count], numbers)
+    tables = np.tensordot(np.eye(clusters, dtype=np.float32)[:, numbers], picture.overlaps, 1)
+    tables = tables.astype(np.int64).swapaxes(0, 1)
+    return np.mean([score_table(Table(*t.nonzero(), t[t > 0])) for t in tables], axis=0)
+
+
+def _copy(graph: RegionGraph) -> RegionGraph:
+    return RegionGraph(*(array.copy() for array in graph))
+
+
+def _examples(
+    picture: Picture, model: Perceptron, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Inputs, and the chance that a pixel from each region lies in different true segments."""
+    trace = empty_trace(_TRACE_ROWS)
+    merges = merge_by_model(_copy(picture.graph), model, trace)
+    inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
+    appeal = np.exp(_SIZE_POWER * inputs[:, AREA].astype(float))
+    rows = np.sort(random.choice(len(inputs), _PAIRS_PER_PICTURE, p=appeal / appeal.sum()))
+    overlaps = picture.overlaps.reshape(len(picture.overlaps), -1).copy()
+    truths = picture.overlaps.shape[1]
+    targets, done = [], 0
+    for a, b, before in pairs[rows].tolist():
+        for keeper, absorbed in merges.pairs[done:before].tolist():
+            overlaps[keeper] += overlaps[absorbed]
+        done = before
+        targets.append(
+            1 - truths * (overlaps[a] @ overlaps[b]) / overlaps[a].sum() / overlaps[b].sum()
+        )
+    return inputs[rows], np.array(targets, np.float32).clip(0, 1)
+
+
+def _new_network() -> nn.Sequential:
+    first, second = _HIDDEN
+    return nn.Sequential(
+        nn.Linear(INPUTS, first),
+        nn.ReLU(),
+        nn.Linear(first, second),
+        nn.ReLU(),
+        nn.Linear(second, 1),
+    )
+
+
+def _train(inputs: Array, targets: Array) -> Perceptron:
+    mean, deviation = inputs.mean(axis=0, dtype=float), inputs.std(axis=0, dtype=float)
+    standard = torch.from_numpy(((inputs - mean) / deviation).astype(np.float32))
+    wanted = torch.from_numpy(targets)
+    network = _new_network()
+    optimiser = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
+    for _ in range(_STEPS):
+        batch = torch.randint(len(wanted), (_BATCH,))
+        odds = network(standard[batch])[:, 0]
+        optimiser.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(odds, wanted[batch]).backward()
+        optimiser.step()
+        schedule.step()
+    return _export(network, mean, deviation)
+
+
+def _export(network: nn.Sequential, mean: Array, deviation: Array) -> Perceptron:
+    """With the standardisation of the inputs worked into the first layer."""
+    first, biases, *rest = (weights.detach().numpy().T for weights in network.parameters())
+    first = first / deviation[:, np.newaxis]
+    arrays = (first, biases - mean @ first, *rest)
+    return Perceptron(*(np.ascontiguousarray(array, np.float32) for array in arrays))

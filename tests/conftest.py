@@ -1,0 +1,98 @@
+import io
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import imgseg
+from imgseg.cli.main import run
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+IMAGES = Path(__file__).parents[1] / "images"
+
+
+class Ran(NamedTuple):
+    status: int
+    stdout: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.stdout.decode()
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.stdout.splitlines()]
+
+    @property
+    def row(self):
+        assert self.status == 0, self.err
+        [row] = self.rows
+        return row
+
+    def refused(self, status, *words):
+        """Whether the run ended in one line of error that has these words."""
+        assert self.status == status, self
+        assert len(self.err.splitlines()) == 1, self.err
+        return all(word in self.err for word in words)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfdbinary):
+    """Runs a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(line, *more, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capfdbinary.readouterr()
+        status = run([*line.split(), *map(str, more)])
+        out, err = capfdbinary.readouterr()
+        notes = [line for line in err.decode().splitlines(True) if "compiling for" not in line]
+        return Ran(status, out, "".join(notes))
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def images():
+    return IMAGES
+
+
+@pytest.fixture(scope="session")
+def astronaut():
+    return np.asarray(imgseg.read_image(IMAGES / "astronaut.png"))
+
+
+@pytest.fixture(scope="session")
+def photo(astronaut):
+    """Small, with odd sides."""
+    small = astronaut[20:330:4, 60:440:4].copy()
+    small.flags.writeable = False
+    return small
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("IMGSEG_DATA", ""))
+    if not (folder / "pngsuite").is_dir():
+        pytest.skip("set IMGSEG_DATA to the public data sets (see docs/benchmarks.md)")
+    return folder.resolve()
