@@ -1,0 +1,1 @@
+"""Compression by palette: choosing the colours, then indices that deflate well."""

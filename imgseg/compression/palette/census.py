@@ -1,0 +1,74 @@
+"""A picture as 8-bit colour, and the census of its colours that a palette is chosen from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.palette.perception import VISIBILITY, busyness
+from imgseg.features.display import display_pixels
+from imgseg.features.histogram import Histogram, distinct_colours
+from imgseg.io.colour import to_srgb
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import InputError
+from imgseg.runtime.jit import kernel
+from imgseg.runtime.notices import notice
+
+# Texture hides a poor palette only a little. Whole numbers, so that censuses add exactly.
+_WEIGHTS = np.rint(256 * VISIBILITY**0.2).astype(np.int64)
+
+
+class Census(NamedTuple):
+    colours: Array  # n×3 or n×4, distinct.
+    counts: Array  # Pixels of each.
+    weights: Array  # Those, by how visible an error in them is.
+    flats: Array  # Those that lie in flat areas.
+
+
+def eight_bit(image: Image) -> Array:
+    """RGB, or RGBA if anything is transparent. What is invisible is all one colour."""
+    if image.bands not in (1, 3):
+        raise InputError(f"a palette needs grey or RGB, not {image.bands} bands; use -m qtd")
+    if image.samples.dtype != np.uint8:
+        notice(f"{image.samples.dtype} samples are reduced to 8 bits")
+    # A 16-bit picture must look the same afterwards, however dark it is.
+    limits = (0, 65535) if image.samples.dtype == np.uint16 else None
+    return frozen(display_pixels(image, limits))
+
+
+def take_census(histogram: Histogram, texture: Array) -> Census:
+    weights, flats = np.zeros((2, len(histogram.counts)), np.int64)
+    _weigh(histogram.rows.reshape(-1), texture.reshape(-1), _WEIGHTS, weights, flats)
+    return Census(histogram.colours, histogram.counts, weights, flats)
+
+
+def census_of_image(image: Image) -> Census:
+    """In sRGB, so that the censuses of different pictures add."""
+    pixels = eight_bit(to_srgb(image))
+    return take_census(distinct_colours(pixels), busyness(pixels))
+
+
+def add_censuses(first: Census, second: Census) -> Census:
+    channels = max(first.colours.shape[1], second.colours.shape[1])
+    both = np.vstack([with_channels(census.colours, channels) for census in (first, second)])
+    colours, _, index = distinct_colours(both[np.newaxis])
+    sums = (
+        np.bincount(index[0], np.concatenate(columns)).astype(np.int64)
+        for columns in zip(first[1:], second[1:], strict=True)
+    )
+    return Census(colours, *sums)
+
+
+def with_channels(colours: Array, channels: int) -> Array:
+    """RGB on the last axis as opaque RGBA, if `channels` is 4."""
+    if colours.shape[-1] >= channels:
+        return colours
+    return np.concatenate([colours, np.full_like(colours[..., :1], 255)], axis=-1)
+
+
+@kernel(allocates=False)
+def _weigh(index: Array, texture: Array, weight_of: Array, weights: Array, flats: Array) -> None:
+    for pixel in range(len(index)):
+        colour = np.uint32(index[pixel])
+        weights[colour] += weight_of[texture[pixel]]
+        flats[colour] += texture[pixel] == 0

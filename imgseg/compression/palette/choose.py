@@ -1,0 +1,149 @@
+"""Chooses a palette by k-means, and finds each colour's entry in one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.clustering.kmeans.lloyd import cluster_points
+from imgseg.clustering.kmeans.nearest import nearest_centres
+from imgseg.compression.palette.census import Census, census_of_image
+from imgseg.compression.palette.perception import perceptual
+from imgseg.features.histogram import distinct_colours
+from imgseg.io.image import ImageLike
+from imgseg.io.read import as_image
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import COLORS, K
+from imgseg.runtime.errors import InputError, check_number
+
+_FLAT_SHARE = 1e-3  # A colour that fills this much of the picture flat is a background or a panel.
+_FLAT_BOOST = 4
+_CROWDING_POWER = 0.76  # Below 1, common colours yield entries to rarer ones.
+_DETAIL_SHARE = 1e-4  # However few its pixels, a colour unlike the rest weighs this much,
+_DETAIL_PIXELS = 8  # if it has this many.
+_MOST_POINTS = 50_000  # Beyond this, close colours are pooled before clustering.
+_TOLERANCE = 1e-3
+_NEARLY_OPAQUE = 251
+
+
+class Palette(NamedTuple):
+    colors: Array  # k×3 uint8 sRGB, the most common first.
+    shares: Array  # k: the share of the visible pixels that is nearest to each.
+
+
+def palette(image: ImageLike, k: int = K) -> Palette:
+    """The picture's `k` main colours, or all of them if it has fewer. `compress` takes the result.
+
+    >>> palette(np.array([[0, 0, 0, 255]], np.uint8)).shares
+    array([0.75, 0.25])
+    """
+    check_number("k", k, 1, COLORS, whole=True)
+    census = census_of_image(as_image(image))
+    if census.colours.shape[1] == 4:
+        census = _without_alpha(census)
+    colours = choose_palette(census, k)
+    counts = np.bincount(nearest_entries(census.colours, colours), census.counts)
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    return Palette(colours[order], counts[order] / counts.sum())
+
+
+def choose_palette(census: Census, k: int) -> Array:
+    """At most `k` distinct colours: transparent ones first, and then from dark to light."""
+    colours = census.colours
+    if len(colours) > k:
+        invisible = _alpha(colours) == 0
+        visible = Census(*(column[~invisible] for column in census))
+        colours = np.vstack([colours[invisible], _cluster(visible, k - int(invisible.any()))])
+    colours = np.unique(colours, axis=0)
+    return colours[
+        np.lexsort([perceptual(colours)[0], np.sign(_alpha(colours)) + _is_opaque(colours)])
+    ]
+
+
+def nearest_entries(colours: Array, entries: Array) -> Array:
+    """uint8 indices. Opaque colours get opaque entries, and invisible ones an invisible entry."""
+    points, centres = perceptual(colours).T, perceptual(entries).T
+    if colours.shape[1] == 3:
+        return nearest_centres(points, centres).astype(np.uint8)
+    nearest = np.empty(len(colours), np.uint8)
+    alpha, entry_alpha = _alpha(colours), _alpha(entries)
+    for kind, allowed in (
+        (alpha == 0, entry_alpha == 0),
+        (alpha == 255, entry_alpha == 255),
+        ((alpha > 0) & (alpha < 255), entry_alpha >= 0),
+    ):
+        if kind.any():
+            nearest[kind] = np.flatnonzero(allowed)[nearest_centres(points[kind], centres[allowed])]
+    return nearest
+
+
+def is_background(census: Census) -> Array:
+    """For each colour, whether it fills enough flat area to be kept exactly."""
+    enough: Array = census.flats > max(_FLAT_SHARE * census.counts.sum(), 16)
+    return enough
+
+
+def _cluster(census: Census, k: int) -> Array:
+    colours, backgrounds = census.colours, is_background(census)
+    weights = _importance(census, backgrounds)
+    points, pool_weights, pool = _pooled(colours, weights)
+    nearest = cluster_points(points, pool_weights, k, tolerance=_TOLERANCE).nearest[pool]
+    totals, opacity = np.bincount(nearest, weights), _alpha(colours) / 255
+    # Faint pixels have little say in the hue, so the black behind a soft edge leaves no fringe.
+    coverage = np.bincount(nearest, weights * opacity)
+    means = [np.bincount(nearest, weights * opacity * band) / coverage for band in colours.T[:3]]
+    entries = np.rint(np.column_stack([*means, 255 * coverage / totals])).astype(np.uint8)
+    opaque_share = np.bincount(nearest, weights * _is_opaque(colours)) / totals
+    solid = (opaque_share > 0) & (opaque_share >= min(0.3, opaque_share.max()))
+    # An entry takes a background's exact colour if that is most of what it stands for.
+    snapped = backgrounds & (weights > totals[nearest] / 2)
+    entries[nearest[snapped], : colours.shape[1]] = colours[snapped]
+    entries[solid | (entries[:, 3] >= _NEARLY_OPAQUE), 3] = 255
+    return np.ascontiguousarray(entries[:, : colours.shape[1]])
+
+
+def _importance(census: Census, backgrounds: Array) -> Array:
+    weights = census.weights * np.where(backgrounds, _FLAT_BOOST, 1.0)
+    family, neighbourhood = (_cells(census.colours[:, :3], shift) for shift in (5, 3))
+    # A large background needs one entry however large it is, so it does not raise the floor.
+    least = _DETAIL_SHARE * np.minimum(weights, weights.sum() / COLORS).sum()
+    least *= np.minimum(1, np.bincount(family, census.counts) / _DETAIL_PIXELS)
+    weights *= np.maximum(1, least[family] / np.bincount(family, weights)[family])
+    crowding = np.bincount(neighbourhood, weights)[neighbourhood]
+    flattened: Array = weights * crowding ** (_CROWDING_POWER - 1)
+    return flattened
+
+
+def _pooled(colours: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Perceptual points, few enough to cluster quickly; their weights; and each colour's point."""
+    points, pool, shift = perceptual(colours), np.arange(len(colours)), 0
+    while pool.max() >= _MOST_POINTS << shift:
+        shift += 1
+        pool = distinct_colours(colours[np.newaxis] >> shift).rows[0]
+    totals = np.bincount(pool, weights)
+    means = np.column_stack([np.bincount(pool, weights * axis) / totals for axis in points])
+    return means, totals, pool
+
+
+def _without_alpha(census: Census) -> Census:
+    """The visible colours as opaque ones, each counted by its opacity."""
+    alpha = _alpha(census.colours)
+    if not alpha.any():
+        raise InputError("every pixel is transparent, so there are no colours to list")
+    colours, _, index = distinct_colours(census.colours[np.newaxis, alpha > 0, :3])
+    sums = (np.bincount(index[0], (column * (alpha / 255))[alpha > 0]) for column in census[1:])
+    return Census(colours, *sums)
+
+
+def _cells(rgb: Array, shift: int) -> Array:
+    red, green, blue = (rgb >> shift).T.astype(np.intp)
+    cells: Array = (red << 8 - shift | green) << 8 - shift | blue
+    return cells
+
+
+def _alpha(colours: Array) -> Array:
+    return colours[:, 3] if colours.shape[1] == 4 else np.full(len(colours), 255, np.uint8)
+
+
+def _is_opaque(colours: Array) -> Array:
+    opaque: Array = _alpha(colours) == 255
+    return opaque

@@ -1,0 +1,131 @@
+"""One picture, prepared once and then compressed at any setting."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.palette.census import Census, eight_bit, take_census, with_channels
+from imgseg.compression.palette.choose import choose_palette, is_background, nearest_entries
+from imgseg.compression.palette.perception import busyness, over_grey, perceptual
+from imgseg.compression.palette.remap import Picture, Tradeoff, remap
+from imgseg.features.histogram import distinct_colours
+from imgseg.features.segments import look_up
+from imgseg.io.colour import to_srgb
+from imgseg.io.image import Image
+from imgseg.io.indexed import bit_depth, encode_indexed
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import COLORS, LOSS
+from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
+from imgseg.scoring.fidelity import fidelity
+
+# At the default loss, a bit is worth a share of the squared error that the palette makes anyway.
+# The share falls slowly as that error grows, since streaks show in a coarse palette.
+_PRICE, _PRICE_POWER = 0.44, 0.85
+_LEAST_PRICE = 1e-4
+# The default dither rises with the palette's root mean square error, as bands grow plainer.
+_DITHER_BY_ERROR = (2.5, 8.0), (0.65, 0.9)
+_DEFLATE_LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # By effort.
+
+
+class Setting(NamedTuple):
+    k: int
+    loss: float
+    dither: float | None
+
+
+class Compressed(NamedTuple):
+    data: bytes
+    psnr: float  # As seen on mid-grey. Infinite if no pixel changed.
+
+
+class Compressor:
+    def __init__(
+        self, image: Image, file_format: str, effort: int, fixed: Array | None = None
+    ) -> None:
+        # A fixed palette is in sRGB, a GIF holds no profile, and a grey one suits no palette.
+        if fixed is not None or file_format == "gif" or image.bands == 1:
+            image = to_srgb(image)
+        pixels = eight_bit(image)
+        if file_format == "gif" and pixels.shape[2] == 4:
+            pixels = _hard_edged(pixels)
+        if fixed is not None:
+            fixed = _usable_palette(fixed, pixels)
+            pixels = with_channels(pixels, fixed.shape[1])
+        self._pixels, self._fixed = pixels, fixed
+        self._format, self._effort = file_format, effort
+        self._metadata = replace(image.metadata, geotags=())
+        self._histogram = distinct_colours(pixels)
+        self._busyness = busyness(pixels)
+
+    @property
+    def distinct(self) -> int:
+        return len(self._histogram.counts)
+
+    @cached_property
+    def census(self) -> Census:
+        return take_census(self._histogram, self._busyness)
+
+    def run(self, setting: Setting) -> Compressed:
+        palette = choose_palette(self.census, setting.k) if self._fixed is None else self._fixed
+        indices = self._remap(palette, setting)
+        if self._fixed is None:
+            used = np.zeros(len(palette), bool)
+            used[indices] = True
+            if not used.all():
+                palette, indices = palette[used], look_up((used.cumsum() - 1).astype("u1"), indices)
+        level = _DEFLATE_LEVELS[self._effort - 1]
+        data = encode_indexed(indices, palette, self._metadata, self._format, level)
+        original = Image(over_grey(self._pixels))
+        psnr = fidelity(original, look_up(over_grey(palette), indices)).psnr
+        return Compressed(data, psnr)
+
+    def _remap(self, palette: Array, setting: Setting) -> Array:
+        census, index = self.census, self._histogram.rows
+        nearest = nearest_entries(census.colours, palette)
+        errors = np.square(perceptual(census.colours) - perceptual(palette)[:, nearest]).sum(axis=0)
+        if not errors.any() or (setting.loss == 0 and setting.dither == 0):
+            return look_up(nearest, index)
+        exact = (errors == 0) & is_background(census)
+        if palette.shape[1] == 4:
+            exact |= census.colours[:, 3] == 0
+        error = float(np.average(errors[~exact], weights=census.weights[~exact]))
+        # Where much is flat, the rest is text and line art, in which any loss shows.
+        natural = 1 - census.flats.sum() / (census.counts.sum() + 1)
+        automatic = float(np.interp(np.sqrt(error), *_DITHER_BY_ERROR))
+        tradeoff = Tradeoff(
+            price=max(
+                _PRICE * error**_PRICE_POWER * natural * (setting.loss / LOSS) ** 2, _LEAST_PRICE
+            ),
+            dither=automatic if setting.dither is None else setting.dither,
+            copies=2 * self._effort if setting.loss else 1,
+            literals=3 + self._effort // 3 + 4 * (setting.loss == 0),
+        )
+        picture = Picture(
+            self._pixels, self._busyness, look_up(nearest, index), look_up(exact, index)
+        )
+        return remap(picture, palette, bit_depth(len(palette)), tradeoff)
+
+
+def _hard_edged(pixels: Array) -> Array:
+    alpha = pixels[..., 3:]
+    if ((alpha > 0) & (alpha < 255)).any():
+        notice("GIF has no partial transparency, so soft edges become hard; PNG and WebP keep them")
+    hard: Array = with_channels(pixels[..., :3], 4) * (alpha >= 128)
+    return hard
+
+
+def _usable_palette(palette: Array, pixels: Array) -> Array:
+    """The palette with an invisible entry if the picture needs one, and alpha if either has it."""
+    palette = with_channels(palette, 4)
+    transparent = pixels.shape[2] == 4
+    if (palette[:, 3] < 255).all() and not (transparent and (pixels[..., 3] < 255).all()):
+        raise InputError("the palette has no opaque colour, and the picture has; add one")
+    if transparent and palette[:, 3].all() and pixels[..., 3].min() < 128:
+        if len(palette) == COLORS:
+            raise InputError("the palette has no room for transparency; remove one of its colours")
+        notice("a transparent entry was added to the palette")
+        palette = np.vstack([palette, np.zeros((1, 4), np.uint8)])
+    return palette if transparent or (palette[:, 3] < 255).any() else palette[:, :3]

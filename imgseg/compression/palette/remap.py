@@ -1,0 +1,180 @@
+"""Pixels to palette indices, row by row: error diffusion around the rate-aware parse."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.palette import parse
+from imgseg.compression.palette.parse import Inks, Paths, Row, Steps, Stream
+from imgseg.compression.palette.perception import VISIBILITY, perceptual
+from imgseg.compression.palette.prices import (
+    FIRST_IN_BYTE,
+    WINDOW,
+    Prices,
+    Usage,
+    first_usage,
+    update_prices,
+)
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.threads import parallel_map, spans
+
+# Where copies read, as (rows up, bytes left), most useful first.
+_OFFSETS = [(0, 1), (1, 0), (1, 1), (1, -1), (2, 0), (1, 2), (1, -2), (2, 1), (2, -1), (1, 3)]
+_OFFSETS += [(1, -3), (3, 0), (2, 2), (2, -2), (1, 4), (1, -4), (3, 1), (3, -1), (4, 0), (1, 5)]
+_BAND_PIXELS = 1 << 19  # A thread's share. Each band starts without copies or prices.
+_STRIP_PIXELS = 1 << 14  # Between updates of the prices.
+_CERTAIN = np.float32(1e4)  # The weight of what must not change.
+_LARGEST_SPREAD = np.float32(48)  # A colour that the palette lacks must not bleed far.
+_DITHER_SHARES = 0.4 + 0.6 * VISIBILITY  # Texture has few bands for dithering to hide.
+_DOWNWARD = np.array([3, 5, 1], np.float32) / 16
+
+
+class Picture(NamedTuple):
+    """H×W arrays that say what is wanted of each pixel."""
+
+    pixels: Array  # RGB or RGBA.
+    busyness: Array
+    nearest: Array  # The nearest palette entry.
+    exact: Array  # Whether it must keep that entry.
+
+
+class Tradeoff(NamedTuple):
+    price: float  # The squared error that one bit is worth.
+    dither: float
+    copies: int  # How many of `_OFFSETS` to try.
+    literals: int  # How many palette entries to try.
+
+
+class _Strip(NamedTuple):
+    colours: Array  # axes×rows×W
+    weights: Array
+    dither: Array
+    nearest: Array
+    fixed_alpha: Array
+
+
+class _Work(NamedTuple):
+    inks: Inks
+    stream: Stream
+    stride: int  # Places in a scanline.
+    row: Row
+    paths: Paths
+    steps: Steps
+    usage: Usage
+    errors: Array  # (W+2)×4: those of the row above.
+
+
+def remap(picture: Picture, palette: Array, depth: int, tradeoff: Tradeoff) -> Array:
+    """H×W indices that look good and deflate well when stored at `depth` bits each."""
+    indices = np.empty_like(picture.nearest)
+    colours = np.zeros((len(palette), 4), np.float32)
+    colours[:, : palette.shape[1]] = perceptual(palette).T
+    gaps = np.square(colours[:, np.newaxis] - colours).sum(axis=2)
+    np.fill_diagonal(gaps, -1)
+    neighbours = gaps.argsort(axis=1, kind="stable")[:, : tradeoff.literals].astype(np.uint8)
+    inks = Inks(colours, neighbours, unrolled(palette.shape[1]))
+
+    def remap_band(rows: slice) -> None:
+        indices[rows] = _remap_band(_rows_of(picture, rows), inks, depth, tradeoff)
+
+    bands = -(-indices.size // _BAND_PIXELS)
+    parallel_map(remap_band, spans(len(indices), -(-len(indices) // bands)))
+    return indices
+
+
+def _rows_of(picture: Picture, rows: slice) -> Picture:
+    return Picture(*(array[rows] for array in picture))
+
+
+def _remap_band(picture: Picture, inks: Inks, depth: int, tradeoff: Tradeoff) -> Array:
+    height, width = picture.nearest.shape
+    per_byte = 8 // depth
+    line = -(-width // per_byte) + 1  # In bytes, with the filter byte.
+    reach = [up * line + left for up, left in _OFFSETS[: tradeoff.copies]]
+    distances = np.array([1] + [back for back in reach[1:] if 1 < back <= WINDOW])
+    stride, copies = line * per_byte, len(distances)
+    margin = int(distances.max()) * per_byte  # What the first rows' copies read.
+    indices = np.zeros(margin + height * stride, np.uint8)
+    work = _Work(
+        inks,
+        Stream(indices, distances * per_byte, per_byte.bit_length() - 1),
+        stride,
+        Row(
+            np.zeros((width, 4), np.float32),
+            np.zeros((width, 4), np.float32),
+            np.zeros(width, np.float32),
+            np.zeros(width, "u1"),
+        ),
+        Paths(np.zeros(copies, np.float32), np.zeros(copies, int), np.zeros((copies + 1, 4), "f4")),
+        Steps(np.zeros(width, np.uint8), np.zeros(width, np.int32), np.zeros(width, np.uint8)),
+        first_usage(len(inks.colours), copies),
+        np.zeros((width + 2, 4), np.float32),
+    )
+    for rows in spans(height, max(1, _STRIP_PIXELS // width)):
+        prices = update_prices(work.usage, distances, packed=per_byte > 1)
+        start = margin + rows.start * stride + per_byte
+        _remap_strip(_prepare(_rows_of(picture, rows), tradeoff), prices, start, work)
+    return indices[margin:].reshape(height, stride)[:, per_byte : per_byte + width]
+
+
+def _prepare(picture: Picture, tradeoff: Tradeoff) -> _Strip:
+    pixels, busyness, nearest, exact = picture
+    weights = (VISIBILITY / np.float32(tradeoff.price)).take(busyness)
+    dither = (np.float32(tradeoff.dither) * _DITHER_SHARES).take(busyness)
+    weights[exact], dither[exact] = _CERTAIN, 0
+    fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
+    return _Strip(perceptual(pixels), weights, dither, nearest, fixed_alpha)
+
+
+@kernel(fastmath=True)
+def _remap_strip(strip: _Strip, prices: Prices, start: int, work: _Work) -> None:
+    for y in range(len(strip.weights)):
+        place = start + y * work.stride
+        _aim(strip, y, work)
+        parse.parse_row(work.row, work.inks, prices, work.stream, place, work.paths, work.steps)
+        _follow_best_path(work, place)
+        _measure_errors(work, place)
+
+
+@kernel(inline=True, fastmath=True)
+def _aim(strip: _Strip, y: int, work: _Work) -> None:
+    row, errors, axes = work.row, work.errors, len(work.inks.axes)
+    for x in range(len(row.dither)):
+        row.dither[x], row.nearest[x] = strip.dither[y, x], strip.nearest[y, x]
+        for axis in range(axes):
+            above = _DOWNWARD[0] * errors[x + 2, axis] + _DOWNWARD[1] * errors[x + 1, axis]
+            above += _DOWNWARD[2] * errors[x, axis]
+            row.targets[x, axis] = strip.colours[axis, y, x] + strip.dither[y, x] * above
+            row.weights[x, axis] = strip.weights[y, x]
+        if axes == 4 and strip.fixed_alpha[y, x]:
+            row.targets[x, 3], row.weights[x, 3] = strip.colours[3, y, x], _CERTAIN * _CERTAIN
+
+
+@kernel(inline=True)
+def _follow_best_path(work: _Work, start: int) -> None:
+    """Write the row's indices from its end, and count what was used."""
+    steps, usage, (indices, distances, shift) = work.steps, work.usage, work.stream
+    end = len(steps.copies)
+    while end > 0:
+        copy, length, index = steps.copies[end - 1], steps.lengths[end - 1], steps.indices[end - 1]
+        end -= length
+        if copy == len(distances):
+            starts_byte = end & (1 << shift) - 1 == 0
+            usage.literals[FIRST_IN_BYTE if starts_byte else steps.indices[end - 1], index] += 1
+        else:
+            usage.lengths[length >> shift] += 1
+            usage.copies[copy] += 1
+        repeats = copy == len(distances) or copy == parse.RUN
+        for place in range(start + end, start + end + length):
+            indices[place] = index if repeats else indices[place - distances[copy]]
+
+
+@kernel(inline=True, fastmath=True)
+def _measure_errors(work: _Work, start: int) -> None:
+    row, errors = work.row, work.errors
+    for x in range(len(row.dither)):
+        colour = work.inks.colours[work.stream.indices[start + x]]
+        for axis in range(len(work.inks.axes)):
+            wanted = row.targets[x, axis] + parse.RIGHTWARD * row.dither[x] * errors[x, axis]
+            errors[x + 1, axis] = min(max(wanted - colour[axis], -_LARGEST_SPREAD), _LARGEST_SPREAD)

@@ -1,0 +1,1 @@
+"""The .qtd codec, which docs/qtd-format.md specifies."""

@@ -1,0 +1,169 @@
+"""Compression with a guaranteed bound on every sample's error.
+
+Choose it for measurements, scans and maps. Tiles are independent, so threads share the work.
+"""
+
+from bisect import bisect_left
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.qtd import container
+from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header
+from imgseg.compression.qtd.tile import Rules
+from imgseg.compression.qtd.tiles import decode_tile, encode_tile
+from imgseg.io.files import Source, reading
+from imgseg.io.image import Image, ImageLike
+from imgseg.io.limits import Request
+from imgseg.io.read import as_stored
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import MAX_PIXELS
+from imgseg.runtime.errors import InputError, OptionError, OutputError, check_number
+from imgseg.runtime.threads import parallel_map
+
+_TILE_SAMPLES = 3 << 18  # Enough to pay for a tile's weights and for learning its models.
+_WIDEST_TILE = 1024
+_LARGEST_ERROR = 65535
+
+
+class Encoded(NamedTuple):
+    data: bytes
+    max_error: int
+    decoded: Array  # The samples that decoding will give.
+
+
+def encode_qtd(image: ImageLike, max_error: int = 0, *, max_bytes: int | None = None) -> bytes:
+    """The bytes of a .qtd file in which no sample is over `max_error` from the original.
+
+    0 is lossless. Alpha and nodata are always exact. With `max_bytes` instead, the bound is the
+    smallest that fits. Samples are integers of 8 or 16 bits, in any number of channels.
+
+    >>> np.asarray(decode_qtd(encode_qtd(np.array([[7, 300]], np.int16))))
+    array([[  7, 300]], dtype=int16)
+    """
+    return encode_within(as_stored(image), max_error, max_bytes).data
+
+
+def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
+    """The image in a .qtd file, from its bytes or its path. `np.asarray` gives the pixels."""
+    with reading(source) as file:
+        header, nodata, metadata, tiles = container.unpack(file.read(), Request(None, max_pixels))
+        dtype = SAMPLE_TYPES[header.sample_type]
+        samples = np.empty((header.height, header.width, header.channels), dtype)
+        rules, order = _rules(header, nodata), _coding_order(header)
+
+        def restore(task: tuple[tuple[slice, slice], bytes]) -> None:
+            place, data = task
+            _store(decode_tile(data, samples[place].shape, rules), order, samples[place])
+
+        parallel_map(restore, zip(header.tiles(), tiles, strict=True))
+    pixels = samples[..., 0] if header.flags & container.NO_CHANNEL_AXIS else samples
+    alpha, cmyk = bool(header.flags & container.ALPHA), bool(header.flags & container.CMYK)
+    return Image(pixels, alpha, nodata, cmyk, metadata)
+
+
+def check_limits(max_error: int, max_bytes: int | None) -> None:
+    check_number("max_error", max_error, 0, _LARGEST_ERROR, whole=True)
+    check_number("max_bytes", max_bytes or 0, 0)
+    if max_error and max_bytes is not None:
+        raise OptionError("give --max-error or --max-bytes, not both")
+
+
+def encode_within(image: Image, max_error: int, max_bytes: int | None) -> Encoded:
+    check_limits(max_error, max_bytes)
+    if image.samples.dtype not in SAMPLE_TYPES:
+        raise InputError(f".qtd holds 8- and 16-bit integers, not {image.pixels.dtype}; convert it")
+    if image.channels > container.MAX_CHANNELS:
+        raise InputError(f".qtd holds up to {container.MAX_CHANNELS} channels; split the image")
+    encode = lru_cache(1)(lambda bound: _encode(image, int(bound)))
+    if max_bytes is None:
+        return encode(max_error)
+
+    def fits(bound: int) -> bool:
+        return len(encode(bound).data) <= max_bytes
+
+    # Small bounds are the usual answer, so double up to one that fits and then halve the gap.
+    too_small, bound = -1, 0
+    while not fits(bound):
+        if bound == 256**image.samples.itemsize - 1:
+            raise OutputError(
+                f"the smallest reachable is {len(encode(bound).data):,} bytes; raise --max-bytes"
+            )
+        too_small, bound = bound, 2 * bound + 1
+    bound = bisect_left(range(bound), True, too_small + 1, key=fits)
+    return encode(bound)
+
+
+def _encode(image: Image, max_error: int) -> Encoded:
+    samples, decoded = image.samples, np.empty_like(image.samples)
+    flags = container.ALPHA * image.alpha + container.CMYK * image.cmyk
+    header = Header(
+        SAMPLE_TYPES.index(samples.dtype),
+        flags + container.NO_CHANNEL_AXIS * (image.pixels.ndim == 2),
+        image.channels,
+        image.width,
+        image.height,
+        max_error,
+        *_tile_size(image),
+    )
+    rules, order = _rules(header, image.nodata), _coding_order(header)
+
+    def encode(place: tuple[slice, slice]) -> bytes:
+        source = _unsigned(samples[place])
+        tile = np.stack([source[..., channel] for channel in order], axis=2)
+        data, values = encode_tile(tile ^ _sign_bit(samples.dtype), rules)
+        _store(values, order, decoded[place])
+        return data
+
+    tiles = parallel_map(encode, header.tiles())
+    data = container.pack(Contents(header, image.nodata, image.metadata, tiles))
+    return Encoded(data, max_error, decoded)
+
+
+def _store(values: Array, order: list[int], samples: Array) -> None:
+    """From a tile's coded values to its place in the image."""
+    target = _unsigned(samples)
+    for coded, channel in enumerate(order):
+        target[..., channel] = values[..., coded]
+    target ^= _sign_bit(samples.dtype)
+
+
+def _tile_size(image: Image) -> tuple[int, int]:
+    """Sides that divide the image about evenly."""
+
+    def even_side(length: int, longest: int) -> int:
+        parts = -(-length // max(longest // TILE_UNIT * TILE_UNIT, TILE_UNIT))
+        return -(-length // (parts * TILE_UNIT)) * TILE_UNIT
+
+    pixels = _TILE_SAMPLES // max(image.channels, 3)
+    width = even_side(image.width, min(_WIDEST_TILE, pixels // TILE_UNIT))
+    return width, even_side(image.height, pixels // width)
+
+
+def _coding_order(header: Header) -> list[int]:
+    """Green goes first: it predicts red and blue best."""
+    order = list(range(header.channels))
+    if header.channels - (header.flags & container.ALPHA) >= 3:
+        order[:2] = 1, 0
+    return order
+
+
+def _rules(header: Header, nodata: float | None) -> Rules:
+    limits = np.iinfo(SAMPLE_TYPES[header.sample_type])
+    kept = -1
+    if nodata is not None and float(nodata).is_integer() and limits.min <= nodata <= limits.max:
+        kept = int(nodata) - limits.min
+    errors, nodatas = np.full(header.channels, header.max_error), np.full(header.channels, kept)
+    if header.flags & container.ALPHA:
+        errors[-1], nodatas[-1] = 0, -1
+    return Rules(errors, nodatas, limits.max - limits.min)
+
+
+def _unsigned(samples: Array) -> Array:
+    return samples.view(f"u{samples.itemsize}")
+
+
+def _sign_bit(dtype: np.dtype) -> int:
+    """Flipping it maps signed samples to unsigned ones, in order."""
+    return -int(np.iinfo(dtype).min)

@@ -1,0 +1,116 @@
+"""An adaptive binary range coder, and whole numbers in terms of its bits.
+
+One set of functions serves both directions. Each takes the value to encode and returns it or,
+when decoding, ignores it and returns what it read.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.jit import kernel
+
+_LOW, _RANGE, _POSITION = range(3)  # When decoding, the first holds the code less the low end.
+_EVEN = 1 << 15  # A chance of one half, in 16 bits.
+# A model moves by 1/2 of the way at first, and ever less as it counts up to 255 uses.
+_RATES = np.log2(np.arange(256) + 2).astype(np.int64)
+_UNARY = 10  # Beyond this, the quotient of a magnitude is coded by its bit length.
+_LONGEST = 17
+NUMBER_MODELS = _UNARY + 2  # Those of the quotient, then of the first remainder bit.
+
+
+class Coder(NamedTuple):
+    encoding: bool
+    data: Array
+    state: Array
+    models: Array  # Each is its chance of a 0 bit, times 256, plus its count of uses.
+
+
+def start_coder(data: Array, models: int, *, encoding: bool) -> Coder:
+    """`data` is the room to write in, or the bytes to read."""
+    code = int.from_bytes(data[:4].tobytes().ljust(4, b"\0"))
+    state = [0, 2**32 - 1, 0] if encoding else [code, 2**32 - 1, 4]
+    return Coder(encoding, data, np.array(state, np.int64), np.full(models, _EVEN << 8, np.int32))
+
+
+def finish_encoding(coder: Coder) -> bytes | None:
+    """The coded bytes, or None if they did not fit."""
+    low, _, position = coder.state.tolist()
+    return None if position > len(coder.data) else coder.data[:position].tobytes() + low.to_bytes(4)
+
+
+def consumed_exactly(coder: Coder) -> bool:
+    return bool(coder.state[_POSITION] == len(coder.data) and coder.state[_LOW] == 0)
+
+
+@kernel(inline=True)
+def code_bit(coder: Coder, model: int, bit: bool) -> bool:
+    packed = coder.models[np.uint64(model)]
+    chance, uses = packed >> 8, packed & 255
+    bit = _code(coder, chance, bit)
+    chance += ((32 if bit else 65535) - chance) >> _RATES[uses]
+    coder.models[np.uint64(model)] = chance << 8 | min(uses + 1, 255)
+    return bit
+
+
+@kernel(inline=True)
+def _code(coder: Coder, chance: int, bit: bool) -> bool:
+    state = coder.state
+    low, size = state[_LOW], state[_RANGE]
+    split = (size >> 16) * chance
+    if not coder.encoding:
+        bit = low >= split
+    low += (split if coder.encoding else -split) * bit
+    size = size - split if bit else split
+    state[_LOW], state[_RANGE] = low, size
+    if low >> 32 or size < 1 << 24:
+        _renormalise(coder.encoding, coder.data, state)
+    return bit
+
+
+@kernel(allocates=False)
+def _renormalise(encoding: bool, data: Array, state: Array) -> None:
+    low, size, position = state[_LOW], state[_RANGE], state[_POSITION]
+    if encoding and low >> 32 and position <= len(data):
+        for carried in range(position - 1, -1, -1):
+            data[carried] += 1
+            if data[carried]:
+                break
+    while size < 1 << 24:
+        inside = position < len(data)
+        if encoding and inside:
+            data[position] = low >> 24 & 255
+        low = low << 8 | (data[position] if inside and not encoding else 0)
+        size, position = size << 8, position + 1
+    state[_LOW], state[_RANGE], state[_POSITION] = low & 0xFFFFFFFF, size, position
+
+
+@kernel(inline=True)
+def code_magnitude(coder: Coder, models: int, shift: int, value: int) -> int:
+    """A number from 0, as in a Golomb code: `value >> shift` in unary, then the remainder."""
+    quotient = 0
+    while quotient < _UNARY and code_bit(coder, models + quotient, value >> shift > quotient):
+        quotient += 1
+    if quotient == _UNARY:
+        quotient += _code_escape(coder, (value >> shift) - _UNARY + 1) - 1
+    for place in range(shift - 1, -1, -1):
+        bit = value >> place & 1 == 1
+        if place == shift - 1:
+            bit = code_bit(coder, models + _UNARY + (quotient > 0), bit)
+        else:
+            bit = _code(coder, _EVEN, bit)
+        quotient = 2 * quotient + bit
+    return quotient
+
+
+@kernel(allocates=False)
+def _code_escape(coder: Coder, value: int) -> int:
+    """A number from 1, in Elias's gamma code."""
+    length = 0
+    while length < _LONGEST and _code(coder, _EVEN, value >> length > 1):
+        length += 1
+    number = 1
+    for place in range(length - 1, -1, -1):
+        number = 2 * number + _code(coder, _EVEN, value >> place & 1 == 1)
+    return number
