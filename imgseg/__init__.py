@@ -1,1 +1,75 @@
+"""Segment and compress images by clustering their pixels.
+
+The names here are the public interface. Each is loaded when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 __version__ = "1.0.0"
+
+if TYPE_CHECKING:
+    from imgseg.clustering.kmeans.pixels import kmeans as kmeans
+    from imgseg.clustering.merging.regions import dendrogram as dendrogram
+    from imgseg.clustering.merging.regions import merge as merge
+    from imgseg.clustering.merging.tree import Dendrogram as Dendrogram
+    from imgseg.clustering.quadtree import quadtree as quadtree
+    from imgseg.clustering.segmentation import Segmentation as Segmentation
+    from imgseg.compression.palette.choose import Palette as Palette
+    from imgseg.compression.palette.choose import palette as palette
+    from imgseg.compression.palette.search import compress as compress
+    from imgseg.compression.qtd.codec import decode_qtd as decode_qtd
+    from imgseg.compression.qtd.codec import encode_qtd as encode_qtd
+    from imgseg.io.image import Image as Image
+    from imgseg.io.labels import read_labels as read_labels
+    from imgseg.io.labels import write_labels as write_labels
+    from imgseg.io.palettes import read_palette as read_palette
+    from imgseg.io.read import read_image as read_image
+    from imgseg.runtime.errors import ImgsegError as ImgsegError
+    from imgseg.runtime.errors import InputError as InputError
+    from imgseg.runtime.errors import OptionError as OptionError
+    from imgseg.runtime.errors import OutputError as OutputError
+    from imgseg.scoring.agreement import Agreement as Agreement
+    from imgseg.scoring.agreement import agreement as agreement
+    from imgseg.scoring.silhouette import Silhouette as Silhouette
+    from imgseg.scoring.silhouette import silhouette as silhouette
+    from imgseg.workflows.comparing import compare as compare
+
+_HOMES = {
+    "Agreement": "scoring.agreement",
+    "Dendrogram": "clustering.merging.tree",
+    "Image": "io.image",
+    "ImgsegError": "runtime.errors",
+    "InputError": "runtime.errors",
+    "OptionError": "runtime.errors",
+    "OutputError": "runtime.errors",
+    "Palette": "compression.palette.choose",
+    "Segmentation": "clustering.segmentation",
+    "Silhouette": "scoring.silhouette",
+    "agreement": "scoring.agreement",
+    "compare": "workflows.comparing",
+    "compress": "compression.palette.search",
+    "decode_qtd": "compression.qtd.codec",
+    "dendrogram": "clustering.merging.regions",
+    "encode_qtd": "compression.qtd.codec",
+    "kmeans": "clustering.kmeans.pixels",
+    "merge": "clustering.merging.regions",
+    "palette": "compression.palette.choose",
+    "quadtree": "clustering.quadtree",
+    "read_image": "io.read",
+    "read_labels": "io.labels",
+    "read_palette": "io.palettes",
+    "silhouette": "scoring.silhouette",
+    "write_labels": "io.labels",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'imgseg' has no attribute {name!r}")
+    return getattr(import_module(f"imgseg.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

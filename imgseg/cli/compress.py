@@ -1,0 +1,155 @@
+"""`imgseg compress`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import click
+
+from imgseg.cli import options
+from imgseg.cli.options import Given, option
+from imgseg.cli.running import Run
+from imgseg.io.formats import IMAGE_FORMATS
+from imgseg.runtime import defaults
+from imgseg.workflows.inputs import Selection
+from imgseg.workflows.outputs import Kind
+
+_PALETTE_ONLY = (
+    "k",
+    "dither",
+    "loss",
+    "effort",
+    "min_psnr",
+    "palette",
+    "shared_palette",
+    "in_place",
+)
+
+
+@click.command(
+    cls=options.Command, short_help="Shrink images: by palette, or within an error bound."
+)
+@options.inputs
+@option(
+    "Method",
+    "-m",
+    "--method",
+    **options.choice(["palette", "qtd"]),
+    default="palette",
+    help="palette (an ordinary PNG) or qtd (a bounded error).",
+)
+@option(
+    "Method",
+    "--max-bytes",
+    type=options.byte_size,
+    metavar="SIZE",
+    help="The best picture that fits, per file, as in 200KB.",
+)
+@option(
+    "Method",
+    "--max-error",
+    **options.whole(0),
+    default=0,
+    help="qtd: no sample changes by more; 0 is lossless.",
+)
+@option(
+    "Palette",
+    "-k",
+    "--colors",
+    "k",
+    **options.whole(2, defaults.COLORS),
+    default=defaults.COLORS,
+    help="Most colours, from 2 to 256.",
+)
+@option(
+    "Palette",
+    "--loss",
+    type=float,
+    metavar="0..100",
+    show_default=str(defaults.LOSS),
+    help="Trade detail for bytes; 0 is the nearest colour.",
+)
+@option(
+    "Palette",
+    "--dither",
+    type=float,
+    metavar="0..1",
+    show_default="to suit the picture",
+    help="Hide bands in smooth areas.",
+)
+@option(
+    "Palette",
+    "--effort",
+    **options.whole(1, 10),
+    default=defaults.EFFORT,
+    help="From 1 (quick) to 10 (small).",
+)
+@option(
+    "Palette",
+    "--min-psnr",
+    type=float,
+    metavar="DB",
+    help="The smallest file that reaches this PSNR.",
+)
+@option(
+    "Palette",
+    "--palette",
+    metavar="FILE",
+    help="Use these colours: .gpl, .hex, .json or a picture.",
+)
+@option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
+@options.outputs("png, gif or webp")
+@option("Output", "--in-place", is_flag=True, help="Replace each PNG, if the result is smaller.")
+@options.frame
+@options.running
+def compress(**given: Any) -> int:
+    """Shrink images to indexed PNGs, or to .qtd files with a bound on the error.
+
+    Of a folder, palette compression takes the PNGs, unless --include says otherwise.
+
+    Example: imgseg compress site/ -d small --max-bytes 200KB
+    """
+    by_palette = given["method"] == "palette"
+    options.refuse_unused(
+        {
+            _PALETTE_ONLY: (by_palette, "-m palette"),
+            ("max_error",): (not by_palette, "-m qtd"),
+            ("k", "shared_palette"): (
+                not given["palette"],
+                "a palette to choose, without --palette",
+            ),
+            ("file_format", "frame"): (not given["in_place"], "a new file, without --in-place"),
+        }
+    )
+    return _by_palette(given) if by_palette else _by_quadtree(given)
+
+
+def _by_palette(given: Given) -> int:
+    from imgseg.compression.palette.search import PaletteOptions
+    from imgseg.io.palettes import read_palette
+    from imgseg.workflows.compressing import census_of, compress_by_palette, shared_palette
+
+    same = ("k", "dither", "loss", "effort", "max_bytes", "min_psnr")
+    fixed = read_palette(given["palette"]) if given["palette"] else None
+    chosen = PaletteOptions(**{name: given[name] for name in same}, palette=fixed)
+    run = Run(given, Selection(IMAGE_FORMATS if given["include"] else {"png"}))
+    everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
+    kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if given["directory"] else ".min")
+    run.plan_outputs([kind], also_read=[given["palette"]] if given["palette"] else [])
+    if given["shared_palette"] and run.jobs:
+        outcomes = run.each(partial(census_of, run.request), everything)
+        censuses = (outcome.extra for _, outcome in outcomes if outcome.error is None)
+        chosen = replace(chosen, palette=shared_palette(censuses, chosen.k))
+    return run.tabulate(partial(compress_by_palette, chosen, run.request, given["in_place"]))
+
+
+def _by_quadtree(given: Given) -> int:
+    from imgseg.compression.qtd.codec import check_limits
+    from imgseg.workflows.archiving import compress_by_quadtree
+
+    check_limits(given["max_error"], given["max_bytes"])
+    run = Run(given)
+    run.plan_outputs([Kind("image", ("qtd",), "")])
+    return run.tabulate(
+        partial(compress_by_quadtree, given["max_error"], given["max_bytes"], run.request)
+    )

@@ -1,0 +1,28 @@
+"""`imgseg decompress`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from imgseg.cli import options
+from imgseg.cli.running import Run
+from imgseg.runtime.defaults import LOSSLESS_FORMATS
+from imgseg.workflows.inputs import Selection
+from imgseg.workflows.outputs import Kind
+
+
+@click.command(cls=options.Command, short_help="Restore images from .qtd files.")
+@click.argument("inputs", nargs=-1, required=True, metavar="FILE.qtd...")
+@options.outputs("png, tif or npy")
+@options.running
+def decompress(**given: Any) -> int:
+    """Restore images from .qtd files, or folders of them, as PNG or, where needed, TIFF.
+
+    Example: imgseg decompress scan.qtd -o scan.tif
+    """
+    from imgseg.workflows.archiving import restore
+
+    run = Run(given, Selection({"qtd"}))
+    run.plan_outputs([Kind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
+    return run.tabulate(partial(restore, run.request))

@@ -1,0 +1,62 @@
+"""The `imgseg` command, and how errors become one line and an exit status."""
+
+import errno
+import logging
+from collections.abc import Sequence
+
+import click
+
+import imgseg
+from imgseg.cli.compare import compare
+from imgseg.cli.compress import compress
+from imgseg.cli.decompress import decompress
+from imgseg.cli.palette import palette
+from imgseg.cli.printing import complain
+from imgseg.cli.score import score
+from imgseg.cli.segment import segment
+from imgseg.runtime.errors import ImgsegError, OptionError
+
+_FAILED, _WRONG_USAGE = 1, 2
+
+
+@click.group(
+    commands=[segment, score, compare, compress, decompress, palette],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(imgseg.__version__, prog_name="imgseg")
+def cli() -> None:
+    """Segment and compress images by clustering their pixels.
+
+    \b
+    Examples:
+      imgseg segment photo.jpg -d out       find the objects in a picture
+      imgseg compare photo.jpg              choose a quad-tree threshold
+      imgseg compress site/ -d small        shrink a folder of PNGs
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    # Libraries' warnings and log lines are not for users: real trouble raises.
+    logging.captureWarnings(True)
+    logging.getLogger().addHandler(logging.NullHandler())
+    try:
+        return int(cli.main(list(arguments), "imgseg", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return _WRONG_USAGE
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "imgseg"
+        complain(f"{error.format_message()} See {command} --help.")
+        return _WRONG_USAGE
+    except ImgsegError as error:
+        complain(str(error))
+        return _WRONG_USAGE if isinstance(error, OptionError) else _FAILED
+    except MemoryError:
+        complain("out of memory; close other programs or raise the limit")
+    except OSError as error:
+        if error.errno != errno.EPIPE:
+            complain(f"{error.filename or 'output'}: {error.strerror or error}")
+    except SystemExit:  # How click leaves when the reader of a pipe has gone.
+        pass
+    return _FAILED

@@ -1,0 +1,112 @@
+"""What the user sees: a table or JSON lines as results arrive, notices, errors and progress."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from imgseg.runtime.notices import logger
+from imgseg.views.text import Column, cell, columns_of, printable
+from imgseg.workflows.jobs import STREAM, Row
+
+_WIDEST_NAME = 48  # Longer names push their own line along, and no other.
+
+
+def complain(message: str) -> None:
+    click.echo(f"imgseg: error: {printable(' '.join(message.splitlines()))}", err=True)
+
+
+class Printer(logging.Handler):
+    """Results go to stdout, unless a file does. As a log handler, it shows notices."""
+
+    def __init__(self, *, as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
+        super().__init__()
+        self.as_json, self._quiet, self._stdout_taken = as_json, quiet, stdout_taken
+        self._columns: list[Column] | None = None
+        self._heading, self._name_width = "", 0
+        self._bar_shown = False
+        logger.setLevel(logging.INFO)
+        logger.handlers[:] = [self]
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.notice(record.getMessage())
+
+    def notice(self, text: str) -> None:
+        if not self._quiet:
+            self._clear_bar()
+            click.echo(f"imgseg: {printable(text)}", err=True)
+
+    def error(self, text: str) -> None:
+        self._clear_bar()
+        complain(text)
+
+    def line(self, text: str = "") -> None:
+        self._clear_bar()
+        click.echo(text, err=self._stdout_taken)
+
+    def wrote(self, path: str) -> None:
+        if path != STREAM and not self.as_json:
+            self.line(f"wrote {printable(path)}")
+
+    def json(self, row: Row) -> None:
+        self.line(json.dumps(row, allow_nan=False))
+
+    def start_table(self, heading: str, names: Sequence[str], rows: Sequence[Row] = ()) -> None:
+        """Columns come from `rows`, or else from the first row shown."""
+        self._heading, self._columns = heading, None
+        self._name_width = min(max(map(len, [heading, *names])), _WIDEST_NAME)
+        if rows:
+            self._show_headings(rows)
+
+    def table_row(self, name: str, row: Row, remark: str = "") -> None:
+        if self._columns is None:
+            self._show_headings([row])
+        cells = [cell(row, column).rjust(column.width) for column in self._columns or ()]
+        text = "  ".join([printable(name).ljust(self._name_width), *cells, printable(remark)])
+        self.line(click.style(text.rstrip(), bold=row.get("recommended") or None))
+
+    def _show_headings(self, rows: Sequence[Row]) -> None:
+        self._columns = columns_of(rows)
+        headings = [column.heading.rjust(column.width) for column in self._columns]
+        self.line(
+            click.style("  ".join([self._heading.ljust(self._name_width), *headings]), dim=True)
+        )
+
+    @contextmanager
+    def progress(self, total: int, unit: str) -> Iterator[Callable[[], None]]:
+        """Yields the function that counts one step. Only a terminal shows the bar."""
+        if self._quiet or total < 2 or not sys.stderr.isatty():
+            yield lambda: None
+            return
+        from rich import console, progress
+
+        self._bar_shown = True
+        bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[rate]}"),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=4,
+        )
+        task = bar.add_task("", total=total, rate=unit)
+
+        def advance() -> None:
+            bar.update(task, advance=1, rate=f"{unit}, {bar.tasks[0].speed or 0:.1f} a second,")
+
+        try:
+            with bar:
+                yield advance
+        finally:
+            self._bar_shown = False
+
+    def _clear_bar(self) -> None:
+        if self._bar_shown:
+            click.echo("\r\x1b[2K", nl=False, err=True)  # It draws itself again below.
