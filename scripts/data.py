@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
+
 from imgseg.io.labels import read_labels
 from imgseg.io.read import read_image
 from imgseg.runtime.arrays import Array
@@ -16,6 +19,14 @@ def data_folder() -> Path:
 
 def pngs(name: str) -> list[Path]:
     return sorted((data_folder() / name).glob("*.png"))
+
+
+def mosaic() -> Path:
+    return data_folder() / "large" / "mosaic-12mp.jpg"
+
+
+def rgb(path: Path) -> Array:
+    return np.asarray(PIL.Image.open(path).convert("RGB"))
 
 
 def bsds(split: str) -> list[tuple[Array, Array]]:

@@ -81,7 +81,7 @@ _PALETTE_ONLY = (
     "Palette",
     "--effort",
     **options.whole(1, 10),
-    default=defaults.EFFORT,
+    show_default=f"{defaults.EFFORT}, or {defaults.LARGE_EFFORT} if large",
     help="From 1 (quick) to 10 (small).",
 )
 @option(

@@ -14,6 +14,8 @@ from typing import Any, TypeVar, overload
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from imgseg.runtime.notices import logger
 
@@ -21,6 +23,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba makes a float of a signed and an unsigned integer, and its `int` keeps the sign as it is.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+
+# `_QuickCache` leans on numba's internals, so only the versions that it was tested with get it.
+_QUICK_LOAD_VERSIONS = ((0, 61), (0, 68))
 
 # Lets float sums vectorise, and still honours infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
@@ -54,9 +59,13 @@ def kernel(
         no_cpython_wrapper=inline,
         _nrt=allocates and not inline,
     )
-    if hasattr(compiled, "enable_caching"):  # Not under NUMBA_DISABLE_JIT.
+    # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
+    if not inline and compiled is not function:
         with suppress(RuntimeError):  # No folder is writable.
-            compiled.enable_caching()
+            if numba.version_info.short in _QUICK_LOAD_VERSIONS:
+                compiled._cache = _QuickCache(function)
+            else:
+                compiled.enable_caching()
     return compiled
 
 
@@ -72,6 +81,15 @@ def unrolled(count: int) -> Sized:
 def _digest(folder: Path) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
     return f"{zlib.crc32(sources):08x}"
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing the whole compiler, which takes half a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

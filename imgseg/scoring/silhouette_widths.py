@@ -19,6 +19,19 @@ _VISIT_COST = 100  # Starting on a cluster takes as long as this many of its poi
 _POWER_COST = 100  # A general Minkowski power against a square.
 
 
+class _Metric(NamedTuple):
+    """Any distance but the usual one. For that, kernels get None, and compile a single pass."""
+
+    order: float
+    squared: bool
+
+
+class _Scratch(NamedTuple):
+    bounds: Array  # k: the distance to each centroid.
+    strip: Array
+    scores: Array
+
+
 class Groups(NamedTuple):
     """Weighted points, sorted by cluster."""
 
@@ -52,9 +65,13 @@ def widths(groups: Groups, queries: Array) -> tuple[Array, int]:
     scores = np.empty(len(queries))
     queries = frozen(queries, np.int64)
     owners = np.searchsorted(groups.starts, queries, "right") - 1
+    metric = _Metric(groups.order, groups.squared)
+    usual = metric == (2, False) and len(groups.coordinates) == 3
 
     def score(part: slice) -> int:
-        return _fill_widths(groups, queries[part], owners[part], scores[part])
+        bounds, strip = np.empty(len(groups.sizes), np.float32), np.empty(_STRIP, np.float32)
+        scratch = _Scratch(bounds, strip, scores[part])
+        return _fill_widths(groups, None if usual else metric, queries[part], owners[part], scratch)
 
     step = max(1, _PAIRS_PER_CALL // len(groups.weights))
     visited = sum(parallel_map(score, spans(len(queries), step)))
@@ -62,29 +79,29 @@ def widths(groups: Groups, queries: Array) -> tuple[Array, int]:
     return scores, visited * cost * max(len(groups.coordinates), 3)
 
 
-@kernel
-def _fill_widths(groups: Groups, queries: Array, owners: Array, scores: Array) -> int:
-    clusters = len(groups.sizes)
-    bounds, strip = np.empty(clusters, np.float32), np.empty(_STRIP, np.float32)
+@kernel(allocates=False)
+def _fill_widths(
+    groups: Groups, metric: _Metric | None, queries: Array, owners: Array, scratch: _Scratch
+) -> int:
+    bounds, strip, scores = scratch
     visited = 0
     for i in range(len(queries)):
         point, own = queries[i], owners[i]
         scores[i] = 0.0
         if groups.sizes[own] == 1:
             continue
-        for start in range(0, clusters, _STRIP):
-            _distances(groups, point, groups.centroids, start, bounds[start : start + _STRIP])
+        _distances(groups, metric, point, groups.centroids, np.uint64(0), bounds)
         bounds[own] = np.inf
         closest, least = own, np.inf
-        for cluster in range(clusters):
+        for cluster in range(len(bounds)):
             if bounds[cluster] < least:
                 closest, least = cluster, bounds[cluster]
-        within = _distance_sum(groups, point, own, strip) / (groups.sizes[own] - 1)
-        between = _distance_sum(groups, point, closest, strip) / groups.sizes[closest]
-        visited += 4 * clusters + _cost(groups, own) + _cost(groups, closest)
-        for cluster in range(clusters):
+        within = _distance_sum(groups, metric, point, own, strip) / (groups.sizes[own] - 1)
+        between = _distance_sum(groups, metric, point, closest, strip) / groups.sizes[closest]
+        visited += 4 * len(bounds) + _cost(groups, own) + _cost(groups, closest)
+        for cluster in range(len(bounds)):
             if bounds[cluster] < between and cluster != closest:
-                mean = _distance_sum(groups, point, cluster, strip) / groups.sizes[cluster]
+                mean = _distance_sum(groups, metric, point, cluster, strip) / groups.sizes[cluster]
                 between = min(between, mean)
                 visited += _cost(groups, cluster)
         if within != between:
@@ -97,12 +114,14 @@ def _cost(groups: Groups, cluster: int) -> int:
     return int(groups.starts[cluster + 1] - groups.starts[cluster] + _VISIT_COST)
 
 
-@kernel(fastmath=True)
-def _distance_sum(groups: Groups, point: int, cluster: int, strip: Array) -> float:
+@kernel(allocates=False, fastmath=True)
+def _distance_sum(
+    groups: Groups, metric: _Metric | None, point: int, cluster: int, strip: Array
+) -> float:
     total, stop = 0.0, groups.starts[cluster + 1]
     for start in range(groups.starts[cluster], stop, _STRIP):
         distances, weights = strip[: stop - start], groups.weights[start:]
-        _distances(groups, point, groups.coordinates, start, distances)
+        _distances(groups, metric, point, groups.coordinates, np.uint64(start), distances)
         partial = np.float32(0)
         for i in range(len(distances)):
             partial += distances[i] * weights[i]
@@ -111,43 +130,41 @@ def _distance_sum(groups: Groups, point: int, cluster: int, strip: Array) -> flo
 
 
 @kernel(inline=True, fastmath=True)
-def _distances(groups: Groups, point: int, others: Array, start: int, out: Array) -> None:
-    """Fill `out` with the distances from a point to the columns of `others` from `start` on."""
-    order, first = groups.order, np.uint64(start)
-    size = np.uint64(len(out))
-    if order == 2 and len(others) == 3 and not groups.squared:  # The usual case, in one pass.
-        r, g, b = (
-            groups.coordinates[0, point],
-            groups.coordinates[1, point],
-            groups.coordinates[2, point],
-        )
-        for i in range(size):
+def _distances(
+    groups: Groups, metric: _Metric | None, point: int, others: Array, first: np.uint64, out: Array
+) -> None:
+    """Fill `out` with the distances from a point to the columns of `others` from `first` on."""
+    origin = groups.coordinates[:, point]
+    if metric is None:
+        r, g, b = origin[0], origin[1], origin[2]
+        for i in range(np.uint64(len(out))):
             x, y, z = others[0, first + i] - r, others[1, first + i] - g, others[2, first + i] - b
             out[i] = np.sqrt(x * x + y * y + z * z)
     else:
-        _any_distances(groups, point, others, first, out)
+        _any_distances(metric, origin, others, first, out)
 
 
-@kernel(fastmath=True)
-def _any_distances(groups: Groups, point: int, others: Array, first: np.uint64, out: Array) -> None:
-    order, size = groups.order, np.uint64(len(out))
+@kernel(allocates=False, fastmath=True)
+def _any_distances(
+    metric: _Metric, origin: Array, others: Array, first: np.uint64, out: Array
+) -> None:
+    order, size = metric.order, np.uint64(len(out))
     for i in range(size):
         out[i] = 0
     for axis in range(len(others)):
-        position = groups.coordinates[axis, point]
+        position = origin[axis]
         for i in range(size):
             gap = abs(others[axis, first + i] - position)
             if order == 2:
                 out[i] += gap * gap
             else:
                 out[i] = out[i] + gap if order == 1 else max(out[i], gap)
-    if order == 2 and not groups.squared:
+    if order == 2 and not metric.squared:
         for i in range(size):
             out[i] = np.sqrt(out[i])
     elif order != 1 and order != 2 and order != np.inf:
         for i in range(size):  # Relative to the largest gap, no power overflows.
             total = 0.0
             for axis in range(len(others) if out[i] > 0 else 0):
-                gap = abs(others[axis, first + i] - groups.coordinates[axis, point])
-                total += (gap / out[i]) ** order
+                total += (abs(others[axis, first + i] - origin[axis]) / out[i]) ** order
             out[i] *= total ** (1 / order)

@@ -30,7 +30,7 @@ EDGINESS, GRADIENT, COLOUR_SQUARE, Y_SQUARE, APPEARANCE = 8, 9, 10, 11, 12
 HISTOGRAMS = APPEARANCE + EMBEDDING  # Lightness, red−green, yellow−blue, texture.
 REGION_COLUMNS = HISTOGRAMS + 4 * BINS
 # Columns of a boundary's sums.
-LENGTH, ANY_ODDS, MAJOR_ODDS, ANY, ANY_SQUARE, MAJOR, STEP, UPWARD, LEVEL = range(9)
+LENGTH, ANY_ODDS, MAJOR_ODDS, ANY, ANY_SQUARE, MAJOR, STEP, HEIGHT, LEVEL = range(9)
 BOUNDARY_COLUMNS = 9
 
 
@@ -88,7 +88,7 @@ def _working_copy(image: Image, limits: ValueRange, cell: int) -> Array:
     return to_opponent(values, image, limits).reshape(3, height, width)
 
 
-@kernel(fastmath=True)
+@kernel(allocates=False, fastmath=True)
 def _add_rows(
     labels: Array,
     top: int,
@@ -102,24 +102,26 @@ def _add_rows(
     spacing = 2 * cues.cell  # One sample for each value of the network.
     for y in range(top, bottom):
         row, above = labels[y], labels[max(y - 1, 0)]
+        sampled_row, next_sample = y % spacing == cues.cell // 2, cues.cell // 2
         for x in range(width):
-            here, left, up = row[x], row[max(x - 1, 0)], above[x]
-            if here != left:
-                _add_contact(cues, y, x, 0, here, left, edge_numbers, regions, boundaries)
-            if here != up:
-                _add_contact(cues, y, x, 1, here, up, edge_numbers, regions, boundaries)
-            if regions[here, AREA] == 0:  # Even the thinnest region gets one sample.
+            here = row[x]
+            for vertical in range(2):
+                other = above[x] if vertical else row[max(x - 1, 0)]
+                if here != other:
+                    _add_contact(
+                        cues, y, x, vertical, here, other, edge_numbers, regions, boundaries
+                    )
+            due = sampled_row and x == next_sample
+            next_sample += spacing * due
+            if due or regions[here, AREA] == 0:  # Even the thinnest region gets one sample.
                 _add_sample(cues, y // cues.cell, x // cues.cell, regions[here])
             if y == 0 or y == height - 1:
                 regions[here, FRAME] += 1
         regions[row[0], FRAME] += 1
         regions[row[width - 1], FRAME] += 1
-        if y % spacing == cues.cell // 2:
-            for x in range(cues.cell // 2, width, spacing):
-                _add_sample(cues, y // cues.cell, x // cues.cell, regions[row[x]])
 
 
-@kernel(inline=True, fastmath=True)
+@kernel(allocates=False, fastmath=True)
 def _add_contact(
     cues: _Cues,
     y: int,
@@ -157,11 +159,11 @@ def _add_contact(
     sums[ANY_SQUARE] += chance * chance
     sums[MAJOR] += _chance(major_odds)
     sums[STEP] += np.sqrt(step)
-    sums[UPWARD] += y1 / height
+    sums[HEIGHT] += y1 / height
     sums[LEVEL] += vertical
 
 
-@kernel(inline=True, fastmath=True)
+@kernel(allocates=False, fastmath=True)
 def _add_sample(cues: _Cues, y: int, x: int, sums: Array) -> None:
     colours = cues.colours
     _, height, width = colours.shape

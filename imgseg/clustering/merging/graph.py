@@ -32,7 +32,7 @@ def adjacent_pairs(labels: Array, count: int) -> Array:
     return edges[: renumber_edges(edges, np.arange(count, dtype=np.int32), count)]
 
 
-@kernel
+@kernel(allocates=False)
 def _find_contacts(labels: Array, top: int, bottom: int, found: Array) -> int:
     """List the pair of labels wherever a stretch of boundary starts."""
     count = np.uint64(0)

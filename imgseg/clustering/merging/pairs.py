@@ -11,7 +11,7 @@ from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import kernel, signed
 
 _REGION_INPUTS = 13 + cues.EMBEDDING
 INPUTS = 2 * _REGION_INPUTS + 23
@@ -70,7 +70,7 @@ def _merge_all(
     edge_to = np.empty(len(regions), np.int32)
     for region in range(len(regions)):
         _profile(regions[region], scratch.profiles[region])
-    count, done, keeper = len(edges), 0, -1
+    count, done, keeper = len(edges), signed(0), signed(-1)
     while count:
         best = 0
         for edge in range(count):
@@ -122,7 +122,7 @@ def _rewire(
     return count
 
 
-@kernel(inline=True, fastmath=True)
+@kernel(allocates=False, fastmath=True)
 def _profile(sums: Array, out: Array) -> None:
     area = sums[cues.AREA]
     colour = sums[cues.COLOUR : cues.COLOUR + 3]
@@ -162,14 +162,14 @@ def _pair_inputs(graph: RegionGraph, edge: int, scratch: _Scratch) -> None:
         out[2 + column] = boundary[column] / length
     out[2 + cues.ANY_SQUARE] = np.sqrt(max(out[2 + cues.ANY_SQUARE] - out[2 + cues.ANY] ** 2, 0))
     out[2 + cues.STEP] = _log(out[2 + cues.STEP])
-    out[11] = _log(_gap(first, second, 10, 11))
-    out[12] = _log(_gap(first, second, 11, 13))
-    out[13] = _log(_gap(first, second, 10, 13))
-    out[14] = _gap(first, second, 13, _REGION_INPUTS)
+    out[11] = _log(abs(first[10] - second[10]))
+    out[12] = _log(_gap(first[11:13], second[11:]))
+    out[13] = _log(_gap(first[10:13], second[10:]))
+    out[14] = _gap(first[13:], second[13:])
     out[15] = _log(out[14])
-    out[16] = _gap(first, second, 4, 5)
-    out[17] = _gap(first, second, 5, 6)
-    out[18] = _gap(first, second, 7, 8)
+    out[16] = abs(first[4] - second[4])
+    out[17] = abs(first[5] - second[5])
+    out[18] = abs(first[7] - second[7])
     for histogram in range(4):
         start = cues.HISTOGRAMS + histogram * cues.BINS
         out[19 + histogram] = _chi(small[start:], small[cues.AREA], large[start:], large[cues.AREA])
@@ -186,9 +186,9 @@ def _chi(first: Array, first_total: float, second: Array, second_total: float) -
 
 
 @kernel(inline=True, fastmath=True)
-def _gap(first: Array, second: Array, start: int, stop: int) -> float:
+def _gap(first: Array, second: Array) -> float:
     total = 0.0
-    for index in range(start, stop):
+    for index in range(len(first)):
         total += (first[index] - second[index]) ** 2
     return float(np.sqrt(total))
 

@@ -13,7 +13,7 @@ from imgseg.clustering.merging.graph import Merges, empty_merges, number_cluster
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
-_SHARE_PER_ROUND = 0.5  # The limit lets about this share of the regions try to merge.
+_SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
 _LIMIT_SAMPLE = 4096
 # Above zero, which marks equal colours, and below any height that the model gives.
 _HEIGHT = 1e-12
@@ -73,7 +73,7 @@ def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
     return cost
 
 
-@kernel
+@kernel(allocates=False)
 def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
     costs, partners = choices
     for edge in range(len(edges)):
@@ -118,7 +118,7 @@ def _root(parents: Array, region: np.uint32) -> np.uint32:
     return region
 
 
-@kernel
+@kernel(allocates=False)
 def _compact(regions: Array, names: Array, numbers: Array, count: int) -> None:
     """Move each cluster's first region, which is the one that lived on, to its new number."""
     placed = 0

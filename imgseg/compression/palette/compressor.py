@@ -16,7 +16,7 @@ from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.io.indexed import bit_depth, encode_indexed
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, LOSS
+from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS, LOSS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.scoring.fidelity import fidelity
@@ -43,7 +43,7 @@ class Compressed(NamedTuple):
 
 class Compressor:
     def __init__(
-        self, image: Image, file_format: str, effort: int, fixed: Array | None = None
+        self, image: Image, file_format: str, effort: int | None, fixed: Array | None = None
     ) -> None:
         # A fixed palette is in sRGB, a GIF holds no profile, and a grey one suits no palette.
         if fixed is not None or file_format == "gif" or image.bands == 1:
@@ -55,7 +55,8 @@ class Compressor:
             fixed = _usable_palette(fixed, pixels)
             pixels = with_channels(pixels, fixed.shape[1])
         self._pixels, self._fixed = pixels, fixed
-        self._format, self._effort = file_format, effort
+        self._format = file_format
+        self._effort = effort or (EFFORT if pixels[..., 0].size <= LARGE_PIXELS else LARGE_EFFORT)
         self._metadata = replace(image.metadata, geotags=())
         self._histogram = distinct_colours(pixels)
         self._busyness = busyness(pixels)

@@ -12,7 +12,7 @@ from imgseg.compression.palette.compressor import Compressed, Compressor, Settin
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, EFFORT, LOSS, PALETTE_IMAGE_FORMATS
+from imgseg.runtime.defaults import COLORS, LOSS, PALETTE_IMAGE_FORMATS
 from imgseg.runtime.errors import OptionError, OutputError, check_choice, check_number
 
 _LOSS_BEFORE_COLOURS = 40  # Past this, fewer colours look better than more loss.
@@ -23,7 +23,7 @@ class PaletteOptions:
     k: int = COLORS
     dither: float | None = None
     loss: float | None = None
-    effort: int = EFFORT
+    effort: int | None = None
     max_bytes: int | None = None
     min_psnr: float | None = None
     palette: Array | None = None
@@ -32,7 +32,7 @@ class PaletteOptions:
         check_number("k", self.k, 2, COLORS, whole=True)
         check_number("dither", self.dither or 0, 0, 1)
         check_number("loss", self.loss or 0, 0, 100)
-        check_number("effort", self.effort, 1, 10, whole=True)
+        check_number("effort", 1 if self.effort is None else self.effort, 1, 10, whole=True)
         check_number("max_bytes", self.max_bytes or 0, 0)
         check_number("min_psnr", self.min_psnr or 0, 0)
 
@@ -43,7 +43,7 @@ def compress(
     *,
     dither: float | None = None,
     loss: float | None = None,
-    effort: int = EFFORT,
+    effort: int | None = None,
     max_bytes: int | None = None,
     min_psnr: float | None = None,
     palette: Any = None,
@@ -53,8 +53,9 @@ def compress(
 
     More `loss` (0 to 100, by default 30) gives a smaller file; 0 is the nearest colour. More
     `dither` (0 to 1, by default to suit the picture) hides bands and costs bytes. More `effort`
-    (1 to 10) saves a few percent. `max_bytes` finds the best picture that fits, and `min_psnr`
-    the smallest file that reaches it. `palette` fixes the colours: n×3 or n×4 sRGB, 0 to 255.
+    (1 to 10, by default 4, or 3 past 8 megapixels) saves a few percent. `max_bytes` finds the best
+    picture that fits, and `min_psnr` the smallest file that reaches it.
+    `palette` fixes the colours: n×3 or n×4 sRGB, 0 to 255.
 
     >>> compress(np.zeros((8, 8, 3), np.uint8))[1:4]
     b'PNG'

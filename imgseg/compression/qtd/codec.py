@@ -11,7 +11,8 @@ import numpy as np
 
 from imgseg.compression.qtd import container
 from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header
-from imgseg.compression.qtd.tile import Rules
+from imgseg.compression.qtd.layout import Rules
+from imgseg.compression.qtd.predictor import table_of_turns
 from imgseg.compression.qtd.tiles import decode_tile, encode_tile
 from imgseg.io.files import Source, reading
 from imgseg.io.image import Image, ImageLike
@@ -51,11 +52,12 @@ def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
         header, nodata, metadata, tiles = container.unpack(file.read(), Request(None, max_pixels))
         dtype = SAMPLE_TYPES[header.sample_type]
         samples = np.empty((header.height, header.width, header.channels), dtype)
-        rules, order = _rules(header, nodata), _coding_order(header)
+        rules = _rules(header, nodata)
 
         def restore(task: tuple[tuple[slice, slice], bytes]) -> None:
             place, data = task
-            _store(decode_tile(data, samples[place].shape, rules), order, samples[place])
+            values = decode_tile(data, samples[place].shape, rules)
+            _unsigned(samples)[place] = _shifted(values, dtype)
 
         parallel_map(restore, zip(header.tiles(), tiles, strict=True))
     pixels = samples[..., 0] if header.flags & container.NO_CHANNEL_AXIS else samples
@@ -107,26 +109,16 @@ def _encode(image: Image, max_error: int) -> Encoded:
         max_error,
         *_tile_size(image),
     )
-    rules, order = _rules(header, image.nodata), _coding_order(header)
+    rules = _rules(header, image.nodata)
 
     def encode(place: tuple[slice, slice]) -> bytes:
-        source = _unsigned(samples[place])
-        tile = np.stack([source[..., channel] for channel in order], axis=2)
-        data, values = encode_tile(tile ^ _sign_bit(samples.dtype), rules)
-        _store(values, order, decoded[place])
+        data, values = encode_tile(_shifted(_unsigned(samples[place]), samples.dtype), rules)
+        _unsigned(decoded)[place] = _shifted(values, samples.dtype)
         return data
 
     tiles = parallel_map(encode, header.tiles())
     data = container.pack(Contents(header, image.nodata, image.metadata, tiles))
     return Encoded(data, max_error, decoded)
-
-
-def _store(values: Array, order: list[int], samples: Array) -> None:
-    """From a tile's coded values to its place in the image."""
-    target = _unsigned(samples)
-    for coded, channel in enumerate(order):
-        target[..., channel] = values[..., coded]
-    target ^= _sign_bit(samples.dtype)
 
 
 def _tile_size(image: Image) -> tuple[int, int]:
@@ -141,29 +133,23 @@ def _tile_size(image: Image) -> tuple[int, int]:
     return width, even_side(image.height, pixels // width)
 
 
-def _coding_order(header: Header) -> list[int]:
-    """Green goes first: it predicts red and blue best."""
-    order = list(range(header.channels))
-    if header.channels - (header.flags & container.ALPHA) >= 3:
-        order[:2] = 1, 0
-    return order
-
-
 def _rules(header: Header, nodata: float | None) -> Rules:
     limits = np.iinfo(SAMPLE_TYPES[header.sample_type])
     kept = -1
     if nodata is not None and float(nodata).is_integer() and limits.min <= nodata <= limits.max:
         kept = int(nodata) - limits.min
-    errors, nodatas = np.full(header.channels, header.max_error), np.full(header.channels, kept)
-    if header.flags & container.ALPHA:
-        errors[-1], nodatas[-1] = 0, -1
-    return Rules(errors, nodatas, limits.max - limits.min)
+    alpha = header.flags & container.ALPHA
+    bands, order = header.channels - alpha, list(range(header.channels))
+    if bands >= 3:
+        order[:2] = 1, 0  # Green goes first: it predicts red and blue best.
+    errors, nodatas = [header.max_error] * bands + [0] * alpha, [kept] * bands + [-1] * alpha
+    return Rules(table_of_turns(order, errors, nodatas), limits.max - limits.min)
+
+
+def _shifted(samples: Array, dtype: np.dtype) -> Array:
+    """Signed samples as unsigned ones in the same order, or back again, by flipping the top bit."""
+    return samples ^ -int(np.iinfo(dtype).min) if dtype.kind == "i" else samples
 
 
 def _unsigned(samples: Array) -> Array:
     return samples.view(f"u{samples.itemsize}")
-
-
-def _sign_bit(dtype: np.dtype) -> int:
-    """Flipping it maps signed samples to unsigned ones, in order."""
-    return -int(np.iinfo(dtype).min)

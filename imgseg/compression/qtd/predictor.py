@@ -3,6 +3,7 @@
 Both are weighted sums in integers. The encoder fits the weights, and each tile stores its own.
 """
 
+from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -10,66 +11,76 @@ import numpy as np
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
 
-TAPS, CLUES = 16, 10  # Terms of the value, and of the expected error.
-CLASSES = 4  # Quiet, or busy with no direction, along rows or along columns.
+TAPS, CLUES = 9, 6  # Terms of the value, and of the expected error.
 WEIGHT_BITS = 6
 MARGIN = 2  # Rows above a tile, and columns on either side.
 
+# Columns of the table of turns, which has a row for each channel in the order of coding.
+CHANNEL, PREVIOUS, BEFORE_THAT, ERROR, NODATA, RECIPROCAL = range(6)
+RECIPROCAL_BITS = 36  # Enough for multiplying to divide any 18-bit number exactly.
+
 
 class Plane(NamedTuple):
-    """A tile with its margin. Flat, with the channels of a pixel together."""
+    """A tile with its margin, as flat uint16 with the channels of a pixel together."""
 
     values: Array  # Decoded samples.
-    residuals: Array  # Each less its prediction.
+    misses: Array  # How far each lies from its prediction.
     stride: int  # From one row to the next.
-    channels: int
+    channels: Sized
+
+
+def table_of_turns(order: list[int], errors: list[int], nodata: list[int]) -> Array:
+    """`errors` and `nodata` (−1 for none) go by turn, as `order` does."""
+    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * error + 1) + 1 for error in errors]
+    return np.column_stack(
+        [order, np.roll(order, 1), np.roll(order, 2), errors, nodata, reciprocals]
+    )
 
 
 def default_weights(channels: int) -> Array:
-    """channels × CLASSES × (TAPS + CLUES), in 64ths. Tiles store their differences from these."""
-    weights = np.zeros((channels, CLASSES, TAPS + CLUES), np.int32)
-    weights[..., :3] = 40, -16, 8
-    weights[1:, :, 8:12] = 48, -30, 12, -6
-    weights[..., TAPS:] = 12, 12, 4, 4, 4, 4, 0, 1, 0, 8
+    """By turn, TAPS and then CLUES, in 64ths. Tiles store their differences from these."""
+    weights = np.zeros((channels, TAPS + CLUES), np.int32)
+    weights[:, :3] = 40, -16, 12
+    weights[1:, 3:7] = 56, -35, 14, -10
+    weights[:, TAPS:] = 11, 8, 5, 7, 4, 16
     return weights
 
 
 @kernel(inline=True)
-def _around(array: Array, at: int, plane: Plane) -> tuple[int, int, int, int]:
-    """West, north, north-west and north-east."""
-    above = at - plane.stride
-    return (
-        signed(array[np.uint64(at - plane.channels)]),
-        signed(array[np.uint64(above)]),
-        signed(array[np.uint64(above - plane.channels)]),
-        signed(array[np.uint64(above + plane.channels)]),
-    )
+def _read(array: Array, at: int) -> int:
+    return signed(array[np.uint64(at)])
 
 
 @kernel(inline=True)
-def gather(plane: Plane, pixel: int, channel: int, step: int) -> tuple[int, int, tuple[int, ...]]:
-    """The sample to the north, the class, and the terms. `step` is the quantiser's."""
-    values, residuals, stride, channels = plane
-    at = pixel + channel
-    w, n, nw, ne = _around(values, at, plane)
-    ww, nn = values[np.uint64(at - 2 * channels)], values[np.uint64(at - 2 * stride)]
-    rw, rn, rnw, rne = _around(residuals, at, plane)
-    rww, rnn = residuals[np.uint64(at - 2 * channels)], residuals[np.uint64(at - 2 * stride)]
-    # The two channels before this one, going round. Only earlier ones are known at this pixel.
-    first = at - 1 if channel > 0 else pixel + channels - 1
-    second = first - 1 if first > pixel else pixel + channels - 1
-    w1, n1, nw1, ne1 = _around(values, first, plane)
-    w2, n2, nw2, _ = _around(values, second, plane)
-    here1 = (values[np.uint64(first)] - n1) * (channel > 0)
-    here2 = (values[np.uint64(second)] - n2) * (channel > 1)
-    across, down = abs(w - ww) + abs(n - nw) + abs(n - ne), abs(w - nw) + abs(n - nn)
-    busy = across + down > 2 * step + 12
-    kind = busy * (1 + (down > 2 * across) + 2 * (across > 4 * down))
-    nne = values[np.uint64(at - 2 * stride + channels)]
-    r1 = residuals[np.uint64(first)] * (channel > 0)
-    r2 = residuals[np.uint64(second)] * (channel > 1)
-    own = (w - n, nw - n, ne - n, ww - w, nn - n, nne - ne, rw, rn)
-    others = (here1, w1 - n1, nw1 - n1, ne1 - n1, here2, w2 - n2, nw2 - n2, r1)
-    misses = (abs(rw), abs(rn), abs(rnw), abs(rne), abs(rww) + abs(rnn), abs(r1), abs(r2))
-    slopes = (across + down, abs(here1) + abs(w1 - n1) + abs(ne1 - n1), step)
-    return n, kind, own + others + misses + slopes
+def gather(plane: Plane, pixel: int, turn: int, row: Array) -> tuple[int, tuple[int, ...]]:
+    """The sample to the north, and the terms. `row` is this turn's, from the table."""
+    values, misses, up, left = plane.values, plane.misses, plane.stride, len(plane.channels)
+    at, first, second = pixel + row[CHANNEL], pixel + row[PREVIOUS], pixel + row[BEFORE_THAT]
+    north, north1, north2 = (
+        _read(values, at - up),
+        _read(values, first - up),
+        _read(values, second - up),
+    )
+    west = _read(values, at - left) - north
+    north_west = _read(values, at - up - left) - north
+    north_east = _read(values, at - up + left) - north
+    # Where no earlier channel is known at this pixel, look two pixels back instead.
+    here1 = _read(values, first) - north1 if turn > 0 else _read(values, at - 2 * left) - north
+    here2 = _read(values, second) - north2 if turn > 1 else _read(values, at - 2 * up) - north
+    return north, (
+        west,
+        north_west,
+        north_east,
+        here1,
+        _read(values, first - left) - north1,
+        _read(values, first - up - left) - north1,
+        _read(values, first - up + left) - north1,
+        here2,
+        _read(values, second - left) - north2,
+        _read(misses, at - left),
+        _read(misses, at - up),
+        _read(misses, at - up + left),
+        _read(misses, first),  # Still 0 in the first turn.
+        abs(west - north_west) + abs(north_west) + abs(north_east),
+        2 * row[ERROR] + 1,
+    )

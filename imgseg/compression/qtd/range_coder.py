@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import kernel, signed
 
 _LOW, _RANGE, _POSITION = range(3)  # When decoding, the first holds the code less the low end.
-_EVEN = 1 << 15  # A chance of one half, in 16 bits.
+_EVEN = signed(1 << 15)  # A chance of one half, in 16 bits.
 # A model moves by 1/2 of the way at first, and ever less as it counts up to 255 uses.
-_RATES = np.log2(np.arange(256) + 2).astype(np.int64)
+_RATES = np.array([(uses + 2).bit_length() - 1 for uses in range(256)], np.uint8)
 _UNARY = 10  # Beyond this, the quotient of a magnitude is coded by its bit length.
 _LONGEST = 17
-NUMBER_MODELS = _UNARY + 2  # Those of the quotient, then of the first remainder bit.
+SIGNED_MODELS = _UNARY + 4  # Zero, sign, the quotient's, and two for the first remainder bit.
 
 
 class Coder(NamedTuple):
@@ -49,7 +49,7 @@ def code_bit(coder: Coder, model: int, bit: bool) -> bool:
     packed = coder.models[np.uint64(model)]
     chance, uses = packed >> 8, packed & 255
     bit = _code(coder, chance, bit)
-    chance += ((32 if bit else 65535) - chance) >> _RATES[uses]
+    chance += ((32 if bit else 65535) - chance) >> _RATES[np.uint64(uses)]
     coder.models[np.uint64(model)] = chance << 8 | min(uses + 1, 255)
     return bit
 
@@ -87,7 +87,16 @@ def _renormalise(encoding: bool, data: Array, state: Array) -> None:
 
 
 @kernel(inline=True)
-def code_magnitude(coder: Coder, models: int, shift: int, value: int) -> int:
+def code_signed(coder: Coder, models: int, shift: int, value: int) -> int:
+    if not code_bit(coder, models, value != 0):
+        return 0
+    negative = code_bit(coder, models + 1, value < 0)
+    size = _code_magnitude(coder, models + 2, shift, abs(value) - 1) + 1
+    return -size if negative else size
+
+
+@kernel(inline=True)
+def _code_magnitude(coder: Coder, models: int, shift: int, value: int) -> int:
     """A number from 0, as in a Golomb code: `value >> shift` in unary, then the remainder."""
     quotient = 0
     while quotient < _UNARY and code_bit(coder, models + quotient, value >> shift > quotient):

@@ -1,0 +1,1 @@
+"""imgseg and its peers side by side: `python -m scripts.benchmark [SECTION...]`."""

@@ -1,0 +1,51 @@
+"""Measure imgseg against its peers, and print Markdown tables.
+
+Needs the extra `bench`, IMGSEG_DATA, and for `palette` pngquant, oxipng and the Oxygen icons.
+Leave the machine otherwise idle. The exit status is 1 if a bar is missed.
+"""
+
+import argparse
+import os
+import platform
+import tempfile
+from contextlib import chdir
+from importlib.metadata import version
+
+from scripts.benchmark import batches, codec, kernels, palette, processes, regions
+from scripts.data import data_folder
+
+SECTIONS = {
+    "kernels": kernels.measure,
+    "processes": processes.measure,
+    "regions": regions.measure,
+    "linkages": regions.measure_linkages,
+    "palette": palette.measure,
+    "palette-speed": palette.measure_speed,
+    "codec": codec.measure,
+    "batches": batches.measure,
+    "scaling": processes.measure_scaling,
+}
+_PACKAGES = "numba numpy pillow imagecodecs scikit-learn scikit-image faiss-cpu distributed"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    names = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    os.environ["IMGSEG_DATA"] = str(data_folder())
+    versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES.split())
+    print(f"Python {platform.python_version()}, {versions}; {os.cpu_count()} cores")
+    missed = False
+    for name in names:
+        print(f"\n## {name}\n\n| Work | Measured | Bar |\n|---|---|---|", flush=True)
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            for figure in SECTIONS[name]():
+                print(figure, flush=True)
+                missed |= figure.missed
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
