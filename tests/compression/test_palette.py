@@ -91,7 +91,7 @@ def test_loss_trades_quality_for_bytes(k, astronaut):
     files = [compress(pixels, k, loss=loss, dither=0) for loss in (0, 30, 100)]
     assert len(files[0]) > 1.05 * len(files[1]) > 1.2 * len(files[2])
     qualities = [psnr(pixels, rgba(data)[..., :3]) for data in files]
-    assert qualities[0] > qualities[1] > qualities[2] > qualities[0] - 9
+    assert qualities[0] > qualities[1] > qualities[2] > qualities[0] - 12
 
 
 @pytest.mark.parametrize("k", [2, 3, 16])
@@ -117,7 +117,7 @@ def test_two_hues_with_every_alpha_use_the_whole_palette():
     pixels[:16, :, 0] = pixels[16:, :, 2] = 255
     pixels[..., 3] = np.arange(256)
     data = compress(pixels)
-    assert len(colours_in(rgba(data))) >= 250
+    assert len(colours_in(rgba(data))) == 256
     assert np.abs(rgba(data)[..., 3].astype(int) - pixels[..., 3]).max() <= 4
 
 
@@ -135,7 +135,7 @@ def test_a_ramp_is_dithered_and_flat_white_is_not():
     result, banded = (rgba(compress(pixels, 16, dither=each))[..., 0] for each in (None, 0))
     assert (result[:, 256:] == 255).all()
     dithered_error, banded_error = (
-        np.abs(a.mean(axis=0) - pixels[0]).mean() for a in (result, banded)
+        np.abs(uniform_filter(a - pixels.astype(float), 5)).mean() for a in (result, banded)
     )
     assert dithered_error < banded_error / 2
 

@@ -15,7 +15,7 @@ from imgseg.runtime.jit import kernel
 from imgseg.runtime.notices import notice
 
 # Texture hides a poor palette only a little. Whole numbers, so that censuses add exactly.
-_WEIGHTS = np.rint(256 * VISIBILITY**0.2).astype(np.int64)
+_WEIGHTS = np.rint(256 * VISIBILITY**0.3).astype(np.int64)
 
 
 class Census(NamedTuple):

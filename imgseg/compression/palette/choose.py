@@ -22,7 +22,6 @@ _DETAIL_SHARE = 1e-4  # However few its pixels, a colour unlike the rest weighs 
 _DETAIL_PIXELS = 8  # if it has this many.
 _MOST_POINTS = 50_000  # Beyond this, close colours are pooled before clustering.
 _TOLERANCE = 1e-3
-_NEARLY_OPAQUE = 251
 
 
 class Palette(NamedTuple):
@@ -97,7 +96,7 @@ def _cluster(census: Census, k: int) -> Array:
     # An entry takes a background's exact colour if that is most of what it stands for.
     snapped = backgrounds & (weights > totals[nearest] / 2)
     entries[nearest[snapped], : colours.shape[1]] = colours[snapped]
-    entries[solid | (entries[:, 3] >= _NEARLY_OPAQUE), 3] = 255
+    entries[solid, 3] = 255
     return np.ascontiguousarray(entries[:, : colours.shape[1]])
 
 

@@ -9,24 +9,19 @@ import numpy as np
 from imgseg.compression.palette.census import Census, eight_bit, take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette, is_background, nearest_entries
 from imgseg.compression.palette.perception import busyness, over_grey, perceptual
-from imgseg.compression.palette.remap import Picture, Tradeoff, remap
+from imgseg.compression.palette.remap import Picture, remap
+from imgseg.compression.palette.tradeoff import choose_tradeoff
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.segments import look_up
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.io.indexed import bit_depth, encode_indexed
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS, LOSS
+from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.scoring.fidelity import fidelity
 
-# At the default loss, a bit is worth a share of the squared error that the palette makes anyway.
-# The share falls slowly as that error grows, since streaks show in a coarse palette.
-_PRICE, _PRICE_POWER = 0.44, 0.85
-_LEAST_PRICE = 1e-4
-# The default dither rises with the palette's root mean square error, as bands grow plainer.
-_DITHER_BY_ERROR = (2.5, 8.0), (0.65, 0.9)
 _DEFLATE_LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # By effort.
 
 
@@ -93,17 +88,8 @@ class Compressor:
         if palette.shape[1] == 4:
             exact |= census.colours[:, 3] == 0
         error = float(np.average(errors[~exact], weights=census.weights[~exact]))
-        # Where much is flat, the rest is text and line art, in which any loss shows.
         natural = 1 - census.flats.sum() / (census.counts.sum() + 1)
-        automatic = float(np.interp(np.sqrt(error), *_DITHER_BY_ERROR))
-        tradeoff = Tradeoff(
-            price=max(
-                _PRICE * error**_PRICE_POWER * natural * (setting.loss / LOSS) ** 2, _LEAST_PRICE
-            ),
-            dither=automatic if setting.dither is None else setting.dither,
-            copies=2 * self._effort if setting.loss else 1,
-            literals=3 + self._effort // 3 + 4 * (setting.loss == 0),
-        )
+        tradeoff = choose_tradeoff(error, natural, setting.loss, setting.dither, self._effort)
         picture = Picture(
             self._pixels, self._busyness, look_up(nearest, index), look_up(exact, index)
         )

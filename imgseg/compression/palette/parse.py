@@ -32,6 +32,7 @@ class Row(NamedTuple):
 class Inks(NamedTuple):
     colours: Array  # k×4
     neighbours: Array  # k×n: for each entry, the entries nearest to it.
+    spread: np.float32  # The largest error that passes to the next row.
     axes: Sized
 
 

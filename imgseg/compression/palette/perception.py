@@ -11,7 +11,7 @@ _RGB_TO_PERCEPTUAL = np.array(
     [[0.26, 0.62, 0.12], [0.455, -0.455, 0.0], [-0.055, -0.46, 0.515]], np.float32
 )
 _ALPHA_SPAN = 110  # About as far as a background of unknown brightness lies from mid-grey.
-_HALF_HIDDEN = 48  # The busyness at which an error counts half.
+_HALF_HIDDEN = 80  # The busyness at which an error counts half.
 _REACH = 3  # How far away a pixel can be and still add to another's busyness.
 
 # By busyness: the share of an error that is seen.

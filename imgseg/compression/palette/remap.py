@@ -6,7 +6,7 @@ import numpy as np
 
 from imgseg.compression.palette import parse
 from imgseg.compression.palette.parse import Inks, Paths, Row, Steps, Stream
-from imgseg.compression.palette.perception import VISIBILITY, perceptual
+from imgseg.compression.palette.perception import perceptual
 from imgseg.compression.palette.prices import (
     FIRST_IN_BYTE,
     WINDOW,
@@ -15,6 +15,7 @@ from imgseg.compression.palette.prices import (
     first_usage,
     update_prices,
 )
+from imgseg.compression.palette.tradeoff import Tradeoff
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, spans
@@ -25,8 +26,9 @@ _OFFSETS += [(1, -3), (3, 0), (2, 2), (2, -2), (1, 4), (1, -4), (3, 1), (3, -1),
 _BAND_PIXELS = 1 << 19  # A thread's share. Each band starts without copies or prices.
 _STRIP_PIXELS = 1 << 14  # Between updates of the prices.
 _CERTAIN = np.float32(1e4)  # The weight of what must not change.
-_LARGEST_SPREAD = np.float32(48)  # A colour that the palette lacks must not bleed far.
-_DITHER_SHARES = 0.4 + 0.6 * VISIBILITY  # Texture has few bands for dithering to hide.
+# A colour that the palette lacks must not bleed far, so a diffused error is limited: to this, or
+# in a coarse palette to a share of the usual step between entries.
+_SPREAD, _SPREAD_PER_STEP = 48, 0.75
 _DOWNWARD = np.array([3, 5, 1], np.float32) / 16
 
 
@@ -37,13 +39,6 @@ class Picture(NamedTuple):
     busyness: Array
     nearest: Array  # The nearest palette entry.
     exact: Array  # Whether it must keep that entry.
-
-
-class Tradeoff(NamedTuple):
-    price: float  # The squared error that one bit is worth.
-    dither: float
-    copies: int  # How many of `_OFFSETS` to try.
-    literals: int  # How many palette entries to try.
 
 
 class _Strip(NamedTuple):
@@ -73,7 +68,9 @@ def remap(picture: Picture, palette: Array, depth: int, tradeoff: Tradeoff) -> A
     gaps = np.square(colours[:, np.newaxis] - colours).sum(axis=2)
     np.fill_diagonal(gaps, -1)
     neighbours = gaps.argsort(axis=1, kind="stable")[:, : tradeoff.literals].astype(np.uint8)
-    inks = Inks(colours, neighbours, unrolled(palette.shape[1]))
+    step = np.sqrt(np.median(np.sort(gaps)[:, :2].max(axis=1).clip(0)))
+    spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
+    inks = Inks(colours, neighbours, spread, unrolled(palette.shape[1]))
 
     def remap_band(rows: slice) -> None:
         indices[rows] = _remap_band(_rows_of(picture, rows), inks, depth, tradeoff)
@@ -120,8 +117,8 @@ def _remap_band(picture: Picture, inks: Inks, depth: int, tradeoff: Tradeoff) ->
 
 def _prepare(picture: Picture, tradeoff: Tradeoff) -> _Strip:
     pixels, busyness, nearest, exact = picture
-    weights = (VISIBILITY / np.float32(tradeoff.price)).take(busyness)
-    dither = (np.float32(tradeoff.dither) * _DITHER_SHARES).take(busyness)
+    weights = (1 / tradeoff.price).astype(np.float32).take(busyness)
+    dither = tradeoff.dither.astype(np.float32).take(busyness)
     weights[exact], dither[exact] = _CERTAIN, 0
     fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
     return _Strip(perceptual(pixels), weights, dither, nearest, fixed_alpha)
@@ -172,9 +169,9 @@ def _follow_best_path(work: _Work, start: int) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _measure_errors(work: _Work, start: int) -> None:
-    row, errors = work.row, work.errors
+    row, errors, spread = work.row, work.errors, work.inks.spread
     for x in range(len(row.dither)):
         colour = work.inks.colours[work.stream.indices[start + x]]
         for axis in range(len(work.inks.axes)):
             wanted = row.targets[x, axis] + parse.RIGHTWARD * row.dither[x] * errors[x, axis]
-            errors[x + 1, axis] = min(max(wanted - colour[axis], -_LARGEST_SPREAD), _LARGEST_SPREAD)
+            errors[x + 1, axis] = min(max(wanted - colour[axis], -spread), spread)

@@ -73,10 +73,18 @@ def compress_image(image: Image, options: PaletteOptions, file_format: str) -> C
         loss = LOSS if options.loss is None else options.loss
         return compressor.run(Setting(options.k, loss, options.dither))
     ladder, run = _ladder(options, compressor.distinct), cache(compressor.run)
+
+    def first_that_fits(settings: list[Setting], limit: int) -> Setting:
+        rung = bisect_left(settings, True, key=lambda setting: len(run(setting).data) <= limit)
+        return settings[min(rung, len(settings) - 1)]
+
     if min_psnr is None:
         assert max_bytes is not None
-        rung = bisect_left(ladder, True, key=lambda setting: len(run(setting).data) <= max_bytes)
-        result = run(ladder[min(rung, len(ladder) - 1)])
+        best = first_that_fits(ladder, max_bytes)
+        if options.loss is None:  # One colour fewer can leave much room, so spend it on less loss.
+            gentler = [best._replace(loss=loss) for loss in range(0, int(best.loss), 2)]
+            best = first_that_fits([*gentler, best], max_bytes)
+        result = run(best)
     else:
         if options.dither is None:  # Dithering costs PSNR, so the very best is without.
             ladder.insert(0, ladder[0]._replace(dither=0))
