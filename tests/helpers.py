@@ -9,8 +9,6 @@ import numpy as np
 import PIL.Image
 import png
 
-COMMAND = ("-m", "imgseg")
-
 
 def save(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -50,8 +48,8 @@ def png_chunk(name, data):
     return struct.pack(">I4s", len(data), name) + data + struct.pack(">I", zlib.crc32(name + data))
 
 
-def png_claiming(width, height):
-    header = png_chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, 8, 2))
+def png_claiming(width, height, depth=8, colour_type=2):
+    header = png_chunk(b"IHDR", struct.pack(">IIBBxxx", width, height, depth, colour_type))
     return png.signature + header + png_chunk(b"IDAT", zlib.compress(b"")) + png_chunk(b"IEND", b"")
 
 

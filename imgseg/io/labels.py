@@ -22,6 +22,7 @@ from imgseg.runtime.notices import notice
 MAX_PNG_LABEL = 2**24 - 1
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
 _MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segmentation.
+_STRAY_SHARE = 0.1  # Of the pixels at boundaries. The slivers of an exact mask are fewer.
 
 
 def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Array:
@@ -58,13 +59,15 @@ def read_truths(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
 
 
 def _count_strays(mask: Array) -> int:
-    """How many values nowhere fill a 3×3 square, if those outnumber the values that do."""
+    """How many values nowhere fill a 3×3 square, if they are many and line the boundaries."""
     across = (mask[:, :-2] == mask[:, 1:-1]) & (mask[:, 2:] == mask[:, 1:-1])
     down = (mask[:-2] == mask[1:-1]) & (mask[2:] == mask[1:-1])
     inside = across[:-2] & across[1:-1] & across[2:] & down[:, 1:-1]
-    solid = len(np.unique(mask[1:-1, 1:-1][inside]))
-    strays = len(np.unique(mask)) - solid
-    return strays if 0 < solid < strays < _MOST_MASK_VALUES else 0
+    solid, borders = np.unique(mask[1:-1, 1:-1][inside]), mask[1:-1, 1:-1][~inside]
+    stray_pixels = borders[~np.isin(borders, solid)]
+    strays = len(np.unique(stray_pixels))
+    widespread = stray_pixels.size > _STRAY_SHARE * borders.size
+    return strays if widespread and 0 < len(solid) < strays < _MOST_MASK_VALUES else 0
 
 
 def _labels_of(image: Image) -> Array:

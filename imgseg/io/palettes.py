@@ -96,7 +96,7 @@ def _json_colours(text: str) -> Iterable[Colour]:
         if isinstance(entry, list):
             colour = _from_numbers(list(map(str, entry)), 4 if len(entry) == 4 else 3)
         else:
-            colour = _from_hex(str(entry).strip())
+            colour = _from_hex(entry.strip()) if isinstance(entry, str) else ()
         if not colour:
             raise InputError(f'colour {number}: {entry!r} is not one; write it like "#ff8000"')
         yield colour

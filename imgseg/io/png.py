@@ -2,8 +2,8 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import imagecodecs
 import numpy as np
@@ -13,7 +13,10 @@ from imgseg.io.image import Image, Metadata
 from imgseg.io.orientation import ORIENTATION_TAG, upright
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import row_bands
+
+Parsed = TypeVar("Parsed")
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
@@ -57,23 +60,41 @@ def decode_png(data: bytes) -> Image:
     chunks = read_chunks(data)
     pixels = imagecodecs.png_decode(data)
     alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
-    exif = PIL.Image.Exif()
-    if b"eXIf" in chunks:
-        exif.load(bytes(chunks[b"eXIf"]))
-    return upright(Image(pixels, alpha, metadata=_metadata(chunks)), exif.get(ORIENTATION_TAG))
+    image = Image(pixels, alpha, metadata=_metadata(chunks))
+    return upright(image, _optional(chunks, b"eXIf", _orientation))
 
 
 def _metadata(chunks: dict[bytes, memoryview]) -> Metadata:
-    profile = dpi = None
-    if b"iCCP" in chunks:
-        _name, _, packed = bytes(chunks[b"iCCP"]).partition(b"\0")
-        profile = zlib.decompressobj().decompress(packed[1:], _MAX_PROFILE_BYTES)
-    if b"pHYs" in chunks:
-        across, down, in_metres = struct.unpack(">IIB", chunks[b"pHYs"])
-        if in_metres and across and down:
-            dpi = (across / _INCHES_PER_METRE, down / _INCHES_PER_METRE)
     colour = tuple((name, bytes(chunks[name])) for name in _COLOUR_CHUNKS if name in chunks)
-    return Metadata(profile, colour, dpi)
+    return Metadata(_optional(chunks, b"iCCP", _profile), colour, _optional(chunks, b"pHYs", _dpi))
+
+
+def _optional(
+    chunks: dict[bytes, memoryview], name: bytes, parse: Callable[[bytes], Parsed]
+) -> Parsed | None:
+    """Viewers show a picture whose ancillary chunk is malformed, so it is no reason to refuse."""
+    try:
+        return parse(bytes(chunks[name])) if name in chunks else None
+    except (zlib.error, struct.error, SyntaxError):
+        notice(f"the {name.decode()} chunk is malformed and was ignored")
+        return None
+
+
+def _profile(data: bytes) -> bytes:
+    _name, _, packed = data.partition(b"\0")
+    return zlib.decompressobj().decompress(packed[1:], _MAX_PROFILE_BYTES)
+
+
+def _dpi(data: bytes) -> tuple[float, float] | None:
+    across, down, in_metres = struct.unpack(">IIB", data)
+    known = in_metres and across and down
+    return (across / _INCHES_PER_METRE, down / _INCHES_PER_METRE) if known else None
+
+
+def _orientation(data: bytes) -> object:
+    exif = PIL.Image.Exif()
+    exif.load(data)
+    return exif.get(ORIENTATION_TAG)
 
 
 def png_holds(image: Image) -> bool:

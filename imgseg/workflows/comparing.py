@@ -138,9 +138,15 @@ def _recommend(rows: list[Row]) -> None:
 
 
 def _knee(xs: Sequence[float], ys: Sequence[float]) -> int:
-    """The point highest above the chord from the first to the last."""
+    """The point highest above a chord from the first. Of three or more, it is never an end.
+
+    PSNR soars as a picture nears exact, so the chord is the flattest one, which ends before that.
+    """
     x, y = (np.subtract(values, values[0]) for values in (xs, ys))
-    return int(np.argmax(y * x[-1] - x * y[-1]))
+    if len(x) < 3 or not x.any():
+        return 0
+    end = np.flatnonzero(x)[np.argmin(y[x > 0] / x[x > 0])]
+    return 1 + int(np.argmax((y * x[end] - x * y[end])[1 : max(end, 2)]))
 
 
 def _name(setting: Setting) -> str:

@@ -1,6 +1,6 @@
 """Measure imgseg against its peers, and print Markdown tables.
 
-Needs the extra `bench`, IMGSEG_DATA, and for `palette` pngquant, oxipng and the Oxygen icons.
+Needs the extra `bench`, IMGSEG_DATA, and for `palette` pngquant and the Oxygen icons.
 Leave the machine otherwise idle. The exit status is 1 if a bar is missed.
 """
 
@@ -25,7 +25,7 @@ SECTIONS = {
     "batches": batches.measure,
     "scaling": processes.measure_scaling,
 }
-_PACKAGES = "numba numpy pillow imagecodecs scikit-learn scikit-image faiss-cpu distributed"
+_PACKAGES = "numba numpy pillow imagecodecs scikit-learn scikit-image faiss-cpu pyoxipng dask"
 
 
 def main() -> int:

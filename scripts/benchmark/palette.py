@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import oxipng
 import PIL.Image
 from ssimulacra2 import compute_ssimulacra2
 
@@ -81,17 +82,13 @@ def _totals(results: list[list[float]]) -> tuple[float, ...]:
 def _contest(k: int, path: Path) -> list[float]:
     original = path.read_bytes()
     ours = imgseg.compress(imgseg.read_image(original), k)
-    theirs = _piped(["pngquant", str(k), "-"], original)
-    optimised = _piped(["oxipng", "--quiet", "--stdout", "-"], theirs)
+    theirs = subprocess.check_output(["pngquant", str(k), "-"], input=original)
+    optimised = oxipng.optimize_from_memory(theirs)
     return [
         *map(len, (ours, theirs, optimised)),
         *_quality(original, ours),
         *_quality(original, theirs),
     ]
-
-
-def _piped(command: list[str], data: bytes) -> bytes:
-    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
 def _quality(original: bytes, result: bytes) -> tuple[float, float]:

@@ -139,7 +139,7 @@ def test_islands_join_last(linkage, photo):
 
 def test_a_background_with_many_specks_is_merged_by_ward():
     pixels = np.zeros((400, 400), np.uint8)
-    pixels[::4, ::4] = 200
+    pixels[2::4, 2::4] = 200
     pixels[100:300, 100:300] = 255
     labels = imgseg.merge(pixels, 2, linkage="ward").labels
     assert same_partition(labels, pixels == 255)

@@ -226,7 +226,7 @@ def huge_files():
     yield file.getvalue().replace(struct.pack("<II", 1, 77), struct.pack("<II", 1, 100_000))
 
 
-@pytest.mark.parametrize("content", huge_files(), ids=["png", "ppm", "gif", "npy", "tiff"])
+@pytest.mark.parametrize("content", list(huge_files()), ids=["png", "ppm", "gif", "npy", "tiff"])
 def test_the_pixel_limit_is_checked_from_the_header(content):
     for read in (read_image, imgseg.read_labels):
         with pytest.raises(InputError, match="--max-pixels"):

@@ -25,7 +25,8 @@ from imgseg.runtime.notices import notice
 
 # The automatic cut of a classic linkage, in units of the image's spread: the root mean square
 # distance of its pixels from their mean. Ward's is also in units of the root of the area.
-_AUTO_HEIGHTS = {"single": 0.3, "complete": 2.0, "average": 0.6, "weighted": 0.7, "ward": 0.2}
+_AUTO_HEIGHTS = {"single": 0.3, "complete": 2.0, "average": 0.75, "weighted": 1.2, "ward": 0.2}
+_ROUNDING = 1e-12  # Leaves of one float colour have means about this far apart, relative to size.
 
 
 def merge(
@@ -137,13 +138,16 @@ def _merge_classic(
 ) -> tuple[Merges, float]:
     distance = check_features(features)
     means, areas = feature_means(image, leaves.labels, leaves.n_segments, features)
-    auto_height = _AUTO_HEIGHTS[linkage] * distance.spread(means, areas)
-    if linkage == "ward":
-        auto_height *= math.sqrt(areas.sum())
-    if not adjacent:
-        return merge_any(means, areas, linkage, distance), auto_height
-    edges = adjacent_pairs(leaves.labels, leaves.n_segments)
-    return merge_adjacent(means, areas, edges, linkage, distance), auto_height
+    unit = math.sqrt(areas.sum()) if linkage == "ward" else 1
+    auto_height = _AUTO_HEIGHTS[linkage] * distance.spread(means, areas) * unit
+    rounding = _ROUNDING * np.abs(distance.embed(means)).max() * unit
+    if adjacent:
+        edges = adjacent_pairs(leaves.labels, leaves.n_segments)
+        merges = merge_adjacent(means, areas, edges, linkage, distance)
+    else:
+        merges = merge_any(means, areas, linkage, distance)
+    merges.heights[merges.heights < rounding] = 0
+    return merges, auto_height
 
 
 def _join_islands(merges: Merges, leaves: Segmentation, height: float) -> Merges:

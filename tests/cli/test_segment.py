@@ -1,0 +1,146 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+
+import imgseg
+from tests.helpers import GEOTAGS, files_under, halves, png_claiming, save
+
+
+@pytest.fixture
+def picture(cli, photo):
+    return save("a.png", photo)
+
+
+def test_by_default_it_scores_and_writes_labels_and_an_overlay(cli, picture, photo):
+    row, wanted = cli("segment a.png -d out --json").row, imgseg.merge(photo)
+    assert row["outputs"] == ["out/a.labels.png", "out/a.overlay.png"]
+    assert np.array_equal(imgseg.read_labels("out/a.labels.png"), wanted)
+    assert (row["method"], row["linkage"], row["segments"]) == (
+        "merge",
+        "learned",
+        wanted.n_segments,
+    )
+    assert (row["silhouette"], row["silhouette_margin"]) == imgseg.silhouette(photo, wanted)
+    changed = (imgseg.read_image("out/a.overlay.png").pixels != photo).any(axis=2)
+    assert changed[:, :-1][np.diff(wanted.labels) != 0].all()
+    assert changed.mean() < 0.6
+    assert f"{row['silhouette']:.3f}" in cli("segment a.png -d out").out
+
+
+def test_every_export(cli, picture, photo):
+    assert cli("segment a.png -k 4 --export mean,regions,depth,dendrogram --format npy").status == 0
+    wanted = imgseg.merge(photo, 4)
+    assert np.array_equal(np.load("a.mean.npy"), wanted.mean_image())
+    rows = list(csv.DictReader(Path("a.regions.csv").read_text().splitlines()))
+    assert [int(row["area"]) for row in rows] == np.bincount(wanted.labels.flat)[1:].tolist()
+    assert [float(row["mean_blue"]) for row in rows] == pytest.approx(wanted.centers[:, 2])
+    leaves = imgseg.quadtree(photo, "5%").labels
+    assert np.array_equal(
+        np.load("a.depth.npy")[:64, :64] ** 2, np.bincount(leaves.flat)[leaves][:64, :64]
+    )
+    assert PIL.Image.open("a.dendrogram.png").width == 2000
+
+
+def test_scores_against_a_truth_equal_those_of_score(cli, picture, photo):
+    truth = halves(0, 1, side=100)[:78, :95].copy()
+    truth[:9] = 255
+    save("mask.png", truth)
+    row = cli("segment a.png -m kmeans -k 3 --truth mask.png --ignore 255 -o l.tif --json").row
+    wanted = imgseg.agreement(imgseg.kmeans(photo, 3), truth, ignore=255)._asdict()
+    assert wanted.items() <= row.items()
+    scored = cli("score l.tif --image a.png --truth mask.png --ignore 255 --json").row
+    assert {key for key in scored if scored[key] != row[key]} == {"input", "seconds"}
+
+
+def test_georeferencing_reaches_the_label_map(cli):
+    tifffile.imwrite("map.tif", halves(1000, 3000, np.uint16), extratags=GEOTAGS)
+    assert cli("segment map.tif --json").row["segments"] == 2
+    with tifffile.TiffFile("map.labels.tif") as ours, tifffile.TiffFile("map.tif") as theirs:
+        assert ours.geotiff_metadata == theirs.geotiff_metadata
+
+
+def test_too_few_colours_get_a_notice(cli):
+    save("flat.png", halves(7, 7))
+    save("two.png", halves(0, 200))
+    flat, two = cli("segment flat.png --json"), cli("segment two.png -k 5 --json")
+    assert (flat.row["segments"], flat.row["silhouette"], flat.row["psnr"]) == (1, None, None)
+    assert (two.row["segments"], "only 2 of 5" in two.err, "flat" in flat.err) == (2, True, True)
+
+
+def test_standard_input_and_output(cli, picture, photo):
+    ran = cli("segment - -m qtd -o -", stdin=picture.read_bytes())
+    assert np.array_equal(imgseg.read_labels(ran.stdout), imgseg.quadtree(photo))
+    assert "segments" in ran.err
+    assert cli("segment - -m qtd", stdin=b"x").refused(2, "-o or -d")
+
+
+@pytest.mark.parametrize("name", ["-dash.JPG", "é [red]$x$ (1).jpeg", "none"])
+def test_names_print_as_they_are(cli, name, photo):
+    save(name, photo, format="jpeg")
+    ran = cli("segment -m qtd --", name)
+    assert (ran.status, f"\n{name} " in ran.out) == (0, True)
+
+
+def test_a_name_cannot_steer_the_terminal(cli):
+    assert cli("segment", "a\x1b[2J\nb.png").refused(1, r"a\x1b[2J")
+
+
+@pytest.mark.parametrize("content", [None, b"", b"text", png_claiming(100_000, 100_000)])
+@pytest.mark.parametrize(
+    "command", ["segment", "compare", "compress", "compress -m qtd", "palette", "decompress"]
+)
+def test_a_bad_file_is_one_line_and_no_output(cli, command, content):
+    if content is not None:
+        Path("bad.png").write_bytes(content)
+    assert cli(f"{command} bad.png").refused(1, "bad.png: ")
+    assert set(files_under(".")) <= {"bad.png"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-m qtd -k 3", "-k has no effect"),
+        ("-m kmeans -t 3", "-t has no effect"),
+        ("-m qtd --linkage ward", "--linkage"),
+        ("--seed 1", "--seed"),
+        ("--ignore 1", "--truth"),
+        ("--space lab --no-silhouette", "--space"),
+        ("-m kmeans --distance cityblock", "euclidean"),
+        ("-m kmeans --export depth", "depth"),
+        ("-t fine", "threshold"),
+        ("-k 0", "-k"),
+        ("--min-block 3", "power of two"),
+        ("--export labels,,mean", "empty item"),
+        ("-o a.jpg", ".png"),
+        ("--format jpg", "png"),
+        ("-o x.png --export labels,mean", "-d"),
+        ("-o x.png -d out", "only one"),
+        ("-o a.png", "read by this run"),
+        ("--truth nowhere", "nowhere"),
+        ("--wrong", "--wrong"),
+    ],
+)
+def test_wrong_usage_is_one_line_before_any_work(cli, picture, arguments, cause):
+    assert cli(f"segment a.png {arguments}").refused(2, cause)
+    assert files_under(".") == ["a.png"]
+
+
+def test_a_mask_of_another_size(cli, picture):
+    save("m.png", np.zeros((95, 78), np.uint8))
+    assert cli("segment a.png --truth m.png").refused(1, "78×95", "95×78", "transposed")
+
+
+def test_pngsuite_goes_through_segment_and_compress(cli, data):
+    for command in ("segment", "compress"):
+        summary = cli(f"{command} -d {command} --json", data / "pngsuite").rows[-1]
+        assert (summary["done"], summary["failed"]) == (161, 0)
+    for path in Path("compress").iterdir():
+        assert (
+            PIL.Image.open(io.BytesIO(path.read_bytes())).size
+            == PIL.Image.open(data / "pngsuite" / path.name).size
+        )

@@ -1,0 +1,133 @@
+"""What only a real process shows: signals, pipes, limits, forks and the kernel cache."""
+
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import imgseg
+from imgseg.runtime.threads import parallel_map
+from tests.helpers import files_under, png_claiming, save
+
+IMGSEG = [sys.executable, "-m", "imgseg"]
+QUICK = [*IMGSEG, "segment", "-m", "qtd"]
+KERNEL = """
+from imgseg.runtime.jit import kernel
+from constants import ANSWER
+@kernel
+def answer(): return ANSWER
+print(answer(), sum(answer.stats.cache_hits.values()))
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+
+
+@pytest.fixture
+def many(cli, astronaut):
+    save("in/0.png", astronaut)
+    assert cli("segment -m qtd in/0.png -d warm").status == 0
+    for number in range(1, 200):
+        Path(f"in/{number}.png").hardlink_to("in/0.png")
+
+
+def test_help_loads_nothing_heavy():
+    imported = python("-X", "importtime", "-m", "imgseg", "segment", "--help").stderr
+    assert "click" in imported
+    assert not any(f" {name}\n" in imported for name in ("numpy", "numba", "rich", "matplotlib"))
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_run_leaves_only_whole_files(many, how, status):
+    command = [*QUICK, "in", "-d", "out", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(how)
+        assert (process.wait(), process.stderr.read()) == (status, b"")
+    written = list(Path("out").glob("*.png"))
+    assert 0 < len(written) < 400
+    for path in written:
+        PIL.Image.open(path).load()
+
+
+def test_a_closed_pipe_is_quiet(many):
+    command = [*QUICK, "in", "--export", "none"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_only_a_terminal_gets_a_progress_bar(many):
+    command = [*QUICK, "in", "--export", "none", "--no-silhouette", "--include", "1?.png"]
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    )
+    os.write(theirs, b"end")
+    assert b"left" in os.read(ours, 1 << 16)
+    assert subprocess.run(command, capture_output=True).stderr == b""
+
+
+def test_libpng_says_nothing_about_interlacing(cli, data):
+    assert cli("segment -m qtd --export none", data / "pngsuite" / "basi2c08.png").err == ""
+
+
+@pytest.mark.parametrize(("side", "cause"), [(100_000, "--max-pixels"), (17_000, "out of memory")])
+def test_under_a_memory_cap_a_huge_header_is_one_line(cli, side, cause):
+    Path("huge.png").write_bytes(png_claiming(side, side, depth=16, colour_type=6))
+    cap = (2 * 10**9,) * 2
+    ran = python(
+        *QUICK[1:], "huge.png", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, cap)
+    )
+    assert (ran.returncode, ran.stderr.count("\n"), cause in ran.stderr) == (1, 1, True)
+    assert files_under(".") == ["huge.png"]
+
+
+def test_the_cache_notices_an_edit_next_door_and_two_first_runs_are_safe(tmp_path):
+    (tmp_path / "main.py").write_text(KERNEL)
+    (tmp_path / "constants.py").write_text("ANSWER = 1")
+    with ThreadPoolExecutor() as pool:
+        assert [ran.stdout[0] for ran in pool.map(python, [tmp_path / "main.py"] * 2)] == ["1", "1"]
+    assert python(tmp_path / "main.py").stdout == "1 1\n"
+    (tmp_path / "constants.py").write_text("ANSWER = 22")
+    assert python(tmp_path / "main.py").stdout == "22 0\n"
+
+
+def test_with_nowhere_to_cache_kernels_still_run(tmp_path):
+    (tmp_path / "main.py").write_text(KERNEL)
+    (tmp_path / "constants.py").write_text("ANSWER = 1")
+    (tmp_path / "__pycache__").touch()  # A file in the way stops even root.
+    blocked = str(tmp_path / "__pycache__")
+    environment = os.environ | {
+        "HOME": blocked,
+        "XDG_CACHE_HOME": blocked,
+        "NUMBA_CACHE_DIR": blocked,
+    }
+    assert [python(tmp_path / "main.py", env=environment).stdout for _ in range(2)] == ["1 0\n"] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_threads_and_forks_get_the_same_answer(astronaut):
+    wanted = imgseg.merge(astronaut).labels
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(each, wanted) for each in pool.map(imgseg.merge, [astronaut] * 3))
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(not np.array_equal(imgseg.merge(astronaut), wanted))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_parallel_map_keeps_order_nests_and_raises():
+    assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), range(6)) == [0, 0, 1, 3, 6, 10]
+    with pytest.raises(ZeroDivisionError):
+        parallel_map(lambda n: 1 / n, range(9, -9, -1))

@@ -1,0 +1,100 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from imgseg.workflows.batch import Workers, run_batch
+from imgseg.workflows.jobs import Job
+from tests.helpers import files_under, save
+
+QUICK = "segment -m qtd --no-silhouette --export labels"
+
+
+@pytest.fixture
+def tree(cli, photo):
+    for name in ("in/a.png", "in/sub/a.JPG", "in/sub/b.tif"):
+        save(name, photo)
+    for junk in ("in/Thumbs.db", "in/.DS_Store", "in/._a.png", "in/notes.txt"):
+        Path(junk).write_text("junk")
+
+
+def inputs(ran):
+    return [row["input"] for row in ran.rows if "input" in row]
+
+
+def test_outputs_mirror_the_folder_and_never_become_inputs(cli, tree):
+    for place in ("-d in/out", "-d in/out", "", "--force"):
+        ran = cli(f"{QUICK} in --json {place}")
+        assert (ran.status, inputs(ran)) == (0, ["in/a.png", "in/sub/a.JPG", "in/sub/b.tif"])
+    assert files_under("in/out") == ["a.labels.png", "sub/a.labels.png", "sub/b.labels.tif"]
+    assert inputs(cli(f"{QUICK} in -d x --json --include *.jpg")) == ["in/sub/a.JPG"]
+
+
+def test_a_derived_name_beside_its_input_needs_force(cli, tree):
+    Path("in/a.labels.png").write_text("mine")
+    for place in ("", "-d in"):
+        assert cli(f"{QUICK} in/a.png {place}").refused(1, "--force")
+    assert Path("in/a.labels.png").read_text() == "mine"
+    assert cli(f"{QUICK} in/a.png --force").status == 0
+
+
+def test_a_file_that_is_read_is_safe_under_any_name(cli, tree):
+    Path("link.png").symlink_to("in/a.png")
+    assert cli(f"{QUICK} in/a.png -o link.png").refused(2, "read by this run")
+    assert cli(f"{QUICK} in/sub/a.JPG --truth in/a.png -o in/a.png").refused(2, "read by this run")
+
+
+def test_two_inputs_for_one_output_stop_the_run(cli, tree):
+    assert cli(f"{QUICK} in/a.png in/sub/a.JPG -d out").refused(2, "in/a.png", "in/sub/a.JPG")
+    assert not Path("out").exists()
+
+
+def test_one_bad_file_never_stops_the_rest(cli, tree):
+    Path("in/b.png").write_text("broken")
+    ran = cli(f"{QUICK} in -d out --json")
+    assert ran.refused(1, "in/b.png")
+    assert ["error" in row for row in ran.rows] == [False, True, False, False, False]
+    assert {"summary": True, "done": 3, "failed": 1}.items() <= ran.rows[-1].items()
+    assert "3 done, 1 failed" in cli(f"{QUICK} in -d out").out
+
+
+def test_resuming_and_job_counts_give_the_same_files(cli, tree):
+    cli("segment in -d one -j 1")
+    cli("segment in -d two -j 2")
+    Path("two/sub/a.overlay.png").unlink()
+    assert inputs(cli("segment in -d two --skip-existing --json")) == ["in/sub/a.JPG"]
+    for name in files_under("one"):
+        assert Path("one", name).read_bytes() == Path("two", name).read_bytes()
+
+
+def test_truths_by_folder_and_by_pattern_are_not_inputs(cli, images):
+    shutil.copytree(images / "scenes", "in")
+    shutil.copytree(images / "masks", "in/masks")
+    by_folder = cli("segment in --truth in/masks -d out --json").rows
+    for path in list(Path("in/masks").iterdir()):
+        path.rename(f"in/{path.stem}_mask.png")
+    by_pattern = cli("segment in --truth in/{stem}_mask.png -d out --json").rows
+    scored = cli("score out --truth {folder}/../in/{stem}_mask.png --image in --json").rows
+    assert len(by_folder) == 3
+    for key in ("ari", "silhouette"):
+        assert (
+            [row[key] for row in by_folder]
+            == [row[key] for row in by_pattern]
+            == [row[key] for row in scored]
+        )
+    Path("in/flat_mask.png").unlink()
+    assert cli("segment in --truth in/{stem}_mask.png -d out").refused(1, "in/flat_mask.png")
+
+
+def test_few_jobs_are_in_flight_however_long_the_list():
+    submitted = []
+
+    def submit(task, job):
+        submitted.append(job)
+        return lambda: job.name
+
+    jobs = [Job(str(number), "") for number in range(500)]
+    for number, (_, outcome) in enumerate(run_batch(None, jobs, Workers(submit, 2))):
+        assert outcome == str(number)
+        assert len(submitted) - number <= 20
+    assert number == 499
