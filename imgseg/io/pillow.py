@@ -16,6 +16,7 @@ from imgseg.runtime.notices import notice
 # A fixed list, because some of Pillow's other plugins start outside programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
+_AVIF_HEADER_BYTES, _AV1_HIGH_DEPTH = 1 << 16, 0x40
 _opening = threading.Lock()
 
 
@@ -28,10 +29,8 @@ def decode_with_pillow(file: BinaryIO, request: Request, indices: bool, heif: bo
         frame = 0 if still else request.pick_frame(getattr(picture, "n_frames", 1))
         if frame:
             picture.seek(frame)
-        if picture.format == "PPM" and picture.mode == "RGB" and _ppm_is_deep(picture):
-            notice("16-bit colour PPM is read at 8 bits; PNG or TIFF keeps the full precision")
-        if picture.info.get("bit_depth", 8) > 8:
-            notice(f"{picture.info['bit_depth']}-bit samples are read at 8 bits")
+        if _loses_depth(picture, file):
+            notice(f"this {picture.format} is read at 8 bits; PNG or TIFF keeps the full precision")
         if indices and picture.mode in ("P", "1"):
             stored = Image(np.asarray(picture).astype(np.uint8))
             return upright(stored, picture.getexif().get(ORIENTATION_TAG))
@@ -59,9 +58,15 @@ def from_pillow(picture: PIL.Image.Image) -> Image:
     return upright(image, picture.getexif().get(ORIENTATION_TAG))
 
 
-def _ppm_is_deep(picture: PIL.Image.Image) -> bool:
-    arguments = picture.tile[0].args  # type: ignore[attr-defined]
-    return isinstance(arguments, tuple) and arguments[-1] > 255
+def _loses_depth(picture: PIL.Image.Image, file: BinaryIO) -> bool:
+    if picture.format == "PPM" and picture.mode == "RGB":
+        arguments = picture.tile[0].args  # type: ignore[attr-defined]
+        return isinstance(arguments, tuple) and arguments[-1] > 255
+    if picture.format == "AVIF":  # Pillow does not say, but the codec's configuration box does.
+        file.seek(0)
+        _, _, configuration = file.read(_AVIF_HEADER_BYTES).partition(b"av1C")
+        return bool(int.from_bytes(configuration[2:3]) & _AV1_HIGH_DEPTH)
+    return bool(picture.info.get("bit_depth", 8) > 8)
 
 
 def _open(file: BinaryIO, formats: tuple[str, ...]) -> PIL.Image.Image:

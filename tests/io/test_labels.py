@@ -89,3 +89,9 @@ def test_only_smoothed_masks_are_warned_of(tmp_path):
     with collect_notices() as notices:
         truths = read_truths(save(tmp_path / "lossy.jpg", disc))
     assert f"{len(np.unique(truths)) - 2} stray values" in notices[0]
+
+
+def test_the_slivers_of_an_exact_mask_are_no_strays(images):
+    with collect_notices() as notices:
+        read_truths(images / "masks" / "noisy.png")
+    assert notices == []

@@ -254,6 +254,13 @@ def test_dropped_precision_is_announced():
     assert "8 bits" in notices[0]
 
 
+@pytest.mark.parametrize(("dtype", "bits"), [("u1", 8), ("u2", 10)])
+def test_only_a_deep_avif_is_announced(dtype, bits, photo):
+    with collect_notices() as notices:
+        read_image(imagecodecs.avif_encode(photo.astype(dtype), bitspersample=bits))
+    assert len(notices) == (bits > 8)
+
+
 @pytest.mark.parametrize("name", [b"iCCP", b"eXIf", b"pHYs", b"gAMA"])
 def test_a_malformed_ancillary_chunk_does_not_cost_the_picture(name, photo):
     whole = imagecodecs.png_encode(photo)
