@@ -89,3 +89,10 @@ def test_many_bands_default_to_ward(photo):
     assert "ward" in notices[0]
     with pytest.raises(InputError, match="ward"):
         imgseg.merge(bands, linkage="learned")
+
+
+def test_a_photo_has_no_specks_but_a_clean_drawing_keeps_its_dots(astronaut):
+    assert np.bincount(imgseg.merge(astronaut).labels.ravel())[1:].min() > 20
+    pixels = np.full((300, 300), 255, np.uint8)
+    pixels[50:54, 71:75] = pixels[200:204, 150:154] = 0
+    assert imgseg.merge(pixels).n_segments == 3

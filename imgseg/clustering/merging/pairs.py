@@ -16,6 +16,9 @@ from imgseg.runtime.jit import kernel, signed
 _REGION_INPUTS = 13 + cues.EMBEDDING
 INPUTS = 2 * _REGION_INPUTS + 23
 _LEAST_HEIGHT = 1e-9
+# No score minds a speck, but people do: under this share of the picture, it needs better odds.
+_LOG_SPECK_AREA = float(np.log(1e-3))
+_SPECK_SLOPE, _LARGEST_PENALTY = 1.5, 2.0
 
 
 class Perceptron(NamedTuple):
@@ -76,7 +79,7 @@ def _merge_all(
         for edge in range(count):
             if keeper < 0 or edges[edge, 0] == keeper:
                 _pair_inputs(graph, edge, scratch)
-                odds[edge] = _predict(model, scratch)
+                odds[edge] = _predict(model, scratch) - _speck_penalty(scratch.inputs[0])
                 _record(trace, scratch.inputs, edges[edge], done)
             if odds[edge] < odds[best]:
                 best = edge
@@ -208,6 +211,11 @@ def _predict(model: Perceptron, scratch: _Scratch) -> float:
     for unit in range(len(scratch.second)):
         odds += scratch.second[unit] * model.last[unit, 0]
     return odds
+
+
+@kernel(inline=True)
+def _speck_penalty(log_area: float) -> float:
+    return min(max(_LOG_SPECK_AREA - log_area, 0) * _SPECK_SLOPE, _LARGEST_PENALTY)
 
 
 @kernel(inline=True, fastmath=True)
