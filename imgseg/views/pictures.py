@@ -34,9 +34,10 @@ def overlay(pixels: Array, labels: Array) -> Array:
 
 
 def outlined(pixels: Array, labels: Array) -> Array:
-    """With fine dark lines that leave the colours readable."""
+    """With fine dark lines, except around single pixels, where they would only darken the whole."""
     lines = boundaries(labels)
-    return _painted(pixels, [(lines, _SHADE, 220 if lines.mean() < _SPARSE else 100)])
+    opacity = 220 if lines.mean() < _SPARSE else 110
+    return _painted(pixels, [(lines & _widened(~lines, (1, -1)), _SHADE, opacity)])
 
 
 def heat_colours(count: int) -> Array:

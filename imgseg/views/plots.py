@@ -86,6 +86,8 @@ def _draw_thumbnail(axes: Axes, row: Row, thumbnail: Array) -> None:
 
 def _draw_curves(figure: FigureBase, rows: Sequence[Row]) -> None:
     keys = [key for key in _CURVES if key in rows[0]]
+    # A knee shows on a linear axis, but different methods lie orders of magnitude apart.
+    scale = "linear" if len({row["method"] for row in rows}) == 1 else "log"
     panels = figure.subplots(1, len(keys), sharex=True)
     for axes, key in zip(panels, keys, strict=True):
         for method, group in groupby(rows, lambda row: row["method"]):
@@ -96,7 +98,7 @@ def _draw_curves(figure: FigureBase, rows: Sequence[Row]) -> None:
                 x, y, "o-", color=_COLOURS[method], markersize=3.5, linewidth=1.3, label=method
             )
             axes.plot(x[best], y[best], "*", color=_COLOURS[method], markersize=14, mec="white")
-        axes.set(xscale="log", xlabel="Segments", ylabel=_CURVES[key])
+        axes.set(xscale=scale, xlabel="Segments", ylabel=_CURVES[key])
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         axes.grid(True)
     panels[0].plot([], [], "*", color="0.3", markersize=9, label="recommended")
@@ -127,9 +129,8 @@ def plot_dendrogram(image: Image, tree: Dendrogram, row: Row, file_format: str) 
             label = f"cut: {row['segments']:,} regions"
             axes.axhline(height, color=_COLOURS["kmeans"], linestyle="--", label=label)
             axes.legend()
-        axes.set_xticks(
-            places, [f"{share:.1%}" for share in areas[order] / areas.sum()], rotation=90
-        )
+        shares = [f"{share:.2%}" for share in areas[order] / areas.sum()]
+        axes.set_xticks(places, shares, rotation=90)
         axes.tick_params(axis="x", length=0, pad=12)
         axes.spines["bottom"].set_visible(False)
         axes.set_ylim(bottom=0)
