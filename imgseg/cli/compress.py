@@ -36,7 +36,7 @@ _PALETTE_ONLY = (
     "--method",
     **options.choice(["palette", "qtd"]),
     default="palette",
-    help="palette (an ordinary PNG) or qtd (a bounded error).",
+    help="palette (a PNG) or qtd (a bounded error).",
 )
 @option(
     "Method",
@@ -105,7 +105,7 @@ _PALETTE_ONLY = (
 def compress(**given: Any) -> int:
     """Shrink images to indexed PNGs, or to .qtd files with a bound on the error.
 
-    Of a folder, palette compression takes the PNGs, unless --include says otherwise.
+    Of a folder, -m palette takes the PNGs, unless --include names others.
 
     Example: imgseg compress site/ -d small --max-bytes 200KB
     """

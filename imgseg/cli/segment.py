@@ -37,7 +37,7 @@ _KINDS = {
     "--method",
     **options.choice(defaults.METHODS),
     default="merge",
-    help="merge (objects), qtd (blocks) or kmeans (colours).",
+    help="merge: objects; qtd: blocks; kmeans: colours.",
 )
 @option(
     "Method",
@@ -45,7 +45,7 @@ _KINDS = {
     "--threshold",
     metavar="T",
     show_default=f"qtd {defaults.QTD_THRESHOLD}, merge {defaults.LEAF_THRESHOLD}",
-    help="Largest range in a block: 16, or 5%.",
+    help="Block range, like 16 or 5%.",
 )
 @option(
     "Method",
@@ -65,13 +65,13 @@ _KINDS = {
     type=options.listed(options.one_of([*_KINDS, "none"])),
     metavar="KIND,...",
     show_default="labels,overlay",
-    help="Also mean, depth, regions, dendrogram, none.",
+    help="Also mean, depth, regions, dendrogram; or none.",
 )
-@options.outputs("png, tif, npy; jpg (overlay); svg, pdf (dendrogram)")
+@options.outputs("png, tif, npy, jpg, svg, pdf")
 @options.frame
 @options.running
 def segment(**given: Any) -> int:
-    """Divide images, or folders of them, into segments. Print the scores and write the results.
+    """Divide images, or folders of them, into segments, and score the result.
 
     Example: imgseg segment photos/ --truth masks/ -d out
     """

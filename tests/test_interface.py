@@ -1,0 +1,119 @@
+"""The released interface. Entries may be added here, and none may change or go."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import imgseg
+from imgseg.cli.main import cli as commands
+from tests.helpers import save
+
+MERGING = "linkage=None, threshold='5%', adjacent=True, min_block=1, max_block=None, **features"
+SIGNATURES = {
+    "agreement": "labels, truth, ignore=None",
+    "compare": "image, thresholds=None, *, methods=('qtd',), k=None, truth=None, ignore=None, "
+    "silhouette=True, linkage=None, **features",
+    "compress": "image, k=256, *, dither=None, loss=None, effort=None, max_bytes=None, "
+    "min_psnr=None, palette=None, format='png'",
+    "decode_qtd": "source, *, max_pixels=300000000",
+    "dendrogram": f"image, *, {MERGING}",
+    "encode_qtd": "image, max_error=0, *, max_bytes=None",
+    "kmeans": "image, k=8, *, init='split', restarts=1, seed=0, **features",
+    "merge": f"image, k='auto', *, cut=None, {MERGING}",
+    "palette": "image, k=8",
+    "quadtree": "image, threshold='10%', *, min_block=1, max_block=None",
+    "read_image": "source, *, frame=None, max_pixels=300000000",
+    "read_labels": "source, *, frame=None, max_pixels=300000000",
+    "read_palette": "path",
+    "silhouette": "image, labels, exact=None, **features",
+    "write_labels": "path, labels",
+}
+ATTRIBUTES = {
+    "Agreement": "ari rand_index variation_of_information covering",
+    "Dendrogram": "cut linkage_matrix leaves heights auto_height",
+    "Image": "pixels alpha nodata width height",
+    "Palette": "colors shares",
+    "Segmentation": "labels n_segments centers mean_image",
+    "Silhouette": "value margin",
+}
+ERRORS = ("ImgsegError", "InputError", "OptionError", "OutputError")
+
+RUN = "--include --max-pixels -j --jobs --scheduler --json -q --quiet"
+OUTPUT = "-o --output -d --directory --format --force --skip-existing"
+SCORES = "--truth --ignore --exact --space --spatial --texture --normalize --distance"
+METHOD = (
+    "-m --method -t --threshold -k --linkage --cut --no-adjacent --min-block --max-block "
+    "--init --restarts --seed --no-silhouette"
+)
+FLAGS = {
+    "segment": f"{METHOD} {SCORES} {OUTPUT} --export --frame",
+    "score": f"{SCORES} --image --frame",
+    "compare": f"{METHOD} {SCORES} --csv --plot --report --frame",
+    "compress": f"{OUTPUT} -m --method --max-bytes --max-error -k --colors --loss --dither "
+    "--effort --min-psnr --palette --shared-palette --in-place --frame",
+    "decompress": OUTPUT,
+    "palette": f"{OUTPUT} -k --colors --frame",
+}
+
+FILE = "input width height seconds"
+SCORE = "segments silhouette silhouette_margin ari rand_index variation_of_information covering"
+RESULT = "threshold psnr largest_error"
+BYTES = "bytes_in bytes_out ratio"
+KEYS = {
+    "segment a.png --truth a.png": f"{FILE} {SCORE} {RESULT} outputs method linkage k",
+    "score a.png --image a.png --truth a.png": f"{FILE} {SCORE}",
+    "compare a.png --truth a.png -t9": f"{FILE} {SCORE} {RESULT} method setting recommended reason",
+    "compress a.png": f"{FILE} {BYTES} outputs method k psnr",
+    "compress a.png -m qtd": f"{FILE} {BYTES} outputs method max_error psnr largest_error",
+    "decompress b.qtd": f"{FILE} {BYTES} outputs",
+    "palette a.png": f"{FILE} k colors shares",
+    "palette missing.png": "input error",
+    "compress a.png missing.png": f"{BYTES} summary done failed skipped k psnr seconds",
+}
+
+
+def parameters(function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+def test_names_and_signatures():
+    assert set(imgseg.__all__) == {*SIGNATURES, *ATTRIBUTES, *ERRORS}
+    assert {name: parameters(getattr(imgseg, name)) for name in SIGNATURES} == SIGNATURES
+    assert parameters(imgseg.Image).startswith("pixels, alpha=False, nodata=None")
+    assert parameters(imgseg.Dendrogram.cut) == "self, k='auto', *, height=None"
+    assert parameters(imgseg.Dendrogram.linkage_matrix) == "self, k=None"
+    assert all(issubclass(getattr(imgseg, name), imgseg.ImgsegError) for name in ERRORS)
+
+
+def test_attributes():
+    pixels = np.eye(4, dtype=np.uint8)
+    results = {
+        "Agreement": imgseg.agreement(pixels, pixels),
+        "Dendrogram": imgseg.dendrogram(pixels),
+        "Image": imgseg.decode_qtd(imgseg.encode_qtd(pixels)),
+        "Palette": imgseg.palette(pixels),
+        "Segmentation": imgseg.quadtree(pixels),
+        "Silhouette": imgseg.silhouette(pixels, pixels),
+    }
+    for name, result in results.items():
+        assert type(result) is getattr(imgseg, name)
+        assert set(ATTRIBUTES[name].split()) <= set(dir(result))
+
+
+def test_flags():
+    found = {
+        name: {flag for each in command.params for flag in each.opts if flag.startswith("-")}
+        for name, command in commands.commands.items()
+    }
+    assert found == {name: set(f"{flags} {RUN}".split()) for name, flags in FLAGS.items()}
+
+
+@pytest.mark.parametrize("line", KEYS)
+def test_json_keys(cli, line, tmp_path):
+    pixels = np.eye(8, dtype=np.uint8) * 200
+    save("a.png", pixels)
+    (tmp_path / "b.qtd").write_bytes(imgseg.encode_qtd(pixels))
+    assert set(cli(f"{line} --json").rows[-1]) == set(KEYS[line].split())
