@@ -59,14 +59,14 @@ def bundle(*decorators: Decorator[Any]) -> Decorator[Any]:
 
 def count(text: str) -> int | str:
     if text != "auto" and not (text.isdecimal() and int(text) > 0):
-        raise ValueError(f"{text!r} is not a whole number from 1, or auto.")
+        raise click.BadParameter(f"{text!r} is not a whole number from 1, or auto.")
     return text if text == "auto" else int(text)
 
 
 def byte_size(text: str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", text.strip().lower())
     if not match:
-        raise ValueError(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.")
+        raise click.BadParameter(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.")
     return round(float(match[1]) * _UNITS[match[2] or ""])
 
 
@@ -75,7 +75,7 @@ def label_value(text: str) -> int:
     if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
         return int.from_bytes(bytes.fromhex(text[1:]), "little")
     if not re.fullmatch(r"-?\d+", text):
-        raise ValueError(f"{text!r} is not a whole number, or a colour such as #ffffff.")
+        raise click.BadParameter(f"{text!r} is not a whole number, or a colour such as #ffffff.")
     return int(text)
 
 
@@ -83,7 +83,7 @@ def listed(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def comma_list(text: str) -> list[Any]:
         parts = [part.strip() for part in text.split(",")]
         if not all(parts):
-            raise ValueError(f"{text!r} has an empty item; write a list like a,b,c.")
+            raise click.BadParameter(f"{text!r} has an empty item; write a list like a,b,c.")
         return list(dict.fromkeys(map(item, parts)))
 
     return comma_list
@@ -92,7 +92,7 @@ def listed(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 def one_of(choices: Collection[str]) -> Callable[[str], str]:
     def choice(text: str) -> str:
         if text not in choices:
-            raise ValueError(f"{text!r} is not one of {', '.join(choices)}.")
+            raise click.BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
         return text
 
     return choice

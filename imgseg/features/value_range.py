@@ -1,5 +1,6 @@
 """The range that an image's values really use, and the scaling that rests on it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from imgseg.runtime.threads import row_bands
 _QUANTILES = np.array([0, 0.001, 0.999, 1])
 # Data that spans less of its type than this is taken to be measurements, not a photograph.
 _PHOTO_SPAN = 0.25
+_GRAINS = 65535 * 64  # Fine enough for the mean of an 8×8 block, and coarser than float32.
 
 
 class ValueRange(NamedTuple):
@@ -41,6 +43,17 @@ def display_range(image: Image) -> tuple[float, float]:
     if low >= 0 and high <= white and (high - low >= _PHOTO_SPAN * white or high == low):
         return 0.0, white
     return low, high if high > low else low + 1
+
+
+def grain(image: Image, limits: ValueRange) -> float:
+    """A step, some millionths of the range, of which every 8- and 16-bit level is a multiple.
+
+    Counted in it, a picture has the same numbers whatever its sample type. Otherwise rounding
+    error would decide the many ties between merges, and each type would give other regions.
+    """
+    white = white_level(image.samples.dtype)
+    share = (limits.high - limits.low) / white or 1
+    return white / _GRAINS * 2.0 ** math.ceil(math.log2(share) - 1e-3)
 
 
 def _quantiles(image: Image) -> Array:

@@ -47,7 +47,9 @@ def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpi
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     hidden = np.maximum(inputs @ model.first + model.first_biases, 0)
     hidden = np.maximum(hidden @ model.second + model.second_biases, 0)
-    chances = 1 / (1 + np.exp(-(hidden @ model.last + model.last_biases)[:, 0].astype(float)))
+    odds = (hidden @ model.last + model.last_biases)[:, 0].astype(float)
+    odds -= np.clip(1.5 * (np.log(1e-3) - inputs[:, 0]), 0, 2)  # Specks need better odds.
+    chances = 1 / (1 + np.exp(-odds))
     current = {}
     for step, (pair, height) in enumerate(zip(merges.pairs.tolist(), merges.heights, strict=True)):
         now = pairs[:, 2] == step

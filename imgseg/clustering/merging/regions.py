@@ -16,6 +16,7 @@ from imgseg.clustering.merging.unconstrained import MAX_LEAVES, merge_any
 from imgseg.clustering.quadtree import Pyramid, Threshold
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.points import Features, check_features, feature_means
+from imgseg.features.value_range import grain
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
@@ -120,7 +121,7 @@ def merge_leaves(
     if linkage == "learned":
         merges, auto_height, top = merge_learned(pyramid, leaves), load_model().cut, 1.0
     else:
-        merges, auto_height = _merge_classic(image, leaves, linkage, adjacent, features)
+        merges, auto_height = _merge_classic(pyramid, leaves, linkage, adjacent, features)
         top = 2 * max(merges.heights.max(initial=0), auto_height) or 1.0
     return Dendrogram(image, leaves, _join_islands(merges, leaves, top), auto_height)
 
@@ -134,16 +135,20 @@ def cut_regions(tree: Dendrogram, k: int | str, height: float | None) -> Segment
 
 
 def _merge_classic(
-    image: Image, leaves: Segmentation, linkage: str, adjacent: bool, features: Features
+    pyramid: Pyramid, leaves: Segmentation, linkage: str, adjacent: bool, features: Features
 ) -> tuple[Merges, float]:
     distance = check_features(features)
-    means, areas = feature_means(image, leaves.labels, leaves.n_segments, features)
+    means, areas = feature_means(pyramid.image, leaves.labels, leaves.n_segments, features)
     unit = math.sqrt(areas.sum()) if linkage == "ward" else 1
     auto_height = _AUTO_HEIGHTS[linkage] * distance.spread(means, areas) * unit
     rounding = _ROUNDING * np.abs(distance.embed(means)).max() * unit
     if adjacent:
+        step = 1 if features else grain(pyramid.image, pyramid.value_range)
+        if not features:
+            np.rint(means / step, out=means)
         edges = adjacent_pairs(leaves.labels, leaves.n_segments)
         merges = merge_adjacent(means, areas, edges, linkage, distance)
+        merges.heights[:] *= step
     else:
         merges = merge_any(means, areas, linkage, distance)
     merges.heights[merges.heights < rounding] = 0

@@ -14,7 +14,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
 _SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
-_LIMIT_SAMPLE = 4096
+_LIMIT_SHIFT = 21  # The bits of a float32 that a limit drops, which leaves four steps an octave.
 # Above zero, which marks equal colours, and below any height that the model gives.
 _HEIGHT = 1e-12
 
@@ -42,12 +42,9 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Mer
         room = len(costs) - (0 if only_equal else wanted)
         if room <= 0:
             break
-        sample = np.sort(costs[:: len(costs) // _LIMIT_SAMPLE + 1])
-        rank = int(min(_SHARE_PER_ROUND, room / len(costs)) * len(sample))
+        limit = 0.0 if only_equal else _limit(costs, min(room, int(_SHARE_PER_ROUND * len(costs))))
         pairs = merges.pairs[done : done + room]
-        pairs = pairs[
-            : _join_partners(regions, choices, float(sample[rank]) * (not only_equal), pairs)
-        ]
+        pairs = pairs[: _join_partners(regions, choices, limit, pairs)]
         numbers = np.empty_like(names)
         count = number_clusters(pairs, numbers)
         pairs[:] = names.take(pairs)
@@ -61,6 +58,13 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Mer
     touching[edges] = True
     superpixels = (touching.cumsum(dtype=np.int32) * touching).take(numbers)
     return Merges(merges.pairs[:done], merges.heights[:done]), names[touching], superpixels
+
+
+def _limit(costs: Array, count: int) -> float:
+    """About the `count`th lowest cost, in steps so coarse that a local change leaves it alone."""
+    totals = np.bincount(costs.view(np.int32) >> _LIMIT_SHIFT).cumsum()
+    step = np.int32(np.searchsorted(totals, count) << _LIMIT_SHIFT)
+    return float(max(step.view(np.float32), costs.min()))
 
 
 @kernel(inline=True, fastmath=True)
