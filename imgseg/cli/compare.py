@@ -15,7 +15,7 @@ from imgseg.io.files import write_files
 from imgseg.io.limits import Request
 from imgseg.runtime import defaults
 from imgseg.runtime.errors import OptionError
-from imgseg.views.text import advice, encode_csv, setting_name
+from imgseg.views.text import advice, encode_csv
 from imgseg.workflows.jobs import STREAM, Job, Product, Row, Target
 from imgseg.workflows.outputs import Kind, check_not_read, named_target
 
@@ -124,7 +124,7 @@ def _compare_single(run: Run, sweep: _Sweep, given: options.Given) -> dict[str, 
 
 
 def _compare_several(run: Run, sweep: _Sweep, targets: dict[str, Target]) -> dict[str, bytes]:
-    from imgseg.workflows.comparing import BEST_PER_IMAGE, SweepSummary
+    from imgseg.workflows.comparing import SweepSummary, single_settings
 
     printer, summary, kept = run.printer, SweepSummary(), []
     printer.start_table("input", [job.name for job in run.jobs])
@@ -133,7 +133,7 @@ def _compare_several(run: Run, sweep: _Sweep, targets: dict[str, Target]) -> dic
         kept += rows if "csv" in targets else []
         for row in rows:
             if row["recommended"] and not printer.as_json:
-                printer.table_row(row["input"], row | {"recommended": False}, setting_name(row))
+                printer.table_row(row["input"], row | {"recommended": False}, row["setting"])
     if not (means := [row | run.counts() for row in summary.rows()]):
         return {}
     title = f"Means over {means[0]['done']:,} images"
@@ -142,21 +142,22 @@ def _compare_several(run: Run, sweep: _Sweep, targets: dict[str, Target]) -> dic
     if not printer.as_json:
         printer.line(f"\n{title}:")
     _show(printer, means)
+    for text in summary.caveats:
+        printer.notice(text)
     files = {targets["csv"].path: encode_csv(kept + means)} if "csv" in targets else {}
     if plot := targets.get("plot"):
         from imgseg.views.plots import plot_sweep
 
-        settings = [row for row in means if row["setting"] != BEST_PER_IMAGE]
-        files[plot.path] = plot_sweep(title, settings, [], plot.file_format)
+        files[plot.path] = plot_sweep(title, single_settings(means), [], plot.file_format)
     return files
 
 
 def _show(printer: Printer, rows: list[Row]) -> None:
     if printer.as_json:
         return
-    printer.start_table("setting", [setting_name(row) for row in rows], rows)
+    printer.start_table("setting", [row["setting"] for row in rows], rows)
     for row in rows:
-        printer.table_row(setting_name(row), row, "<- recommended" * row["recommended"])
+        printer.table_row(row["setting"], row, "<- recommended" * row["recommended"])
     printer.line("\n".join(["", *advice(rows)]))
 
 

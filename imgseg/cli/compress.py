@@ -121,6 +121,8 @@ def compress(**given: Any) -> int:
             ("file_format", "frame"): (not given["in_place"], "a new file, without --in-place"),
         }
     )
+    if by_palette and (given["output"] or "").lower().endswith(".qtd"):
+        raise click.UsageError("A .qtd file needs -m qtd.")
     return _by_palette(given) if by_palette else _by_quadtree(given)
 
 

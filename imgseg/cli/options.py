@@ -70,10 +70,10 @@ def byte_size(text: str) -> int:
     return round(float(match[1]) * _UNITS[match[2] or ""])
 
 
-def label_value(text: str) -> int:
-    """A number, or a colour as `read_labels` numbers it."""
+def label_value(text: str) -> int | bytes:
+    """A number, or the red, green and blue of a colour."""
     if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
-        return int.from_bytes(bytes.fromhex(text[1:]), "little")
+        return bytes.fromhex(text[1:])
     if not re.fullmatch(r"-?\d+", text):
         raise click.BadParameter(f"{text!r} is not a whole number, or a colour such as #ffffff.")
     return int(text)

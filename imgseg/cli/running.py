@@ -56,7 +56,7 @@ class Run:
         self.jobs = assign_targets(self.jobs, kinds, destination, also_read)
         self._skipped = found - len(self.jobs)
         if self._skipped and not self.several:
-            self.printer.notice("skipped, since its output exists")
+            self.printer.notice(f"{given['inputs'][0]}: skipped, since its output exists")
 
     def each(self, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
         """Every outcome in order, under a progress bar."""
@@ -96,6 +96,8 @@ class Run:
             summary |= {**sizes, "ratio": sizes["bytes_out"] / sizes["bytes_in"]}
         if self._done > 1 and not (printer.as_json or show):
             printer.table_row("all", summary)
+        for text in means.caveats:
+            printer.notice(text)
         if self.several and printer.as_json:
             printer.json({"summary": True, **self.counts(), **summary})
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])

@@ -71,8 +71,8 @@ def _score_one(chosen: "Options", request: Request, job: Job) -> Product:
         study = open_study(job, chosen, request, "image")
         scores, valid = study.score(labels), study.image.valid
     else:
-        truths = truths_of(job, request)
+        truths = truths_of(job, chosen, request)
         assert truths is not None
-        scores = agreement_where(labels, truths, None, chosen.ignore)._asdict()
+        scores = agreement_where(labels, truths, None, chosen.ignored_label)._asdict()
     segments = len(np.unique(labels if valid is None else labels[valid]))
     return Product([{"width": width, "height": height, "segments": segments, **scores}])

@@ -82,6 +82,8 @@ def segment(**given: Any) -> int:
     chosen = study_options(given, [setting.method])
     chosen.check(setting)
     names = given["export"] or (["labels"] if given["output"] else ["labels", "overlay"])
+    if "none" in names and len(names) > 1:
+        raise click.UsageError("--export none goes with no other kind.")
     options.refuse_unused({("export",): _export_need(names, setting.method)})
     run = Run(given)
     run.plan_outputs([_KINDS[name] for name in names if name != "none"])
@@ -91,9 +93,7 @@ def segment(**given: Any) -> int:
 def _export_need(names: list[str], method: str) -> tuple[bool, str]:
     if "dendrogram" in names and method != "merge":
         return False, "-m merge for a dendrogram"
-    if "depth" in names and method == "kmeans":
-        return False, "-m qtd or merge for depth"
-    return "none" not in names or len(names) == 1, "none on its own"
+    return "depth" not in names or method != "kmeans", "-m qtd or merge for depth"
 
 
 def _segment_one(setting: "Setting", chosen: "Options", request: Request, job: Job) -> Product:

@@ -50,10 +50,11 @@ def named_features(given: Given) -> Features:
 def open_study(job: Job, options: Options, request: Request, role: str | None = None) -> Study:
     """A study of the job's input, or of its companion in that `role`."""
     image = read_image(job.source(role), frame=request.frame, max_pixels=request.max_pixels)
-    return Study(image, options, truths_of(job, request))
+    return Study(image, options, truths_of(job, options, request))
 
 
-def truths_of(job: Job, request: Request) -> Array | None:
+def truths_of(job: Job, options: Options, request: Request) -> Array | None:
     if "truth" not in job.companions:
         return None
-    return read_truths(job.source("truth"), request.max_pixels)
+    void = options.ignore if isinstance(options.ignore, bytes) else None
+    return read_truths(job.source("truth"), request.max_pixels, void)

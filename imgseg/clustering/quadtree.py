@@ -24,6 +24,7 @@ from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, row_bands
 
 Threshold = float | str
+_ROUNDING = 2e-5  # Of a percentage threshold: more than float32 samples add to a block's range.
 
 
 def quadtree(
@@ -57,13 +58,13 @@ def parse_threshold(threshold: Threshold) -> tuple[float, bool]:
 
 
 def check_blocks(min_block: int, max_block: int | None) -> None:
-    for name, side in (("min_block", min_block), ("max_block", max_block)):
+    for name, side in (("the smallest block", min_block), ("the largest block", max_block)):
         if side is not None:
             check_number(name, side, 1, whole=True)
             if side & (side - 1):
                 raise OptionError(f"{name} must be a power of two, such as 8, not {side}")
     if max_block is not None and max_block < min_block:
-        raise OptionError(f"max_block ({max_block}) must be at least min_block ({min_block})")
+        raise OptionError(f"the largest block, {max_block}, is below the smallest, {min_block}")
 
 
 class Pyramid:
@@ -91,6 +92,8 @@ class Pyramid:
         """For each 2×2 cell of pixels, log₂ of the side of the leaves that lie in it."""
         check_blocks(min_block, max_block)
         limit = self.in_sample_units(threshold)
+        if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
+            limit *= 1 + _ROUNDING  # So 8-bit levels divided by 255 tie as the levels do.
         levels: Array = np.zeros((1, 1), np.uint8)
         for level, spread in reversed(list(enumerate(self.spreads, 1))):
             parents, levels = levels, np.empty(spread.shape, np.uint8)

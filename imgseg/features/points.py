@@ -16,6 +16,7 @@ from imgseg.runtime.defaults import NORMALIZATIONS, SPACES
 from imgseg.runtime.errors import InputError, check_choice, check_number
 
 _LAB_SPAN = 100.0
+_MOST_WEIGHT = 1_000_000  # Colour has long ceased to matter.
 _TEXTURE_WINDOW = 7  # Wide enough to hold a few cycles of fine texture.
 
 
@@ -43,8 +44,8 @@ def check_features(features: Features) -> Distance:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     check_choice("space", features.get("space", "rgb"), SPACES)
     check_choice("normalize", features.get("normalize", "none"), NORMALIZATIONS)
-    check_number("spatial", features.get("spatial", 0), 0)
-    check_number("texture", features.get("texture", 0), 0)
+    check_number("spatial", features.get("spatial", 0), 0, _MOST_WEIGHT)
+    check_number("texture", features.get("texture", 0), 0, _MOST_WEIGHT)
     return parse_distance(features.get("distance", "euclidean"))
 
 

@@ -19,6 +19,8 @@ _unfinished: set[Path] = set()
 @contextmanager
 def reading(source: Source) -> Iterator[BinaryIO]:
     """Open `source`. Whatever goes wrong inside the block becomes one `InputError`."""
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise InputError(f"expected a path or a file's bytes, not {type(source).__name__}")
     name = "" if isinstance(source, bytes) else f"{os.fspath(source)}: "
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:

@@ -5,6 +5,7 @@ from pathlib import PurePath
 IMAGE_FORMATS = frozenset(
     ["png", "jpg", "tif", "webp", "avif", "heic", "gif", "bmp", "ppm", "pgm", "pbm", "pnm", "npy"]
 )
+QTD_MAGIC = b"\x89QTD\r\n\x1a\n"
 _SPELLINGS = {
     "jpeg": "jpg",
     "jfif": "jpg",

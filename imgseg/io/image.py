@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
 
 GeoTag = tuple[int, int, str | tuple[float, ...]]
+
+# GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
+_NEAR_LIMIT = 0.99999
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Image:
             raise InputError(f"an image is H×W or H×W×C and not empty, but this is {pixels.shape}")
         if self.alpha and self.channels < 2:
             raise InputError("an image with alpha needs at least two channels")
+        if not isinstance(self.nodata, Real | None):
+            raise InputError(f"nodata must be a number, not {self.nodata!r}")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype=dtype, copy=copy)
@@ -78,13 +84,13 @@ class Image:
 
     @cached_property
     def valid(self) -> Array | None:
-        """H×W, false where a pixel is transparent, not finite or nodata. None if none is."""
+        """H×W, false where a pixel is transparent, NaN, huge or nodata. None if none is."""
         samples = self.samples
         tests = []
         if self.alpha:
             tests.append(samples[..., -1] != 0)
         if samples.dtype.kind == "f":
-            tests.append(np.isfinite(samples).all(axis=2))
+            tests.append((np.abs(samples) < _NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
         if self.nodata is not None:
             measured = samples[..., : self.bands] != self.nodata
             # In 8 bits the nodata value is also an ordinary level: pure red is not missing.

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from imgseg.io.colour import white_level
 from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.formats import format_of
 from imgseg.io.image import Image, Metadata
 from imgseg.io.indexed import encode_indexed
 from imgseg.io.limits import Request
 from imgseg.io.png import QUICK_LEVEL, encode_png
-from imgseg.io.read import decode
+from imgseg.io.read import decode, read_image
 from imgseg.io.write import encode_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LOSSLESS_FORMATS, MAX_PIXELS
@@ -20,6 +21,7 @@ from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
 MAX_PNG_LABEL = 2**24 - 1
+VOID = -(2**62)  # No mask has this label of its own.
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
 _MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segmentation.
 _STRAY_SHARE = 0.1  # Of the pixels at boundaries. The slivers of an exact mask are fewer.
@@ -42,8 +44,11 @@ def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = M
         return _labels_of(decode(file, request, indices=True))
 
 
-def read_truths(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
-    """Masks that people made, as T×H×W, with a notice if they look smoothed."""
+def read_truths(source: Source, max_pixels: int = MAX_PIXELS, void: bytes | None = None) -> Array:
+    """Masks that people made, as T×H×W, with a notice if they look smoothed.
+
+    Where a mask shows the RGB colour `void`, however it is stored, its label is `VOID`.
+    """
     truths = read_labels(source, max_pixels=max_pixels)
     if truths.ndim == 3:
         return truths
@@ -55,6 +60,11 @@ def read_truths(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
             f"the truth has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
             "each is scored as a region of its own"
         )
+    if void is not None:
+        shown = read_image(source, max_pixels=max_pixels)
+        wanted = np.frombuffer(void, np.uint8) * (white_level(shown.samples.dtype) / 255)
+        matches = (shown.samples[..., : shown.bands] == wanted).all(axis=2)
+        truths = np.where(matches, np.int64(VOID), truths)
     return truths[np.newaxis]
 
 

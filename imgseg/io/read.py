@@ -9,6 +9,7 @@ import PIL.Image
 from imgseg.io import png
 from imgseg.io.colour import to_srgb
 from imgseg.io.files import Source, reading
+from imgseg.io.formats import QTD_MAGIC
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.npy import decode_npy
@@ -18,6 +19,7 @@ from imgseg.runtime.errors import InputError
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftyphevx", b"ftypheim", b"ftypheis")
+_FLOAT_SIZES = 1e-100, 1e100  # Beyond these, sums of squares vanish or overflow.
 
 for _library in ("imagecodecs", "tifffile"):  # Without a handler, their warnings reach stderr.
     logging.getLogger(_library).addHandler(logging.NullHandler())
@@ -44,6 +46,8 @@ def decode(file: BinaryIO, request: Request, indices: bool = False) -> Image:
     file.seek(0)
     if not start:
         raise InputError("the file is empty; get a complete copy")
+    if start.startswith(QTD_MAGIC):
+        raise InputError("is a .qtd file; restore it first with imgseg decompress or decode_qtd")
     if start.startswith(_TIFF_SIGNATURES):
         from imgseg.io.tiff import decode_tiff  # Importing tifffile takes as long as a photo.
 
@@ -70,6 +74,8 @@ def as_stored(image: ImageLike) -> Image:
         return from_pillow(image)
     if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
         raise InputError("expected pixels, not a file; open it with imgseg.read_image first")
+    if np.ma.is_masked(image):
+        raise InputError("an array's mask is not read; pass array.astype(float).filled(np.nan)")
     pixels = np.asarray(image)
     return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
 
@@ -77,4 +83,13 @@ def as_stored(image: ImageLike) -> Image:
 def as_image(image: ImageLike) -> Image:
     """As `as_stored`, with CMYK turned into colour."""
     stored = as_stored(image)
+    if stored.samples.dtype == np.float64:
+        _check_magnitude(stored)
     return to_srgb(stored) if stored.cmyk else stored
+
+
+def _check_magnitude(image: Image) -> None:
+    kept = True if image.valid is None else image.valid[..., np.newaxis]
+    size = max(image.samples.max(initial=0, where=kept), -image.samples.min(initial=0, where=kept))
+    if size and not _FLOAT_SIZES[0] <= size <= _FLOAT_SIZES[1]:
+        raise InputError(f"samples as extreme as {size:.3g} cannot be measured; rescale them")

@@ -22,7 +22,8 @@ def encode_image(image: Image, file_format: str) -> bytes:
     if file_format == "npy":
         return encode_npy(image.pixels)
     if not png_holds(image):
-        raise OutputError(f"PNG cannot hold {image.bands}-band {image.samples.dtype}; use .tif")
+        kind = "CMYK" if image.cmyk else f"{image.bands}-band {image.samples.dtype}"
+        raise OutputError(f"PNG cannot hold {kind}; use .tif, or --format tif")
     return encode_png(image)
 
 

@@ -1,12 +1,13 @@
 """How well a segmentation agrees with a truth: four scores from one contingency table."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgseg.io.labels import as_labels
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError
+from imgseg.runtime.errors import InputError, OptionError
 from imgseg.scoring.numbering import small_numbers
 
 
@@ -41,6 +42,8 @@ def agreement(labels: Any, truth: Any, ignore: int | None = None) -> Agreement:
 def agreement_where(
     labels: Array, truths: Array, valid: Array | None, ignore: int | None
 ) -> Agreement:
+    if not isinstance(ignore, Real | None):
+        raise OptionError(f"ignore is one value of the truth, not {ignore!r}")
     if truths.ndim != labels.ndim + 1:
         truths = truths[np.newaxis]
     check_same_size("the truth", truths.shape[1:], "the labels", labels.shape)

@@ -20,7 +20,7 @@ from imgseg.features.display import display_pixels
 from imgseg.features.segments import segment_means
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.views.text import COLUMNS, advice, cell, printable, setting_name
+from imgseg.views.text import COLUMNS, advice, cell, printable
 from imgseg.workflows.jobs import Row
 
 _WIDTH = 10.0  # Inches.
@@ -77,7 +77,7 @@ def _draw_thumbnail(axes: Axes, row: Row, thumbnail: Array) -> None:
     colour = _COLOURS[row["method"]] if row["recommended"] else "0.15"
     segments = cell(row, next(column for column in COLUMNS if column.key == "segments"))
     quality = "exact" if row["psnr"] is None else f"{row['psnr']:.1f} dB"
-    caption = f"{setting_name(row)}{' ★' * row['recommended']}\n{segments} segments, {quality}"
+    caption = f"{row['setting']}{' ★' * row['recommended']}\n{segments} segments, {quality}"
     axes.set(xticks=[], yticks=[])
     axes.set_title(caption, fontsize=7.5, color=colour, pad=4)
     for spine in axes.spines.values():

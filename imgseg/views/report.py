@@ -8,7 +8,7 @@ import jinja2
 
 from imgseg.views.pictures import heat_colours
 from imgseg.views.previews import ERROR_SCALE, Previews
-from imgseg.views.text import advice, cell, columns_of, printable, setting_name
+from imgseg.views.text import advice, cell, columns_of, printable
 from imgseg.workflows.jobs import Row
 
 _TEMPLATE = Path(__file__).with_name("report.html")
@@ -23,7 +23,7 @@ def render_report(name: str, rows: Sequence[Row], previews: Previews) -> bytes:
         advice=advice(rows),
         headings=[column.heading for column in columns],
         rows=[
-            (setting_name(row), row["recommended"], [cell(row, column) for column in columns])
+            (row["setting"], row["recommended"], [cell(row, column) for column in columns])
             for row in rows
         ],
         first=next(at for at, row in enumerate(rows) if row["recommended"]),

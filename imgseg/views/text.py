@@ -61,13 +61,9 @@ def cell(row: Row, column: Column) -> str:
     return text
 
 
-def setting_name(row: Row) -> str:
-    return f"{row['method']} {row['setting']}"
-
-
 def advice(rows: Sequence[Row]) -> list[str]:
     """One line for each recommendation, and the warning that goes with QTD's silhouette."""
-    lines = [f"Use -m {setting_name(row)}: {row['reason']}." for row in rows if row["recommended"]]
+    lines = [f"Use -m {row['setting']}: {row['reason']}." for row in rows if row["recommended"]]
     if any(row["method"] == "qtd" and "silhouette" in row for row in rows):
         lines.append(QTD_SILHOUETTE_NOTE)
     return lines

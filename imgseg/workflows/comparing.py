@@ -17,7 +17,7 @@ from imgseg.workflows.jobs import Row
 from imgseg.workflows.means import Means
 from imgseg.workflows.study import Options, Result, Setting, Study
 
-BEST_PER_IMAGE = "best per image"
+_BEST = "best per image"
 _LOSSLESS_BONUS = 10  # dB above the best finite PSNR, at which an exact picture counts.
 
 
@@ -95,7 +95,8 @@ class SweepSummary:
 
     def add(self, rows: list[Row]) -> None:
         named = [(row, row["setting"]) for row in rows]
-        for row, name in named + [(row, BEST_PER_IMAGE) for row in rows if row["recommended"]]:
+        named += [(row, f"{row['method']} {_BEST}") for row in rows if row["recommended"]]
+        for row, name in named:
             self._means.setdefault((row["method"], name), Means()).add(row)
 
     def rows(self) -> list[Row]:
@@ -109,8 +110,17 @@ class SweepSummary:
             }
             for (method, name), means in self._means.items()
         ]
-        _recommend([row for row in rows if row["setting"] != BEST_PER_IMAGE])
+        _recommend(single_settings(rows))
         return rows
+
+    @property
+    def caveats(self) -> list[str]:
+        return sorted({text for means in self._means.values() for text in means.caveats})
+
+
+def single_settings(means: list[Row]) -> list[Row]:
+    """A summary's rows, less those that take each image's best."""
+    return [row for row in means if not row["setting"].endswith(_BEST)]
 
 
 def _finite_psnr(rows: Sequence[Row]) -> list[float]:
@@ -150,9 +160,10 @@ def _knee(xs: Sequence[float], ys: Sequence[float]) -> int:
 
 
 def _name(setting: Setting) -> str:
-    """The setting as it is typed."""
+    """The setting as it is typed after -m."""
     flags = {"-t": setting.threshold, "-k": setting.k}
-    return " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
+    typed = [f"{flag} {value}" for flag, value in flags.items() if value is not None]
+    return " ".join([setting.method, *typed])
 
 
 def _listed(values: Any) -> list[Any] | None:

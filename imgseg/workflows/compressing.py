@@ -25,7 +25,7 @@ def compress_by_palette(
     shallow_png = original.startswith(png.SIGNATURE) and image.samples.itemsize == 1
     if in_place and not shallow_png:
         raise InputError("--in-place takes only PNGs of up to 8 bits; write a new file with -d")
-    data, psnr = compress_image(image, options, target.file_format)
+    data, psnr, k = compress_image(image, options, target.file_format)
     files = {target: data}
     if len(data) >= len(original):
         sizes = f"{len(data):,} bytes against {len(original):,}"
@@ -37,7 +37,7 @@ def compress_by_palette(
         elif len(data) > len(original):
             notice(f"the result is larger than the input: {sizes}")
     row: Row = {"width": image.width, "height": image.height, "method": "palette"}
-    row.update(k=options.k, psnr=finite(psnr), **sizes_row(len(original), len(data)))
+    row.update(k=k, psnr=finite(psnr), **sizes_row(len(original), len(data)))
     return Product([row], files)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from imgseg.io.formats import IMAGE_FORMATS, format_of
 from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import notice
 from imgseg.workflows.jobs import STREAM, Job
 
 # The middles of the names that imgseg derives, as in photo.overlay.png.
@@ -39,10 +40,8 @@ def find_jobs(
     for path in paths:
         if path != STREAM and Path(path).is_dir():
             found = _in_folder(path, selection, avoided)
-            nothing = Job(
-                path, "", error="holds no file for this command; name files, or see --include"
-            )
-            jobs += found or [nothing]
+            kind = f".{min(selection.formats)} file" if len(selection.formats) == 1 else "image"
+            jobs += found or [Job(path, "", error=f"holds no {kind} to take; see --include")]
         else:
             jobs.append(Job(path, "stdin" if path == STREAM else Path(path).name))
     for role, place in companions.items():
@@ -58,19 +57,31 @@ def stem_of(relative: str) -> str:
 
 
 def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> list[Job]:
-    jobs, ours = [], []
+    jobs: list[Job] = []
+    derived: list[Job] = []
     for relative, error in _walk(folder, avoided):
         name = PurePath(relative)
         job = Job(str(Path(folder, relative)), relative, error=error)
         if error:
             jobs.append(job)
         elif format_of(name) in selection.formats and _included(name, selection.include):
-            kind = PurePath(name.stem).suffix[1:]
-            if kind not in DERIVED or format_of(name) == "qtd":
-                jobs.append(job)
-            elif kind == "labels" and selection.label_maps:
-                ours.append(job)
-    return ours or jobs  # Beside our own label maps, the other files are their pictures.
+            (derived if _is_derived(name, selection.include) else jobs).append(job)
+    if selection.label_maps:  # Beside our own label maps, the other files are their pictures.
+        return [job for job in derived if PurePath(job.name).stem.endswith(".labels")] or jobs
+    sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}
+    names = (PurePath(job.name) for job in derived)
+    if lone := [name for name in names if name.with_suffix("").with_suffix("") not in sources]:
+        notice(
+            f"passed over {len(lone):,} named like imgseg's outputs, such as {lone[0]}; "
+            f"--include '*{''.join(lone[0].suffixes[-2:])}' takes them"
+        )
+    return jobs
+
+
+def _is_derived(name: PurePath, include: Sequence[str]) -> bool:
+    middle = PurePath(name.stem).suffix
+    asked_for = any(f"{middle}." in pattern for pattern in include)
+    return middle[1:] in DERIVED and format_of(name) != "qtd" and not asked_for
 
 
 def _walk(folder: str, avoided: Collection[Path]) -> Iterator[tuple[str, str | None]]:

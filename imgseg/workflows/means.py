@@ -9,6 +9,10 @@ _AVERAGED = (
     *("threshold", "k", "segments", "psnr", "largest_error", "silhouette", "silhouette_margin"),
     *("ari", "rand_index", "variation_of_information", "covering", "seconds"),
 )
+_CAVEATS = {
+    "psnr": "a mean PSNR leaves out the pictures that are exact",
+    "silhouette": "a mean silhouette leaves out the pictures where it is undefined",
+}
 
 
 class Means:
@@ -17,6 +21,7 @@ class Means:
     def __init__(self) -> None:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
+        self._nulls: set[str] = set()
 
     def add(self, row: Row) -> None:
         for key in _AVERAGED:
@@ -24,6 +29,12 @@ class Means:
                 # Independent margins add as squares.
                 self._sums[key] += (row[key] or 0) ** (2 if key == "silhouette_margin" else 1)
                 self._counts[key] += row[key] is not None
+                if row[key] is None:
+                    self._nulls.add(key)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [text for key, text in _CAVEATS.items() if key in self._nulls and self._counts[key]]
 
     def row(self) -> Row:
         sums = dict(self._sums)

@@ -23,6 +23,7 @@ from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.points import Features, Points, check_features, feature_points
 from imgseg.features.value_range import display_range
 from imgseg.io.image import Image
+from imgseg.io.labels import VOID
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LEAF_THRESHOLD, METHODS, QTD_THRESHOLD, K
 from imgseg.runtime.errors import check_choice
@@ -56,7 +57,11 @@ class Options:
     features: Features = field(default_factory=lambda: Features())
     silhouette: bool = True
     exact: bool | None = None
-    ignore: int | None = None
+    ignore: int | bytes | None = None  # A value of the truth, or the colour that reads as `VOID`.
+
+    @property
+    def ignored_label(self) -> int | None:
+        return VOID if isinstance(self.ignore, bytes) else self.ignore
 
     def check(self, setting: Setting) -> None:
         """Refuse now what would fail on every image."""
@@ -77,9 +82,7 @@ class Options:
 
 class Result(NamedTuple):
     row: Row
-    segmentation: Callable[
-        [], Segmentation
-    ]  # A quad-tree makes its labels only if they are needed.
+    segmentation: Callable[[], Segmentation]  # A quad-tree makes its labels only on demand.
 
 
 class Study:
@@ -149,8 +152,8 @@ class Study:
             value, margin = silhouette_of_labels(self._points, labels, self.options.exact)
             row.update(silhouette=value, silhouette_margin=margin)
         if self._truths is not None:
-            scores = agreement_where(labels, self._truths, self.image.valid, self.options.ignore)
-            row.update(scores._asdict())
+            valid, ignored = self.image.valid, self.options.ignored_label
+            row.update(agreement_where(labels, self._truths, valid, ignored)._asdict())
         return row
 
     def _leaves(self, setting: Setting) -> Segmentation:

@@ -23,7 +23,7 @@ def test_each_row_equals_segment_and_the_library(cli, images):
     assert len(rows) == 6
     for row in rows:
         alone = cli(
-            f"segment -m {row['method']} {row['setting']} --export none --json --truth",
+            f"segment -m {row['setting']} --export none --json --truth",
             mask,
             picture,
         )

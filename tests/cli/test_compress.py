@@ -53,6 +53,32 @@ def test_a_limit_that_cannot_be_met_writes_nothing(cli, photo):
     assert 2500 < cli("compress a.png --max-bytes 3KB --json").row["bytes_out"] <= 3000
 
 
+def test_a_limit_that_costs_most_colours_says_so(cli, photo):
+    ran = cli("compress --max-bytes 500 --json", save("a.png", photo))
+    assert f"only {ran.row['k']} colours fit" in ran.err
+    assert len(np.unique(PIL.Image.open("a.min.png"))) == ran.row["k"] < 16
+
+
+def test_psnr_counts_the_bits_that_deep_samples_lose(cli, random):
+    deep = random.integers(0, 65536, (40, 40), np.uint16)
+    row = cli("compress --json", save("deep.png", deep)).row
+    restored = rgba(Path("deep.min.png").read_bytes())[..., 0] * np.uint16(257)
+    assert row["psnr"] == pytest.approx(peak_signal_noise_ratio(deep, restored), abs=0.01)
+    assert cli("compress --json", save("same.png", restored)).row["psnr"] is None
+
+
+def test_twelve_bits_in_sixteen_are_not_reduced_to_black(cli, astronaut):
+    grey = astronaut[..., 1]
+    assert "to 8 bits" in cli("compress", save("a.png", grey * np.uint16(16))).err
+    assert np.abs(rgba(Path("a.min.png").read_bytes())[..., 0] - grey.astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(np.int64, 1), (float, 1), (np.float32, 1 / 255)])
+def test_colours_on_a_customary_scale_keep_their_values(dtype, scale):
+    pixels = halves((40, 50, 60), (70, 80, 90))
+    assert np.array_equal(rgba(imgseg.compress(pixels.astype(dtype) * scale))[..., :3], pixels)
+
+
 def test_a_shared_palette_is_the_same_in_every_file_and_on_resuming(cli, photo):
     save("in/a.png", photo)
     save("in/b.png", photo[..., ::-1])
@@ -87,6 +113,7 @@ def test_a_saved_palette_serves_compress(cli, extension, photo):
         "--loss 101",
         "--max-bytes big",
         "-o a.jpg",
+        "-o a.qtd",
         "-m qtd --max-error 1 --max-bytes 9",
     ],
 )

@@ -144,3 +144,13 @@ def test_pngsuite_goes_through_segment_and_compress(cli, data):
             PIL.Image.open(io.BytesIO(path.read_bytes())).size
             == PIL.Image.open(data / "pngsuite" / path.name).size
         )
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+def test_a_colour_is_ignored_however_the_mask_stores_it(cli, mode):
+    mask = halves(0, 51)
+    mask[:8] = 255
+    PIL.Image.fromarray(mask).convert("RGB").convert(mode).save("mask.png")
+    save("a.png", halves(0, 1))
+    assert cli("score a.png --truth mask.png --json").row["ari"] < 0.8
+    assert cli("score a.png --truth mask.png --ignore #ffffff --json").row["ari"] == 1

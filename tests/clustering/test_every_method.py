@@ -34,8 +34,9 @@ def test_one_thread_and_two_agree(method, astronaut):
     assert np.array_equal(one.centers, two.centers)
 
 
-def test_the_sample_type_does_not_matter(method, astronaut):
-    pixels = astronaut[::2, ::2]
+@pytest.mark.parametrize(("name", "step"), [("astronaut", 2), ("cat", 1), ("scenes/noisy", 1)])
+def test_the_sample_type_does_not_matter(method, images, name, step):
+    pixels = np.asarray(imgseg.read_image(images / f"{name}.png"))[::step, ::step]
     wanted = method(pixels)
     for same in (pixels * np.uint16(257), pixels / 255, (pixels / 255).astype(np.float32)):
         assert imgseg.agreement(method(same), wanted.labels).ari >= 0.99
@@ -45,7 +46,23 @@ def test_a_hot_pixel_changes_little(method, astronaut):
     pixels = astronaut[::2, ::2, 1] * np.uint16(16)
     hot = pixels.copy()
     hot[200, 9] = 65535
-    assert imgseg.agreement(method(hot), method(pixels).labels).ari > 0.8
+    assert imgseg.agreement(method(hot), method(pixels).labels).ari > 0.9
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_limit_of_a_float_type_is_left_out(method, photo, dtype):
+    pixels = photo.astype(dtype)
+    pixels[:5] = np.finfo(dtype).min
+    declared = imgseg.Image(pixels, nodata=float(f"{pixels.min():.6g}"))
+    wanted = method(np.where(pixels < 0, np.nan, pixels)).labels
+    assert np.array_equal(method(declared).labels, wanted)
+    assert not wanted[:5].any()
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e200])
+def test_samples_whose_squares_no_float_holds_are_refused(method, photo, scale):
+    with pytest.raises(InputError, match="rescale"):
+        method(photo * scale)
 
 
 def test_any_layout_works_and_is_left_unchanged(method, photo):
@@ -88,7 +105,10 @@ def test_two_colours_are_two_segments(name):
             assert same_partition(METHODS[name](pixels, k).labels, pixels)
 
 
-@pytest.mark.parametrize("bad", [np.zeros(5), np.zeros((0, 5)), np.zeros((2, 2), complex), "a.png"])
+@pytest.mark.parametrize(
+    "bad",
+    [np.zeros(5), np.zeros((0, 5)), np.eye(2) * 1j, "a.png", np.ma.masked_equal(np.eye(2), 0)],
+)
 def test_what_is_no_image_is_refused(method, bad):
     with pytest.raises(InputError):
         method(bad)

@@ -90,3 +90,12 @@ def test_mahalanobis_is_euclidean_after_whitening(photo):
 def test_bad_options(options, photo):
     with pytest.raises(OptionError):
         kmeans(photo, **options)
+
+
+def test_a_hot_pixel_gets_no_centre_but_a_small_object_does(random):
+    pixels = random.integers(1000, 1100, (64, 64), np.uint16)
+    pixels[32:] += 2000
+    pixels[0, 0] = 65535
+    assert np.bincount(kmeans(pixels, 2).labels.ravel()).tolist() == [0, 2047, 2049]
+    pixels[:3, :4] = 65535
+    assert np.count_nonzero(kmeans(pixels, 2).labels == 2) == 12

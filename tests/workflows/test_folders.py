@@ -98,3 +98,19 @@ def test_few_jobs_are_in_flight_however_long_the_list():
         assert outcome == str(number)
         assert len(submitted) - number <= 20
     assert number == 499
+
+
+def test_a_users_own_file_with_a_derived_name_is_not_passed_over_in_silence(cli, photo):
+    for name in ("a.png", "a.min.png", "b.depth.png"):
+        save(f"in/{name}", photo)
+    ran = cli("palette in --json")
+    assert "passed over 1 " in ran.err
+    assert "--include '*.depth.png'" in ran.err
+    assert cli("palette in --json --include *.depth.png").rows[0]["input"] == "in/b.depth.png"
+
+
+def test_a_mean_says_what_it_leaves_out(cli, photo):
+    save("in/a.png", photo)
+    save("in/flat.png", photo * 0)
+    for command in ("segment in -m qtd --export none", "compare in -t 8,16"):
+        assert "a mean PSNR leaves out" in cli(command).err

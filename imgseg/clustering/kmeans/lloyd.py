@@ -32,22 +32,26 @@ def cluster_points(
     restarts: int = 1,
     seed: int = 0,
     tolerance: float = TOLERANCE,
+    outliers: Array | None = None,
 ) -> Clusters:
     """k clusters of n×D points with positive weights, or fewer if fewer points are distinct.
 
     The best of `restarts` runs is kept. Splitting is deterministic, so the runs after its first
-    start from k-means++.
+    start from k-means++. Points marked as `outliers` have no say in where the centres start.
     """
     if not len(points):
         return Clusters(points.astype(np.float64), np.empty(0, np.int32), 0.0)
     arranged = PointSet(points, weights)
     k = min(int(k), len(points))
+    usual = arranged
+    if outliers is not None and k <= np.count_nonzero(~outliers):
+        usual = PointSet(points[~outliers], weights[~outliers])
     random = np.random.default_rng(seed) if init != "split" or restarts > 1 else None
 
     def start(run: int) -> Array:
         if random is None or (init == "split" and run == 0):
-            return split_start(arranged, k)
-        return (random_start if init == "random" else plus_plus_start)(arranged, k, random)
+            return split_start(usual, k)
+        return (random_start if init == "random" else plus_plus_start)(usual, k, random)
 
     runs = (refine(arranged, start(run), tolerance) for run in range(restarts))
     return min(runs, key=lambda clusters: clusters.error)

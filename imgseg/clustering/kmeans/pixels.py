@@ -4,6 +4,7 @@ Choose it to reduce an image to a few colours, or to classify bands wherever the
 follows the number of distinct colours, not of pixels.
 """
 
+from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -14,11 +15,14 @@ from imgseg.features.points import Features, Points, feature_points
 from imgseg.features.segments import look_up
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import K
 from imgseg.runtime.notices import notice
 from imgseg.scoring.silhouette import silhouette_of_clusters
 
 AUTO_KS = range(2, 11)
+_HOT_DEVIATIONS = 10  # Further from the mean than this, a pixel is hot,
+_MOST_HOT, _MOST_HOT_SHARE = 3, 1e-5  # unless so many are that they make an object.
 
 
 def kmeans(
@@ -50,10 +54,15 @@ def segment_points(
 ) -> Segmentation:
     points.distance.require_mean_centre("k-means")
     check_kmeans_options(1 if k == "auto" else k, init, restarts, seed)
-
-    def run(count: int) -> Clusters:
-        values, weights = points.values, points.weights
-        return cluster_points(values, weights, count, init=init, restarts=restarts, seed=seed)
+    run = partial(
+        cluster_points,
+        points.values,
+        points.weights,
+        init=init,
+        restarts=restarts,
+        seed=seed,
+        outliers=_hot_pixels(points),
+    )
 
     def quality(clusters: Clusters) -> float:
         value = silhouette_of_clusters(points, clusters.nearest).value
@@ -67,3 +76,13 @@ def segment_points(
     # Left-out pixels have index −1, which picks the appended 0.
     labels = look_up(np.append(label_of_centre[nearest], np.int32(0)), points.rows)
     return Segmentation(image, labels, len(centres), centres[order] if points.are_samples else None)
+
+
+def _hot_pixels(points: Points) -> Array | None:
+    """The few points, if any, that would each take a centre and so move every boundary."""
+    weights, pixels = points.weights, points.weights.sum()
+    squares = np.zeros(len(weights))
+    for column in points.values.T if pixels else ():
+        squares += (column - np.einsum("n,n", column, weights) / pixels) ** 2
+    hot: Array = squares * pixels > _HOT_DEVIATIONS**2 * np.einsum("n,n", squares, weights)
+    return hot if 0 < weights[hot].sum() <= max(_MOST_HOT, _MOST_HOT_SHARE * pixels) else None

@@ -1,18 +1,16 @@
-"""A picture as 8-bit colour, and the census of its colours that a palette is chosen from."""
+"""The census of a picture's colours, which a palette is chosen from."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.palette.depth import eight_bit
 from imgseg.compression.palette.perception import VISIBILITY, busyness
-from imgseg.features.display import display_pixels
 from imgseg.features.histogram import Histogram, distinct_colours
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
-from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.errors import InputError
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
-from imgseg.runtime.notices import notice
 
 # Texture hides a poor palette only a little. Whole numbers, so that censuses add exactly.
 _WEIGHTS = np.rint(256 * VISIBILITY**0.3).astype(np.int64)
@@ -23,17 +21,6 @@ class Census(NamedTuple):
     counts: Array  # Pixels of each.
     weights: Array  # Those, by how visible an error in them is.
     flats: Array  # Those that lie in flat areas.
-
-
-def eight_bit(image: Image) -> Array:
-    """RGB, or RGBA if anything is transparent. What is invisible is all one colour."""
-    if image.bands not in (1, 3):
-        raise InputError(f"a palette needs grey or RGB, not {image.bands} bands; use -m qtd")
-    if image.samples.dtype != np.uint8:
-        notice(f"{image.samples.dtype} samples are reduced to 8 bits")
-    # A 16-bit picture must look the same afterwards, however dark it is.
-    limits = (0, 65535) if image.samples.dtype == np.uint16 else None
-    return frozen(display_pixels(image, limits))
 
 
 def take_census(histogram: Histogram, texture: Array) -> Census:

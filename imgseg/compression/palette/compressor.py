@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.census import Census, eight_bit, take_census, with_channels
+from imgseg.compression.palette.census import Census, take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette, is_background, nearest_entries
+from imgseg.compression.palette.depth import eight_bit, unrounded
 from imgseg.compression.palette.perception import busyness, over_grey, perceptual
 from imgseg.compression.palette.remap import Picture, remap
 from imgseg.compression.palette.tradeoff import choose_tradeoff
@@ -34,6 +35,7 @@ class Setting(NamedTuple):
 class Compressed(NamedTuple):
     data: bytes
     psnr: float  # As seen on mid-grey. Infinite if no pixel changed.
+    k: int  # The most colours that it was allowed.
 
 
 class Compressor:
@@ -49,7 +51,7 @@ class Compressor:
         if fixed is not None:
             fixed = _usable_palette(fixed, pixels)
             pixels = with_channels(pixels, fixed.shape[1])
-        self._pixels, self._fixed = pixels, fixed
+        self._image, self._pixels, self._fixed = image, pixels, fixed
         self._format = file_format
         self._effort = effort or (EFFORT if pixels[..., 0].size <= LARGE_PIXELS else LARGE_EFFORT)
         self._metadata = replace(image.metadata, geotags=())
@@ -64,6 +66,10 @@ class Compressor:
     def census(self) -> Census:
         return take_census(self._histogram, self._busyness)
 
+    @cached_property
+    def _original(self) -> Image:
+        return Image(unrounded(self._image, self._pixels))
+
     def run(self, setting: Setting) -> Compressed:
         palette = choose_palette(self.census, setting.k) if self._fixed is None else self._fixed
         indices = self._remap(palette, setting)
@@ -74,9 +80,8 @@ class Compressor:
                 palette, indices = palette[used], look_up((used.cumsum() - 1).astype("u1"), indices)
         level = _DEFLATE_LEVELS[self._effort - 1]
         data = encode_indexed(indices, palette, self._metadata, self._format, level)
-        original = Image(over_grey(self._pixels))
-        psnr = fidelity(original, look_up(over_grey(palette), indices)).psnr
-        return Compressed(data, psnr)
+        psnr = fidelity(self._original, look_up(over_grey(palette), indices), 255).psnr
+        return Compressed(data, psnr, setting.k)
 
     def _remap(self, palette: Array, setting: Setting) -> Array:
         census, index = self.census, self._histogram.rows

@@ -14,8 +14,10 @@ from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, LOSS, PALETTE_IMAGE_FORMATS
 from imgseg.runtime.errors import OptionError, OutputError, check_choice, check_number
+from imgseg.runtime.notices import notice
 
 _LOSS_BEFORE_COLOURS = 40  # Past this, fewer colours look better than more loss.
+_FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +95,14 @@ def compress_image(image: Image, options: PaletteOptions, file_format: str) -> C
         if result.psnr < min_psnr:
             raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower --min-psnr")
     if max_bytes is not None and len(result.data) > max_bytes:
-        raise OutputError(
-            f"the smallest reachable is {len(result.data):,} bytes; raise --max-bytes"
-        )
+        remedy = "raise --max-bytes"
+        remedy += " or lower --min-psnr" if min_psnr is not None else ""
+        remedy += " or use a smaller palette" if options.palette is not None else ""
+        raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
+    if result.k == ladder[0].k:
+        return result._replace(k=options.k)
+    if min_psnr is None and result.k < _FEW_COLOURS:
+        notice(f"only {result.k} colours fit; raise --max-bytes, or scale the picture down")
     return result
 
 

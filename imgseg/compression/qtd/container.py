@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.io.formats import QTD_MAGIC as MAGIC
 from imgseg.io.image import Metadata
 from imgseg.io.limits import Request
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import spans
 
-MAGIC = b"\x89QTD\r\n\x1a\n"
 VERSION = 1
 SAMPLE_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2")))
 ALPHA, CMYK, NO_CHANNEL_AXIS = 1, 2, 4  # Flags.
