@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgseg.io.labels import as_labels
-from imgseg.runtime.arrays import Array
+from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.jit import kernel
 from imgseg.scoring.numbering import small_numbers
 
 
@@ -70,15 +71,19 @@ def check_same_size(name: str, shape: tuple[int, ...], other: str, wanted: tuple
 def _contingency(labels: Array, truth: Array) -> Table:
     segments, n_segments = small_numbers(labels, labels.size + 1)
     regions, n_regions = small_numbers(truth, labels.size + 1)
-    codes = np.multiply(segments, n_regions, dtype=np.int64)
-    codes += regions
-    if n_segments * n_regions <= 4 * len(codes):
-        counts = np.bincount(codes)
-        cells = np.flatnonzero(counts)
-        counts = counts[cells]
-    else:
-        cells, counts = np.unique(codes, return_counts=True)
+    if n_segments * n_regions <= 4 * len(segments):
+        table = np.zeros((n_segments, n_regions), np.int64)
+        _count_pairs(frozen(segments), frozen(regions), table)
+        segment, region = table.nonzero()
+        return Table(segment, region, table[segment, region])
+    cells, counts = np.unique(segments * np.int64(n_regions) + regions, return_counts=True)
     return Table(cells // n_regions, cells % n_regions, counts)
+
+
+@kernel(allocates=False)
+def _count_pairs(segments: Array, regions: Array, table: Array) -> None:
+    for pixel in range(len(segments)):
+        table[np.uint32(segments[pixel]), np.uint32(regions[pixel])] += 1
 
 
 def score_table(table: Table) -> Agreement:

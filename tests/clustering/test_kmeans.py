@@ -99,3 +99,13 @@ def test_a_hot_pixel_gets_no_centre_but_a_small_object_does(random):
     assert np.bincount(kmeans(pixels, 2).labels.ravel()).tolist() == [0, 2047, 2049]
     pixels[:3, :4] = 65535
     assert np.count_nonzero(kmeans(pixels, 2).labels == 2) == 12
+
+
+def test_condensing_keeps_the_weight_the_mean_and_a_rare_point(random):
+    points = np.vstack([random.normal(100, 10, (20_000, 3)), [255, 0, 0]])
+    weights = random.integers(1, 5, len(points))
+    *coordinates, pooled = PointSet(points, weights).condensed(100)
+    assert len(pooled) < len(points) / 4
+    assert pooled.sum() == weights.sum()
+    assert np.array(coordinates) @ pooled == pytest.approx(points.T @ weights)
+    assert [255, 0, 0] in np.transpose(coordinates).tolist()

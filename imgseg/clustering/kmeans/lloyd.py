@@ -15,12 +15,13 @@ TOLERANCE = 1e-4
 _FEW_POINTS = 4096  # So few are cheap to iterate until nothing moves at all.
 _OVERSHOOT = 1.8  # Any factor below 2 still lowers the error, and this one about halves the steps.
 _MAX_STEPS = 300
+_HOT_DEVIATIONS = 10  # Further from the mean than this, a pixel is hot,
+_MOST_HOT, _MOST_HOT_SHARE = 3, 1e-5  # unless so many are that they make an object.
 
 
 class Clusters(NamedTuple):
     centres: Array  # k×D
     nearest: Array  # n int32: each point's row in `centres`. No centre is without a point.
-    error: float  # The weighted sum of squared distances.
 
 
 def cluster_points(
@@ -32,20 +33,18 @@ def cluster_points(
     restarts: int = 1,
     seed: int = 0,
     tolerance: float = TOLERANCE,
-    outliers: Array | None = None,
+    spurn_hot: bool = False,
 ) -> Clusters:
     """k clusters of n×D points with positive weights, or fewer if fewer points are distinct.
 
     The best of `restarts` runs is kept. Splitting is deterministic, so the runs after its first
-    start from k-means++. Points marked as `outliers` have no say in where the centres start.
+    start from k-means++. With `spurn_hot`, weights count pixels, and hot ones start no centre.
     """
     if not len(points):
-        return Clusters(points.astype(np.float64), np.empty(0, np.int32), 0.0)
+        return Clusters(points.astype(np.float64), np.empty(0, np.int32))
     arranged = PointSet(points, weights)
     k = min(int(k), len(points))
-    usual = arranged
-    if outliers is not None and k <= np.count_nonzero(~outliers):
-        usual = PointSet(points[~outliers], weights[~outliers])
+    usual = _without_hot_pixels(arranged, k) if spurn_hot else arranged
     random = np.random.default_rng(seed) if init != "split" or restarts > 1 else None
 
     def start(run: int) -> Array:
@@ -54,7 +53,10 @@ def cluster_points(
         return (random_start if init == "random" else plus_plus_start)(usual, k, random)
 
     runs = (refine(arranged, start(run), tolerance) for run in range(restarts))
-    return min(runs, key=lambda clusters: clusters.error)
+    centres, nearest = (
+        min(runs, key=lambda run: _errors(arranged, *run).sum()) if restarts > 1 else next(runs)
+    )
+    return Clusters(centres, arranged.in_given_order(nearest))
 
 
 def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> None:
@@ -65,10 +67,9 @@ def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> N
 
 
 def refine(points: PointSet, centres: Array, tolerance: float = TOLERANCE) -> Clusters:
-    """Over-relaxed Lloyd's iteration from the given centres."""
+    """Over-relaxed Lloyd's iteration from the given centres. `nearest` is in curve order."""
     nearest = np.empty(len(points), np.int32)
-    middle = np.array([np.average(row, weights=points.weights) for row in points.coordinates])
-    scatter = _errors(points, middle[np.newaxis], 0).sum()
+    middle, scatter = points.mean, np.einsum("n,n", points.deviations, points.weights)
     if len(points) <= _FEW_POINTS:
         tolerance = 0
     previous = None
@@ -82,8 +83,18 @@ def refine(points: PointSet, centres: Array, tolerance: float = TOLERANCE) -> Cl
         settled = previous is not None and np.array_equal(means, previous)
         centres, previous = means if settled else centres + _OVERSHOOT * shift, means
     centres, _, _ = _assign_all(points, means, nearest)
-    error = float(_errors(points, centres, nearest).sum())
-    return Clusters(centres, points.in_given_order(nearest), error)
+    return Clusters(centres, nearest)
+
+
+def _without_hot_pixels(points: PointSet, k: int) -> PointSet:
+    """Less the few points, if any, that would each take a centre and so move every boundary."""
+    pixels = points.weights.sum()
+    variance = np.einsum("n,n", points.deviations, points.weights) / pixels
+    hot = points.deviations > _HOT_DEVIATIONS**2 * variance
+    few = 0 < points.weights[hot].sum() <= max(_MOST_HOT, _MOST_HOT_SHARE * pixels)
+    if few and k <= np.count_nonzero(~hot):
+        return PointSet(points.coordinates.T[~hot], points.weights[~hot])
+    return points
 
 
 def _assign_all(points: PointSet, centres: Array, nearest: Array) -> tuple[Array, Array, Array]:
@@ -98,7 +109,7 @@ def _assign_all(points: PointSet, centres: Array, nearest: Array) -> tuple[Array
         centres = np.vstack([centres[weights > 0], points.coordinates.T[worst[errors[worst] > 0]]])
 
 
-def _errors(points: PointSet, centres: Array, nearest: Array | int) -> Array:
+def _errors(points: PointSet, centres: Array, nearest: Array) -> Array:
     squares = np.zeros(len(points))
     for row, column in zip(points.coordinates, centres.T, strict=True):
         squares += (row - column.take(nearest)) ** 2

@@ -5,6 +5,7 @@ when another is nearer to every corner of it: the filtering algorithm of Kanungo
 """
 
 from collections.abc import Sized
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from imgseg.runtime.threads import parallel_map, spans
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
 _GROUP = 16  # Small boxes in a large one.
 _TASK = 32  # Large boxes in one kernel call.
+_TIGHT = 1 / 6  # Of the whole extent. A wider box may hold a rare colour unlike its others.
 _CURVE_BITS = 30
 _CURVE_AXES = 6  # With more, each would get too few bits to help.
 
@@ -38,23 +40,20 @@ class PointSet:
     """Weighted points, arranged for repeated searches. `order` maps back to the caller's rows."""
 
     def __init__(self, points: Array, weights: Array) -> None:
-        self.order = _curve_order(points)
+        points, axes = frozen(points, np.float64), unrolled(points.shape[1])
+        self.order = _curve_order(points, axes)
         self.coordinates: Array = np.empty(points.shape[::-1])
-        for axis, row in enumerate(self.coordinates):
-            row[:] = points[:, axis][self.order]
-        self.weights = weights[self.order].astype(np.float64, copy=False)
-        starts = np.arange(0, len(points), _BLOCK)
-        small = _Boxes(
-            np.minimum.reduceat(self.coordinates, starts, axis=1).T.copy(),
-            np.maximum.reduceat(self.coordinates, starts, axis=1).T.copy(),
-        )
-        groups = np.arange(0, len(starts), _GROUP)
+        self.weights = weights.take(self.order).astype(np.float64, copy=False)
+        count = -(-len(points) // _BLOCK)
+        small = _Boxes(*np.empty((2, count, len(axes))))
+        totals = np.zeros((count, len(axes) + 1))
+        blocks = _Blocks(self.coordinates, self.weights, small, small, totals, axes)
+        _fill_blocks(points, self.order, blocks)
+        groups = np.arange(0, count, _GROUP)
         large = _Boxes(
             np.minimum.reduceat(small.low, groups), np.maximum.reduceat(small.high, groups)
         )
-        sums = [np.add.reduceat(row * self.weights, starts) for row in (*self.coordinates, 1)]
-        totals, axes = np.column_stack(sums), unrolled(points.shape[1])
-        self._blocks = _Blocks(self.coordinates, self.weights, small, large, totals, axes)
+        self._blocks = blocks._replace(large=large)
         self._tasks = spans(len(groups), _TASK)
 
     def __len__(self) -> int:
@@ -72,6 +71,31 @@ class PointSet:
         first, *rest = parallel_map(run, self._tasks)
         return sum(rest, first)
 
+    def condensed(self, fewest: int) -> Array:
+        """(D+1)×m: coordinates, then weights. Tight boxes become one point, if `fewest` remain."""
+        small, totals = self._blocks.small, self._blocks.totals
+        if len(totals) < fewest:
+            return np.vstack([self.coordinates, self.weights])
+        sides = small.high - small.low
+        tight = sides.max(axis=1) < _TIGHT * (small.high.max(axis=0) - small.low.min(axis=0)).max()
+        means, loose = totals[tight].T, np.flatnonzero(np.repeat(~tight, _BLOCK)[: len(self)])
+        means[:-1] /= means[-1]
+        rest = np.vstack([self.coordinates.take(loose, axis=1), self.weights[loose]])
+        return np.ascontiguousarray(np.hstack([means, rest]))
+
+    @cached_property
+    def mean(self) -> Array:
+        totals = self._blocks.totals.sum(axis=0)
+        return np.asarray(totals[:-1] / totals[-1])
+
+    @cached_property
+    def deviations(self) -> Array:
+        """Each point's squared distance from the mean."""
+        squares = np.zeros(len(self))
+        for row, middle in zip(self.coordinates, self.mean, strict=True):
+            squares += np.square(row - middle)
+        return squares
+
     def in_given_order(self, values: Array) -> Array:
         restored = np.empty_like(values)
         restored[self.order] = values
@@ -86,9 +110,9 @@ def nearest_centres(points: Array, centres: Array) -> Array:
     return arranged.in_given_order(nearest)
 
 
-def _curve_order(points: Array) -> Array:
-    limits = [(column.min(), column.max()) for column in points.T]
-    low, high = np.array(limits, np.float64).T
+def _curve_order(points: Array, all_axes: Sized) -> Array:
+    low, high = points[0].copy(), points[0].copy()
+    _widen(points, all_axes, low, high)
     axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
     bits = min(_CURVE_BITS // len(axes), 10)
     cells = np.arange(1 << bits)
@@ -97,9 +121,42 @@ def _curve_order(points: Array) -> Array:
     scale = (len(cells) - 0.618) / ((high - low).max() or 1)
     keys = np.arange(len(points))
     for place, axis in enumerate(axes):
-        keys |= (spaced << 32 + place)[((points[:, axis] - low[axis]) * scale).astype(np.intp)]
+        _add_axis(points, axis, low[axis], scale, spaced << 32 + place, keys)
     keys.sort()
     return keys.astype(np.int32)
+
+
+@kernel(allocates=False)
+def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
+    for point in range(len(points)):
+        for axis in range(len(axes)):
+            if points[point, axis] < low[axis]:
+                low[axis] = points[point, axis]
+            if points[point, axis] > high[axis]:
+                high[axis] = points[point, axis]
+
+
+@kernel(allocates=False)
+def _add_axis(points: Array, axis: int, low: float, scale: float, bits: Array, keys: Array) -> None:
+    for point in range(len(points)):
+        keys[point] |= bits[np.uint32((points[point, axis] - low) * scale)]
+
+
+@kernel(allocates=False)
+def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
+    """Copy the points in that order, and give each small box its limits and totals."""
+    for block in range(len(blocks.totals)):
+        part = slice(block * _BLOCK, (block + 1) * _BLOCK)
+        members, weights = order[part], blocks.weights[part]
+        for axis in range(len(blocks.axes)):
+            row = blocks.coordinates[axis][part]
+            low, high, total, weight = np.inf, -np.inf, 0.0, 0.0
+            for i in range(len(members)):
+                row[i] = value = points[np.uint32(members[i]), axis]
+                low, high = min(low, value), max(high, value)
+                total, weight = total + weights[i] * value, weight + weights[i]
+            blocks.small.low[block, axis], blocks.small.high[block, axis] = low, high
+            blocks.totals[block, axis], blocks.totals[block, -1] = total, weight
 
 
 @kernel

@@ -15,14 +15,11 @@ from imgseg.features.points import Features, Points, feature_points
 from imgseg.features.segments import look_up
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
-from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import K
 from imgseg.runtime.notices import notice
 from imgseg.scoring.silhouette import silhouette_of_clusters
 
 AUTO_KS = range(2, 11)
-_HOT_DEVIATIONS = 10  # Further from the mean than this, a pixel is hot,
-_MOST_HOT, _MOST_HOT_SHARE = 3, 1e-5  # unless so many are that they make an object.
 
 
 def kmeans(
@@ -61,14 +58,14 @@ def segment_points(
         init=init,
         restarts=restarts,
         seed=seed,
-        outliers=_hot_pixels(points),
+        spurn_hot=True,
     )
 
     def quality(clusters: Clusters) -> float:
         value = silhouette_of_clusters(points, clusters.nearest).value
         return -np.inf if value is None else value
 
-    centres, nearest, _ = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(int(k))
+    centres, nearest = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(int(k))
     if k != "auto" and len(centres) < int(k):
         notice(f"only {len(centres)} of {k} segments: the image has no more distinct colours")
     order = np.argsort(centres.sum(axis=1), kind="stable")
@@ -76,13 +73,3 @@ def segment_points(
     # Left-out pixels have index −1, which picks the appended 0.
     labels = look_up(np.append(label_of_centre[nearest], np.int32(0)), points.rows)
     return Segmentation(image, labels, len(centres), centres[order] if points.are_samples else None)
-
-
-def _hot_pixels(points: Points) -> Array | None:
-    """The few points, if any, that would each take a centre and so move every boundary."""
-    weights, pixels = points.weights, points.weights.sum()
-    squares = np.zeros(len(weights))
-    for column in points.values.T if pixels else ():
-        squares += (column - np.einsum("n,n", column, weights) / pixels) ** 2
-    hot: Array = squares * pixels > _HOT_DEVIATIONS**2 * np.einsum("n,n", squares, weights)
-    return hot if 0 < weights[hot].sum() <= max(_MOST_HOT, _MOST_HOT_SHARE * pixels) else None

@@ -9,9 +9,8 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
 _BINS = 64  # Candidate cuts along an axis; Lloyd's iteration corrects what is left.
-_POWER_STEPS = (
-    12  # Where this has not converged, the leading axes are nearly as good as each other.
-)
+_POWER_STEPS = 12  # Where this is too few, the leading axes are nearly as good as each other.
+_BOXES_PER_CELL = 32  # With this many, the means of boxes of points can stand for the points.
 _POINTS_PER_CALL = 1 << 21
 
 
@@ -28,9 +27,10 @@ class _Cells(NamedTuple):
 
 def split_start(points: PointSet, k: int) -> Array:
     """Keep cutting the cell that gains most, across its direction of most variance."""
-    axes, size = points.coordinates.shape
+    rows = points.condensed(_BOXES_PER_CELL * k)
+    axes, size = len(rows) - 1, rows.shape[1]
     cells = _Cells(
-        np.vstack([points.coordinates, points.weights]),
+        rows,
         np.empty(size),
         np.empty(size),
         np.tile([0, size], (k, 1)),
