@@ -91,6 +91,6 @@ def _over_idle(name: str, path: Path) -> Cost:
     PIL.Image.open(_ASTRONAUT).resize((64, 64)).save("tiny.png")
     idle = race_commands((*IMGSEG, *_WORKS[name], "tiny.png"), rounds=3)[0]
     busy = run(*IMGSEG, *_WORKS[name], path)
-    if busy.seconds < 10:
+    if busy.seconds < 40:
         busy = race_commands((*IMGSEG, *_WORKS[name], path))[0]
     return Cost(busy.seconds - idle.seconds, busy.memory - idle.memory)

@@ -16,6 +16,17 @@ class Merges(NamedTuple):
     heights: Array  # m
 
 
+class Scratch(NamedTuple):
+    """Room for `renumber_edges` to work in."""
+
+    ends: Array
+    partners: Array
+
+    @classmethod
+    def of(cls, edges: Array, count: int) -> "Scratch":
+        return cls(np.empty(count + 1, np.int64), np.empty_like(edges))
+
+
 def empty_merges(count: int) -> Merges:
     return Merges(np.empty((count, 2), np.int32), np.empty(count))
 
@@ -29,7 +40,8 @@ def adjacent_pairs(labels: Array, count: int) -> Array:
         return found[: _find_contacts(labels, rows.start, rows.stop, found)].copy()
 
     edges = np.concatenate(parallel_map(in_band, row_bands(labels.shape)))
-    return edges[: renumber_edges(edges, np.arange(count, dtype=np.int32), count)]
+    unchanged = np.arange(count, dtype=np.int32)
+    return edges[: renumber_edges(edges, unchanged, count, Scratch.of(edges, count))]
 
 
 @kernel(allocates=False)
@@ -52,10 +64,12 @@ def _find_contacts(labels: Array, top: int, bottom: int, found: Array) -> int:
     return signed(count)
 
 
-@kernel
-def renumber_edges(edges: Array, numbers: Array, count: int) -> int:
+@kernel(allocates=False)
+def renumber_edges(edges: Array, numbers: Array, count: int, scratch: Scratch) -> int:
     """Rename the ends in place, drop loops and repeats, and return how many edges are left."""
-    ends = np.zeros(count + 1, np.int64)
+    ends = scratch.ends
+    for region in range(count + 1):
+        ends[region] = 0
     kept = np.uint64(0)
     for edge in range(len(edges)):
         a, b = numbers[np.uint32(edges[edge, 0])], numbers[np.uint32(edges[edge, 1])]
@@ -64,7 +78,7 @@ def renumber_edges(edges: Array, numbers: Array, count: int) -> int:
         kept += np.uint64(a != b)
     for region in range(count):
         ends[region + 1] += ends[region]
-    partners = np.empty((kept, 2), np.int32)
+    partners = scratch.partners[:kept]
     for at in range(kept):
         a = np.uint32(edges[at, 0])
         partners[ends[a], 0], partners[ends[a], 1] = a, edges[at, 1]

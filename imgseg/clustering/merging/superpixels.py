@@ -9,12 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.clustering.merging.graph import Merges, empty_merges, number_clusters, renumber_edges
+from imgseg.clustering.merging.graph import (
+    Merges,
+    Scratch,
+    empty_merges,
+    number_clusters,
+    renumber_edges,
+)
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
+from imgseg.runtime.threads import BAND_PIXELS, spans
 
 _SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
 _LIMIT_SHIFT = 21  # The bits of a float32 that a limit drops, which leaves four steps an octave.
+_FINITE_STEPS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
 # Above zero, which marks equal colours, and below any height that the model gives.
 _HEIGHT = 1e-12
 
@@ -33,26 +41,31 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Mer
     leaves = len(regions)
     names = np.arange(leaves, dtype=np.int32)
     merges, done = empty_merges(leaves), 0
-    only_equal = True  # Equal colours go first, so that a flat patch is never in parts.
+    # Every round works in the same memory, since a large picture's is slow to get.
+    numbers, parents = np.empty_like(names), np.empty_like(names)
+    scratch = Scratch.of(edges, leaves)
+    choices = _Choices(np.empty(leaves, np.float32), np.zeros_like(names))
+    count, height = leaves, 0.0
     while len(edges):
-        choices = _Choices(np.full(len(names), np.inf, np.float32), np.zeros_like(names))
-        _choose_partners(regions, edges, choices)
-        costs = choices.costs[choices.costs < np.inf]
-        only_equal = only_equal and costs.min() == 0
-        room = len(costs) - (0 if only_equal else wanted)
-        if room <= 0:
-            break
-        limit = 0.0 if only_equal else _limit(costs, min(room, int(_SHARE_PER_ROUND * len(costs))))
-        pairs = merges.pairs[done : done + room]
-        pairs = pairs[: _join_partners(regions, choices, limit, pairs)]
-        numbers = np.empty_like(names)
-        count = number_clusters(pairs, numbers)
-        pairs[:] = names.take(pairs)
-        merges.heights[done : done + len(pairs)] = 0 if only_equal else _HEIGHT
-        done += len(pairs)
-        _compact(regions, names, numbers, count)
-        names, edges = names[:count], edges[: renumber_edges(edges, numbers, count)]
-    numbers = np.empty(leaves, np.int32)
+        pairs = merges.pairs[done:]
+        if height == 0:  # Equal colours go first, so that a flat patch is never in parts.
+            pairs = pairs[: _join_equals(regions, edges, parents, pairs)]
+        else:
+            choices = _Choices(*(array[:count] for array in choices))
+            _choose_partners(regions, edges, choices)
+            totals = _count_by_step(choices.costs).cumsum()
+            room = min(totals[-1] - wanted, int(_SHARE_PER_ROUND * totals[-1]))
+            if room <= 0:
+                break
+            limit = max(_step(np.searchsorted(totals, room)), float(choices.costs.min()))
+            pairs = pairs[: totals[-1] - wanted]
+            pairs = pairs[: _join_partners(regions, choices, limit, parents[:count], pairs)]
+        count = _compact(regions, names, parents[:count], pairs, numbers)
+        merges.heights[done : done + len(pairs)] = height
+        done, height = done + len(pairs), _HEIGHT
+        edges = edges[: renumber_edges(edges, numbers, count, scratch)]
+    names = names[:count]
+    del parents, scratch, choices
     number_clusters(merges.pairs[:done], numbers)
     touching = np.zeros(len(names), bool)
     touching[edges] = True
@@ -60,11 +73,16 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Mer
     return Merges(merges.pairs[:done], merges.heights[:done]), names[touching], superpixels
 
 
-def _limit(costs: Array, count: int) -> float:
-    """About the `count`th lowest cost, in steps so coarse that a local change leaves it alone."""
-    totals = np.bincount(costs.view(np.int32) >> _LIMIT_SHIFT).cumsum()
-    step = np.int32(np.searchsorted(totals, count) << _LIMIT_SHIFT)
-    return float(max(step.view(np.float32), costs.min()))
+def _count_by_step(costs: Array) -> Array:
+    """How many finite costs lie in each step. A local change hardly ever moves a limit a step."""
+    counts = np.zeros(_FINITE_STEPS + 1, np.int64)
+    for part in spans(len(costs), BAND_PIXELS):
+        counts += np.bincount(costs[part].view(np.int32) >> _LIMIT_SHIFT, minlength=len(counts))
+    return counts[:-1]
+
+
+def _step(number: np.intp) -> float:
+    return float(np.int32(number << _LIMIT_SHIFT).view(np.float32))
 
 
 @kernel(inline=True, fastmath=True)
@@ -80,6 +98,8 @@ def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
 @kernel(allocates=False)
 def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
     costs, partners = choices
+    for region in range(len(costs)):
+        costs[region] = np.inf
     for edge in range(len(edges)):
         a, b = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
         cost = _ward(regions, a, b)
@@ -89,47 +109,67 @@ def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
         costs[a], costs[b] = min(costs[a], cost), min(costs[b], cost)
 
 
-@kernel
-def _join_partners(regions: Array, choices: _Choices, limit: float, pairs: Array) -> int:
-    """Make the chosen merges that are still within the limit. The lower number lives on."""
-    parents = np.empty(len(choices.costs), np.uint32)
+@kernel(allocates=False)
+def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
+    for region in range(len(parents)):
+        parents[region] = region
+    done = 0
+    for edge in range(len(edges)):
+        a, b = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
+        if _ward(regions, a, b) == 0:
+            first, second = _root(parents, a), _root(parents, b)
+            if first != second:
+                _join(regions, min(first, second), max(first, second), parents, pairs[done])
+                done += 1
+    return done
+
+
+@kernel(allocates=False)
+def _join_partners(
+    regions: Array, choices: _Choices, limit: float, parents: Array, pairs: Array
+) -> int:
+    """Make the chosen merges that are still within the limit."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
     for region in range(len(parents)):
         if choices.costs[region] <= limit and done < len(pairs):
-            a, b = (
-                _root(parents, np.uint32(region)),
-                _root(parents, np.uint32(choices.partners[region])),
-            )
+            a = _root(parents, np.uint32(region))
+            b = _root(parents, np.uint32(choices.partners[region]))
             # The first goes unchecked, so that rounding can never stall a round.
             if a != b and (done == 0 or _ward(regions, a, b) <= limit):
-                a, b = min(a, b), max(a, b)
-                parents[b], pairs[done, 0], pairs[done, 1] = a, a, b
+                _join(regions, min(a, b), max(a, b), parents, pairs[done])
                 done += 1
-                regions[a, 3] += regions[b, 3]
-                share = regions[b, 3] / regions[a, 3]
-                for axis in range(3):
-                    regions[a, axis] += share * (regions[b, axis] - regions[a, axis])
     return done
+
+
+@kernel(inline=True)
+def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Array) -> None:
+    parents[b], pair[0], pair[1] = a, a, b
+    regions[a, 3] += regions[b, 3]
+    share = regions[b, 3] / regions[a, 3]
+    for axis in range(3):
+        regions[a, axis] += share * (regions[b, axis] - regions[a, axis])
 
 
 @kernel(inline=True)
 def _root(parents: Array, region: np.uint32) -> np.uint32:
     while parents[region] != region:
         parents[region] = parents[parents[region]]
-        region = parents[region]
+        region = np.uint32(parents[region])
     return region
 
 
 @kernel(allocates=False)
-def _compact(regions: Array, names: Array, numbers: Array, count: int) -> None:
-    """Move each cluster's first region, which is the one that lived on, to its new number."""
-    placed = 0
-    for region in range(len(numbers)):
-        names[placed] = names[region]
+def _compact(regions: Array, names: Array, parents: Array, pairs: Array, numbers: Array) -> int:
+    """Name the merged pairs by their leaves, then number and move up the regions that live on."""
+    for pair in pairs:
+        pair[0], pair[1] = names[pair[0]], names[pair[1]]
+    count = 0
+    for region in range(len(parents)):
+        names[count], numbers[region] = names[region], count
+        numbers[region] = numbers[parents[region]]  # A parent comes first, or is the region itself.
         for column in range(4):
-            regions[placed, column] = regions[region, column]
-        placed += numbers[region] == placed
-        if placed == count:
-            break
+            regions[count, column] = regions[region, column]
+        count += parents[region] == region
+    return count
