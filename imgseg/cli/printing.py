@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from imgseg.views.text import Column, cell, columns_of, printable
 from imgseg.workflows.jobs import STREAM, Row
 
 _WIDEST_NAME = 48  # Longer names push their own line along, and no other.
+_SHORT_FOLDER = 12
 
 
 def complain(message: str) -> None:
@@ -26,7 +28,7 @@ class Printer(logging.Handler):
         super().__init__()
         self.as_json, self._quiet, self._stdout_taken = as_json, quiet, stdout_taken
         self._columns: list[Column] | None = None
-        self._heading, self._name_width = "", 0
+        self._heading, self._folder, self._name_width = "", "", 0
         self._bar_shown = False
         logger.setLevel(logging.INFO)
         logger.handlers[:] = [self]
@@ -56,8 +58,12 @@ class Printer(logging.Handler):
 
     def start_table(self, heading: str, names: Sequence[str], rows: Sequence[Row] = ()) -> None:
         """Columns come from `rows`, or else from the first row shown."""
-        self._heading, self._columns = heading, None
-        self._name_width = min(max(map(len, [heading, *names])), _WIDEST_NAME)
+        # A terminal is narrow, so there a long folder that all the names share is said once.
+        folder, separator, _ = os.path.commonprefix(names).rpartition(os.sep)  # noqa: RUF071
+        is_long = len(names) > 1 and len(folder) > _SHORT_FOLDER and sys.stdout.isatty()
+        self._heading, self._columns, self._folder = heading, None, (folder + separator) * is_long
+        shown = [name.removeprefix(self._folder) for name in names]
+        self._name_width = min(max(map(len, [heading, *shown])), _WIDEST_NAME)
         if rows:
             self._show_headings(rows)
 
@@ -65,11 +71,14 @@ class Printer(logging.Handler):
         if self._columns is None:
             self._show_headings([row])
         cells = [cell(row, column).rjust(column.width) for column in self._columns or ()]
-        text = "  ".join([printable(name).ljust(self._name_width), *cells, printable(remark)])
+        name = printable(name.removeprefix(self._folder))
+        text = "  ".join([name.ljust(self._name_width), *cells, printable(remark)])
         self.line(click.style(text.rstrip(), bold=row.get("recommended") or None))
 
     def _show_headings(self, rows: Sequence[Row]) -> None:
         self._columns = columns_of(rows)
+        if self._folder:
+            self.line(f"In {printable(self._folder)}")
         headings = [column.heading.rjust(column.width) for column in self._columns]
         self.line(
             click.style("  ".join([self._heading.ljust(self._name_width), *headings]), dim=True)

@@ -114,3 +114,14 @@ def test_a_mean_says_what_it_leaves_out(cli, photo):
     save("in/flat.png", photo * 0)
     for command in ("segment in -m qtd --export none", "compare in -t 8,16"):
         assert "a mean PSNR leaves out" in cli(command).err
+
+
+def test_only_a_terminal_gets_a_long_folder_once(cli, photo, monkeypatch):
+    for name in "ab":
+        save(f"a-long-folder-name/{name}.png", photo)
+    command = "segment a-long-folder-name -m qtd --export none"
+    assert cli(command).out.count("a-long-folder-name") == 2
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    shown = cli(command).out
+    assert shown.count("a-long-folder-name") == 1
+    assert "\nb.png " in shown
