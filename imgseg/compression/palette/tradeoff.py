@@ -13,11 +13,12 @@ from imgseg.runtime.defaults import LOSS
 
 # At the default loss, a bit is worth a share of the palette's squared error. The share falls
 # slowly as that error grows.
-_PRICE, _PRICE_POWER = 0.52, 0.85
+_PRICE, _PRICE_POWER = 0.54, 0.85
 _LEAST_PRICE = 1e-4
 _FINE_ERROR = 0.5  # Below this a picture is all but exact, and the price fades to keep it so.
-# Copies turn dither into stripes, which show in smooth areas once the squared error is this large.
-_COARSE_ERROR, _STRIPE_WEIGHT = 8, 2
+# Copies turn dither into stripes, which show in a drawn ramp, and in any smooth area once the
+# squared error is this large.
+_STRIPES_IN_RAMP, _COARSE_ERROR, _STRIPE_WEIGHT = 3, 8, 2
 # The default dither rises with the root mean square error, as bands grow plainer.
 _DITHER_BY_ERROR = (2.5, 8.0), (0.63, 0.9)
 _HALF_DITHERED = 16  # Texture this many times that error leaves half the bands to hide.
@@ -39,7 +40,8 @@ def choose_tradeoff(
     # Where much is flat, the rest is text and line art, in which any loss shows.
     price = _PRICE * error**_PRICE_POWER * natural * (loss / LOSS) ** 2
     price *= min(error / _FINE_ERROR, 1) ** 2
-    stripes = 1 + _STRIPE_WEIGHT * max(error - _COARSE_ERROR, 0) / (busyness + 1) ** 2
+    plainness = _STRIPES_IN_RAMP + _STRIPE_WEIGHT * max(error - _COARSE_ERROR, 0)
+    stripes = 1 + plainness / (busyness + 1) ** 2
     if dither is None:
         dither = float(np.interp(np.sqrt(error), *_DITHER_BY_ERROR))
     return Tradeoff(
