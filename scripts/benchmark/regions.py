@@ -40,7 +40,7 @@ def measure() -> Iterator[Figure]:
     large = rgb(mosaic())
     tenths = [tile for half in np.vsplit(large, 2) for tile in np.hsplit(half, 5)]
     whole, parts = race(
-        partial(imgseg.merge, large), lambda: list(map(imgseg.merge, tenths)), rounds=3
+        partial(imgseg.merge, large), lambda: list(map(imgseg.merge, tenths)), rounds=9
     )
     shown = f"{{:.1f}}× ({whole:.1f} s)"
     yield Figure(

@@ -18,7 +18,7 @@ from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
-from imgseg.runtime.threads import row_bands
+from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 
 _WORKING_PIXELS = 481 * 321
 BINS = 16  # In each histogram.
@@ -78,12 +78,16 @@ def _working_copy(image: Image, limits: ValueRange, cell: int) -> Array:
     if cell == 1 and image.valid is None:
         values = image.samples.reshape(-1, image.channels)
         return to_opponent(values, image, limits).reshape(3, image.height, image.width)
-    rows, columns = (np.arange(side, dtype=np.int32) // cell for side in image.samples.shape[:2])
-    height, width = int(rows[-1]) + 1, int(columns[-1]) + 1
-    cells = rows[:, np.newaxis] * width + (columns + 1)
-    if image.valid is not None:
-        cells *= image.valid
-    values, areas = segment_means(image.samples, cells, height * width)
+    height, width = (-(-side // cell) for side in image.samples.shape[:2])
+    columns, valid = np.arange(image.width, dtype=np.int32) // cell + 1, image.valid
+
+    def in_band(rows: slice) -> tuple[Array, Array]:
+        cells = np.arange(rows.stop - rows.start, dtype=np.int32)[:, np.newaxis] // cell * width
+        cells = cells + columns if valid is None else (cells + columns) * valid[rows]
+        return segment_means(image.samples[rows], cells, -(-len(cells) // cell) * width)
+
+    bands = spans(image.height, cell * max(BAND_PIXELS // (cell * image.width), 1))
+    values, areas = map(np.concatenate, zip(*parallel_map(in_band, bands), strict=True))
     values[areas == 0] = values[areas > 0].mean(axis=0)
     return to_opponent(values, image, limits).reshape(3, height, width)
 

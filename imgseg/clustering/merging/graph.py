@@ -33,15 +33,19 @@ def empty_merges(count: int) -> Merges:
 
 def adjacent_pairs(labels: Array, count: int) -> Array:
     """E×2 int32: each pair of regions that share an edge, once. Label i is region i − 1."""
+    edges, unchanged = contacts(labels), np.arange(count, dtype=np.int32)
+    return edges[: renumber_edges(edges, unchanged, count, Scratch.of(edges, count))]
+
+
+def contacts(labels: Array) -> Array:
+    """As `adjacent_pairs`, but a pair comes once for each stretch of its boundary."""
     labels = frozen(labels)
 
     def in_band(rows: slice) -> Array:
         found = np.empty((2 * labels[rows].size + 1, 2), np.int32)
         return found[: _find_contacts(labels, rows.start, rows.stop, found)].copy()
 
-    edges = np.concatenate(parallel_map(in_band, row_bands(labels.shape)))
-    unchanged = np.arange(count, dtype=np.int32)
-    return edges[: renumber_edges(edges, unchanged, count, Scratch.of(edges, count))]
+    return np.concatenate(parallel_map(in_band, row_bands(labels.shape)))
 
 
 @kernel(allocates=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.clustering.merging.cues import RegionGraph, describe_regions
-from imgseg.clustering.merging.graph import Merges, adjacent_pairs
+from imgseg.clustering.merging.graph import Merges, contacts
 from imgseg.clustering.merging.network import Layer
 from imgseg.clustering.merging.opponent import to_opponent
 from imgseg.clustering.merging.pairs import Perceptron, merge_by_model
@@ -23,7 +23,7 @@ from imgseg.features.segments import look_up, segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.threads import BAND_PIXELS, spans
+from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 
 WEIGHTS = Path(__file__).with_name("weights.json")
 SUPERPIXELS = 600
@@ -71,9 +71,9 @@ def find_superpixels(
     pyramid: Pyramid, leaves: Segmentation, network: Sequence[Layer]
 ) -> Superpixels:
     image, limits = pyramid.image, pyramid.value_range
-    regions = _leaf_colours(image, limits, leaves)
-    edges = adjacent_pairs(leaves.labels, leaves.n_segments)
-    merges, names, numbers = merge_to_superpixels(regions, edges, SUPERPIXELS)
+    merges, names, numbers = merge_to_superpixels(
+        _leaf_colours(image, limits, leaves), contacts(leaves.labels), SUPERPIXELS
+    )
     labels = look_up(np.append(np.int32(0), numbers), leaves.labels)
     return Superpixels(
         merges, names, labels, describe_regions(image, limits, labels, len(names), network)
@@ -83,7 +83,9 @@ def find_superpixels(
 def _leaf_colours(image: Image, limits: ValueRange, leaves: Segmentation) -> Array:
     means, areas = segment_means(image.samples, leaves.labels, leaves.n_segments)
     regions = np.empty((len(areas), 4), np.float32)
-    for part in spans(len(areas), BAND_PIXELS // 8):
-        regions[part, :3] = to_opponent(means[part], image, limits).T
-    regions[:, 3] = areas
+
+    def fill(part: slice) -> None:
+        regions[part, :3], regions[part, 3] = to_opponent(means[part], image, limits).T, areas[part]
+
+    parallel_map(fill, spans(len(areas), BAND_PIXELS // 8))
     return regions
