@@ -24,7 +24,7 @@ _PSNR_CAP = 55
 
 
 def measure() -> Iterator[Figure]:
-    icons = [path for path in sorted(_ICONS.rglob("*.png")) if not path.is_symlink()][::4]
+    icons = [path for path in sorted(_ICONS.rglob("*.png")) if not path.is_symlink()]
     sets = [
         (name, pngs(name), 256, bar)
         for name, bar in (("kodak", 0.7), ("photos", 0.7), ("screens", 0.9))
