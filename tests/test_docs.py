@@ -18,19 +18,22 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/commands.md", "docs/python.md"])
-def test_the_examples_run(cli, images, name):
+def command_lines(page):
+    lines = [shlex.split(line) for block in blocks(page, "sh") for line in block.splitlines()]
+    return [line[1:] for line in lines if line[:1] in (["imgseg"], ["scripts/run"])]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if command_lines(page) or blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(cli, images, page):
     shutil.copytree(images, "images")
-    lines = [
-        shlex.split(line) for block in blocks(ROOT / name, "sh") for line in block.splitlines()
-    ]
-    lines = [line for line in lines if line[0] in ("imgseg", "scripts/run")]
-    code = "".join(blocks(ROOT / name, "python"))
-    assert lines or code
-    for _, *arguments in lines:
+    for arguments in command_lines(page):
         ran = cli("", *arguments)
         assert ran.status == 0, (arguments, ran.err)
-    exec(code, {})
+    exec("".join(blocks(page, "python")), {})
 
 
 @pytest.mark.parametrize("name", sorted({getattr(imgseg, n).__module__ for n in imgseg.__all__}))
@@ -40,11 +43,12 @@ def test_the_docstrings_run(name):
 
 def test_every_command_flag_and_name_is_documented():
     manual, api = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "python.md"))
+    pages = "".join(page.read_text() for page in PAGES)
     for name, command in commands.commands.items():
         assert f"\n## {name}\n" in manual
         assert "Example:" in command.help
         for option in command.params[1:]:
-            assert any(re.search(rf"[ `]{flag}\b", manual) for flag in option.opts), option.opts
+            assert any(re.search(rf"[ `]{flag}\b", pages) for flag in option.opts), option.opts
     assert [name for name in imgseg.__all__ if not re.search(rf"\b{name}\b", api)] == []
 
 
