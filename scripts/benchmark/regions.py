@@ -9,8 +9,8 @@ import PIL.Image
 from skimage.segmentation import felzenszwalb
 
 import imgseg
+from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import CLASSIC_LINKAGES
 from scripts.benchmark.measuring import Figure, race
 from scripts.data import bsds, mosaic, rgb
 from scripts.scenes import draw_scene

@@ -12,7 +12,7 @@ from skimage.measure import label as connected
 import imgseg
 from imgseg import InputError, OptionError, dendrogram
 from imgseg.clustering.merging.graph import adjacent_pairs
-from imgseg.runtime.defaults import CLASSIC_LINKAGES, LINKAGES
+from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 from tests.helpers import same_partition
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.clustering.merging.heap import Heap, make_heap, remove, reprice
+from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
 from imgseg.features.distances import Distance
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import CLASSIC_LINKAGES
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, spans
 

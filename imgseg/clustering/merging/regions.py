@@ -11,6 +11,7 @@ import numpy as np
 from imgseg.clustering.merging.adjacent import merge_adjacent
 from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, number_clusters
 from imgseg.clustering.merging.learned import load_model, merge_learned
+from imgseg.clustering.merging.linkages import LINKAGES
 from imgseg.clustering.merging.tree import Dendrogram, check_cut
 from imgseg.clustering.merging.unconstrained import MAX_LEAVES, merge_any
 from imgseg.clustering.quadtree import Pyramid, Threshold
@@ -20,13 +21,10 @@ from imgseg.features.value_range import grain
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import LEAF_THRESHOLD, LINKAGES
+from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.runtime.errors import InputError, OptionError, check_choice
 from imgseg.runtime.notices import notice
 
-# The automatic cut of a classic linkage, in units of the image's spread: the root mean square
-# distance of its pixels from their mean. Ward's is also in units of the root of the area.
-_AUTO_HEIGHTS = {"single": 0.3, "complete": 2.0, "average": 0.75, "weighted": 1.2, "ward": 0.2}
 _ROUNDING = 1e-12  # Leaves of one float colour have means about this far apart, relative to size.
 
 
@@ -140,7 +138,7 @@ def _merge_classic(
     distance = check_features(features)
     means, areas = feature_means(pyramid.image, leaves.labels, leaves.n_segments, features)
     unit = math.sqrt(areas.sum()) if linkage == "ward" else 1
-    auto_height = _AUTO_HEIGHTS[linkage] * distance.spread(means, areas) * unit
+    auto_height = LINKAGES[linkage].auto_height * distance.spread(means, areas) * unit
     rounding = _ROUNDING * np.abs(distance.embed(means)).max() * unit
     if adjacent:
         step = 1 if features else grain(pyramid.image, pyramid.value_range)
