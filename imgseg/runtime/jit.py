@@ -1,7 +1,7 @@
 """The project's one way to compile a function.
 
 Numba notices edits to a kernel's own file only. Here the cache is keyed on the kernel's whole
-folder, so a kernel may use callees and constants from that folder, and from no other.
+folder and on this file, so a kernel may use callees and constants from its folder, and no other.
 """
 
 import zlib
@@ -14,8 +14,6 @@ from typing import Any, TypeVar, overload
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 from imgseg.runtime.notices import logger
 
@@ -24,8 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Numba makes a float of a signed and an unsigned integer, and its `int` keeps the sign as it is.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
-# `_QuickCache` leans on numba's internals, so only the versions that it was tested with get it.
-_QUICK_LOAD_VERSIONS = ((0, 61), (0, 68))
+# Our cache and three speed switches lean on numba's internals. Any other version of numba gets
+# only what it documents, which gives the same results more slowly.
+_KNOWN_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
 
 # Lets float sums vectorise, and still honours infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
@@ -49,23 +48,27 @@ def kernel(
         return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
     # Numba names its cache files after this attribute.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
-    compiled = numba.njit(
+    switches = {
+        "no_cfunc_wrapper": True,
+        "no_cpython_wrapper": inline,
+        "_nrt": allocates and not inline,
+    }
+    jit = partial(
+        numba.njit,
         function,
         nogil=True,
         error_model="numpy",
         forceinline=inline,
         fastmath=_REORDERING if fastmath else False,
-        no_cfunc_wrapper=True,
-        no_cpython_wrapper=inline,
-        _nrt=allocates and not inline,
+        **(switches if _KNOWN_NUMBA else {}),
     )
     # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
+    compiled = jit()
     if not inline and compiled is not function:
         with suppress(RuntimeError):  # No folder is writable.
-            if numba.version_info.short in _QUICK_LOAD_VERSIONS:
-                compiled._cache = _QuickCache(function)
-            else:
-                compiled.enable_caching()
+            if not _KNOWN_NUMBA:
+                return jit(cache=True)
+            compiled._cache = _SturdyCache(function)
     return compiled
 
 
@@ -79,17 +82,34 @@ def unrolled(count: int) -> Sized:
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    sources = b"".join(map(Path.read_bytes, [Path(__file__), *sorted(folder.glob("*.py"))]))
     return f"{zlib.crc32(sources):08x}"
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first importing the whole compiler, which takes half a second."""
+if _KNOWN_NUMBA:
+    from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    class _SturdyCache(FunctionCache):  # type: ignore[misc]
+        """Takes a damaged file or a full disk for a miss, and so compiles again.
+
+        It also loads machine code without importing the whole compiler, which takes half a second.
+        """
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            rtsys.initialize(context)
+            try:
+                loaded = self._load_overload(signature, context)
+            except Exception:  # Unpickling a damaged file raises nearly every kind.
+                with suppress(OSError):
+                    self.flush()
+                return None
+            # A write that failed halfway can leave the index pointing at other types' code.
+            return loaded if loaded and loaded.signature.args == signature else None
+
+        def save_overload(self, signature: Any, compiled: Any) -> None:
+            with suppress(Exception):  # The disk is full, or the index could not be mended.
+                super().save_overload(signature, compiled)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
