@@ -23,6 +23,7 @@ _PALETTE_ONLY = (
     "palette",
     "shared_palette",
     "in_place",
+    "keep_metadata",
 )
 
 
@@ -100,6 +101,9 @@ _PALETTE_ONLY = (
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
 @option("Output", "--in-place", is_flag=True, help="Replace each PNG, if the result is smaller.")
+@option(
+    "Output", "--keep-metadata", is_flag=True, help="Copy text, EXIF and XMP, as --in-place does."
+)
 @options.frame
 @options.running
 def compress(**given: Any) -> int:
@@ -127,11 +131,13 @@ def compress(**given: Any) -> int:
 
 
 def _by_palette(given: Given) -> int:
-    from imgseg.compression.palette.search import PaletteOptions
+    from imgseg.compression.palette.census import total_census
+    from imgseg.compression.palette.choose import palette_of_census
+    from imgseg.compression.palette.options import PaletteOptions
     from imgseg.io.palettes import read_palette
-    from imgseg.workflows.compressing import census_of, compress_by_palette, shared_palette
+    from imgseg.workflows.compressing import census_of, compress_by_palette
 
-    same = ("k", "dither", "loss", "effort", "max_bytes", "min_psnr")
+    same = ("k", "dither", "loss", "effort", "max_bytes", "min_psnr", "keep_metadata")
     fixed = read_palette(given["palette"]) if given["palette"] else None
     chosen = PaletteOptions(**{name: given[name] for name in same}, palette=fixed)
     run = Run(given, Selection(IMAGE_FORMATS if given["include"] else {"png"}))
@@ -140,8 +146,9 @@ def _by_palette(given: Given) -> int:
     run.plan_outputs([kind], also_read=[given["palette"]] if given["palette"] else [])
     if given["shared_palette"] and run.jobs:
         outcomes = run.each(partial(census_of, run.request), everything)
-        censuses = (outcome.extra for _, outcome in outcomes if outcome.error is None)
-        chosen = replace(chosen, palette=shared_palette(censuses, chosen.k))
+        # A file that cannot be read fails again in its turn, with its own message.
+        if census := total_census(each.extra for _, each in outcomes if each.error is None):
+            chosen = replace(chosen, palette=palette_of_census(census, chosen.k, alpha=True).colors)
     return run.tabulate(partial(compress_by_palette, chosen, run.request, given["in_place"]))
 
 

@@ -1,11 +1,14 @@
 """Indices and a palette as a small PNG, GIF or lossless WebP."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 import PIL.Image
 
 from imgseg.io import png
+from imgseg.io.annotations import pillow_options
+from imgseg.io.chunks import Chunk, insert_chunks
 from imgseg.io.image import Metadata
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
@@ -20,19 +23,25 @@ def bit_depth(colours: int) -> int:
 
 
 def encode_indexed(
-    indices: Array, palette: Array, metadata: Metadata, file_format: str, level: int
+    indices: Array,
+    palette: Array,
+    metadata: Metadata,
+    file_format: str,
+    level: int,
+    annotations: Sequence[Chunk] = (),
 ) -> bytes:
     """`palette` is n×3 or n×4. `level` is libdeflate's, from 1 to 12."""
     if file_format == "png":
         depth = bit_depth(len(palette))
-        rows = _packed(indices, depth)
-        stream = png.deflate(png.filter_rows(rows, _better_filter(rows)), level)
+        stream = deflate_rows(packed_rows(indices, depth), level)
         header = png.Header(indices.shape[1], indices.shape[0], depth, png.INDEXED)
-        return png.assemble(header, stream, metadata, palette)
+        file = png.assemble(header, stream, metadata, palette)
+        return insert_chunks(file, annotations) if annotations else file
+    extras = pillow_options(annotations, file_format)
     if file_format == "webp":
         picture = PIL.Image.fromarray(palette[indices])
-        profile = metadata.icc_profile
-        return save_with_pillow(picture, "webp", lossless=True, exact=True, icc_profile=profile)
+        extras["icc_profile"] = metadata.icc_profile or b""
+        return save_with_pillow(picture, "webp", lossless=True, exact=True, **extras)
     picture = PIL.Image.fromarray(indices)
     picture.putpalette(palette[:, :3].tobytes())
     if len(invisible := np.flatnonzero(palette[:, 3:] == 0)):
@@ -50,9 +59,10 @@ def save_with_pillow(picture: PIL.Image.Image, file_format: str, **options: obje
     return file.getvalue()
 
 
-def _packed(indices: Array, depth: int) -> Array:
+def packed_rows(indices: Array, depth: int) -> Array:
+    """Each row as bytes, at `depth` bits a sample."""
     if depth == 8:
-        return indices
+        return indices.reshape(len(indices), -1)
     per_byte = 8 // depth
     rows = np.zeros((len(indices), -(-indices.shape[1] // per_byte)), np.uint8)
     for place in range(per_byte):
@@ -61,11 +71,13 @@ def _packed(indices: Array, depth: int) -> Array:
     return rows
 
 
-def _better_filter(rows: Array) -> int:
-    """No filter suits most indices, and Paeth's a ramp of them. Try both on some strips."""
+def deflate_rows(rows: Array, level: int, single_bytes: bool = True) -> bytes:
+    """PNG's stream, under the better of two filters. `single_bytes` unless a pixel takes more."""
+    # No filter suits most indices, and a predicting one a ramp of them. Try both on some strips.
     period = 16 * (rows.size // _TRIAL_BYTES + 1)
     trial = rows[np.arange(len(rows)) % period < 16]
-    return min(
-        (png.FILTER_NONE, png.FILTER_PAETH),
+    better = min(
+        (png.FILTER_NONE, png.FILTER_PAETH if single_bytes else png.FILTER_UP),
         key=lambda kind: len(png.deflate(png.filter_rows(trial, kind), _TRIAL_LEVEL)),
     )
+    return png.deflate(png.filter_rows(rows, better), level)

@@ -27,7 +27,26 @@ _GPL_HEADING = re.compile(r"#|gimp palette|(name|columns|channels) *:", re.IGNOR
 
 
 def read_palette(path: PathLike) -> Array:
-    """The colours in a .gpl, .hex, .json or image file, in order: n×3 uint8, or n×4 with alpha."""
+    """Read the colours of a palette file, for `compress`.
+
+    Parameters
+    ----------
+    path : str or path
+        A .gpl, .hex or .json file, or a picture of up to 256 colours.
+
+    Returns
+    -------
+    ndarray
+        n×3 uint8 in the file's order, or n×4 if any colour has alpha.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "ink.hex").write_text("000000\\n#ff8000")
+    ...     read_palette(Path(folder, "ink.hex")).tolist()
+    [[0, 0, 0], [255, 128, 0]]
+    """
     kind = format_of(Path(path))
     with reading(path) as file:
         if kind in IMAGE_FORMATS:

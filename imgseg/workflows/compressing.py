@@ -1,17 +1,15 @@
-"""Palette compression of files: when to keep the original, and one palette for many."""
+"""Palette compression as jobs: one file's, and one palette for many."""
 
-from collections.abc import Iterable
-from functools import reduce
+import os
+import stat
+from pathlib import Path
 
-from imgseg.compression.palette.census import Census, add_censuses, census_of_image
-from imgseg.compression.palette.choose import choose_palette
-from imgseg.compression.palette.search import PaletteOptions, compress_image
-from imgseg.io import png
+from imgseg.compression.palette.census import census_of_image
+from imgseg.compression.palette.files import Original, compress_file, compress_in_place
+from imgseg.compression.palette.options import PaletteOptions
 from imgseg.io.files import read_bytes
 from imgseg.io.limits import Request
 from imgseg.io.read import as_image, read_stored
-from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.scoring.fidelity import finite
 from imgseg.workflows.jobs import Job, Product, Row, sizes_row
@@ -20,33 +18,29 @@ from imgseg.workflows.jobs import Job, Product, Row, sizes_row
 def compress_by_palette(
     options: PaletteOptions, request: Request, in_place: bool, job: Job
 ) -> Product:
-    original, target = read_bytes(job.source()), job.targets["image"]
-    image = as_image(read_stored(original, request))
-    shallow_png = original.startswith(png.SIGNATURE) and image.samples.itemsize == 1
-    if in_place and not shallow_png:
-        raise InputError("--in-place takes only PNGs of up to 8 bits; write a new file with -d")
-    data, psnr, k = compress_image(image, options, target.file_format)
-    files = {target: data}
-    if len(data) >= len(original):
-        sizes = f"{len(data):,} bytes against {len(original):,}"
-        unchanged = finite(psnr) is None and options.palette is None and request.frame is None
-        if in_place or (unchanged and shallow_png and target.file_format == "png"):
-            notice(f"cannot be made smaller ({sizes}), so the original is kept")
-            data, psnr = original, float("inf")
-            files = {} if in_place else {target: original}
-        elif len(data) > len(original):
-            notice(f"the result is larger than the input: {sizes}")
+    data, target = read_bytes(job.source()), job.targets["image"]
+    image = as_image(read_stored(data, request))
+    original = Original(job.name, data, image, whole=request.frame is None)
+    if not in_place:
+        result = compress_file(original, options, target.file_format)
+    elif reason := _reason_to_leave(job.locate(job.name)):
+        notice(f"{reason}, so the original is kept")
+        result = original.unchanged(options)
+    else:
+        result = compress_in_place(original, options)
     row: Row = {"width": image.width, "height": image.height, "method": "palette"}
-    row.update(k=k, psnr=finite(psnr), **sizes_row(len(original), len(data)))
-    return Product([row], files)
+    row.update(k=result.k, psnr=finite(result.psnr), **sizes_row(len(data), len(result.data)))
+    return Product([row], {} if in_place and result.data == data else {target: result.data})
+
+
+def _reason_to_leave(path: Path) -> str | None:
+    """A file is replaced by renaming, which splits a hard link and needs no right to write it."""
+    status = path.stat()
+    if status.st_nlink > 1:
+        return "has another hard link"
+    writable = status.st_mode & stat.S_IWUSR and os.access(path, os.W_OK)  # Root has any access.
+    return None if writable else "is read-only"
 
 
 def census_of(request: Request, job: Job) -> Product:
     return Product([], extra=census_of_image(read_stored(job.source(), request)))
-
-
-def shared_palette(censuses: Iterable[Census], k: int) -> Array | None:
-    """None if no file could be read. Each then fails in its turn, with its own message."""
-    remaining = iter(censuses)
-    first = next(remaining, None)
-    return None if first is None else choose_palette(reduce(add_censuses, remaining, first), k)

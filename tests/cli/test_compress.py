@@ -39,7 +39,7 @@ def test_in_place_takes_only_shallow_pngs(cli, photo):
     Path("deep.png").write_bytes(imagecodecs.png_encode(photo * np.uint16(257)))
     for path in (save("a.jpg", photo), save("liar.png", photo, format="bmp"), Path("deep.png")):
         before = path.read_bytes()
-        assert cli("compress --in-place", path).refused(1, "--in-place")
+        assert cli("compress --in-place", path).refused(1, "only PNGs of up to 8 bits")
         assert path.read_bytes() == before
     assert cli("compress --in-place", save("a.png", photo)).status == 0
     assert Path("a.png").read_bytes() == imgseg.compress(photo)
@@ -87,6 +87,8 @@ def test_a_shared_palette_is_the_same_in_every_file_and_on_resuming(cli, photo):
     assert files_under("out") == ["a.png", "b.png"]
     assert PIL.Image.open("out/a.png").getpalette() == PIL.Image.open("out/b.png").getpalette()
     before = Path("out/b.png").read_bytes()
+    shared = imgseg.palette([photo, photo[..., ::-1]], 8, alpha=True)
+    assert before == imgseg.compress("in/b.png", palette=shared)
     Path("out/b.png").unlink()
     cli("compress in -d out -k 8 --shared-palette --skip-existing")
     assert Path("out/b.png").read_bytes() == before

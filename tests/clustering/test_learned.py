@@ -42,8 +42,7 @@ def test_sums_match_the_superpixels(superpixels):
 
 
 def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpixels):
-    model = load_model().perceptron
-    trace = empty_trace(100_000, model)
+    model, trace = load_model().perceptron, empty_trace(100_000)
     merges = merge_by_model(superpixels.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     hidden = np.maximum(inputs @ model.first + model.first_biases, 0)

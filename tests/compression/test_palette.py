@@ -202,6 +202,18 @@ def test_main_colours_and_their_shares():
     assert imgseg.palette(Image(pixels[..., :3]), 2).shares.sum() == 1
 
 
+def test_one_palette_for_a_set():
+    red, blue = np.full((2, 9, 3), (255, 0, 0), np.uint8), np.full((1, 6, 3), (0, 0, 255), np.uint8)
+    for pictures in ([red, blue], (Image(red), PIL.Image.fromarray(blue)), iter([red, blue])):
+        colours, shares = imgseg.palette(pictures)
+        assert (colours.tolist(), shares.tolist()) == ([[255, 0, 0], [0, 0, 255]], [0.75, 0.25])
+    assert len(imgseg.palette([red[..., 0], blue[..., 0]]).colors) == 2
+    assert imgseg.palette(red.tolist()).colors.tolist() == [[255, 0, 0]]
+    assert imgseg.palette([disc((9, 9, 9)), red], alpha=True).colors[0].tolist() == [0, 0, 0, 0]
+    with pytest.raises(imgseg.InputError, match="empty"):
+        imgseg.palette([])
+
+
 @pytest.mark.parametrize(
     "options",
     [

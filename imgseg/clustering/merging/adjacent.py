@@ -7,7 +7,6 @@ import numpy as np
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.clustering.merging.heap import Heap, make_heap, remove, reprice
 from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
-from imgseg.clustering.merging.ward import inline_ward_weight, ward_weight
 from imgseg.features.distances import Distance
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
@@ -66,7 +65,7 @@ def _edge_costs(means: Array, areas: Array, edges: Array, rule: int, distance: D
         a, b = edges[part].T
         costs[part] = distance.lengths(means[a] - means[b])
         if rule == _WARD:
-            costs[part] *= np.sqrt(2 * ward_weight(areas[a], areas[b]))
+            costs[part] *= np.sqrt(2 * areas[a] * areas[b] / (areas[a] + areas[b]))
     return costs
 
 
@@ -152,7 +151,8 @@ def _ward(graph: _Graph, a: int, b: int) -> float:
     squares = 0.0
     for axis in range(graph.means.shape[1]):
         squares += (graph.means[a, axis] - graph.means[b, axis]) ** 2
-    return float(np.sqrt(2 * inline_ward_weight(graph.areas[a], graph.areas[b]) * squares))
+    pull = 2 * graph.areas[a] * graph.areas[b] / (graph.areas[a] + graph.areas[b])
+    return float(np.sqrt(pull * squares))
 
 
 @kernel(inline=True)

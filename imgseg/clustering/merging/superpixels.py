@@ -16,7 +16,6 @@ from imgseg.clustering.merging.graph import (
     number_clusters,
     renumber_edges,
 )
-from imgseg.clustering.merging.ward import inline_ward_weight
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, spans
@@ -88,18 +87,16 @@ def _step(number: np.intp) -> float:
 
 @kernel(inline=True, fastmath=True)
 def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
-    """The squared error that merging two regions would add."""
     squares = np.float32(0)
     for axis in range(3):
         gap = regions[a, axis] - regions[b, axis]
         squares += gap * gap
-    cost: float = squares * inline_ward_weight(regions[a, 3], regions[b, 3])
+    cost: float = squares * regions[a, 3] * regions[b, 3] / (regions[a, 3] + regions[b, 3])
     return cost
 
 
 @kernel(allocates=False)
 def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
-    """Find each region's cheapest neighbour, and its cost."""
     costs, partners = choices
     for region in range(len(costs)):
         costs[region] = np.inf
@@ -114,7 +111,6 @@ def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
 
 @kernel(allocates=False)
 def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
-    """Merge all neighbours of equal colour. Returns the number of merges."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
@@ -132,7 +128,7 @@ def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> 
 def _join_partners(
     regions: Array, choices: _Choices, limit: float, parents: Array, pairs: Array
 ) -> int:
-    """Make the chosen merges that are still within the limit. Returns their number."""
+    """Make the chosen merges that are still within the limit."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
@@ -149,7 +145,6 @@ def _join_partners(
 
 @kernel(inline=True)
 def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Array) -> None:
-    """Let region `a` absorb `b`, and write the two into `pair`."""
     parents[b], pair[0], pair[1] = a, a, b
     regions[a, 3] += regions[b, 3]
     share = regions[b, 3] / regions[a, 3]
@@ -159,7 +154,6 @@ def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Arra
 
 @kernel(inline=True)
 def _root(parents: Array, region: np.uint32) -> np.uint32:
-    """The region that has absorbed this one in this round, or itself."""
     while parents[region] != region:
         parents[region] = parents[parents[region]]
         region = np.uint32(parents[region])

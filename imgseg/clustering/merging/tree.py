@@ -69,7 +69,6 @@ def check_cut(k: int | str, height: float | None) -> None:
 
 @kernel
 def _number_nodes(pairs: Array, nodes: Array, sizes: Array, matrix: Array) -> None:
-    """Fill in SciPy's numbers for the two sides of each merge, and the size of their union."""
     for merge in range(len(pairs)):
         keeper, absorbed = pairs[merge, 0], pairs[merge, 1]
         sizes[keeper] += sizes[absorbed]

@@ -1,5 +1,7 @@
 """The census of a picture's colours, which a palette is chosen from."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +21,8 @@ _WEIGHTS = np.rint(256 * VISIBILITY**0.3).astype(np.int64)
 class Census(NamedTuple):
     colours: Array  # n×3 or n×4, distinct.
     counts: Array  # Pixels of each.
-    weights: Array  # Those, by how visible an error in them is.
-    flats: Array  # Those that lie in flat areas.
+    weights: Array  # The same pixels, each weighted by how visible an error in it is.
+    flats: Array  # How many of them lie in flat areas.
 
 
 def take_census(histogram: Histogram, texture: Array) -> Census:
@@ -35,7 +37,21 @@ def census_of_image(image: Image) -> Census:
     return take_census(distinct_colours(pixels), busyness(pixels))
 
 
-def add_censuses(first: Census, second: Census) -> Census:
+def total_census(censuses: Iterable[Census]) -> Census | None:
+    """The sum, or None of none. Only two are in memory at a time."""
+    remaining = iter(censuses)
+    first = next(remaining, None)
+    return None if first is None else reduce(_add_censuses, remaining, first)
+
+
+def with_channels(colours: Array, channels: int) -> Array:
+    """RGB on the last axis as opaque RGBA, if `channels` is 4."""
+    if colours.shape[-1] >= channels:
+        return colours
+    return np.concatenate([colours, np.full_like(colours[..., :1], 255)], axis=-1)
+
+
+def _add_censuses(first: Census, second: Census) -> Census:
     channels = max(first.colours.shape[1], second.colours.shape[1])
     both = np.vstack([with_channels(census.colours, channels) for census in (first, second)])
     colours, _, index = distinct_colours(both[np.newaxis])
@@ -46,15 +62,9 @@ def add_censuses(first: Census, second: Census) -> Census:
     return Census(colours, *sums)
 
 
-def with_channels(colours: Array, channels: int) -> Array:
-    """RGB on the last axis as opaque RGBA, if `channels` is 4."""
-    if colours.shape[-1] >= channels:
-        return colours
-    return np.concatenate([colours, np.full_like(colours[..., :1], 255)], axis=-1)
-
-
 @kernel(allocates=False)
 def _weigh(index: Array, texture: Array, weight_of: Array, weights: Array, flats: Array) -> None:
+    """Add each pixel's visibility to its colour's `weights`, and count it in `flats` if flat."""
     for pixel in range(len(index)):
         colour = np.uint32(index[pixel])
         weights[colour] += weight_of[texture[pixel]]

@@ -1,12 +1,13 @@
 """Chooses a palette by k-means, and finds each colour's entry in one."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from imgseg.clustering.kmeans.lloyd import cluster_points
 from imgseg.clustering.kmeans.nearest import nearest_centres
-from imgseg.compression.palette.census import Census, census_of_image
+from imgseg.compression.palette.census import Census, census_of_image, total_census
 from imgseg.compression.palette.perception import perceptual
 from imgseg.features.histogram import distinct_colours
 from imgseg.io.image import ImageLike
@@ -25,23 +26,61 @@ _TOLERANCE = 1e-3
 
 
 class Palette(NamedTuple):
-    colors: Array  # k×3 uint8 sRGB, the most common first.
-    shares: Array  # k: the share of the visible pixels that is nearest to each.
+    """What `palette` returns, and `compress` takes as its `palette`.
+
+    Attributes
+    ----------
+    colors : ndarray
+        k×3 uint8 sRGB, or k×4 if transparency was kept.
+    shares : ndarray
+        For each colour, the share of the counted pixels that is nearest to it.
+    """
+
+    colors: Array
+    shares: Array
 
 
-def palette(image: ImageLike, k: int = K) -> Palette:
-    """The picture's `k` main colours, or all of them if it has fewer. `compress` takes the result.
+def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool = False) -> Palette:
+    """Find the main colours of a picture, or one palette for a set of pictures.
 
+    Parameters
+    ----------
+    image : Image, Pillow image or array, or a list or iterator of them
+        A set may mix sizes, and an iterator is read one picture at a time.
+    k : int
+        How many colours, from 1 to 256. A picture that has fewer gives all of its own.
+    alpha : bool
+        If false, colours are opaque, pixels count by their opacity, and the most common colour
+        comes first. If true, this is the palette that `compress` would choose: with transparent
+        entries where they are needed, and in its order.
+
+    Returns
+    -------
+    Palette
+
+    Examples
+    --------
     >>> palette(np.array([[0, 0, 0, 255]], np.uint8)).shares
     array([0.75, 0.25])
+    >>> red, blue = np.full((2, 2, 3), (255, 0, 0)), np.full((1, 3, 3), (0, 0, 255))
+    >>> palette([red, blue]).colors.tolist()
+    [[255, 0, 0], [0, 0, 255]]
     """
-    check_number("k", k, 1, COLORS, whole=True)
-    census = census_of_image(as_image(image))
-    if census.colours.shape[1] == 4:
+    check_number("k", k, 2 if alpha else 1, COLORS, whole=True)
+    images = image if _is_a_set(image) else [image]
+    census = total_census(census_of_image(as_image(each)) for each in images)
+    if census is None:
+        raise InputError("`image` is an empty set; give at least one picture")
+    return palette_of_census(census, k, alpha)
+
+
+def palette_of_census(census: Census, k: int, alpha: bool) -> Palette:
+    if census.colours.shape[1] == 4 and not alpha:
         census = _without_alpha(census)
     colours = choose_palette(census, k)
-    counts = np.bincount(nearest_entries(census.colours, colours), census.counts)
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    counts = np.bincount(nearest_entries(census.colours, colours), census.counts, len(colours))
+    order = np.arange(len(colours)) if alpha else np.argsort(-counts, kind="stable")
+    order = order[counts[order] > 0]
     return Palette(colours[order], counts[order] / counts.sum())
 
 
@@ -81,7 +120,18 @@ def is_background(census: Census) -> Array:
     return enough
 
 
+def _is_a_set(image: ImageLike) -> bool:
+    """Whether it holds pictures. A list may also be one picture, as its rows of pixels."""
+    if not isinstance(image, list | tuple):
+        return isinstance(image, Iterator)
+    if not image or not isinstance(image[0], np.ndarray | list | tuple):
+        return True
+    shape = np.shape(image[0])
+    return len(shape) > 2 or (len(shape) == 2 and shape[1] > 4)
+
+
 def _cluster(census: Census, k: int) -> Array:
+    """At most `k` entries for visible colours, by k-means in the perceptual space."""
     colours, backgrounds = census.colours, is_background(census)
     weights = _importance(census, backgrounds)
     points, pool_weights, pool = _pooled(colours, weights)
@@ -101,6 +151,7 @@ def _cluster(census: Census, k: int) -> Array:
 
 
 def _importance(census: Census, backgrounds: Array) -> Array:
+    """Each colour's weight in k-means: its visible pixels, with rare and flat colours favoured."""
     weights = census.weights * np.where(backgrounds, _FLAT_BOOST, 1.0)
     family, neighbourhood = (_cells(census.colours[:, :3], shift) for shift in (5, 3))
     # A large background needs one entry however large it is, so it does not raise the floor.
@@ -134,6 +185,7 @@ def _without_alpha(census: Census) -> Census:
 
 
 def _cells(rgb: Array, shift: int) -> Array:
+    """Each colour's cube in a grid of RGB whose side is 2 to the power of `shift`."""
     red, green, blue = (rgb >> shift).T.astype(np.intp)
     cells: Array = (red << 8 - shift | green) << 8 - shift | blue
     return cells

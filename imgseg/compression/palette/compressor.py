@@ -1,5 +1,6 @@
 """One picture, prepared once and then compressed at any setting."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,11 +10,14 @@ import numpy as np
 from imgseg.compression.palette.census import Census, take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette, is_background, nearest_entries
 from imgseg.compression.palette.depth import eight_bit, unrounded
+from imgseg.compression.palette.nine_patch import Frame
+from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.perception import busyness, over_grey, perceptual
-from imgseg.compression.palette.remap import Picture, remap
-from imgseg.compression.palette.tradeoff import choose_tradeoff
+from imgseg.compression.palette.remapping.remap import Picture, remap
+from imgseg.compression.palette.remapping.tradeoff import choose_tradeoff
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.segments import look_up
+from imgseg.io.chunks import Chunk
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.io.indexed import bit_depth, encode_indexed
@@ -39,9 +43,17 @@ class Compressed(NamedTuple):
 
 
 class Compressor:
+    """With `exact_frame`, the outermost pixels stay as they are: a nine-patch's markers."""
+
     def __init__(
-        self, image: Image, file_format: str, effort: int | None, fixed: Array | None = None
+        self,
+        image: Image,
+        options: PaletteOptions,
+        file_format: str,
+        annotations: Sequence[Chunk] = (),
+        exact_frame: bool = False,
     ) -> None:
+        fixed = options.palette
         # A fixed palette is in sRGB, a GIF holds no profile, and a grey one suits no palette.
         if fixed is not None or file_format == "gif" or image.bands == 1:
             image = to_srgb(image)
@@ -51,40 +63,57 @@ class Compressor:
         if fixed is not None:
             fixed = _usable_palette(fixed, pixels)
             pixels = with_channels(pixels, fixed.shape[1])
+        self._frame = Frame(pixels, image) if exact_frame else None
+        if self._frame and fixed is not None:
+            fixed = self._frame.added_to(fixed)
+        elif self._frame:
+            self._frame.check_room(options.k)
         self._image, self._pixels, self._fixed = image, pixels, fixed
-        self._format = file_format
-        self._effort = effort or (EFFORT if pixels[..., 0].size <= LARGE_PIXELS else LARGE_EFFORT)
+        self._format, self._annotations = file_format, annotations
+        large = pixels[..., 0].size > LARGE_PIXELS
+        self._effort = options.effort or (LARGE_EFFORT if large else EFFORT)
         self._metadata = replace(image.metadata, geotags=())
-        self._histogram = distinct_colours(pixels)
         self._busyness = busyness(pixels)
+        self.histogram = distinct_colours(pixels)
+        self.level = _DEFLATE_LEVELS[self._effort - 1]
 
     @property
     def distinct(self) -> int:
-        return len(self._histogram.counts)
+        return len(self.histogram.counts)
 
     @cached_property
     def census(self) -> Census:
-        return take_census(self._histogram, self._busyness)
+        return take_census(self.histogram, self._busyness)
 
     @cached_property
     def _original(self) -> Image:
         return Image(unrounded(self._image, self._pixels))
 
     def run(self, setting: Setting) -> Compressed:
-        palette = choose_palette(self.census, setting.k) if self._fixed is None else self._fixed
+        palette = self._choose(setting.k) if self._fixed is None else self._fixed
+        if self._frame and setting.dither is None:  # Stretching turns dither into streaks.
+            setting = setting._replace(dither=0)
         indices = self._remap(palette, setting)
+        if self._frame:
+            palette = self._frame.restore(indices, palette)
         if self._fixed is None:
             used = np.zeros(len(palette), bool)
             used[indices] = True
             if not used.all():
                 palette, indices = palette[used], look_up((used.cumsum() - 1).astype("u1"), indices)
-        level = _DEFLATE_LEVELS[self._effort - 1]
-        data = encode_indexed(indices, palette, self._metadata, self._format, level)
+        data = encode_indexed(
+            indices, palette, self._metadata, self._format, self.level, self._annotations
+        )
         psnr = fidelity(self._original, look_up(over_grey(palette), indices), 255).psnr
         return Compressed(data, psnr, setting.k)
 
+    def _choose(self, k: int) -> Array:
+        if self._frame is None or self.distinct <= k:
+            return choose_palette(self.census, k)
+        return self._frame.choose_palette(self.census, k)
+
     def _remap(self, palette: Array, setting: Setting) -> Array:
-        census, index = self.census, self._histogram.rows
+        census, index = self.census, self.histogram.rows
         nearest = nearest_entries(census.colours, palette)
         errors = np.square(perceptual(census.colours) - perceptual(palette)[:, nearest]).sum(axis=0)
         if not errors.any() or (setting.loss == 0 and setting.dither == 0):

@@ -18,7 +18,7 @@ _DARKEST = 1 / 16  # Data that stays below this share of white, as 12 bits in 16
 def eight_bit(image: Image) -> Array:
     """RGB, or RGBA if anything is transparent. What is invisible is all one colour."""
     if image.bands not in (1, 3):
-        raise InputError(f"a palette needs grey or RGB, not {image.bands} bands; use -m qtd")
+        raise InputError(f"a palette needs grey or RGB, not {image.bands} bands; .qtd holds any")
     black, white = _limits(image)
     if image.samples.dtype != np.uint8:
         notice(f"{image.samples.dtype} samples from {black:g} to {white:g} are reduced to 8 bits")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.prices import FIRST_IN_BYTE, MAX_COPY, NEVER, Prices
+from imgseg.compression.palette.remapping.prices import FIRST_IN_BYTE, MAX_COPY, NEVER, Prices
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     nearest: Array  # The palette entry nearest to its own colour.
 
 
-class Inks(NamedTuple):
+class Entries(NamedTuple):
     colours: Array  # k×4
     neighbours: Array  # k×n: for each entry, the entries nearest to it.
     spread: np.float32  # The largest error that passes to the next row.
@@ -62,7 +62,13 @@ class Paths(NamedTuple):
 
 @kernel(inline=True, fastmath=True)
 def parse_row(
-    row: Row, inks: Inks, prices: Prices, stream: Stream, start: int, paths: Paths, steps: Steps
+    row: Row,
+    entries: Entries,
+    prices: Prices,
+    stream: Stream,
+    start: int,
+    paths: Paths,
+    steps: Steps,
 ) -> None:
     """Fill `steps` for the row whose first pixel has the place `start`."""
     literal, within_byte = len(paths.costs), (1 << stream.shift) - 1
@@ -74,7 +80,7 @@ def parse_row(
     for x in range(len(row.dither)):
         starts_byte, ends_byte = x & within_byte == 0, x & within_byte == within_byte
         bits = prices.literals[np.uint32(FIRST_IN_BYTE if starts_byte else last)]
-        index, best = _best_literal(row, x, inks, bits, paths.errors[literal])
+        index, best = _best_literal(row, x, entries, bits, paths.errors[literal])
         winner = literal
         for copy in range(literal):
             going_on = (
@@ -82,8 +88,8 @@ def parse_row(
             )
             afresh = prices.copies[copy] if starts_byte else NEVER
             if copy == RUN:
-                restart = afresh + _cost(row, x, inks, last, paths.errors[literal]) < (
-                    going_on + _cost(row, x, inks, run_index, paths.errors[RUN])
+                restart = afresh + _cost(row, x, entries, last, paths.errors[literal]) < (
+                    going_on + _cost(row, x, entries, run_index, paths.errors[RUN])
                 )
                 copied = run_index = last if restart else run_index
             else:
@@ -91,7 +97,7 @@ def parse_row(
                 copied = stream.indices[np.uint64(start + x - stream.distances[copy])]
             before = paths.errors[np.uint64(literal if restart else copy)]
             cost = afresh if restart else going_on
-            cost += _advance(row, x, inks, copied, before, paths.errors[copy])
+            cost += _advance(row, x, entries, copied, before, paths.errors[copy])
             length = 1 if restart else paths.lengths[copy] + 1
             paths.costs[copy], paths.lengths[copy] = cost, length
             cost += prices.lengths[np.uint32(min(length >> stream.shift, MAX_COPY))]
@@ -101,10 +107,10 @@ def parse_row(
         steps.copies[x], steps.indices[x], last = winner, index, index
         if winner == literal:
             steps.lengths[x] = 1
-            _advance(row, x, inks, index, paths.errors[literal], paths.errors[literal])
+            _advance(row, x, entries, index, paths.errors[literal], paths.errors[literal])
         else:
             steps.lengths[x] = paths.lengths[winner]
-            for axis in range(len(inks.axes)):
+            for axis in range(len(entries.axes)):
                 paths.errors[literal, axis] = paths.errors[winner, axis]
         for copy in range(literal):
             paths.costs[copy] -= best
@@ -112,33 +118,33 @@ def parse_row(
 
 @kernel(inline=True, fastmath=True)
 def _best_literal(
-    row: Row, x: int, inks: Inks, bits: Array, before: Array
+    row: Row, x: int, entries: Entries, bits: Array, before: Array
 ) -> tuple[np.uint8, np.float32]:
     least, chosen = NEVER, row.nearest[x]
-    for index in inks.neighbours[chosen]:
-        cost = bits[index] + _cost(row, x, inks, index, before)
+    for index in entries.neighbours[chosen]:
+        cost = bits[index] + _cost(row, x, entries, index, before)
         least, chosen = (cost if cost < least else least), (index if cost < least else chosen)
     return chosen, least
 
 
 @kernel(inline=True, fastmath=True)
-def _cost(row: Row, x: int, inks: Inks, index: np.uint8, before: Array) -> np.float32:
+def _cost(row: Row, x: int, entries: Entries, index: np.uint8, before: Array) -> np.float32:
     """What the error of giving pixel x this index costs, after the error `before` it."""
     cost, carried = np.float32(0), RIGHTWARD * row.dither[x]
-    for axis in range(len(inks.axes)):
-        error = row.targets[x, axis] + carried * before[axis] - inks.colours[index, axis]
+    for axis in range(len(entries.axes)):
+        error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error
     return cost
 
 
 @kernel(inline=True, fastmath=True)
 def _advance(
-    row: Row, x: int, inks: Inks, index: np.uint8, before: Array, after: Array
+    row: Row, x: int, entries: Entries, index: np.uint8, before: Array, after: Array
 ) -> np.float32:
     """As `_cost`, and leave the error in `after`."""
     cost, carried = np.float32(0), RIGHTWARD * row.dither[x]
-    for axis in range(len(inks.axes)):
-        error = row.targets[x, axis] + carried * before[axis] - inks.colours[index, axis]
+    for axis in range(len(entries.axes)):
+        error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error
         after[axis] = error
     return cost

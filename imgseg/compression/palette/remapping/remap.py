@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette import parse
-from imgseg.compression.palette.parse import Inks, Paths, Row, Steps, Stream
 from imgseg.compression.palette.perception import perceptual
-from imgseg.compression.palette.prices import (
+from imgseg.compression.palette.remapping import parse
+from imgseg.compression.palette.remapping.parse import Entries, Paths, Row, Steps, Stream
+from imgseg.compression.palette.remapping.prices import (
     FIRST_IN_BYTE,
     WINDOW,
     Prices,
@@ -15,7 +15,7 @@ from imgseg.compression.palette.prices import (
     first_usage,
     update_prices,
 )
-from imgseg.compression.palette.tradeoff import Tradeoff
+from imgseg.compression.palette.remapping.tradeoff import Tradeoff
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, spans
@@ -50,7 +50,7 @@ class _Strip(NamedTuple):
 
 
 class _Work(NamedTuple):
-    inks: Inks
+    entries: Entries
     stream: Stream
     stride: int  # Places in a scanline.
     row: Row
@@ -70,10 +70,10 @@ def remap(picture: Picture, palette: Array, depth: int, tradeoff: Tradeoff) -> A
     neighbours = gaps.argsort(axis=1, kind="stable")[:, : tradeoff.literals].astype(np.uint8)
     step = np.sqrt(np.median(np.sort(gaps)[:, :2].max(axis=1).clip(0)))
     spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
-    inks = Inks(colours, neighbours, spread, unrolled(palette.shape[1]))
+    entries = Entries(colours, neighbours, spread, unrolled(palette.shape[1]))
 
     def remap_band(rows: slice) -> None:
-        indices[rows] = _remap_band(_rows_of(picture, rows), inks, depth, tradeoff)
+        indices[rows] = _remap_band(_rows_of(picture, rows), entries, depth, tradeoff)
 
     bands = -(-indices.size // _BAND_PIXELS)
     parallel_map(remap_band, spans(len(indices), -(-len(indices) // bands)))
@@ -84,7 +84,7 @@ def _rows_of(picture: Picture, rows: slice) -> Picture:
     return Picture(*(array[rows] for array in picture))
 
 
-def _remap_band(picture: Picture, inks: Inks, depth: int, tradeoff: Tradeoff) -> Array:
+def _remap_band(picture: Picture, entries: Entries, depth: int, tradeoff: Tradeoff) -> Array:
     height, width = picture.nearest.shape
     per_byte = 8 // depth
     line = -(-width // per_byte) + 1  # In bytes, with the filter byte.
@@ -94,7 +94,7 @@ def _remap_band(picture: Picture, inks: Inks, depth: int, tradeoff: Tradeoff) ->
     margin = int(distances.max()) * per_byte  # What the first rows' copies read.
     indices = np.zeros(margin + height * stride, np.uint8)
     work = _Work(
-        inks,
+        entries,
         Stream(indices, distances * per_byte, per_byte.bit_length() - 1),
         stride,
         Row(
@@ -105,7 +105,7 @@ def _remap_band(picture: Picture, inks: Inks, depth: int, tradeoff: Tradeoff) ->
         ),
         Paths(np.zeros(copies, np.float32), np.zeros(copies, int), np.zeros((copies + 1, 4), "f4")),
         Steps(np.zeros(width, np.uint8), np.zeros(width, np.int32), np.zeros(width, np.uint8)),
-        first_usage(len(inks.colours), copies),
+        first_usage(len(entries.colours), copies),
         np.zeros((width + 2, 4), np.float32),
     )
     for rows in spans(height, max(1, _STRIP_PIXELS // width)):
@@ -129,14 +129,14 @@ def _remap_strip(strip: _Strip, prices: Prices, start: int, work: _Work) -> None
     for y in range(len(strip.weights)):
         place = start + y * work.stride
         _aim(strip, y, work)
-        parse.parse_row(work.row, work.inks, prices, work.stream, place, work.paths, work.steps)
+        parse.parse_row(work.row, work.entries, prices, work.stream, place, work.paths, work.steps)
         _follow_best_path(work, place)
         _measure_errors(work, place)
 
 
 @kernel(inline=True, fastmath=True)
 def _aim(strip: _Strip, y: int, work: _Work) -> None:
-    row, errors, axes = work.row, work.errors, len(work.inks.axes)
+    row, errors, axes = work.row, work.errors, len(work.entries.axes)
     for x in range(len(row.dither)):
         row.dither[x], row.nearest[x] = strip.dither[y, x], strip.nearest[y, x]
         for axis in range(axes):
@@ -169,9 +169,9 @@ def _follow_best_path(work: _Work, start: int) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _measure_errors(work: _Work, start: int) -> None:
-    row, errors, spread = work.row, work.errors, work.inks.spread
+    row, errors, spread = work.row, work.errors, work.entries.spread
     for x in range(len(row.dither)):
-        colour = work.inks.colours[work.stream.indices[start + x]]
-        for axis in range(len(work.inks.axes)):
+        colour = work.entries.colours[work.stream.indices[start + x]]
+        for axis in range(len(work.entries.axes)):
             wanted = row.targets[x, axis] + parse.RIGHTWARD * row.dither[x] * errors[x, axis]
             errors[x + 1, axis] = min(max(wanted - colour[axis], -spread), spread)

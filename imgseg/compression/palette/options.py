@@ -1,0 +1,36 @@
+"""What a caller may ask of palette compression, checked once."""
+
+from dataclasses import dataclass
+
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import COLORS
+from imgseg.runtime.errors import check_number
+
+
+@dataclass(frozen=True, eq=False)
+class PaletteOptions:
+    """The arguments of `compress`, which describes them."""
+
+    k: int = COLORS
+    dither: float | None = None
+    loss: float | None = None
+    effort: int | None = None
+    max_bytes: int | None = None
+    min_psnr: float | None = None
+    palette: Array | None = None
+    keep_metadata: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("k", self.k, 2, COLORS, whole=True)
+        check_number("dither", self.dither or 0, 0, 1)
+        check_number("loss", self.loss or 0, 0, 100)
+        check_number("effort", 1 if self.effort is None else self.effort, 1, 10, whole=True)
+        check_number("max_bytes", self.max_bytes or 0, 0)
+        check_number("min_psnr", self.min_psnr or 0, 0)
+
+    @property
+    def limited(self) -> bool:
+        return self.max_bytes is not None or self.min_psnr is not None
+
+    def allows(self, file: bytes) -> bool:
+        return self.max_bytes is None or len(file) <= self.max_bytes

@@ -1,0 +1,1 @@
+"""Pixels to palette indices that look good and deflate well."""
