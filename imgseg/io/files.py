@@ -2,9 +2,9 @@
 
 import io
 import os
-import shutil
+import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +12,9 @@ from imgseg.runtime.errors import ImgsegError, InputError, OutputError
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes  # A file's path, or its content.
+
+# These tell of a mistake in a program. They say nothing about the file.
+_MISTAKES = (AttributeError, TypeError, NameError, ImportError, AssertionError, Warning)
 
 _unfinished: set[Path] = set()
 
@@ -33,6 +36,11 @@ def reading(source: Source) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}{error.strerror.lower()}; check the path") from error
         cause = " ".join(str(error).split()) or type(error).__name__
+        if isinstance(error, _MISTAKES):
+            kind = type(error).__name__
+            raise InputError(f"{name}unexpected {kind} ({cause}); please report it") from error
+        if isinstance(error, NotImplementedError):
+            raise InputError(f"{name}cannot be decoded ({cause}); save it another way") from error
         raise InputError(f"{name}damaged or truncated ({cause}); get a good copy") from error
 
 
@@ -68,11 +76,32 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 def _stage(temporary: Path, target: Path, data: bytes) -> None:
     with temporary.open("xb") as file:
+        if replacing := target.exists():  # First, so that private content is never readable.
+            _copy_owner_and_mode(target.stat(), temporary)
         file.write(data)
-        if target.exists():  # The old content is about to go, so the new must be on the disk.
-            shutil.copymode(target, temporary)
+        if replacing:  # The old content is about to go, so the new must be on the disk.
             file.flush()
             os.fsync(file.fileno())
+
+
+def _copy_owner_and_mode(old: os.stat_result, path: Path) -> None:
+    if hasattr(os, "chown"):  # Apart, since anyone may change to a group of theirs.
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(path, owner, group)
+    path.chmod(stat.S_IMODE(old.st_mode))
+
+
+def reason_to_leave(path: Path) -> str | None:
+    """Why replacing this file would change more than its content, if it would."""
+    status = path.stat()
+    if status.st_nlink > 1:
+        return "it has other hard links, which would keep the old content"
+    if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):  # Root has access to anything.
+        return "it is read-only"
+    if hasattr(os, "geteuid") and os.geteuid() not in (0, status.st_uid):
+        return "it belongs to another user, and would become yours"
+    return None
 
 
 def discard_unfinished() -> None:

@@ -1,22 +1,66 @@
-"""File formats by name, for choosing inputs from a folder and the format of an output."""
+"""The table of file formats. Each row stands beside its code, and is loaded on first use."""
 
+from collections.abc import Callable
+from enum import StrEnum
+from functools import cache
+from importlib import import_module
 from pathlib import PurePath
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-IMAGE_FORMATS = frozenset(
-    ["png", "jpg", "tif", "webp", "avif", "heic", "gif", "bmp", "ppm", "pgm", "pbm", "pnm", "npy"]
-)
+from imgseg.io.limits import Request
+
+if TYPE_CHECKING:
+    from imgseg.io.image import Decoded, Image
+    from imgseg.runtime.arrays import Array
+
+# The modules that have `FORMATS`. A file is read by the first row that recognises it.
+_HOMES = ("png_decoding", "pillow", "tiff", "heif", "gif", "netpbm", "npy", "matlab")
+SIGNATURE_BYTES = 64
 QTD_MAGIC = b"\x89QTD\r\n\x1a\n"
-_SPELLINGS = {
-    "jpeg": "jpg",
-    "jfif": "jpg",
-    "mpo": "jpg",
-    "tiff": "tif",
-    "heif": "heic",
-    "apng": "png",
-}
+IMAGE_FORMATS = frozenset(["png", "jpg", "tif", "webp", "avif", "heic", "gif", "bmp", "ppm", "npy"])
+
+
+class Fact(StrEnum):
+    """What an image can carry and a format may not hold, in the words of a notice."""
+
+    GEOREFERENCING = "georeferencing"
+    NODATA = "nodata value"
+    PIXEL_SIZE = "pixel size"
+    SCALE = "scale and offset"
+    BAND_NAMES = "band names"
+    COLOUR_TABLE = "colour table"
+    TRANSPARENCY = "transparency"
+    COLOUR_PROFILE = "colour profile"
+    HDR = "HDR colour"
+
+
+class Format(NamedTuple):
+    title: str
+    extensions: tuple[str, ...]  # The first is the format's name.
+    signature: bytes  # A regular expression for the start of a file.
+    decode: "Callable[[BinaryIO, Request], Decoded] | None" = None
+    decode_masks: "Callable[[BinaryIO, Request], Array] | None" = None  # If it has no picture.
+    encode: "Callable[[Image], bytes] | None" = None
+    holds_samples: "Callable[[Image], bool]" = lambda image: True
+    holds: frozenset[Fact] = frozenset()
+
+
+@cache
+def formats() -> dict[str, Format]:
+    """Every format, by name. This imports NumPy, so `--help` must not call it."""
+    rows = (row for home in _HOMES for row in import_module(f"imgseg.io.{home}").FORMATS)
+    return {row.extensions[0]: row for row in rows}
+
+
+def image_formats() -> frozenset[str]:
+    return frozenset(name for name, row in formats().items() if row.decode)
+
+
+def mask_formats() -> frozenset[str]:
+    return frozenset(name for name, row in formats().items() if row.decode or row.decode_masks)
 
 
 def format_of(path: PurePath) -> str:
     """The extension in its usual spelling: "jpg" for photo.JPEG."""
     extension = path.suffix[1:].lower()
-    return _SPELLINGS.get(extension, extension)
+    return next((name for name, row in formats().items() if extension in row.extensions), extension)

@@ -1,38 +1,60 @@
 """The image that every layer works on: upright samples, and what they mean."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from imgseg.io.metadata import Metadata as Metadata
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
 
-GeoTag = tuple[int, int, str | tuple[float, ...]]
+Value = TypeVar("Value")
 
 # GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
 _NEAR_LIMIT = 0.99999
 
 
-@dataclass(frozen=True)
-class Metadata:
-    """What outputs carry over from their input."""
+class cached(Generic[Value]):  # noqa: N801
+    """`functools.cached_property` without Python 3.11's lock, which a fork can inherit held."""
 
-    icc_profile: bytes | None = None
-    png_colour: tuple[tuple[bytes, bytes], ...] = ()  # gAMA, cHRM, sRGB, cICP as (name, data).
-    dpi: tuple[float, float] | None = None
-    geotags: tuple[GeoTag, ...] = ()  # GeoTIFF tags as (code, TIFF type, value).
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Upright pixels, H×W or H×W×C. `np.asarray(image)` gives them.
+    """Upright pixels, and what they mean. `np.asarray(image)` gives them.
 
-    Wrap an array yourself to say what it means: `alpha` if its last channel is opacity (not
-    premultiplied), `nodata` for the sample value that marks a missing measurement.
+    Parameters
+    ----------
+    pixels : ndarray, H×W or H×W×C
+        Integers or floats.
+    alpha : bool
+        Whether the last channel is opacity, not premultiplied. Where it is 0, a pixel is left out.
+    nodata : float, optional
+        The sample value that marks a missing measurement.
+    cmyk : bool
+        Whether the four bands are inks.
+    metadata : Metadata
+        The place on the map, pixel size, colour profile and so on. Pass that of another image.
+    mask : ndarray of bool, H×W, optional
+        False where a pixel is left out, whatever its samples.
+
+    Examples
+    --------
+    >>> Image(np.array([[12, -9999]]), nodata=-9999).valid
+    array([[ True, False]])
     """
 
     pixels: Array = field(repr=False)
@@ -40,6 +62,7 @@ class Image:
     nodata: float | None = None
     cmyk: bool = False
     metadata: Metadata = field(default=Metadata(), repr=False)
+    mask: Array | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         pixels = self.pixels
@@ -51,6 +74,9 @@ class Image:
             raise InputError("an image with alpha needs at least two channels")
         if not isinstance(self.nodata, Real | None):
             raise InputError(f"nodata must be a number, not {self.nodata!r}")
+        mask, grid = self.mask, pixels.shape[:2]
+        if mask is not None and (mask.dtype != bool or mask.shape != grid):
+            raise InputError(f"`mask` must be bool of shape {grid}, not {mask.dtype} {mask.shape}")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype=dtype, copy=copy)
@@ -72,7 +98,7 @@ class Image:
         """The number of channels other than alpha."""
         return self.channels - self.alpha
 
-    @cached_property
+    @cached
     def samples(self) -> Array:
         """The pixels as kernels take them: H×W×C, contiguous, read-only, in native byte order."""
         dtype = self.pixels.dtype.newbyteorder("=")
@@ -82,11 +108,11 @@ class Image:
             dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
         return frozen(self.pixels, dtype).reshape(self.height, self.width, self.channels)
 
-    @cached_property
+    @cached
     def valid(self) -> Array | None:
-        """H×W, false where a pixel is transparent, NaN, huge or nodata. None if none is."""
+        """H×W, false where a pixel is masked, transparent, NaN, huge or nodata. None if none is."""
         samples = self.samples
-        tests = []
+        tests = [] if self.mask is None else [self.mask]
         if self.alpha:
             tests.append(samples[..., -1] != 0)
         if samples.dtype.kind == "f":
@@ -98,6 +124,27 @@ class Image:
         if all(test.all() for test in tests):
             return None
         return frozen(np.logical_and.reduce(tests))
+
+    def within(self, keep: Array) -> "Image":
+        """The image with pixels left out where `keep`, of H×W bool, is false."""
+        if keep.all():
+            return self
+        return replace(self, mask=keep if self.mask is None else keep & self.mask)
+
+    def take_bands(self, bands: Sequence[int]) -> "Image":
+        """These bands, counted from 0, with their names and scales. Alpha is kept."""
+        if list(bands) == list(range(self.bands)):
+            return self
+        pixels = self.samples[..., [*bands, *range(self.bands, self.channels)]]
+        pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        return replace(self, pixels=pixels, cmyk=False, metadata=self.metadata.of_bands(bands))
+
+
+class Decoded(NamedTuple):
+    """What a decoder gives: pixels in the file's order, and how to turn them upright."""
+
+    image: Image
+    orientation: object = None  # As in EXIF, from 1 to 8.
 
 
 # An `Image`, a Pillow image, or anything that `np.asarray` makes pixels of.

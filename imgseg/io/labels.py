@@ -1,20 +1,23 @@
 """Label maps and ground-truth masks, in and out."""
 
 import colorsys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.io.colour import white_level
 from imgseg.io.files import PathLike, Source, reading, write_files
-from imgseg.io.formats import format_of
-from imgseg.io.image import Image, Metadata
+from imgseg.io.formats import format_of, formats
+from imgseg.io.image import Image, ImageLike, Metadata
 from imgseg.io.indexed import encode_indexed
 from imgseg.io.limits import Request
 from imgseg.io.png import QUICK_LEVEL, encode_png
-from imgseg.io.read import decode, read_image
-from imgseg.io.write import encode_image
+from imgseg.io.read import as_image, as_stored, decode, recognise
+from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LOSSLESS_FORMATS, MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError
@@ -22,50 +25,113 @@ from imgseg.runtime.notices import notice
 
 MAX_PNG_LABEL = 2**24 - 1
 VOID = -(2**62)  # No mask has this label of its own.
+# The band of our own TIFFs. They declare nodata 0, but 0 reads back as it does from a PNG.
+_OWN_BAND = ("imgseg labels",)
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
 _MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segmentation.
 _STRAY_SHARE = 0.1  # Of the pixels at boundaries. The slivers of an exact mask are fewer.
 
 
 def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Array:
-    """Read a label map or a mask from any tool, as H×W integers.
+    """Read a label map or a mask from any tool, as the numbers that it stores.
 
-    A palette image gives its indices, and a colour is R + 256 G + 65536 B. A BSDS `.mat` file
-    gives all its segmentations as T×H×W, which `agreement` takes as it is.
+    A palette image gives its indices, and a colour is R + 256 G + 65536 B.
+
+    Parameters
+    ----------
+    source : path or bytes
+        Any file that `read_image` takes, or a MATLAB file.
+    frame : int, optional
+        Which picture of an animation or a stack, from 0. Such a file needs it.
+    max_pixels : int
+        A file whose header claims more is refused before it is decoded.
+
+    Returns
+    -------
+    ndarray of integers
+        H×W, or T×H×W for the T segmentations of a BSDS `.mat` file. If pixels are NaN, nodata or
+        under GDAL's mask, it is a masked array, and `agreement` leaves them out of a truth. What
+        `write_labels` wrote is never masked.
+
+    Examples
+    --------
+    >>> read_labels(b"P2 4 1 3  0 1 2 3")
+    array([[0, 1, 2, 3]], dtype=uint8)
     """
-    request = Request(frame, max_pixels)
     with reading(source) as file:
-        is_matlab = file.read(6) == b"MATLAB"
-        file.seek(0)
-        if is_matlab:
-            from imgseg.io.matlab import decode_matlab  # SciPy is slow to import.
-
-            return as_labels(decode_matlab(file, request))
-        return _labels_of(decode(file, request, indices=True))
+        return _decode_labels(file, Request(frame, max_pixels, numbers=True), source)
 
 
-def read_truths(source: Source, max_pixels: int = MAX_PIXELS, void: bytes | None = None) -> Array:
+def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[bytes] = ()) -> Array:
     """Masks that people made, as T×H×W, with a notice if they look smoothed.
 
-    Where a mask shows the RGB colour `void`, however it is stored, its label is `VOID`.
+    The label is `VOID` where it is missing, and where the mask shows one of the RGB `voids`.
     """
-    truths = read_labels(source, max_pixels=max_pixels)
-    if truths.ndim == 3:
-        return truths
-    # A grey mask that an editor saved as RGB keeps its grey values, for --ignore.
-    if truths.max() <= MAX_PNG_LABEL and not (truths % np.int32(0x010101)).any():
-        truths = truths // np.int32(0x010101)
-    if strays := _count_strays(truths):
+    voids = [voids] if isinstance(voids, bytes) else voids
+    with reading(source) as file:
+        stored = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
+        if stored.ndim == 3:
+            return as_labels(stored)
+        shown = as_image(decode(file, Request(None, max_pixels), source)) if voids else None
+    truth, void = np.ma.filled(stored, 0), np.ma.getmaskarray(stored)
+    # A grey mask that an editor saved as RGB keeps its grey values, so that they can be ignored.
+    if truth.max() <= MAX_PNG_LABEL and not (truth % np.int32(0x010101)).any():
+        truth = truth // np.int32(0x010101)
+    if strays := _count_strays(truth):
         notice(
             f"the truth has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
             "each is scored as a region of its own"
         )
-    if void is not None:
-        shown = read_image(source, max_pixels=max_pixels)
-        wanted = np.frombuffer(void, np.uint8) * (white_level(shown.samples.dtype) / 255)
-        matches = (shown.samples[..., : shown.bands] == wanted).all(axis=2)
-        truths = np.where(matches, np.int64(VOID), truths)
-    return truths[np.newaxis]
+    if shown is not None:
+        for colour in voids:
+            wanted = np.frombuffer(colour, np.uint8) * (white_level(shown.samples.dtype) / 255)
+            void = void | (shown.samples[..., : shown.bands] == wanted).all(axis=2)
+    return as_labels(np.ma.masked_array(truth, void))[np.newaxis]
+
+
+def _decode_labels(file: BinaryIO, request: Request, origin: Source) -> Array:
+    if decode_masks := recognise(file).decode_masks:
+        masks = decode_masks(file, request)
+        return _whole(masks, np.isfinite(masks))
+    image = decode(file, request, origin)
+    colour = image.samples[..., : image.bands]
+    if image.bands == 1:
+        numbers = colour[..., 0]
+    elif image.bands == 3 and colour.dtype in (np.uint8, np.uint16):
+        base = 1 << 8 * colour.itemsize
+        numbers = colour @ np.array([1, base, base * base], np.int64)
+    else:
+        raise InputError(f"has {image.bands} bands of {colour.dtype}; a mask is grey or RGB")
+    nodata = None if image.metadata.band_names == _OWN_BAND else image.nodata
+    labels = _whole(numbers, Image(colour, nodata=nodata, mask=image.mask).valid)
+    return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels
+
+
+def _whole(numbers: Array, present: Array | None) -> Array:
+    """Integers, masked where they are not present. What is no integer there becomes `VOID`."""
+    if present is None or present.all():
+        return as_labels(numbers)
+    if numbers.dtype.kind == "f":
+        usable = (np.abs(numbers) < -VOID) & (numbers == np.rint(numbers))
+        numbers = np.where(present | usable, numbers, VOID)
+    return np.ma.masked_array(as_labels(numbers), ~present)
+
+
+def _with_opacity(labels: Array, alpha: Array) -> Array:
+    """Opaque colours keep their numbers, and all that is invisible is one label.
+
+    That is its own number if it has just one, which nothing visible shares.
+    """
+    opacity = (alpha * 255 if alpha.dtype.kind == "f" else alpha).astype(np.int64)
+    if (opacity == opacity[0, 0]).all():
+        return labels
+    numbers, invisible = np.ma.getdata(labels), opacity == 0
+    fade = (opacity.max() - opacity) * max(int(numbers.max()) + 1, MAX_PNG_LABEL + 1)
+    if np.array_equal(numbers == numbers.flat[invisible.argmax()], invisible):
+        fade[invisible] = 0
+    else:
+        fade[invisible] -= numbers[invisible]
+    return labels + fade if fade.any() else labels
 
 
 def _count_strays(mask: Array) -> int:
@@ -80,26 +146,12 @@ def _count_strays(mask: Array) -> int:
     return strays if widespread and 0 < len(solid) < strays < _MOST_MASK_VALUES else 0
 
 
-def _labels_of(image: Image) -> Array:
-    samples = image.samples
-    if image.bands == 1:
-        labels = as_labels(samples[..., 0])
-    elif image.bands == 3 and samples.dtype in (np.uint8, np.uint16):
-        base = 1 << 8 * samples.itemsize
-        labels = samples[..., :3] @ np.array([1, base, base * base], np.int64)
-    else:
-        raise InputError(f"has {image.bands} bands of {samples.dtype}; a mask is grey or RGB")
-    if image.alpha and (samples[..., -1] != samples[0, 0, -1]).any():
-        # Opaque colours keep their numbers, and all that is invisible is one label.
-        opacity = samples[..., -1].astype(np.int64)
-        fade = (opacity.max() - opacity) * max(int(labels.max()) + 1, MAX_PNG_LABEL + 1)
-        labels = np.where(opacity == 0, 0, labels) + fade
-    return labels
-
-
 def as_labels(labels: ArrayLike) -> Array:
-    """An array of integers. Floats are accepted if they are whole."""
-    array = np.asarray(labels)
+    """An array of integers. Floats are accepted if they are whole. What is masked is `VOID`."""
+    masked = np.ma.asarray(labels) if isinstance(labels, list | tuple) else labels
+    if isinstance(masked, np.ma.MaskedArray) and np.ma.is_masked(masked):
+        return np.where(masked.mask, np.int64(VOID), as_labels(masked.filled(0)).astype(np.int64))
+    array = np.asarray(masked)
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
     if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.rint(array)).all():
@@ -109,35 +161,73 @@ def as_labels(labels: ArrayLike) -> Array:
     return array
 
 
-def write_labels(path: PathLike, labels: ArrayLike) -> None:
-    """Write H×W labels as `.png`, `.tif` or `.npy`, so that `read_labels` gives them back.
+def write_labels(
+    path: PathLike, labels: ArrayLike, *, grey: bool = False, image: ImageLike | None = None
+) -> None:
+    """Write a label map, so that `read_labels` gives it back.
 
-    A PNG is indexed, with visible colours, up to label 255; 16-bit grey up to 65,535; and RGB
-    with id = R + 256 G + 65536 B beyond.
+    Parameters
+    ----------
+    path : path
+        A `.png` is indexed, with visible colours, up to label 255; 16-bit grey up to 65,535; and
+        RGB with id = R + 256 G + 65536 B beyond. A `.tif` declares nodata 0. `.npy` is the array.
+    labels : Segmentation or H×W array of integers
+        Of a masked array, the numbers under the mask are written too.
+    grey : bool
+        Write a PNG as plain grey. It looks black, but OpenCV and scikit-image load it as numbers,
+        where they would load an indexed PNG as colours.
+    image : Image, optional
+        The picture that was labelled. A `.tif` takes its place on the map and its pixel size.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_labels(f"{folder}/labels.png", [[0, 1, 2]], grey=True)
+    ...     read_labels(f"{folder}/labels.png")
+    array([[0, 1, 2]], dtype=uint8)
     """
-    target = Path(path)
-    write_files({target: encode_labels(as_labels(labels), format_of(target), Metadata())})
+    target, numbers, metadata = Path(path), as_labels(np.asarray(labels)), Metadata()
+    if image is not None:
+        picture = as_stored(image)
+        if numbers.shape != (grid := picture.pixels.shape[:2]):
+            raise InputError(f"`labels` has the shape {numbers.shape}, but `image` has {grid}")
+        metadata = picture.metadata
+    write_files({target: encode_labels(numbers, format_of(target), metadata, grey=grey)})
 
 
-def encode_labels(labels: Array, file_format: str, metadata: Metadata) -> bytes:
+def natural_label_format(highest: int, metadata: Metadata) -> str:
+    """PNG, unless only TIFF holds the labels, their place on the map or their pixel size."""
+    return "tif" if highest > MAX_PNG_LABEL or metadata.geotags or metadata.calibration else "png"
+
+
+def encode_labels(
+    labels: Array, file_format: str, metadata: Metadata, *, grey: bool = False
+) -> bytes:
+    """`metadata` is that of the image that was labelled."""
     if labels.ndim != 2 or labels.size == 0:
         raise InputError(f"a label map is H×W, but this is {labels.shape}")
     if file_format not in LOSSLESS_FORMATS:
         raise OutputError(f"labels cannot be written as .{file_format}; use .png, .tif or .npy")
     low, high = int(labels.min()), int(labels.max())
-    placement = Metadata(dpi=metadata.dpi, geotags=metadata.geotags)
-    if file_format == "tif" and low >= 0:
-        labels = labels.astype(np.min_scalar_type(high))
+    image = Image(labels, metadata=metadata.placement())
+    if file_format == "tif":
+        pixels = labels.astype(np.min_scalar_type(high)) if low >= 0 else labels
+        named = replace(image.metadata, band_names=_OWN_BAND)
+        return encode_image(Image(pixels, nodata=0, metadata=named), file_format)
     if file_format != "png":
-        return encode_image(Image(labels, metadata=placement), file_format)
-    if low < 0 or high > MAX_PNG_LABEL:
-        raise OutputError(f"PNG holds labels 0 to {MAX_PNG_LABEL:,} only; use .tif or .npy")
-    if high <= 255:
-        return encode_indexed(labels.astype("u1"), _label_colours(), placement, "png", QUICK_LEVEL)
+        return encode_image(image, file_format)
+    most = 65535 if grey else MAX_PNG_LABEL
+    if low < 0 or high > most:
+        raise OutputError(f"this PNG holds labels 0 to {most:,} only; use .tif or .npy")
+    announce_dropped(image, file_format, formats()[file_format].holds)
+    if high <= 255 and not grey:
+        indices = labels.astype(np.uint8)
+        return encode_indexed(indices, _label_colours(), image.metadata, "png", QUICK_LEVEL)
     if high <= 65535:
-        return encode_png(Image(labels.astype(np.uint16), metadata=placement))
+        return encode_png(replace(image, pixels=labels.astype(np.min_scalar_type(high))))
     digits = labels.astype("<u4", order="C").view(np.uint8).reshape(*labels.shape, 4)
-    return encode_png(Image(digits[..., :3], metadata=placement))
+    return encode_png(replace(image, pixels=digits[..., :3]))
 
 
 def _label_colours() -> Array:

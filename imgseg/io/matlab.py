@@ -1,22 +1,48 @@
-"""Ground truth in MATLAB files, as the Berkeley segmentation data set ships it."""
+"""Ground truth in MATLAB files, as the Berkeley segmentation data set ships it.
 
-import io
+SciPy's reader crashes the process on some damaged files, so the few parts of the level 5 format
+that masks need are read here.
+"""
+
 import math
 import struct
 import zlib
-from typing import BinaryIO
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from scipy.io import loadmat, whosmat
 
-from imgseg.io.limits import Request
+from imgseg.io.formats import Format
+from imgseg.io.limits import Request, damaged, truncated
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 _HEADER_BYTES = 128
-_COMPRESSED = 15  # The element type miCOMPRESSED.
 _BYTES_PER_PIXEL = 8  # MATLAB's default type is double.
-_STEP = 1 << 12  # Enough compressed bytes to hold a tag.
+# The types of elements. Those from 1 to 13 are numbers.
+_NUMBERS = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8"}
+_NUMBERS |= {12: "i8", 13: "u8"}
+_MATRIX, _COMPRESSED = 14, 15
+_CELL, _STRUCT, _NUMERIC = 1, 2, range(6, 16)  # The classes of matrices.
+_COMPLEX = 0x800
+
+
+class _Element(NamedTuple):
+    kind: int
+    data: memoryview
+    order: str  # Of bytes: "<" or ">".
+
+    def numbers(self) -> Array:
+        if self.kind not in _NUMBERS:
+            raise damaged(f"an element has the unknown type {self.kind}")
+        return np.frombuffer(self.data, self.order + _NUMBERS[self.kind])
+
+
+class _Matrix(NamedTuple):
+    name: bytes
+    kind: int
+    shape: tuple[int, ...]
+    parts: list[_Element]
 
 
 def decode_matlab(file: BinaryIO, request: Request) -> Array:
@@ -24,33 +50,86 @@ def decode_matlab(file: BinaryIO, request: Request) -> Array:
     data = file.read()
     if data.startswith(b"MATLAB 7.3"):
         raise InputError("MATLAB 7.3 files are not supported; save it with -v7")
-    variables = {name: shape for name, shape, _ in whosmat(io.BytesIO(data))}
-    if "groundTruth" not in variables and len(variables) != 1:
+    if len(data) <= _HEADER_BYTES:
+        raise truncated()
+    order = "<" if data[126:128] == b"IM" else ">"
+    elements = _elements(memoryview(data)[_HEADER_BYTES:], order)
+    variables = {each.name: each for each in map(_matrix, _inflated(elements, request))}
+    if b"groundTruth" not in variables and len(variables) != 1:
         raise InputError("expected a groundTruth cell array or a single matrix")
-    name = "groundTruth" if "groundTruth" in variables else next(iter(variables))
-    request.check_size(math.prod(variables[name][1:]), variables[name][0])
-    _check_inflated_size(data, request)
-    content = loadmat(io.BytesIO(data), variable_names=[name])[name]
-    if content.dtype != object:
-        return np.asarray(content)
-    truths = np.stack([cell["Segmentation"].item() for cell in content.flat])
+    matrix = variables.get(b"groundTruth") or next(iter(variables.values()))
+    if matrix.kind != _CELL:
+        return _array(matrix, request)
+    if len(matrix.parts) != math.prod(matrix.shape):
+        raise damaged("cells are missing")
+    cells = (_field(_matrix(cell), b"Segmentation") for cell in matrix.parts)
+    truths = np.stack([_array(cell, request) for cell in cells])
     request.check_size(truths.shape[2], truths.shape[1], len(truths))
     return truths
 
 
-def _check_inflated_size(data: bytes, request: Request) -> None:
-    """A header does not give the size of matrices inside cells, so bound the bytes instead."""
-    tag = struct.Struct("<II" if data[126:128] == b"IM" else ">II")
-    position, total = _HEADER_BYTES, 0
-    while position + tag.size <= len(data):
-        kind, length = tag.unpack_from(data, position)
-        position += tag.size
-        if kind == _COMPRESSED:
-            start = zlib.decompressobj().decompress(data[position : position + _STEP], tag.size)
-            total += tag.unpack(start)[1]
-        position += length
-    if total > request.max_pixels * _BYTES_PER_PIXEL:
-        raise InputError(
-            f"unpacks to {total:,} bytes, which is over the limit of {request.max_pixels:,} "
-            "pixels; raise it with --max-pixels"
-        )
+def _elements(data: memoryview, order: str) -> Iterator[_Element]:
+    position = 0
+    while position + 8 <= len(data):
+        kind, length = struct.unpack_from(order + "II", data, position)
+        tag, start = position, position + 8
+        if kind >> 16:  # A small element has its length and data inside its tag.
+            kind, length, start = kind & 0xFFFF, kind >> 16, position + 4
+        position = start + length
+        if position > len(data):
+            raise damaged("an element runs past its end, as in a truncated file")
+        yield _Element(kind, data[start:position], order)
+        if kind != _COMPRESSED:
+            position += -(position - tag) % 8
+
+
+def _inflated(elements: Iterator[_Element], request: Request) -> Iterator[_Element]:
+    """A header does not give the size of matrices inside cells, so the bytes are bounded."""
+    room = request.max_pixels * _BYTES_PER_PIXEL
+    for element in elements:
+        if element.kind != _COMPRESSED:
+            yield element
+            continue
+        inflater = zlib.decompressobj()
+        tag = inflater.decompress(element.data, 8)
+        kind, length = struct.unpack(element.order + "II", tag)
+        if (room := room - length) < 0:
+            raise InputError(
+                f"unpacks to more than the limit of {request.max_pixels:,} pixels; "
+                "raise `max_pixels`"
+            )
+        data = inflater.decompress(inflater.unconsumed_tail, length + 8)
+        if not inflater.eof:
+            raise damaged("a compressed matrix does not end")
+        yield _Element(kind, memoryview(data), element.order)
+
+
+def _matrix(element: _Element) -> _Matrix:
+    if element.kind != _MATRIX:
+        raise damaged("a matrix is missing")
+    flags, shape, name, *parts = _elements(element.data, element.order)
+    kind = int(flags.numbers()[0]) & (_COMPLEX | 0xFF)
+    return _Matrix(bytes(name.data), kind, tuple(map(int, shape.numbers())), parts)
+
+
+def _field(matrix: _Matrix, wanted: bytes) -> _Matrix:
+    if matrix.kind == _STRUCT:
+        name_length, names, *values = matrix.parts
+        step = int(name_length.numbers()[0])
+        for at, value in enumerate(values):
+            if bytes(names.data[at * step : (at + 1) * step]).partition(b"\0")[0] == wanted:
+                return _matrix(value)
+    raise InputError(f"expected each cell to be a struct with the field {wanted.decode()}")
+
+
+def _array(matrix: _Matrix, request: Request) -> Array:
+    if matrix.kind not in _NUMERIC:
+        raise InputError("expected a full matrix of real numbers")
+    request.check_size(math.prod(matrix.shape[1:]), matrix.shape[0])
+    values = matrix.parts[0].numbers()
+    if min(matrix.shape) < 1 or math.prod(matrix.shape) != values.size:
+        raise damaged("a matrix does not have the size that it claims")
+    return np.array(values.reshape(matrix.shape, order="F"), values.dtype.newbyteorder("="))
+
+
+FORMATS = (Format("MATLAB", ("mat",), b"MATLAB", decode_masks=decode_matlab),)

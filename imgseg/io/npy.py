@@ -7,28 +7,68 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from imgseg.io.limits import Request
+from imgseg.io.colour import mask_as_alpha
+from imgseg.io.formats import Fact, Format
+from imgseg.io.image import Decoded, Image
+from imgseg.io.limits import Request, truncated
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
+_COLOUR_CHANNELS, _MULTISPECTRAL_BANDS = 4, 16
 
-def decode_npy(file: BinaryIO, request: Request) -> Array:
+
+def decode_npy(file: BinaryIO, request: Request) -> Decoded:
     if npy_format.read_magic(file) == (1, 0):
         shape, _, dtype = npy_format.read_array_header_1_0(file)
     else:
         shape, _, dtype = npy_format.read_array_header_2_0(file)
     if dtype.kind not in "buif" or len(shape) not in (2, 3):
         raise InputError(f"holds {dtype} of shape {shape}; an image is H×W or H×W×C numbers")
+    if len(shape) == 3 and _channels_first(*shape):
+        raise InputError(
+            f"has the shape {shape}, which looks like C×H×W, and an image is H×W×C; "
+            "save array.transpose(1, 2, 0), or a TIFF if the shape is right"
+        )
     request.check_size(shape[1], shape[0], math.prod(shape[2:]))
     request.pick_frame(1)
     if file.tell() + math.prod(shape) * dtype.itemsize > file.seek(0, io.SEEK_END):
-        raise InputError("the file is truncated; get a complete copy")
+        raise truncated()
     file.seek(0)
-    array: Array = np.load(file, allow_pickle=False)
-    return array
+    return Decoded(from_array(np.load(file, allow_pickle=False)))
 
 
-def encode_npy(array: Array) -> bytes:
+def _channels_first(first: int, middle: int, last: int) -> bool:
+    """Whether the first axis is too short to be rows, or the other two make a square picture."""
+    for few in (_COLOUR_CHANNELS, _MULTISPECTRAL_BANDS):
+        if first <= few < min(middle, last):
+            return True
+    return first != middle == last > _MULTISPECTRAL_BANDS
+
+
+def from_array(pixels: Array) -> Image:
+    """Only four channels of uint8 are taken to have alpha."""
+    return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
+
+
+def encode_npy(image: Image) -> bytes:
+    """Masked pixels become NaN, or in integers get a last channel of 0, as alpha."""
+    if image.mask is not None and image.samples.dtype.kind == "f":
+        pixels = np.where(image.mask[..., np.newaxis], image.samples, np.nan)
+        pixels = pixels.reshape(image.pixels.shape)
+    else:
+        pixels = mask_as_alpha(image).pixels
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    np.save(file, pixels, allow_pickle=False)
     return file.getvalue()
+
+
+FORMATS = (
+    Format(
+        ".npy",
+        ("npy",),
+        b"\x93NUMPY",
+        decode_npy,
+        encode=encode_npy,
+        holds=frozenset([Fact.TRANSPARENCY]),
+    ),
+)

@@ -1,44 +1,43 @@
-"""The formats that Pillow decodes, and Pillow images that callers pass in."""
+"""The formats that Pillow decodes whole, and Pillow images that callers pass in.
 
-import threading
-from importlib.util import find_spec
+Files are opened by their plug-in's class. `PIL.Image.open` would apply Pillow's own pixel limit,
+which is a global that cannot be lifted for one thread.
+"""
+
 from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
+from PIL import BmpImagePlugin, JpegImagePlugin, WebPImagePlugin
 
-from imgseg.io.image import Image, Metadata
+from imgseg.io.colour import mask_as_alpha
+from imgseg.io.formats import Fact, Format
+from imgseg.io.image import Decoded, Image, Metadata
+from imgseg.io.indexed import save_with_pillow
 from imgseg.io.limits import Request
-from imgseg.io.orientation import ORIENTATION_TAG, upright
-from imgseg.runtime.errors import InputError
-from imgseg.runtime.notices import notice
+from imgseg.io.orientation import ORIENTATION_TAG
+from imgseg.io.profiles import profile_of
 
-# A fixed list, because some of Pillow's other plugins start outside programs.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF")
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
-_AVIF_HEADER_BYTES, _AV1_HIGH_DEPTH = 1 << 16, 0x40
-_opening = threading.Lock()
+_JPEG_QUALITY = 92
 
 
-def decode_with_pillow(file: BinaryIO, request: Request, indices: bool, heif: bool) -> Image:
-    """Decode one frame. With `indices`, a palette image gives its indices, not its colours."""
-    with _open(file, _heif_formats() if heif else _FORMATS) as picture:
+def decode_picture(picture: PIL.Image.Image, request: Request) -> Decoded:
+    """One frame of a file that has just been opened."""
+    request.check_size(*picture.size)
+    # The further frames of a phone's MPO are previews and depth maps, not an animation.
+    still = picture.format == "MPO" and request.frame is None
+    if frame := 0 if still else request.pick_frame(getattr(picture, "n_frames", 1)):
+        picture.seek(frame)
         request.check_size(*picture.size)
-        # The further frames of a phone's MPO are previews and depth maps, not an animation.
-        still = picture.format == "MPO" and request.frame is None
-        frame = 0 if still else request.pick_frame(getattr(picture, "n_frames", 1))
-        if frame:
-            picture.seek(frame)
-        if _loses_depth(picture, file):
-            notice(f"this {picture.format} is read at 8 bits; PNG or TIFF keeps the full precision")
-        if indices and picture.mode in ("P", "1"):
-            stored = Image(np.asarray(picture).astype(np.uint8))
-            return upright(stored, picture.getexif().get(ORIENTATION_TAG))
-        return from_pillow(picture)
+    if request.numbers and picture.mode in ("P", "1"):
+        numbers = Image(np.asarray(picture).astype(np.uint8))
+        return Decoded(numbers, picture.getexif().get(ORIENTATION_TAG))
+    return from_pillow(picture)
 
 
-def from_pillow(picture: PIL.Image.Image) -> Image:
-    """The upright samples of a Pillow image, which is left unchanged."""
+def from_pillow(picture: PIL.Image.Image) -> Decoded:
+    """The samples of a Pillow image, which is left unchanged."""
     plain = picture
     if picture.mode == "1":
         plain = picture.convert("L")
@@ -55,39 +54,60 @@ def from_pillow(picture: PIL.Image.Image) -> Image:
         dpi=(dpi[0], dpi[1]) if dpi[0] > 0 and dpi[1] > 0 else None,
     )
     image = Image(pixels, plain.mode.endswith("A"), cmyk=plain.mode == "CMYK", metadata=metadata)
-    return upright(image, picture.getexif().get(ORIENTATION_TAG))
+    return Decoded(image, picture.getexif().get(ORIENTATION_TAG))
 
 
-def _loses_depth(picture: PIL.Image.Image, file: BinaryIO) -> bool:
-    if picture.format == "PPM" and picture.mode == "RGB":
-        arguments = picture.tile[0].args  # type: ignore[attr-defined]
-        return isinstance(arguments, tuple) and arguments[-1] > 255
-    if picture.format == "AVIF":  # Pillow does not say, but the codec's configuration box does.
-        file.seek(0)
-        _, _, configuration = file.read(_AVIF_HEADER_BYTES).partition(b"av1C")
-        return bool(int.from_bytes(configuration[2:3]) & _AV1_HIGH_DEPTH)
-    return bool(picture.info.get("bit_depth", 8) > 8)
+def _decode_jpeg(file: BinaryIO, request: Request) -> Decoded:
+    return decode_picture(JpegImagePlugin.jpeg_factory(file), request)
 
 
-def _open(file: BinaryIO, formats: tuple[str, ...]) -> PIL.Image.Image:
-    # Our own pixel limit replaces Pillow's, which is a global: lift it for the header alone.
-    with _opening:
-        limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
-        try:
-            return PIL.Image.open(file, formats=formats)
-        except PIL.UnidentifiedImageError:
-            raise InputError(
-                "not an image that imgseg reads; use PNG, JPEG, TIFF, WebP, AVIF, GIF, BMP, "
-                "PPM or .npy"
-            ) from None
-        finally:
-            PIL.Image.MAX_IMAGE_PIXELS = limit
+def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
+    return decode_picture(WebPImagePlugin.WebPImageFile(file), request)
 
 
-def _heif_formats() -> tuple[str, ...]:
-    if find_spec("pillow_heif") is None:
-        raise InputError("HEIC needs an optional package: pip install pillow-heif")
-    import pillow_heif
+def _decode_bmp(file: BinaryIO, request: Request) -> Decoded:
+    return decode_picture(BmpImagePlugin.BmpImageFile(file), request)
 
-    pillow_heif.register_heif_opener()
-    return ("HEIF",)
+
+def _is_8_bit_picture(image: Image) -> bool:
+    return image.samples.dtype == np.uint8 and image.bands in (1, 3)
+
+
+def _encode_jpeg(image: Image) -> bytes:
+    colour = image.samples[..., 0] if image.bands == 1 else image.samples[..., :3]
+    profile, dpi = profile_of(image.metadata, image.bands), image.metadata.dpi or (0, 0)
+    picture = PIL.Image.fromarray(colour)
+    options = {"dpi": dpi} if max(dpi) <= 65535 else {}
+    return save_with_pillow(
+        picture, "jpg", quality=_JPEG_QUALITY, subsampling=0, icc_profile=profile, **options
+    )
+
+
+def _encode_webp(image: Image) -> bytes:
+    samples = mask_as_alpha(image).samples
+    picture = PIL.Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
+    profile = profile_of(image.metadata, 3)
+    return save_with_pillow(picture, "webp", lossless=True, exact=True, icc_profile=profile)
+
+
+FORMATS = (
+    Format(
+        "JPEG",
+        ("jpg", "jpeg", "jfif", "mpo"),
+        b"\xff\xd8\xff",
+        _decode_jpeg,
+        encode=_encode_jpeg,
+        holds_samples=_is_8_bit_picture,
+        holds=frozenset([Fact.COLOUR_PROFILE]),
+    ),
+    Format(
+        "WebP",
+        ("webp",),
+        b"RIFF....WEBP",
+        _decode_webp,
+        encode=_encode_webp,
+        holds_samples=_is_8_bit_picture,
+        holds=frozenset([Fact.COLOUR_PROFILE, Fact.TRANSPARENCY]),
+    ),
+    Format("BMP", ("bmp",), b"BM", _decode_bmp),
+)

@@ -1,30 +1,26 @@
-"""PNG in and out: pixels through libpng and libdeflate, and the few chunks that imgseg keeps."""
+"""The layout of a PNG file, and writing one through libdeflate."""
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
-import PIL.Image
 
+from imgseg.io.colour import mask_as_alpha
 from imgseg.io.image import Image, Metadata
-from imgseg.io.orientation import ORIENTATION_TAG, upright
+from imgseg.io.limits import truncated
+from imgseg.io.profiles import colour_space_of
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
-from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import row_bands
-
-Parsed = TypeVar("Parsed")
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 FILTER_NONE, FILTER_UP, FILTER_PAETH = 0, 2, 4
 
-_COLOUR_CHUNKS = (b"cHRM", b"gAMA", b"sRGB", b"cICP")
-_INCHES_PER_METRE = 1 / 0.0254
-_MAX_PROFILE_BYTES = 1 << 24  # Several times the largest real profile.
+INCHES_PER_METRE = 1 / 0.0254
 _IDAT_BYTES = 1 << 30  # A chunk's length must fit 31 bits.
 QUICK_LEVEL = 3  # Past this, libdeflate doubles its time for a few percent.
 
@@ -51,66 +47,30 @@ def read_chunks(data: bytes) -> dict[bytes, memoryview]:
         chunks[name] = memoryview(data)[position + 8 : position + 8 + length]
         position += length + 12
     if position > len(data) or b"IDAT" not in chunks:
-        raise InputError("the file is truncated; get a complete copy")
+        raise truncated()
     return chunks
 
 
-def decode_png(data: bytes) -> Image:
-    """Samples of 8 or 16 bits, with palettes expanded and tRNS turned into alpha."""
-    chunks = read_chunks(data)
-    pixels = imagecodecs.png_decode(data)
-    alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
-    image = Image(pixels, alpha, metadata=_metadata(chunks))
-    return upright(image, _optional(chunks, b"eXIf", _orientation))
-
-
-def _metadata(chunks: dict[bytes, memoryview]) -> Metadata:
-    colour = tuple((name, bytes(chunks[name])) for name in _COLOUR_CHUNKS if name in chunks)
-    return Metadata(_optional(chunks, b"iCCP", _profile), colour, _optional(chunks, b"pHYs", _dpi))
-
-
-def _optional(
-    chunks: dict[bytes, memoryview], name: bytes, parse: Callable[[bytes], Parsed]
-) -> Parsed | None:
-    """Viewers show a picture whose ancillary chunk is malformed, so it is no reason to refuse."""
-    try:
-        return parse(bytes(chunks[name])) if name in chunks else None
-    except (zlib.error, struct.error, SyntaxError):
-        notice(f"the {name.decode()} chunk is malformed and was ignored")
-        return None
-
-
-def _profile(data: bytes) -> bytes:
-    _name, _, packed = data.partition(b"\0")
-    return zlib.decompressobj().decompress(packed[1:], _MAX_PROFILE_BYTES)
-
-
-def _dpi(data: bytes) -> tuple[float, float] | None:
-    across, down, in_metres = struct.unpack(">IIB", data)
-    known = in_metres and across and down
-    return (across / _INCHES_PER_METRE, down / _INCHES_PER_METRE) if known else None
-
-
-def _orientation(data: bytes) -> object:
-    exif = PIL.Image.Exif()
-    exif.load(data)
-    return exif.get(ORIENTATION_TAG)
-
-
 def png_holds(image: Image) -> bool:
-    """Whether a PNG keeps these samples and their meaning."""
+    """Whether a PNG can store these samples."""
+    if image.metadata.colour_table:
+        return image.samples.dtype == np.uint8 and image.channels == 1 and image.mask is None
     return image.samples.dtype in (np.uint8, np.uint16) and image.bands in (1, 3)
 
 
 def encode_png(image: Image) -> bytes:
-    """A grey or true-colour PNG, tuned for speed."""
-    samples = image.samples
-    colour_type = (GREY, GREY_ALPHA, RGB, RGB_ALPHA)[image.channels - 1]
+    """A PNG of the samples as they are, tuned for speed."""
+    samples, palette = mask_as_alpha(image).samples, None
+    colour_type = (GREY, GREY_ALPHA, RGB, RGB_ALPHA)[samples.shape[2] - 1]
+    if table := image.metadata.colour_table[:256]:
+        colour_type, palette = INDEXED, np.zeros((256, 4), np.uint8)
+        palette[: len(table), :3] = table
+        palette[:, 3] = 255 * (np.arange(256) != image.nodata)
     big_endian = samples.astype(samples.dtype.newbyteorder(">"), copy=False)
     rows = big_endian.reshape(image.height, -1).view(np.uint8)
     header = Header(image.width, image.height, 8 * samples.itemsize, colour_type)
     stream = deflate(filter_rows(rows, FILTER_UP), QUICK_LEVEL)
-    return assemble(header, stream, image.metadata)
+    return assemble(header, stream, image.metadata, palette)
 
 
 def filter_rows(rows: Array, filter_type: int) -> Array:
@@ -160,13 +120,13 @@ def assemble(
 
 
 def _metadata_chunks(header: Header, metadata: Metadata) -> Iterator[tuple[bytes, bytes]]:
-    # PNG wants a profile whose colour space, named in bytes 16 to 19, matches the colour type.
-    space = b"GRAY" if header.colour_type in (GREY, GREY_ALPHA) else b"RGB "
+    # PNG wants a profile whose colour space matches the colour type.
+    space = "gray" if header.colour_type in (GREY, GREY_ALPHA) else "rgb"
     profile = metadata.icc_profile or b""
-    profiled = profile[16:20] == space
+    profiled = colour_space_of(profile) == space
     if profiled:
         yield b"iCCP", b"icc\0\0" + zlib.compress(profile, 9)
     yield from (chunk for chunk in metadata.png_colour if not (profiled and chunk[0] == b"sRGB"))
     if metadata.dpi:
-        across, down = (min(round(dpi * _INCHES_PER_METRE), 2**31 - 1) for dpi in metadata.dpi)
+        across, down = (min(round(dpi * INCHES_PER_METRE), 2**31 - 1) for dpi in metadata.dpi)
         yield b"pHYs", struct.pack(">IIB", across, down, 1)

@@ -1,88 +1,108 @@
 """Any file or array to an `Image`. This is the one place that chooses a decoder."""
 
 import logging
+import re
 from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
 
-from imgseg.io import png
-from imgseg.io.colour import to_srgb
+from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import Source, reading
-from imgseg.io.formats import QTD_MAGIC
+from imgseg.io.formats import QTD_MAGIC, SIGNATURE_BYTES, Format, formats
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
-from imgseg.io.npy import decode_npy
-from imgseg.io.pillow import decode_with_pillow, from_pillow
+from imgseg.io.npy import from_array
+from imgseg.io.orientation import upright
+from imgseg.io.pillow import from_pillow
+from imgseg.io.sidecars import with_sidecars
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftyphevx", b"ftypheim", b"ftypheis")
 _FLOAT_SIZES = 1e-100, 1e100  # Beyond these, sums of squares vanish or overflow.
 
 for _library in ("imagecodecs", "tifffile"):  # Without a handler, their warnings reach stderr.
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def read_image(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Image:
-    """Read an image from a path or from bytes: upright, at full depth, CMYK as sRGB.
+def read_image(
+    source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS, stored: bool = False
+) -> Image:
+    """Read an image: upright, at full depth, and with what makes its samples mean something.
 
-    `frame` picks one picture, from 0, of an animation or a stack. A file whose header claims
-    more than `max_pixels` is refused before it is decoded.
+    Parameters
+    ----------
+    source : path or bytes
+        The content chooses the decoder, not the name. A world file beside a path is read too.
+    frame : int, optional
+        Which picture of an animation or a stack, from 0. Such a file needs it.
+    max_pixels : int
+        A file whose header claims more is refused before it is decoded.
+    stored : bool
+        Keep CMYK as inks, and a TIFF's class numbers as numbers with their colour table, for
+        `encode_qtd` or `write_image`. Otherwise both become RGB.
+
+    Returns
+    -------
+    Image
+        `np.asarray` gives its pixels. Its `metadata` has `transform`, `crs` and `pixel_size`.
+
+    Examples
+    --------
+    >>> np.asarray(read_image(b"P2 3 1 255  0 128 255"))
+    array([[  0, 128, 255]], dtype=uint8)
     """
-    return as_image(read_stored(source, Request(frame, max_pixels)))
+    image = read_stored(source, Request(frame, max_pixels))
+    return image if stored else as_image(image)
 
 
-def read_stored(source: Source, request: Request) -> Image:
-    """Read an image upright, with no colour conversion."""
+def read_stored(source: Source, request: Request, origin: Source | None = None) -> Image:
+    """Read an image upright, with no colour conversion. `origin` is where bytes were read from."""
     with reading(source) as file:
-        return decode(file, request)
+        return decode(file, request, origin or source)
 
 
-def decode(file: BinaryIO, request: Request, indices: bool = False) -> Image:
-    """Decode by content, whatever the name. With `indices`, palettes are not looked up."""
-    start = file.read(12)
+def decode(file: BinaryIO, request: Request, origin: Source = b"") -> Image:
+    """Upright. If `origin` is the path of `file`, its world file and the like are read too."""
+    row = recognise(file)
+    if row.decode is None:
+        raise InputError(f"a {row.title} file holds masks, not a picture; use it as a truth")
+    image, orientation = row.decode(file, request)
+    return upright(with_sidecars(image, origin, request), orientation)
+
+
+def recognise(file: BinaryIO) -> Format:
+    """The format of a file's content, whatever its name. The file is left at its start."""
     file.seek(0)
+    start = file.read(SIGNATURE_BYTES)
+    file.seek(0)
+    for row in formats().values():
+        if re.match(row.signature, start, re.DOTALL):
+            return row
     if not start:
         raise InputError("the file is empty; get a complete copy")
     if start.startswith(QTD_MAGIC):
         raise InputError("is a .qtd file; restore it first with imgseg decompress or decode_qtd")
-    if start.startswith(_TIFF_SIGNATURES):
-        from imgseg.io.tiff import decode_tiff  # Importing tifffile takes as long as a photo.
-
-        return decode_tiff(file, request, indices)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        return as_stored(decode_npy(file, request))
-    if start.startswith(png.SIGNATURE):
-        data = file.read()
-        header = png.read_header(data)
-        request.check_size(header.width, header.height)
-        stored_as_indices = header.colour_type == png.INDEXED or header.depth == 1
-        if b"acTL" not in png.read_chunks(data) and not (indices and stored_as_indices):
-            request.pick_frame(1)
-            return png.decode_png(data)
-        file.seek(0)
-    return decode_with_pillow(file, request, indices, heif=start[4:] in _HEIC_BRANDS)
+    *titles, last = (row.title for row in formats().values() if row.decode)
+    raise InputError(f"not an image that imgseg reads; use {', '.join(titles)} or {last}")
 
 
 def as_stored(image: ImageLike) -> Image:
-    """Wrap what a caller passed. Of arrays, only four channels of uint8 are taken to have alpha."""
+    """Wrap what a caller passed."""
     if isinstance(image, Image):
         return image
     if isinstance(image, PIL.Image.Image):
-        return from_pillow(image)
+        return upright(*from_pillow(image))
     if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
         raise InputError("expected pixels, not a file; open it with imgseg.read_image first")
     if np.ma.is_masked(image):
         raise InputError("an array's mask is not read; pass array.astype(float).filled(np.nan)")
-    pixels = np.asarray(image)
-    return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
+    return from_array(np.asarray(image))
 
 
 def as_image(image: ImageLike) -> Image:
-    """As `as_stored`, with CMYK turned into colour."""
-    stored = as_stored(image)
+    """As `as_stored`, with CMYK and class numbers turned into colour."""
+    stored = look_up_colours(as_stored(image))
     if stored.samples.dtype == np.float64:
         _check_magnitude(stored)
     return to_srgb(stored) if stored.cmyk else stored

@@ -15,7 +15,7 @@ def compress_by_quadtree(
     max_error: int, max_bytes: int | None, request: Request, job: Job
 ) -> Product:
     original = read_bytes(job.source())
-    image = read_stored(original, request)
+    image = read_stored(original, request, origin=job.source())
     data, bound, decoded = encode_within(image, max_error, max_bytes)
     if len(data) > len(original):
         notice(

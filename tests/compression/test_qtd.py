@@ -94,7 +94,7 @@ def test_damage_is_refused(photo):
     cases += [
         (data[:99] + bytes([data[99] ^ 1]) + data[100:], "checksum"),
         (data[:8] + b"\2" + data[9:], "version 2"),
-        (resealed(huge), "--max-pixels"),
+        (resealed(huge), "`max_pixels`"),
         (resealed(data[:-200] + bytes(196)), "tile is damaged"),
     ]
     for content, cause in cases:

@@ -76,7 +76,7 @@ def test_every_segmentation_in_a_mat_file_is_a_truth(compressed, tmp_path):
     cells = np.array([[{"Segmentation": mask, "Boundaries": mask} for mask in masks]])
     scipy.io.savemat(tmp_path / "a.mat", {"groundTruth": cells}, do_compression=compressed)
     assert np.array_equal(read_labels(tmp_path / "a.mat"), masks)
-    with pytest.raises(InputError, match="--max-pixels"):
+    with pytest.raises(InputError, match="`max_pixels`"):
         read_labels(tmp_path / "a.mat", max_pixels=500)
 
 

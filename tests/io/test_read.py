@@ -11,7 +11,7 @@ import tifffile
 
 import imgseg
 from imgseg import InputError, read_image
-from imgseg.io import pillow
+from imgseg.io import heif
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import by_pypng, halves, png_chunk, png_claiming, save
 
@@ -105,7 +105,7 @@ def test_heic_is_read_or_names_its_package(tmp_path, monkeypatch):
 
     pillow_heif.from_pillow(PIL.Image.new("RGB", (64, 64), (200, 90, 30))).save(tmp_path / "a.heic")
     assert np.abs(read_image(tmp_path / "a.heic").pixels - np.array([200, 90, 30])).max() <= 4
-    monkeypatch.setattr(pillow, "find_spec", lambda name: None)
+    monkeypatch.setattr(heif, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="pillow-heif"):
         read_image(tmp_path / "a.heic")
 
@@ -179,7 +179,7 @@ def test_animations_need_a_frame(extension, tmp_path):
     first, *rest = (PIL.Image.new("RGB", (8, 8), (level, 0, 0)) for level in (10, 120, 240))
     path = tmp_path / f"film.{extension}"
     first.save(path, save_all=True, append_images=rest, lossless=True)
-    with pytest.raises(InputError, match=r"3 frames.*--frame"):
+    with pytest.raises(InputError, match=r"3 frames.*`frame=N`"):
         read_image(path)
     assert [read_image(path, frame=at).pixels[0, 0, 0] for at in range(3)] == [10, 120, 240]
     with pytest.raises(InputError, match="no frame 3"):
@@ -229,7 +229,7 @@ def huge_files():
 @pytest.mark.parametrize("content", list(huge_files()), ids=["png", "ppm", "gif", "npy", "tiff"])
 def test_the_pixel_limit_is_checked_from_the_header(content):
     for read in (read_image, imgseg.read_labels):
-        with pytest.raises(InputError, match="--max-pixels"):
+        with pytest.raises(InputError, match="`max_pixels`"):
             read(content)
 
 

@@ -14,6 +14,7 @@ from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, 
 from imgseg.compression.qtd.layout import Rules
 from imgseg.compression.qtd.predictor import table_of_turns
 from imgseg.compression.qtd.tiles import decode_tile, encode_tile
+from imgseg.io.colour import mask_as_alpha
 from imgseg.io.files import Source, reading
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
@@ -21,6 +22,7 @@ from imgseg.io.read import as_stored
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, OptionError, OutputError, check_number
+from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import parallel_map
 
 _TILE_SAMPLES = 3 << 18  # Enough to pay for a tile's weights and for learning its models.
@@ -37,9 +39,23 @@ class Encoded(NamedTuple):
 def encode_qtd(image: ImageLike, max_error: int = 0, *, max_bytes: int | None = None) -> bytes:
     """The bytes of a .qtd file in which no sample is over `max_error` from the original.
 
-    0 is lossless. Alpha and nodata are always exact. With `max_bytes` instead, the bound is the
-    smallest that fits. Samples are integers of 8 or 16 bits, in any number of channels.
+    Alpha, nodata and class numbers are always exact, and the image's metadata is kept.
 
+    Parameters
+    ----------
+    image : Image, Pillow image or array
+        Integers of 8 or 16 bits, in any number of channels.
+    max_error : int
+        In sample units. 0 is lossless, and a larger bound gives a smaller file.
+    max_bytes : int, optional
+        Instead of `max_error`: use the smallest bound that fits in this size.
+
+    Returns
+    -------
+    bytes
+
+    Examples
+    --------
     >>> np.asarray(decode_qtd(encode_qtd(np.array([[7, 300]], np.int16))))
     array([[  7, 300]], dtype=int16)
     """
@@ -47,9 +63,27 @@ def encode_qtd(image: ImageLike, max_error: int = 0, *, max_bytes: int | None = 
 
 
 def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
-    """The image in a .qtd file, from its bytes or its path. `np.asarray` gives the pixels."""
+    """The image in a .qtd file, as it was stored.
+
+    Parameters
+    ----------
+    source : path or bytes
+    max_pixels : int
+        A file whose header claims more is refused before it is decoded.
+
+    Returns
+    -------
+    Image
+        `np.asarray` gives its pixels, and `write_image` saves it with its metadata.
+
+    Examples
+    --------
+    >>> decode_qtd(encode_qtd(Image(np.array([[7, 0]], np.uint8), nodata=0))).nodata
+    0.0
+    """
     with reading(source) as file:
-        header, nodata, metadata, tiles = container.unpack(file.read(), Request(None, max_pixels))
+        contents = container.unpack(file.read(), Request(None, max_pixels))
+        header, nodata, metadata, masked, tiles = contents
         dtype = SAMPLE_TYPES[header.sample_type]
         samples = np.empty((header.height, header.width, header.channels), dtype)
         rules = _rules(header, nodata)
@@ -62,6 +96,9 @@ def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
         parallel_map(restore, zip(header.tiles(), tiles, strict=True))
     pixels = samples[..., 0] if header.flags & container.NO_CHANNEL_AXIS else samples
     alpha, cmyk = bool(header.flags & container.ALPHA), bool(header.flags & container.CMYK)
+    if masked and alpha:
+        pixels = samples[..., :-1] if header.channels > 2 else samples[..., 0]
+        return Image(pixels, False, nodata, cmyk, metadata, samples[..., -1] != 0)
     return Image(pixels, alpha, nodata, cmyk, metadata)
 
 
@@ -69,16 +106,21 @@ def check_limits(max_error: int, max_bytes: int | None) -> None:
     check_number("max_error", max_error, 0, _LARGEST_ERROR, whole=True)
     check_number("max_bytes", max_bytes or 0, 0)
     if max_error and max_bytes is not None:
-        raise OptionError("give --max-error or --max-bytes, not both")
+        raise OptionError("give `max_error` or `max_bytes`, not both")
 
 
 def encode_within(image: Image, max_error: int, max_bytes: int | None) -> Encoded:
     check_limits(max_error, max_bytes)
     if image.samples.dtype not in SAMPLE_TYPES:
         raise InputError(f".qtd holds 8- and 16-bit integers, not {image.pixels.dtype}; convert it")
-    if image.channels > container.MAX_CHANNELS:
+    if image.channels + (image.mask is not None) > container.MAX_CHANNELS:
         raise InputError(f".qtd holds up to {container.MAX_CHANNELS} channels; split the image")
     encode = lru_cache(1)(lambda bound: _encode(image, int(bound)))
+    loosest = 256**image.samples.itemsize - 1
+    if image.metadata.colour_table:  # A number that is near a class's is another class.
+        if max_error:
+            notice("class numbers are stored exactly, so `max_error` has no effect")
+        max_error = loosest = 0
     if max_bytes is None:
         return encode(max_error)
 
@@ -88,16 +130,17 @@ def encode_within(image: Image, max_error: int, max_bytes: int | None) -> Encode
     # Small bounds are the usual answer, so double up to one that fits and then halve the gap.
     too_small, bound = -1, 0
     while not fits(bound):
-        if bound == 256**image.samples.itemsize - 1:
+        if bound == loosest:
             raise OutputError(
-                f"the smallest reachable is {len(encode(bound).data):,} bytes; raise --max-bytes"
+                f"the smallest reachable is {len(encode(bound).data):,} bytes; raise `max_bytes`"
             )
         too_small, bound = bound, 2 * bound + 1
     bound = bisect_left(range(bound), True, too_small + 1, key=fits)
     return encode(bound)
 
 
-def _encode(image: Image, max_error: int) -> Encoded:
+def _encode(given: Image, max_error: int) -> Encoded:
+    image = mask_as_alpha(given)
     samples, decoded = image.samples, np.empty_like(image.samples)
     flags = container.ALPHA * image.alpha + container.CMYK * image.cmyk
     header = Header(
@@ -117,8 +160,9 @@ def _encode(image: Image, max_error: int) -> Encoded:
         return data
 
     tiles = parallel_map(encode, header.tiles())
-    data = container.pack(Contents(header, image.nodata, image.metadata, tiles))
-    return Encoded(data, max_error, decoded)
+    masked = image.alpha and not given.alpha
+    data = container.pack(Contents(header, image.nodata, image.metadata, masked, tiles))
+    return Encoded(data, max_error, np.ascontiguousarray(decoded[..., : given.channels]))
 
 
 def _tile_size(image: Image) -> tuple[int, int]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.io.formats import QTD_MAGIC as MAGIC
-from imgseg.io.image import Metadata
 from imgseg.io.limits import Request
+from imgseg.io.metadata import Metadata, PixelSize
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import spans
 
@@ -46,12 +46,13 @@ class Contents(NamedTuple):
     header: Header
     nodata: float | None
     metadata: Metadata
+    masked: bool  # Whether the alpha channel only stands for the image's mask.
     tiles: list[bytes]
 
 
 def pack(contents: Contents) -> bytes:
-    header, nodata, metadata, tiles = contents
-    described = _describe(nodata, metadata)
+    header, nodata, metadata, masked, tiles = contents
+    described = _describe(nodata, metadata, masked)
     lengths = (_WORD.pack(len(tile)) for tile in tiles)
     body = b"".join(
         [_HEADER.pack(MAGIC, VERSION, *header, len(described)), described, *lengths, *tiles]
@@ -80,7 +81,10 @@ def unpack(data: bytes, request: Request) -> Contents:
     if bounds[-1] != end:
         raise InputError("the table of tiles is damaged; get a good copy")
     tiles = [data[start:stop] for start, stop in pairwise(bounds)]
-    return Contents(header, *_parse(data[_HEADER.size : table]), tiles)
+    try:
+        return Contents(header, *_parse(data[_HEADER.size : table]), tiles)
+    except (AttributeError, TypeError):  # It is JSON, but not of the right shape.
+        raise InputError("the metadata is damaged; get a good copy") from None
 
 
 def _is_sound(header: Header) -> bool:
@@ -97,20 +101,36 @@ def _is_sound(header: Header) -> bool:
     )
 
 
-def _describe(nodata: float | None, metadata: Metadata) -> bytes:
+def _describe(nodata: float | None, metadata: Metadata, masked: bool) -> bytes:
     fields = {
         "nodata": None if nodata is None else float(nodata),
         "icc_profile": base64.b64encode(metadata.icc_profile or b"").decode(),
         "png_colour": [(name.decode(), data.hex()) for name, data in metadata.png_colour],
         "dpi": metadata.dpi,
         "geotags": metadata.geotags,
+        "pixel_size": metadata.calibration,
+        "scales": metadata.scales,
+        "offsets": metadata.offsets,
+        "units": metadata.units,
+        "band_names": metadata.band_names,
+        "colour_table": _packed_table(metadata.colour_table),
+        "channel_pages": metadata.channel_pages,
+        "mask": masked,
     }
-    present = {key: value for key, value in fields.items() if value or value == 0}
+    present = {key: value for key, value in fields.items() if value or isinstance(value, float)}
     return json.dumps(present, separators=(",", ":")).encode()
 
 
-def _parse(described: bytes) -> tuple[float | None, Metadata]:
+def _packed_table(colours: tuple[tuple[int, int, int], ...]) -> str:
+    """Black entries at the end are left off: most of a class map's table is such padding."""
+    table = bytes(level for colour in colours for level in colour)
+    entries = max(-(-len(table.rstrip(b"\0")) // 3), 1)
+    return base64.b64encode(table[: 3 * entries]).decode()
+
+
+def _parse(described: bytes) -> tuple[float | None, Metadata, bool]:
     fields = json.loads(described)
+    size, table = fields.get("pixel_size"), base64.b64decode(fields.get("colour_table", ""))
     across, down = map(float, fields.get("dpi", (0, 0)))
     metadata = Metadata(
         base64.b64decode(fields.get("icc_profile", "")) or None,
@@ -120,5 +140,13 @@ def _parse(described: bytes) -> tuple[float | None, Metadata]:
             (int(code), int(kind), value if isinstance(value, str) else tuple(value))
             for code, kind, value in fields.get("geotags", ())
         ),
+        PixelSize(float(size[0]), float(size[1]), size[2]) if size else None,
+        tuple(map(float, fields.get("scales", ()))),
+        tuple(map(float, fields.get("offsets", ()))),
+        tuple(map(str, fields.get("units", ()))),
+        tuple(map(str, fields.get("band_names", ()))),
+        tuple(struct.iter_unpack("3B", table)),
+        bool(fields.get("channel_pages")),
     )
-    return float(fields["nodata"]) if "nodata" in fields else None, metadata
+    nodata = float(fields["nodata"]) if "nodata" in fields else None
+    return nodata, metadata, bool(fields.get("mask"))

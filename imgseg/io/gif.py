@@ -1,0 +1,124 @@
+"""GIF. Pillow decodes each frame alone, and they are put together here as a browser does it."""
+
+import io
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from PIL.GifImagePlugin import GifImageFile
+
+from imgseg.io.formats import Format
+from imgseg.io.image import Decoded, Image
+from imgseg.io.limits import Request, damaged, truncated
+from imgseg.runtime.arrays import Array
+
+_SCREEN_END = 13
+_EXTENSION, _FRAME, _END, _CONTROL = 0x21, 0x2C, 0x3B, 0xF9
+_HAS_TABLE = 0x80
+_CLEAR, _RESTORE = 2, 3  # What becomes of a frame before the next is drawn.
+
+
+class Frame(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
+    control: bytes  # Flags, delay and transparent index, or zeros.
+    body: memoryview  # Flags, the frame's own colour table, and its pixels.
+
+    @property
+    def disposal(self) -> int:
+        return self.control[0] >> 2 & 7
+
+    @property
+    def transparent(self) -> int | None:
+        return self.control[3] if self.control[0] & 1 else None
+
+
+def _decode(file: BinaryIO, request: Request) -> Decoded:
+    data = file.read()
+    request.check_size(*struct.unpack_from("<HH", data, 6))
+    frames = list(read_frames(data))
+    if not frames:
+        raise damaged("it has no frame")
+    wanted = request.pick_frame(len(frames))
+    screen = next(islice(screens(data, frames, request), wanted, None))
+    if request.numbers:
+        return Decoded(Image(screen[..., 4].copy()))
+    # Pillow reads a table of the greys in order as grey, and so must this.
+    grey = all(_open(data, frame).mode == "L" for frame in frames[: wanted + 1])
+    alpha = frames[0].transparent is not None or not screen[..., 3].all()
+    pixels = screen[..., ([0] if grey else [0, 1, 2]) + [3] * alpha]
+    return Decoded(Image(pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha))
+
+
+def read_frames(data: bytes) -> Iterator[Frame]:
+    position, control = _SCREEN_END + _table_bytes(data[10]), bytes(4)
+    while position < len(data) and data[position] != _END:
+        start, position = position, position + 1
+        if data[start] == _EXTENSION:
+            position = _skip_blocks(data, start + 2)
+            if data[start + 1] == _CONTROL:
+                control = data[start + 3 : start + 7]
+        elif data[start] == _FRAME:
+            *place, flags = struct.unpack_from("<4HB", data, start + 1)
+            position = _skip_blocks(data, start + 11 + _table_bytes(flags))
+            left, top, width, height = place
+            yield Frame(left, top, width, height, control, memoryview(data)[start + 9 : position])
+            control = bytes(4)
+
+
+def screens(data: bytes, frames: list[Frame], request: Request) -> Iterator[Array]:
+    """The screen after each frame, as red, green, blue, alpha and index. Copy it to keep it."""
+    width, height = struct.unpack_from("<HH", data, 6)
+    if frames[0].left == frames[0].top == 0:  # Some encoders state too small a screen, or none.
+        width, height = max(width, frames[0].width), max(height, frames[0].height)
+    request.check_size(width, height)
+    screen = np.zeros((height, width, 5), np.uint8)
+    screen[..., 4] = background = frames[0].transparent or 0
+    for frame in frames:
+        area = screen[frame.top : frame.top + frame.height, frame.left : frame.left + frame.width]
+        before = area.copy() if frame.disposal == _RESTORE else (0, 0, 0, 0, background)
+        if area.size:
+            request.check_size(frame.width, frame.height)
+            _draw(_open(data, frame), area, frame.transparent)
+        yield screen
+        if frame.disposal in (_CLEAR, _RESTORE):
+            area[:] = before
+
+
+def _draw(picture: GifImageFile, area: Array, transparent: int | None) -> None:
+    indices = np.asarray(picture)[: area.shape[0], : area.shape[1]]
+    colours = np.array(picture.getpalette() or np.arange(256).repeat(3)).reshape(-1, 3)
+    table = np.zeros((256, 5), np.uint8)
+    table[: len(colours), :3], table[:, 3], table[:, 4] = colours, 255, np.arange(256)
+    if transparent is None:
+        area[:] = table[indices]
+    else:
+        table[transparent, 3] = 0
+        drawn = (indices != transparent) | (area[..., 3] == 0)
+        np.copyto(area, table[indices], where=drawn[..., np.newaxis])
+
+
+def _open(data: bytes, frame: Frame) -> GifImageFile:
+    """The frame as an opaque file of its own."""
+    size = struct.pack("<HH", frame.width, frame.height)
+    head = data[:6] + size + data[10 : _SCREEN_END + _table_bytes(data[10])]
+    return GifImageFile(io.BytesIO(head + b",\0\0\0\0" + size + frame.body + b";"))
+
+
+def _table_bytes(flags: int) -> int:
+    return 6 << (flags & 7) if flags & _HAS_TABLE else 0
+
+
+def _skip_blocks(data: bytes, position: int) -> int:
+    while position < len(data):
+        if data[position] == 0:
+            return position + 1
+        position += data[position] + 1
+    raise truncated()
+
+
+FORMATS = (Format("GIF", ("gif",), b"GIF8[79]a", _decode),)

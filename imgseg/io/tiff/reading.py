@@ -1,0 +1,134 @@
+"""Finding one frame of a TIFF, with all its bands and its mask."""
+
+import math
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+
+from imgseg.io.image import Decoded
+from imgseg.io.limits import Request, check_frames, truncated
+from imgseg.io.tiff import microscopy
+from imgseg.io.tiff.integrity import check_directories, check_tags
+from imgseg.io.tiff.pages import check_supported, read_page
+from imgseg.io.tiff.samples import interpret
+from imgseg.io.tiff.tags import metadata_of, orientation_of
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError
+
+_BAND_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength.
+_SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
+# For these tifffile would open other files. Micro-Manager writes OME or ImageJ tags as well.
+_THIS_FILE_ONLY: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
+
+
+def decode_tiff(file: BinaryIO, request: Request) -> Decoded:
+    with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
+        check_directories(tiff)
+        own_xml = microscopy.own_ome_xml(tiff)
+        if own_xml is None:
+            return _decode(tiff, request)
+    file.seek(0)
+    with tifffile.TiffFile(file, omexml=own_xml, **_THIS_FILE_ONLY) as tiff:
+        return _decode(tiff, request)
+
+
+def _decode(tiff: Any, request: Request) -> Decoded:
+    if tiff.is_imagej:
+        microscopy.check_imagej_planes(tiff)
+    elif not tiff.is_ome:
+        check_frames(len(tiff.pages))
+    series, frame = _pick(tiff, request)
+    page = series.keyframe
+    check_tags(page)
+    check_supported(page)
+    request.check_size(page.imagewidth, page.imagelength, _size(series, _BAND_AXES))
+    pixels = _read_frame(series, frame, request)
+    image = interpret(pixels, page, metadata_of(series, pixels.shape[2]), request.numbers)
+    if (mask := _mask_of(tiff, series, frame)) is not None:
+        keep = read_page(mask).reshape(mask.shaped).all(axis=(0, 1, 4))
+        image = image.within(keep)
+    return Decoded(image, orientation_of(page))
+
+
+def _pick(tiff: Any, request: Request) -> tuple[Any, int]:
+    """The series that holds the wanted frame, and the frame's place in it."""
+    stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
+    stacks = [series for series in stacks or tiff.series if not series.keyframe.is_mask]
+    if not stacks:
+        raise InputError("this TIFF holds no picture")
+    if request.frame is None:
+        stacks[1:] = [each for each in stacks[1:] if not _is_preview(each, stacks[0].keyframe)]
+    counts = [math.prod(each.shape) // max(_size(each, "YX" + _BAND_AXES), 1) for each in stacks]
+    frame = request.pick_frame(sum(counts))
+    while frame >= counts[0]:
+        frame -= counts.pop(0)
+        stacks.pop(0)
+    return stacks[0], frame
+
+
+def _is_preview(series: Any, main: Any) -> bool:
+    """Whether it is a slide's label, or a page of the main one's shape at half its size or less."""
+    page = series.keyframe
+    scale = page.imagewidth / main.imagewidth
+    similar = scale <= 0.5 and abs(page.imagelength - scale * main.imagelength) <= 2
+    return bool(series.name.lower() in _SLIDE_EXTRAS or (similar and series.kind != "ome"))
+
+
+def _size(series: Any, axes: str) -> int:
+    lengths = zip(series.axes, series.shape, strict=True)
+    return int(math.prod(length for axis, length in lengths if axis in axes))
+
+
+def _read_frame(series: Any, frame: int, request: Request) -> Array:
+    """One frame as H×W×C, reading only the pages that it lies in."""
+    page, axes, shape = series.keyframe, series.axes, series.shape
+    if "Y" not in axes or "X" not in axes:
+        raise InputError(f"holds an array of shape {shape} and axes {axes}, not a picture")
+    request.check_size(page.imagewidth, page.size // page.imagewidth // page.samplesperpixel)
+    paged = len(shape)  # The axes before this one run across pages.
+    while math.prod(shape[paged:]) < page.size:
+        paged -= 1
+    framed = [at for at, axis in enumerate(axes) if axis not in "YX" + _BAND_AXES]
+    choice = [slice(None)] * len(shape)
+    place = np.unravel_index(frame, [shape[at] for at in framed])
+    for at, position in zip(framed, place, strict=True):
+        choice[at] = slice(position, position + 1)
+    wanted = np.zeros((), int)
+    for length, chosen in zip(shape[:paged], choice[:paged], strict=True):
+        wanted = np.add.outer(wanted * length, np.arange(length)[chosen])
+    planes = [_read_plane(series, int(number)) for number in wanted.flat]
+    stack = planes[0] if len(planes) == 1 else np.stack(planes)
+    stack = stack.reshape(*wanted.shape, *shape[paged:])[(..., *choice[paged:])]
+    stack = np.moveaxis(stack, (axes.index("Y"), axes.index("X")), (0, 1))
+    return np.ascontiguousarray(stack.reshape(*stack.shape[:2], -1))
+
+
+def _read_plane(series: Any, number: int) -> Array:
+    first = series.keyframe
+    if not (series.is_truncated and first.is_final):
+        if number >= len(series) or (page := series[number]) is None:
+            raise truncated("planes are missing")
+        return read_page(page)
+    # ImageJ stores a large stack behind a single page.
+    handle, start = first.parent.filehandle, first.dataoffsets[0]
+    if start + series.nbytes > handle.size:
+        raise truncated()
+    handle.seek(start + number * first.nbytes)
+    plane: Array = handle.read_array(first.dtype.newbyteorder(first.parent.byteorder), first.size)
+    return plane
+
+
+def _mask_of(tiff: Any, series: Any, frame: int) -> Any:
+    """GDAL's mask band: a page of the picture's size that comes after it."""
+    masks = [each for each in tiff.series if each.keyframe.is_mask]
+    if not masks or frame >= len(series):
+        return None
+    owner = series[frame]
+    for page in tiff.pages[owner.index + 1 :]:
+        page = page.aspage()
+        if not (page.is_mask or page.is_reduced):
+            break
+        if page.is_mask and page.shaped[2:4] == series.keyframe.shaped[2:4]:
+            return page
+    return None

@@ -1,0 +1,93 @@
+"""Writing a deflated TIFF of any sample type and band count, for GDAL and for ImageJ."""
+
+import io
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, FILETYPE
+
+from imgseg.io.gdal import describe_bands
+from imgseg.io.image import Image
+from imgseg.io.profiles import profile_of
+from imgseg.io.tiff.microscopy import imagej_description
+from imgseg.io.tiff.tags import GDAL_METADATA_TAG, NODATA_TAG
+
+# A classic TIFF ends at 4 GB. This leaves room for a mask, and for noise, which deflate enlarges.
+_CLASSIC_BYTES = 3_700_000_000
+_LARGEST_TERM = 2**32 - 1
+_COMMON: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": False}
+
+
+def encode_tiff(image: Image) -> bytes:
+    samples, metadata = image.samples, image.metadata
+    # GDAL sees only the first of several pages, and a mask belongs to one page.
+    paged = metadata.channel_pages and not (image.alpha or metadata.geotags) and image.mask is None
+    options = _paged_layout(image) if paged else _layout(image)
+    options["extratags"] = _tags(image)
+    if paged or (metadata.calibration and not metadata.geotags):
+        options["description"] = imagej_description(metadata, image.bands if paged else 1)
+        if metadata.band_names and paged:
+            names = {"Labels": list(metadata.band_names)}
+            options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
+    if size := metadata.calibration:
+        resolution = _per_unit(size.width), _per_unit(size.height)
+        options.update(resolution=resolution, resolutionunit="none")
+    else:
+        options.update(resolution=metadata.dpi)
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file, bigtiff=samples.nbytes > _CLASSIC_BYTES, byteorder="<") as tiff:
+        tiff.write(
+            predictor=samples.dtype.kind in "ui" and samples.itemsize < 8,
+            iccprofile=profile_of(metadata, image.bands),
+            maxworkers=1,
+            **options,
+            **_COMMON,
+        )
+        if image.mask is not None:
+            tiff.write(image.mask, photometric="mask", subfiletype=FILETYPE.MASK, **_COMMON)
+    return file.getvalue()
+
+
+def _per_unit(length: float) -> tuple[int, int]:
+    """How many such lengths make a unit, as a fraction of 32-bit numbers."""
+    fraction = Fraction(length).limit_denominator(int(_LARGEST_TERM / max(length, 1)) or 1)
+    return fraction.denominator, min(fraction.numerator or 1, _LARGEST_TERM)
+
+
+def _paged_layout(image: Image) -> dict[str, Any]:
+    return {"data": np.moveaxis(image.samples, 2, 0), "photometric": "minisblack"}
+
+
+def _layout(image: Image) -> dict[str, Any]:
+    samples, table = image.samples, image.metadata.colour_table
+    options: dict[str, Any] = {"photometric": "minisblack"}
+    colours = 1
+    if image.cmyk:
+        options["photometric"], colours = "separated", 4
+    elif table and samples.dtype in (np.uint8, np.uint16):
+        colormap = np.zeros((256**samples.itemsize, 3), np.uint16)
+        colormap[: len(table)] = np.array(table[: len(colormap)]) * 257
+        options.update(photometric="palette", colormap=colormap.T)
+    elif image.bands == 3:
+        options["photometric"], colours = "rgb", 3
+    if image.channels == 1:
+        return options | {"data": samples[..., 0]}
+    extras = [EXTRASAMPLE.UNSPECIFIED] * (image.bands - colours)
+    extras += [EXTRASAMPLE.UNASSALPHA] * image.alpha
+    return options | {"data": samples, "planarconfig": "contig", "extrasamples": extras}
+
+
+def _tags(image: Image) -> list[Any]:
+    tags: list[Any] = [
+        (code, kind, 0, value.encode(), True)
+        if isinstance(value, str)
+        else (code, kind, len(value), value, True)
+        for code, kind, value in image.metadata.geotags
+    ]
+    if image.nodata is not None:
+        tags.append((NODATA_TAG, "s", 0, f"{image.nodata:.17g}", True))
+    if bands := describe_bands(image.metadata):
+        tags.append((GDAL_METADATA_TAG, "s", 0, bands, True))
+    return tags
