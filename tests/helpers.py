@@ -72,3 +72,7 @@ GEOTAGS = [
     (34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633)),
     (34737, "s", 0, "WGS 84 / UTM zone 33N|"),
 ]
+
+
+def nodata(value):
+    return [(42113, "s", 0, str(value))]

@@ -72,7 +72,7 @@ def _mix_inks(cmyk: Array) -> Array:
 
 def lab_to_srgb(lab: Array, dtype: np.dtype) -> Array:
     """From L* of 0 to 100, a* and b*, under the D50 white of TIFF and ICC."""
-    roots = (lab[..., :1] + 16) / 116 + lab[..., [1, 1, 2]] * np.float32([1 / 500, 0, -1 / 200])
+    roots = (lab[..., :1] + 16) / 116 + lab[..., [1, 1, 2]] * np.array([1 / 500, 0, -1 / 200], "f4")
     xyz = np.where(roots > 6 / 29, roots**3, 3 * (6 / 29) ** 2 * (roots - 4 / 29)) * _D50
     light = (xyz @ _D50_TO_SRGB.T).clip(0, 1)
     levels = np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)

@@ -59,7 +59,33 @@ def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = M
     array([[0, 1, 2, 3]], dtype=uint8)
     """
     with reading(source) as file:
-        return _decode_labels(file, Request(frame, max_pixels, numbers=True), source)
+        return _decode_labels(file, Request(frame, max_pixels, numbers=True), source)[0]
+
+
+def read_label_map(source: Source, max_pixels: int = MAX_PIXELS) -> tuple[Array, Metadata]:
+    """One H×W map, with `VOID` where it is missing, and its place on the map and pixel size."""
+    with reading(source) as file:
+        labels, metadata = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
+        return _only(as_labels(labels)), metadata.placement()
+
+
+def read_mask(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
+    """H×W, true where the stored number is not 0, and the pixel is not transparent or missing."""
+    request = Request(None, max_pixels, numbers=True)
+    with reading(source) as file:
+        if decode_masks := recognise(file).decode_masks:
+            stored = shown = Image(_only(decode_masks(file, request)))
+        else:
+            stored = decode(file, request, source)
+            shown = decode(file, Request(None, max_pixels), source)  # A palette has the opacity.
+    marked = np.any(stored.samples[..., : stored.bands], axis=2)
+    return marked if shown.valid is None else marked & shown.valid
+
+
+def _only(masks: Array) -> Array:
+    if masks.ndim == 3 and len(masks) > 1:
+        raise InputError(f"holds {len(masks)} segmentations; pass it as `truth` instead")
+    return masks.reshape(masks.shape[-2:])
 
 
 def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[bytes] = ()) -> Array:
@@ -69,7 +95,7 @@ def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[by
     """
     voids = [voids] if isinstance(voids, bytes) else voids
     with reading(source) as file:
-        stored = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
+        stored, _ = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
         if stored.ndim == 3:
             return as_labels(stored)
         shown = as_image(decode(file, Request(None, max_pixels), source)) if voids else None
@@ -89,10 +115,10 @@ def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[by
     return as_labels(np.ma.masked_array(truth, void))[np.newaxis]
 
 
-def _decode_labels(file: BinaryIO, request: Request, origin: Source) -> Array:
+def _decode_labels(file: BinaryIO, request: Request, origin: Source) -> tuple[Array, Metadata]:
     if decode_masks := recognise(file).decode_masks:
         masks = decode_masks(file, request)
-        return _whole(masks, np.isfinite(masks))
+        return _whole(masks, np.isfinite(masks)), Metadata()
     image = decode(file, request, origin)
     colour = image.samples[..., : image.bands]
     if image.bands == 1:
@@ -104,7 +130,7 @@ def _decode_labels(file: BinaryIO, request: Request, origin: Source) -> Array:
         raise InputError(f"has {image.bands} bands of {colour.dtype}; a mask is grey or RGB")
     nodata = None if image.metadata.band_names == _OWN_BAND else image.nodata
     labels = _whole(numbers, Image(colour, nodata=nodata, mask=image.mask).valid)
-    return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels
+    return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels, image.metadata
 
 
 def _whole(numbers: Array, present: Array | None) -> Array:
@@ -223,14 +249,14 @@ def encode_labels(
     announce_dropped(image, file_format, formats()[file_format].holds)
     if high <= 255 and not grey:
         indices = labels.astype(np.uint8)
-        return encode_indexed(indices, _label_colours(), image.metadata, "png", QUICK_LEVEL)
+        return encode_indexed(indices, label_colours(), image.metadata, "png", QUICK_LEVEL)
     if high <= 65535:
         return encode_png(replace(image, pixels=labels.astype(np.min_scalar_type(high))))
     digits = labels.astype("<u4", order="C").view(np.uint8).reshape(*labels.shape, 4)
     return encode_png(replace(image, pixels=digits[..., :3]))
 
 
-def _label_colours() -> Array:
+def label_colours() -> Array:
     """All 256, so that every label map is 8 bits deep, which any tool reads as it is."""
     colours = [
         colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.8 - label % 2 * 0.3, 255 - label % 3 * 45)

@@ -5,10 +5,10 @@ import scipy.io
 import tifffile
 
 from imgseg import InputError, OutputError, read_labels, write_labels
-from imgseg.io.labels import read_truths
+from imgseg.io.labels import VOID, read_label_map, read_mask, read_truths
 from imgseg.runtime.notices import collect_notices
 from scripts.scenes import draw_scene
-from tests.helpers import halves, save
+from tests.helpers import GEOTAGS, halves, nodata, save
 
 
 @pytest.mark.parametrize(
@@ -95,3 +95,18 @@ def test_the_slivers_of_an_exact_mask_are_no_strays(images):
     with collect_notices() as notices:
         read_truths(images / "masks" / "noisy.png")
     assert notices == []
+
+
+def test_a_mask_is_what_is_marked_and_present(tmp_path):
+    tifffile.imwrite(tmp_path / "m.tif", np.float32([[0, 0.5, np.nan, -1]]), extratags=nodata(-1))
+    picture = PIL.Image.fromarray(np.uint8([[0, 1, 2, 2]]))
+    picture.putpalette([9, 9, 9, 0, 0, 0, 7, 7, 7])
+    picture.save(tmp_path / "m.png", transparency=2)
+    for name in ("m.tif", "m.png"):
+        assert read_mask(tmp_path / name).tolist() == [[False, True, False, False]]
+
+
+def test_a_label_map_comes_with_its_place(tmp_path):
+    tifffile.imwrite(tmp_path / "m.tif", np.uint8([[0, 1, 9]]), extratags=GEOTAGS + nodata(9))
+    labels, metadata = read_label_map(tmp_path / "m.tif")
+    assert (labels.tolist(), metadata.crs.epsg) == ([[0, 1, VOID]], 32633)

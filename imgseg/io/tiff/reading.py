@@ -46,8 +46,7 @@ def _decode(tiff: Any, request: Request) -> Decoded:
     pixels = _read_frame(series, frame, request)
     image = interpret(pixels, page, metadata_of(series, pixels.shape[2]), request.numbers)
     if (mask := _mask_of(tiff, series, frame)) is not None:
-        keep = read_page(mask).reshape(mask.shaped).all(axis=(0, 1, 4))
-        image = image.within(keep)
+        image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
     return Decoded(image, orientation_of(page))
 
 
@@ -99,7 +98,9 @@ def _read_frame(series: Any, frame: int, request: Request) -> Array:
         wanted = np.add.outer(wanted * length, np.arange(length)[chosen])
     planes = [_read_plane(series, int(number)) for number in wanted.flat]
     stack = planes[0] if len(planes) == 1 else np.stack(planes)
-    stack = stack.reshape(*wanted.shape, *shape[paged:])[(..., *choice[paged:])]
+    stack = stack.reshape(*wanted.shape, *shape[paged:])[
+        (slice(None),) * paged + tuple(choice[paged:])
+    ]
     stack = np.moveaxis(stack, (axes.index("Y"), axes.index("X")), (0, 1))
     return np.ascontiguousarray(stack.reshape(*stack.shape[:2], -1))
 
