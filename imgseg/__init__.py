@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
+    from imgseg.clustering.kmeans.centers import Centers as Centers
+    from imgseg.clustering.kmeans.centers import shared_centers as shared_centers
     from imgseg.clustering.kmeans.pixels import kmeans as kmeans
     from imgseg.clustering.merging.regions import dendrogram as dendrogram
     from imgseg.clustering.merging.regions import merge as merge
@@ -20,23 +22,29 @@ if TYPE_CHECKING:
     from imgseg.compression.palette.search import compress as compress
     from imgseg.compression.qtd.codec import decode_qtd as decode_qtd
     from imgseg.compression.qtd.codec import encode_qtd as encode_qtd
+    from imgseg.features.measurements import measure as measure
+    from imgseg.features.overlays import overlay as overlay
     from imgseg.io.image import Image as Image
     from imgseg.io.labels import read_labels as read_labels
     from imgseg.io.labels import write_labels as write_labels
     from imgseg.io.palettes import read_palette as read_palette
     from imgseg.io.read import read_image as read_image
+    from imgseg.io.write import write_image as write_image
     from imgseg.runtime.errors import ImgsegError as ImgsegError
     from imgseg.runtime.errors import InputError as InputError
     from imgseg.runtime.errors import OptionError as OptionError
     from imgseg.runtime.errors import OutputError as OutputError
+    from imgseg.runtime.threads import thread_limit as thread_limit
     from imgseg.scoring.agreement import Agreement as Agreement
     from imgseg.scoring.agreement import agreement as agreement
     from imgseg.scoring.silhouette import Silhouette as Silhouette
     from imgseg.scoring.silhouette import silhouette as silhouette
-    from imgseg.workflows.comparing import compare as compare
+    from imgseg.views.comparison import compare as compare
+    from imgseg.workflows.segmenting import segment as segment
 
 _HOMES = {
     "Agreement": "scoring.agreement",
+    "Centers": "clustering.kmeans.centers",
     "Dendrogram": "clustering.merging.tree",
     "Image": "io.image",
     "ImgsegError": "runtime.errors",
@@ -47,19 +55,25 @@ _HOMES = {
     "Segmentation": "clustering.segmentation",
     "Silhouette": "scoring.silhouette",
     "agreement": "scoring.agreement",
-    "compare": "workflows.comparing",
+    "compare": "views.comparison",
     "compress": "compression.palette.search",
     "decode_qtd": "compression.qtd.codec",
     "dendrogram": "clustering.merging.regions",
     "encode_qtd": "compression.qtd.codec",
     "kmeans": "clustering.kmeans.pixels",
+    "measure": "features.measurements",
     "merge": "clustering.merging.regions",
+    "overlay": "features.overlays",
     "palette": "compression.palette.choose",
     "quadtree": "clustering.quadtree",
     "read_image": "io.read",
     "read_labels": "io.labels",
     "read_palette": "io.palettes",
+    "segment": "workflows.segmenting",
+    "shared_centers": "clustering.kmeans.centers",
     "silhouette": "scoring.silhouette",
+    "thread_limit": "runtime.threads",
+    "write_image": "io.write",
     "write_labels": "io.labels",
 }
 __all__ = list(_HOMES)

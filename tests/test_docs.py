@@ -1,10 +1,12 @@
 import doctest
+import inspect
 import re
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import imgseg
@@ -38,7 +40,16 @@ def test_the_examples_run(cli, images, page):
 
 @pytest.mark.parametrize("name", sorted({getattr(imgseg, n).__module__ for n in imgseg.__all__}))
 def test_the_docstrings_run(name):
-    assert doctest.testmod(sys.modules[name]).failed == 0
+    assert doctest.testmod(sys.modules[name], extraglobs={"np": np, "imgseg": imgseg}).failed == 0
+
+
+@pytest.mark.parametrize("name", [n for n in imgseg.__all__ if n.islower()])
+def test_every_function_explains_its_parameters_and_has_an_example(name):
+    function = getattr(imgseg, name)
+    _, _, rest = inspect.getdoc(function).partition("Parameters\n----------\n")
+    heads = " ".join(re.findall(r"^[*\w][^:\n]*", rest, re.MULTILINE))
+    assert set(inspect.signature(function).parameters) <= set(re.findall(r"\w+", heads))
+    assert "Examples\n--------\n>>> " in rest
 
 
 def test_every_command_flag_and_name_is_documented():

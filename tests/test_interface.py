@@ -92,6 +92,7 @@ def test_attributes():
     pixels = np.eye(4, dtype=np.uint8)
     results = {
         "Agreement": imgseg.agreement(pixels, pixels),
+        "Centers": imgseg.shared_centers([pixels]),
         "Dendrogram": imgseg.dendrogram(pixels),
         "Image": imgseg.decode_qtd(imgseg.encode_qtd(pixels)),
         "Palette": imgseg.palette(pixels),
@@ -117,3 +118,32 @@ def test_json_keys(cli, line, tmp_path):
     save("a.png", pixels)
     (tmp_path / "b.qtd").write_bytes(imgseg.encode_qtd(pixels))
     assert set(cli(f"{line} --json").rows[-1]) == set(KEYS[line].split())
+
+
+# Added since the first release.
+SIGNATURES |= {
+    "measure": "labels, image=None",
+    "overlay": "image, labels, *, fill=False, numbers=False",
+    "segment": "image, method='merge', *, bands=None, mask=None, connected=False, min_area=1, "
+    "**options",
+    "shared_centers": "images, k=8, *, init='split', restarts=1, seed=0, **features",
+    "thread_limit": "count",
+    "write_image": "path, image",
+}
+SIGNATURES["agreement"] += ", *, where=None"
+SIGNATURES["compare"] = SIGNATURES["compare"].replace(
+    "**features", "exact=None, bands=None, mask=None, plot=None, report=None, **options"
+)
+SIGNATURES["compress"] += ", keep_metadata=False"
+SIGNATURES["palette"] += ", *, alpha=False"
+SIGNATURES["read_image"] += ", stored=False"
+SIGNATURES["write_labels"] += ", *, grey=False, image=None"
+ATTRIBUTES["Centers"] = "values predict"
+ATTRIBUTES["Segmentation"] += " predict"
+
+SCOPE = "--bands --mask --connected --min-area"
+EXPORT = "--export --csv --grey --fill --numbers"
+FLAGS["segment"] += f" {SCOPE} {EXPORT} --shared-centers"
+FLAGS["compare"] += f" {SCOPE}"
+FLAGS["compress"] += " --keep-metadata"
+FLAGS["export"] = f"{OUTPUT} {EXPORT} --image --bands --frame"

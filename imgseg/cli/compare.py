@@ -7,32 +7,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from imgseg.cli import options
+from imgseg.cli import options, tables
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
-from imgseg.io.files import write_files
-from imgseg.io.limits import Request
-from imgseg.runtime import defaults
+from imgseg.cli.studies import check_scoring, sources_of
+from imgseg.clustering.table import METHODS
 from imgseg.runtime.errors import OptionError
+from imgseg.views.kinds import COMPARISON_KINDS
 from imgseg.views.text import advice, encode_csv
-from imgseg.workflows.jobs import STREAM, Job, Product, Row, Target
-from imgseg.workflows.outputs import Kind, check_not_read, named_target
+from imgseg.workflows.jobs import Job, Product, Row, Target
+from imgseg.workflows.outputs import named_target
+from imgseg.workflows.settings import Setting
 
 if TYPE_CHECKING:
-    from imgseg.workflows.study import Options, Result, Setting
-
-_KINDS = (
-    Kind("csv", ("csv",), ""),
-    Kind("plot", defaults.FIGURE_FORMATS, ""),
-    Kind("report", ("html", "htm"), ""),
-)
+    from imgseg.workflows.sources import Sources
 
 
 class _Sweep(NamedTuple):
-    settings: list["Setting"]
-    chosen: "Options"
-    request: Request
+    settings: list[Setting]
+    sources: "Sources"
     views: dict[str, Target]  # Those that show this one image's pictures.
 
 
@@ -42,30 +36,13 @@ class _Sweep(NamedTuple):
     "Method",
     "-m",
     "--method",
-    type=options.listed(options.one_of(defaults.METHODS)),
+    type=options.listed(options.one_of(METHODS)),
     metavar="NAME,...",
     default="qtd",
-    help="Any of qtd, kmeans, merge.",
+    help=f"Any of {', '.join(METHODS)}.",
 )
-@option(
-    "Method",
-    "-t",
-    "--threshold",
-    type=options.listed(str),
-    metavar="T,...",
-    show_default="12 from 1% to 48%",
-    help="qtd: thresholds, as in 8,16 or 2%,4%.",
-)
-@option(
-    "Method",
-    "-k",
-    type=options.listed(options.count),
-    metavar="N,...",
-    show_default="kmeans 2 to 16, merge auto",
-    help="kmeans, merge: counts.",
-)
-@options.methods
-@options.features
+@tables.method_flags(sweeping=True)
+@tables.feature_flags(sweeping=True)
 @options.scores
 @options.no_silhouette
 @option("Output", "--csv", metavar="FILE", help="Write the rows as CSV.")
@@ -80,40 +57,40 @@ class _Sweep(NamedTuple):
 )
 @options.frame
 @options.running
-def compare(**given: Any) -> int:
+def compare(**arguments: Any) -> int:
     """Try many settings on images, score each, and recommend one for each method.
 
     Example: imgseg compare photo.png -t 8,16,32 --report photo.html
     """
-    from imgseg.cli.studies import study_options
     from imgseg.workflows.comparing import plan_sweep
 
-    chosen = study_options(given, given["method"])
-    settings = plan_sweep(given["method"], given["threshold"], given["k"], chosen)
+    methods = arguments["method"]
+    settings = plan_sweep(methods, tables.method_values(arguments, methods))
+    check_scoring(arguments, settings)
     targets = {
-        kind.name: named_target(given[kind.name], kind) for kind in _KINDS if given[kind.name]
+        name: named_target(arguments[name], kind)
+        for name, kind in COMPARISON_KINDS.items()
+        if arguments[name]
     }
-    run = Run(given)
-    check_not_read((target.path for target in targets.values()), run.jobs)
+    sources, run = sources_of(arguments), Run(arguments)
+    run.plan_shared_outputs([target.path for target in targets.values()])
     for job in run.jobs:
-        if job.error and given["truth"]:
+        if job.error and arguments["truth"]:
             raise OptionError(f"{job.name}: {job.error}")
     if len(run.jobs) > 1 and "report" in targets:
         raise OptionError("--report shows one image; name one, or use --plot and --csv")
     if len(run.jobs) > 1:
-        files = _compare_several(run, _Sweep(settings, chosen, run.request, {}), targets)
+        files = _compare_several(run, _Sweep(settings, sources, {}), targets)
     else:
-        files = _compare_single(run, _Sweep(settings, chosen, run.request, targets), given)
-    write_files({Path(path): data for path, data in files.items() if path != STREAM})
-    for path, data in files.items():
-        click.echo(data, nl=False) if path == STREAM else run.printer.wrote(path)
+        files = _compare_single(run, _Sweep(settings, sources, targets), arguments)
+    run.write(files)
     return run.finish()
 
 
-def _compare_single(run: Run, sweep: _Sweep, given: options.Given) -> dict[str, bytes]:
+def _compare_single(run: Run, sweep: _Sweep, arguments: options.Arguments) -> dict[str, bytes]:
     with run.printer.progress(len(sweep.settings), "settings") as step:
         outcomes = list(
-            run.successes(partial(_sweep_one, sweep, None if given["scheduler"] else step))
+            run.successes(partial(_sweep_one, sweep, None if arguments["scheduler"] else step))
         )
     for rows, *_, files in outcomes:
         _show(run.printer, rows)
@@ -162,31 +139,8 @@ def _show(printer: Printer, rows: list[Row]) -> None:
 
 
 def _sweep_one(plan: _Sweep, step: Callable[[], None] | None, job: Job) -> Product:
-    from imgseg.cli.studies import open_study
-    from imgseg.views.previews import Previews
-    from imgseg.workflows.comparing import sweep
+    from imgseg.views.comparison import sweep_and_draw
 
-    study = open_study(job, plan.chosen, plan.request)
-    plot, report = plan.views.get("plot"), plan.views.get("report")
-    previews = None
-    if plot or report:
-        previews = Previews(study.image, len(plan.settings), figure=bool(plot), page=bool(report))
-
-    def observe(result: "Result") -> None:
-        if previews:
-            previews.add(result.segmentation())
-        if step:
-            step()
-
-    rows, files = sweep(study, plan.settings, observe), {}
-    if previews and plot:
-        from imgseg.views.plots import plot_sweep
-
-        files[plot.path] = plot_sweep(
-            Path(job.name).name, rows, previews.thumbnails, plot.file_format
-        )
-    if previews and report:
-        from imgseg.views.report import render_report
-
-        files[report.path] = render_report(Path(job.name).name, rows, previews)
+    study, title = plan.sources.study(job), Path(job.name).name
+    rows, files = sweep_and_draw(study, plan.settings, plan.views, title, step)
     return Product(rows, extra=files)

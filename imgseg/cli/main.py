@@ -10,6 +10,7 @@ import imgseg
 from imgseg.cli.compare import compare
 from imgseg.cli.compress import compress
 from imgseg.cli.decompress import decompress
+from imgseg.cli.export import export
 from imgseg.cli.palette import palette
 from imgseg.cli.printing import complain
 from imgseg.cli.score import score
@@ -20,7 +21,7 @@ _FAILED, _WRONG_USAGE = 1, 2
 
 
 @click.group(
-    commands=[segment, score, compare, compress, decompress, palette],
+    commands=[segment, export, score, compare, compress, decompress, palette],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(imgseg.__version__, prog_name="imgseg")
@@ -35,13 +36,16 @@ def cli() -> None:
     """
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run a command line, and return its exit status."""
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status.
+
+    By default it is the process's own, in which click expands the wildcards that Windows leaves.
+    """
     # Libraries' warnings and log lines are not for users: real trouble raises.
     logging.captureWarnings(True)
     logging.getLogger().addHandler(logging.NullHandler())
     try:
-        return int(cli.main(list(arguments), "imgseg", standalone_mode=False) or 0)
+        return int(cli.main(arguments, "imgseg", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return _WRONG_USAGE

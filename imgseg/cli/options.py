@@ -8,12 +8,13 @@ import click
 from click.core import ParameterSource
 
 from imgseg.runtime import defaults
+from imgseg.runtime.errors import ImgsegError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
-Given = dict[str, Any]  # Every option's value, by name.
+Arguments = dict[str, Any]  # Every option's value, by name.
+Given = Arguments
 
-FEATURES = ("space", "spatial", "texture", "normalize", "distance")
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
 
@@ -34,6 +35,26 @@ class Option(click.Option):
 
 
 class Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ImgsegError as error:
+            error.args = (self.with_flags(str(error)),)
+            raise
+
+    def with_flags(self, message: str) -> str:
+        """The library names arguments, as in `frame=N`. Show this command's flags instead."""
+        flags = {flag for each in self.params for flag in each.opts}
+
+        def as_flag(match: re.Match[str]) -> str:
+            name, value = match[1].replace("_", "-"), (match[2] or "").strip("\"'")
+            flag = f"-{name}" if len(name) == 1 else f"--{'no-' * (value == 'False')}{name}"
+            if flag not in flags:
+                return match[0]
+            return flag if value in ("", "True", "False") else f"{flag} {value}"
+
+        return re.sub(r"`([a-z_]+)(?:=([^`]+))?`", as_flag, message)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [option for option in self.params if isinstance(option, Option)]
         for section in dict.fromkeys(option.section for option in options):
@@ -57,10 +78,17 @@ def bundle(*decorators: Decorator[Any]) -> Decorator[Any]:
     return decorate
 
 
-def count(text: str) -> int | str:
-    if text != "auto" and not (text.isdecimal() and int(text) > 0):
-        raise click.BadParameter(f"{text!r} is not a whole number from 1, or auto.")
-    return text if text == "auto" else int(text)
+def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """`parse`, with its ValueError as the message for the flag."""
+
+    def value(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            kind = {int: "a whole number", float: "a number"}.get(parse)  # type: ignore[call-overload]
+            raise click.BadParameter(f"{text!r} is not {kind}." if kind else str(error)) from None
+
+    return value
 
 
 def byte_size(text: str) -> int:
@@ -79,12 +107,12 @@ def label_value(text: str) -> int | bytes:
     return int(text)
 
 
-def listed(item: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+def listed(item: Callable[[str], Any], distinct: bool = True) -> Callable[[str], list[Any]]:
     def comma_list(text: str) -> list[Any]:
         parts = [part.strip() for part in text.split(",")]
         if not all(parts):
             raise click.BadParameter(f"{text!r} has an empty item; write a list like a,b,c.")
-        return list(dict.fromkeys(map(item, parts)))
+        return list(dict.fromkeys(map(item, parts)) if distinct else map(item, parts))
 
     return comma_list
 
@@ -164,73 +192,11 @@ running = bundle(
     option("Run", "-q", "--quiet", is_flag=True, help="No progress bar and no notices."),
 )
 
-_METHOD = "Method"
-methods = bundle(
-    option(
-        _METHOD,
-        "--linkage",
-        **choice(defaults.LINKAGES),
-        show_default="learned",
-        help="merge: learned, ward, single, complete, average, weighted.",
-    ),
-    option(
-        _METHOD,
-        "--cut",
-        type=float,
-        metavar="HEIGHT",
-        help="merge: cut here; higher gives fewer regions.",
-    ),
-    option(
-        _METHOD,
-        "--no-adjacent",
-        is_flag=True,
-        help="merge: join any two clusters, not only neighbours.",
-    ),
-    option(
-        _METHOD,
-        "--min-block",
-        **whole(1),
-        default=1,
-        help="qtd, merge: smallest block side, a power of two.",
-    ),
-    option(
-        _METHOD, "--max-block", **whole(1), help="qtd, merge: largest block side, a power of two."
-    ),
-    option(
-        _METHOD,
-        "--init",
-        **choice(defaults.INITS),
-        default="split",
-        help="kmeans: split, kmeans++ or random.",
-    ),
-    option(_METHOD, "--restarts", **whole(1), default=1, help="kmeans: keep the best of N runs."),
-    option(_METHOD, "--seed", **whole(0), default=0, help="kmeans: seed of the random starts."),
-)
 
-_FEATURE = "Features (for kmeans, classic linkages and the silhouette)"
-features = bundle(
-    option(
-        _FEATURE, "--space", **choice(defaults.SPACES), default="rgb", help="rgb, lab or oklab."
-    ),
-    option(_FEATURE, "--spatial", type=float, metavar="W", default=0, help="Weight of position."),
-    option(
-        _FEATURE, "--texture", type=float, metavar="W", default=0, help="Weight of local contrast."
-    ),
-    option(
-        _FEATURE,
-        "--normalize",
-        **choice(defaults.NORMALIZATIONS),
-        default="none",
-        help="none, minmax or zscore.",
-    ),
-    option(
-        _FEATURE,
-        "--distance",
-        metavar="NAME",
-        default="euclidean",
-        help="Also cityblock, chebyshev, minkowski:P, mahalanobis, correlation.",
-    ),
-)
+def bands(section: str, help_text: str) -> Decorator[Any]:
+    kind = listed(str, distinct=False)
+    return option(section, "--bands", type=kind, metavar="BAND,...", help=help_text)
+
 
 scores = bundle(
     option(
@@ -244,7 +210,8 @@ scores = bundle(
         "--ignore",
         type=label_value,
         metavar="VALUE",
-        help="Leave out pixels where the truth is VALUE or #rrggbb.",
+        multiple=True,
+        help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
     ),
     option(
         "Scores",

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import click
 
+from imgseg.cli.options import Command
 from imgseg.runtime.notices import logger
 from imgseg.views.text import Column, cell, columns_of, printable
 from imgseg.workflows.jobs import STREAM, Row
@@ -30,11 +31,14 @@ class Printer(logging.Handler):
         self._columns: list[Column] | None = None
         self._heading, self._folder, self._name_width = "", "", 0
         self._bar_shown = False
+        command = click.get_current_context().command
+        assert isinstance(command, Command)
+        self.with_flags = command.with_flags
         logger.setLevel(logging.INFO)
         logger.handlers[:] = [self]
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.notice(record.getMessage())
+        self.notice(self.with_flags(record.getMessage()))
 
     def notice(self, text: str) -> None:
         if not self._quiet:

@@ -2,74 +2,113 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import Any
 
 import click
 
-from imgseg.cli.options import Given, refuse_unused
+from imgseg.cli.options import Arguments, refuse_unused
 from imgseg.cli.printing import Printer
+from imgseg.io.files import write_files
 from imgseg.io.formats import format_of
 from imgseg.io.limits import Request
-from imgseg.workflows.batch import Workers, local_workers, run_batch
+from imgseg.runtime.errors import OutputError
+from imgseg.views.exports.table import EXPORTS
+from imgseg.workflows.batch import Workers, WorkersLostError, local_workers, run_batch
 from imgseg.workflows.inputs import Selection, find_jobs
-from imgseg.workflows.jobs import STREAM, Job, Outcome, Row, Task
+from imgseg.workflows.jobs import STREAM, Job, Outcome, Row, Task, failure
 from imgseg.workflows.means import Means
-from imgseg.workflows.outputs import Destination, Kind, assign_targets
+from imgseg.workflows.outputs import Destination, Kind, assign_targets, check_shared_outputs
+
+_COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a file for each input.
+# The middles of the names that imgseg derives, as in photo.overlay.png.
+_DERIVED = (*EXPORTS, "min", "restored", "palette")
 
 
 class Run:
-    def __init__(self, given: Given, selection: Selection | None = None) -> None:
-        refuse_unused({("jobs",): (not given["scheduler"], "a local run, without --scheduler")})
-        self._given, self._started = given, time.perf_counter()
-        streams = [given.get(name) for name in ("output", "csv", "plot", "report")].count(STREAM)
+    def __init__(self, arguments: Arguments, selection: Selection | None = None) -> None:
+        is_local = not arguments["scheduler"]
+        refuse_unused({("jobs",): (is_local, "a local run, without --scheduler")})
+        self._arguments, self._started = arguments, time.perf_counter()
+        streams = [arguments.get(name) for name in ("output", "csv", "plot", "report")].count(
+            STREAM
+        )
         if streams > 1:
             raise click.UsageError("Only one file can go to standard output.")
+        if streams and sys.__stdout__ is None:
+            raise OutputError("standard output is closed; name a file")
         self.printer = Printer(
-            as_json=given["as_json"], quiet=given["quiet"], stdout_taken=streams > 0
+            as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
-        self.request = Request(given.get("frame"), given["max_pixels"])
-        companions = {role: given[role] for role in ("truth", "image") if given.get(role)}
-        selection = (selection or Selection())._replace(include=given["include"])
-        self.jobs = find_jobs(given["inputs"], selection, companions, given.get("directory"))
+        self.request = Request(arguments.get("frame"), arguments["max_pixels"])
+        companions = {role: arguments[role] for role in _COMPANIONS if arguments.get(role)}
+        selection = (selection or Selection())._replace(
+            include=arguments["include"], derived=_DERIVED
+        )
+        self.jobs = find_jobs(
+            arguments["inputs"], selection, companions, arguments.get("directory")
+        )
+        self._label_maps = selection.label_maps
         self.several = len(self.jobs) > 1 or any(
-            job.name not in given["inputs"] for job in self.jobs
+            job.name not in arguments["inputs"] for job in self.jobs
         )
         self._done = self._failed = self._skipped = 0
-        if STREAM in (*given["inputs"], *companions.values()):
+        if STREAM in (*arguments["inputs"], *companions.values()):
             data = sys.stdin.buffer.read()
             for job in self.jobs:
                 job.stdin = data
 
-    def plan_outputs(self, kinds: Sequence[Kind], also_read: Iterable[str] = ()) -> None:
-        given, found = self._given, len(self.jobs)
-        typed = given["file_format"]
+    def plan_outputs(
+        self, kinds: Sequence[Kind], also_read: Iterable[str] = (), one_file: bool = True
+    ) -> None:
+        """Name each job's outputs. Without `one_file`, -o is not for a job but for the run."""
+        arguments, found = self._arguments, len(self.jobs)
+        typed = arguments["file_format"]
         destination = Destination(
-            given["output"],
-            given["directory"],
+            arguments["output"] if one_file else None,
+            arguments["directory"],
             typed and format_of(PurePath(f"name.{typed}")),
-            given["force"],
-            given["skip_existing"],
-            given.get("in_place", False),
+            arguments["force"],
+            arguments["skip_existing"],
+            arguments.get("in_place", False),
+            self._label_maps,
         )
         self.jobs = assign_targets(self.jobs, kinds, destination, also_read)
         self._skipped = found - len(self.jobs)
         if self._skipped and not self.several:
-            self.printer.notice(f"{given['inputs'][0]}: skipped, since its output exists")
+            self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")
+
+    def plan_shared_outputs(self, paths: Collection[str]) -> None:
+        """Make sure that the files of the whole run replace nothing that it reads or writes."""
+        check_shared_outputs(paths, self.jobs)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write files of the whole run."""
+        write_files({Path(path): data for path, data in files.items() if path != STREAM})
+        for path, data in files.items():
+            click.echo(data, nl=False) if path == STREAM else self.printer.wrote(path)
 
     def each(self, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
         """Every outcome in order, under a progress bar."""
-        with self._workers(len(jobs)) as workers, self.printer.progress(len(jobs), "files") as step:
-            for job, outcome in run_batch(task, jobs, workers):
-                step()
-                yield job, outcome
+        progress = self.printer.progress(len(jobs), "files")
+        try:
+            with self._workers(len(jobs)) as workers, progress as step:
+                for job, outcome in run_batch(task, jobs, workers):
+                    step()
+                    yield job, outcome
+        except WorkersLostError as error:
+            done = f"{self._done:,} of {len(self.jobs):,} files done"
+            raise OutputError(f"{error}, with {done}; resume with --skip-existing") from error
 
     def successes(self, task: Task) -> Iterator[Outcome]:
         """Run the jobs, report notices and failures, and yield the rest."""
         for job, outcome in self.each(task, self.jobs):
             for text in outcome.notices:
-                self.printer.notice(f"{job.name}: {text}")
+                self.printer.notice(f"{job.name}: {self.printer.with_flags(text)}")
+            if outcome.error is not None:
+                outcome = failure(job, self.printer.with_flags(outcome.error))
             if outcome.streamed is not None:
                 click.echo(outcome.streamed, nl=False)
             if self.printer.as_json:
@@ -82,11 +121,21 @@ class Run:
                 self._failed += 1
                 self.printer.error(f"{job.name}: {outcome.error}")
 
-    def tabulate(self, task: Task, show: Callable[[Row], None] | None = None) -> int:
-        """Run a task that gives one row a file, and sum up. Returns the exit status."""
+    def tabulate(
+        self,
+        task: Task,
+        show: Callable[[Row], None] | None = None,
+        gather: Callable[[list[Any]], Mapping[str, bytes]] | None = None,
+    ) -> int:
+        """Run a task that gives one row a file, and sum up. Returns the exit status.
+
+        `gather` makes files of the whole run from the `extra` of each job that has one.
+        """
+        extras = []
         printer, means, sizes = self.printer, Means(), {"bytes_in": 0, "bytes_out": 0}
         printer.start_table("input", [job.name for job in self.jobs])
-        for [row], *_ in self.successes(task):
+        for [row], *_, extra in self.successes(task):
+            extras += [extra] if gather and extra is not None else []
             means.add(row)
             sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
             if not printer.as_json:
@@ -100,6 +149,8 @@ class Run:
             printer.notice(text)
         if self.several and printer.as_json:
             printer.json({"summary": True, **self.counts(), **summary})
+        if gather and extras:
+            self.write(gather(extras))
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])
 
     def counts(self) -> Row:
@@ -118,8 +169,8 @@ class Run:
             self.printer.wrote(path)
 
     def _workers(self, jobs: int) -> AbstractContextManager[Workers]:
-        if self._given["scheduler"] is None:
-            return local_workers(self._given["jobs"], jobs)
-        from imgseg.workflows.cluster import cluster_workers
+        if self._arguments["scheduler"] is None:
+            return local_workers(self._arguments["jobs"], jobs)
+        from imgseg.workflows.dask_workers import dask_workers
 
-        return cluster_workers(self._given["scheduler"])
+        return dask_workers(self._arguments["scheduler"])

@@ -1,32 +1,25 @@
 """`imgseg segment`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options
-from imgseg.cli.options import option
+from imgseg.cli import options, tables
+from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
+from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
-from imgseg.io.limits import Request
-from imgseg.runtime import defaults
+from imgseg.cli.studies import check_scoring, sources_of
+from imgseg.clustering.table import METHODS
+from imgseg.views.exports.table import EXPORTS
 from imgseg.workflows.jobs import Job, Product
-from imgseg.workflows.outputs import Kind
+from imgseg.workflows.settings import Setting, methods_taking
 
 if TYPE_CHECKING:
-    from imgseg.workflows.study import Options, Setting
+    from imgseg.workflows.sources import Sources
 
-_KINDS = {
-    kind.name: kind
-    for kind in (
-        Kind("labels", defaults.LOSSLESS_FORMATS, ".labels", follows_data=True),
-        Kind("overlay", ("png", "tif", "jpg"), ".overlay"),
-        Kind("mean", defaults.LOSSLESS_FORMATS, ".mean", follows_data=True),
-        Kind("depth", defaults.LOSSLESS_FORMATS, ".depth"),
-        Kind("regions", ("csv",), ".regions"),
-        Kind("dendrogram", defaults.FIGURE_FORMATS, ".dendrogram"),
-    )
-}
+_DEFAULT_EXPORTS = ("labels", "overlay")
 
 
 @click.command(cls=options.Command, short_help="Divide images into segments, and score the result.")
@@ -35,72 +28,49 @@ _KINDS = {
     "Method",
     "-m",
     "--method",
-    **options.choice(defaults.METHODS),
+    **options.choice(METHODS),
     default="merge",
-    help="merge: objects; qtd: blocks; kmeans: colours.",
+    help="; ".join(f"{method.name}: {method.finds}" for method in METHODS.values()) + ".",
 )
-@option(
-    "Method",
-    "-t",
-    "--threshold",
-    metavar="T",
-    show_default=f"qtd {defaults.QTD_THRESHOLD}, merge {defaults.LEAF_THRESHOLD}",
-    help="Block range, like 16 or 5%.",
-)
-@option(
-    "Method",
-    "-k",
-    type=options.count,
-    metavar="N|auto",
-    show_default=f"merge auto, kmeans {defaults.K}",
-    help="Number of segments.",
-)
-@options.methods
-@options.features
+@tables.method_flags(sweeping=False)
+@option("Method", "--shared-centers", is_flag=True, help="kmeans: the same classes in all inputs.")
+@tables.feature_flags()
 @options.scores
 @options.no_silhouette
-@option(
-    "Output",
-    "--export",
-    type=options.listed(options.one_of([*_KINDS, "none"])),
-    metavar="KIND,...",
-    show_default="labels,overlay",
-    help="Also mean, depth, regions, dendrogram; or none.",
-)
-@options.outputs("png, tif, npy, jpg, svg, pdf")
+@export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
 @options.frame
 @options.running
-def segment(**given: Any) -> int:
+def segment(**arguments: Any) -> int:
     """Divide images, or folders of them, into segments, and score the result.
 
     Example: imgseg segment photos/ --truth masks/ -d out
     """
-    from imgseg.cli.studies import study_options
-    from imgseg.workflows.study import Setting
+    method = arguments["method"]
+    setting = Setting.of(method, tables.method_values(arguments, [method]))
+    options.refuse_unused({("shared_centers",): (method == "kmeans", "-m kmeans")})
+    check_scoring(arguments, [setting])
+    setting.check()
+    chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, partial(_lacking, arguments))
+    sources, run = sources_of(arguments), Run(arguments)
+    everything = [replace(job) for job in run.jobs]  # A resumed run must get the same centres.
+    exporter = Exporter.plan(run, arguments, chosen)
+    if arguments["shared_centers"] and run.jobs:
+        from imgseg.workflows.sharing import with_shared_centers
 
-    setting = Setting(given["method"], given["threshold"], given["k"])
-    chosen = study_options(given, [setting.method])
-    chosen.check(setting)
-    names = given["export"] or (["labels"] if given["output"] else ["labels", "overlay"])
-    if "none" in names and len(names) > 1:
-        raise click.UsageError("--export none goes with no other kind.")
-    options.refuse_unused({("export",): _export_need(names, setting.method)})
-    run = Run(given)
-    run.plan_outputs([_KINDS[name] for name in names if name != "none"])
-    return run.tabulate(partial(_segment_one, setting, chosen, run.request))
-
-
-def _export_need(names: list[str], method: str) -> tuple[bool, str]:
-    if "dendrogram" in names and method != "merge":
-        return False, "-m merge for a dendrogram"
-    return "depth" not in names or method != "kmeans", "-m qtd or merge for depth"
+        setting = with_shared_centers(setting, sources, everything, run.each)
+    return run.tabulate(partial(_segment_one, setting, sources, exporter), gather=exporter.gather)
 
 
-def _segment_one(setting: "Setting", chosen: "Options", request: Request, job: Job) -> Product:
-    from imgseg.cli.studies import open_study
-    from imgseg.views.exports import export
+def _lacking(arguments: Arguments, need: str) -> str | None:
+    if need in ("image", "truth"):
+        return None if need == "image" or arguments["truth"] else "--truth"
+    takers = methods_taking(need)
+    return None if arguments["method"] in takers else f"-m {' or '.join(takers)}"
 
-    study = open_study(job, chosen, request)
+
+def _segment_one(setting: Setting, sources: "Sources", exporter: Exporter, job: Job) -> Product:
+    from imgseg.views.exports.subject import Subject
+
+    study = sources.study(job)
     result = study.run(setting)
-    files = (export(kind, target, study, setting, result) for kind, target in job.targets.items())
-    return Product([result.row], dict(files))
+    return exporter.product(result.row, Subject.found(job, study, result))

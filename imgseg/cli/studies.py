@@ -1,60 +1,41 @@
-"""What `segment`, `compare` and `score` share: from flags to options, and from a job to a study."""
+"""What the commands that study images share: from flags to the way that each job is read."""
 
-from collections.abc import Collection
-from typing import cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from imgseg.cli.options import FEATURES, Given, refuse_unused, was_given
-from imgseg.features.points import Features
-from imgseg.io.labels import read_truths
+from imgseg.cli.options import Arguments, refuse_unused
+from imgseg.features.options import FEATURES
 from imgseg.io.limits import Request
-from imgseg.io.read import read_image
-from imgseg.runtime.arrays import Array
-from imgseg.workflows.jobs import Job
-from imgseg.workflows.study import Options, Study
+from imgseg.workflows.settings import Setting
+
+if TYPE_CHECKING:
+    from imgseg.workflows.sources import Sources
+
+FEATURE_NAMES = tuple(each.name for each in FEATURES)
 
 
-def study_options(given: Given, methods: Collection[str]) -> Options:
-    silhouette = not given["no_silhouette"]
-    classic = "merge" in methods and given["linkage"] not in (None, "learned")
+def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
+    silhouette = not arguments["no_silhouette"]
+    clustered = any(each.method.takes_features(each.values) for each in settings)
     refuse_unused(
         {
-            ("threshold", "min_block", "max_block"): (
-                set(methods) != {"kmeans"},
-                "-m qtd or merge",
-            ),
-            ("k",): (set(methods) != {"qtd"}, "-m kmeans or merge"),
-            ("init", "restarts", "seed"): ("kmeans" in methods, "-m kmeans"),
-            ("linkage", "cut", "no_adjacent"): ("merge" in methods, "-m merge"),
-            FEATURES: (
-                silhouette or classic or "kmeans" in methods,
-                "kmeans, a classic linkage or the silhouette",
-            ),
+            FEATURE_NAMES: (silhouette or clustered, "kmeans, a classic linkage or the silhouette"),
             ("exact",): (silhouette, "the silhouette"),
-            ("ignore",): (bool(given["truth"]), "--truth"),
         }
     )
-    same = ("min_block", "max_block", "init", "restarts", "seed", "linkage", "cut", "ignore")
-    return Options(
-        **{name: given[name] for name in same},
-        adjacent=not given["no_adjacent"],
-        features=named_features(given),
-        silhouette=silhouette,
-        exact=given["exact"] or None,
+
+
+def sources_of(arguments: Arguments) -> "Sources":
+    from imgseg.workflows.sources import Sources
+    from imgseg.workflows.study import Scoring
+
+    refuse_unused({("ignore",): (bool(arguments.get("truth")), "--truth")})
+    ignored = arguments.get("ignore", ())
+    scoring = Scoring(
+        silhouette=not arguments.get("no_silhouette"),
+        exact=arguments.get("exact") or None,
+        ignore=[value for value in ignored if isinstance(value, int)],
     )
-
-
-def named_features(given: Given) -> Features:
-    return cast(Features, {name: given[name] for name in FEATURES if was_given(name)})
-
-
-def open_study(job: Job, options: Options, request: Request, role: str | None = None) -> Study:
-    """A study of the job's input, or of its companion in that `role`."""
-    image = read_image(job.source(role), frame=request.frame, max_pixels=request.max_pixels)
-    return Study(image, options, truths_of(job, options, request))
-
-
-def truths_of(job: Job, options: Options, request: Request) -> Array | None:
-    if "truth" not in job.companions:
-        return None
-    void = options.ignore if isinstance(options.ignore, bytes) else None
-    return read_truths(job.source("truth"), request.max_pixels, void)
+    colours = [value for value in ignored if isinstance(value, bytes)]
+    request = Request(arguments["frame"], arguments["max_pixels"])
+    return Sources(request, scoring, colours, arguments.get("bands"))

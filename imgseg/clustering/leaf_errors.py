@@ -7,11 +7,19 @@ from collections.abc import Sized
 
 import numpy as np
 
+from imgseg.clustering.quadtree import Pyramid, Threshold
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, row_bands
 from imgseg.scoring.fidelity import Fidelity, peak_signal_to_noise
+
+
+def score_leaves(
+    pyramid: Pyramid, threshold: Threshold, min_block: int = 1, max_block: int | None = None
+) -> tuple[int, Fidelity]:
+    levels = pyramid.leaf_levels(threshold, min_block, max_block)
+    return measure_leaves(pyramid.image, levels, pyramid.peak)
 
 
 def measure_leaves(image: Image, levels: Array, peak: float) -> tuple[int, Fidelity]:

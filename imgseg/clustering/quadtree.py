@@ -5,20 +5,21 @@ min/max pyramid, built in linear time, serves every threshold.
 """
 
 import math
-from collections.abc import Sized
+import sys
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.clustering.segmentation import Segmentation
-from imgseg.features.segments import look_up
-from imgseg.features.value_range import ValueRange, value_range
+from imgseg.clustering.quadtree_method import THRESHOLD
+from imgseg.clustering.segmentation import Segmentation, unchanging
+from imgseg.features.segments import renumbered
+from imgseg.features.value_range import ValueRange, display_range, value_range
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.defaults import QTD_THRESHOLD
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, row_bands
@@ -29,17 +30,31 @@ _ROUNDING = 2e-5  # Of a percentage threshold: more than float32 samples add to 
 
 def quadtree(
     image: ImageLike,
-    threshold: Threshold = QTD_THRESHOLD,
+    threshold: Threshold = THRESHOLD.default,
     *,
     min_block: int = 1,
     max_block: int | None = None,
 ) -> Segmentation:
     """Split the image into square blocks until none holds two pixels over `threshold` apart.
 
-    `threshold` is in sample units or, as in "5%", a share of the value range. Higher gives fewer
-    blocks. No block is split below a side of `min_block`, or kept above `max_block`; both are
-    powers of two. Labels follow the blocks' top left corners in reading order.
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    threshold : float or str
+        In sample units or, as in "5%", a share of the value range. Higher gives fewer blocks.
+    min_block : int
+        No block is split below this side, a power of two.
+    max_block : int, optional
+        No block is kept above this side, a power of two.
 
+    Returns
+    -------
+    Segmentation
+        Labels follow the blocks' top left corners in reading order.
+
+    Examples
+    --------
     >>> quadtree(np.array([[0, 0, 9, 0], [0, 0, 0, 0]]), threshold=8).labels
     array([[1, 1, 2, 3],
            [1, 1, 4, 5]], dtype=int32)
@@ -57,6 +72,15 @@ def parse_threshold(threshold: Threshold) -> tuple[float, bool]:
     raise OptionError(f"a threshold is 0 or more, like 16 or 5%, not {threshold!r}")
 
 
+def in_sample_units(threshold: Threshold, image: Image) -> float:
+    return _in_sample_units(threshold, lambda: value_range(image))
+
+
+def _in_sample_units(threshold: Threshold, limits: Callable[[], ValueRange]) -> float:
+    number, is_percentage = parse_threshold(threshold)
+    return min(number * limits().span / 100, sys.float_info.max) if is_percentage else number
+
+
 def check_blocks(min_block: int, max_block: int | None) -> None:
     for name, side in (("the smallest block", min_block), ("the largest block", max_block)):
         if side is not None:
@@ -71,7 +95,7 @@ class Pyramid:
     """The Chebyshev range of every block. `spreads[i]` is for blocks of side 2^(i+1)."""
 
     def __init__(self, image: Image) -> None:
-        self.image = image
+        self.image = image = unchanging(image)
         self.spreads: list[Array] = []
         level = _Level(*(side.reshape(image.height, -1) for side in _extremes(image)))
         while not self.spreads or self.spreads[-1].size > 1:
@@ -79,12 +103,16 @@ class Pyramid:
             self.spreads.append(spread)
 
     def in_sample_units(self, threshold: Threshold) -> float:
-        number, is_percentage = parse_threshold(threshold)
-        return number * self.value_range.span / 100 if is_percentage else number
+        return _in_sample_units(threshold, lambda: self.value_range)
 
     @cached_property
     def value_range(self) -> ValueRange:
         return value_range(self.image)
+
+    @cached_property
+    def peak(self) -> float:
+        """The distance from black to white, for PSNR."""
+        return float(np.ptp(display_range(self.image)))
 
     def leaf_levels(
         self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
@@ -113,11 +141,8 @@ class Pyramid:
             count = _number_leaves(levels, rows.start, rows.stop, count, labels)
         if image.valid is not None:
             labels *= image.valid
-            present = np.zeros(count + 1, bool)
-            present[labels] = True
-            present[0] = False
-            numbers = present.cumsum(dtype=np.int32)
-            labels, count = look_up(numbers, labels, out=labels), int(numbers[-1])
+            labels, names = renumbered(labels)
+            count = len(names)
         return Segmentation(image, labels, count)
 
 
@@ -189,6 +214,7 @@ def _descend(parents: Array, spread: Array, limit: float, level: int, levels: Ar
 
 @kernel
 def _number_leaves(levels: Array, top: int, bottom: int, count: int, labels: Array) -> int:
+    """Label these rows, numbering each leaf at its top left corner. Returns the count so far."""
     for y in range(top, bottom):
         cells, above, row = levels[y >> 1], labels[max(y - 1, 0)], labels[y]
         for x in range(len(row)):

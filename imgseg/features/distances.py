@@ -18,6 +18,7 @@ _ORDERS = {
     "correlation": 2,
 }
 _NEGLIGIBLE = 1e-12  # Relative to the largest value, this is rounding error.
+_HIGHEST_ORDER = 1e8  # Beyond, the norm is Chebyshev's to 7 digits, and powers lose all of theirs.
 
 
 class Distance(NamedTuple):
@@ -75,17 +76,7 @@ def parse_distance(text: str) -> Distance:
     name, _, order = str(text).partition(":")
     with suppress(ValueError):
         if name == "minkowski" and float(order) >= 1:
-            return Distance(name, float(order))
+            return Distance(name, math.inf if float(order) > _HIGHEST_ORDER else float(order))
     raise OptionError(
         f"distance must be one of {', '.join(_ORDERS)} or minkowski:P with P ≥ 1, not {text!r}"
     )
-
-
-def whiten(points: Array, weights: Array) -> Array:
-    """Coordinates in which Euclidean distance is Mahalanobis's. Constant directions drop out."""
-    centred = points - np.average(points, axis=0, weights=weights)
-    covariance = np.einsum("n,ni,nj->ij", weights, centred, centred) / max(weights.sum() - 1, 1)
-    variances, axes = np.linalg.eigh(covariance)
-    kept = variances > _NEGLIGIBLE * variances.max()
-    whitened: Array = centred @ (axes[:, kept] / np.sqrt(variances[kept]))
-    return whitened if kept.any() else centred

@@ -55,6 +55,7 @@ def _by_bitmap(pixels: Array, index: Array) -> tuple[Array, Array]:
 
 @kernel
 def _mark(pixels: Array, channels: Sized, present: Array, index: Array) -> None:
+    """Pack each pixel's colour into `index`, and set that colour's bit in `present`."""
     for pixel in range(len(pixels)):
         key = np.uint64(0)
         for channel in range(len(channels)):
@@ -65,6 +66,7 @@ def _mark(pixels: Array, channels: Sized, present: Array, index: Array) -> None:
 
 @kernel
 def _rank(present: Array, ranks: Array, index: Array, keys: Array) -> None:
+    """Replace each packed colour in `index` by its rank among those present, noted in `keys`."""
     for pixel in range(len(index)):
         key = np.uint64(index[pixel])
         word, bit = key >> np.uint64(6), np.uint64(1) << (key & np.uint64(63))
@@ -74,6 +76,7 @@ def _rank(present: Array, ranks: Array, index: Array, keys: Array) -> None:
 
 @kernel(inline=True)
 def _count_bits(bits: np.uint64) -> int:
+    """The number of bits that are set."""
     count = 0
     while bits:  # LLVM knows this loop, and makes one instruction of it.
         bits &= bits - np.uint64(1)
@@ -83,6 +86,7 @@ def _count_bits(bits: np.uint64) -> int:
 
 @kernel
 def _tally(index: Array, counts: Array) -> None:
+    """Count how often each row occurs in `index`."""
     for row in index:
         counts[np.uint32(row)] += 1
 

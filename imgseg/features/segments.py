@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from imgseg.io.labels import VOID
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import InputError
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, row_bands
 
@@ -18,15 +20,26 @@ def segment_means(samples: Array, labels: Array, count: int) -> tuple[Array, Arr
     return sums[1:], areas[1:]
 
 
-def segment_geometry(labels: Array, count: int) -> Array:
-    """count×7: area; the box's x, y, width and height; the centroid's x and y."""
-    table = np.zeros((count + 1, 7))
-    for rows in row_bands(labels.shape):
-        _add_places(frozen(labels, np.int32), rows.start, rows.stop, table)
-    table = table[1:]
-    table[:, 3:5] -= table[:, 1:3]
-    table[:, 5:] /= table[:, :1]
-    return table
+def renumbered(labels: Array) -> tuple[Array, Array]:
+    """H×W labels from any tool as int32 from 1 without gaps, and their old numbers. 0 stays 0."""
+    if labels.ndim != 2 or not labels.size:
+        raise InputError(f"a label map is H×W, but this is {labels.shape}")
+    if labels.min() < 0 or labels.max() > labels.size:  # Too wide for a table of all numbers.
+        names = np.setdiff1d(labels, [0, VOID]).astype(np.int64)
+        numbers = np.searchsorted(names, labels) + 1
+        return np.where((labels == 0) | (labels == VOID), 0, numbers).astype(np.int32), names
+    present = np.zeros(int(labels.max()) + 1, bool)
+    present[labels] = True
+    present[0] = False
+    return look_up(present.cumsum(dtype=np.int32), labels), np.flatnonzero(present)
+
+
+def boundaries(labels: Array) -> Array:
+    """True where a pixel's label differs from that to its right or below."""
+    edges = np.zeros(labels.shape, bool)
+    edges[:, :-1] = labels[:, 1:] != labels[:, :-1]
+    edges[:-1] |= labels[1:] != labels[:-1]
+    return edges
 
 
 def look_up(table: Array, index: Array, out: Array | None = None) -> Array:
@@ -42,6 +55,7 @@ def look_up(table: Array, index: Array, out: Array | None = None) -> Array:
 
 @kernel
 def _add_pixels(samples: Array, labels: Array, sums: Array, areas: Array) -> None:
+    """Add each pixel to its label's sums and area."""
     height, width, channels = samples.shape
     for y in range(height):
         for x in range(width):
@@ -49,16 +63,3 @@ def _add_pixels(samples: Array, labels: Array, sums: Array, areas: Array) -> Non
             areas[label] += 1
             for channel in range(channels):
                 sums[label, channel] += samples[y, x, channel]
-
-
-@kernel(allocates=False)
-def _add_places(labels: Array, top: int, bottom: int, table: Array) -> None:
-    for y in range(top, bottom):
-        for x in range(labels.shape[1]):
-            row = table[labels[y, x]]
-            if row[0] == 0:
-                row[1], row[2] = x, y
-            row[0] += 1
-            row[1], row[3], row[4] = min(row[1], x), max(row[3], x + 1), y + 1
-            row[5] += x
-            row[6] += y

@@ -78,6 +78,7 @@ def _quantiles(image: Image) -> Array:
 
 @kernel
 def _count_levels(samples: Array, valid: Array | None, counts: Array) -> None:
+    """Add the valid pixels to each channel's histogram of levels."""
     height, width, channels = samples.shape
     for y in range(height):
         for channel in range(channels):

@@ -2,18 +2,8 @@
 
 MAX_PIXELS = 300_000_000
 
-METHODS = ("merge", "qtd", "kmeans")
-QTD_THRESHOLD = "10%"
 LEAF_THRESHOLD = "5%"  # Finer, since merging can join leaves but never divide one.
 K = 8
-INITS = ("split", "kmeans++", "random")
-CLASSIC_LINKAGES = ("single", "complete", "average", "weighted", "ward")
-LINKAGES = ("learned", *CLASSIC_LINKAGES)
-SPACES = ("rgb", "lab", "oklab")
-NORMALIZATIONS = ("none", "minmax", "zscore")
-
-THRESHOLD_SWEEP = ("1%", "1.5%", "2%", "3%", "4%", "6%", "8%", "12%", "16%", "24%", "32%", "48%")
-K_SWEEP = (2, 3, 4, 6, 8, 12, 16)
 
 COLORS = 256
 LOSS = 30

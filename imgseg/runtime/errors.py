@@ -1,4 +1,7 @@
-"""The errors that imgseg raises. Each message is one line: the cause, then the remedy."""
+"""The errors that imgseg raises. Each message is one line: the cause, then the remedy.
+
+A message names an argument in backticks, as in `frame=N`, and the command line shows its flag.
+"""
 
 import math
 from collections.abc import Collection
@@ -34,3 +37,10 @@ def check_number(
         kind = "a whole number" if whole else "a number"
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise OptionError(f"{name} must be {kind} {bounds}, not {value!r}")
+
+
+def check_same_size(name: str, shape: tuple[int, ...], other: str, wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        size, wanted_size = ("×".join(map(str, sides[::-1])) for sides in (shape, wanted))
+        hint = "they are transposed, so rotate one" if shape == wanted[::-1] else "they must match"
+        raise InputError(f"{name} is {size} and {other} {wanted_size}; {hint}")

@@ -12,6 +12,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+from imgseg.runtime.errors import check_number
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -29,7 +31,21 @@ def usable_cores() -> int:
 
 @contextmanager
 def thread_limit(count: int) -> Iterator[None]:
-    """Let the calls that this thread makes inside the block use at most `count` threads."""
+    """Limit the threads of the calls that this thread makes inside the `with` block.
+
+    Parameters
+    ----------
+    count : int
+        Fewer leaves cores to other work. No result depends on it.
+
+    Examples
+    --------
+    >>> import imgseg
+    >>> with imgseg.thread_limit(1):
+    ...     imgseg.quadtree([[0, 9]]).n_segments
+    2
+    """
+    check_number("count", count, 1, whole=True)
     token = _limit.set(count)
     try:
         yield

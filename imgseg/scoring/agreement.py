@@ -1,18 +1,24 @@
 """How well a segmentation agrees with a truth: four scores from one contingency table."""
 
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from imgseg.io.labels import as_labels
+from imgseg.io.labels import VOID, as_labels
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel
 from imgseg.scoring.numbering import small_numbers
 
+Ignore = int | Iterable[int] | None
+
 
 class Agreement(NamedTuple):
+    """Four scores, as `agreement` gives them."""
+
     ari: float  # Adjusted Rand index: 1 is perfect, and 0 is chance.
     rand_index: float  # The share of pixel pairs that both join or both part.
     variation_of_information: float  # In bits: 0 is perfect.
@@ -27,45 +33,68 @@ class Table(NamedTuple):
     overlap: Array
 
 
-def agreement(labels: Any, truth: Any, ignore: int | None = None) -> Agreement:
-    """Score `labels` against `truth`. With a stack or list of truths, each score is their mean.
+def agreement(
+    labels: Any, truth: Any, ignore: Ignore = None, *, where: ArrayLike | None = None
+) -> Agreement:
+    """Score how well `labels` agree with `truth`, whatever numbers each uses.
 
-    Pixels where the truth equals `ignore` are left out, as are those that a `Segmentation`
-    leaves out. In a plain array, 0 is a label like any other.
+    Parameters
+    ----------
+    labels : Segmentation or array of integers
+        A `Segmentation` knows which pixels its image leaves out, and they are not scored. In a
+        plain array, 0 is a label like any other, so `agreement(s.labels, truth)` differs from
+        `agreement(s, truth)` unless `where=s.labels != 0` is added.
+    truth : array of integers
+        With a stack or list of truths, each score is their mean. Masked pixels are not scored.
+    ignore : int or list of int, optional
+        Do not score the pixels where the truth has such a value.
+    where : array of bool, optional
+        Score only the pixels where this is true.
 
+    Returns
+    -------
+    Agreement
+
+    Examples
+    --------
     >>> round(agreement([1, 1, 1, 2, 2], [1, 1, 2, 2, 2]).ari, 4)
     0.1667
+    >>> agreement([1, 1, 0, 2, 2], [1, 1, 2, 2, 2], where=[1, 1, 0, 1, 1]).ari
+    1.0
     """
-    valid = labels.labels != 0 if hasattr(labels, "n_segments") else None
-    return agreement_where(as_labels(labels), as_labels(truth), valid, ignore)
+    valid = labels.image.valid if hasattr(labels, "n_segments") else None
+    labels = as_labels(labels)
+    if where is not None:
+        chosen = np.asarray(where, bool)
+        check_same_size("`where`", chosen.shape, "the labels", labels.shape)
+        valid = chosen if valid is None else chosen & valid
+    return agreement_where(labels, as_labels(truth), valid, ignored_values(ignore))
+
+
+def ignored_values(ignore: Ignore) -> list[int]:
+    values = [] if ignore is None else list(ignore) if isinstance(ignore, Iterable) else [ignore]
+    if isinstance(ignore, bytes) or not all(isinstance(value, Real) for value in values):
+        raise OptionError(f"`ignore` takes values of the truth, not {ignore!r}")
+    return values
 
 
 def agreement_where(
-    labels: Array, truths: Array, valid: Array | None, ignore: int | None
+    labels: Array, truths: Array, valid: Array | None, ignore: Sequence[int]
 ) -> Agreement:
-    if not isinstance(ignore, Real | None):
-        raise OptionError(f"ignore is one value of the truth, not {ignore!r}")
     if truths.ndim != labels.ndim + 1:
         truths = truths[np.newaxis]
     check_same_size("the truth", truths.shape[1:], "the labels", labels.shape)
     scores = []
     for truth in truths:
         kept = valid
-        if ignore is not None:
-            kept = truth != ignore if valid is None else valid & (truth != ignore)
+        for value in [*ignore, VOID] if truth.dtype == np.int64 else ignore:
+            kept = truth != value if kept is None else kept & (truth != value)
         pair = (labels, truth) if kept is None or kept.all() else (labels[kept], truth[kept])
         if pair[0].size:
             scores.append(score_table(_contingency(pair[0].ravel(), pair[1].ravel())))
     if not scores:
         raise InputError("no pixel is left to score: all are ignored or left out")
     return Agreement(*np.mean(scores, axis=0).tolist())
-
-
-def check_same_size(name: str, shape: tuple[int, ...], other: str, wanted: tuple[int, ...]) -> None:
-    if shape != wanted:
-        size, wanted_size = ("×".join(map(str, sides[::-1])) for sides in (shape, wanted))
-        hint = "they are transposed, so rotate one" if shape == wanted[::-1] else "they must match"
-        raise InputError(f"{name} is {size} and {other} {wanted_size}; {hint}")
 
 
 def _contingency(labels: Array, truth: Array) -> Table:
@@ -82,6 +111,7 @@ def _contingency(labels: Array, truth: Array) -> Table:
 
 @kernel(allocates=False)
 def _count_pairs(segments: Array, regions: Array, table: Array) -> None:
+    """Count the pixels of each pair of a segment and a true region."""
     for pixel in range(len(segments)):
         table[np.uint32(segments[pixel]), np.uint32(regions[pixel])] += 1
 

@@ -48,6 +48,7 @@ def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> f
 
 @kernel
 def _add_errors(ours: Array, theirs: Array, squares: Array, largest: Array) -> None:
+    """Add up each channel's squared differences, and keep its largest difference."""
     # Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.
     channels = len(squares)
     lanes = 64 * channels

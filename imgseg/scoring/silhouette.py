@@ -13,8 +13,8 @@ from imgseg.io.image import ImageLike
 from imgseg.io.labels import as_labels
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.jit import kernel
-from imgseg.scoring.agreement import check_same_size
 from imgseg.scoring.numbering import small_numbers
 from imgseg.scoring.silhouette_widths import Groups, group_points, widths
 
@@ -26,6 +26,8 @@ _Z_95 = 1.96
 
 
 class Silhouette(NamedTuple):
+    """A score with its margin of error, as `silhouette` gives it."""
+
     value: float | None  # From −1 to 1. None for one cluster, or one cluster per pixel.
     margin: float | None  # Half the 95% confidence interval: 0 when the value is exact.
 
@@ -35,10 +37,25 @@ def silhouette(
 ) -> Silhouette:
     """The mean over pixels of (b − a) / max(a, b), as scikit-learn defines it.
 
-    With `exact=None` the value is exact whenever that takes under about half a second. Otherwise
-    a seeded sample of pixels is scored against all pixels. Distances are Euclidean on the samples
-    unless `features` say otherwise: `space`, `spatial`, `texture`, `normalize`, `distance`.
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    labels : Segmentation or H×W integers
+        Every number is a cluster. Pixels that the image leaves out are not scored.
+    exact : bool, optional
+        By default the value is exact whenever that takes under about half a second. Otherwise a
+        seeded sample of pixels is scored against all pixels. True never samples; False always does.
+    **features
+        `space`, `spatial`, `texture`, `normalize` and `distance`, as for `kmeans`, but with any
+        distance. By default it is Euclidean on the samples.
 
+    Returns
+    -------
+    Silhouette
+
+    Examples
+    --------
     >>> round(silhouette(np.array([[0, 1, 10]]), [[1, 1, 2]]).value, 4)
     0.5963
     """

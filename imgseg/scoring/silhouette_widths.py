@@ -83,6 +83,7 @@ def widths(groups: Groups, queries: Array) -> tuple[Array, int]:
 def _fill_widths(
     groups: Groups, metric: _Metric | None, queries: Array, owners: Array, scratch: _Scratch
 ) -> int:
+    """Put each queried point's silhouette in `scratch.scores`. Returns the work that it took."""
     bounds, strip, scores = scratch
     visited = 0
     for i in range(len(queries)):
@@ -111,6 +112,7 @@ def _fill_widths(
 
 @kernel(inline=True)
 def _cost(groups: Groups, cluster: int) -> int:
+    """The work of visiting a cluster, counted in points."""
     return int(groups.starts[cluster + 1] - groups.starts[cluster] + _VISIT_COST)
 
 
@@ -118,6 +120,7 @@ def _cost(groups: Groups, cluster: int) -> int:
 def _distance_sum(
     groups: Groups, metric: _Metric | None, point: int, cluster: int, strip: Array
 ) -> float:
+    """The sum of the distances from a point to every pixel of a cluster."""
     total, stop = 0.0, groups.starts[cluster + 1]
     for start in range(groups.starts[cluster], stop, _STRIP):
         distances, weights = strip[: stop - start], groups.weights[start:]
@@ -148,6 +151,7 @@ def _distances(
 def _any_distances(
     metric: _Metric, origin: Array, others: Array, first: np.uint64, out: Array
 ) -> None:
+    """As `_distances`, from `origin`, under any Minkowski norm and in any number of dimensions."""
     order, size = metric.order, np.uint64(len(out))
     for i in range(size):
         out[i] = 0

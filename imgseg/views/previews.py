@@ -9,11 +9,12 @@ import PIL.Image
 
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.display import display_pixels
+from imgseg.features.segments import boundaries
 from imgseg.features.value_range import display_range
 from imgseg.io.image import Image
 from imgseg.io.indexed import save_with_pillow
 from imgseg.runtime.arrays import Array
-from imgseg.views.pictures import boundaries, error_map, outlined
+from imgseg.views.pictures import error_map, outlined
 
 VIEWS = ("mean", "outlines", "error")
 ERROR_SCALE = 64  # Of 255: the error that is shown brightest.

@@ -82,11 +82,11 @@ def encode_csv(rows: Sequence[Row]) -> bytes:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(keys)
-    writer.writerows([_csv_cell(row.get(key)) for key in keys] for row in rows)
+    writer.writerows([csv_cell(row.get(key)) for key in keys] for row in rows)
     return file.getvalue().encode()
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):

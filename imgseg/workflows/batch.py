@@ -17,6 +17,10 @@ from imgseg.workflows.jobs import Job, Outcome, Task, perform
 _QUEUED = 8
 
 
+class WorkersLostError(Exception):
+    """No further job can be done."""
+
+
 class Workers(NamedTuple):
     submit: Callable[[Task, Job], Callable[[], Outcome]]  # Returns a function that waits.
     size: int

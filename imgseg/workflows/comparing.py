@@ -1,74 +1,42 @@
 """Sweeps over thresholds and counts, and the setting to recommend."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from itertools import groupby, product
 
 import numpy as np
 
-from imgseg.clustering.quadtree import Threshold
-from imgseg.features.points import Features
-from imgseg.io.image import ImageLike
-from imgseg.io.labels import as_labels
-from imgseg.io.read import as_image
-from imgseg.runtime.defaults import K_SWEEP, THRESHOLD_SWEEP
-from imgseg.runtime.errors import OptionError
+from imgseg.runtime.options import Values
 from imgseg.workflows.jobs import Row
 from imgseg.workflows.means import Means
-from imgseg.workflows.study import Options, Result, Setting, Study
+from imgseg.workflows.settings import Setting, method_named, options_of
+from imgseg.workflows.study import Result, Study
 
 _BEST = "best per image"
 _LOSSLESS_BONUS = 10  # dB above the best finite PSNR, at which an exact picture counts.
 
 
-def compare(
-    image: ImageLike,
-    thresholds: Iterable[Threshold] | None = None,
-    *,
-    methods: Iterable[str] = ("qtd",),
-    k: Iterable[int | str] | None = None,
-    truth: Any = None,
-    ignore: int | None = None,
-    silhouette: bool = True,
-    linkage: str | None = None,
-    **features: Unpack[Features],
-) -> list[dict[str, Any]]:
-    """One row of scores for each setting, with `recommended` true on one for each method.
+def plan_sweep(methods: Sequence[str], given: Values) -> list[Setting]:
+    """Every combination, for each method, of the lists that are given and of its own sweep.
 
-    `thresholds` sweeps "qtd", and `k` sweeps "kmeans" and "merge". The rows are the objects that
-    `imgseg compare --json` prints.
-
-    >>> [row["segments"] for row in compare(np.array([[0, 9], [0, 0]]), [8, 9])]
-    [4, 1]
+    A list goes to the methods that sweep that option by default. Only if there is none among them
+    does it go to the others that have the option: with qtd, thresholds are not for merge's leaves.
     """
-    options = Options(linkage=linkage, features=features, silhouette=silhouette, ignore=ignore)
-    settings = plan_sweep(_listed(methods) or [], _listed(thresholds), _listed(k), options)
-    truths = None if truth is None else as_labels(truth)
-    return sweep(Study(as_image(image), options, truths), settings)
-
-
-def plan_sweep(
-    methods: Sequence[str],
-    thresholds: Sequence[Threshold] | None,
-    ks: Sequence[int | str] | None,
-    options: Options,
-) -> list[Setting]:
-    if ks is not None and set(methods) == {"qtd"}:
-        raise OptionError("k sweeps kmeans and merge; add one of them to the methods")
-    if thresholds is not None and set(methods) == {"kmeans"}:
-        raise OptionError("thresholds sweep qtd; add it to the methods")
+    chosen = [method_named(name) for name in dict.fromkeys(methods)]
     settings = []
-    for method in methods:
-        if method == "qtd":
-            settings += [Setting(method, each) for each in thresholds or THRESHOLD_SWEEP]
-        elif method == "kmeans":
-            settings += [Setting(method, None, k) for k in ks or K_SWEEP]
-        else:  # Without qtd beside it, thresholds can only be meant for the leaves.
-            leaves = [None] if "qtd" in methods or not thresholds else thresholds
-            settings += [Setting(method, each, k) for each in leaves for k in ks or ["auto"]]
+    for method in chosen:
+        fixed, lists = Setting.of(method.name, given).given, dict(method.sweep)
+        for option in options_of(method):
+            if option.sweepable and (values := fixed.get(option.name)) is not None:
+                rivals = any(option.name in other.sweep for other in chosen)
+                is_ours = option.name in method.sweep or not rivals
+                listed = values if isinstance(values, list | tuple) else [values]
+                lists[option.name] = list(dict.fromkeys(listed)) if is_ours else [None]
+        names = [option.name for option in options_of(method) if option.name in lists]
+        for values in product(*(lists[name] for name in names)):
+            settings.append(Setting(method, {**fixed, **dict(zip(names, values, strict=True))}))
     for setting in settings:
-        options.check(setting)
-    return list(dict.fromkeys(settings))
+        setting.check()
+    return settings
 
 
 def sweep(
@@ -78,7 +46,7 @@ def sweep(
     rows = []
     for setting in settings:
         result = study.run(setting)
-        result.row["setting"] = _name(setting)
+        result.row["setting"] = setting.name
         if observe:
             observe(result)
         rows.append(result.row)
@@ -157,19 +125,3 @@ def _knee(xs: Sequence[float], ys: Sequence[float]) -> int:
         return 0
     end = np.flatnonzero(x)[np.argmin(y[x > 0] / x[x > 0])]
     return 1 + int(np.argmax((y * x[end] - x * y[end])[1 : max(end, 2)]))
-
-
-def _name(setting: Setting) -> str:
-    """The setting as it is typed after -m."""
-    flags = {"-t": setting.threshold, "-k": setting.k}
-    typed = [f"{flag} {value}" for flag, value in flags.items() if value is not None]
-    return " ".join([setting.method, *typed])
-
-
-def _listed(values: Any) -> list[Any] | None:
-    if values is None:
-        return None
-    listed = [values] if np.isscalar(values) else list(values)
-    if not listed:
-        raise OptionError("a list of methods, thresholds or counts cannot be empty")
-    return listed

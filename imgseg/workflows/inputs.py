@@ -8,22 +8,19 @@ from os.path import realpath
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from imgseg.io.formats import IMAGE_FORMATS, format_of
+from imgseg.io.formats import format_of, image_formats, mask_formats
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.workflows.jobs import STREAM, Job
-
-# The middles of the names that imgseg derives, as in photo.overlay.png.
-DERIVED = ("labels", "overlay", "mean", "depth", "dendrogram", "min", "restored", "palette")
-_MASK_FORMATS = IMAGE_FORMATS | {"mat"}
 
 
 class Selection(NamedTuple):
     """Which of a folder's files are inputs."""
 
-    formats: Collection[str] = IMAGE_FORMATS
+    formats: Collection[str] = ()  # By default, all that images or label maps can have.
     include: Sequence[str] = ()
     label_maps: bool = False
+    derived: Collection[str] = ()  # The middles of outputs' names, which are passed over.
 
 
 def find_jobs(
@@ -35,6 +32,9 @@ def find_jobs(
     """`companions` gives, by role, a file, a folder or a pattern."""
     if [*paths, *companions.values()].count(STREAM) > 1:
         raise OptionError("standard input can be read only once; name the other files")
+    if not selection.formats:
+        formats = mask_formats() if selection.label_maps else image_formats()
+        selection = selection._replace(formats=formats)
     avoided = {Path(place).resolve() for place in (output_folder, *companions.values()) if place}
     jobs, named = [], set(paths)
     for path in paths:
@@ -65,7 +65,7 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
         if error:
             jobs.append(job)
         elif format_of(name) in selection.formats and _included(name, selection.include):
-            (derived if _is_derived(name, selection.include) else jobs).append(job)
+            (derived if _is_derived(name, selection) else jobs).append(job)
     if selection.label_maps:  # Beside our own label maps, the other files are their pictures.
         return [job for job in derived if PurePath(job.name).stem.endswith(".labels")] or jobs
     sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}
@@ -78,10 +78,10 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
     return jobs
 
 
-def _is_derived(name: PurePath, include: Sequence[str]) -> bool:
+def _is_derived(name: PurePath, selection: Selection) -> bool:
     middle = PurePath(name.stem).suffix
-    asked_for = any(f"{middle}." in pattern for pattern in include)
-    return middle[1:] in DERIVED and format_of(name) != "qtd" and not asked_for
+    asked_for = any(f"{middle}." in pattern for pattern in selection.include)
+    return middle[1:] in selection.derived and format_of(name) != "qtd" and not asked_for
 
 
 def _walk(folder: str, avoided: Collection[Path]) -> Iterator[tuple[str, str | None]]:
@@ -136,6 +136,6 @@ def _index(folder: str) -> Mapping[PurePath, list[str]]:
     by_stem = defaultdict(list)
     for relative, _ in _walk(folder, ()):
         name = PurePath(relative)
-        if format_of(name) in _MASK_FORMATS:
+        if format_of(name) in mask_formats():
             by_stem[name.parent / stem_of(relative)].append(str(Path(folder, relative)))
     return by_stem

@@ -1,8 +1,11 @@
 """Names each job's outputs, and makes sure before any work that nothing will be lost."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -28,6 +31,7 @@ class Destination:
     force: bool = False
     skip_existing: bool = False
     in_place: bool = False
+    from_label_maps: bool = False  # Then a.labels.png gives a.overlay.png.
 
     def __post_init__(self) -> None:
         if (self.file is not None) + (self.folder is not None) + self.in_place > 1:
@@ -68,6 +72,14 @@ def check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[
             raise OptionError(f"{path} is read by this run and would be replaced; write elsewhere")
 
 
+def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
+    check_not_read(outputs, jobs)
+    wanted = {os.path.realpath(path) for path in outputs if path != STREAM}
+    for path in (path for job in jobs for path in _paths(job) if wanted):
+        if os.path.realpath(path) in wanted:
+            raise OptionError(f"this run would write {path} twice; choose another name")
+
+
 def named_target(path: str, kind: Kind, fallback: str | None = None) -> Target:
     """A file that the user named. Its extension picks the format."""
     extension = "" if path == STREAM else format_of(PurePath(path))
@@ -101,7 +113,8 @@ def _target(job: Job, kind: Kind, destination: Destination) -> Target:
     natural = "tif" if kind.follows_data and job.input_format == "tif" else kind.formats[0]
     file_format = chosen or natural
     place = Path(job.name) if destination.folder is None else Path(destination.folder, job.relative)
-    path = place.parent / f"{place.stem}{kind.infix}.{file_format}"
+    stem = place.stem.removesuffix(".labels" * destination.from_label_maps)
+    path = place.parent / f"{stem}{kind.infix}.{file_format}"
     return Target(str(path), file_format, kind.follows_data and not chosen and natural == "png")
 
 
@@ -114,14 +127,27 @@ def _paths(job: Job) -> Iterator[str]:
 
 def _check_distinct(jobs: list[Job]) -> None:
     writers: dict[str, Job] = {}
+    spellings: dict[str, str] = {}
+    ignores_case = cache(_ignores_case)
     for job in jobs:
         for path in _paths(job):
-            if (
-                other := writers.setdefault(os.path.normcase(os.path.realpath(path)), job)
-            ) is not job:
+            real = os.path.realpath(path)
+            alike = spellings.setdefault(unicodedata.normalize("NFC", real).casefold(), real)
+            same = alike if alike != real and ignores_case(Path(real).parent) else real
+            if (other := writers.setdefault(same, job)) is not job:
                 raise OptionError(
                     f"{other.name} and {job.name} would both write {path}; rename one"
                 )
+
+
+def _ignores_case(folder: Path) -> bool:
+    """Only trying tells, since one system can have disks of both kinds."""
+    existing = next(each for each in (folder, *folder.parents) if each.is_dir())
+    try:
+        with tempfile.NamedTemporaryFile(prefix=".imgseg-", suffix=".tmp", dir=existing) as probe:
+            return (existing / Path(probe.name).name.upper()).exists()
+    except OSError:  # Then the outputs cannot be written either, and each will say so.
+        return False
 
 
 def _is_done(job: Job) -> bool:

@@ -1,180 +1,143 @@
-"""One image under many settings. What they share is worked out once: pyramid, histogram, tree."""
+"""The one pipeline: an image is segmented under a setting, and the result is scored.
+
+`segment` and `compare`, in Python and as commands, all come through a `Study`.
+"""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from imgseg.clustering.kmeans.lloyd import check_kmeans_options
-from imgseg.clustering.kmeans.pixels import segment_points
-from imgseg.clustering.leaf_errors import measure_leaves
-from imgseg.clustering.merging.regions import (
-    check_linkage,
-    cut_regions,
-    default_linkage,
-    merge_leaves,
-)
-from imgseg.clustering.merging.tree import Dendrogram, check_cut
-from imgseg.clustering.quadtree import Pyramid, Threshold, check_blocks, parse_threshold
-from imgseg.clustering.segmentation import Segmentation
-from imgseg.features.points import Features, Points, check_features, feature_points
-from imgseg.features.value_range import display_range
+from imgseg.clustering.kmeans.method import POINTS
+from imgseg.clustering.segmentation import Segmentation, unchanging
+from imgseg.features.options import named_features
+from imgseg.features.points import Features
+from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.io.image import Image
-from imgseg.io.labels import VOID
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import LEAF_THRESHOLD, METHODS, QTD_THRESHOLD, K
-from imgseg.runtime.errors import check_choice
+from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.notices import notice
-from imgseg.scoring.agreement import agreement_where, check_same_size
+from imgseg.runtime.options import Values, values_of
+from imgseg.scoring.agreement import agreement_where
 from imgseg.scoring.fidelity import fidelity, finite
 from imgseg.scoring.silhouette import silhouette_of_labels
 from imgseg.workflows.jobs import Row
-
-
-class Setting(NamedTuple):
-    """What a sweep varies. None stands for the method's default."""
-
-    method: str
-    threshold: Threshold | None = None
-    k: int | str | None = None
+from imgseg.workflows.settings import Setting
 
 
 @dataclass(frozen=True)
-class Options:
-    """What stays the same through a sweep."""
+class Scoring:
+    """Which scores a study gives."""
 
-    min_block: int = 1
-    max_block: int | None = None
-    init: str = "split"
-    restarts: int = 1
-    seed: int = 0
-    linkage: str | None = None
-    adjacent: bool = True
-    cut: float | None = None
-    features: Features = field(default_factory=lambda: Features())
     silhouette: bool = True
     exact: bool | None = None
-    ignore: int | bytes | None = None  # A value of the truth, or the colour that reads as `VOID`.
+    ignore: Sequence[int] = ()  # Values of the truth.
 
-    @property
-    def ignored_label(self) -> int | None:
-        return VOID if isinstance(self.ignore, bytes) else self.ignore
 
-    def check(self, setting: Setting) -> None:
-        """Refuse now what would fail on every image."""
-        method, threshold, k = setting
-        check_choice("method", method, METHODS)
-        parse_threshold(threshold or 0)
-        check_blocks(self.min_block, self.max_block)
-        distance = check_features(self.features)
-        if method == "kmeans":
-            distance.require_mean_centre("k-means")
-            check_kmeans_options(
-                1 if k in (None, "auto") else k, self.init, self.restarts, self.seed
-            )
-        if method == "merge":
-            check_cut("auto" if k is None else k, self.cut)
-            check_linkage(self.linkage or "learned", self.adjacent, self.features)
+class Plan(NamedTuple):
+    """A setting as it applies to one image."""
+
+    values: Values  # Every option, with those that depend on the image settled.
+    reused: Any  # What the method's first stage made, or else the image.
+    segmentation: Callable[[], Segmentation]  # Made on demand, since a shortcut may do without.
 
 
 class Result(NamedTuple):
     row: Row
-    segmentation: Callable[[], Segmentation]  # A quad-tree makes its labels only on demand.
+    plan: Plan
 
 
 class Study:
-    def __init__(self, image: Image, options: Options, truths: Array | None = None) -> None:
+    """One image under any number of settings, which share what their methods can reuse.
+
+    `source` is the image as it came, `shown` its chosen bands, and `image` those under the mask.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        scoring: Scoring,
+        truths: Array | None = None,
+        *,
+        bands: Bands | None = None,
+        mask: ArrayLike | None = None,
+    ) -> None:
         if truths is not None:
             check_same_size("the truth", truths.shape[-2:], "the image", image.samples.shape[:2])
-        self.image, self.options, self._truths = image, options, truths
-        self._tree: tuple[Threshold, Dendrogram] | None = None
+        self.source, self.scoring, self.truths = unchanging(image), scoring, truths
+        self.shown = with_bands(self.source, bands)
+        self.image = under_mask(self.shown, mask)
+        self._kept: dict[Callable[..., Any], tuple[Values, Any]] = {}
 
-    @cached_property
-    def pyramid(self) -> Pyramid:
-        return Pyramid(self.image)
-
-    @cached_property
-    def _points(self) -> Points:
-        return feature_points(self.image, **self.options.features)
-
-    @cached_property
-    def _linkage(self) -> str:
-        linkage = self.options.linkage or default_linkage(self.image)
-        if linkage == "learned" and self.options.features:
-            notice("the learned linkage has its own features; yours apply to the silhouette only")
-        return linkage
-
-    @cached_property
-    def _peak(self) -> float:
-        return float(np.ptp(display_range(self.image)))
-
-    def leaf_levels(self, setting: Setting) -> Array:
-        options = self.options
-        return self.pyramid.leaf_levels(_threshold(setting), options.min_block, options.max_block)
-
-    def tree(self, setting: Setting) -> Dendrogram:
-        threshold, options = _threshold(setting), self.options
-        if self._tree is None or self._tree[0] != threshold:
-            leaves = self._leaves(setting)
-            tree = merge_leaves(
-                self.pyramid, leaves, self._linkage, options.adjacent, options.features
-            )
-            self._tree = threshold, tree
-        return self._tree[1]
+    def plan(self, setting: Setting) -> Plan:
+        method = setting.method
+        values = method.adapt(self.image, setting.values)
+        features = named_features(values) if method.takes_features(values) else {}
+        keywords, reused = values_of(method.options, values), self.image
+        if method.reuse:
+            first = values_of(method.reuse.options, values) | features
+            reused = self._reuse(method.reuse.function, first)
+        else:
+            keywords |= features
+        segment = partial(method.function, reused, **keywords)
+        return Plan(values, reused, cache(lambda: _tidied(segment(), values)))
 
     def run(self, setting: Setting) -> Result:
-        started, image = time.perf_counter(), self.image
-        row: Row = {"width": image.width, "height": image.height, "method": setting.method}
-        if setting.method == "merge":
-            row["linkage"] = self._linkage
-        if setting.method != "kmeans":
-            row["threshold"] = self.pyramid.in_sample_units(_threshold(setting))
-        segmentation = cache(partial(self._segment, setting))
-        if setting.method == "qtd":
-            count, errors = measure_leaves(image, self.leaf_levels(setting), self._peak)
+        started, image, method = time.perf_counter(), self.image, setting.method
+        values, reused, segmentation = plan = self.plan(setting)
+        row: Row = {"width": image.width, "height": image.height, "method": method.name}
+        row.update(method.report(image, reused, values))
+        if method.shortcut and not _needs_tidying(values):
+            count, errors = method.shortcut(reused, **values_of(method.options, values))
         else:
-            count = segmentation().n_segments
-            errors = fidelity(image, segmentation().mean_image(), self._peak)
-            row["k"] = count if _k(setting) == "auto" else _k(setting)
-        if count < 2 and errors.largest_error == 0 and _k(setting) == "auto":
-            notice("the image is one flat colour" if count else "every pixel is left out")
+            count, errors = _count(segmentation()), fidelity(image, segmentation().mean_image())
+        k = values.get("k", "auto")
+        if method.takes("k"):
+            row["k"] = count if k == "auto" else k
+        if count < 2 and errors.largest_error == 0 and k == "auto":
+            is_empty = image.valid is not None and not image.valid.any()
+            notice("every pixel is left out" if is_empty else "the image is one flat colour")
         row.update(segments=count, psnr=finite(errors.psnr), largest_error=errors.largest_error)
-        if self.options.silhouette or self._truths is not None:
-            row.update(self.score(segmentation().labels))
-        return Result(row | {"seconds": time.perf_counter() - started}, segmentation)
+        if self.scoring.silhouette or self.truths is not None:
+            row.update(self.score(segmentation().labels, named_features(values)))
+        return Result(row | {"seconds": time.perf_counter() - started}, plan)
 
-    def score(self, labels: Array) -> Row:
+    def score(self, labels: Array, features: Features) -> Row:
         row: Row = {}
-        if self.options.silhouette:
-            value, margin = silhouette_of_labels(self._points, labels, self.options.exact)
+        if self.scoring.silhouette:
+            _, points = self._reuse(POINTS.function, features)
+            value, margin = silhouette_of_labels(points, labels, self.scoring.exact)
             row.update(silhouette=value, silhouette_margin=margin)
-        if self._truths is not None:
-            valid, ignored = self.image.valid, self.options.ignored_label
-            row.update(agreement_where(labels, self._truths, valid, ignored)._asdict())
+        if self.truths is not None:
+            scores = agreement_where(labels, self.truths, self.image.valid, self.scoring.ignore)
+            row.update(scores._asdict())
         return row
 
-    def _leaves(self, setting: Setting) -> Segmentation:
-        options = self.options
-        return self.pyramid.segment(_threshold(setting), options.min_block, options.max_block)
-
-    def _segment(self, setting: Setting) -> Segmentation:
-        options, k = self.options, _k(setting)
-        if setting.method == "qtd":
-            return self._leaves(setting)
-        if setting.method == "merge":
-            return cut_regions(self.tree(setting), k, options.cut)
-        init, restarts, seed = options.init, options.restarts, options.seed
-        return segment_points(self.image, self._points, k, init=init, restarts=restarts, seed=seed)
+    def _reuse(self, function: Callable[..., Any], keywords: Values) -> Any:
+        """`function(image, **keywords)`. Only each function's last result is kept."""
+        if function not in self._kept or self._kept[function][0] != keywords:
+            self._kept.pop(function, None)
+            self._kept[function] = keywords, function(self.image, **keywords)
+        return self._kept[function][1]
 
 
-def _threshold(setting: Setting) -> Threshold:
-    default = QTD_THRESHOLD if setting.method == "qtd" else LEAF_THRESHOLD
-    return default if setting.threshold is None else setting.threshold
+def _needs_tidying(values: Values) -> bool:
+    return bool(values["connected"] or values["min_area"] > 1)
 
 
-def _k(setting: Setting) -> int | str:
-    default = K if setting.method == "kmeans" else "auto"
-    return default if setting.k is None else setting.k
+def _tidied(result: Segmentation, values: Values) -> Segmentation:
+    if not _needs_tidying(values):
+        return result
+    from imgseg.clustering.tidying import tidied
+
+    return tidied(result, values["connected"], values["min_area"])
+
+
+def _count(result: Segmentation) -> int:
+    if result.fixed:
+        return int(np.count_nonzero(np.bincount(result.labels.ravel())[1:]))
+    return result.n_segments

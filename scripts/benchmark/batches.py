@@ -6,7 +6,7 @@ from pathlib import Path
 import PIL.Image
 
 from scripts.benchmark.measuring import IMGSEG, Figure, race_commands, run
-from scripts.cluster import local_cluster
+from scripts.dask_cluster import local_cluster
 from scripts.data import data_folder
 
 

@@ -135,3 +135,15 @@ def test_the_page_works_offline(cli, astronaut):
         page.locator("#frame").select_option("Full-size detail")
         seen.add(result.get_attribute("src"))
     assert (len(seen), trouble) == (6, [])
+
+
+def test_python_takes_every_option_and_writes_the_views(cli, photo):
+    line = "compare a.png -m kmeans,qtd -k 3 -t 20 --restarts 3 --seed 2 --min-block 4 --json"
+    save("a.png", photo)
+    options = {"restarts": 3, "seed": 2, "min_block": 4, "plot": "p.png", "report": "r.html"}
+    rows = imgseg.compare(photo, [20], methods=["kmeans", "qtd"], k=[3], **options)
+    assert [row["psnr"] for row in rows] == [row["psnr"] for row in cli(line).rows]
+    assert rows[1]["segments"] == imgseg.quadtree(photo, 20, min_block=4).n_segments
+    assert files_under(".") == ["a.png", "p.png", "r.html"]
+    with pytest.raises(imgseg.OptionError, match="`restarts` is for kmeans"):
+        imgseg.compare(photo, restarts=3)

@@ -154,3 +154,70 @@ def test_a_colour_is_ignored_however_the_mask_stores_it(cli, mode):
     save("a.png", halves(0, 1))
     assert cli("score a.png --truth mask.png --json").row["ari"] < 0.8
     assert cli("score a.png --truth mask.png --ignore #ffffff --json").row["ari"] == 1
+
+
+def test_every_value_to_ignore_counts(cli):
+    mask = halves(1, 2)
+    mask[:4], mask[4:8], mask[8:12] = 255, 0, 9
+    save("mask.png", mask)
+    line = f"score {save('a.png', halves(0, 1))} --truth mask.png --json --ignore 255 --ignore 0"
+    assert cli(line).row["ari"] < 0.9
+    assert cli(f"{line} --ignore #090909").row["ari"] == 1
+
+
+def test_extreme_options_give_the_right_value(cli, picture, photo):
+    assert cli("segment a.png -m qtd -t 1e308% --export none --json").row["segments"] == 1
+    scores = [
+        cli(f"segment a.png -m qtd -t 50% --export none --json --distance {name}").row["silhouette"]
+        for name in ("chebyshev", "minkowski:1e18")
+    ]
+    assert scores[0] == scores[1]
+
+
+def test_messages_name_flags_here_and_arguments_in_python(cli, picture):
+    with pytest.raises(imgseg.InputError, match="`max_pixels`"):
+        imgseg.read_image(picture, max_pixels=9)
+    ran = cli("segment a.png --max-pixels 9 --json")
+    assert ran.refused(1, " --max-pixels")
+    assert ran.rows[0]["error"] in ran.err
+    assert cli("segment a.png --min-area 0").refused(2, "--min-area must")
+    assert cli("segment `k`.png").refused(1, "`k`.png")
+
+
+def test_bands_are_picked_by_number_or_name(cli, picture, photo):
+    for bands, picked in (("3,1", [2, 0]), ("Green", [1])):
+        assert cli(f"segment a.png -m kmeans --bands {bands} -o l.npy --csv t.csv").status == 0
+        wanted = imgseg.kmeans(photo[..., picked])
+        assert np.array_equal(np.load("l.npy"), wanted)
+        assert np.array_equal(imgseg.segment(photo, "kmeans", bands=bands.split(",")), wanted)
+        assert "mean_red,mean_green,mean_blue" in Path("t.csv").read_text()
+    for missing in ("0", "4", "nir"):
+        assert cli(f"segment a.png --bands {missing}").refused(1, missing, "--bands", "1 to 3")
+
+
+def test_a_mask_and_tidying_give_what_python_does(cli, picture, photo):
+    mask = np.zeros(photo.shape[:2], np.uint8)
+    mask[10:60, 20:] = 3
+    save("masks/a.png", mask)
+    line = "segment a.png -m kmeans --mask masks --connected --min-area 9 --json -o l.npy"
+    wanted = imgseg.segment(photo, "kmeans", mask=mask, connected=True, min_area=9)
+    assert cli(line).row["segments"] == wanted.n_segments > 8
+    assert np.array_equal(np.load("l.npy"), wanted)
+    assert np.array_equal(wanted.labels > 0, mask > 0)
+    assert cli("segment a.png --mask", save("m.png", mask.T.copy())).refused(1, "the mask is 78×95")
+
+
+def test_shared_centers_are_those_of_the_library(cli, photo):
+    pictures = [photo, photo // 3, np.dstack([photo[::-1], np.full(photo.shape[:2], 255, "u1")])]
+    for number, pixels in enumerate(pictures):
+        save(f"in/{number}.png", pixels)
+    Path("in/0 bad.png").write_text("broken")
+    save("in/grey.png", photo[..., 0])
+    ran = cli("segment in -m kmeans -k 5 --space lab --shared-centers -d out --json")
+    assert [row.get("error", "")[:11] for row in ran.rows[1:-1]] == ["", "", "", "has 1 bands"]
+    centers = imgseg.shared_centers(pictures, 5, space="lab")
+    for number, pixels in enumerate(pictures):
+        labels = imgseg.read_labels(f"out/{number}.labels.png")
+        assert np.array_equal(labels, centers.predict(pixels))
+        assert ran.rows[number + 1]["segments"] == len(np.unique(labels))
+    assert ran.rows[2]["segments"] < ran.rows[2]["k"] == 5

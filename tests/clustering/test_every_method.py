@@ -1,27 +1,26 @@
-"""What holds for all three methods."""
+"""What holds for every row of the table of methods."""
 
+import inspect
 from functools import partial
 
 import numpy as np
 import PIL.Image
 import pytest
+from skimage.measure import label
 
 import imgseg
 from imgseg import InputError
+from imgseg.clustering.table import METHODS
 from imgseg.runtime.threads import thread_limit
 from tests.helpers import halves, same_partition
 
-METHODS = {
-    "qtd": imgseg.quadtree,
-    "kmeans": imgseg.kmeans,
-    "learned": imgseg.merge,
-    "ward": partial(imgseg.merge, linkage="ward"),
-}
+SETTINGS = {name: partial(imgseg.segment, method=name) for name in METHODS}
+SETTINGS["ward"] = partial(imgseg.segment, linkage="ward")
 
 
-@pytest.fixture(params=METHODS)
+@pytest.fixture(params=SETTINGS)
 def method(request):
-    return METHODS[request.param]
+    return SETTINGS[request.param]
 
 
 def test_one_thread_and_two_agree(method, astronaut):
@@ -81,20 +80,23 @@ def test_colours_under_alpha_zero_change_nothing(method, photo, random):
     pixels[20:50, 30:61] = 0
     noisy = pixels.copy()
     noisy[20:50, 30:61, :3] = random.integers(0, 256, (30, 31, 3))
-    labels = method(noisy).labels
+    result = method(noisy)
+    labels = result.labels
     assert np.array_equal(labels, method(pixels).labels)
-    assert np.array_equal(labels == 0, pixels[..., 3] == 0)
+    assert not labels[pixels[..., 3] == 0].any()
+    assert result.background or labels[pixels[..., 3] > 0].all()
     assert method(pixels * 0).n_segments == 0
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 7), (5, 3), (3, 20_000), (700, 1)])
 def test_odd_sizes(method, shape, random):
     result = method(random.integers(0, 256, (*shape, 3), np.uint8))
-    assert np.array_equal(np.unique(result.labels), np.arange(1, result.n_segments + 1))
+    found = set(np.unique(result.labels)) - ({0} if result.background else set())
+    assert found == set(range(1, result.n_segments + 1))
     assert result.mean_image().shape == (*shape, 3)
 
 
-@pytest.mark.parametrize("name", ["kmeans", "learned", "ward"])
+@pytest.mark.parametrize("name", ["kmeans", "merge", "ward"])
 def test_two_colours_are_two_segments(name):
     for pixels in (
         halves(1000, 3000, np.uint16),
@@ -102,7 +104,7 @@ def test_two_colours_are_two_segments(name):
         halves(0.1, 0.7, float, 50),
     ):
         for k in (5, "auto"):
-            assert same_partition(METHODS[name](pixels, k).labels, pixels)
+            assert same_partition(SETTINGS[name](pixels, k=k).labels, pixels)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,57 @@ def test_two_colours_are_two_segments(name):
 def test_what_is_no_image_is_refused(method, bad):
     with pytest.raises(InputError):
         method(bad)
+
+
+def test_a_buffer_can_be_reused_at_once(method, photo):
+    wanted = method(photo)
+    for shared in (lambda buffer: buffer, lambda buffer: np.broadcast_to(buffer, buffer.shape)):
+        buffer = photo.copy()
+        result = method(shared(buffer))
+        buffer[:] = 0
+        assert np.array_equal(result.centers, wanted.centers)
+        assert np.array_equal(result.mean_image(), wanted.mean_image())
+
+
+def test_a_dendrogram_outlives_its_buffer(photo):
+    buffer = photo.copy()
+    tree = imgseg.dendrogram(buffer)
+    buffer[:] = 0
+    assert np.array_equal(tree.cut(5).centers, imgseg.merge(photo, 5).centers)
+
+
+def test_what_lies_outside_a_mask_changes_nothing(method, photo, random):
+    mask = np.ones(photo.shape[:2], bool)
+    mask[20:50, 30:61] = False
+    noisy = np.where(mask[..., np.newaxis], photo, random.integers(0, 256, photo.shape, np.uint8))
+    labels = method(noisy, mask=mask).labels
+    assert np.array_equal(labels, method(photo, mask=mask))
+    assert not labels[~mask].any()
+
+
+def test_no_piece_is_left_under_the_least_area(method, photo):
+    result = method(photo, connected=True, min_area=20)
+    assert np.bincount(result.labels.ravel())[1:].min(initial=20) >= 20
+    assert label(result.labels, connectivity=1).max() == result.n_segments
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_row_agrees_with_the_public_function(name, photo):
+    function = getattr(imgseg, {"qtd": "quadtree"}.get(name, name))
+    parameters = inspect.signature(function).parameters
+    for option in METHODS[name].all_options:
+        assert parameters[option.name].default == option.default
+    assert np.array_equal(function(photo), SETTINGS[name](photo))
+
+
+def test_a_notebook_shows_the_overlay(method, photo):
+    result = method(photo)
+    assert np.array_equal(imgseg.read_image(result._repr_png_()), imgseg.overlay(photo, result))
+
+
+def test_an_option_without_effect_is_refused(photo):
+    for name, options in (("qtd", {"k": 3}), ("qtd", {"space": "lab"}), ("merge", {"spatial": 1})):
+        with pytest.raises(imgseg.OptionError, match=f"`{min(options)}` has no effect"):
+            imgseg.segment(photo, name, **options)
+    with pytest.raises(TypeError, match="colour"):
+        imgseg.segment(photo, colour=3)

@@ -6,10 +6,10 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from imgseg import OptionError, kmeans
+from imgseg import Image, InputError, OptionError, kmeans, shared_centers
 from imgseg.clustering.kmeans.lloyd import cluster_points, refine
+from imgseg.clustering.kmeans.method import INITS
 from imgseg.clustering.kmeans.nearest import PointSet, nearest_centres
-from imgseg.runtime.defaults import INITS
 
 shapes = st.tuples(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, 3, 7]))
 
@@ -109,3 +109,39 @@ def test_condensing_keeps_the_weight_the_mean_and_a_rare_point(random):
     assert pooled.sum() == weights.sum()
     assert np.array(coordinates) @ pooled == pytest.approx(points.T @ weights)
     assert [255, 0, 0] in np.transpose(coordinates).tolist()
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {},
+        {"space": "lab", "spatial": 0.5},
+        {"texture": 1, "normalize": "zscore"},
+        {"distance": "mahalanobis", "normalize": "minmax"},
+    ],
+)
+def test_fitted_centres_label_their_own_image_as_the_fit_did(photo, features):
+    pixels = photo * np.uint16(9)
+    result = kmeans(pixels, 5, **features)
+    assert np.array_equal(result.predict(pixels), result)
+    assert np.array_equal(shared_centers([pixels], 5, **features).predict(pixels), result)
+    assert not result.predict(Image(pixels, mask=np.zeros(photo.shape[:2], bool))).labels.any()
+    if not {"spatial", "texture"} & set(features):  # A part keeps the scaling of the whole.
+        assert np.array_equal(result.predict(pixels[:20, :30]), result.labels[:20, :30])
+
+
+def test_another_image_gets_the_nearest_centres(photo, astronaut):
+    result, other = kmeans(photo, 6), astronaut[300:360, 100:160]
+    gaps = np.linalg.norm(other[:, :, np.newaxis] - result.centers, axis=3)
+    assert np.array_equal(result.predict(other), gaps.argmin(axis=2) + 1)
+    for unlike in (other[..., 0], other / 255):
+        with pytest.raises(InputError, match="unlike"):
+            result.predict(unlike)
+
+
+def test_sampled_images_give_nearly_the_same_centres(photo, monkeypatch):
+    pictures = [photo, photo[::-1] // 2]
+    whole = shared_centers(pictures, 3).values
+    assert whole == pytest.approx(kmeans(np.vstack(pictures), 3).centers, abs=1.5)
+    monkeypatch.setattr("imgseg.clustering.kmeans.centers._POOLED_POINTS", 3000)
+    assert 0 < np.abs(shared_centers(pictures, 3).values - whole).max() < 6

@@ -10,8 +10,9 @@ import imgseg
 from imgseg import Image
 from imgseg.features.colour_spaces import to_lab, to_oklab
 from imgseg.features.histogram import distinct_colours
-from imgseg.features.points import feature_points, normalized
-from imgseg.features.segments import segment_geometry, segment_means
+from imgseg.features.points import feature_points
+from imgseg.features.scaling import Scaling, normalizing
+from imgseg.features.segments import segment_means
 from imgseg.features.value_range import display_range, value_range
 
 shapes = st.tuples(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, 3, 4]))
@@ -66,7 +67,7 @@ def test_colour_spaces(random):
 def test_mixed_features_need_normalising():
     climate = np.array([[17, 500], [13, 900], [5, 0], [20, 1000]], float)
     assert np.linalg.norm(climate[0] - climate[1]) == pytest.approx(400.02, abs=0.005)
-    scaled = normalized(climate, np.ones(4), "minmax")
+    scaled = Scaling(normalizing(climate, np.ones(4), "minmax")).apply(climate)
     assert scaled[:2] == pytest.approx(np.array([[0.8, 0.5], [0.533, 0.9]]), abs=5e-4)
     assert np.linalg.norm(scaled[0] - scaled[1]) == pytest.approx(0.4807, abs=5e-5)
 
@@ -96,7 +97,4 @@ def test_segment_statistics_against_scikit_image(photo):
     labels = imgseg.kmeans(photo, 5).labels
     means, areas = segment_means(photo, labels, 5)
     for at, region in enumerate(regionprops(labels, photo)):
-        top, left, bottom, right = region.bbox
-        wanted = [region.area, left, top, right - left, bottom - top, *region.centroid[::-1]]
-        assert segment_geometry(labels, 5)[at] == pytest.approx(wanted)
         assert (areas[at], *means[at]) == pytest.approx((region.area, *region.intensity_mean))

@@ -46,7 +46,10 @@ def test_help_loads_nothing_heavy():
     assert not any(f" {name}\n" in imported for name in ("numpy", "numba", "rich", "matplotlib"))
 
 
-@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("how", "status"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGKILL, -9)],
+)
 def test_a_stopped_run_leaves_only_whole_files(many, how, status):
     command = [*QUICK, "in", "-d", "out", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -55,6 +58,7 @@ def test_a_stopped_run_leaves_only_whole_files(many, how, status):
         assert (process.wait(), process.stderr.read()) == (status, b"")
     written = list(Path("out").glob("*.png"))
     assert 0 < len(written) < 400
+    assert how == signal.SIGKILL or len(files_under("out")) == len(written)
     for path in written:
         PIL.Image.open(path).load()
 
@@ -65,6 +69,39 @@ def test_a_closed_pipe_is_quiet(many):
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_write_that_stops_short_fails(cli, images, unbuffered):
+    assert cli("segment -m qtd -o whole.png", images / "cat.png").status == 0
+    with Path("short.png").open("wb") as file:
+        ran = subprocess.run(
+            [*QUICK, images / "cat.png", "-o", "-"],
+            stdout=file,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
+        )
+    assert (ran.returncode, ran.stderr) == (1, b"imgseg: error: output: File too large\n")
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(cli, photo):
+    save("猫.png", photo)
+    ran = python(*QUICK[1:], "猫.png", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert (ran.returncode, r"wrote \u732b.labels.png" in ran.stdout) == (0, True)
+    assert Path("猫.labels.png").exists()
+
+
+def test_closed_streams(cli, photo):
+    def status(closed, *arguments):
+        return python(*QUICK[1:], *arguments, preexec_fn=lambda: os.closerange(*closed))
+
+    save("a.png", photo)
+    assert status((0, 3), "a.png", "-o", "b.png").returncode == 0
+    assert np.array_equal(imgseg.read_labels("b.png"), imgseg.quadtree(photo))
+    for closed, arguments, cause in [((0, 1), "- -d c", "empty"), ((1, 2), "a.png -o -", "closed")]:
+        ran = status(closed, *arguments.split())
+        assert (ran.returncode, ran.stderr.count("\n"), cause in ran.stderr) == (1, 1, True)
 
 
 def test_only_a_terminal_gets_a_progress_bar(many):

@@ -141,3 +141,12 @@ def test_over_a_hundred_thousand_segments(astronaut):
     value, margin = silhouette(astronaut, result)
     assert result.n_segments > 100_000
     assert -1 < value < 0 < margin < 0.05
+
+
+def test_an_array_can_say_which_pixels_a_segmentation_leaves_out(photo, random):
+    result = imgseg.segment(photo, "kmeans", mask=photo[..., 0] > 90)
+    truth = random.integers(0, 4, result.labels.shape) + photo[..., 0] // 64
+    wanted = agreement(result, truth)
+    assert agreement(result.labels, truth, where=result.labels != 0) == wanted
+    assert agreement(result.labels, truth) != wanted
+    assert agreement(result, truth, ignore=[0, 5]) == agreement(result, truth, where=truth % 5 > 0)

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from imgseg.workflows.batch import Workers, run_batch
@@ -125,3 +126,14 @@ def test_only_a_terminal_gets_a_long_folder_once(cli, photo, monkeypatch):
     shown = cli(command).out
     assert shown.count("a-long-folder-name") == 1
     assert "\nb.png " in shown
+
+
+def test_names_that_differ_in_case_clash_only_on_a_disk_that_ignores_it(cli, monkeypatch):
+    for name in ("in/A.png", "in/a.jpg"):
+        save(name, np.eye(8, dtype=np.uint8))
+    with monkeypatch.context() as patch:
+        exists = Path.exists
+        patch.setattr(Path, "exists", lambda path: exists(path.with_name(path.name.lower())))
+        assert cli("segment in -m qtd -d out").refused(2, "A.png", "a.jpg", "both write")
+    assert files_under(".") == ["in/A.png", "in/a.jpg"]
+    assert cli("segment in -m qtd -d out").status == 0

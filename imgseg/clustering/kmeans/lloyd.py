@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.clustering.kmeans.method import INITS
 from imgseg.clustering.kmeans.nearest import PointSet
 from imgseg.clustering.kmeans.starts import plus_plus_start, random_start, split_start
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import INITS
 from imgseg.runtime.errors import check_choice, check_number
 
 # Stop when moving the centres to their means would gain less than this share of the error.
@@ -33,18 +33,19 @@ def cluster_points(
     restarts: int = 1,
     seed: int = 0,
     tolerance: float = TOLERANCE,
-    spurn_hot: bool = False,
+    ignore_hot_pixels: bool = False,
 ) -> Clusters:
     """k clusters of n×D points with positive weights, or fewer if fewer points are distinct.
 
     The best of `restarts` runs is kept. Splitting is deterministic, so the runs after its first
-    start from k-means++. With `spurn_hot`, weights count pixels, and hot ones start no centre.
+    start from k-means++. With `ignore_hot_pixels`, weights count pixels, and a few far outliers
+    have no say in the start.
     """
     if not len(points):
         return Clusters(points.astype(np.float64), np.empty(0, np.int32))
     arranged = PointSet(points, weights)
     k = min(int(k), len(points))
-    usual = _without_hot_pixels(arranged, k) if spurn_hot else arranged
+    usual = _without_hot_pixels(arranged, k) if ignore_hot_pixels else arranged
     random = np.random.default_rng(seed) if init != "split" or restarts > 1 else None
 
     def start(run: int) -> Array:
@@ -60,7 +61,8 @@ def cluster_points(
 
 
 def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> None:
-    check_number("k", k, 1, whole=True)
+    if k != "auto":
+        check_number("k", k, 1, whole=True)
     check_choice("init", init, INITS)
     check_number("restarts", restarts, 1, whole=True)
     check_number("seed", seed, 0, whole=True)

@@ -128,6 +128,7 @@ def _curve_order(points: Array, all_axes: Sized) -> Array:
 
 @kernel(allocates=False)
 def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
+    """Widen `low` and `high` until they enclose every point."""
     for point in range(len(points)):
         for axis in range(len(axes)):
             if points[point, axis] < low[axis]:
@@ -138,6 +139,7 @@ def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
 
 @kernel(allocates=False)
 def _add_axis(points: Array, axis: int, low: float, scale: float, bits: Array, keys: Array) -> None:
+    """Interleave one axis's bits into each point's key on the Z-order curve."""
     for point in range(len(points)):
         keys[point] |= bits[np.uint32((points[point, axis] - low) * scale)]
 
@@ -163,6 +165,7 @@ def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
 def _assign_groups(
     blocks: _Blocks, first: int, last: int, centres: Array, nearest: Array, totals: Array
 ) -> None:
+    """Give the points of these large boxes their nearest centres, and add them to `totals`."""
     count = len(centres)
     lists = np.empty((3, count), np.uint32)
     everyone, nearby, rivals = lists[0], lists[1], lists[2]
@@ -232,6 +235,7 @@ def _contest(
 
 @kernel(inline=True)
 def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals: Array) -> None:
+    """Give a whole small box to the one centre that is left for it."""
     winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
     for i in range(len(winners)):
         winners[i] = winner
@@ -241,6 +245,7 @@ def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals
 
 @kernel(inline=True)
 def _take_points(blocks: _Blocks, block: int, nearest: Array, totals: Array) -> None:
+    """Add each point of a small box to the totals of the centre that won it."""
     stop = min((block + 1) * _BLOCK, len(nearest))
     for point in range(np.uint64(block * _BLOCK), np.uint64(stop)):
         winner, weight = np.uint32(nearest[point]), blocks.weights[point]

@@ -4,27 +4,20 @@ Choose it to reduce an image to a few colours, or to classify bands wherever the
 follows the number of distinct colours, not of pixels.
 """
 
-from functools import partial
 from typing import Unpack
 
-import numpy as np
-
-from imgseg.clustering.kmeans.lloyd import Clusters, check_kmeans_options, cluster_points
+from imgseg.clustering.kmeans.centers import Centers, label_pixels
+from imgseg.clustering.kmeans.fitting import fit_centres
+from imgseg.clustering.kmeans.method import COUNT
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.points import Features, Points, feature_points
-from imgseg.features.segments import look_up
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
-from imgseg.runtime.defaults import K
-from imgseg.runtime.notices import notice
-from imgseg.scoring.silhouette import silhouette_of_clusters
-
-AUTO_KS = range(2, 11)
 
 
 def kmeans(
     image: ImageLike,
-    k: int | str = K,
+    k: int | str = COUNT.default,
     *,
     init: str = "split",
     restarts: int = 1,
@@ -33,43 +26,51 @@ def kmeans(
 ) -> Segmentation:
     """Cluster the pixels around `k` centres, each pixel at its nearest. Label 1 is the darkest.
 
-    `k="auto"` takes the best silhouette from 2 to 10. `init` is "split" (deterministic),
-    "kmeans++" or "random"; more `restarts` lower the error a little. `features` are `space`,
-    `spatial`, `texture`, `normalize` and `distance`.
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    k : int or "auto"
+        More gives a closer picture. "auto" takes the best silhouette from 2 to 10.
+    init : {"split", "kmeans++", "random"}
+        How the centres start. "split" has no randomness.
+    restarts : int
+        Keep the best of this many runs. More lowers the error a little.
+    seed : int
+        Of the random starts.
+    **features
+        `space` is "rgb", "lab" or "oklab". `spatial` and `texture` weigh position and local
+        contrast: more gives compacter or more textural clusters. `normalize` is "none", "minmax"
+        or "zscore". `distance` is "euclidean" or "mahalanobis".
 
-    >>> kmeans(np.array([[9, 0, 1, 10]]), k=2).centers
+    Returns
+    -------
+    Segmentation
+        Its `predict(other)` labels another image with the same classes.
+
+    Examples
+    --------
+    >>> result = kmeans(np.array([[9, 0, 1, 10]]), k=2)
+    >>> result.centers
     array([[0.5],
            [9.5]])
+    >>> result.predict(np.array([[8, 8, 2]])).labels
+    array([[2, 2, 1]], dtype=int32)
     """
-    picture = as_image(image)
-    points = feature_points(picture, **features)
-    return segment_points(picture, points, k, init=init, restarts=restarts, seed=seed)
+    return segment_points(pixel_points(as_image(image), **features), k, init, restarts, seed)
+
+
+def pixel_points(image: Image, **features: Unpack[Features]) -> tuple[Image, Points]:
+    """What every k shares."""
+    return image, feature_points(image, **features)
 
 
 def segment_points(
-    image: Image, points: Points, k: int | str, *, init: str, restarts: int, seed: int
+    source: tuple[Image, Points], k: int | str, init: str, restarts: int, seed: int
 ) -> Segmentation:
-    points.distance.require_mean_centre("k-means")
-    check_kmeans_options(1 if k == "auto" else k, init, restarts, seed)
-    run = partial(
-        cluster_points,
-        points.values,
-        points.weights,
-        init=init,
-        restarts=restarts,
-        seed=seed,
-        spurn_hot=True,
-    )
-
-    def quality(clusters: Clusters) -> float:
-        value = silhouette_of_clusters(points, clusters.nearest).value
-        return -np.inf if value is None else value
-
-    centres, nearest = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(int(k))
-    if k != "auto" and len(centres) < int(k):
-        notice(f"only {len(centres)} of {k} segments: the image has no more distinct colours")
-    order = np.argsort(centres.sum(axis=1), kind="stable")
-    label_of_centre = np.argsort(order).astype(np.int32) + 1
-    # Left-out pixels have index −1, which picks the appended 0.
-    labels = look_up(np.append(label_of_centre[nearest], np.int32(0)), points.rows)
-    return Segmentation(image, labels, len(centres), centres[order] if points.are_samples else None)
+    image, points = source
+    centres, nearest = fit_centres(points, k, init, restarts, seed)
+    colours = centres if points.feature_map.keeps_samples else None
+    result = Segmentation(image, label_pixels(points, nearest + 1), len(centres), colours)
+    result.model = Centers(centres, points.feature_map)
+    return result

@@ -106,6 +106,7 @@ def _partition(values: Array, along: Array, spare: Array) -> int:
 
 @kernel(fastmath=True)
 def _plan_cut(cells: _Cells, cell: int) -> None:
+    """Work out a cell's mean, its best cut across the direction of most variance, and the gain."""
     start, stop = cells.bounds[cell, 0], cells.bounds[cell, 1]
     rows, mean, along = cells.rows, cells.means[cell], cells.along[start:stop]
     axes = len(mean)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import imgseg
-from imgseg.workflows import cluster as cluster_module
-from scripts.cluster import local_cluster
+from imgseg.cli.printing import Printer
+from imgseg.workflows import dask_workers
+from scripts.dask_cluster import local_cluster
 from tests.helpers import files_under, save
 
 
@@ -30,7 +31,12 @@ def contents(name):
 
 @pytest.mark.parametrize(
     "command",
-    ["segment --export labels,mean", "compress --shared-palette -k 20", "compress -m qtd"],
+    [
+        "segment --export labels,mean",
+        "segment -m kmeans --shared-centers",
+        "compress --shared-palette -k 20",
+        "compress -m qtd",
+    ],
 )
 def test_outputs_equal_a_local_run(cli, cluster, folder, command):
     Path("in/bad.png").write_text("broken")
@@ -67,10 +73,34 @@ def test_a_killed_worker_loses_nothing(cli, cluster, folder):
 
 
 def test_no_scheduler_and_no_dask_are_one_line_each(cli, folder, monkeypatch):
-    monkeypatch.setattr(cluster_module, "_PATIENCE", 0.3)
+    monkeypatch.setattr(dask_workers, "_PATIENCE", 0.3)
     with socket.socket() as ours:  # Bound but not listening, so that nothing else can answer.
         ours.bind(("127.0.0.1", 0))
         line = f"segment in --scheduler tcp://127.0.0.1:{ours.getsockname()[1]}"
         assert cli(line).refused(2, "no Dask scheduler")
-        monkeypatch.setattr(cluster_module, "find_spec", lambda name: None)
+        monkeypatch.setattr(dask_workers, "find_spec", lambda name: None)
         assert cli(line).refused(2, "pip install")
+
+
+@pytest.mark.parametrize(
+    ("victims", "cause"),
+    [("workers", "lost all its workers"), ("scheduler", "scheduler stopped answering")],
+)
+def test_a_cluster_that_dies_ends_in_one_line(cli, folder, monkeypatch, victims, cause):
+    monkeypatch.setattr(dask_workers, "_RESTART_PATIENCE", 0.5)
+    monkeypatch.setattr(dask_workers, "_PATIENCE", 3)
+    with local_cluster() as doomed:
+
+        def kill_and_print(printer, row):
+            for process in doomed.workers if victims == "workers" else [doomed.scheduler]:
+                process.kill()
+                process.wait()
+            print_row(printer, row)
+
+        print_row = Printer.json
+        monkeypatch.setattr(Printer, "json", kill_and_print)
+        ran = cli(f"segment in -m qtd -d out --json --scheduler {doomed.address}")
+    *notices, error = ran.err.splitlines()
+    assert ran.status == 1
+    assert f"{cause}, with {len(ran.rows)} of 30 files done" in error
+    assert ["waiting up to" in line for line in notices] == [True] * (victims == "workers")

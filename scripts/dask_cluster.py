@@ -17,6 +17,7 @@ _PATIENCE = 60  # Seconds.
 
 class Cluster(NamedTuple):
     address: str
+    scheduler: subprocess.Popen[bytes]
     workers: list[subprocess.Popen[bytes]]
 
 
@@ -36,7 +37,7 @@ def local_cluster(pinned: bool = False) -> Iterator[Cluster]:
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        scheduler = start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
         address = _address(Path(folder, "scheduler.json"))
         workers = [
             start("worker", address, "--nthreads", "1", "--no-nanny", core=core if pinned else None)
@@ -44,7 +45,7 @@ def local_cluster(pinned: bool = False) -> Iterator[Cluster]:
         ]
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(len(workers), timeout=_PATIENCE)
-        yield Cluster(address, workers)
+        yield Cluster(address, scheduler, workers)
 
 
 def _address(path: Path) -> str:

@@ -1,0 +1,58 @@
+"""`imgseg export`."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from imgseg.cli import options
+from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
+from imgseg.cli.options import option
+from imgseg.cli.running import Run
+from imgseg.cli.studies import sources_of
+from imgseg.views.exports.table import EXPORTS
+from imgseg.workflows.inputs import Selection
+from imgseg.workflows.jobs import Job, Product
+
+if TYPE_CHECKING:
+    from imgseg.workflows.sources import Sources
+
+# The others show how a method got its result, which a label map does not tell.
+_OFFERED = [name for name, export in EXPORTS.items() if export.needs in (None, "image", "truth")]
+
+
+@click.command(cls=options.Command, short_help="Turn label maps into overlays, tables or polygons.")
+@click.argument("inputs", nargs=-1, required=True, metavar="LABELS...")
+@option("Input", "--image", metavar="PATH", help="Their pictures: a file, a folder or a pattern.")
+@options.bands("Input", "Show only these, by name or by number from 1.")
+@export_flags(_OFFERED, ())
+@options.frame
+@options.running
+def export(**arguments: Any) -> int:
+    """Make any export from label maps by any tool. 0 is the background.
+
+    Example: imgseg export masks/ --image photos/ --export overlay --csv cells.csv -d out
+    """
+    chosen = chosen_exports(arguments, (), lambda need: None if arguments[need] else f"--{need}")
+    if not (chosen or arguments["csv"]):
+        raise click.UsageError("There is nothing to make: give --export, --csv or both.")
+    options.refuse_unused({("bands", "frame"): (bool(arguments["image"]), "--image")})
+    sources, run = sources_of(arguments), Run(arguments, Selection(label_maps=True))
+    exporter = Exporter.plan(run, arguments, chosen)
+    return run.tabulate(partial(_export_one, sources, exporter), gather=exporter.gather)
+
+
+def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:
+    from imgseg.features.segments import renumbered
+    from imgseg.runtime.errors import check_same_size
+    from imgseg.views.exports.subject import Subject
+
+    (labels, metadata), study = sources.label_map(job), None
+    if "image" in job.companions:
+        study = sources.study(job, "image")
+        check_same_size("the label map", labels.shape, "the image", study.image.samples.shape[:2])
+        if study.source.metadata.pixel_size or not metadata.pixel_size:
+            metadata = study.source.metadata
+    height, width = labels.shape
+    row = {"width": width, "height": height, "segments": len(renumbered(labels)[1])}
+    return exporter.product(row, Subject(job, lambda: labels, metadata, study))

@@ -1,0 +1,53 @@
+"""The part of an image that is to be segmented: some of its bands, under a mask."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import locked
+from imgseg.runtime.errors import InputError, OptionError, check_same_size
+
+Bands = Iterable[int | str] | int | str
+
+
+def plain_band_names(image: Image) -> list[str]:
+    """Names that follow from the number of bands alone."""
+    names = {1: ["grey"], 3: ["red", "green", "blue"]}.get(image.bands)
+    return names or [f"band{number}" for number in range(1, image.bands + 1)]
+
+
+def with_bands(image: Image, bands: Bands | None) -> Image:
+    """Those bands, by name or by number from 1, in that order. Alpha stays."""
+    if bands is None:
+        return image
+    listed = [bands] if isinstance(bands, str | Integral) else list(bands)  # type: ignore[arg-type]
+    if not listed:
+        raise OptionError("`bands` cannot be empty")
+    chosen = image.take_bands([_band_index(image, band) for band in listed])
+    locked(chosen.pixels)
+    return chosen
+
+
+def _band_index(image: Image, band: object) -> int:
+    for names in (image.metadata.band_names, plain_band_names(image)):
+        folded = [name.casefold() for name in names]
+        if str(band).casefold() in folded and not str(band).isdecimal():
+            return folded.index(str(band).casefold())
+    if str(band).isdecimal() and 1 <= int(str(band)) <= image.bands:
+        return int(str(band)) - 1
+    names = [name for name in image.metadata.band_names if name] or plain_band_names(image)
+    raise InputError(
+        f"has no band {band}; `bands` takes 1 to {image.bands}, or {', '.join(names[:12])}"
+    )
+
+
+def under_mask(image: Image, mask: ArrayLike | None) -> Image:
+    """The image, with the pixels left out where `mask` is 0."""
+    if mask is None:
+        return image
+    kept = np.nan_to_num(np.ma.filled(mask, 0)) != 0
+    check_same_size("the mask", kept.shape, "the image", (image.height, image.width))
+    return image.within(kept)

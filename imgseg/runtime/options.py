@@ -1,0 +1,53 @@
+"""An option as a plain record, from which a flag, its help and its checks follow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+Values = Mapping[str, Any]  # Options' values, by name.
+
+
+class Option(NamedTuple):
+    """The keyword argument `name`, and the flag `--name`, or `--no-name` if the default is True."""
+
+    name: str
+    parse: Callable[[str], Any]  # bool for a switch, or what reads the text or raises ValueError.
+    default: Any  # None is never passed on, which leaves the choice to the function.
+    help: str
+    metavar: str = "N"
+    choices: Sequence[str] = ()
+    short: str = ""  # Such as "-t".
+    shown_default: str = ""  # What the help says where `default` is None.
+    sweepable: bool = False  # Whether `compare` takes a list of values.
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        if len(self.name) == 1:
+            return (f"-{self.name}",)
+        long = "--" + "no-" * (self.default is True) + self.name.replace("_", "-")
+        return (self.short, long) if self.short else (long,)
+
+
+def values_of(options: Sequence[Option], given: Values) -> dict[str, Any]:
+    """The keyword arguments for these options: what was given, or else the default."""
+    values = {
+        each.name: each.default if given.get(each.name) is None else given[each.name]
+        for each in options
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def count(text: str) -> int | str:
+    if text != "auto" and not (text.isdecimal() and int(text) > 0):
+        raise ValueError(f"{text!r} is not a whole number from 1, or auto.")
+    return text if text == "auto" else int(text)
+
+
+def late(name: str) -> Callable[..., Any]:
+    """The function "module:name", imported when it is called, so that a table loads at once."""
+    return partial(_call, name)
+
+
+def _call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return resolve_name(name)(*arguments, **keywords)

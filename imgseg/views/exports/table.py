@@ -1,0 +1,77 @@
+"""The table of exports. Nothing here imports NumPy, so `--help` stays quick."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from imgseg.runtime.defaults import FIGURE_FORMATS, LOSSLESS_FORMATS
+from imgseg.runtime.options import Option, Values, late
+from imgseg.workflows.outputs import Kind
+
+if TYPE_CHECKING:
+    from imgseg.views.exports.subject import Subject
+
+
+@dataclass(frozen=True)
+class Export:
+    """One kind of file. Only the first three fields are needed."""
+
+    name: str
+    formats: Sequence[str]  # The first is the default.
+    encode: Callable[..., bytes]  # Called with a `Subject`, the format, and `options` as keywords.
+    options: Sequence[Option] = ()
+    needs: str | None = None  # "image", "truth", or an option that the method must have.
+    check: Callable[[Values], None] = lambda values: None  # Refuses bad options before any work.
+    # Where this says "tif", a derived name gives up PNG. TIFF input then gives TIFF too.
+    natural_format: Callable[["Subject"], str] | None = None
+    # To put a whole run in one file: `part` is called with each `Subject` and the options, and
+    # `gather` with the list of what it returned.
+    part: Callable[..., Any] | None = None
+    gather: Callable[[list[Any]], bytes] | None = None
+
+    @property
+    def kind(self) -> Kind:
+        infix = "" if self.name in self.formats else f".{self.name}"
+        return Kind(self.name, self.formats, infix, self.natural_format is not None)
+
+
+def _at(place: str) -> Callable[..., Any]:
+    return late(f"{__package__}.{place}")
+
+
+_ROWS = (
+    Export(
+        "labels",
+        LOSSLESS_FORMATS,
+        _at("rasters:labels"),
+        [Option("grey", bool, False, "Write label PNGs in plain grey, not indexed.")],
+        natural_format=_at("rasters:labels_format"),
+    ),
+    Export(
+        "overlay",
+        ("png", "tif", "jpg"),
+        _at("rasters:overlay"),
+        [
+            Option("fill", bool, False, "Tint each segment in the overlay."),
+            Option("numbers", bool, False, "Write each label on the overlay."),
+        ],
+        needs="image",
+    ),
+    Export(
+        "mean",
+        LOSSLESS_FORMATS,
+        _at("rasters:mean"),
+        needs="image",
+        natural_format=_at("rasters:mean_format"),
+    ),
+    Export("depth", LOSSLESS_FORMATS, _at("depth:encode"), needs="min_block"),
+    Export(
+        "regions",
+        ("csv",),
+        _at("regions:encode"),
+        part=_at("regions:part"),
+        gather=_at("regions:gather"),
+    ),
+    Export("dendrogram", FIGURE_FORMATS, _at("dendrogram:encode"), needs="linkage"),
+)
+EXPORTS = {export.name: export for export in _ROWS}

@@ -1,0 +1,121 @@
+"""Workers on an existing Dask cluster that shares this file system."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, cast
+
+import imgseg
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import notice
+from imgseg.workflows.batch import Workers, WorkersLostError, perform_on
+from imgseg.workflows.jobs import Job, Outcome, Task, failure
+
+_PATIENCE = 10  # Seconds to wait for the scheduler, and then for a first worker.
+_RESTART_PATIENCE = 30  # Seconds to wait for a worker, once all have gone.
+_RETRIES = 2
+
+
+@contextmanager
+def dask_workers(address: str) -> Iterator[Workers]:
+    if find_spec("distributed") is None:
+        raise OptionError("--scheduler needs Dask: pip install distributed")
+    from distributed import Client
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = Client(address, timeout=_PATIENCE, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OptionError(f"no Dask scheduler answers at {address}; check --scheduler") from error
+    root = str(Path.cwd())
+
+    def submit(task: Task, job: Job) -> Callable[[], Outcome]:
+        with _watching(client):
+            remote = _RemoteJob(imgseg.__version__, task, replace(job, root=root))
+            future = client.submit(remote, pure=False, retries=_RETRIES)
+        return lambda: _outcome(client, future, job)
+
+    try:
+        with _watching(client):
+            _check_workers(client, address)
+            size = sum(client.nthreads().values())
+        yield Workers(submit, size)
+    finally:
+        with suppress(OSError):  # The scheduler has gone, which is already being reported.
+            client.close(timeout=_PATIENCE)
+
+
+class _RemoteJob:
+    """A task with its job, in one object, since Dask takes tuples among arguments apart."""
+
+    def __init__(self, version: str, task: Task, job: Job) -> None:
+        self.version, self.task, self.job = version, task, job
+
+    def __call__(self) -> Outcome:
+        if self.version != imgseg.__version__:  # A worker may have joined since the check.
+            return failure(self.job, _mismatch(imgseg.__version__, self.version))
+        return perform_on(1, self.task, self.job)
+
+
+@contextmanager
+def _watching(client: Any) -> Iterator[None]:
+    """Whichever way Dask says that the scheduler has gone, say it in one way."""
+    try:
+        yield
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, OSError | CancelledError):
+            raise
+        raise WorkersLostError("the Dask scheduler stopped answering") from error
+
+
+def _outcome(client: Any, future: Any, job: Job) -> Outcome:
+    from distributed import KilledWorker
+
+    with _watching(client):
+        while not future.done():
+            with suppress(Exception):  # It has timed out, or else its status says what happened.
+                return cast(Outcome, future.result(timeout=1))
+            if not (future.done() or _has_workers(client, _RESTART_PATIENCE)):
+                raise WorkersLostError("the Dask cluster lost all its workers")
+        if future.status != "error":
+            return cast(Outcome, future.result())
+        error = future.exception()
+    if isinstance(error, KilledWorker):
+        return failure(job, "every worker that tried it died; give them more memory")
+    return failure(job, f"the cluster failed ({error!r}); resume with --skip-existing")
+
+
+def _has_workers(client: Any, patience: float) -> bool:
+    if client.nthreads():
+        return True
+    notice(f"the cluster has no workers; waiting up to {patience} s for one")
+    deadline = time.monotonic() + patience
+    while not client.nthreads():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def _check_workers(client: Any, address: str) -> None:
+    if not _has_workers(client, _PATIENCE):
+        raise OptionError(f"the cluster has no workers; start one: dask worker {address}")
+
+    def installed() -> str:  # Local, so that it is sent whole and runs where imgseg is missing.
+        try:
+            return str(__import__("imgseg").__version__)
+        except ImportError:
+            return "(none)"
+
+    for version in client.run(installed).values():
+        if version != imgseg.__version__:
+            raise OptionError(_mismatch(version, imgseg.__version__))
+
+
+def _mismatch(theirs: str, ours: str) -> str:
+    return f"a worker has imgseg {theirs}, and this is {ours}; install the same version everywhere"

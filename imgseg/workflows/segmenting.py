@@ -1,0 +1,68 @@
+"""Any method by name, with the options that go with them all."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from imgseg.clustering.segmentation import Segmentation
+from imgseg.features.options import named_features
+from imgseg.features.selection import Bands
+from imgseg.io.image import ImageLike
+from imgseg.io.read import as_image
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import collect_notices
+from imgseg.workflows.settings import Setting, check_keywords
+from imgseg.workflows.study import Scoring, Study
+
+
+def segment(
+    image: ImageLike,
+    method: str = "merge",
+    *,
+    bands: Bands | None = None,
+    mask: ArrayLike | None = None,
+    connected: bool = False,
+    min_area: int = 1,
+    **options: Any,
+) -> Segmentation:
+    """Segment by any method, as the command `imgseg segment` does.
+
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    method : {"merge", "qtd", "kmeans", "objects"}
+        Finds regions, blocks, colours, or objects on a background.
+    bands : list of int or str, optional
+        Use only these, by name or by number from 1.
+    mask : H×W array, optional
+        Segment only where this is not 0. The rest gets label 0.
+    connected : bool
+        Give each connected piece of a class its own label.
+    min_area : int
+        A piece of fewer pixels joins its largest neighbour, and such an object is dropped.
+    **options
+        Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`.
+
+    Returns
+    -------
+    Segmentation
+
+    Examples
+    --------
+    >>> stripes = np.array([[0, 0, 9, 9, 0, 0, 9]])
+    >>> segment(stripes, "kmeans", k=2, connected=True, min_area=2).labels
+    array([[1, 1, 2, 2, 3, 3, 3]], dtype=int32)
+    """
+    check_keywords(options)
+    setting = Setting.of(method, options | {"connected": connected, "min_area": min_area})
+    setting.check()
+    study = Study(as_image(image), Scoring(), bands=bands, mask=mask)
+    with collect_notices():  # The plan below gives the same ones.
+        values = setting.method.adapt(study.image, setting.values)
+    unused = set(options) - set(setting.given)
+    unused |= set() if setting.method.takes_features(values) else set(named_features(values))
+    if unused:
+        name = f"the {values['linkage']} linkage" if "linkage" in values else method
+        raise OptionError(f"`{min(unused)}` has no effect on {name}")
+    return study.plan(setting).segmentation()
