@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 import imgseg
 from imgseg.runtime.arrays import Array
-from imgseg.views.pictures import outlined, overlay
+from imgseg.views.pictures import outlined
+from scripts.cells import draw_cells
 from scripts.scenes import draw_scene
 
 ROOT = Path(__file__).parents[1]
@@ -25,13 +26,16 @@ def main() -> None:
         pixels, labels = draw_scene(seed, noise, size=(240, 160), shapes=9)
         PIL.Image.fromarray(pixels).save(IMAGES / "scenes" / f"{name}.png", optimize=True)
         imgseg.write_labels(IMAGES / "masks" / f"{name}.png", labels)
+    pixels, labels = draw_cells()
+    PIL.Image.fromarray(pixels).save(IMAGES / "cells.png", optimize=True)
+    imgseg.write_labels(IMAGES / "cells_mask.png", labels)
     (ROOT / "docs" / "overview.png").write_bytes(_overview(skimage.data.astronaut()))
 
 
 def _overview(pixels: Array) -> bytes:
     objects, blocks = imgseg.merge(pixels), imgseg.quadtree(pixels, "30%")
     panels = {
-        "segment": overlay(pixels, objects.labels),
+        "segment": imgseg.overlay(pixels, objects.labels),
         "segment -m qtd -t 30%": outlined(blocks.mean_image(), blocks.labels),
         "segment -m kmeans -k 5": imgseg.kmeans(pixels, 5).mean_image(),
         "compress -k 32": imgseg.read_image(imgseg.compress(pixels, 32)).pixels,

@@ -1,0 +1,1 @@
+"""Objects on a background: a small network maps them, and a watershed parts those that touch."""

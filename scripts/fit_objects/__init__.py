@@ -1,0 +1,1 @@
+"""Fitting the network that finds objects: python -m scripts.fit_objects."""
