@@ -38,8 +38,9 @@ def to_srgb(image: Image) -> Image:
         return image if plain == image.metadata else replace(image, metadata=plain)
     if converted.shape != colour.shape:
         plain = plain.placement()
-    # The values that marked missing pixels were converted with the rest, so a mask takes over.
-    return Image(np.dstack([converted, alpha]), image.alpha, metadata=plain, mask=image.valid)
+    # Nodata and NaN were converted with the rest, so a mask takes over from them.
+    mask = image.mask if image.nodata is None and colour.dtype.kind != "f" else image.valid
+    return Image(np.dstack([converted, alpha]), image.alpha, metadata=plain, mask=mask)
 
 
 def _apply_profile(colour: Array, profile: bytes) -> Array | None:

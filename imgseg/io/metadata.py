@@ -9,6 +9,8 @@ from imgseg.io.georeferencing import Crs, GeoTags, Transform, crs_of, transform_
 
 Entry = TypeVar("Entry")
 
+METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "inch": 0.0254}  # In each unit.
+
 
 class PixelSize(NamedTuple):
     width: float
@@ -32,6 +34,7 @@ class Metadata:
     band_names: tuple[str, ...] = ()
     colour_table: tuple[tuple[int, int, int], ...] = ()  # If the samples are class numbers.
     channel_pages: bool = False  # Whether bands are a microscope's channels, a TIFF page each.
+    indices: bytes = b""  # If the samples are a palette's colours: index, red, green, blue of each.
 
     @property
     def transform(self) -> Transform | None:

@@ -17,6 +17,7 @@ from imgseg.io.indexed import save_with_pillow
 from imgseg.io.limits import Request
 from imgseg.io.orientation import ORIENTATION_TAG
 from imgseg.io.profiles import profile_of
+from imgseg.runtime.errors import InputError
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
 _JPEG_QUALITY = 92
@@ -62,7 +63,10 @@ def _decode_jpeg(file: BinaryIO, request: Request) -> Decoded:
 
 
 def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
-    return decode_picture(WebPImagePlugin.WebPImageFile(file), request)
+    try:
+        return decode_picture(WebPImagePlugin.WebPImageFile(file), request)
+    except PIL.Image.DecompressionBombError:  # Pillow 13 checks this even in the plug-in.
+        raise InputError("too large for Pillow's WebP decoder, whatever `max_pixels` is") from None
 
 
 def _decode_bmp(file: BinaryIO, request: Request) -> Decoded:

@@ -11,6 +11,7 @@ import numpy as np
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.image import Image, Metadata
 from imgseg.io.limits import truncated
+from imgseg.io.metadata import METRES
 from imgseg.io.profiles import colour_space_of
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
@@ -127,6 +128,9 @@ def _metadata_chunks(header: Header, metadata: Metadata) -> Iterator[tuple[bytes
     if profiled:
         yield b"iCCP", b"icc\0\0" + zlib.compress(profile, 9)
     yield from (chunk for chunk in metadata.png_colour if not (profiled and chunk[0] == b"sRGB"))
-    if metadata.dpi:
-        across, down = (min(round(dpi * INCHES_PER_METRE), 2**31 - 1) for dpi in metadata.dpi)
+    per_metre = [dpi * INCHES_PER_METRE for dpi in metadata.dpi or ()]
+    if (size := metadata.calibration) and size.unit in METRES:
+        per_metre = [1 / (side * METRES[size.unit]) for side in (size.width, size.height)]
+    if per_metre and max(per_metre) < 2**31 - 1:
+        across, down = map(round, per_metre)
         yield b"pHYs", struct.pack(">IIB", across, down, 1)

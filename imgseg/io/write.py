@@ -7,6 +7,7 @@ from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.formats import Fact, format_of, formats
 from imgseg.io.image import Image, ImageLike
+from imgseg.io.indices import as_indices
 from imgseg.io.profiles import is_hdr, profile_of
 from imgseg.io.read import as_stored
 from imgseg.runtime.errors import OutputError
@@ -50,6 +51,8 @@ def encode_image(image: Image, file_format: str) -> bytes:
         raise OutputError(f"an image cannot be written as .{file_format}; use {names}")
     if file_format in ("jpg", "webp"):  # These are for looking at.
         image = look_up_colours(image)
+    elif Fact.COLOUR_TABLE in row.holds and image.mask is None:
+        image = as_indices(image)
     if file_format == "webp" and image.bands == 1:  # It stores grey as RGB.
         image = to_srgb(image)
     if not row.holds_samples(image):

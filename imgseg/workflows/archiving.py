@@ -1,8 +1,11 @@
 """Files into .qtd and out again."""
 
+from dataclasses import replace
+
 from imgseg.compression.qtd.codec import decode_qtd, encode_within
 from imgseg.io.files import read_bytes
 from imgseg.io.image import Image
+from imgseg.io.indices import has_indices, remember_indices
 from imgseg.io.limits import Request
 from imgseg.io.read import read_stored
 from imgseg.io.write import encode_image, natural_format
@@ -16,6 +19,9 @@ def compress_by_quadtree(
 ) -> Product:
     original = read_bytes(job.source())
     image = read_stored(original, request, origin=job.source())
+    if has_indices(original) and not max_error and max_bytes is None:
+        numbers = read_stored(original, replace(request, numbers=True))
+        image = remember_indices(image, numbers.pixels)
     data, bound, decoded = encode_within(image, max_error, max_bytes)
     if len(data) > len(original):
         notice(

@@ -46,3 +46,22 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     write_files({Path(tmp_path / "pipe"): b"new"})
     assert os.read(reader, 9) == b"new"
     os.close(reader)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_owner_survives(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"old")
+    os.chown(path, 1234, 5678)
+    write_files({path: b"new"})
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+
+
+def test_what_replacing_would_harm_has_a_reason(tmp_path, monkeypatch):
+    (path := tmp_path / "a").touch()
+    assert files.reason_to_leave(path) is None
+    monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert "another user" in files.reason_to_leave(path)
+    path.chmod(0o444)
+    assert "read-only" in files.reason_to_leave(path)
+    os.link(path, tmp_path / "b")
+    assert "hard link" in files.reason_to_leave(path)

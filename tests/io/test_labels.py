@@ -1,5 +1,8 @@
+import io
+
 import numpy as np
 import PIL.Image
+import png
 import pytest
 import scipy.io
 import tifffile
@@ -110,3 +113,86 @@ def test_a_label_map_comes_with_its_place(tmp_path):
     tifffile.imwrite(tmp_path / "m.tif", np.uint8([[0, 1, 9]]), extratags=GEOTAGS + nodata(9))
     labels, metadata = read_label_map(tmp_path / "m.tif")
     assert (labels.tolist(), metadata.crs.epsg) == ([[0, 1, VOID]], 32633)
+
+
+@pytest.mark.parametrize(("highest", "mode"), [(255, "L"), (256, "I;16")])
+def test_labels_can_be_plain_grey(highest, mode, tmp_path):
+    write_labels(tmp_path / "a.png", [[0, highest]], grey=True)
+    picture = PIL.Image.open(tmp_path / "a.png")
+    assert (picture.mode, np.asarray(picture).tolist()) == (mode, [[0, highest]])
+    with pytest.raises(OutputError, match="65,535"):
+        write_labels(tmp_path / "a.png", [[65536]], grey=True)
+
+
+def test_labels_must_fit_the_image_that_places_them(tmp_path):
+    with pytest.raises(InputError, match="`image`"):
+        write_labels(tmp_path / "a.tif", [[1, 2]], image=np.zeros((2, 1)))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4])
+@pytest.mark.parametrize("options", [{}, {"transparent": 1}, {"interlace": True}])
+def test_shallow_grey_is_not_stretched(depth, options):
+    file, numbers = io.BytesIO(), [list(range(2**depth))]
+    png.Writer(2**depth, 1, greyscale=True, bitdepth=depth, **options).write(file, numbers)
+    assert read_labels(file.getvalue()).tolist() == numbers
+
+
+@pytest.mark.parametrize("maximum", [1, 3, 100, 254, 255, 256, 1000, 65535])
+def test_a_pgm_is_not_stretched(maximum):
+    numbers = np.unique(np.linspace(0, maximum, 300).astype(">u2" if maximum > 255 else "u1"))
+    header = f" # 5 5\n{len(numbers)} 1 {maximum}\n".encode()
+    for body in (
+        b"P5" + header + numbers.tobytes(),
+        b"P2" + header + str(numbers.tolist())[1:-1].replace(",", "").encode(),
+    ):
+        assert np.array_equal(read_labels(body), [numbers])
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "LA", "RGBA", "P"])
+def test_a_transparent_void_keeps_its_number(mode, tmp_path):
+    mask = np.uint8([[0, 7, 15, 255]])
+    picture = PIL.Image.fromarray(mask).convert(mode)
+    if mode.endswith("A"):
+        picture.putalpha(PIL.Image.fromarray(np.uint8([[255, 255, 255, 0]])))
+    else:
+        picture.info["transparency"] = (255, 255, 255) if mode == "RGB" else 255
+    picture.save(tmp_path / "m.png")
+    assert np.array_equal(read_truths(tmp_path / "m.png"), [mask])
+
+
+def test_several_colours_can_be_void(tmp_path):
+    path = save(tmp_path / "m.png", np.uint8([[(255, 0, 0), (0, 0, 9), (1, 0, 0)]]))
+    assert read_truths(path, voids=[b"\xff\0\0", b"\0\0\x09"]).tolist() == [[[VOID, VOID, 1]]]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f4", "f8", bool])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (5, 7)])
+def test_a_single_matrix_reads_as_scipy_wrote_it(dtype, shape, random):
+    file, mask = io.BytesIO(), random.integers(0, 99, shape).astype(dtype)
+    scipy.io.savemat(file, {"m": mask})
+    assert np.array_equal(read_labels(file.getvalue()), mask)
+
+
+def test_real_mat_files_match_scipy(data):
+    paths = sorted((data / "bsds500").rglob("*.mat"))[::60]
+    assert paths
+    for path in paths:
+        cells = scipy.io.loadmat(path)["groundTruth"].flat
+        assert np.array_equal(read_labels(path), [cell["Segmentation"].item() for cell in cells])
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_no_flipped_bit_in_a_mat_file_is_worse_than_one_error(compressed):
+    file, mask = io.BytesIO(), np.eye(2, dtype=np.uint16)
+    cells = np.array([[{"Segmentation": mask}] * 2])
+    scipy.io.savemat(file, {"groundTruth": cells}, do_compression=compressed)
+    causes = []
+    for bit in range(128 * 8, file.tell() * 8):
+        data = bytearray(file.getvalue())
+        data[bit // 8] ^= 1 << bit % 8
+        try:
+            assert read_labels(bytes(data)).size == 8
+        except InputError as error:
+            causes.append(str(error))
+    assert len(causes) > 100
+    assert not [cause for cause in causes if "unexpected" in cause]

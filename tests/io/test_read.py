@@ -1,5 +1,8 @@
 import io
+import re
 import struct
+import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
@@ -8,6 +11,7 @@ import PIL.ImageOps
 import png
 import pytest
 import tifffile
+from PIL.PngImagePlugin import PngInfo
 
 import imgseg
 from imgseg import InputError, read_image
@@ -267,3 +271,91 @@ def test_a_malformed_ancillary_chunk_does_not_cost_the_picture(name, photo):
     assert np.array_equal(
         read_image(whole[:33] + png_chunk(name, b"x\0\0junk") + whole[33:]), photo
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 96), (1, 8, 8), (13, 40, 50), (64, 32, 32)])
+def test_channels_first_is_refused_with_the_remedy(shape, tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros(shape))
+    with pytest.raises(InputError, match=re.escape(str(shape)) + r".*transpose\(1, 2, 0\)"):
+        read_image(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 3), (20, 20, 200), (20, 30, 100), (8, 8, 8), (1, 1, 9)])
+def test_many_bands_are_not_taken_for_channels_first(shape, tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros(shape))
+    assert read_image(tmp_path / "a.npy").pixels.shape == shape
+
+
+@pytest.mark.parametrize("xmp", ['<a tiff:Orientation="6"/>', "<tiff:Orientation>8</a>"])
+@pytest.mark.parametrize("kind", ["png", "packed png", "jpg", "webp", "tif"])
+def test_the_orientation_in_xmp_is_applied(xmp, kind, photo, tmp_path):
+    text = PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp, zip=kind == "packed png")
+    options = {"pnginfo": text, "xmp": xmp.encode(), "tiffinfo": {700: xmp.encode()}}
+    path = save(tmp_path / f"a.{kind.split()[-1]}", photo, **options)
+    wanted = np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(path)))
+    assert wanted.shape[:2] == photo.shape[1::-1]
+    assert np.array_equal(read_image(path), wanted)
+
+
+def test_a_png_wider_than_libpng_allows_is_read(tmp_path):
+    labels = np.arange(1_000_001)[np.newaxis]
+    for highest in (200, 60_000, 1_000_000):
+        imgseg.write_labels(tmp_path / "a.png", labels % highest)
+        assert np.array_equal(imgseg.read_labels(tmp_path / "a.png"), labels % highest)
+    with pytest.raises(InputError, match="1,000,000 a side"):
+        read_image(png_claiming(1_000_001, 1, depth=16))
+
+
+def test_heic_under_a_general_brand_is_read():
+    import pillow_heif
+
+    file = io.BytesIO()
+    pillow_heif.from_pillow(PIL.Image.new("RGB", (64, 64))).save(file)
+    assert read_image(file.getvalue().replace(b"ftypheic", b"ftypmif1")).width == 64
+
+
+@pytest.mark.parametrize("mistake", [AttributeError, TypeError])
+def test_our_mistake_is_not_called_damage(mistake, photo, monkeypatch):
+    def decode(data):
+        raise mistake("oops")
+
+    monkeypatch.setattr(imagecodecs, "png_decode", decode)
+    with pytest.raises(
+        InputError, match=rf"^unexpected {mistake.__name__} \(oops\); please report"
+    ):
+        read_image(imagecodecs.png_encode(photo))
+
+
+def test_pillows_own_limit_is_neither_applied_nor_touched(photo, tmp_path, monkeypatch):
+    paths = [save(tmp_path / f"a.{name}", photo) for name in ("jpg", "png", "bmp", "gif", "ppm")]
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 10)
+    assert [read_image(path).width for path in paths] == [95] * 5
+    assert PIL.Image.MAX_IMAGE_PIXELS == 10
+
+
+FORK_WHILE_READING = """
+import os, signal, sys, threading, imgseg
+def read():
+    imgseg.read_image(sys.argv[1]).valid
+def keep_reading():
+    while True:
+        read()
+read()
+sys.setswitchinterval(1e-5)
+for _ in range(2):
+    threading.Thread(target=keep_reading, daemon=True).start()
+for _ in range(40):
+    if not os.fork():
+        signal.alarm(20)
+        read()
+        os._exit(0)
+    if os.wait()[1]:
+        os._exit(1)
+os._exit(0)
+"""
+
+
+def test_a_fork_inherits_no_lock_from_threads_that_read(photo, tmp_path):
+    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_READING]
+    assert subprocess.run([*command, save(tmp_path / "a.jpg", photo[:8, :8])]).returncode == 0

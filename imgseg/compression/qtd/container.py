@@ -115,6 +115,7 @@ def _describe(nodata: float | None, metadata: Metadata, masked: bool) -> bytes:
         "band_names": metadata.band_names,
         "colour_table": _packed_table(metadata.colour_table),
         "channel_pages": metadata.channel_pages,
+        "indices": base64.b64encode(metadata.indices).decode(),
         "mask": masked,
     }
     present = {key: value for key, value in fields.items() if value or isinstance(value, float)}
@@ -147,6 +148,7 @@ def _parse(described: bytes) -> tuple[float | None, Metadata, bool]:
         tuple(map(str, fields.get("band_names", ()))),
         tuple(struct.iter_unpack("3B", table)),
         bool(fields.get("channel_pages")),
+        base64.b64decode(fields.get("indices", "")),
     )
     nodata = float(fields["nodata"]) if "nodata" in fields else None
     return nodata, metadata, bool(fields.get("mask"))

@@ -6,12 +6,11 @@ from typing import Any
 from xml.etree import ElementTree
 
 from imgseg.io.limits import check_frames, damaged, truncated
-from imgseg.io.metadata import Metadata, PixelSize
+from imgseg.io.metadata import METRES, Metadata, PixelSize
 from imgseg.runtime.errors import InputError
 
 _MICROMETRE = "µm"
 _SPELLINGS = dict.fromkeys(["um", "micron", "microns", "μm", "\\u00B5m", "\\u00b5m"], _MICROMETRE)
-_METRES = {"nm": 1e-9, _MICROMETRE: 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "inch": 0.0254}
 _STRAIGHT_LINE = 0  # Of ImageJ's calibration functions.
 
 
@@ -98,8 +97,8 @@ def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
 
 def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> PixelSize | None:
     unit, height_unit = (_SPELLINGS.get(each, each) for each in (unit, height_unit))
-    if unit in _METRES and height_unit in _METRES:
-        height *= _METRES[height_unit] / _METRES[unit]
+    if unit in METRES and height_unit in METRES:
+        height *= METRES[height_unit] / METRES[unit]
     return PixelSize(width, height, unit) if 0 < width < math.inf > height > 0 else None
 
 

@@ -79,8 +79,11 @@ def _geotags(page: Any) -> GeoTags:
 
 
 def _colour_table(page: Any) -> tuple[tuple[int, int, int], ...]:
-    # ImageJ gives measurements a palette just for display.
-    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None or page.parent.is_imagej:
+    # ImageJ gives measurements a palette just for display. GDAL leaves a map marked as grey if
+    # it gets its table after its pixels.
+    grey_map = page.photometric == PHOTOMETRIC.MINISBLACK and _geotags(page)
+    indexed = (page.photometric == PHOTOMETRIC.PALETTE or grey_map) and not page.parent.is_imagej
+    if not indexed or page.colormap is None or page.dtype.kind not in "bu":
         return ()
     table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
     return tuple(map(tuple, table.tolist()))

@@ -70,7 +70,7 @@ def _layout(image: Image) -> dict[str, Any]:
         colormap = np.zeros((256**samples.itemsize, 3), np.uint16)
         colormap[: len(table)] = np.array(table[: len(colormap)]) * 257
         options.update(photometric="palette", colormap=colormap.T)
-    elif image.bands == 3:
+    elif image.bands == 3 and not (image.metadata.band_names or image.metadata.scales):
         options["photometric"], colours = "rgb", 3
     if image.channels == 1:
         return options | {"data": samples[..., 0]}
