@@ -54,16 +54,19 @@ def read_chunks(data: bytes) -> dict[bytes, memoryview]:
 
 def png_holds(image: Image) -> bool:
     """Whether a PNG can store these samples."""
-    if image.metadata.colour_table:
-        return image.samples.dtype == np.uint8 and image.channels == 1 and image.mask is None
     return image.samples.dtype in (np.uint8, np.uint16) and image.bands in (1, 3)
+
+
+def can_index(image: Image) -> bool:
+    """Whether these samples can be a PNG's indices."""
+    return image.samples.dtype == np.uint8 and image.channels == 1 and image.mask is None
 
 
 def encode_png(image: Image) -> bytes:
     """A PNG of the samples as they are, tuned for speed."""
     samples, palette = mask_as_alpha(image).samples, None
     colour_type = (GREY, GREY_ALPHA, RGB, RGB_ALPHA)[samples.shape[2] - 1]
-    if table := image.metadata.colour_table[:256]:
+    if (table := image.metadata.colour_table[:256]) and can_index(image):
         colour_type, palette = INDEXED, np.zeros((256, 4), np.uint8)
         palette[: len(table), :3] = table
         palette[:, 3] = 255 * (np.arange(256) != image.nodata)

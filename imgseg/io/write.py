@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from imgseg.io import png
 from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.formats import Fact, format_of, formats
@@ -39,8 +40,7 @@ def write_image(path: PathLike, image: ImageLike) -> None:
 
 def natural_format(image: Image) -> str:
     """PNG, unless only TIFF holds the samples and their meaning."""
-    png = formats()["png"]
-    fits = png.holds_samples(image) and set(facts_of(image)) <= png.holds
+    fits = png.png_holds(image) and set(facts_of(image)) <= _held(image, "png")
     return "png" if fits and not (image.metadata.channel_pages and image.bands > 1) else "tif"
 
 
@@ -58,8 +58,14 @@ def encode_image(image: Image, file_format: str) -> bytes:
     if not row.holds_samples(image):
         kind = "CMYK" if image.cmyk else f"{image.bands}-band {image.samples.dtype}"
         raise OutputError(f"{row.title} cannot hold {kind}; use .tif")
-    announce_dropped(image, file_format, row.holds)
+    announce_dropped(image, file_format, _held(image, file_format))
     return row.encode(image)
+
+
+def _held(image: Image, file_format: str) -> frozenset[Fact]:
+    holds = formats()[file_format].holds
+    unindexed = file_format == "png" and not png.can_index(image)
+    return holds - {Fact.COLOUR_TABLE} if unindexed else holds
 
 
 def announce_dropped(image: Image, file_format: str, holds: Collection[Fact]) -> None:

@@ -6,9 +6,11 @@ import struct
 import imagecodecs
 import numpy as np
 import PIL.Image
+import png
 import pytest
 
 from imgseg import InputError, decode_qtd, read_image, read_labels
+from tests.helpers import png_chunk
 
 PALETTE = [level for index in range(256) for level in (255 - index, index, index // 2)]
 
@@ -72,7 +74,12 @@ def test_real_animations_match_pillow(data):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_an_apng_keeps_16_bits(channels, random):
     frames = random.integers(0, 65536, (2, 5, 6, channels), np.uint16)
-    data = imagecodecs.apng_encode(frames, photometric="gray" if channels < 3 else "rgb")
+    first, second = (dict(png.Reader(bytes=imagecodecs.png_encode(f)).chunks()) for f in frames)
+    control = struct.pack(">4I2H2B", 6, 5, 0, 0, 1, 10, 0, 0)
+    chunks = [(b"IHDR", first[b"IHDR"]), (b"acTL", struct.pack(">II", 2, 0))]
+    chunks += [(b"fcTL", b"\0\0\0\0" + control), (b"IDAT", first[b"IDAT"])]
+    chunks += [(b"fcTL", b"\0\0\0\1" + control), (b"fdAT", b"\0\0\0\2" + second[b"IDAT"])]
+    data = png.signature + b"".join(png_chunk(*chunk) for chunk in [*chunks, (b"IEND", b"")])
     for step, frame in enumerate(frames):
         assert np.array_equal(read_image(data, frame=step).samples, frame)
 

@@ -276,9 +276,9 @@ def test_class_numbers_and_their_colours_pass_through_qtd_exactly(cli, dtype, op
     with rasterio.open("in.restored.tif") as file:
         assert np.array_equal(file.read(1), classes)
         assert (file.nodata, {n: file.colormap(1)[n] for n in colours}) == (0, colours)
-    cli("decompress in.qtd -o out.png")
+    assert ("colour table" in cli("decompress in.qtd -o out.png").err) == (dtype == "u2")
     assert np.array_equal(PIL.Image.open("out.png"), classes)
-    assert np.array_equal(read_image("out.png"), read_image("in.tif"))
+    assert dtype == "u2" or np.array_equal(read_image("out.png"), read_image("in.tif"))
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("i2", 0), ("u1", 7), ("f4", 0), ("f4", -9999)])

@@ -67,7 +67,7 @@ def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
     said = page.parent.imagej_metadata or {}
     unit = str(said.get("unit", "pixel"))
     if unit not in ("pixel", "pixels") and "XResolution" in page.tags and all(page.resolution):
-        width, height = (float(f"{1 / count:.12g}") for count in page.resolution)  # Not 0.32499…
+        width, height = (float(f"{1 / count:.9g}") for count in page.resolution)  # Not 0.32499…
         size = _pixel_size(width, unit, height, str(said.get("yunit", unit)))
         metadata = replace(metadata, calibration=size, dpi=None)
     names = said.get("Labels", ())
