@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from imgseg.clustering.merging.regions import dendrogram as dendrogram
     from imgseg.clustering.merging.regions import merge as merge
     from imgseg.clustering.merging.tree import Dendrogram as Dendrogram
+    from imgseg.clustering.objects.finding import objects as objects
     from imgseg.clustering.quadtree import quadtree as quadtree
     from imgseg.clustering.segmentation import Segmentation as Segmentation
     from imgseg.compression.palette.choose import Palette as Palette
@@ -63,6 +64,7 @@ _HOMES = {
     "kmeans": "clustering.kmeans.pixels",
     "measure": "features.measurements",
     "merge": "clustering.merging.regions",
+    "objects": "clustering.objects.finding",
     "overlay": "features.overlays",
     "palette": "compression.palette.choose",
     "quadtree": "clustering.quadtree",

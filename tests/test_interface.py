@@ -123,6 +123,7 @@ def test_json_keys(cli, line, tmp_path):
 # Added since the first release.
 SIGNATURES |= {
     "measure": "labels, image=None",
+    "objects": "image, polarity='auto', diameter='auto', *, drop_border=False",
     "overlay": "image, labels, *, fill=False, numbers=False",
     "segment": "image, method='merge', *, bands=None, mask=None, connected=False, min_area=1, "
     "**options",
@@ -141,7 +142,7 @@ SIGNATURES["write_labels"] += ", *, grey=False, image=None"
 ATTRIBUTES["Centers"] = "values predict"
 ATTRIBUTES["Segmentation"] += " predict"
 
-SCOPE = "--bands --mask --connected --min-area"
+SCOPE = "--bands --mask --connected --min-area --polarity --diameter --drop-border"
 EXPORT = "--export --csv --grey --fill --numbers"
 FLAGS["segment"] += f" {SCOPE} {EXPORT} --shared-centers"
 FLAGS["compare"] += f" {SCOPE}"

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 
 import click
 
@@ -63,7 +64,9 @@ class Printer(logging.Handler):
     def start_table(self, heading: str, names: Sequence[str], rows: Sequence[Row] = ()) -> None:
         """Columns come from `rows`, or else from the first row shown."""
         # A terminal is narrow, so there a long folder that all the names share is said once.
-        folder, separator, _ = os.path.commonprefix(names).rpartition(os.sep)  # noqa: RUF071
+        pairs = zip(min(names, default=""), max(names, default=""), strict=False)
+        shared = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        folder, separator, _ = shared.rpartition(os.sep)
         is_long = len(names) > 1 and len(folder) > _SHORT_FOLDER and sys.stdout.isatty()
         self._heading, self._columns, self._folder = heading, None, (folder + separator) * is_long
         shown = [name.removeprefix(self._folder) for name in names]

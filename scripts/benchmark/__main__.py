@@ -11,7 +11,7 @@ import tempfile
 from contextlib import chdir
 from importlib.metadata import version
 
-from scripts.benchmark import batches, codec, kernels, palette, processes, regions
+from scripts.benchmark import batches, codec, kernels, objects, palette, processes, regions
 from scripts.data import data_folder
 
 SECTIONS = {
@@ -19,6 +19,8 @@ SECTIONS = {
     "processes": processes.measure,
     "regions": regions.measure,
     "linkages": regions.measure_linkages,
+    "objects": objects.measure,
+    "objects-speed": objects.measure_speed,
     "palette": palette.measure,
     "palette-speed": palette.measure_speed,
     "codec": codec.measure,
