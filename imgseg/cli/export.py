@@ -47,7 +47,7 @@ def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:
     from imgseg.runtime.errors import check_same_size
     from imgseg.views.exports.subject import Subject
 
-    (labels, metadata), study = sources.label_map(job), None
+    (labels, metadata, *_), study = sources.label_map(job), None
     if "image" in job.companions:
         study = sources.study(job, "image")
         check_same_size("the label map", labels.shape, "the image", study.image.samples.shape[:2])

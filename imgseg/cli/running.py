@@ -14,15 +14,25 @@ from imgseg.cli.printing import Printer
 from imgseg.io.files import write_files
 from imgseg.io.formats import format_of
 from imgseg.io.limits import Request
-from imgseg.runtime.errors import OutputError
+from imgseg.runtime.defaults import FIGURE_FORMATS
+from imgseg.runtime.errors import OptionError, OutputError
 from imgseg.views.exports.table import EXPORTS
+from imgseg.views.text import class_lines
 from imgseg.workflows.batch import Workers, WorkersLostError, local_workers, run_batch
 from imgseg.workflows.inputs import Selection, find_jobs
 from imgseg.workflows.jobs import STREAM, Job, Outcome, Row, Task, failure
 from imgseg.workflows.means import Means
-from imgseg.workflows.outputs import Destination, Kind, assign_targets, check_shared_outputs
+from imgseg.workflows.outputs import (
+    Destination,
+    Kind,
+    assign_targets,
+    check_shared_outputs,
+    named_target,
+)
 
 _COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a file for each input.
+_NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")
+_CONFUSION = Kind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
 # The middles of the names that imgseg derives, as in photo.overlay.png.
 _DERIVED = (*EXPORTS, "min", "restored", "palette")
 
@@ -32,9 +42,7 @@ class Run:
         is_local = not arguments["scheduler"]
         refuse_unused({("jobs",): (is_local, "a local run, without --scheduler")})
         self._arguments, self._started = arguments, time.perf_counter()
-        streams = [arguments.get(name) for name in ("output", "csv", "plot", "report")].count(
-            STREAM
-        )
+        streams = [arguments.get(name) for name in _NAMED_OUTPUTS].count(STREAM)
         if streams > 1:
             raise click.UsageError("Only one file can go to standard output.")
         if streams and sys.__stdout__ is None:
@@ -54,6 +62,9 @@ class Run:
         self.several = len(self.jobs) > 1 or any(
             job.name not in arguments["inputs"] for job in self.jobs
         )
+        self._shared: list[str] = []
+        path = arguments.get("confusion")
+        self._confusion = named_target(path, _CONFUSION) if path else None
         self._done = self._failed = self._skipped = 0
         if STREAM in (*arguments["inputs"], *companions.values()):
             data = sys.stdin.buffer.read()
@@ -82,6 +93,10 @@ class Run:
 
     def plan_shared_outputs(self, paths: Collection[str]) -> None:
         """Make sure that the files of the whole run replace nothing that it reads or writes."""
+        for path in paths:
+            if Path(path).resolve() in {Path(each).resolve() for each in self._shared}:
+                raise OptionError(f"this run would write {path} twice; choose another name")
+            self._shared.append(path)
         check_shared_outputs(paths, self.jobs)
 
     def write(self, files: Mapping[str, bytes]) -> None:
@@ -132,6 +147,10 @@ class Run:
         `gather` makes files of the whole run from the `extra` of each job that has one.
         """
         extras = []
+        if self._confusion:
+            if self._skipped:
+                raise OptionError("--skip-existing would leave files out of --confusion; use score")
+            self.plan_shared_outputs([self._confusion.path])
         printer, means, sizes = self.printer, Means(), {"bytes_in": 0, "bytes_out": 0}
         printer.start_table("input", [job.name for job in self.jobs])
         for [row], *_, extra in self.successes(task):
@@ -145,12 +164,19 @@ class Run:
             summary |= {**sizes, "ratio": sizes["bytes_out"] / sizes["bytes_in"]}
         if self._done > 1 and not (printer.as_json or show):
             printer.table_row("all", summary)
+        for line in () if printer.as_json else class_lines(summary):
+            printer.line(line)
         for text in means.caveats:
             printer.notice(text)
         if self.several and printer.as_json:
             printer.json({"summary": True, **self.counts(), **summary})
         if gather and extras:
             self.write(gather(extras))
+        if self._confusion and self._done:
+            from imgseg.views.confusion import encode_confusion
+
+            path, file_format, _ = self._confusion
+            self.write({path: encode_confusion(summary["iou_by_class"].confusion, file_format)})
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])
 
     def counts(self) -> Row:

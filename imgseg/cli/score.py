@@ -1,15 +1,17 @@
 """`imgseg score`."""
 
 from functools import partial
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options, tables
+from imgseg.cli import options, scoring, tables
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
 from imgseg.cli.studies import FEATURE_NAMES, sources_of
 from imgseg.features.options import named_features
+from imgseg.runtime.notices import notice
 from imgseg.workflows.inputs import Selection
 from imgseg.workflows.jobs import Job, Product
 
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
     metavar="PATH",
     help="Pictures, for the silhouette: a file, a folder or a pattern.",
 )
-@options.scores
+@scoring.score_flags
+@scoring.match_flag
+@scoring.confusion_flag
 @tables.feature_flags()
 @options.frame
 @options.running
@@ -42,6 +46,8 @@ def score(**arguments: Any) -> int:
     options.refuse_unused(
         {(*FEATURE_NAMES, "exact", "frame"): (bool(arguments["image"]), "--image")}
     )
+    by_class = arguments["confusion"] or "classes" in (arguments["scores"] or ())
+    options.refuse_unused({("match",): (bool(by_class), "--scores classes")})
     features = named_features(arguments)
     check_features(features)
     sources = sources_of(arguments)
@@ -52,16 +58,16 @@ def score(**arguments: Any) -> int:
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     import numpy as np
 
-    from imgseg.scoring.agreement import agreement_where
-
-    (labels, _), valid = sources.label_map(job), None
+    result, valid = sources.label_map(job), None
     if "image" in job.companions:
         study = sources.study(job, "image")
-        scores, valid = study.score(labels, features), study.image.valid
+        scores, valid = study.score(result, features), study.image.valid
     else:
-        truths = sources.truths(job)
-        assert truths is not None
-        scores = agreement_where(labels, truths, None, sources.scoring.ignore)._asdict()
-    height, width = labels.shape
-    segments = len(np.unique(labels if valid is None else labels[valid]))
+        truth = sources.truth(job)
+        assert truth is not None
+        scores = sources.scoring.scores(result, truth)
+    if scores.get("classes_matched") is False and PurePath(job.name).stem.endswith(".labels"):
+        notice("its numbers were scored as classes; if they are clusters, add `match`")
+    height, width = result.labels.shape
+    segments = len(np.unique(result.labels if valid is None else result.labels[valid]))
     return Product([{"width": width, "height": height, "segments": segments, **scores}])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from imgseg.cli.options import Arguments, refuse_unused
+from imgseg.cli.scoring import chosen_families
 from imgseg.features.options import FEATURES
 from imgseg.io.limits import Request
 from imgseg.workflows.settings import Setting
@@ -29,12 +30,13 @@ def sources_of(arguments: Arguments) -> "Sources":
     from imgseg.workflows.sources import Sources
     from imgseg.workflows.study import Scoring
 
-    refuse_unused({("ignore",): (bool(arguments.get("truth")), "--truth")})
     ignored = arguments.get("ignore", ())
     scoring = Scoring(
         silhouette=not arguments.get("no_silhouette"),
         exact=arguments.get("exact") or None,
         ignore=[value for value in ignored if isinstance(value, int)],
+        families=chosen_families(arguments),
+        match=arguments.get("match", False),
     )
     colours = [value for value in ignored if isinstance(value, bytes)]
     request = Request(arguments["frame"], arguments["max_pixels"])

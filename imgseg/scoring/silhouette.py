@@ -70,8 +70,8 @@ def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None)
         index, labels = index[index >= 0], labels[index >= 0]
     if not index.size:
         return Silhouette(None, None)
-    numbers, bound = small_numbers(labels, labels.size + 1)
-    starts = np.zeros(bound + 1, np.int64)
+    numbers, values = small_numbers(labels, labels.size + 1)
+    starts = np.zeros(len(values) + 1, np.int64)
     members, counts = np.empty((2, index.size), np.int32)
     last_seen = np.full(len(points.weights), -1, np.int32)
     _distinct_pairs(frozen(index), frozen(numbers), starts, last_seen, members, counts)

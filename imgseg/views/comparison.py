@@ -14,7 +14,7 @@ from imgseg.io.image import ImageLike
 from imgseg.io.labels import as_labels
 from imgseg.io.read import as_image
 from imgseg.runtime.errors import OptionError
-from imgseg.scoring.agreement import Ignore, ignored_values
+from imgseg.scoring.pairs import Ignore, ignored_values
 from imgseg.views.kinds import COMPARISON_KINDS
 from imgseg.views.previews import Previews
 from imgseg.workflows.comparing import plan_sweep, sweep

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import json
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from imgseg.scoring.table import SCORES, Score
 from imgseg.workflows.jobs import Row
 
 QTD_SILHOUETTE_NOTE = (
     "Many QTD leaves share a colour, so their silhouette is low or negative and is a poor guide."
 )
+_MOST_CLASSES = 200  # More are no classes but objects, and would flood a terminal.
 
 
 class Column(NamedTuple):
@@ -28,19 +31,19 @@ def _amount(value: float) -> str:
     return f"{value:.4g}" if abs(value) < 1000 or abs(value) >= 1e7 else f"{value:.0f}"
 
 
+def _score_column(score: Score) -> Column:
+    plain = _count if score.higher_is_better is None else _amount
+    width = max(score.width, len(score.heading))
+    return Column(score.key, score.heading, width, score.form.format if score.form else plain)
+
+
 COLUMNS = (
     Column("threshold", "threshold", 9, _amount),
     Column("segments", "segments", 10, _count),
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),
     Column("ratio", "ratio", 6, "{:.3f}".format),
-    Column("psnr", "PSNR", 6, "{:.2f}".format),
-    Column("largest_error", "max error", 9, _amount),
-    Column("silhouette", "silhouette", 13, "{:.3f}".format),
-    Column("ari", "ARI", 6, "{:.3f}".format),
-    Column("rand_index", "Rand", 5, "{:.3f}".format),
-    Column("variation_of_information", "VI", 6, "{:.3f}".format),
-    Column("covering", "covering", 8, "{:.3f}".format),
+    *map(_score_column, SCORES.values()),
     Column("seconds", "seconds", 7, "{:.2f}".format),
 )
 
@@ -69,6 +72,17 @@ def advice(rows: Sequence[Row]) -> list[str]:
     return lines
 
 
+def class_lines(row: Row) -> list[str]:
+    """A table of the IoU and Dice of each class, if the row has them."""
+    ious, dices = row.get("iou_by_class", {}), row.get("dice_by_class", {})
+    if not 0 < len(ious) <= _MOST_CLASSES:
+        return []
+    cells = [(printable(str(key)), f"{ious[key]:.3f}", f"{dices[key]:.3f}") for key in ious]
+    cells.insert(0, ("class", "IoU", "Dice"))
+    width = max(len(name) for name, _, _ in cells)
+    return ["", *(f"{name:{width}}  {iou:>5}  {dice:>5}" for name, iou, dice in cells)]
+
+
 def printable(text: str) -> str:
     """Control characters and stray bytes as escapes, so that a name cannot steer a terminal."""
     return "".join(
@@ -89,6 +103,8 @@ def encode_csv(rows: Sequence[Row]) -> bytes:
 def csv_cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
     # A spreadsheet would run what starts with one of these.

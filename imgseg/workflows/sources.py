@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from imgseg.io.image import Image, Metadata
+from imgseg.io.image import Image
+from imgseg.io.label_map import LabelMap
 from imgseg.io.labels import read_label_map, read_mask, read_truths
 from imgseg.io.limits import Request
 from imgseg.io.read import read_image
-from imgseg.runtime.arrays import Array, locked
+from imgseg.runtime.arrays import locked
 from imgseg.workflows.jobs import Job
 from imgseg.workflows.study import Scoring, Study
 
@@ -26,7 +27,7 @@ class Sources:
         image, mask = self.image(job, role), None
         if "mask" in job.companions:
             mask = read_mask(job.source("mask"), self.request.max_pixels)
-        return Study(image, self.scoring, self.truths(job), bands=self.bands, mask=mask)
+        return Study(image, self.scoring, self.truth(job), bands=self.bands, mask=mask)
 
     def image(self, job: Job, role: str | None = None) -> Image:
         frame, max_pixels = self.request.frame, self.request.max_pixels
@@ -34,10 +35,12 @@ class Sources:
         locked(image.pixels)  # Which spares a copy.
         return image
 
-    def label_map(self, job: Job) -> tuple[Array, Metadata]:
-        return read_label_map(job.source(), self.request.max_pixels)
+    def label_map(self, job: Job) -> LabelMap:
+        return LabelMap(*read_label_map(job.source(), self.request.max_pixels))
 
-    def truths(self, job: Job) -> Array | None:
+    def truth(self, job: Job) -> LabelMap | None:
         if "truth" not in job.companions:
             return None
-        return read_truths(job.source("truth"), self.request.max_pixels, self.void_colours)
+        return LabelMap(
+            read_truths(job.source("truth"), self.request.max_pixels, self.void_colours)
+        )

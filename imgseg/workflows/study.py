@@ -18,12 +18,14 @@ from imgseg.features.options import named_features
 from imgseg.features.points import Features
 from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.io.image import Image
+from imgseg.io.label_map import LabelMap
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values, values_of
-from imgseg.scoring.agreement import agreement_where
+from imgseg.scoring.against import Against
 from imgseg.scoring.fidelity import fidelity, finite
+from imgseg.scoring.pairs import Numbering
 from imgseg.scoring.silhouette import silhouette_of_labels
 from imgseg.workflows.jobs import Row
 from imgseg.workflows.settings import Setting
@@ -36,6 +38,22 @@ class Scoring:
     silhouette: bool = True
     exact: bool | None = None
     ignore: Sequence[int] = ()  # Values of the truth.
+    families: Sequence[str] | None = None  # By default "objects", if that is what was found.
+    match: bool = False  # Whether the numbers of a label map are clusters, and not classes.
+
+    def against(
+        self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
+    ) -> Against:
+        numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
+        labelled = result if isinstance(result, LabelMap) else LabelMap(result.labels)
+        return Against(labelled, truth, valid, self.ignore, numbering)
+
+    def scores(
+        self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
+    ) -> Row:
+        against = self.against(result, truth, valid)
+        default = ["objects"] if against.numbering is Numbering.OBJECTS else []
+        return against.scores(default if self.families is None else self.families)
 
 
 class Plan(NamedTuple):
@@ -61,14 +79,16 @@ class Study:
         self,
         image: Image,
         scoring: Scoring,
-        truths: Array | None = None,
+        truth: LabelMap | Array | None = None,
         *,
         bands: Bands | None = None,
         mask: ArrayLike | None = None,
     ) -> None:
-        if truths is not None:
-            check_same_size("the truth", truths.shape[-2:], "the image", image.samples.shape[:2])
-        self.source, self.scoring, self.truths = unchanging(image), scoring, truths
+        self.truth = LabelMap(truth) if isinstance(truth, np.ndarray) else truth
+        if self.truth is not None:
+            size = self.truth.labels.shape[-2:]
+            check_same_size("the truth", size, "the image", image.samples.shape[:2])
+        self.source, self.scoring = unchanging(image), scoring
         self.shown = with_bands(self.source, bands)
         self.image = under_mask(self.shown, mask)
         self._kept: dict[Callable[..., Any], tuple[Values, Any]] = {}
@@ -102,19 +122,18 @@ class Study:
             is_empty = image.valid is not None and not image.valid.any()
             notice("every pixel is left out" if is_empty else "the image is one flat colour")
         row.update(segments=count, psnr=finite(errors.psnr), largest_error=errors.largest_error)
-        if self.scoring.silhouette or self.truths is not None:
-            row.update(self.score(segmentation().labels, named_features(values)))
+        if self.scoring.silhouette or self.truth is not None:
+            row.update(self.score(segmentation(), named_features(values)))
         return Result(row | {"seconds": time.perf_counter() - started}, plan)
 
-    def score(self, labels: Array, features: Features) -> Row:
+    def score(self, result: Segmentation | LabelMap, features: Features) -> Row:
         row: Row = {}
         if self.scoring.silhouette:
             _, points = self._reuse(POINTS.function, features)
-            value, margin = silhouette_of_labels(points, labels, self.scoring.exact)
+            value, margin = silhouette_of_labels(points, result.labels, self.scoring.exact)
             row.update(silhouette=value, silhouette_margin=margin)
-        if self.truths is not None:
-            scores = agreement_where(labels, self.truths, self.image.valid, self.scoring.ignore)
-            row.update(scores._asdict())
+        if self.truth is not None:
+            row.update(self.scoring.scores(result, self.truth, self.image.valid))
         return row
 
     def _reuse(self, function: Callable[..., Any], keywords: Values) -> Any:

@@ -1,0 +1,58 @@
+"""The flags that give a truth and choose the scores."""
+
+from imgseg.cli import options
+from imgseg.cli.options import Arguments, bundle, option
+from imgseg.scoring.table import ALWAYS, FAMILIES
+
+_OPTIONAL = [name for name in FAMILIES if name != ALWAYS]
+
+truth_flags = bundle(
+    option(
+        "Scores",
+        "--truth",
+        metavar="PATH",
+        help="Masks or annotations: a file, a folder, or 'masks/{stem}.png'.",
+    ),
+    option(
+        "Scores",
+        "--ignore",
+        type=options.label_value,
+        metavar="VALUE",
+        multiple=True,
+        help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
+    ),
+)
+score_flags = bundle(
+    truth_flags,
+    option(
+        "Scores",
+        "--scores",
+        type=options.listed(options.one_of(_OPTIONAL)),
+        metavar="KIND,...",
+        help=f"Also {', '.join(_OPTIONAL)}.",
+    ),
+    option(
+        "Scores",
+        "--exact",
+        is_flag=True,
+        help="Never sample the silhouette, however long it takes.",
+    ),
+)
+confusion_flag = option(
+    "Scores",
+    "--confusion",
+    metavar="FILE",
+    help="Save the classes' matrix: .csv, .png, .svg, .pdf.",
+)
+match_flag = option(
+    "Scores", "--match", is_flag=True, help="The labels are clusters: pair them with the classes."
+)
+
+
+def chosen_families(arguments: Arguments) -> list[str] | None:
+    """None leaves the choice to the kind of result."""
+    needing = ("ignore", "scores", "confusion", "match")
+    options.refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
+    if arguments.get("confusion"):
+        return [*(arguments["scores"] or ()), "classes"]
+    return arguments.get("scores")
