@@ -50,7 +50,7 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     # Pillow reads a table of the greys in order as grey, and so must this.
     grey = all(_open(data, frame).mode == "L" for frame in frames[: wanted + 1])
     alpha = frames[0].transparent is not None or not screen[..., 3].all()
-    pixels = screen[..., ([0] if grey else [0, 1, 2]) + [3] * alpha]
+    pixels = screen.take(([0] if grey else [0, 1, 2]) + [3] * alpha, axis=2)
     return Decoded(Image(pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha))
 
 
@@ -91,7 +91,8 @@ def screens(data: bytes, frames: list[Frame], request: Request) -> Iterator[Arra
 
 def _draw(picture: GifImageFile, area: Array, transparent: int | None) -> None:
     indices = np.asarray(picture)[: area.shape[0], : area.shape[1]]
-    colours = np.array(picture.getpalette() or np.arange(256).repeat(3)).reshape(-1, 3)
+    levels = picture.getpalette() if picture.mode == "P" else np.arange(256).repeat(3)
+    colours = np.array(levels).reshape(-1, 3)
     table = np.zeros((256, 5), np.uint8)
     table[: len(colours), :3], table[:, 3], table[:, 4] = colours, 255, np.arange(256)
     if transparent is None:

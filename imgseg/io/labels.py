@@ -93,7 +93,6 @@ def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[by
 
     The label is `VOID` where it is missing, and where the mask shows one of the RGB `voids`.
     """
-    voids = [voids] if isinstance(voids, bytes) else voids
     with reading(source) as file:
         stored, _ = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
         if stored.ndim == 3:
@@ -174,10 +173,11 @@ def _count_strays(mask: Array) -> int:
 
 def as_labels(labels: ArrayLike) -> Array:
     """An array of integers. Floats are accepted if they are whole. What is masked is `VOID`."""
-    masked = np.ma.asarray(labels) if isinstance(labels, list | tuple) else labels
-    if isinstance(masked, np.ma.MaskedArray) and np.ma.is_masked(masked):
-        return np.where(masked.mask, np.int64(VOID), as_labels(masked.filled(0)).astype(np.int64))
-    array = np.asarray(masked)
+    if isinstance(labels, list | tuple) and any(map(np.ma.is_masked, labels)):
+        return np.stack([as_labels(each).astype(np.int64) for each in labels])
+    if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
+        return np.where(labels.mask, np.int64(VOID), as_labels(labels.filled(0)).astype(np.int64))
+    array = np.asarray(labels)
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
     if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.rint(array)).all():

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
-from PIL import BmpImagePlugin, JpegImagePlugin, WebPImagePlugin
+from PIL import BmpImagePlugin, JpegImagePlugin
 
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
@@ -63,8 +63,10 @@ def _decode_jpeg(file: BinaryIO, request: Request) -> Decoded:
 
 
 def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
+    from PIL.WebPImagePlugin import WebPImageFile
+
     try:
-        return decode_picture(WebPImagePlugin.WebPImageFile(file), request)
+        return decode_picture(WebPImageFile(file), request)
     except PIL.Image.DecompressionBombError:  # Pillow 13 checks this even in the plug-in.
         raise InputError("too large for Pillow's WebP decoder, whatever `max_pixels` is") from None
 

@@ -23,6 +23,7 @@ _FLOAT_SIZES = 1e-100, 1e100  # Beyond these, sums of squares vanish or overflow
 
 for _library in ("imagecodecs", "tifffile"):  # Without a handler, their warnings reach stderr.
     logging.getLogger(_library).addHandler(logging.NullHandler())
+formats()  # Now, since a fork during an import in another thread would leave the child waiting.
 
 
 def read_image(

@@ -6,11 +6,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from imgseg.io.files import Source, reading
 from imgseg.io.formats import formats
-from imgseg.io.gdal import with_pam_bands
 from imgseg.io.georeferencing import Crs, GeoTags, Transform, shift, with_crs, with_transform
 from imgseg.io.image import Image
 from imgseg.io.limits import Request
@@ -30,11 +28,7 @@ def with_sidecars(image: Image, origin: Source, request: Request) -> Image:
     if tags and image.metadata.crs is None and (prj := _find(path, path.stem, [".prj"])):
         tags = _with_wkt(tags, _text(prj))
     if pam := _find(path, path.name, [".aux.xml"]):
-        try:
-            root = ElementTree.fromstring(_text(pam))
-            image, tags = with_pam_bands(image, root), _with_pam(tags, root)
-        except (ElementTree.ParseError, ValueError):
-            notice(f"{pam.name} is malformed and was ignored")
+        image, tags = _with_pam(image, tags, pam)
     if image.mask is None and (mask := _find(path, path.name, [".msk"])):
         image = _with_mask(image, mask, request)
     if tags == image.metadata.geotags:
@@ -65,11 +59,20 @@ def _with_world_file(tags: GeoTags, path: Path) -> GeoTags:
     return tags
 
 
-def _with_pam(tags: GeoTags, root: ElementTree.Element) -> GeoTags:
-    if numbers := root.findtext("GeoTransform"):
-        c, a, b, f, d, e = map(float, numbers.split(","))
-        tags = with_transform(tags, Transform(a, b, c, d, e, f))
-    return _with_wkt(tags, root.findtext("SRS") or "")
+def _with_pam(image: Image, tags: GeoTags, path: Path) -> tuple[Image, GeoTags]:
+    from xml.etree import ElementTree
+
+    from imgseg.io.gdal import with_pam_bands
+
+    try:
+        root, placed = ElementTree.fromstring(_text(path)), tags
+        if numbers := root.findtext("GeoTransform"):
+            c, a, b, f, d, e = map(float, numbers.split(","))
+            placed = with_transform(tags, Transform(a, b, c, d, e, f))
+        return with_pam_bands(image, root), _with_wkt(placed, root.findtext("SRS") or "")
+    except (ElementTree.ParseError, ValueError):
+        notice(f"{path.name} is malformed and was ignored")
+        return image, tags
 
 
 def _with_wkt(tags: GeoTags, wkt: str) -> GeoTags:

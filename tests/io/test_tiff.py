@@ -59,6 +59,19 @@ def test_pixel_size_and_channels_pass_through_qtd_and_into_label_maps(options):
     assert as_png.info["dpi"] == pytest.approx((25400 / 0.325, 25400 / 0.5))
 
 
+def test_a_masked_micrograph_keeps_its_mask_and_its_scale():
+    image = read_image(tiff(STACK, **IMAGEJ)).within(STACK[0] > 99)
+    again = read_image(encode_image(image, "tif"))
+    assert np.array_equal(again, image)
+    assert np.array_equal(again.valid, image.valid)
+    assert again.metadata.dpi == pytest.approx((25400 / 0.325, 25400 / 0.5))
+
+
+def test_a_lone_strip_need_not_state_its_length():
+    data = with_tag(tiff(STACK[0], metadata=None), "StripByteCounts", 0)
+    assert np.array_equal(read_image(data), STACK[0])
+
+
 def test_imagejs_straight_line_is_a_scale_and_offset():
     image = read_image(tiff(STACK, imagej=True, metadata={"cf": 0, "c0": -1024, "c1": 0.5}))
     for each in (image, read_image(encode_image(image, "tif"))):
@@ -131,7 +144,7 @@ def ome_of(*images):
     xml = '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:a">'
     for files in images:
         xml += '<Image><Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="30" SizeY="20" '
-        xml += f'SizeC="{len(files)}" SizeZ="1" SizeT="1">'
+        xml += f'SizeC="{len(files)}" SizeZ="1" SizeT="1" PhysicalSizeX="{ord(files[0])}">'
         for channel, name in enumerate(files):
             xml += f'<TiffData FirstC="{channel}" IFD="0" PlaneCount="1">'
             xml += f'<UUID FileName="{name}.ome.tif">urn:uuid:{name}</UUID></TiffData>'
@@ -140,7 +153,9 @@ def ome_of(*images):
 
 
 def test_ome_in_several_files_is_read_if_this_one_has_a_whole_image():
-    assert np.array_equal(read_image(ome_of("b", "a", "c")), STACK[0])
+    image = read_image(ome_of("b", "a", "c"))
+    assert np.array_equal(image, STACK[0])
+    assert image.metadata.pixel_size.width == ord("a")
     with pytest.raises(InputError, match="several files"):
         read_image(ome_of("ab"))
 

@@ -10,7 +10,11 @@ from typing import Any
 
 import tifffile
 
+from imgseg.io.georeferencing import GEO_TAGS
 from imgseg.io.limits import damaged, truncated
+
+# The standard's own, a profile, GDAL's and ImageJ's. Other programs' tags often point nowhere.
+_MEANINGFUL_TAGS = frozenset([*range(1000), 34675, 42112, 42113, 50838, 50839, *GEO_TAGS])
 
 _logged: ContextVar[list[str] | None] = ContextVar("tifffile_errors", default=None)
 
@@ -42,6 +46,8 @@ def check_directories(tiff: Any) -> None:
     handle, size = tiff.filehandle, tiff.tiff.offsetsize
     if not tiff.pages:
         raise truncated("it has no page")
+    if tiff.is_scanimage:  # tifffile works out where its pages are, and follows no chain.
+        return
     handle.seek(tiff.pages.next_page_offset)
     following = handle.read(size)
     if len(following) < size or any(following):
@@ -55,11 +61,11 @@ def check_tags(page: Any) -> None:
     [count] = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
     for _ in range(count):
         entry = handle.read(layout.tagsize)
-        _, kind = struct.unpack(layout.tagformat1, entry[:4])
+        code, kind = struct.unpack(layout.tagformat1, entry[:4])
         items, value = struct.unpack(layout.tagformat2, entry[4:])
         size = items * struct.calcsize(tifffile.TIFF.DATA_FORMATS.get(kind, ""))
         start = int.from_bytes(value, "little" if page.parent.byteorder == "<" else "big")
-        if size > len(value) and start + size > handle.size:
+        if code in _MEANINGFUL_TAGS and size > len(value) and start + size > handle.size:
             raise truncated("some of its tags are missing")
 
 
@@ -67,12 +73,14 @@ def check_segments(page: Any) -> None:
     """Every strip or tile must be there, unless it is declared empty."""
     key, needed = page.keyframe, math.prod(page.keyframe.chunked)
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))
+    if key.compression == tifffile.COMPRESSION.NONE and len(segments) == 1 and segments[0][0]:
+        segments = [(segments[0][0], segments[0][1] or key.nbytes)]  # Some writers leave it 0.
     if any(start + length > page.parent.filehandle.size for start, length in segments):
         raise truncated()
     if any(bool(start) != bool(length) for start, length in segments) or not segments:
         raise damaged("a strip or tile has no data")
-    if key.is_contiguous and all(page.databytecounts):
-        enough = sum(page.databytecounts) >= key.nbytes
+    if key.is_contiguous and all(page.dataoffsets):
+        enough = sum(length for _, length in segments) >= key.nbytes
     else:
         enough = len(segments) >= needed
     if not enough:

@@ -44,7 +44,7 @@ def read_page(page: Any) -> Array:
     key = page.keyframe
     special = key.compression == COMPRESSION.LERC or _has_jpeg_planes(key)
     with refusing_logged_errors():
-        if special or not all(page.databytecounts):
+        if special or not all(page.dataoffsets):
             return _read_segments(page)
         pixels: Array = page.asarray(maxworkers=1)
         return pixels

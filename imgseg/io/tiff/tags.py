@@ -26,7 +26,7 @@ def metadata_of(series: Any, channels: int) -> Metadata:
         dpi=_dpi(page),
         geotags=_geotags(page),
         colour_table=_colour_table(page),
-        channel_pages=series.kind in ("imagej", "ome") and channels > page.samplesperpixel,
+        channel_pages="C" in series.axes.partition("Y")[0] and channels > page.samplesperpixel,
     )
     bands = [at for at in range(channels) if at != alpha_of(page, channels)]
     if page.parent.is_imagej:

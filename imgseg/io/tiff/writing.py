@@ -10,6 +10,7 @@ from tifffile import EXTRASAMPLE, FILETYPE
 
 from imgseg.io.gdal import describe_bands
 from imgseg.io.image import Image
+from imgseg.io.metadata import METRES
 from imgseg.io.profiles import profile_of
 from imgseg.io.tiff.microscopy import imagej_description
 from imgseg.io.tiff.tags import GDAL_METADATA_TAG, NODATA_TAG
@@ -22,20 +23,22 @@ _COMMON: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": 
 
 def encode_tiff(image: Image) -> bytes:
     samples, metadata = image.samples, image.metadata
-    # GDAL sees only the first of several pages, and a mask belongs to one page.
-    paged = metadata.channel_pages and not (image.alpha or metadata.geotags) and image.mask is None
+    # ImageJ would take a mask for one more plane, and GDAL sees only the first of several.
+    for_imagej = image.mask is None and not metadata.geotags
+    paged = for_imagej and metadata.channel_pages and not image.alpha
     options = _paged_layout(image) if paged else _layout(image)
-    options["extratags"] = _tags(image)
-    if paged or (metadata.calibration and not metadata.geotags):
+    options |= {"extratags": _tags(image), "resolution": metadata.dpi}
+    size = metadata.calibration
+    if paged or (size and for_imagej):
         options["description"] = imagej_description(metadata, image.bands if paged else 1)
-        if metadata.band_names and paged:
-            names = {"Labels": list(metadata.band_names)}
-            options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
-    if size := metadata.calibration:
-        resolution = _per_unit(size.width), _per_unit(size.height)
-        options.update(resolution=resolution, resolutionunit="none")
-    else:
-        options.update(resolution=metadata.dpi)
+    if paged and metadata.band_names:
+        names = {"Labels": list(metadata.band_names)}
+        options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
+    if size and (for_imagej or size.unit in METRES):
+        # ImageJ's description names the unit. TIFF's own smallest is the centimetre.
+        scale = 1 if for_imagej else METRES[size.unit or "m"] / METRES["cm"]
+        options["resolution"] = _per_unit(size.width * scale), _per_unit(size.height * scale)
+        options["resolutionunit"] = "none" if for_imagej else "centimeter"
     file = io.BytesIO()
     with tifffile.TiffWriter(file, bigtiff=samples.nbytes > _CLASSIC_BYTES, byteorder="<") as tiff:
         tiff.write(
