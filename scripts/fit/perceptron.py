@@ -9,9 +9,10 @@ from torch import nn
 
 from imgseg.clustering.merging.cues import AREA, RegionGraph
 from imgseg.clustering.merging.graph import Merges, number_clusters
-from imgseg.clustering.merging.learned import find_superpixels
+from imgseg.clustering.merging.learned import find_superpixels, load_model
 from imgseg.clustering.merging.network import Layer
-from imgseg.clustering.merging.pairs import INPUTS, Perceptron, empty_trace, merge_by_model
+from imgseg.clustering.merging.pair_inputs import input_names
+from imgseg.clustering.merging.pairs import Perceptron, empty_trace, merge_by_model
 from imgseg.clustering.quadtree import Pyramid
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
@@ -20,6 +21,7 @@ from imgseg.scoring.agreement import Table, score_table
 from scripts.fit.network import resized
 from scripts.scenes import draw_scene
 
+INPUTS = len(input_names())
 _HIDDEN = (32, 16)
 _ROUNDS = 4
 _STEPS, _BATCH = 4000, 1024
@@ -37,9 +39,10 @@ class Picture(NamedTuple):
 
 
 def prepare(pixels: Array, truths: Array, network: Sequence[Layer]) -> Picture:
-    pyramid = Pyramid(Image(pixels))
-    _, names, labels, graph = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), network)
-    shape = (len(names) + 1, int(truths.max()) + 1)
+    pyramid, model = Pyramid(Image(pixels)), load_model()._replace(network=network)
+    labels, graph, _ = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
+    labels = labels * (labels <= len(graph.regions))
+    shape = (len(graph.regions) + 1, int(truths.max()) + 1)
     tables = [
         np.bincount((labels * shape[1] + truth).ravel(), minlength=shape[0] * shape[1])
         for truth in truths
@@ -88,7 +91,7 @@ def scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
     """cuts×4: the mean agreement scores at each of `CUTS`."""
     scores = []
     for picture in pictures:
-        merges = merge_by_model(_copy(picture.graph), model)
+        merges = merge_by_model(picture.graph, model)
         made = np.searchsorted(np.maximum.accumulate(merges.heights), CUTS, "right")
         by_count = {count: _agreement(picture, merges, count) for count in set(made)}
         scores.append([by_count[count] for count in made])
@@ -103,16 +106,12 @@ def _agreement(picture: Picture, merges: Merges, count: int) -> Array:
     return np.mean([score_table(Table(*t.nonzero(), t[t > 0])) for t in tables], axis=0)
 
 
-def _copy(graph: RegionGraph) -> RegionGraph:
-    return RegionGraph(*(array.copy() for array in graph))
-
-
 def _examples(
     picture: Picture, model: Perceptron, random: np.random.Generator
 ) -> tuple[Array, Array]:
     """Inputs, and the chance that a pixel from each region lies in different true segments."""
-    trace = empty_trace(_TRACE_ROWS)
-    merges = merge_by_model(_copy(picture.graph), model, trace)
+    trace = empty_trace(_TRACE_ROWS, model)
+    merges = merge_by_model(picture.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     appeal = np.exp(_SIZE_POWER * inputs[:, AREA].astype(float))
     rows = np.sort(random.choice(len(inputs), _PAIRS_PER_PICTURE, p=appeal / appeal.sum()))

@@ -1,19 +1,25 @@
 import numpy as np
 import PIL.Image
 import pytest
+from scipy.cluster import hierarchy
 from scipy.signal import correlate
 from skimage.measure import label as connected
 
 import imgseg
 from imgseg import Image, InputError
 from imgseg.clustering.merging import cues
-from imgseg.clustering.merging.learned import find_superpixels, load_model
+from imgseg.clustering.merging.graph import Merges, number_clusters
+from imgseg.clustering.merging.hot_pixels import mended_pyramid
+from imgseg.clustering.merging.learned import load_model
 from imgseg.clustering.merging.network import Layer, convolve
+from imgseg.clustering.merging.pair_inputs import input_names
 from imgseg.clustering.merging.pairs import empty_trace, merge_by_model
-from imgseg.clustering.quadtree import Pyramid
+from imgseg.clustering.merging.pieces import carry_merges, find_pieces
+from imgseg.clustering.merging.survey import survey
 from imgseg.runtime.notices import collect_notices
 from scripts.data import bsds
 from scripts.scenes import draw_scene
+from tests.helpers import same_partition
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 7), (70, 90)])
@@ -27,13 +33,12 @@ def test_convolution_against_scipy(shape, random):
 
 @pytest.fixture
 def superpixels(photo):
-    pyramid = Pyramid(Image(photo))
-    return find_superpixels(pyramid, pyramid.segment("5%"), load_model().network)
+    return survey(Image(photo)).superpixels
 
 
 def test_sums_match_the_superpixels(superpixels):
-    _, names, labels, graph = superpixels
-    assert connected(labels, connectivity=1).max() == len(names)
+    labels, graph, _ = superpixels
+    assert connected(labels, connectivity=1).max() == len(graph.regions) == 600
     assert graph.regions[:, cues.AREA] * labels.size == pytest.approx(np.bincount(labels.flat)[1:])
     contacts = np.count_nonzero(np.diff(labels, axis=0)) + np.count_nonzero(np.diff(labels, axis=1))
     side = np.sqrt(labels.size)
@@ -42,7 +47,8 @@ def test_sums_match_the_superpixels(superpixels):
 
 
 def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpixels):
-    model, trace = load_model().perceptron, empty_trace(100_000)
+    model = load_model().perceptron
+    trace = empty_trace(100_000, model)
     merges = merge_by_model(superpixels.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     hidden = np.maximum(inputs @ model.first + model.first_biases, 0)
@@ -58,6 +64,32 @@ def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpi
         assert height <= min(current.values()) + 1e-4
         current = {key: chance for key, chance in current.items() if key.isdisjoint(pair)}
     assert not current
+
+
+def test_inputs_are_what_their_names_say(photo):
+    found = survey(Image(photo))
+    perceptron, graph = found.model.perceptron, found.superpixels.graph
+    trace = empty_trace(len(found.edges), perceptron)
+    merge_by_model(graph, perceptron, trace)
+    inputs = dict(zip(input_names(), trace.inputs.T, strict=True))
+    shares = np.bincount(found.labels.ravel())[1:][found.edges] / found.labels.size
+    assert inputs["smaller_log_area"] == pytest.approx(np.log(shares.min(axis=1)), abs=1e-4)
+    assert inputs["larger_root_area"] == pytest.approx(np.sqrt(shares.max(axis=1)), abs=1e-4)
+    lengths = np.exp(inputs["log_length"]) * np.sqrt(found.labels.size)
+    assert lengths == pytest.approx(found.lengths, rel=1e-4)
+    gaps = [inputs[f"smaller_appearance_{i}"] - inputs[f"larger_appearance_{i}"] for i in range(6)]
+    assert inputs["appearance_gap"] == pytest.approx(np.linalg.norm(gaps, axis=0), abs=1e-4)
+
+
+def test_a_survey_gives_high_odds_to_true_boundaries_and_no_edge_to_islands():
+    pixels, truth = draw_scene(3002, noise=5)
+    mask = np.ones(truth.shape, bool)
+    mask[:3, :3], mask[0, 0] = False, True
+    found = survey(Image(pixels, mask=mask))
+    assert found.labels[0, 0] == found.count + 1 == found.edges.max() + 2
+    owners = [np.bincount(truth[found.labels == at + 1]).argmax() for at in range(found.count)]
+    parted = np.not_equal(*np.take(owners, found.edges).T)
+    assert np.median(found.odds[parted]) > 0 > np.median(found.odds[~parted])
 
 
 @pytest.mark.parametrize(("noise", "least"), [(0, 0.99), (10, 0.95)])
@@ -98,3 +130,53 @@ def test_a_photo_has_no_specks_but_a_clean_drawing_keeps_its_dots(astronaut):
     pixels = np.full((300, 300), 255, np.uint8)
     pixels[50:54, 71:75] = pixels[200:204, 150:154] = 0
     assert imgseg.merge(pixels).n_segments == 3
+
+
+def outline_length(labels):
+    return np.count_nonzero(np.diff(labels, axis=0)) + np.count_nonzero(np.diff(labels, axis=1))
+
+
+def test_outlines_are_shorter_for_smoothing_and_stay_in_place(astronaut, monkeypatch):
+    smooth = imgseg.merge(astronaut, cut=0.5)
+    monkeypatch.setattr("imgseg.clustering.merging.learned.smooth_outlines", lambda *_: None)
+    rough = imgseg.merge(astronaut, cut=0.5)
+    assert outline_length(smooth.labels) < 0.93 * outline_length(rough.labels)
+    assert imgseg.agreement(smooth, rough.labels).ari > 0.93
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_smoothing_keeps_the_corners_and_hairlines_of_a_faint_drawing(dtype):
+    pixels = np.full((320, 480), 100, dtype)
+    pixels[:, :40] = 0
+    pixels[50:200, 101:303] = pixels[120, 303:400] = 107
+    pixels[240:300, 100:400] += 9 * np.tri(60, 300, dtype=dtype)
+    truth = connected(pixels, background=-1, connectivity=1)
+    assert same_partition(imgseg.merge(pixels, truth.max()).labels, truth)
+
+
+def test_large_blocks_are_not_smoothed(photo):
+    labels = imgseg.merge(photo[:72, :88], 6, min_block=8).labels
+    assert np.array_equal(labels, labels[::8, ::8].repeat(8, axis=0).repeat(8, axis=1))
+
+
+def test_a_crumb_joins_early_and_a_large_part_stays_apart():
+    labels = np.full((50, 60), 2, np.int32)
+    labels[:, :20] = labels[:, 40:50] = labels[5, 30] = 1
+    labels[:, 50:] = 3
+    pieces, owners = find_pieces(labels)
+    merges = Merges(np.array([[0, 2], [0, 1]], np.int32), np.array([0.2, 0.9]))
+    carried = carry_merges(merges, np.array([1500, 1000, 500]), pieces, owners - 1)
+    assert carried.heights.tolist() == [0.2, 0.2, 0.9, 0.9]
+    numbers = np.empty(len(owners), np.int32)
+    number_clusters(carried.pairs[:2], numbers)
+    assert same_partition(numbers[pieces - 1], np.tile(np.arange(60) // 20, (50, 1)))
+
+
+def test_the_leaves_divide_the_quadtrees_and_number_regions_as_coarse_cuts_do(photo):
+    tree = imgseg.dendrogram(photo)
+    coarse, leaves = tree.cut(7).labels, tree.leaves.labels
+    blocks = mended_pyramid(Image(photo), classic=False)[1].segment("5%").labels
+    assert len(np.unique(leaves.astype(np.int64) << 32 | blocks)) == leaves.max() >= blocks.max()
+    wanted = hierarchy.cut_tree(tree.linkage_matrix(700), 7)[tree.cut(700).labels - 1, 0]
+    assert same_partition(coarse, wanted)
+    assert (np.diff(np.unique(coarse, return_index=True)[1]) > 0).all()

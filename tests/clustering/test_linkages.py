@@ -11,8 +11,10 @@ from skimage.measure import label as connected
 
 import imgseg
 from imgseg import InputError, OptionError, dendrogram
+from imgseg.clustering.merging import edge_queue
 from imgseg.clustering.merging.graph import adjacent_pairs
 from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES, LINKAGES
+from imgseg.runtime.notices import collect_notices
 from tests.helpers import same_partition
 
 
@@ -145,10 +147,66 @@ def test_a_background_with_many_specks_is_merged_by_ward():
     assert same_partition(labels, pixels == 255)
 
 
+@pytest.mark.parametrize("linkage", ["ward", "average", "single"])
+def test_the_size_of_a_batch_changes_no_merge(linkage, photo, monkeypatch):
+    pixels = photo // 16  # Few levels, so that many costs tie.
+    matrices = []
+    for least_batch in (10**6, 2):
+        monkeypatch.setattr(edge_queue, "_LEAST_BATCH", least_batch)
+        monkeypatch.setattr(edge_queue, "_BATCHES", 500)
+        matrices.append(dendrogram(pixels, linkage=linkage, threshold=0).linkage_matrix())
+    assert np.array_equal(*matrices)
+
+
+@pytest.mark.parametrize("linkage", ["learned", "ward"])
+@pytest.mark.parametrize(("dtype", "hot"), [(np.uint16, 65535), (np.float32, 1e9), ("f4", -1e9)])
+@pytest.mark.parametrize("place", [(40, 31), (0, 0)])
+def test_a_hot_pixel_changes_no_region(linkage, dtype, hot, place, photo):
+    pixels = photo.astype(dtype)
+    y, x = place
+    pixels[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = pixels[place]
+    spoilt = pixels.copy()
+    spoilt[place] = hot
+    for k in ("auto", 6):
+        wanted, found = (imgseg.merge(each, k, linkage=linkage) for each in (pixels, spoilt))
+        assert found.n_segments == wanted.n_segments
+        assert imgseg.agreement(found, wanted.labels).ari > 0.999
+    assert np.array_equal(found.image.pixels, spoilt)
+
+
+@pytest.mark.parametrize("linkage", ["learned", "ward"])
+def test_a_dot_on_flat_ground_is_no_hot_pixel(linkage):
+    pixels = np.zeros((60, 60), np.uint8)
+    pixels[:, 30:], pixels[10, 10] = 200, 150
+    assert same_partition(imgseg.merge(pixels, 3, linkage=linkage).labels, pixels)
+
+
+@pytest.mark.parametrize("linkage", ["learned", "ward"])
+def test_one_segment_for_a_texture_comes_with_advice(linkage, random):
+    texture = random.integers(0, 256, (120, 160), np.uint8)
+    with collect_notices() as notices:
+        imgseg.merge(texture, 1, linkage=linkage)
+        imgseg.merge(texture, cut=1e9, linkage=linkage)
+        imgseg.merge(texture * 0, linkage=linkage)
+        assert not notices
+        assert imgseg.merge(texture, linkage=linkage).n_segments == 1
+    [advice] = notices
+    assert "`k=" in advice
+
+
+@pytest.mark.parametrize("linkage", ["learned", "ward"])
+def test_a_late_cut_does_not_read_the_callers_buffer(linkage, photo):
+    buffer = photo.copy()
+    tree, wanted = dendrogram(buffer, linkage=linkage), dendrogram(photo, linkage=linkage)
+    buffer[:] = 0
+    for k in (5, 2000):
+        assert np.array_equal(tree.cut(k).centers, wanted.cut(k).centers)
+
+
 def test_too_many_leaves_names_a_threshold_that_fits(astronaut):
-    with pytest.raises(InputError, match="--threshold") as caught:
+    with pytest.raises(InputError, match="`threshold=") as caught:
         dendrogram(astronaut, linkage="ward", adjacent=False)
-    threshold = re.search(r"--threshold (\S+)", str(caught.value))[1]
+    threshold = re.search(r'`threshold="(.+)"`', str(caught.value))[1]
     assert 5_000 < imgseg.quadtree(astronaut, threshold).n_segments <= 10_000
 
 

@@ -20,40 +20,64 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 
-_WORKING_PIXELS = 481 * 321
+WORKING_PIXELS = 481 * 321
 BINS = 16  # In each histogram.
-EMBEDDING = 6  # Appearance planes, after the network's two boundary planes.
+# The network's planes: the log odds of any boundary, and of a major one between large regions, and
+# then appearance values that lie far apart for pixels of different objects.
+APPEARANCE_PLANES = 6
 
-# Columns of a region's sums. From EDGINESS on, each is a mean over samples, times the area.
-AREA, PERIMETER, FRAME, X, Y, COLOUR = 0, 1, 2, 3, 4, 5
-EDGINESS, GRADIENT, COLOUR_SQUARE, Y_SQUARE, APPEARANCE = 8, 9, 10, 11, 12
-HISTOGRAMS = APPEARANCE + EMBEDDING  # Lightness, red−green, yellow−blue, texture.
-REGION_COLUMNS = HISTOGRAMS + 4 * BINS
-# Columns of a boundary's sums.
-LENGTH, ANY_ODDS, MAJOR_ODDS, ANY, ANY_SQUARE, MAJOR, STEP, HEIGHT, LEVEL = range(9)
+# Columns of a region's sums. From X on, each is a mean over the region, times its area.
+AREA = 0
+PERIMETER, FRAME = 1, 2  # The outline's length inside the picture, and along its frame.
+X, Y = 3, 4
+COLOUR = 5  # Three opponent channels.
+EDGINESS = 8  # The chance of a boundary.
+GRADIENT = 9  # Of lightness.
+COLOUR_SQUARE, Y_SQUARE = 10, 11
+APPEARANCE = 12
+COLOUR_HISTOGRAMS = APPEARANCE + APPEARANCE_PLANES  # One for each channel.
+TEXTURE_HISTOGRAM = COLOUR_HISTOGRAMS + 3 * BINS  # Gradients by strength and direction.
+REGION_COLUMNS = TEXTURE_HISTOGRAM + BINS
+
+# Columns of a boundary's sums. After LENGTH, each is a mean along the boundary, times its length.
+LENGTH = 0
+EDGE_ODDS, MAJOR_EDGE_ODDS = 1, 2
+EDGE_CHANCE, EDGE_CHANCE_SQUARE, MAJOR_EDGE_CHANCE = 3, 4, 5
+COLOUR_STEP = 6  # The distance between the colours on either side.
+BOUNDARY_Y = 7
+LEVEL = 8  # 1 where the boundary runs level, and 0 where it runs upright.
 BOUNDARY_COLUMNS = 9
 
 
 class RegionGraph(NamedTuple):
-    regions: Array  # n×REGION_COLUMNS float32.
-    edges: Array  # E×2 int32.
-    boundaries: Array  # E×BOUNDARY_COLUMNS float32.
+    """Regions, which of them touch, and the float32 sums that describe both."""
+
+    regions: Array  # n×REGION_COLUMNS
+    edges: Array  # E×2 int32, counting regions from 0.
+    boundaries: Array  # E×BOUNDARY_COLUMNS, and a column for each space of semantic features.
+    features: Array  # n×F: the mean semantic features times the area. Without them, F is 0.
+    space_ends: Array  # For each space of those features, the column after its last.
 
 
-class _Cues(NamedTuple):
+class Cues(NamedTuple):
+    """What is known of each place in the picture, at the working size."""
+
     colours: Array  # 3×h×w
     planes: Array  # The network's, at half that size.
     cell: int  # Pixels of the picture along the side of one of `colours`.
 
 
+def find_cues(image: Image, limits: ValueRange, network: Sequence[Layer]) -> Cues:
+    cell = max(1, round(math.sqrt(image.height * image.width / WORKING_PIXELS)))
+    colours = _working_copy(image, limits, cell)
+    return Cues(colours, np.ascontiguousarray(run_network(network, colours)), cell)
+
+
 def describe_regions(
-    image: Image, limits: ValueRange, labels: Array, count: int, network: Sequence[Layer]
+    image: Image, limits: ValueRange, cues: Cues, labels: Array, count: int
 ) -> RegionGraph:
     """The sums for regions 1…count of `labels`."""
     height, width = labels.shape
-    cell = max(1, round(math.sqrt(labels.size / _WORKING_PIXELS)))
-    colours = _working_copy(image, limits, cell)
-    cues = _Cues(colours, np.ascontiguousarray(run_network(network, colours)), cell)
     edges = adjacent_pairs(labels, count)
     edge_numbers = np.empty((count + 1, count + 1), np.int32)
     edge_numbers[*(edges.T + 1)] = edge_numbers[*(edges.T[::-1] + 1)] = np.arange(len(edges))
@@ -70,7 +94,9 @@ def describe_regions(
     regions[:, AREA] = areas / labels.size
     regions[:, X:] *= regions[:, AREA, np.newaxis]
     regions[:, PERIMETER : FRAME + 1] /= side
-    return RegionGraph(regions.astype(np.float32), edges, (boundaries / side).astype(np.float32))
+    regions, boundaries = regions.astype(np.float32), (boundaries / side).astype(np.float32)
+    no_features = np.empty((count, 0), np.float32)
+    return RegionGraph(regions, edges, boundaries, no_features, np.empty(0, np.int64))
 
 
 def _working_copy(image: Image, limits: ValueRange, cell: int) -> Array:
@@ -97,11 +123,12 @@ def _add_rows(
     labels: Array,
     top: int,
     bottom: int,
-    cues: _Cues,
+    cues: Cues,
     edge_numbers: Array,
     regions: Array,
     boundaries: Array,
 ) -> None:
+    """Add these rows' boundaries, and a grid of samples from them, to the sums."""
     height, width = labels.shape
     spacing = 2 * cues.cell  # One sample for each value of the network.
     for y in range(top, bottom):
@@ -127,7 +154,7 @@ def _add_rows(
 
 @kernel(allocates=False, fastmath=True)
 def _add_contact(
-    cues: _Cues,
+    cues: Cues,
     y: int,
     x: int,
     vertical: int,
@@ -137,7 +164,7 @@ def _add_contact(
     regions: Array,
     boundaries: Array,
 ) -> None:
-    """One pixel's length of boundary, to the left of (y, x) or above it."""
+    """Add one pixel's length of boundary, to the left of (y, x) or above it, to the sums."""
     regions[here, PERIMETER] += 1
     regions[other, PERIMETER] += 1
     if here == 0 or other == 0:
@@ -157,18 +184,19 @@ def _add_contact(
         step += (cues.colours[channel, y1, x1] - cues.colours[channel, y0, x0]) ** 2
     chance = _chance(odds)
     sums[LENGTH] += 1
-    sums[ANY_ODDS] += odds
-    sums[MAJOR_ODDS] += major_odds
-    sums[ANY] += chance
-    sums[ANY_SQUARE] += chance * chance
-    sums[MAJOR] += _chance(major_odds)
-    sums[STEP] += np.sqrt(step)
-    sums[HEIGHT] += y1 / height
+    sums[EDGE_ODDS] += odds
+    sums[MAJOR_EDGE_ODDS] += major_odds
+    sums[EDGE_CHANCE] += chance
+    sums[EDGE_CHANCE_SQUARE] += chance * chance
+    sums[MAJOR_EDGE_CHANCE] += _chance(major_odds)
+    sums[COLOUR_STEP] += np.sqrt(step)
+    sums[BOUNDARY_Y] += y1 / height
     sums[LEVEL] += vertical
 
 
 @kernel(allocates=False, fastmath=True)
-def _add_sample(cues: _Cues, y: int, x: int, sums: Array) -> None:
+def _add_sample(cues: Cues, y: int, x: int, sums: Array) -> None:
+    """Add the cues at one place of the working copy to a region's sums."""
     colours = cues.colours
     _, height, width = colours.shape
     across = colours[0, y, min(x + 1, width - 1)] - colours[0, y, max(x - 1, 0)]
@@ -180,7 +208,7 @@ def _add_sample(cues: _Cues, y: int, x: int, sums: Array) -> None:
     sums[Y_SQUARE] += (y / height) ** 2
     sums[EDGINESS] += _chance(cues.planes[0, y >> 1, x >> 1])
     sums[GRADIENT] += gradient
-    for plane in range(EMBEDDING):
+    for plane in range(APPEARANCE_PLANES):
         sums[APPEARANCE + plane] += cues.planes[2 + plane, y >> 1, x >> 1]
     for channel in range(3):
         value = colours[channel, y, x]
@@ -188,15 +216,16 @@ def _add_sample(cues: _Cues, y: int, x: int, sums: Array) -> None:
         # Chroma crowds around zero, so its bins are finer there.
         position = value if channel == 0 else value / (abs(value) + 0.5) * 1.3
         position = min(max((position + 1) / 2, 0.0), 0.9999) * (BINS - 1)
-        column = HISTOGRAMS + channel * BINS + int(position)
+        column = COLOUR_HISTOGRAMS + channel * BINS + int(position)
         sums[column] += 1 - (position - int(position))
         sums[column + 1] += position - int(position)
     strength = (gradient > 0.03) + (gradient > 0.1) + (gradient > 0.3)
     diagonal = 2.414 * min(abs(across), abs(down)) > max(abs(across), abs(down))  # tan 67.5°.
     direction = 2 + (across * down > 0) if diagonal else int(abs(across) > abs(down))
-    sums[HISTOGRAMS + 3 * BINS + 4 * strength + direction * (strength > 0)] += 1
+    sums[TEXTURE_HISTOGRAM + 4 * strength + direction * (strength > 0)] += 1
 
 
 @kernel(inline=True, fastmath=True)
 def _chance(odds: float) -> float:
+    """The probability with these log odds."""
     return float(1 / (1 + np.exp(-odds)))

@@ -31,6 +31,20 @@ def empty_merges(count: int) -> Merges:
     return Merges(np.empty((count, 2), np.int32), np.empty(count))
 
 
+def join_islands(merges: Merges, labels: Array, count: int, height: float) -> Merges:
+    """Complete the merges: what never touched joins the largest island last, smallest first."""
+    if len(merges.pairs) >= count - 1:
+        return merges
+    numbers = np.empty(count, np.int32)
+    number_clusters(merges.pairs, numbers)
+    areas: Array = np.bincount(numbers, np.bincount(labels.ravel())[1:])
+    islands = np.setdiff1d(np.arange(count, dtype=np.int32), merges.pairs[:, 1])
+    *others, largest = islands[np.argsort(areas[numbers[islands]], kind="stable")]
+    pairs = np.column_stack([np.full(len(others), largest), others])
+    heights = np.full(len(others), height)
+    return Merges(np.vstack([merges.pairs, pairs]), np.concatenate([merges.heights, heights]))
+
+
 def adjacent_pairs(labels: Array, count: int) -> Array:
     """E×2 int32: each pair of regions that share an edge, once. Label i is region i − 1."""
     edges, unchanged = contacts(labels), np.arange(count, dtype=np.int32)
@@ -115,3 +129,12 @@ def number_clusters(pairs: Array, numbers: Array) -> int:
             count += 1
         numbers[leaf] = numbers[root]
     return count
+
+
+@kernel(inline=True)
+def find_root(parents: Array, region: np.uint32) -> np.uint32:
+    """The root of a region in a forest of `parents`. The path to it is halved on the way."""
+    while parents[region] != region:
+        parents[region] = parents[parents[region]]
+        region = np.uint32(parents[region])
+    return region

@@ -4,25 +4,28 @@
 """
 
 import json
-from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.clustering.merging.cues import RegionGraph, describe_regions
-from imgseg.clustering.merging.graph import Merges, contacts
+from imgseg.clustering.merging.cues import AREA, Cues, RegionGraph, describe_regions, find_cues
+from imgseg.clustering.merging.graph import Merges, contacts, join_islands
 from imgseg.clustering.merging.network import Layer
 from imgseg.clustering.merging.opponent import to_opponent
+from imgseg.clustering.merging.outlines import smooth_outlines
 from imgseg.clustering.merging.pairs import Perceptron, merge_by_model
-from imgseg.clustering.merging.superpixels import merge_to_superpixels
+from imgseg.clustering.merging.pieces import carry_merges, divide_leaves, find_pieces
+from imgseg.clustering.merging.superpixels import merge_in_rounds, merge_to_superpixels
+from imgseg.clustering.merging.tree import Dendrogram
 from imgseg.clustering.quadtree import Pyramid
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.segments import look_up, segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 
 WEIGHTS = Path(__file__).with_name("weights.json")
@@ -36,10 +39,11 @@ class Model(NamedTuple):
 
 
 class Superpixels(NamedTuple):
-    merges: Merges  # From the leaves to here.
-    names: Array  # The leaf that each superpixel goes by.
-    labels: Array  # H×W: superpixels from 1, with 0 for those that touch no other.
+    labels: Array  # H×W int32, from 1, with 0 where a pixel is left out.
+    # Labels up to the graph's count are superpixels. Any higher ones are islands, which touch
+    # nothing and so have no part in the graph.
     graph: RegionGraph
+    cues: Cues
 
 
 @cache
@@ -59,29 +63,56 @@ def load_model() -> Model:
     return Model(layers("network"), perceptron, stored["cut"])
 
 
-def merge_learned(pyramid: Pyramid, leaves: Segmentation) -> Merges:
-    model = load_model()
-    early, names, _, graph = find_superpixels(pyramid, leaves, model.network)
-    late = merge_by_model(graph, model.perceptron)
-    pairs = np.concatenate([early.pairs, names[late.pairs]])
-    return Merges(pairs, np.concatenate([early.heights, late.heights]))
+def model_for(image: Image, linkage: str) -> Model:
+    if image.bands > 3:
+        raise InputError(
+            f'the {linkage} linkage takes 3 bands, not {image.bands}; use `linkage="ward"`'
+        )
+    return load_model()
 
 
-def find_superpixels(
-    pyramid: Pyramid, leaves: Segmentation, network: Sequence[Layer]
-) -> Superpixels:
+def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: Model) -> Superpixels:
+    """Merge the leaves down to superpixels, and describe those for the model's perceptron."""
     image, limits = pyramid.image, pyramid.value_range
-    merges, names, numbers = merge_to_superpixels(
-        _leaf_colours(image, limits, leaves), contacts(leaves.labels), SUPERPIXELS
-    )
+    colours = _leaf_colours(image, limits, leaves.labels, leaves.n_segments)
+    numbers, count = merge_to_superpixels(colours, contacts(leaves.labels), SUPERPIXELS)
     labels = look_up(np.append(np.int32(0), numbers), leaves.labels)
-    return Superpixels(
-        merges, names, labels, describe_regions(image, limits, labels, len(names), network)
-    )
+    described = labels if numbers.max(initial=0) == count else labels * (labels <= count)
+    cues = find_cues(image, limits, model.network)
+    return Superpixels(labels, describe_regions(image, limits, cues, described, count), cues)
 
 
-def _leaf_colours(image: Image, limits: ValueRange, leaves: Segmentation) -> Array:
-    means, areas = segment_means(image.samples, leaves.labels, leaves.n_segments)
+def merge_learned(
+    image: Image, pyramid: Pyramid, leaves: Segmentation, model: Model, smooth: bool
+) -> Dendrogram:
+    """The dendrogram of `image`, whose hot pixels are gone from the pyramid's copy."""
+    labels, graph, cues = find_superpixels(pyramid, leaves, model)
+    merges, count = merge_by_model(graph, model.perceptron), len(graph.regions)
+    if smooth:
+        smooth_outlines(pyramid.image, pyramid.value_range.span, cues, labels, count, merges)
+    labels, owners = find_pieces(labels)
+    merges = carry_merges(merges, graph.regions[:, AREA] * labels.size, labels, owners - 1)
+    merges = join_islands(merges, labels, len(owners), 1.0)
+    top = Segmentation(image, labels, len(owners))
+    divide = partial(_down_to_leaves, pyramid.image, pyramid.value_range, leaves, labels, merges)
+    return Dendrogram(image, top, merges, model.cut, divide)
+
+
+def _down_to_leaves(
+    image: Image, limits: ValueRange, leaves: Segmentation, pieces: Array, late: Merges
+) -> tuple[Array, Merges]:
+    """The leaves, divided where an outline of `pieces` crosses one, and all the merges of those."""
+    labels, owners = divide_leaves(leaves.labels, leaves.n_segments, pieces)
+    edges = contacts(labels)
+    inner = edges[np.equal(*owners[edges].T)]
+    early, names, _ = merge_in_rounds(_leaf_colours(image, limits, labels, len(owners)), inner, 0)
+    pairs = np.concatenate([early.pairs, names[late.pairs]])
+    return labels, Merges(pairs, np.concatenate([early.heights, late.heights]))
+
+
+def _leaf_colours(image: Image, limits: ValueRange, labels: Array, count: int) -> Array:
+    """count×4 float32: each leaf's mean opponent colour, and its area."""
+    means, areas = segment_means(image.samples, labels, count)
     regions = np.empty((len(areas), 4), np.float32)
 
     def fill(part: slice) -> None:

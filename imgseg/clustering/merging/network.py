@@ -68,6 +68,7 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
 def _convolve(
     source: Array, stride: int, layer: Layer, floor: float, first: int, last: int, result: Array
 ) -> None:
+    """Fill positions `first` to `last` of each output plane, whose rows lie `stride` apart."""
     sums = np.empty((_OUTPUTS_AT_ONCE, _STRIP), np.float32)
     for start in range(first, last, _STRIP):
         size = min(_STRIP, last - start)
@@ -87,6 +88,7 @@ def _convolve(
 
 @kernel(inline=True, fastmath=True)
 def _add_taps(run: Array, taps: Array, size: int, sums: Array) -> None:
+    """Add one row of three taps, applied to `run`, to the sums of four output planes."""
     # Tuples keep the weights in registers.
     weights = (
         (taps[0, 0], taps[0, 1], taps[0, 2]),

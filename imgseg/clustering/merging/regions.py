@@ -9,10 +9,14 @@ from typing import Unpack
 import numpy as np
 
 from imgseg.clustering.merging.adjacent import merge_adjacent
-from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, number_clusters
-from imgseg.clustering.merging.learned import load_model, merge_learned
+from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, join_islands
+from imgseg.clustering.merging.hot_pixels import mended_pyramid
+from imgseg.clustering.merging.learned import (
+    merge_learned,
+    model_for,
+)
 from imgseg.clustering.merging.linkages import LINKAGES
-from imgseg.clustering.merging.tree import Dendrogram, check_cut
+from imgseg.clustering.merging.tree import Dendrogram, check_cut, count_patches
 from imgseg.clustering.merging.unconstrained import MAX_LEAVES, merge_any
 from imgseg.clustering.quadtree import Pyramid, Threshold
 from imgseg.clustering.segmentation import Segmentation
@@ -20,7 +24,6 @@ from imgseg.features.points import Features, check_features, feature_means
 from imgseg.features.value_range import grain
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
-from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.runtime.errors import InputError, OptionError, check_choice
 from imgseg.runtime.notices import notice
@@ -40,13 +43,49 @@ def merge(
     max_block: int | None = None,
     **features: Unpack[Features],
 ) -> Segmentation:
-    """Find `k` regions, or as many as the picture holds. A higher `cut` height gives fewer.
+    """Find the regions of a picture, by merging quad-tree leaves.
 
     This is `dendrogram(image, ...).cut(...)`, except that a patch of one colour is never divided
     to make up the count.
 
-    >>> merge(np.repeat([[0, 0, 0, 0, 200, 200, 200, 200]], 4, axis=0)).n_segments
-    2
+    Parameters
+    ----------
+    image : array_like, Image or Pillow image
+        H×W or H×W×C.
+    k : int or "auto"
+        The number of regions. With "auto", as many as the picture holds.
+    cut : float, optional
+        Stop merging at this height, instead of at a count. Higher gives fewer regions. With a
+        fitted linkage it is a chance, from 0 to 1.
+    linkage : str, optional
+        How the closest pair is chosen. "learned" is a small fitted model, and the default for up
+        to three bands. "ward" is the default for more. The other classic linkages are "single",
+        "complete", "average" and "weighted".
+    threshold : float or str
+        Of the quad-tree, in sample units or as in "5%". Higher gives fewer leaves, which is faster
+        and loses faint detail.
+    adjacent : bool
+        False lets a classic linkage join any two clusters, not only neighbours. That takes
+        quadratic time, and at most 10,000 leaves.
+    min_block, max_block : int, optional
+        The smallest and largest side of a leaf, as powers of two. With `min_block` above 1,
+        outlines keep to the blocks instead of being smoothed.
+    **features
+        What a classic linkage compares, as for `kmeans`.
+
+    Returns
+    -------
+    Segmentation
+        Regions are numbered from 1, in the reading order of their first pixels.
+
+    Examples
+    --------
+    >>> pixels = np.zeros((120, 160), np.uint8)
+    >>> pixels[20:60, 20:60], pixels[:, 100:] = 90, 200
+    >>> merge(pixels).n_segments
+    3
+    >>> merge(pixels, 2, linkage="ward").centers.round(1).tolist()
+    [[12.0], [200.0]]
     """
     check_cut(k, cut)
     tree = dendrogram(
@@ -71,20 +110,58 @@ def dendrogram(
     max_block: int | None = None,
     **features: Unpack[Features],
 ) -> Dendrogram:
-    """Merge the quad-tree leaves at `threshold`, closest first, until one cluster is left.
+    """Merge the quad-tree's leaves, closest pair first, until one cluster is left.
 
-    `linkage` is "learned" (the default, up to three bands), "ward", "single", "complete",
-    "average" or "weighted". The classic ones take `features`, and with `adjacent=False` join any
-    two clusters, not only neighbours.
+    Parameters
+    ----------
+    image : array_like, Image or Pillow image
+        H×W or H×W×C.
+    linkage : str, optional
+        How the closest pair is chosen. "learned" is a small fitted model, and the default for up
+        to three bands. "ward" is the default for more. The other classic linkages are "single",
+        "complete", "average" and "weighted".
+    threshold : float or str
+        Of the quad-tree, in sample units or as in "5%". Higher gives fewer leaves, which is faster
+        and loses faint detail.
+    adjacent : bool
+        False lets a classic linkage join any two clusters, not only neighbours. That takes
+        quadratic time, and at most 10,000 leaves.
+    min_block, max_block : int, optional
+        The smallest and largest side of a leaf, as powers of two. With `min_block` above 1,
+        outlines keep to the blocks instead of being smoothed.
+    **features
+        What a classic linkage compares, as for `kmeans`.
+
+    Returns
+    -------
+    Dendrogram
+        Cutting it is quick, so build it once to try several counts.
+
+    Examples
+    --------
+    >>> tree = dendrogram(np.repeat([[0, 0, 0, 90, 90, 200, 200, 200]], 4, axis=0))
+    >>> [tree.cut(k).n_segments for k in (1, 2, 3)]
+    [1, 2, 3]
     """
     picture = as_image(image)
     linkage = linkage or default_linkage(picture)
-    if linkage == "learned" and features:
-        check_features(features)
-        raise OptionError(f"{min(features)} needs a classic linkage, such as ward")
-    pyramid = Pyramid(picture)
+    check_linkage(linkage, adjacent, features)
+    classic = LINKAGES[linkage].classic
+    if features and not classic:
+        raise OptionError(f'`{min(features)}` needs a classic linkage, such as `linkage="ward"`')
+    model = None if classic else model_for(picture, linkage)
+    picture, pyramid = mended_pyramid(picture, classic)
     leaves = pyramid.segment(threshold, min_block, max_block)
-    return merge_leaves(pyramid, leaves, linkage, adjacent, features)
+    if not adjacent and leaves.n_segments > MAX_LEAVES:
+        raise _too_many_leaves(pyramid, leaves.n_segments)
+    if leaves.n_segments < 2:
+        merges, auto_height = empty_merges(0), 0.0
+    elif model is None:
+        merges, auto_height = _merge_classic(pyramid, leaves, linkage, adjacent, features)
+    else:
+        return merge_learned(picture, pyramid, leaves, model, smooth=min_block == 1)
+    leaves = Segmentation(picture, leaves.labels, leaves.n_segments)
+    return Dendrogram(picture, leaves, merges, auto_height)
 
 
 def default_linkage(image: Image) -> str:
@@ -99,37 +176,22 @@ def check_linkage(linkage: str, adjacent: bool, features: Features) -> None:
     distance = check_features(features)
     if linkage == "ward":
         distance.require_mean_centre("Ward")
-    if linkage == "learned" and not adjacent:
-        raise OptionError("the learned linkage joins neighbours only; add --linkage ward")
-
-
-def merge_leaves(
-    pyramid: Pyramid, leaves: Segmentation, linkage: str, adjacent: bool, features: Features
-) -> Dendrogram:
-    check_linkage(linkage, adjacent, features)
-    image = pyramid.image
-    if linkage == "learned" and image.bands > 3:
-        raise InputError(
-            f"the learned linkage takes 3 bands, not {image.bands}; use --linkage ward"
-        )
-    if not adjacent and leaves.n_segments > MAX_LEAVES:
-        raise _too_many_leaves(pyramid, leaves.n_segments)
-    if leaves.n_segments < 2:
-        return Dendrogram(image, leaves, empty_merges(0), 0.0)
-    if linkage == "learned":
-        merges, auto_height, top = merge_learned(pyramid, leaves), load_model().cut, 1.0
-    else:
-        merges, auto_height = _merge_classic(pyramid, leaves, linkage, adjacent, features)
-        top = 2 * max(merges.heights.max(initial=0), auto_height) or 1.0
-    return Dendrogram(image, leaves, _join_islands(merges, leaves, top), auto_height)
+    if not (adjacent or LINKAGES[linkage].classic):
+        raise OptionError(f'the {linkage} linkage joins neighbours only; use `linkage="ward"`')
 
 
 def cut_regions(tree: Dendrogram, k: int | str, height: float | None) -> Segmentation:
-    patches = tree.leaves.n_segments - int(np.count_nonzero(tree.heights == 0))
-    if k != "auto" and int(k) > patches:
+    """`tree.cut`, with no patch of one colour divided, and a notice if the result disappoints."""
+    if k != "auto" and (patches := count_patches(tree, int(k))) < int(k):
         notice(f"only {patches} of {k} segments: the image has no more distinct patches")
         k = max(patches, 1)
-    return tree.cut(k, height=height)
+    regions = tree.cut(k, height=height)
+    if regions.n_segments == 1 and k == "auto" and height is None and count_patches(tree, 2) > 1:
+        notice(
+            "no boundary stands out, so the picture is one segment; ask for more with `k=8`, "
+            'or try `method="kmeans"` for land cover and textures'
+        )
+    return regions
 
 
 def _merge_classic(
@@ -150,21 +212,8 @@ def _merge_classic(
     else:
         merges = merge_any(means, areas, linkage, distance)
     merges.heights[merges.heights < rounding] = 0
-    return merges, auto_height
-
-
-def _join_islands(merges: Merges, leaves: Segmentation, height: float) -> Merges:
-    """What never touched joins the largest island at the top, smallest first."""
-    if len(merges.pairs) == leaves.n_segments - 1:
-        return merges
-    numbers = np.empty(leaves.n_segments, np.int32)
-    number_clusters(merges.pairs, numbers)
-    areas: Array = np.bincount(numbers, np.bincount(leaves.labels.ravel())[1:])
-    islands = np.setdiff1d(np.arange(len(numbers), dtype=np.int32), merges.pairs[:, 1])
-    *others, largest = islands[np.argsort(areas[numbers[islands]], kind="stable")]
-    pairs = np.column_stack([np.full(len(others), largest), others])
-    heights = np.full(len(others), height)
-    return Merges(np.vstack([merges.pairs, pairs]), np.concatenate([merges.heights, heights]))
+    top = 2 * max(merges.heights.max(initial=0), auto_height) or 1.0
+    return join_islands(merges, leaves.labels, leaves.n_segments, top), auto_height
 
 
 def _too_many_leaves(pyramid: Pyramid, count: int) -> InputError:
@@ -173,5 +222,5 @@ def _too_many_leaves(pyramid: Pyramid, count: int) -> InputError:
         percent = math.ceil(1.3 * percent)
     return InputError(
         f"{count:,} leaves are too many to merge without adjacency, which takes at most "
-        f"{MAX_LEAVES:,}; use --threshold {percent:g}%"
+        f'{MAX_LEAVES:,}; use `threshold="{percent:g}%"`'
     )

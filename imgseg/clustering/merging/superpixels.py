@@ -13,9 +13,11 @@ from imgseg.clustering.merging.graph import (
     Merges,
     Scratch,
     empty_merges,
+    find_root,
     number_clusters,
     renumber_edges,
 )
+from imgseg.clustering.merging.ward import inline_ward_weight
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, spans
@@ -23,8 +25,8 @@ from imgseg.runtime.threads import BAND_PIXELS, spans
 _SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
 _LIMIT_SHIFT = 21  # The bits of a float32 that a limit drops, which leaves four steps an octave.
 _FINITE_STEPS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
-# Above zero, which marks equal colours, and below any height that the model gives.
-_HEIGHT = 1e-12
+# Of every merge here, except that equal colours merge at 0. It is below any that the model gives.
+INNER_HEIGHT = 1e-12
 
 
 class _Choices(NamedTuple):
@@ -32,11 +34,26 @@ class _Choices(NamedTuple):
     partners: Array
 
 
-def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Merges, Array, Array]:
-    """Merge until at most `wanted` regions have neighbours: those are the superpixels.
+def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Array, int]:
+    """Each leaf's region from 1, and how many of those are superpixels: at most `wanted`.
+
+    Islands, which have no neighbour left, are numbered after the superpixels.
+    """
+    numbers = np.empty(len(regions), np.int32)
+    merges, names, edges = merge_in_rounds(regions, edges, wanted)
+    number_clusters(merges.pairs, numbers)
+    is_island = np.ones(len(names), bool)
+    is_island[edges] = False
+    labels = np.empty_like(names)
+    labels[np.argsort(is_island, kind="stable")] = np.arange(1, len(names) + 1)
+    return labels.take(numbers), len(names) - int(is_island.sum())
+
+
+def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, Array, Array]:
+    """Merge until at most `wanted` regions have neighbours.
 
     `regions` is n×4 float32: a mean colour, then an area. It and `edges` are overwritten.
-    Returns the merges, the leaf that each superpixel goes by, and each leaf's superpixel from 1.
+    Returns the merges, the first leaf of each region that is left, and the edges between those.
     """
     leaves = len(regions)
     names = np.arange(leaves, dtype=np.int32)
@@ -57,20 +74,16 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Mer
             room = min(totals[-1] - wanted, int(_SHARE_PER_ROUND * totals[-1]))
             if room <= 0:
                 break
-            limit = max(_step(np.searchsorted(totals, room)), float(choices.costs.min()))
+            limit = _step(np.searchsorted(totals, room))
+            if limit < choices.costs.min():  # Less than a step is left.
+                limit = float(np.partition(choices.costs, room - 1)[room - 1])
             pairs = pairs[: totals[-1] - wanted]
             pairs = pairs[: _join_partners(regions, choices, limit, parents[:count], pairs)]
         count = _compact(regions, names, parents[:count], pairs, numbers)
         merges.heights[done : done + len(pairs)] = height
-        done, height = done + len(pairs), _HEIGHT
+        done, height = done + len(pairs), INNER_HEIGHT
         edges = edges[: renumber_edges(edges, numbers, count, scratch)]
-    names = names[:count]
-    del parents, scratch, choices
-    number_clusters(merges.pairs[:done], numbers)
-    touching = np.zeros(len(names), bool)
-    touching[edges] = True
-    superpixels = (touching.cumsum(dtype=np.int32) * touching).take(numbers)
-    return Merges(merges.pairs[:done], merges.heights[:done]), names[touching], superpixels
+    return Merges(merges.pairs[:done], merges.heights[:done]), names[:count], edges
 
 
 def _count_by_step(costs: Array) -> Array:
@@ -87,16 +100,18 @@ def _step(number: np.intp) -> float:
 
 @kernel(inline=True, fastmath=True)
 def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
+    """The squared error that merging two regions would add."""
     squares = np.float32(0)
     for axis in range(3):
         gap = regions[a, axis] - regions[b, axis]
         squares += gap * gap
-    cost: float = squares * regions[a, 3] * regions[b, 3] / (regions[a, 3] + regions[b, 3])
+    cost: float = squares * inline_ward_weight(regions[a, 3], regions[b, 3])
     return cost
 
 
 @kernel(allocates=False)
 def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
+    """Find each region's cheapest neighbour, and its cost."""
     costs, partners = choices
     for region in range(len(costs)):
         costs[region] = np.inf
@@ -111,13 +126,14 @@ def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
 
 @kernel(allocates=False)
 def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
+    """Merge all neighbours of equal colour. Returns the number of merges."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
     for edge in range(len(edges)):
         a, b = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
         if _ward(regions, a, b) == 0:
-            first, second = _root(parents, a), _root(parents, b)
+            first, second = find_root(parents, a), find_root(parents, b)
             if first != second:
                 _join(regions, min(first, second), max(first, second), parents, pairs[done])
                 done += 1
@@ -128,14 +144,14 @@ def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> 
 def _join_partners(
     regions: Array, choices: _Choices, limit: float, parents: Array, pairs: Array
 ) -> int:
-    """Make the chosen merges that are still within the limit."""
+    """Make the chosen merges that are still within the limit. Returns their number."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
     for region in range(len(parents)):
         if choices.costs[region] <= limit and done < len(pairs):
-            a = _root(parents, np.uint32(region))
-            b = _root(parents, np.uint32(choices.partners[region]))
+            a = find_root(parents, np.uint32(region))
+            b = find_root(parents, np.uint32(choices.partners[region]))
             # The first goes unchecked, so that rounding can never stall a round.
             if a != b and (done == 0 or _ward(regions, a, b) <= limit):
                 _join(regions, min(a, b), max(a, b), parents, pairs[done])
@@ -145,19 +161,12 @@ def _join_partners(
 
 @kernel(inline=True)
 def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Array) -> None:
+    """Let region `a` absorb `b`, and write the two into `pair`."""
     parents[b], pair[0], pair[1] = a, a, b
     regions[a, 3] += regions[b, 3]
     share = regions[b, 3] / regions[a, 3]
     for axis in range(3):
         regions[a, axis] += share * (regions[b, axis] - regions[a, axis])
-
-
-@kernel(inline=True)
-def _root(parents: Array, region: np.uint32) -> np.uint32:
-    while parents[region] != region:
-        parents[region] = parents[parents[region]]
-        region = np.uint32(parents[region])
-    return region
 
 
 @kernel(allocates=False)

@@ -1,8 +1,13 @@
 """The dendrogram: built once, and cut as often as wanted."""
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from imgseg.clustering.merging.graph import Merges, number_clusters
+from imgseg.clustering.merging.superpixels import INNER_HEIGHT
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.segments import look_up
 from imgseg.io.image import Image
@@ -11,51 +16,141 @@ from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import kernel
 
 
-class Dendrogram:
-    """The record of merging the quad-tree's `leaves` down to one cluster.
+class _Tier(NamedTuple):
+    """A partition, and the merges from there down to one cluster."""
 
-    `heights` has the height of each merge, in order and non-decreasing. `auto_height` is where
-    the linkage's automatic rule cuts.
+    parts: Segmentation
+    pairs: Array
+    heights: Array
+
+    @classmethod
+    def of(cls, parts: Segmentation, merges: Merges) -> "_Tier":
+        return cls(parts, merges.pairs, np.maximum.accumulate(merges.heights))
+
+
+class Dendrogram:
+    """The record of merging the quad-tree's leaves down to one cluster. `dendrogram` makes one.
+
+    Attributes
+    ----------
+    leaves : Segmentation
+        The finest cut. With a fitted linkage, a leaf is divided where a smoothed outline crosses.
+    heights : ndarray of float
+        The height of each merge, in order and non-decreasing.
+    auto_height : float
+        Where the linkage's automatic rule cuts.
+
+    Examples
+    --------
+    >>> from imgseg import dendrogram
+    >>> tree = dendrogram(np.array([[0, 10, 40, 100]]), linkage="single", threshold=0)
+    >>> tree.leaves.n_segments, tree.heights.round(3)
+    (4, array([10., 30., 60.]))
     """
 
-    def __init__(self, image: Image, leaves: Segmentation, merges: Merges, auto_height: float):
-        self._image = image
-        self._pairs = merges.pairs
-        self.leaves = leaves
-        self.heights: Array = np.maximum.accumulate(merges.heights)
+    def __init__(
+        self,
+        image: Image,
+        leaves: Segmentation,
+        merges: Merges,
+        auto_height: float,
+        divide: Callable[[], tuple[Array, Merges]] | None = None,
+    ):
+        # With `divide`, these leaves are only superpixels, and it gives the labels and merges of
+        # the true ones. That is put off until someone asks, since most cuts lie far above them.
+        self._image, self._top, self._divide = image, _Tier.of(leaves, merges), divide
         self.auto_height = auto_height
 
+    @cached_property
+    def _whole(self) -> _Tier:
+        if self._divide is None:
+            return self._top
+        labels, merges = self._divide()
+        return _Tier.of(Segmentation(self._image, labels, len(merges.pairs) + 1), merges)
+
+    @property
+    def leaves(self) -> Segmentation:
+        return self._whole.parts
+
+    @property
+    def heights(self) -> Array:
+        return self._whole.heights
+
     def cut(self, k: int | str = "auto", *, height: float | None = None) -> Segmentation:
-        """The partition into `k` regions, or that after every merge up to `height`.
+        """The regions at one level of the tree. Coarser cuts nest finer ones.
 
-        With neither, the linkage's automatic rule decides. Coarser cuts nest finer ones, and
-        there are never more regions than leaves.
+        Parameters
+        ----------
+        k : int or "auto"
+            The number of regions, though never more than there are leaves. With "auto" and no
+            `height`, the cut is at `auto_height`.
+        height : float, optional
+            Make every merge up to this height. Higher gives fewer regions.
+
+        Returns
+        -------
+        Segmentation
+            Regions are numbered from 1, in the reading order of their first pixels.
+
+        Examples
+        --------
+        >>> from imgseg import dendrogram
+        >>> tree = dendrogram(np.array([[0, 10, 40, 100]]), linkage="single", threshold=0)
+        >>> tree.cut(2).labels
+        array([[1, 1, 1, 2]], dtype=int32)
+        >>> tree.cut(height=20).labels
+        array([[1, 1, 2, 3]], dtype=int32)
         """
-        leaves = self.leaves
-        numbers = np.zeros(leaves.n_segments + 1, np.int32)
-        count = number_clusters(self._pairs[: self._merges_before(k, height)], numbers[1:])
+        tier, made = self._locate(k, height)
+        numbers = np.zeros(tier.parts.n_segments + 1, np.int32)
+        count = number_clusters(tier.pairs[:made], numbers[1:])
         numbers[1:] += 1
-        return Segmentation(self._image, look_up(numbers, leaves.labels), count)
-
-    def _merges_before(self, k: int | str, height: float | None) -> int:
-        check_cut(k, height)
-        if k != "auto":
-            return max(self.leaves.n_segments - int(k), 0)
-        limit = self.auto_height if height is None else height
-        return int(np.searchsorted(self.heights, limit, "right"))
+        return Segmentation(self._image, look_up(numbers, tier.parts.labels), count)
 
     def linkage_matrix(self, k: int | None = None) -> Array:
-        """SciPy's (n−1)×4 format, in which observation i is the leaf with label i + 1.
+        """The merges in the format of `scipy.cluster.hierarchy`.
 
-        With `k`, only the merges above `cut(k)`, whose regions are then the observations.
+        Parameters
+        ----------
+        k : int, optional
+            Give only the merges above `cut(k)`, whose regions then stand for the leaves.
+
+        Returns
+        -------
+        ndarray of shape (n − 1, 4)
+            Observation i is the leaf with label i + 1.
+
+        Examples
+        --------
+        >>> from imgseg import dendrogram
+        >>> tree = dendrogram(np.array([[0, 10, 40, 100]]), linkage="single", threshold=0)
+        >>> tree.linkage_matrix(3).round(3)
+        array([[ 0.,  1., 30.,  2.],
+               [ 2.,  3., 60.,  3.]])
         """
-        first = 0 if k is None else self._merges_before(k, None)
-        numbers = np.empty(self.leaves.n_segments, np.int32)
-        count = number_clusters(self._pairs[:first], numbers)
-        matrix = np.empty((len(self._pairs) - first, 4))
-        matrix[:, 2] = self.heights[first:]
-        _number_nodes(numbers[self._pairs[first:]], np.arange(count), np.ones(count), matrix)
+        tier, made = (self._whole, 0) if k is None else self._locate(k, None)
+        numbers = np.empty(tier.parts.n_segments, np.int32)
+        count = number_clusters(tier.pairs[:made], numbers)
+        matrix = np.empty((len(tier.pairs) - made, 4))
+        matrix[:, 2] = tier.heights[made:]
+        _number_nodes(numbers[tier.pairs[made:]], np.arange(count), np.ones(count), matrix)
         return matrix
+
+    def _locate(self, k: int | str, height: float | None) -> tuple[_Tier, int]:
+        """The tier that holds this cut, and how many of its merges come before it."""
+        check_cut(k, height)
+        if k != "auto":
+            tier = self._top if int(k) <= self._top.parts.n_segments else self._whole
+            return tier, max(tier.parts.n_segments - int(k), 0)
+        limit = self.auto_height if height is None else height
+        tier = self._top if limit >= INNER_HEIGHT else self._whole
+        return tier, int(np.searchsorted(tier.heights, limit, "right"))
+
+
+def count_patches(tree: Dendrogram, enough: int) -> int:
+    """How many regions the tree has without dividing a patch of one colour, up to `enough`."""
+    tier, _ = tree._locate(enough, None)
+    return min(tier.parts.n_segments - int(np.count_nonzero(tier.heights == 0)), enough)
 
 
 def check_cut(k: int | str, height: float | None) -> None:
@@ -64,11 +159,12 @@ def check_cut(k: int | str, height: float | None) -> None:
     if height is not None:
         check_number("the cut height", height, 0)
         if k != "auto":
-            raise OptionError("cut by count (-k) or by height (--cut), not both")
+            raise OptionError("cut by count (`k`) or by height (`cut`), not both")
 
 
 @kernel
 def _number_nodes(pairs: Array, nodes: Array, sizes: Array, matrix: Array) -> None:
+    """Fill in SciPy's numbers for the two sides of each merge, and the size of their union."""
     for merge in range(len(pairs)):
         keeper, absorbed = pairs[merge, 0], pairs[merge, 1]
         sizes[keeper] += sizes[absorbed]

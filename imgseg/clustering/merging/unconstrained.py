@@ -6,6 +6,7 @@ It equals SciPy's `linkage` with each leaf repeated by its area, and is quadrati
 import numpy as np
 
 from imgseg.clustering.merging.graph import Merges, empty_merges
+from imgseg.clustering.merging.ward import ward_weight
 from imgseg.features.distances import Distance
 from imgseg.runtime.arrays import Array
 
@@ -19,7 +20,7 @@ def merge_any(means: Array, areas: Array, linkage: str, distance: Distance) -> M
     for leaf in range(count):
         table[leaf] = distance.lengths(points - points[leaf])
         if linkage == "ward":
-            table[leaf] *= np.sqrt(2 * (areas * areas[leaf]) / (areas + areas[leaf]))
+            table[leaf] *= np.sqrt(2 * ward_weight(areas, areas[leaf]))
     np.fill_diagonal(table, np.inf)
     merges = empty_merges(max(count - 1, 0))
     formed = np.zeros(count)  # The height at which each cluster came about.
