@@ -38,6 +38,12 @@ if TYPE_CHECKING:
     from imgseg.runtime.threads import thread_limit as thread_limit
     from imgseg.scoring.agreement import Agreement as Agreement
     from imgseg.scoring.agreement import agreement as agreement
+    from imgseg.scoring.boundaries import BoundaryScores as BoundaryScores
+    from imgseg.scoring.boundaries import boundary_scores as boundary_scores
+    from imgseg.scoring.classes import ClassScores as ClassScores
+    from imgseg.scoring.classes import class_scores as class_scores
+    from imgseg.scoring.objects import ObjectScores as ObjectScores
+    from imgseg.scoring.objects import object_scores as object_scores
     from imgseg.scoring.silhouette import Silhouette as Silhouette
     from imgseg.scoring.silhouette import silhouette as silhouette
     from imgseg.views.comparison import compare as compare
@@ -45,17 +51,22 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Agreement": "scoring.agreement",
+    "BoundaryScores": "scoring.boundaries",
     "Centers": "clustering.kmeans.centers",
+    "ClassScores": "scoring.classes",
     "Dendrogram": "clustering.merging.tree",
     "Image": "io.image",
     "ImgsegError": "runtime.errors",
     "InputError": "runtime.errors",
+    "ObjectScores": "scoring.objects",
     "OptionError": "runtime.errors",
     "OutputError": "runtime.errors",
     "Palette": "compression.palette.choose",
     "Segmentation": "clustering.segmentation",
     "Silhouette": "scoring.silhouette",
     "agreement": "scoring.agreement",
+    "boundary_scores": "scoring.boundaries",
+    "class_scores": "scoring.classes",
     "compare": "views.comparison",
     "compress": "compression.palette.search",
     "decode_qtd": "compression.qtd.codec",
@@ -64,6 +75,7 @@ _HOMES = {
     "kmeans": "clustering.kmeans.pixels",
     "measure": "features.measurements",
     "merge": "clustering.merging.regions",
+    "object_scores": "scoring.objects",
     "objects": "clustering.objects.finding",
     "overlay": "features.overlays",
     "palette": "compression.palette.choose",

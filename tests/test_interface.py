@@ -92,6 +92,9 @@ def test_attributes():
     pixels = np.eye(4, dtype=np.uint8)
     results = {
         "Agreement": imgseg.agreement(pixels, pixels),
+        "BoundaryScores": imgseg.boundary_scores(pixels, pixels),
+        "ClassScores": imgseg.class_scores(pixels, pixels),
+        "ObjectScores": imgseg.object_scores(pixels, pixels),
         "Centers": imgseg.shared_centers([pixels]),
         "Dendrogram": imgseg.dendrogram(pixels),
         "Image": imgseg.decode_qtd(imgseg.encode_qtd(pixels)),
@@ -148,3 +151,18 @@ FLAGS["segment"] += f" {SCOPE} {EXPORT} --shared-centers"
 FLAGS["compare"] += f" {SCOPE}"
 FLAGS["compress"] += " --keep-metadata"
 FLAGS["export"] = f"{OUTPUT} {EXPORT} --image --bands --frame"
+
+SCORING = "labels, truth, ignore=None, *, where=None"
+SIGNATURES |= {
+    "boundary_scores": SCORING,
+    "class_scores": f"{SCORING}, match=None",
+    "object_scores": SCORING,
+}
+ATTRIBUTES |= {
+    "BoundaryScores": "boundary_f boundary_precision boundary_recall",
+    "ClassScores": "mean_iou mean_dice pixel_accuracy iou_by_class dice_by_class classes_matched",
+    "ObjectScores": "object_precision object_recall object_f1 panoptic_quality true_objects",
+}
+FLAGS["score"] += " --scores --match --confusion"
+FLAGS["segment"] += " --scores --confusion"
+FLAGS["compare"] += " --scores"

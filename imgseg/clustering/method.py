@@ -38,6 +38,8 @@ class Method:
     takes_features: Callable[[Values], bool] = lambda values: False
     # Keys for the row of results, from the image, the first stage's result and the options.
     report: Callable[["Image", Any, Values], Values] = lambda image, reused, values: {}
+    # More keys, from the first stage's result and the segmentation.
+    assess: Callable[[Any, "Segmentation"], Values] = lambda reused, result: {}
     # Called as `function` is, to give the exact count and errors without making labels.
     shortcut: Callable[..., tuple[int, "Fidelity"]] | None = None
 

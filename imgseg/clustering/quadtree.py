@@ -114,14 +114,19 @@ class Pyramid:
         """The distance from black to white, for PSNR."""
         return float(np.ptp(display_range(self.image)))
 
+    def limit(self, threshold: Threshold) -> float:
+        """The widest range that a leaf may have, in sample units."""
+        limit = self.in_sample_units(threshold)
+        if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
+            limit *= 1 + _ROUNDING  # So 8-bit levels divided by 255 tie as the levels do.
+        return limit
+
     def leaf_levels(
         self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
     ) -> Array:
         """For each 2×2 cell of pixels, log₂ of the side of the leaves that lie in it."""
         check_blocks(min_block, max_block)
-        limit = self.in_sample_units(threshold)
-        if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
-            limit *= 1 + _ROUNDING  # So 8-bit levels divided by 255 tie as the levels do.
+        limit = self.limit(threshold)
         levels: Array = np.zeros((1, 1), np.uint8)
         for level, spread in reversed(list(enumerate(self.spreads, 1))):
             parents, levels = levels, np.empty(spread.shape, np.uint8)

@@ -14,4 +14,6 @@ def tidied(result: Segmentation, connected: bool = False, min_area: int = 1) -> 
     elif not fixed:
         labels, names = renumbered(labels)
         count = len(names)
-    return Segmentation(result.image, labels, count, background=result.background, fixed=fixed)
+    tidy = Segmentation(result.image, labels, count, background=result.background, fixed=fixed)
+    tidy.model = result.model
+    return tidy

@@ -27,6 +27,7 @@ _PIXELS_PER_THICKNESS = 900  # Lines stay visible when a large picture is shown 
 _PALE = 170  # On a picture whose green is above this, a yellow line needs a rim to show.
 _FILL_OPACITY = 115
 _MOST_NUMBERS = 20_000
+_SMALLEST_TYPE = 12  # Pixels.
 
 
 def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool = False) -> Array:
@@ -97,7 +98,7 @@ def _numbered(pixels: Array, labels: Array) -> Array:
         return pixels
     places = _deepest_points(numbers, len(names))
     side = np.sqrt(np.median(np.bincount(numbers.ravel())[1:]))
-    size = round(max(min(side / 2, max(labels.shape) / 40), 9))
+    size = round(max(min(side / 2, max(labels.shape) / 40), _SMALLEST_TYPE))
     picture = PIL.Image.fromarray(pixels)
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(size)
     for (x, y), text in zip(places, map(str, names), strict=True):

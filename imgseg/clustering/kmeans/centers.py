@@ -53,7 +53,9 @@ class Centers:
             raise InputError("the centres were fitted on no pixel, since all were left out")
         classes = nearest_centres(points.values, self.values) + 1 if len(points.values) else []
         labels = label_pixels(points, np.asarray(classes))
-        return Segmentation(picture, labels, len(self.values), fixed=True)
+        result = Segmentation(picture, labels, len(self.values), fixed=True)
+        result.model = self
+        return result
 
 
 class Sample(NamedTuple):
