@@ -40,6 +40,7 @@ def _score_column(score: Score) -> Column:
 COLUMNS = (
     Column("threshold", "threshold", 9, _amount),
     Column("segments", "segments", 10, _count),
+    Column("area", "area", 10, _count),
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),
     Column("ratio", "ratio", 6, "{:.3f}".format),

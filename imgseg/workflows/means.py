@@ -9,7 +9,7 @@ from imgseg.workflows.jobs import Row
 
 _AVERAGED = (
     *("threshold", "k", "segments", *SCORES, "silhouette_margin"),
-    *("boundary_precision", "boundary_recall", "seconds"),
+    *("boundary_precision", "boundary_recall", "inertia", "area", "seconds"),
 )
 _CAVEATS = {
     "psnr": "a mean PSNR leaves out the pictures that are exact",

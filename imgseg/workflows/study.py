@@ -83,12 +83,13 @@ class Study:
         *,
         bands: Bands | None = None,
         mask: ArrayLike | None = None,
+        markers: Array | None = None,
     ) -> None:
         self.truth = LabelMap(truth) if isinstance(truth, np.ndarray) else truth
         if self.truth is not None:
             size = self.truth.labels.shape[-2:]
             check_same_size("the truth", size, "the image", image.samples.shape[:2])
-        self.source, self.scoring = unchanging(image), scoring
+        self.source, self.scoring, self.markers = unchanging(image), scoring, markers
         self.shown = with_bands(self.source, bands)
         self.image = under_mask(self.shown, mask)
         self._kept: dict[Callable[..., Any], tuple[Values, Any]] = {}
@@ -96,6 +97,8 @@ class Study:
     def plan(self, setting: Setting) -> Plan:
         method = setting.method
         values = method.adapt(self.image, setting.values)
+        if self.markers is not None:
+            values = {**values, "markers": self.markers}
         features = named_features(values) if method.takes_features(values) else {}
         keywords, reused = values_of(method.options, values), self.image
         if method.reuse:
@@ -115,6 +118,7 @@ class Study:
             count, errors = method.shortcut(reused, **values_of(method.options, values))
         else:
             count, errors = _count(segmentation()), fidelity(image, segmentation().mean_image())
+            row.update(method.assess(reused, segmentation()))
         k = values.get("k", "auto")
         if method.takes("k"):
             row["k"] = count if k == "auto" else k
