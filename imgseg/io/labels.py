@@ -137,9 +137,14 @@ def _whole(numbers: Array, present: Array | None) -> Array:
     if present is None or present.all():
         return as_labels(numbers)
     if numbers.dtype.kind == "f":
-        usable = (np.abs(numbers) < -VOID) & (numbers == np.rint(numbers))
-        numbers = np.where(present | usable, numbers, VOID)
+        numbers = np.where(present | _is_whole(numbers), numbers, np.float64(VOID))
     return np.ma.masked_array(as_labels(numbers), ~present)
+
+
+def _is_whole(floats: Array) -> Array:
+    """Where they are integers that int64 holds."""
+    whole: Array = (np.abs(floats) <= np.float64(-VOID)) & (floats == np.rint(floats))
+    return whole
 
 
 def _with_opacity(labels: Array, alpha: Array) -> Array:
@@ -180,7 +185,7 @@ def as_labels(labels: ArrayLike) -> Array:
     array = np.asarray(labels)
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
-    if array.dtype.kind == "f" and np.isfinite(array).all() and (array == np.rint(array)).all():
+    if array.dtype.kind == "f" and _is_whole(array).all():
         return array.astype(np.int64)
     if array.dtype.kind not in "ui":
         raise InputError(f"labels must be whole numbers, and these {array.dtype} values are not")

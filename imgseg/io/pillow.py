@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
-from PIL import BmpImagePlugin, JpegImagePlugin
+from PIL import JpegImagePlugin
 
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
@@ -72,7 +72,9 @@ def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
 
 
 def _decode_bmp(file: BinaryIO, request: Request) -> Decoded:
-    return decode_picture(BmpImagePlugin.BmpImageFile(file), request)
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    return decode_picture(BmpImageFile(file), request)
 
 
 def _is_8_bit_picture(image: Image) -> bool:

@@ -9,7 +9,7 @@ from typing import BinaryIO, TypeVar
 
 import imagecodecs
 import numpy as np
-from PIL.PngImagePlugin import PngImageFile
+import PIL.Image
 
 from imgseg.io import apng, png
 from imgseg.io.chunks import Chunk, join_chunks, split_chunks
@@ -50,7 +50,7 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
         pixels = pixels[..., 0] if indices or pixels.shape[2] == 1 else pixels
     else:
         request.pick_frame(1)
-        pixels = np.asarray(PngImageFile(io.BytesIO(data))) if indices else _pixels(data)
+        pixels = np.asarray(_by_pillow(data)) if indices else _pixels(data)
     alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
     if request.numbers and header.colour_type == png.GREY and header.depth < 8:
         pixels = pixels // np.uint8(255 // (2**header.depth - 1))
@@ -63,7 +63,13 @@ def _pixels(data: bytes) -> Array:
         return imagecodecs.png_decode(data)
     if header.depth == 16 and header.colour_type != png.GREY:  # Pillow would keep only 8 bits.
         raise InputError(f"a 16-bit colour PNG is read up to {_LIBPNG_SIDE:,} a side; use TIFF")
-    return from_pillow(PngImageFile(io.BytesIO(data))).image.pixels
+    return from_pillow(_by_pillow(data)).image.pixels
+
+
+def _by_pillow(data: bytes) -> PIL.Image.Image:
+    from PIL.PngImagePlugin import PngImageFile  # Most files do without it.
+
+    return PngImageFile(io.BytesIO(data))
 
 
 def _metadata(chunks: dict[bytes, memoryview]) -> Metadata:
@@ -103,9 +109,9 @@ def _orientation(data: bytes, chunks: dict[bytes, memoryview]) -> object:
         if chunk.name == b"eXIf"
         or (chunk.name in _TEXT_CHUNKS and chunk.data.startswith(_ORIENTING_TEXTS))
     ]
-    tiny = io.BytesIO(join_chunks([_ONE_PIXEL[0], *notes, _ONE_PIXEL[1]]))
+    tiny = join_chunks([_ONE_PIXEL[0], *notes, _ONE_PIXEL[1]])
     try:
-        return PngImageFile(tiny).getexif().get(ORIENTATION_TAG) if notes else None
+        return _by_pillow(tiny).getexif().get(ORIENTATION_TAG) if notes else None
     except (ValueError, struct.error, SyntaxError):
         notice("the EXIF or XMP is malformed or too long, so its orientation was ignored")
         return None

@@ -56,9 +56,10 @@ def test_distinct_values_are_distinct_labels(tmp_path):
     for mask in (halves(-5, 2**30, np.int32), halves(0, 3, np.float32)):
         tifffile.imwrite(tmp_path / "m.tif", mask)
         assert np.array_equal(read_labels(tmp_path / "m.tif"), mask)
-    tifffile.imwrite(tmp_path / "m.tif", halves(0, 0.5, np.float32))
-    with pytest.raises(InputError, match="whole numbers"):
-        read_labels(tmp_path / "m.tif")
+    for value in (0.5, 1e30):
+        tifffile.imwrite(tmp_path / "m.tif", halves(0, value, np.float32))
+        with pytest.raises(InputError, match="whole numbers"):
+            read_labels(tmp_path / "m.tif")
 
 
 def test_each_colour_is_a_label(tmp_path):
