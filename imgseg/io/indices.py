@@ -42,7 +42,8 @@ def as_indices(image: Image) -> Image:
         return image
     table = np.zeros((256, 3), np.uint8)
     table[entries[:, 0]] = entries[:, 1:]
-    metadata = replace(image.metadata, indices=b"", colour_table=tuple(map(tuple, table.tolist())))
+    colours = tuple((red, green, blue) for red, green, blue in table.tolist())
+    metadata = replace(image.metadata, indices=b"", colour_table=colours)
     return replace(image, pixels=entries[places, 0], metadata=metadata)
 
 

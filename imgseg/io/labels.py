@@ -78,7 +78,7 @@ def read_mask(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
         else:
             stored = decode(file, request, source)
             shown = decode(file, Request(None, max_pixels), source)  # A palette has the opacity.
-    marked = np.any(stored.samples[..., : stored.bands], axis=2)
+    marked: Array = np.any(stored.samples[..., : stored.bands], axis=2)
     return marked if shown.valid is None else marked & shown.valid
 
 
