@@ -53,7 +53,7 @@ def measurements(labels: Array, image: Image | None, metadata: Metadata) -> Colu
     table: Columns = {"label": names, "area": shapes.area, "x": x, "y": y}
     table.update(width=width, height=height)
     table["centroid_x"], table["centroid_y"] = shapes.centroid.T
-    spreads = {}
+    spreads: Columns = {}
     if image is not None:
         check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
         channels = plain_band_names(image) + ["alpha"] * image.alpha
@@ -112,4 +112,4 @@ def _metres_a_degree(latitudes: Array) -> Array:
     angles = np.radians(latitudes)
     squash = 1 - _ECCENTRICITY_SQUARED * np.sin(angles) ** 2
     radii = np.cos(angles) / np.sqrt(squash), (1 - _ECCENTRICITY_SQUARED) / squash**1.5
-    return np.column_stack(radii) * np.radians(_EQUATOR_RADIUS)
+    return np.column_stack([np.radians(_EQUATOR_RADIUS * each) for each in radii])

@@ -75,7 +75,7 @@ def draw_overlay(image: Image, labels: Array, fill: bool, numbers: bool) -> Arra
 
 def _lines(pixels: Array, lines: Array) -> list[Coat]:
     """Yellow with a dark rim shows on any colour. Without room for a rim, the ink has to vary."""
-    share = max(np.count_nonzero(lines), 1) / lines.size
+    share = max(int(np.count_nonzero(lines)), 1) / lines.size
     thickness = min(1 + max(lines.shape) // _PIXELS_PER_THICKNESS, int(SPARSE / share))
     if not thickness:
         pale, opacity = pixels[..., 1] > _PALE, 256 if share <= _CROWDED else 100
@@ -122,7 +122,7 @@ def _deepest_points(numbers: Array, count: int) -> Array:
     ridges = ridges[np.argsort(owners[ridges], kind="stable")]
     lengths = np.bincount(owners[ridges])[1:]
     y, x = np.divmod(ridges[lengths.cumsum() - (lengths + 1) // 2], numbers.shape[1])
-    return np.column_stack([x, y]) + 1
+    return np.column_stack([x + 1, y + 1])
 
 
 def widened(mask: Array, directions: tuple[int, ...]) -> Array:
@@ -141,7 +141,7 @@ def painted(pixels: Array, coats: list[Coat]) -> Array:
 
     def paint(rows: slice) -> None:
         for channel in range(pixels.shape[2]):
-            plane = pixels[rows, :, channel].astype(np.uint16)
+            plane: Array = pixels[rows, :, channel].astype(np.uint16)
             for mask, colour, opacity in coats:
                 share = mask[rows] * np.uint16(opacity)
                 ink = colour[channel] if colour.ndim == 1 else colour[rows, :, channel]

@@ -51,8 +51,8 @@ class Centers:
         points = self.feature_map.points(picture)
         if len(points.values) and not len(self.values):
             raise InputError("the centres were fitted on no pixel, since all were left out")
-        classes = nearest_centres(points.values, self.values) + 1 if len(points.values) else []
-        labels = label_pixels(points, np.asarray(classes))
+        nearest = nearest_centres(points.values, self.values) if len(points.values) else np.empty(0)
+        labels = label_pixels(points, nearest + 1)
         result = Segmentation(picture, labels, len(self.values), fixed=True)
         result.model = self
         return result

@@ -29,7 +29,7 @@ def encode(subject: Subject, file_format: str) -> bytes:
 
 def part(subject: Subject) -> Part:
     # Every band is measured, since people segment by one stain to measure another.
-    image = subject.study and subject.study.source
+    image = subject.study.source if subject.study else None
     return Part(subject.job.name, measurements(subject.labels(), image, subject.metadata))
 
 
@@ -56,6 +56,6 @@ def _cells(heading: str, values: Array) -> Iterator[object]:
         form = _DIGITS.get(heading, "%.7g")
         return (form % value if value == value else "" for value in values.tolist())
     if values.dtype.kind == "i":
-        return iter(values.tolist())
+        return map(str, values.tolist())
     texts = {value: csv_cell(value) for value in set(values.tolist())}
     return map(texts.get, values.tolist())
