@@ -1,0 +1,1 @@
+"""The outlines of a label map as polygons."""
