@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options
+from imgseg.cli import options, scoring
 from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
@@ -26,10 +26,12 @@ _OFFERED = [name for name, export in EXPORTS.items() if export.needs in (None, "
 @option("Input", "--image", metavar="PATH", help="Their pictures: a file, a folder or a pattern.")
 @options.bands("Input", "Show only these, by name or by number from 1.")
 @export_flags(_OFFERED, ())
+@scoring.truth_flags
+@scoring.match_flag
 @options.frame
 @options.running
 def export(**arguments: Any) -> int:
-    """Make any export from label maps by any tool. 0 is the background.
+    """Make any export from any tool's label maps or annotations. 0 is the background.
 
     Example: imgseg export masks/ --image photos/ --export overlay --csv cells.csv -d out
     """
@@ -37,22 +39,32 @@ def export(**arguments: Any) -> int:
     if not (chosen or arguments["csv"]):
         raise click.UsageError("There is nothing to make: give --export, --csv or both.")
     options.refuse_unused({("bands", "frame"): (bool(arguments["image"]), "--image")})
-    sources, run = sources_of(arguments), Run(arguments, Selection(label_maps=True))
+    judging = any(each.needs == "truth" for each in chosen)
+    options.refuse_unused({("truth",): (judging, "--export disagreement")})
+    sources = sources_of(arguments, label_maps=True)
+    run = Run(arguments, Selection(label_maps=True))
     exporter = Exporter.plan(run, arguments, chosen)
     return run.tabulate(partial(_export_one, sources, exporter), gather=exporter.gather)
 
 
 def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:
+    import numpy as np
+
     from imgseg.features.segments import renumbered
+    from imgseg.io.label_map import VOID
     from imgseg.runtime.errors import check_same_size
     from imgseg.views.exports.subject import Subject
 
-    (labels, metadata, *_), study = sources.label_map(job), None
-    if "image" in job.companions:
-        study = sources.study(job, "image")
+    study = sources.study(job, "image") if "image" in job.companions else None
+    read, truth = sources.label_map_and_truth(job, study)
+    read = read.changed(lambda labels: np.where(labels == VOID, 0, labels))
+    labels, metadata = read.labels, read.metadata
+    if study:
         check_same_size("the label map", labels.shape, "the image", study.image.samples.shape[:2])
         if study.source.metadata.pixel_size or not metadata.pixel_size:
             metadata = study.source.metadata
     height, width = labels.shape
     row = {"width": width, "height": height, "segments": len(renumbered(labels)[1])}
-    return exporter.product(row, Subject(job, lambda: labels, metadata, study))
+    judged = truth and sources.scoring.against(read, truth, study.image.valid if study else None)
+    subject = Subject(job, lambda: labels, metadata, study, read=read, judged=judged or None)
+    return exporter.product(row, subject)

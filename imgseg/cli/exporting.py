@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +11,7 @@ from imgseg.cli.options import Arguments, Decorator, option
 from imgseg.cli.running import Run
 from imgseg.cli.tables import flags, typed_values
 from imgseg.runtime.options import Values, values_of
-from imgseg.views.exports.table import EXPORTS, Export
+from imgseg.views.exports.table import EXPORTS, Export, export_named
 from imgseg.workflows.jobs import Product, Row
 from imgseg.workflows.outputs import named_target
 
@@ -58,12 +57,10 @@ def chosen_exports(
 
 
 def _implied_by(output: str | None, defaults: Sequence[str]) -> Sequence[str]:
-    """One file holds one export: the first default, unless only another has its extension."""
+    """One file holds one export: the first default, unless its name says otherwise."""
     if output is None:
         return defaults
-    extension = PurePath(output).suffix[1:].lower()
-    owners = [export.name for export in EXPORTS.values() if export.formats[0] == extension]
-    return owners if len(owners) == 1 else defaults[:1]
+    return [name] if (name := export_named(output)) else defaults[:1]
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Run:
         self.request = Request(arguments.get("frame"), arguments["max_pixels"])
         companions = {role: arguments[role] for role in _COMPANIONS if arguments.get(role)}
         selection = (selection or Selection())._replace(
-            include=arguments["include"], derived=_DERIVED
+            include=arguments["include"], derived=_DERIVED, max_pixels=self.request.max_pixels
         )
         self.jobs = find_jobs(
             arguments["inputs"], selection, companions, arguments.get("directory")

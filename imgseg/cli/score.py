@@ -50,7 +50,7 @@ def score(**arguments: Any) -> int:
     options.refuse_unused({("match",): (bool(by_class), "--scores classes")})
     features = named_features(arguments)
     check_features(features)
-    sources = sources_of(arguments)
+    sources = sources_of(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     return run.tabulate(partial(_score_one, sources, features))
 
@@ -58,14 +58,13 @@ def score(**arguments: Any) -> int:
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     import numpy as np
 
-    result, valid = sources.label_map(job), None
-    if "image" in job.companions:
-        study = sources.study(job, "image")
+    study = sources.study(job, "image") if "image" in job.companions else None
+    result, truth = sources.label_map_and_truth(job, study)
+    if study:
         scores, valid = study.score(result, features), study.image.valid
     else:
-        truth = sources.truth(job)
         assert truth is not None
-        scores = sources.scoring.scores(result, truth)
+        scores, valid = sources.scoring.scores(result, truth), None
     if scores.get("classes_matched") is False and PurePath(job.name).stem.endswith(".labels"):
         notice("its numbers were scored as classes; if they are clusters, add `match`")
     height, width = result.labels.shape

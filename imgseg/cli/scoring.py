@@ -2,10 +2,22 @@
 
 from imgseg.cli import options
 from imgseg.cli.options import Arguments, bundle, option
+from imgseg.io.shapes.recognition import READ_AS
 from imgseg.scoring.table import ALWAYS, FAMILIES
 
 _OPTIONAL = [name for name in FAMILIES if name != ALWAYS]
 
+annotation_flags = bundle(
+    option(
+        "Annotations",
+        "--read-as",
+        **options.choice(READ_AS),
+        help="Number shapes as classes or as objects.",
+    ),
+    option(
+        "Annotations", "--names", metavar="FILE", help="The classes in order, one on each line."
+    ),
+)
 truth_flags = bundle(
     option(
         "Scores",
@@ -21,16 +33,18 @@ truth_flags = bundle(
         multiple=True,
         help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
     ),
+    annotation_flags,
+)
+families_flag = option(
+    "Scores",
+    "--scores",
+    type=options.listed(options.one_of(_OPTIONAL)),
+    metavar="KIND,...",
+    help=f"Also {', '.join(_OPTIONAL)}.",
 )
 score_flags = bundle(
     truth_flags,
-    option(
-        "Scores",
-        "--scores",
-        type=options.listed(options.one_of(_OPTIONAL)),
-        metavar="KIND,...",
-        help=f"Also {', '.join(_OPTIONAL)}.",
-    ),
+    families_flag,
     option(
         "Scores",
         "--exact",
@@ -54,5 +68,5 @@ def chosen_families(arguments: Arguments) -> list[str] | None:
     needing = ("ignore", "scores", "confusion", "match")
     options.refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
     if arguments.get("confusion"):
-        return [*(arguments["scores"] or ()), "classes"]
+        return [*(arguments.get("scores") or ()), "classes"]
     return arguments.get("scores")

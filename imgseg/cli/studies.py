@@ -1,6 +1,7 @@
 """What the commands that study images share: from flags to the way that each job is read."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgseg.cli.options import Arguments, refuse_unused
@@ -26,7 +27,10 @@ def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
     )
 
 
-def sources_of(arguments: Arguments) -> "Sources":
+def sources_of(arguments: Arguments, *, label_maps: bool = False) -> "Sources":
+    """`label_maps` says that the inputs are such."""
+    from imgseg.io.shapes.legend import given_legend
+    from imgseg.workflows.legends import legend_of_run
     from imgseg.workflows.sources import Sources
     from imgseg.workflows.study import Scoring
 
@@ -40,4 +44,14 @@ def sources_of(arguments: Arguments) -> "Sources":
     )
     colours = [value for value in ignored if isinstance(value, bytes)]
     request = Request(arguments["frame"], arguments["max_pixels"])
-    return Sources(request, scoring, colours, arguments.get("bands"))
+    inputs = arguments["inputs"]
+    places = [arguments[role] for role in ("truth", "markers") if arguments.get(role)]
+    places += inputs if label_maps else ()
+    refuse_unused({("read_as", "names"): (bool(places), "--truth or --markers")})
+    if names := arguments.get("names"):
+        legend = given_legend(names)
+    else:
+        legend = legend_of_run(places, inputs, request.max_pixels)
+    one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
+    bands, read_as = arguments.get("bands"), arguments.get("read_as")
+    return Sources(request, scoring, colours, bands, read_as, legend, one_input)

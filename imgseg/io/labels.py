@@ -14,17 +14,21 @@ from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.formats import format_of, formats
 from imgseg.io.image import Image, ImageLike, Metadata
 from imgseg.io.indexed import encode_indexed
+from imgseg.io.label_map import VOID as VOID
+from imgseg.io.label_map import LabelMap
 from imgseg.io.limits import Request
 from imgseg.io.png import QUICK_LEVEL, encode_png
 from imgseg.io.read import as_image, as_stored, decode, recognise
+from imgseg.io.shapes.legend import Names, given_legend
+from imgseg.io.shapes.recognition import READ_AS, is_json
+from imgseg.io.shapes.sheet import Picture
 from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LOSSLESS_FORMATS, MAX_PIXELS
-from imgseg.runtime.errors import InputError, OutputError
+from imgseg.runtime.errors import InputError, OutputError, check_choice
 from imgseg.runtime.notices import notice
 
 MAX_PNG_LABEL = 2**24 - 1
-VOID = -(2**62)  # No mask has this label of its own.
 # The band of our own TIFFs. They declare nodata 0, but 0 reads back as it does from a PNG.
 _OWN_BAND = ("imgseg labels",)
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
@@ -32,19 +36,38 @@ _MOST_MASK_VALUES = 1 << 16  # More than smoothing makes: this is a fine segment
 _STRAY_SHARE = 0.1  # Of the pixels at boundaries. The slivers of an exact mask are fewer.
 
 
-def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Array:
-    """Read a label map or a mask from any tool, as the numbers that it stores.
+def read_labels(
+    source: Source,
+    *,
+    frame: int | None = None,
+    max_pixels: int = MAX_PIXELS,
+    read_as: str | None = None,
+    names: Names | None = None,
+    image: ImageLike | None = None,
+    image_name: PathLike | None = None,
+) -> Array:
+    """Read a label map or a mask from any tool as the numbers that it stores, or draw annotations.
 
     A palette image gives its indices, and a colour is R + 256 G + 65536 B.
 
     Parameters
     ----------
     source : path or bytes
-        Any file that `read_image` takes, or a MATLAB file.
+        Any file that `read_image` takes, a MATLAB file, or JSON from labelme, COCO or GeoJSON.
     frame : int, optional
         Which picture of an animation or a stack, from 0. Such a file needs it.
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
+    read_as : {"classes", "objects"}, optional
+        Whether annotations get the number of their class, as they do by default, or one each.
+        "objects" also gives each piece of a mask of one value its own number.
+    names : path, list of str or dict, optional
+        The classes in order, from 1, or from 0 if the first is "background"; or their numbers by
+        name. By default the names in all the folder's annotations are numbered in sorted order.
+    image : array, Pillow image or Image, optional
+        The picture that was annotated, from which GeoJSON takes its size and its place on the map.
+    image_name : path, optional
+        Which picture of a COCO file, if it has several.
 
     Returns
     -------
@@ -57,9 +80,29 @@ def read_labels(source: Source, *, frame: int | None = None, max_pixels: int = M
     --------
     >>> read_labels(b"P2 4 1 3  0 1 2 3")
     array([[0, 1, 2, 3]], dtype=uint8)
+    >>> box = b'{"shapes": [{"label": "cat", "shape_type": "rectangle", "points": [[1,0], [3,1]]}]}'
+    >>> read_labels(box, names=["dog", "cat"], image=np.zeros((1, 4)))
+    array([[0, 2, 2, 0]], dtype=int32)
     """
+    if read_as is not None:
+        check_choice("`read_as`", read_as, READ_AS)
+    legend = None if names is None else given_legend(names)
+    picture = Picture(None if image_name is None else str(image_name), max_pixels=max_pixels)
+    if image is not None:
+        stored = as_stored(image)
+        picture = picture._replace(size=stored.pixels.shape[:2], metadata=stored.metadata)
     with reading(source) as file:
-        return _decode_labels(file, Request(frame, max_pixels, numbers=True), source)[0]
+        if is_json(file, source):
+            from imgseg.io.shapes.maps import draw_annotations
+
+            labels = draw_annotations(file, source, picture, legend, read_as).labels
+        else:
+            labels = _decode_labels(file, Request(frame, max_pixels, numbers=True), source)[0]
+            if read_as != "objects":
+                return labels
+            labels = LabelMap(as_labels(labels)).parted().labels
+    void = labels == VOID
+    return np.ma.masked_array(np.where(void, 0, labels), void) if void.any() else labels
 
 
 def read_label_map(source: Source, max_pixels: int = MAX_PIXELS) -> tuple[Array, Metadata]:

@@ -38,7 +38,7 @@ class Against:
         if key not in self._pairs:
             valid, ignore, classes = self.valid, self.ignore, self.truth.view("classes")
             if ignore and truths is not classes:
-                kept = ~np.isin(classes, ignore)
+                kept = ~np.isin(classes, ignore).reshape(classes.shape[-2:])
                 valid, ignore = kept if valid is None else valid & kept, ()
             pairs = pairs_of(labels, truths, valid, ignore, self.numbering)
             names = {**self.result.names, **self.truth.names}

@@ -1,17 +1,20 @@
 """From the paths that were typed to the files to read, each with its truth or image."""
 
-import os
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from os.path import realpath
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from imgseg.io.formats import format_of, image_formats, mask_formats
+from imgseg.io.shapes.recognition import named_as_json
+from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
+from imgseg.workflows.companions import annotations_in, match_companions
 from imgseg.workflows.jobs import STREAM, Job
+from imgseg.workflows.walking import walk
 
 
 class Selection(NamedTuple):
@@ -21,6 +24,7 @@ class Selection(NamedTuple):
     include: Sequence[str] = ()
     label_maps: bool = False
     derived: Collection[str] = ()  # The middles of outputs' names, which are passed over.
+    max_pixels: int = MAX_PIXELS  # Which also bounds the JSON that is looked into.
 
 
 def find_jobs(
@@ -44,30 +48,32 @@ def find_jobs(
             jobs += found or [Job(path, "", error=f"holds no {kind} to take; see --include")]
         else:
             jobs.append(Job(path, "stdin" if path == STREAM else Path(path).name))
-    for role, place in companions.items():
-        _match(jobs, role, place)
+    if selection.label_maps:
+        jobs = [each for job in jobs for each in _each_picture(job, selection.max_pixels)]
+    for role in sorted(
+        companions, key=lambda role: role != "image"
+    ):  # An image is no other's mask.
+        match_companions(jobs, role, companions[role], selection.max_pixels)
     masks = {realpath(path) for job in jobs for path in job.companions.values()}
     return [
         job for job in jobs if job.name in named or not masks or realpath(job.name) not in masks
     ]
 
 
-def stem_of(relative: str) -> str:
-    return PurePath(relative).stem.removesuffix(".labels")
-
-
 def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> list[Job]:
     jobs: list[Job] = []
     derived: list[Job] = []
-    for relative, error in _walk(folder, avoided):
+    for relative, error in walk(folder, avoided):
         name = PurePath(relative)
         job = Job(str(Path(folder, relative)), relative, error=error)
         if error:
             jobs.append(job)
-        elif format_of(name) in selection.formats and _included(name, selection.include):
+        elif _is_wanted(name, selection) and _included(name, selection.include):
             (derived if _is_derived(name, selection) else jobs).append(job)
     if selection.label_maps:  # Beside our own label maps, the other files are their pictures.
-        return [job for job in derived if PurePath(job.name).stem.endswith(".labels")] or jobs
+        own = [job for job in derived if PurePath(job.name).stem.endswith(".labels")]
+        jobs = jobs or [job for job in derived if named_as_json(job.name)]
+        return own or _label_maps_among(jobs, selection.max_pixels)
     sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}
     names = (PurePath(job.name) for job in derived)
     if lone := [name for name in names if name.with_suffix("").with_suffix("") not in sources]:
@@ -78,25 +84,14 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
     return jobs
 
 
+def _is_wanted(name: PurePath, selection: Selection) -> bool:
+    return format_of(name) in selection.formats or (selection.label_maps and named_as_json(name))
+
+
 def _is_derived(name: PurePath, selection: Selection) -> bool:
     middle = PurePath(name.stem).suffix
     asked_for = any(f"{middle}." in pattern for pattern in selection.include)
     return middle[1:] in selection.derived and format_of(name) != "qtd" and not asked_for
-
-
-def _walk(folder: str, avoided: Collection[Path]) -> Iterator[tuple[str, str | None]]:
-    """The visible files in order, and the folders that cannot be listed, each with the cause."""
-    failures: list[OSError] = []
-    for parent, children, files in os.walk(folder, onerror=failures.append):
-        children[:] = sorted(
-            child
-            for child in children
-            if not child.startswith(".") and Path(parent, child).resolve() not in avoided
-        )
-        inside = Path(parent).relative_to(folder)
-        yield from ((str(inside / name), None) for name in sorted(files) if name[0] != ".")
-    for error in failures:
-        yield os.path.relpath(error.filename, folder), f"cannot be listed: {error.strerror}"
 
 
 def _included(name: PurePath, patterns: Sequence[str]) -> bool:
@@ -106,36 +101,30 @@ def _included(name: PurePath, patterns: Sequence[str]) -> bool:
     )
 
 
-def _match(jobs: list[Job], role: str, place: str) -> None:
-    is_folder = place != STREAM and Path(place).is_dir()
-    if not (place == STREAM or "{stem}" in place or Path(place).exists()):
-        raise OptionError(
-            f"--{role} {place} does not exist; give a file, a folder or a {{stem}} pattern"
-        )
-    by_stem = _index(place) if is_folder else {}
-    for job in jobs:
-        stem = stem_of(job.relative)
-        if is_folder:
-            key = PurePath(job.relative).parent / stem
-            wanted = f"{Path(place, key)}.*"
-            matches = [
-                each for each in by_stem.get(key, ()) if realpath(each) != realpath(job.name)
-            ]
-            matches = [each for each in matches if ".labels." not in Path(each).name] or matches
-        else:
-            wanted = place.replace("{stem}", stem).replace("{folder}", str(Path(job.name).parent))
-            matches = [wanted] if wanted == STREAM or Path(wanted).exists() else []
-        if len(matches) == 1:
-            job.companions[role] = matches[0]
-        elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
-            cause = f"{' and '.join(matches)} all match" if matches else f"there is no {wanted}"
-            job.error = f"cannot find its {role}: {cause}; check --{role}"
+def _label_maps_among(jobs: list[Job], max_pixels: int) -> list[Job]:
+    """Less the JSON that is no label map, and the pictures that annotations were drawn on."""
+    summaries = {job.name: annotations_in(job.name, max_pixels) for job in jobs}
+    drawn = {name: each for name, each in summaries.items() if each and not each.is_data_set}
+    pictures = {Path(name).parent / path for name, each in drawn.items() for path in each.pictures}
+    stored = [job for job in jobs if not named_as_json(job.name)]
+    if not stored or any(Path(job.name) in pictures for job in stored):
+        # JSON that cannot be read is taken too, so that it is reported.
+        taken = (job for job in jobs if job.error or named_as_json(job.name))
+        return [job for job in taken if job.name in drawn or not summaries[job.name]] or [
+            job for job in jobs if summaries[job.name]
+        ]
+    return stored
 
 
-def _index(folder: str) -> Mapping[PurePath, list[str]]:
-    by_stem = defaultdict(list)
-    for relative, _ in _walk(folder, ()):
-        name = PurePath(relative)
-        if format_of(name) in mask_formats():
-            by_stem[name.parent / stem_of(relative)].append(str(Path(folder, relative)))
-    return by_stem
+def _each_picture(job: Job, max_pixels: int) -> list[Job]:
+    """A COCO file is a label map for each of its pictures. No name in it leads out of a folder."""
+    summary = annotations_in(job.name, max_pixels)
+    if not summary or len(summary.pictures) < 2:
+        return [job]
+    paths = [[part for part in path.split("/") if part.strip(".")] for path in summary.pictures]
+    if not all(paths) or any(set(part) & set(":\0") for path in paths for part in path[-1:]):
+        return [replace(job, error="one of its pictures has no usable file name")]
+    names = [path[-1] for path in paths]
+    if len(set(names)) < len(names):
+        names = ["/".join(part for part in path if ":" not in part) for path in paths]
+    return [Job(job.name, name) for name in names]

@@ -1,16 +1,25 @@
 """From a job's files to a study: its image, its truth and its mask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
+import numpy as np
+
+from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.image import Image
-from imgseg.io.label_map import LabelMap
+from imgseg.io.label_map import VOID, LabelMap
 from imgseg.io.labels import read_label_map, read_mask, read_truths
 from imgseg.io.limits import Request
 from imgseg.io.read import read_image
-from imgseg.runtime.arrays import locked
+from imgseg.io.shapes.legend import Legend
+from imgseg.io.shapes.recognition import is_json, named_as_json, stem_of
+from imgseg.io.shapes.sheet import Picture
+from imgseg.runtime.arrays import Array, locked
 from imgseg.workflows.jobs import Job
 from imgseg.workflows.study import Scoring, Study
+
+Grid = Image | LabelMap | None  # What gives annotations their size and their place on the map.
 
 
 @dataclass(frozen=True)
@@ -21,13 +30,15 @@ class Sources:
     scoring: Scoring
     void_colours: Sequence[bytes] = ()  # Those of the truth that are ignored.
     bands: Sequence[str] | None = None
+    read_as: str | None = None
+    legend: Legend = field(default_factory=Legend)
+    one_input: bool = False
 
     def study(self, job: Job, role: str | None = None) -> Study:
         """Of the job's input, or of its companion in that `role`."""
-        image, mask = self.image(job, role), None
-        if "mask" in job.companions:
-            mask = read_mask(job.source("mask"), self.request.max_pixels)
-        return Study(image, self.scoring, self.truth(job), bands=self.bands, mask=mask)
+        image = self.image(job, role)
+        truth, mask = self.truth(job, image), self.mask(job, image)
+        return Study(image, self.scoring, truth, bands=self.bands, mask=mask)
 
     def image(self, job: Job, role: str | None = None) -> Image:
         frame, max_pixels = self.request.frame, self.request.max_pixels
@@ -35,12 +46,73 @@ class Sources:
         locked(image.pixels)  # Which spares a copy.
         return image
 
-    def label_map(self, job: Job) -> LabelMap:
-        return LabelMap(*read_label_map(job.source(), self.request.max_pixels))
+    def label_map_and_truth(
+        self, job: Job, study: Study | None
+    ) -> tuple[LabelMap, LabelMap | None]:
+        """For a job whose input is a label map. `study` is that of its image, if it has one."""
+        if study:
+            return self._label_map(job, None, study.source), study.truth
+        truth = job.companions.get("truth")
+        if truth and named_as_json(job.name) and not named_as_json(truth):
+            grid = self._label_map(job, "truth", None)
+            return self._label_map(job, None, grid), self.truth(job, grid)
+        result = self._label_map(job, None, None)
+        return result, self.truth(job, result)
 
-    def truth(self, job: Job) -> LabelMap | None:
+    def truth(self, job: Job, grid: Grid = None) -> LabelMap | None:
         if "truth" not in job.companions:
             return None
-        return LabelMap(
-            read_truths(job.source("truth"), self.request.max_pixels, self.void_colours)
+        source = _rereadable(job.source("truth"))
+        if drawn := self.drawn(job, "truth", source, grid, self.legend):
+            return drawn.changed(lambda labels: labels[np.newaxis])
+        truths = read_truths(source, self.request.max_pixels, self.void_colours)
+        return self._as_asked(LabelMap(truths))
+
+    def mask(self, job: Job, grid: Grid) -> Array | None:
+        if "mask" not in job.companions:
+            return None
+        source = _rereadable(job.source("mask"))
+        if drawn := self.drawn(job, "mask", source, grid, Legend()):
+            return np.isin(drawn.labels, [0, VOID], invert=True)
+        return read_mask(source, self.request.max_pixels)
+
+    def drawn(
+        self, job: Job, role: str | None, source: Source, grid: Grid, legend: Legend
+    ) -> LabelMap | None:
+        """None unless `source`, which is the job's file in that role, holds annotations."""
+        with reading(source) as file:
+            if not is_json(file, source):
+                return None
+            from imgseg.io.shapes.maps import draw_annotations
+
+            picture = self._picture(job, role, grid)
+            return draw_annotations(file, source, picture, legend, self.read_as)
+
+    def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
+        source = _rereadable(job.source(role))
+        return self.drawn(job, role, source, grid, self.legend) or self._as_asked(
+            LabelMap(*read_label_map(source, self.request.max_pixels))
         )
+
+    def _as_asked(self, stored: LabelMap) -> LabelMap:
+        named = stored._replace(names=self.legend.names() if self.legend.given else {})
+        if self.read_as == "objects":
+            return named.parted()
+        return named._replace(by_class=self.read_as == "classes" or self.legend.given)
+
+    def _picture(self, job: Job, role: str | None, grid: Grid) -> Picture:
+        name = job.relative if named_as_json(job.name) else job.companions.get("image", job.name)
+        alone = role is None or self.one_input or stem_of(job.companions[role]) == stem_of(name)
+        picture = Picture(name, alone=alone, max_pixels=self.request.max_pixels)
+        if isinstance(grid, LabelMap):
+            return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
+        return (
+            picture._replace(size=grid.pixels.shape[:2], metadata=grid.metadata)
+            if grid
+            else picture
+        )
+
+
+def _rereadable(source: Source) -> Source:
+    """A pipe can be read only once."""
+    return source if isinstance(source, bytes) or Path(source).is_file() else read_bytes(source)

@@ -1,12 +1,15 @@
 """What an export is made from, whether imgseg found the labels or another tool did."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.segments import renumbered
 from imgseg.io.image import Image, Metadata
+from imgseg.io.label_map import LabelMap
 from imgseg.runtime.arrays import Array
+from imgseg.scoring.against import Against
 from imgseg.workflows.jobs import Job
 from imgseg.workflows.study import Result, Study
 
@@ -18,6 +21,8 @@ class Subject:
     metadata: Metadata
     study: Study | None = None  # If there is an image.
     result: Result | None = None  # If imgseg segmented it.
+    read: LabelMap | None = field(default=None, kw_only=True)  # If a file gave the labels,
+    judged: Against | None = field(default=None, kw_only=True)  # and if that has a truth.
 
     @classmethod
     def found(cls, job: Job, study: Study, result: Result) -> "Subject":
@@ -29,6 +34,33 @@ class Subject:
         """The chosen bands."""
         assert self.study is not None
         return self.study.shown
+
+    @property
+    def picture_path(self) -> Path:
+        """Without a picture, the one that annotations name, or else the label map itself."""
+        if self.read and self.read.picture and not self.study:
+            return Path(self.job.name).with_name(self.read.picture)
+        return Path(self.job.companions.get("image", self.job.name))
+
+    def outlined(self) -> LabelMap:
+        """The labels that become polygons, with their classes. Annotations keep their objects."""
+        if self.read:
+            return (
+                self.read
+                if self.read.by_class
+                else self.read._replace(labels=self.read.view("objects"))
+            )
+        if not self.result:
+            return LabelMap(self.labels())
+        colours = self.result.row["method"] == "kmeans" and not self.result.plan.values["connected"]
+        return LabelMap(self.labels(), by_class=colours or self.segmentation().fixed)
+
+    def against(self) -> Against:
+        if self.judged:
+            return self.judged
+        study = self.study
+        assert study and study.truth
+        return study.scoring.against(self.segmentation(), study.truth, study.image.valid)
 
     def segmentation(self) -> Segmentation:
         if self.result:

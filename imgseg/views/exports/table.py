@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from imgseg.runtime.defaults import FIGURE_FORMATS, LOSSLESS_FORMATS
+from imgseg.runtime.errors import check_number
 from imgseg.runtime.options import Option, Values, late
 from imgseg.workflows.outputs import Kind
 
@@ -37,6 +39,17 @@ class Export:
 
 def _at(place: str) -> Callable[..., Any]:
     return late(f"{__package__}.{place}")
+
+
+SIMPLIFY = Option("simplify", float, 0, "Let polygons stray this far, for fewer vertices.", "PX")
+
+
+def _polygons(name: str, formats: Sequence[str], **more: Any) -> Export:
+    return Export(name, formats, _at(f"{name}:encode"), [SIMPLIFY], check=_check_simplify, **more)
+
+
+def _check_simplify(values: Values) -> None:
+    check_number("`simplify`", values["simplify"], 0)
 
 
 _ROWS = (
@@ -73,5 +86,19 @@ _ROWS = (
         gather=_at("regions:gather"),
     ),
     Export("dendrogram", FIGURE_FORMATS, _at("dendrogram:encode"), needs="linkage"),
+    _polygons("geojson", ("geojson", "json")),
+    _polygons("coco", ("json",), part=_at("coco:part"), gather=_at("coco:gather")),
+    _polygons("labelme", ("json",)),
+    _polygons("yolo", ("txt",)),
+    Export("disagreement", ("png", "tif", "jpg"), _at("disagreement:encode"), needs="truth"),
 )
 EXPORTS = {export.name: export for export in _ROWS}
+
+
+def export_named(path: str) -> str | None:
+    """The export that a file's name stands for, unless it is that of a picture."""
+    middle, extension = (PurePath(each).suffix[1:].lower() for each in (PurePath(path).stem, path))
+    if any(extension in export.formats for export in _ROWS if export.formats[0] == "png"):
+        return None
+    owners = [export.name for export in _ROWS if export.formats[0] == extension]
+    return middle if middle in owners else next(iter(owners), None)

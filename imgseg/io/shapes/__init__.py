@@ -1,0 +1,1 @@
+"""Annotations from other tools, drawn as label maps: labelme, COCO and GeoJSON."""

@@ -1,0 +1,185 @@
+"""GeoJSON: in map coordinates from GDAL and QGIS, or in pixels from QuPath."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgseg.io.georeferencing import Transform
+from imgseg.io.shapes.drawing import as_points, fill, stroke
+from imgseg.io.shapes.sheet import OWN_KEY, Kind, Picture, Shape, Sheet, plain
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
+
+_GEOMETRIES = ("Point", "LineString", "Polygon")
+_TYPES = (*_GEOMETRIES, *(f"Multi{each}" for each in _GEOMETRIES), "GeometryCollection")
+# The properties that can hold a class, in lower case. Of each list, the first present counts.
+_NUMBER_KEYS = ("class_id", "classid", "classvalue", "category_id")
+_CLASS_KEYS = (
+    *("classification", "class", "class_name", "classname", "category", "label"),
+    *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
+)
+_UNCLASSIFIED = Kind("unclassified", None)
+_LONGITUDE_LATITUDE = 4326
+_IN_PIXELS, _BELOW_THE_AXIS = Transform(1, 0, 0, 0, 1, 0), Transform(1, 0, 0, 0, -1, 0)
+
+
+class _Part(NamedTuple):
+    type: str
+    lines: list[Array]  # A polygon's rings, or the one line or point.
+
+
+class _Feature(NamedTuple):
+    kind: Kind
+    label: int | None
+    parts: list[_Part]
+
+
+class GeoJson:
+    title, is_data_set = "GeoJSON", False
+
+    @staticmethod
+    def recognises(content: Any) -> bool:
+        # QuPath writes a bare list of features, unless it is asked for a collection.
+        return all(
+            isinstance(each, dict) and each.get("type") in ("FeatureCollection", "Feature", *_TYPES)
+            for each in (content[:1] if isinstance(content, list) else [content])
+        )
+
+    def __init__(self, content: Any) -> None:
+        top = content if isinstance(content, dict) else {}
+        entries = top["features"] if top.get("type") == "FeatureCollection" else content
+        entries = entries if isinstance(entries, list) else [entries]
+        self._own, self._crs = top.get(OWN_KEY), _crs_name(top.get("crs"))
+        self._from_qupath = not self._crs and any(map(_is_qupath, entries))
+        self._features = [each for each in map(_feature, entries) if each.parts]
+        self._boxes = np.array([_box(each.parts) for each in self._features]).reshape(-1, 4)
+
+    def kinds(self) -> set[Kind]:
+        return {each.kind for each in self._features if each.kind.name or not self._own}
+
+    def pictures(self) -> list[str]:
+        return []
+
+    def sheet(self, picture: Picture) -> Sheet:
+        size = picture.size or (self._own and (int(self._own["height"]), int(self._own["width"])))
+        if not size:
+            return Sheet([], None)
+        to_pixels = self._to_map(picture).inverse()
+        x, y = to_pixels.apply(self._boxes[:, [0, 0, 2, 2]], self._boxes[:, [1, 3, 1, 3]])
+        near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
+        near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
+        if self._features and not near.any():
+            self._explain_miss(picture)
+        features = [self._features[at] for at in np.flatnonzero(near)]
+        shapes = [
+            Shape(kind, partial(_draw, parts, to_pixels), None, label)
+            for kind, label, parts in features
+        ]
+        if self._own and not self._own.get("transform"):  # In pixels, it fits one size only.
+            size = int(self._own["height"]), int(self._own["width"])
+        return Sheet(shapes, size)
+
+    def _to_map(self, picture: Picture) -> Transform:
+        transform, crs = picture.metadata.transform, picture.metadata.crs
+        own = self._own and self._own.get("transform")
+        if not own and (self._own or self._from_qupath):
+            return _IN_PIXELS
+        if transform:
+            code = _epsg(self._crs)
+            if code and crs and crs.epsg and code != crs.epsg:
+                raise _other_system(f"EPSG:{code}", crs.epsg)
+            return transform
+        if own:
+            return Transform(*map(float, own))
+        tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
+        if len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0:
+            notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
+            return _BELOW_THE_AXIS
+        if self._crs:
+            raise InputError(f"is in {self._crs}, but the picture has no place on the map")
+        return _IN_PIXELS
+
+    def _explain_miss(self, picture: Picture) -> None:
+        crs, in_degrees = picture.metadata.crs, (np.abs(self._boxes) <= [180, 90] * 2).all()
+        if crs and not crs.geographic and in_degrees and not (self._crs or self._from_qupath):
+            raise _other_system("longitude and latitude", crs.epsg)
+        notice("none of the GeoJSON's shapes lies in the picture")
+
+
+def _other_system(name: str, wanted: int | None) -> InputError:
+    remedy = f"ogr2ogr -t_srs EPSG:{wanted}" if wanted else "ogr2ogr or QGIS"
+    return InputError(f"is in {name}, and the picture is not; reproject it with {remedy}")
+
+
+def _crs_name(crs: Any) -> str | None:
+    properties = (crs or {}).get("properties", {})
+    return f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
+
+
+def _epsg(name: str | None) -> int | None:
+    if name and name.upper().endswith("CRS84"):
+        return _LONGITUDE_LATITUDE
+    match = re.search(r"EPSG.*\D(\d+)$", name or "", re.IGNORECASE)
+    return int(match[1]) if match else None
+
+
+def _is_qupath(entry: Any) -> bool:
+    by_id = re.fullmatch(r"Path\w+Object", str(entry.get("id")))
+    return bool(by_id or {"objectType", "object_type"} & set(entry.get("properties") or ()))
+
+
+def _feature(entry: Any) -> _Feature:
+    geometry = entry["geometry"] if entry["type"] == "Feature" else entry
+    given = entry.get("properties") or {}
+    properties = {key.lower(): value for key, value in given.items() if value not in (None, "")}
+    numbers = (_whole(properties[key]) for key in _NUMBER_KEYS if key in properties)
+    names = (properties[key] for key in _CLASS_KEYS if key in properties)
+    number, name = next(numbers, None), next(names, None)
+    if isinstance(name, dict):  # QuPath's, where a derived class has a list of names.
+        name = name.get("name") or ": ".join(name.get("names", ())) or None
+    if name is None or _whole(name) is not None:
+        kind = Kind(None, _whole(name) if number is None else number)
+    else:
+        kind = Kind(plain(name), number)
+    kind = _UNCLASSIFIED if kind == (None, None) else kind
+    return _Feature(kind, _whole(properties.get("label")), list(_parts(geometry)))
+
+
+def _whole(value: object) -> int | None:
+    match = re.fullmatch(r"(-?\d+)(\.0*)?", str(value))
+    return int(match[1]) if match else None
+
+
+def _parts(geometry: Any) -> Iterator[_Part]:
+    if geometry is None:
+        return
+    if (form := geometry["type"]) not in _TYPES:
+        raise ValueError(f"{form!r} is no type of geometry")
+    if form == "GeometryCollection":
+        for each in geometry["geometries"]:
+            yield from _parts(each)
+        return
+    single = form.removeprefix("Multi")
+    for coordinates in [geometry["coordinates"]] if form == single else geometry["coordinates"]:
+        nested = {"Point": [[coordinates]], "LineString": [coordinates], "Polygon": coordinates}
+        if lines := [points for points in map(as_points, nested[single]) if len(points)]:
+            yield _Part(single, lines)
+
+
+def _box(parts: list[_Part]) -> list[float]:
+    points = np.concatenate([part.lines[0] for part in parts])
+    return [*points.min(axis=0), *points.max(axis=0)]
+
+
+def _draw(parts: list[_Part], to_pixels: Transform, canvas: Array, value: int) -> None:
+    for form, lines in parts:
+        if to_pixels != _IN_PIXELS:
+            lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
+        if form == "Polygon":
+            fill(lines, canvas, value)
+        else:  # One pixel wide, through the pixels that hold its points.
+            stroke(np.floor(lines[0]) + 0.5, 0.5, canvas, value)
