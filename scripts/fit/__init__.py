@@ -1,1 +1,1 @@
-"""Refits the weights of the learned linkage: `python -m scripts.fit`."""
+"""Refits the weights of the learned and semantic linkages: `python -m scripts.fit`."""

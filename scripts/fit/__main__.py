@@ -1,80 +1,84 @@
-"""Refit the learned linkage on the BSDS500 train split, and write its weights.
+"""Refit parts of the learned and semantic linkages on the BSDS500 train split.
 
-Needs the extra `fit`, and IMGSEG_DATA. The network takes about half an hour on one core, and
-the perceptron a few minutes; --keep-network refits only the latter.
+Needs the extra `fit`, and IMGSEG_DATA. On one core, `network` takes about half an hour, and the
+others a few minutes each. They all depend on the network, so refit them after it.
 """
 
 import argparse
-import json
-from collections.abc import Iterable
+import tempfile
+from itertools import chain
+from pathlib import Path
 
-import numpy as np
-
-from imgseg.clustering.merging.learned import WEIGHTS, load_model
-from imgseg.clustering.merging.network import Layer
+from imgseg.clustering.merging.model import LEARNED_WEIGHTS, SEMANTIC_WEIGHTS, load_model
 from imgseg.clustering.merging.pairs import Perceptron
-from imgseg.runtime.arrays import Array
+from imgseg.clustering.merging.semantic.features import mean_tokens, with_features
 from scripts.data import bsds
 from scripts.fit.network import fit_network
-from scripts.fit.perceptron import CUTS, fit_perceptron, prepare, scores_by_cut, variants
+from scripts.fit.perceptron import Picture, best_cut, fit_perceptron, prepare
+from scripts.fit.pictures import close_ups, drawings, oddities, variants
+from scripts.fit.references import write_references
+from scripts.fit.semantic import fit_head, tokens_of
+from scripts.fit.writing import as_layers, as_rows, rounded, update_weights
 
 _NETWORK_STEPS = 13_000
-_ABOUT = {
-    "about": "Weights of imgseg's learned linkage, written by python -m scripts.fit.",
-    "data": "Fitted on drawn scenes, and on the 200 BSDS500 train photos as people segmented them.",
-    "credit": "Arbelaez, Maire, Fowlkes and Malik, Contour Detection and Hierarchical Image "
-    "Segmentation, IEEE TPAMI 2011.",
-    "terms": "BSDS500 is provided for research use. The ward linkage needs no fitted weights.",
+
+
+def refit_network(_: Path) -> None:
+    layers = fit_network(bsds("train"), _NETWORK_STEPS)
+    network = as_layers((rounded(weights), rounded(biases)) for weights, biases in layers)
+    update_weights(LEARNED_WEIGHTS, "network", network=network)
+
+
+def refit_learned(_: Path) -> None:
+    photos, model = bsds("train"), load_model()
+    labelled = chain(photos, variants(photos), drawings(200), oddities())
+    pictures = [prepare(*each, model)[0] for each in labelled]
+    update_weights(LEARNED_WEIGHTS, "learned", **_fit_merging(pictures, len(photos)))
+
+
+def refit_semantic(cache: Path) -> None:
+    photos, model = bsds("train"), load_model()
+    pictures, means = [], []
+    for pixels, truths in chain(
+        photos, close_ups(photos), variants(photos[::10]), drawings(60), oddities()
+    ):
+        picture, labels = prepare(pixels, truths, model)
+        if len(picture.graph.edges):
+            pictures.append(picture)
+            means.append(mean_tokens(tokens_of(pixels, model, cache), labels, picture.graph))
+    head = rounded(fit_head(pictures[: 2 * len(photos)], means), 2)  # Photos and close-ups.
+    for at, picture in enumerate(pictures):
+        pictures[at] = picture._replace(graph=with_features(picture.graph, means.pop(0), head))
+    merging = _fit_merging(pictures, len(photos))
+    update_weights(SEMANTIC_WEIGHTS, "semantic", **merging, head=as_rows(head.T))
+
+
+def _fit_merging(pictures: list[Picture], originals: int) -> dict[str, object]:
+    """A perceptron for all the pictures, and the best cut for the first few."""
+    perceptron = Perceptron(*map(rounded, fit_perceptron(pictures)))
+    layers = as_layers(zip(perceptron[::2], perceptron[1::2], strict=True))
+    return {"cut": best_cut(pictures[:originals], perceptron), "perceptron": layers}
+
+
+_PARTS = {
+    "network": refit_network,
+    "learned": refit_learned,
+    "semantic": refit_semantic,
+    "references": lambda _: write_references(),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keep-network", action="store_true")
-    photos = bsds("train")
-    if parser.parse_args().keep_network:
-        network = load_model().network
-    else:
-        network = [Layer(*map(_rounded, layer)) for layer in fit_network(photos, _NETWORK_STEPS)]
-    originals = [prepare(*photo, network) for photo in photos]
-    copies = [prepare(*photo, network) for photo in variants(photos)]
-    perceptron = Perceptron(*map(_rounded, fit_perceptron(originals + copies)))
-    write_weights(network, perceptron, best_cut(scores_by_cut(originals, perceptron)))
-
-
-def best_cut(scores: Array) -> float:
-    """The height that does best on the four scores together."""
-    ari, rand_index, variation, covering = scores.T
-    return round(float(CUTS[np.argmax(ari + rand_index + covering - variation / 4)]), 2)
-
-
-def write_weights(network: list[Layer], perceptron: Perceptron, cut: float) -> None:
-    """JSON with one line for each unit."""
-    entries = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in _ABOUT.items()]
-    entries += [
-        f' "cut": {cut}',
-        f' "network": {_layers(network)}',
-        f' "perceptron": {_layers(zip(perceptron[::2], perceptron[1::2], strict=True))}',
-    ]
-    WEIGHTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
-
-
-def _layers(layers: Iterable[tuple[Array, Array]]) -> str:
-    parts = [
-        f'  {{"shape": {list(weights.shape)},\n   "biases": {_row(biases)},\n   "weights": [\n    '
-        + ",\n    ".join(map(_row, weights))
-        + "]}"
-        for weights, biases in layers
-    ]
-    return "[\n" + ",\n".join(parts) + "]"
-
-
-def _row(values: Array) -> str:
-    return "[" + ",".join(f"{value:g}" for value in values.ravel()) + "]"
-
-
-def _rounded(values: Array) -> Array:
-    return np.ascontiguousarray(values.round(3), np.float32)
+    parser.add_argument("parts", nargs="+", choices=_PARTS)
+    parser.add_argument("--cache", type=Path, help="a folder that keeps tokens between runs")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        cache = arguments.cache or Path(folder)
+        cache.mkdir(exist_ok=True)
+        for part in arguments.parts:
+            _PARTS[part](cache)
+            load_model.cache_clear()
 
 
 if __name__ == "__main__":

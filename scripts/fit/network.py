@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-import PIL.Image
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from imgseg.clustering.merging.network import Layer
 from imgseg.clustering.merging.opponent import mix_opponent
 from imgseg.runtime.arrays import Array
+from scripts.fit.pictures import SEED, resized
 from scripts.scenes import draw_scene
 
 _ENCODER = ((12, 16, 16), (16, 16, 16), (16, 24, 24), (24, 24, 24))  # Channels at each scale.
@@ -71,11 +72,23 @@ class _Network(nn.Module):
         return planes
 
 
+@torch.no_grad()
+def twin_of(layers: list[Layer]) -> nn.Module:
+    """The twin with these folded weights, ready to run."""
+    network = _Network().eval()
+    twins = [module for module in network.modules() if isinstance(module, _Layer)]
+    for twin, (weights, biases) in zip(twins, layers, strict=True):
+        twin.kernel().copy_(torch.from_numpy(weights))
+        twin.norm.bias.copy_(torch.from_numpy(biases))
+        twin.norm.running_var -= twin.norm.eps
+    return network
+
+
 def fit_network(photos: list[tuple[Array, Array]], steps: int) -> list[tuple[Array, Array]]:
     """Each layer's weights (out×in×3×3) and biases."""
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     torch.set_flush_denormal(True)
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(SEED)
     examples = [_example(*photo, scale) for photo in photos for scale in _SCALES]
     for seed in range(_SCENES):
         pixels, labels = draw_scene(seed, noise=max(0, random.uniform(-8, 20)))
@@ -120,14 +133,6 @@ def _loss(
     odds = ((first - second).square().sum(1) + 1e-4).sqrt() + slope * (gap[:, 0] / 30 + 0.1).log()
     entropy = functional.binary_cross_entropy_with_logits
     return entropy(planes[:, :2], boundaries) + 0.15 * entropy(odds + offset, parted)
-
-
-def resized(pixels: Array, truths: Array, scale: float) -> tuple[Array, Array]:
-    height, width = (round(side * scale) for side in pixels.shape[:2])
-    rows = ((np.arange(height) + 0.5) * pixels.shape[0] / height).astype(int)
-    columns = ((np.arange(width) + 0.5) * pixels.shape[1] / width).astype(int)
-    picture = PIL.Image.fromarray(pixels).resize((width, height), PIL.Image.Resampling.BICUBIC)
-    return np.asarray(picture), truths[:, rows][:, :, columns]
 
 
 def _example(pixels: Array, truths: Array, scale: float) -> _Example:

@@ -1,36 +1,32 @@
 """Fits the model that scores pairs of regions, on the pairs that merging with it meets."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from imgseg.clustering.merging.cues import AREA, RegionGraph
+from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.clustering.merging.graph import Merges, number_clusters
-from imgseg.clustering.merging.learned import find_superpixels, load_model
-from imgseg.clustering.merging.network import Layer
+from imgseg.clustering.merging.hot_pixels import mended_pyramid
+from imgseg.clustering.merging.learned import find_superpixels
+from imgseg.clustering.merging.model import Model
 from imgseg.clustering.merging.pair_inputs import input_names
 from imgseg.clustering.merging.pairs import Perceptron, empty_trace, merge_by_model
-from imgseg.clustering.quadtree import Pyramid
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.scoring.agreement import Table, score_table
-from scripts.fit.network import resized
-from scripts.scenes import draw_scene
+from scripts.fit.pictures import SEED
 
-INPUTS = len(input_names())
 _HIDDEN = (32, 16)
-_ROUNDS = 4
+_ROUNDS = 3
 _STEPS, _BATCH = 4000, 1024
 _DECAY = 0.1
-_PAIRS_PER_PICTURE = 600
+_PAIRS_PER_PICTURE, _DRAWS_PER_PAIR = 600, 20
 _SIZE_POWER = 0.7  # Pairs are drawn by the smaller region's area to this power.
 _TRACE_ROWS = 100_000
-_SCENES = 200
-CUTS = np.arange(0.3, 0.9, 0.02)
+_CUTS = np.arange(0.4, 0.8, 0.02)
 
 
 class Picture(NamedTuple):
@@ -38,61 +34,48 @@ class Picture(NamedTuple):
     overlaps: Array  # superpixels × truths × true regions: pixels in common.
 
 
-def prepare(pixels: Array, truths: Array, network: Sequence[Layer]) -> Picture:
-    pyramid, model = Pyramid(Image(pixels)), load_model()._replace(network=network)
+def prepare(pixels: Array, truths: Array, model: Model) -> tuple[Picture, Array]:
+    """A picture as merging with the model's network sees it, and its superpixels' labels."""
+    _, pyramid = mended_pyramid(Image(pixels), classic=False)
     labels, graph, _ = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
-    labels = labels * (labels <= len(graph.regions))
     shape = (len(graph.regions) + 1, int(truths.max()) + 1)
-    tables = [
-        np.bincount((labels * shape[1] + truth).ravel(), minlength=shape[0] * shape[1])
-        for truth in truths
-    ]
-    return Picture(
-        graph, np.reshape(tables, (-1, *shape)).transpose(1, 0, 2)[1:].astype(np.float32)
-    )
-
-
-def variants(photos: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
-    """Mirrored, rescaled, grey and turned copies of the photos, and drawings with noise or none."""
-    random = np.random.default_rng(1)
-    for pixels, truths in photos:
-        yield resized(pixels[:, ::-1], truths[..., ::-1], random.uniform(0.7, 1))
-        yield resized(pixels, truths, random.uniform(1, 1.4))
-        kind = random.integers(4)
-        if kind == 0:
-            yield pixels @ np.array([0.3, 0.59, 0.11]), truths
-        elif kind == 1:
-            yield np.rot90(pixels), np.rot90(truths, axes=(1, 2))
-        else:
-            yield resized(pixels[:, ::-1], truths[..., ::-1], 3 if kind == 2 else 0.4)
-    for seed in range(100, 100 + _SCENES):
-        width, height = (np.exp(random.uniform(4, 6.7)) * random.uniform(0.8, 1.2, 2)).astype(int)
-        shapes = int(np.exp(random.uniform(0, 3.7)))
-        pixels, labels = draw_scene(seed, max(0, random.uniform(-10, 18)), (width, height), shapes)
-        yield pixels, labels[np.newaxis]
+    cells = labels * (labels < shape[0]) * shape[1]
+    tables = [np.bincount((cells + truth).ravel(), minlength=np.prod(shape)) for truth in truths]
+    overlaps = np.reshape(tables, (-1, *shape)).transpose(1, 0, 2)[1:].astype(np.float32)
+    return Picture(graph, overlaps), labels
 
 
 def fit_perceptron(pictures: list[Picture]) -> Perceptron:
-    torch.manual_seed(0)
-    random = np.random.default_rng(0)
+    """Each round adds the pairs that the last round's model meets, and fits again on them all."""
+    torch.manual_seed(SEED)
+    random = np.random.default_rng(SEED)
     pictures = [picture for picture in pictures if len(picture.graph.edges)]
-    model = _export(_new_network(), np.zeros(INPUTS), np.ones(INPUTS))
+    inputs = len(input_names(len(pictures[0].graph.space_ends)))
+    model = _export(_new_network(inputs), np.zeros(inputs), np.ones(inputs))
     examples: list[tuple[Array, Array]] = []
     for round_number in range(_ROUNDS + 1):
         if round_number == 1:
             examples.clear()  # These came from merging at random.
-        examples += [_examples(picture, model, random) for picture in pictures]
+        met = pictures if round_number else pictures[::4]
+        examples += [_examples(picture, model, random) for picture in met]
         model = _train(*(np.concatenate(part) for part in zip(*examples, strict=True)))
         print(f"perceptron round {round_number} done", flush=True)
     return model
 
 
-def scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
-    """cuts×4: the mean agreement scores at each of `CUTS`."""
+def best_cut(pictures: list[Picture], model: Perceptron) -> float:
+    """The height around which cuts do best on the four scores together."""
+    ari, rand_index, variation, covering = _scores_by_cut(pictures, model).T
+    merit = np.convolve(ari + rand_index + covering - variation / 4, np.ones(5), "valid")
+    return round(float(_CUTS[2 + np.argmax(merit)]), 2)
+
+
+def _scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
+    """cuts×4: the mean agreement scores at each of `_CUTS`."""
     scores = []
     for picture in pictures:
         merges = merge_by_model(picture.graph, model)
-        made = np.searchsorted(np.maximum.accumulate(merges.heights), CUTS, "right")
+        made = np.searchsorted(np.maximum.accumulate(merges.heights), _CUTS, "right")
         by_count = {count: _agreement(picture, merges, count) for count in set(made)}
         scores.append([by_count[count] for count in made])
     return np.mean(scores, axis=0)
@@ -113,8 +96,9 @@ def _examples(
     trace = empty_trace(_TRACE_ROWS, model)
     merges = merge_by_model(picture.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
-    appeal = np.exp(_SIZE_POWER * inputs[:, AREA].astype(float))
-    rows = np.sort(random.choice(len(inputs), _PAIRS_PER_PICTURE, p=appeal / appeal.sum()))
+    appeal = np.exp(_SIZE_POWER * inputs[:, input_names().index("smaller_log_area")].astype(float))
+    count = min(_PAIRS_PER_PICTURE, _DRAWS_PER_PAIR * len(inputs))
+    rows = np.sort(random.choice(len(inputs), count, p=appeal / appeal.sum()))
     overlaps = picture.overlaps.reshape(len(picture.overlaps), -1).copy()
     truths = picture.overlaps.shape[1]
     targets, done = [], 0
@@ -128,10 +112,10 @@ def _examples(
     return inputs[rows], np.array(targets, np.float32).clip(0, 1)
 
 
-def _new_network() -> nn.Sequential:
+def _new_network(inputs: int) -> nn.Sequential:
     first, second = _HIDDEN
     return nn.Sequential(
-        nn.Linear(INPUTS, first),
+        nn.Linear(inputs, first),
         nn.ReLU(),
         nn.Linear(first, second),
         nn.ReLU(),
@@ -143,7 +127,7 @@ def _train(inputs: Array, targets: Array) -> Perceptron:
     mean, deviation = inputs.mean(axis=0, dtype=float), inputs.std(axis=0, dtype=float)
     standard = torch.from_numpy(((inputs - mean) / deviation).astype(np.float32))
     wanted = torch.from_numpy(targets)
-    network = _new_network()
+    network = _new_network(inputs.shape[1])
     optimiser = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
     for _ in range(_STEPS):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -10,8 +12,9 @@ from imgseg import Image, InputError
 from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.graph import Merges, number_clusters
 from imgseg.clustering.merging.hot_pixels import mended_pyramid
-from imgseg.clustering.merging.learned import load_model
-from imgseg.clustering.merging.network import Layer, convolve
+from imgseg.clustering.merging.model import load_model
+from imgseg.clustering.merging.network import Layer, convolve, run_network
+from imgseg.clustering.merging.opponent import mix_opponent
 from imgseg.clustering.merging.pair_inputs import input_names
 from imgseg.clustering.merging.pairs import empty_trace, merge_by_model
 from imgseg.clustering.merging.pieces import carry_merges, find_pieces
@@ -29,6 +32,12 @@ def test_convolution_against_scipy(shape, random):
     padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)))
     wanted = [correlate(padded, taps, "valid")[0] + bias for taps, bias in zip(*layer, strict=True)]
     assert convolve(planes, layer) == pytest.approx(np.maximum(wanted, 0), abs=1e-4)
+
+
+def test_the_network_equals_its_torch_twin():
+    stored = np.load(Path(__file__).with_name("torch_outputs.npz"))
+    colours = mix_opponent(stored["pixels"][:48, :80].transpose(2, 0, 1) / np.float32(255) - 0.5)
+    assert run_network(load_model().network, colours) == pytest.approx(stored["planes"], abs=1e-3)
 
 
 @pytest.fixture

@@ -1,22 +1,20 @@
-"""The learned linkage: Ward down to superpixels, then a fitted model of what people call objects.
+"""The fitted linkages: Ward down to superpixels, then a model of what people call objects."""
 
-`python -m scripts.fit` refits weights.json, which also credits the data that it was fitted on.
-"""
-
-import json
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from imgseg.clustering.merging.cues import AREA, Cues, RegionGraph, describe_regions, find_cues
 from imgseg.clustering.merging.graph import Merges, contacts, join_islands
-from imgseg.clustering.merging.network import Layer
+from imgseg.clustering.merging.model import Model
 from imgseg.clustering.merging.opponent import to_opponent
 from imgseg.clustering.merging.outlines import smooth_outlines
-from imgseg.clustering.merging.pairs import Perceptron, merge_by_model
+from imgseg.clustering.merging.pairs import merge_by_model
 from imgseg.clustering.merging.pieces import carry_merges, divide_leaves, find_pieces
+from imgseg.clustering.merging.semantic.features import mean_tokens, with_features
+from imgseg.clustering.merging.semantic.store import load_transformer
+from imgseg.clustering.merging.semantic.tokens import patch_tokens
 from imgseg.clustering.merging.superpixels import merge_in_rounds, merge_to_superpixels
 from imgseg.clustering.merging.tree import Dendrogram
 from imgseg.clustering.quadtree import Pyramid
@@ -25,17 +23,9 @@ from imgseg.features.segments import look_up, segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 
-WEIGHTS = Path(__file__).with_name("weights.json")
 SUPERPIXELS = 600
-
-
-class Model(NamedTuple):
-    network: list[Layer]
-    perceptron: Perceptron
-    cut: float  # The height that scored best on the fitting data.
 
 
 class Superpixels(NamedTuple):
@@ -46,31 +36,6 @@ class Superpixels(NamedTuple):
     cues: Cues
 
 
-@cache
-def load_model() -> Model:
-    stored = json.loads(WEIGHTS.read_bytes())
-
-    def layers(part: str) -> list[Layer]:
-        return [
-            Layer(
-                np.array(layer["weights"], np.float32).reshape(layer["shape"]),
-                np.array(layer["biases"], np.float32),
-            )
-            for layer in stored[part]
-        ]
-
-    perceptron = Perceptron(*(array for layer in layers("perceptron") for array in layer))
-    return Model(layers("network"), perceptron, stored["cut"])
-
-
-def model_for(image: Image, linkage: str) -> Model:
-    if image.bands > 3:
-        raise InputError(
-            f'the {linkage} linkage takes 3 bands, not {image.bands}; use `linkage="ward"`'
-        )
-    return load_model()
-
-
 def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: Model) -> Superpixels:
     """Merge the leaves down to superpixels, and describe those for the model's perceptron."""
     image, limits = pyramid.image, pyramid.value_range
@@ -79,7 +44,11 @@ def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: Model) -> Su
     labels = look_up(np.append(np.int32(0), numbers), leaves.labels)
     described = labels if numbers.max(initial=0) == count else labels * (labels <= count)
     cues = find_cues(image, limits, model.network)
-    return Superpixels(labels, describe_regions(image, limits, cues, described, count), cues)
+    graph = describe_regions(image, limits, cues, described, count)
+    if model.head is not None and count:
+        tokens = patch_tokens(load_transformer(), cues.colours)
+        graph = with_features(graph, mean_tokens(tokens, labels, graph), model.head)
+    return Superpixels(labels, graph, cues)
 
 
 def merge_learned(

@@ -12,10 +12,12 @@ class Linkage(NamedTuple):
     # Classic only: the automatic cut, in units of the root mean square distance of the pixels
     # from their mean. Ward's is also in units of the root of the area.
     auto_height: float = 0.0
+    transformer: bool = False  # Whether it needs the large model, and so the extra `semantic`.
 
 
 LINKAGES = {
     "learned": Linkage(classic=False),
+    "semantic": Linkage(classic=False, transformer=True),
     "single": Linkage(classic=True, auto_height=0.3),
     "complete": Linkage(classic=True, auto_height=2.0),
     "average": Linkage(classic=True, auto_height=0.75),

@@ -11,11 +11,10 @@ import numpy as np
 from imgseg.clustering.merging.adjacent import merge_adjacent
 from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, join_islands
 from imgseg.clustering.merging.hot_pixels import mended_pyramid
-from imgseg.clustering.merging.learned import (
-    merge_learned,
-    model_for,
-)
+from imgseg.clustering.merging.learned import merge_learned
 from imgseg.clustering.merging.linkages import LINKAGES
+from imgseg.clustering.merging.model import model_for
+from imgseg.clustering.merging.semantic.store import load_transformer
 from imgseg.clustering.merging.tree import Dendrogram, check_cut, count_patches
 from imgseg.clustering.merging.unconstrained import MAX_LEAVES, merge_any
 from imgseg.clustering.quadtree import Pyramid, Threshold
@@ -59,8 +58,9 @@ def merge(
         fitted linkage it is a chance, from 0 to 1.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small fitted model, and the default for up
-        to three bands. "ward" is the default for more. The other classic linkages are "single",
-        "complete", "average" and "weighted".
+        to three bands. "semantic" also knows what belongs together. It is ten times slower, needs
+        the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
+        is the default for more bands, "single", "complete", "average" and "weighted".
     threshold : float or str
         Of the quad-tree, in sample units or as in "5%". Higher gives fewer leaves, which is faster
         and loses faint detail.
@@ -118,8 +118,9 @@ def dendrogram(
         H×W or H×W×C.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small fitted model, and the default for up
-        to three bands. "ward" is the default for more. The other classic linkages are "single",
-        "complete", "average" and "weighted".
+        to three bands. "semantic" also knows what belongs together. It is ten times slower, needs
+        the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
+        is the default for more bands, "single", "complete", "average" and "weighted".
     threshold : float or str
         Of the quad-tree, in sample units or as in "5%". Higher gives fewer leaves, which is faster
         and loses faint detail.
@@ -178,6 +179,8 @@ def check_linkage(linkage: str, adjacent: bool, features: Features) -> None:
         distance.require_mean_centre("Ward")
     if not (adjacent or LINKAGES[linkage].classic):
         raise OptionError(f'the {linkage} linkage joins neighbours only; use `linkage="ward"`')
+    if LINKAGES[linkage].transformer:
+        load_transformer()  # So that a folder of images downloads it once, or fails once.
 
 
 def cut_regions(tree: Dendrogram, k: int | str, height: float | None) -> Segmentation:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from imgseg.clustering.merging.cues import AREA, LENGTH
 from imgseg.clustering.merging.hot_pixels import mended_pyramid
-from imgseg.clustering.merging.learned import Model, Superpixels, find_superpixels, model_for
+from imgseg.clustering.merging.learned import Superpixels, find_superpixels
+from imgseg.clustering.merging.model import Model, model_for
 from imgseg.clustering.merging.pairs import pair_odds
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
