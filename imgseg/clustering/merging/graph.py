@@ -64,7 +64,7 @@ def contacts(labels: Array) -> Array:
 
 @kernel(allocates=False)
 def _find_contacts(labels: Array, top: int, bottom: int, found: Array) -> int:
-    """List the pair of labels wherever a stretch of boundary starts."""
+    """List the pair of regions wherever a stretch of boundary starts. Returns the count."""
     count = np.uint64(0)
     for y in range(top, bottom):
         row, above = labels[y], labels[max(y - 1, 0)]

@@ -73,12 +73,13 @@ def _hot_among(image: Image, y: Array, x: Array, band: Array, span: float, share
 
 @kernel(allocates=False)
 def _mark_jumps(rows: Array, channels: int, least: float, jumps: Array) -> None:
-    """Mark the samples of flat rows that lie over `least` beyond both sideways neighbours."""
-    length = rows.shape[1]
+    """Mark the ends of flat rows, and samples over `least` beyond both sideways neighbours."""
     for y in range(len(rows)):
         row, marks = rows[y], jumps[y]
-        for at in range(length):
-            left = row[np.uint64(at - channels if at >= channels else at + channels)]
-            right = row[np.uint64(at + channels if at + channels < length else at - channels)]
-            value = np.float64(row[at])
-            marks[at] = max(value - max(left, right), min(left, right) - value) > least
+        left, middle, right, inner = row, row[channels:], row[2 * channels :], marks[channels:]
+        for at in range(len(right)):
+            value = np.float64(middle[at])
+            low, high = min(left[at], right[at]), max(left[at], right[at])
+            inner[at] = (value - high > least) | (low - value > least)
+        for at in range(channels):
+            marks[at] = marks[len(row) - 1 - at] = True

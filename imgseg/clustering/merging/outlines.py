@@ -30,7 +30,9 @@ _MISFIT_WEIGHT, _EDGE_WEIGHT = 0.07, 0.5
 # Of a superpixel's colours, as a share of the value range. So little that no tension can move a
 # pixel into or out of a flat one.
 _LEAST_DEVIATION = 1e-9
-_QUEUE = 1 << 16
+_QUEUE = 1 << 16  # Pixels that may wait for their turn. Any more are passed over.
+_RUN = 64
+_NEIGHBOURS = ((-1, 0), (0, -1), (0, 1), (1, 0))
 
 
 class _Misfit(NamedTuple):
@@ -121,34 +123,52 @@ def _add_squares(labels: Array, top: int, bottom: int, misfit: _Misfit) -> None:
     """Add each pixel's squared distance from its superpixel's mean to `misfit.variances`."""
     width = labels.shape[1]
     for y in range(top, bottom):
+        label, total = np.uint32(0), 0.0  # Of the current run of one label.
         for x in range(width):
-            label = np.uint32(labels[y, x])
-            misfit.variances[label] += _square_gap(misfit, y * width + x, label)
+            if labels[y, x] != label:
+                misfit.variances[label] += total
+                label, total = np.uint32(labels[y, x]), 0.0
+            total += _square_gap(misfit, y * width + x, label)
+        misfit.variances[label] += total
 
 
 @kernel(allocates=False)
 def _smooth_rows(
     labels: Array, top: int, bottom: int, misfit: _Misfit, tension: _Tension, queue: Array
 ) -> None:
-    """Try to move each outline pixel of these rows, and then the neighbours of any that moved."""
+    """Lower the energy, starting from each outline pixel of these rows."""
+    groups, margin, width = tension.groups, tension.margin, labels.shape[1]
+    stride = width + 2 * margin
+    for y in range(top, bottom):
+        start = (y + margin) * stride + margin
+        for left in range(0, width, _RUN):
+            right, found = min(left + _RUN, width), False
+            for x in range(left, right):  # With no branch in it, this skips a run quickly.
+                found |= _on_outline(groups, start + x, stride)
+            for x in range(left, right if found else left):
+                if _on_outline(groups, start + x, stride):
+                    _move_from(labels, y, x, misfit, tension, queue)
+
+
+@kernel(inline=True)
+def _move_from(
+    labels: Array, y: int, x: int, misfit: _Misfit, tension: _Tension, queue: Array
+) -> None:
+    """Try to move one pixel, and go on to the neighbours of each that moves."""
     groups, margin = tension.groups, tension.margin
     stride = labels.shape[1] + 2 * margin
-    for row in range(top, bottom):
-        for column in range(labels.shape[1]):
-            if not _on_outline(groups, (row + margin) * stride + column + margin, stride):
-                continue
-            queue[0, 0], queue[0, 1] = row, column
-            head, tail = 0, 1
-            while head < tail:
-                y, x = queue[head % _QUEUE, 0], queue[head % _QUEUE, 1]
-                head += 1
-                if _try_move(labels, y, x, misfit, tension) and tail - head <= _QUEUE - 4:
-                    at = (y + margin) * stride + x + margin
-                    for down, across in ((-1, 0), (0, -1), (0, 1), (1, 0)):
-                        other = groups[at + down * stride + across]
-                        if other != 0 and other != groups[at]:
-                            queue[tail % _QUEUE, 0], queue[tail % _QUEUE, 1] = y + down, x + across
-                            tail += 1
+    queue[0, 0], queue[0, 1] = y, x
+    head, tail = 0, 1
+    while head < tail:
+        y, x = queue[head % _QUEUE, 0], queue[head % _QUEUE, 1]
+        head += 1
+        if _try_move(labels, y, x, misfit, tension) and tail - head <= _QUEUE - 4:
+            at = (y + margin) * stride + x + margin
+            for down, across in _NEIGHBOURS:
+                other = groups[at + down * stride + across]
+                if other != 0 and other != groups[at]:
+                    queue[tail % _QUEUE, 0], queue[tail % _QUEUE, 1] = y + down, x + across
+                    tail += 1
 
 
 @kernel(inline=True)
@@ -167,7 +187,7 @@ def _try_move(labels: Array, y: int, x: int, misfit: _Misfit, tension: _Tension)
     stride = labels.shape[1] + 2 * margin
     at, pixel = (y + margin) * stride + x + margin, y * labels.shape[1] + x
     own = tried = groups[at]
-    for down, across in ((-1, 0), (0, -1), (0, 1), (1, 0)):
+    for down, across in _NEIGHBOURS:
         other = groups[at + down * stride + across]
         if other == 0 or other in (own, tried):
             continue
