@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from imgseg.compression.qtd.codec import encode_qtd as encode_qtd
     from imgseg.features.measurements import measure as measure
     from imgseg.features.overlays import overlay as overlay
+    from imgseg.features.polygons.geometries import polygons as polygons
     from imgseg.io.image import Image as Image
     from imgseg.io.labels import read_labels as read_labels
     from imgseg.io.labels import write_labels as write_labels
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from imgseg.scoring.silhouette import Silhouette as Silhouette
     from imgseg.scoring.silhouette import silhouette as silhouette
     from imgseg.views.comparison import compare as compare
+    from imgseg.views.exports.writing import write_polygons as write_polygons
     from imgseg.workflows.segmenting import segment as segment
 
 _HOMES = {
@@ -79,6 +81,7 @@ _HOMES = {
     "objects": "clustering.objects.finding",
     "overlay": "features.overlays",
     "palette": "compression.palette.choose",
+    "polygons": "features.polygons.geometries",
     "quadtree": "clustering.quadtree",
     "read_image": "io.read",
     "read_labels": "io.labels",
@@ -89,6 +92,7 @@ _HOMES = {
     "thread_limit": "runtime.threads",
     "write_image": "io.write",
     "write_labels": "io.labels",
+    "write_polygons": "views.exports.writing",
 }
 __all__ = list(_HOMES)
 

@@ -166,3 +166,10 @@ ATTRIBUTES |= {
 FLAGS["score"] += " --scores --match --confusion"
 FLAGS["segment"] += " --scores --confusion"
 FLAGS["compare"] += " --scores"
+
+SIGNATURES |= {
+    "polygons": "labels, simplify=0, *, image=None",
+    "write_polygons": "path, labels, simplify=0, *, image=None, image_name=None, classes=False, "
+    "names=None",
+}
+ATTRIBUTES["Image"] += " mask metadata valid"

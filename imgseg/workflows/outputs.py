@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from imgseg.io.formats import format_of
+from imgseg.io.shapes.recognition import stem_of
 from imgseg.runtime.errors import OptionError
 from imgseg.workflows.jobs import STREAM, Job, Target
 
@@ -113,7 +114,7 @@ def _target(job: Job, kind: Kind, destination: Destination) -> Target:
     natural = "tif" if kind.follows_data and job.input_format == "tif" else kind.formats[0]
     file_format = chosen or natural
     place = Path(job.name) if destination.folder is None else Path(destination.folder, job.relative)
-    stem = place.stem.removesuffix(".labels" * destination.from_label_maps)
+    stem = stem_of(place) if destination.from_label_maps else place.stem
     path = place.parent / f"{stem}{kind.infix}.{file_format}"
     return Target(str(path), file_format, kind.follows_data and not chosen and natural == "png")
 
