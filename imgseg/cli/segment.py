@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options, tables
+from imgseg.cli import options, scoring, tables
 from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
@@ -35,7 +35,8 @@ _DEFAULT_EXPORTS = ("labels", "overlay")
 @tables.method_flags(sweeping=False)
 @option("Method", "--shared-centers", is_flag=True, help="kmeans: the same classes in all inputs.")
 @tables.feature_flags()
-@options.scores
+@scoring.score_flags
+@scoring.confusion_flag
 @options.no_silhouette
 @export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
 @options.frame
