@@ -1,0 +1,213 @@
+"""Finds LZ77's matches run by run, and the cheapest way to cover the data with them.
+
+A match that goes past the end of a run has a source with the same two bytes at that border. So
+matches are sought once for each border, and the work follows the number of runs, not of bytes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.jit import kernel
+
+WINDOW, MIN_MATCH, MAX_MATCH = 32768, 3, 258
+_DEPTH = 64  # Earlier borders tried for each.
+_MOST_KEPT = 12  # Matches for each border.
+_SHORT_RUN = 4  # A token may end anywhere in a run this short.
+
+
+class Matches(NamedTuple):
+    data: Array
+    starts: Array  # Of each run, and then the end of the data. A run's border is its start.
+    firsts: Array  # For each border, its first row in `found`. The next border's ends them.
+    found: Array  # n×3: distance, then how many bytes agree before the border, and from it on.
+    stops: Array  # The places where it may pay to end a token early, in order.
+
+
+class Tokens(NamedTuple):
+    lengths: Array  # 1 for a literal.
+    distances: Array  # 0 for a literal.
+
+
+class Costs(NamedTuple):
+    """In bits, as float32, by value."""
+
+    literals: Array
+    lengths: Array
+    distances: Array
+
+
+def find_matches(data: Array, line: int) -> Matches:
+    """The matches of each border in `data`, a picture with `line` bytes to a row."""
+    starts = np.concatenate([[0], np.flatnonzero(data[1:] != data[:-1]) + 1, [len(data)]])
+    firsts = np.zeros(len(starts) + 1, np.int32)
+    found = np.empty(((_MOST_KEPT + 1) * len(starts), 3), np.uint16)
+    matches = Matches(data, starts.astype(np.int32), firsts, found, np.empty(0, np.int32))
+    is_stop = np.zeros(len(data) + 2, bool)
+    _find(matches, line, is_stop)
+    is_stop[-1] = True  # Past the end, so that a scan of the stops always ends.
+    return matches._replace(stops=np.flatnonzero(is_stop).astype(np.int32))
+
+
+def cheapest_tokens(matches: Matches, start: int, stop: int, costs: Costs) -> Tokens:
+    """The tokens that spell `data[start:stop]` in the fewest bits."""
+    size = stop - start + 1
+    totals, last = np.full(size, np.inf, np.float32), Tokens(*np.zeros((2, size), np.uint16))
+    run = int(matches.starts.searchsorted(np.int32(start), "right")) - 1
+    next_stop = int(matches.stops.searchsorted(np.int32(start)))
+    _relax_all(matches, start, run, next_stop, costs, totals, last)
+    first = _trace_back(last)
+    return Tokens(last.lengths[first:].astype(np.intp), last.distances[first:].astype(np.intp))
+
+
+@kernel
+def _find(matches: Matches, line: int, is_stop: Array) -> None:
+    """Fill `firsts` and `found`, through chains of earlier runs and borders with the same bytes."""
+    data, starts, firsts, found, _ = matches
+    runs = len(starts) - 1
+    latest_border, earlier_borders = np.zeros(1 << 16, np.int32), np.zeros(runs, np.int32)
+    latest_run, earlier_runs = np.zeros(1 << 8, np.int32), np.zeros(runs, np.int32)
+    for run in range(runs):
+        border, end, count = starts[run], starts[run + 1], firsts[run]
+        for place in range(border, end if end - border <= _SHORT_RUN else border + 2):
+            is_stop[place] = True
+        is_stop[end - 1] = is_stop[end] = True
+        if run > 0:
+            value = data[border - 1]
+            pair = np.int32(value) << 8 | data[border]
+            earlier_borders[run], latest_border[pair] = latest_border[pair], run
+            earlier_runs[run], latest_run[value] = latest_run[value], run
+            count = _across_border(matches, run, earlier_borders, line)
+            count = _up_to_border(matches, run, earlier_runs, count)
+        for row in range(firsts[run], count):
+            is_stop[border - found[row, 1]] = True
+        firsts[run + 1] = count
+    firsts[runs + 1] = firsts[runs]
+
+
+@kernel(inline=True)
+def _across_border(matches: Matches, run: int, earlier: Array, line: int) -> int:
+    """Add each match that reaches further, either way, than all nearer ones. Returns the count.
+
+    The match in the row above is always kept, since its distance has a short code.
+    """
+    data, starts, firsts, found, _ = matches
+    border, count, source = starts[run], firsts[run], earlier[run]
+    room = min(border - starts[run - 1], MAX_MATCH - 1)
+    for _step in range(_DEPTH):
+        distance = border - starts[source]
+        if source == 0 or distance > WINDOW or count - firsts[run] == _MOST_KEPT:
+            break
+        before = min(room, starts[source] - starts[source - 1])
+        to_beat = 1 if before == 1 else 0
+        if distance != line:
+            for kept in range(firsts[run], count):
+                to_beat = max(to_beat, found[kept, 2] if found[kept, 1] >= before else 0)
+        beyond = border + to_beat
+        if beyond < len(data) and data[beyond] == data[beyond - distance]:
+            after = _agreeing(data, starts, run, source)
+            if after > to_beat:
+                found[count, 0], found[count, 1], found[count, 2] = distance, before, after
+                count += 1
+                if before == room and after == MAX_MATCH:
+                    break
+        source = earlier[source]
+    return int(count)
+
+
+@kernel(inline=True)
+def _up_to_border(matches: Matches, run: int, earlier: Array, count: int) -> int:
+    """Add the nearest match for just the run that ends at this border. Returns the count."""
+    starts, found, source = matches.starts, matches.found, earlier[run]
+    length = starts[run] - starts[run - 1]
+    for _step in range(_DEPTH if MIN_MATCH <= length <= MAX_MATCH else 0):
+        distance = starts[run] - starts[source]
+        if source == 0 or distance > WINDOW:
+            break
+        if starts[source] - starts[source - 1] >= length:
+            found[count, 0], found[count, 1], found[count, 2] = distance, length, 0
+            return count + 1
+        source = earlier[source]
+    return count
+
+
+@kernel(inline=True)
+def _agreeing(data: Array, starts: Array, run: int, source: int) -> int:
+    """How many bytes are equal from the starts of two runs on, up to the longest match."""
+    total = 0
+    while total < MAX_MATCH and run + 1 < len(starts) and data[starts[run]] == data[starts[source]]:
+        ours, theirs = starts[run + 1] - starts[run], starts[source + 1] - starts[source]
+        total += min(ours, theirs)
+        if ours != theirs:
+            break
+        run, source = run + 1, source + 1
+    return min(total, MAX_MATCH)
+
+
+@kernel(allocates=False)
+def _relax_all(
+    matches: Matches,
+    start: int,
+    run: int,
+    next_stop: int,
+    costs: Costs,
+    totals: Array,
+    last: Tokens,
+) -> None:
+    """For each place from `start`: the least bits to reach it, and the last token on that way."""
+    data, starts, firsts, found, stops = matches
+    totals[0] = 0
+    for at in range(len(totals) - 1):
+        if totals[at] == np.inf:
+            continue
+        place, longest = start + at, min(MAX_MATCH, len(totals) - 1 - at)
+        while starts[run + 1] <= place:
+            run += 1
+        while stops[next_stop] <= place:
+            next_stop += 1
+        left = starts[run + 1] - place  # In this run.
+        covered, stop, price = MIN_MATCH - 1, next_stop, np.float32(0)
+        # The row before the border's own stands for repeating the byte before.
+        for row in range(firsts[run + 1] - 1, firsts[run + 2]):
+            if row < firsts[run + 1]:
+                distance, length = 1, (left if place > starts[run] else 0)
+            else:
+                distance, length = found[row, 0], (found[row, 1] >= left) * (left + found[row, 2])
+            length = min(length, longest)
+            if length >= MIN_MATCH and costs.distances[distance] < price:
+                covered, stop = MIN_MATCH - 1, next_stop  # It is cheaper for what is covered too.
+            if distance == last.distances[at]:  # The token that led here could have gone on so far.
+                covered = max(covered, min(length - 1, MAX_MATCH - last.lengths[at]))
+            if length <= covered:
+                continue
+            price = costs.distances[distance]
+            total = totals[at] + price
+            while stops[stop] < place + length:
+                shorter = stops[stop] - place
+                if shorter > covered:
+                    _offer(totals, last, at, shorter, distance, total + costs.lengths[shorter])
+                stop += 1
+            _offer(totals, last, at, length, distance, total + costs.lengths[length])
+            covered = length
+        if covered < MIN_MATCH or stops[next_stop] == place + 1:
+            _offer(totals, last, at, 1, 0, totals[at] + costs.literals[data[place]])
+
+
+@kernel(inline=True)
+def _offer(totals: Array, last: Tokens, at: int, length: int, distance: int, total: float) -> None:
+    """Make this token the last on the way to where it ends, if that way is the cheapest yet."""
+    end = np.uint64(at + length)
+    if total < totals[end]:
+        totals[end], last.lengths[end], last.distances[end] = total, length, distance
+
+
+@kernel(allocates=False)
+def _trace_back(last: Tokens) -> int:
+    """Gather the tokens of the cheapest way at the end of the arrays, and return the first."""
+    at, first = len(last.lengths) - 1, len(last.lengths)
+    while at > 0:
+        first -= 1
+        last.lengths[first], last.distances[first] = last.lengths[at], last.distances[at]
+        at -= last.lengths[first]
+    return first
