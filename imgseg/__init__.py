@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from imgseg.clustering.segmentation import Segmentation as Segmentation
     from imgseg.compression.palette.choose import Palette as Palette
     from imgseg.compression.palette.choose import palette as palette
-    from imgseg.compression.palette.search import compress as compress
+    from imgseg.compression.palette.compress import compress as compress
     from imgseg.compression.qtd.codec import decode_qtd as decode_qtd
     from imgseg.compression.qtd.codec import encode_qtd as encode_qtd
     from imgseg.features.measurements import measure as measure
@@ -70,7 +70,7 @@ _HOMES = {
     "boundary_scores": "scoring.boundaries",
     "class_scores": "scoring.classes",
     "compare": "views.comparison",
-    "compress": "compression.palette.search",
+    "compress": "compression.palette.compress",
     "decode_qtd": "compression.qtd.codec",
     "dendrogram": "clustering.merging.regions",
     "encode_qtd": "compression.qtd.codec",

@@ -1,15 +1,15 @@
 """`imgseg compress`."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
 import click
 
 from imgseg.cli import options
-from imgseg.cli.options import Given, option
+from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
-from imgseg.io.formats import IMAGE_FORMATS
+from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime import defaults
 from imgseg.workflows.inputs import Selection
 from imgseg.workflows.outputs import Kind
@@ -17,6 +17,7 @@ from imgseg.workflows.outputs import Kind
 _PALETTE_ONLY = (
     "k",
     "dither",
+    "dither_pattern",
     "loss",
     "effort",
     "min_psnr",
@@ -80,6 +81,13 @@ _PALETTE_ONLY = (
 )
 @option(
     "Palette",
+    "--dither-pattern",
+    **options.choice(DITHER_PATTERNS),
+    default=DITHER_PATTERNS[0],
+    help="diffusion, or ordered for a regular grid.",
+)
+@option(
+    "Palette",
     "--effort",
     **options.whole(1, 10),
     show_default=f"{defaults.EFFORT}, or {defaults.LARGE_EFFORT} if large",
@@ -96,7 +104,7 @@ _PALETTE_ONLY = (
     "Palette",
     "--palette",
     metavar="FILE",
-    help="Use these colours: .gpl, .hex, .json or a picture.",
+    help="Use these colours: .gpl, .pal, .act, .hex, .json, a picture.",
 )
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
@@ -106,59 +114,59 @@ _PALETTE_ONLY = (
 )
 @options.frame
 @options.running
-def compress(**given: Any) -> int:
+def compress(**arguments: Any) -> int:
     """Shrink images to indexed PNGs, or to .qtd files with a bound on the error.
 
     Of a folder, -m palette takes the PNGs, unless --include names others.
 
     Example: imgseg compress site/ -d small --max-bytes 200KB
     """
-    by_palette = given["method"] == "palette"
+    by_palette = arguments["method"] == "palette"
     options.refuse_unused(
         {
             _PALETTE_ONLY: (by_palette, "-m palette"),
             ("max_error",): (not by_palette, "-m qtd"),
             ("k", "shared_palette"): (
-                not given["palette"],
+                not arguments["palette"],
                 "a palette to choose, without --palette",
             ),
-            ("file_format", "frame"): (not given["in_place"], "a new file, without --in-place"),
+            ("file_format", "frame"): (not arguments["in_place"], "a new file, without --in-place"),
         }
     )
-    if by_palette and (given["output"] or "").lower().endswith(".qtd"):
+    if by_palette and (arguments["output"] or "").lower().endswith(".qtd"):
         raise click.UsageError("A .qtd file needs -m qtd.")
-    return _by_palette(given) if by_palette else _by_quadtree(given)
+    return _by_palette(arguments) if by_palette else _by_quadtree(arguments)
 
 
-def _by_palette(given: Given) -> int:
+def _by_palette(arguments: Arguments) -> int:
     from imgseg.compression.palette.census import total_census
     from imgseg.compression.palette.choose import palette_of_census
     from imgseg.compression.palette.options import PaletteOptions
     from imgseg.io.palettes import read_palette
     from imgseg.workflows.compressing import census_of, compress_by_palette
 
-    same = ("k", "dither", "loss", "effort", "max_bytes", "min_psnr", "keep_metadata")
-    fixed = read_palette(given["palette"]) if given["palette"] else None
-    chosen = PaletteOptions(**{name: given[name] for name in same}, palette=fixed)
-    run = Run(given, Selection(IMAGE_FORMATS if given["include"] else {"png"}))
+    fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
+    named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
+    chosen = replace(PaletteOptions(**named), palette=fixed)
+    run = Run(arguments, Selection(() if arguments["include"] else {"png"}))
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
-    kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if given["directory"] else ".min")
-    run.plan_outputs([kind], also_read=[given["palette"]] if given["palette"] else [])
-    if given["shared_palette"] and run.jobs:
+    kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
+    run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
+    if arguments["shared_palette"] and run.jobs:
         outcomes = run.each(partial(census_of, run.request), everything)
         # A file that cannot be read fails again in its turn, with its own message.
         if census := total_census(each.extra for _, each in outcomes if each.error is None):
             chosen = replace(chosen, palette=palette_of_census(census, chosen.k, alpha=True).colors)
-    return run.tabulate(partial(compress_by_palette, chosen, run.request, given["in_place"]))
+    return run.tabulate(partial(compress_by_palette, chosen, run.request, arguments["in_place"]))
 
 
-def _by_quadtree(given: Given) -> int:
+def _by_quadtree(arguments: Arguments) -> int:
     from imgseg.compression.qtd.codec import check_limits
     from imgseg.workflows.archiving import compress_by_quadtree
 
-    check_limits(given["max_error"], given["max_bytes"])
-    run = Run(given)
+    check_limits(arguments["max_error"], arguments["max_bytes"])
+    run = Run(arguments)
     run.plan_outputs([Kind("image", ("qtd",), "")])
     return run.tabulate(
-        partial(compress_by_quadtree, given["max_error"], given["max_bytes"], run.request)
+        partial(compress_by_quadtree, arguments["max_error"], arguments["max_bytes"], run.request)
     )

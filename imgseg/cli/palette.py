@@ -1,7 +1,6 @@
 """`imgseg palette`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,13 +9,15 @@ from imgseg.cli import options
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
-from imgseg.io.limits import Request
+from imgseg.compression.palette.defaults import PALETTE_FILE_FORMATS
 from imgseg.runtime import defaults
+from imgseg.runtime.errors import OutputError
 from imgseg.views.text import printable
-from imgseg.workflows.jobs import Job, Product, Row
+from imgseg.workflows.jobs import Job, Row
 from imgseg.workflows.outputs import Kind
 
 _SWATCH = " " * 8
+_SHARED = "shared"
 
 
 @click.command(cls=options.Command, short_help="List the main colours of images.")
@@ -30,38 +31,50 @@ _SWATCH = " " * 8
     default=defaults.K,
     help="How many colours, up to 256.",
 )
-@options.outputs("gpl, hex, json or png")
+@option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
+@options.outputs("gpl, pal, act, hex, json or png")
 @options.frame
 @options.running
-def palette(**given: Any) -> int:
+def palette(**arguments: Any) -> int:
     """List the main colours of images, with their shares. With -o, -d or --format, save them.
 
     Example: imgseg palette logo.png -k 5 -o logo.gpl
     """
-    run = Run(given)
-    saves = bool(given["output"] or given["directory"] or given["file_format"])
+    from imgseg.workflows.compressing import list_colours
+
+    run = Run(arguments)
+    saves = bool(arguments["output"] or arguments["directory"] or arguments["file_format"])
     options.refuse_unused({("force", "skip_existing"): (saves, "-o, -d or --format")})
-    run.plan_outputs([Kind("palette", defaults.PALETTE_FILE_FORMATS, ".palette")] * saves)
-    return run.tabulate(partial(_list_one, given["k"], run.request), partial(_show, run.printer))
+    kinds = [Kind("palette", PALETTE_FILE_FORMATS, ".palette")] * saves
+    if arguments["shared_palette"]:
+        return _list_shared(run, kinds, arguments["k"])
+    run.plan_outputs(kinds)
+    task = partial(list_colours, arguments["k"], run.request)
+    return run.tabulate(task, partial(_show, run.printer))
 
 
-def _list_one(k: int, request: Request, job: Job) -> Product:
-    from imgseg.compression.palette.choose import palette as main_colours
-    from imgseg.io.palettes import encode_palette, hex_codes
-    from imgseg.io.read import read_stored
-    from imgseg.runtime.notices import notice
+def _list_shared(run: Run, kinds: list[Kind], k: int) -> int:
+    """The set's output is named as that of one input called "shared" would be."""
+    from imgseg.compression.palette.census import total_census
+    from imgseg.workflows.compressing import census_of, list_census
 
-    image = read_stored(job.source(), request)
-    colours, shares = main_colours(image, k)
-    if len(colours) < k:
-        notice(f"only {len(colours)} of {k} colours: the image has no more")
-    name = Path(job.relative).stem
-    files = {
-        each: encode_palette(colours, shares, name, each.file_format)
-        for each in job.targets.values()
-    }
-    row = {"width": image.width, "height": image.height, "k": k}
-    return Product([row | {"colors": hex_codes(colours), "shares": shares.tolist()}], files)
+    inputs, whole = run.jobs, Job(_SHARED, _SHARED)
+    run.jobs = [whole]
+    run.plan_outputs(kinds, also_read=[job.name for job in inputs])
+    run.jobs = inputs if run.jobs else []
+    if whole.error:
+        raise OutputError(whole.error)
+    outcomes = run.successes(partial(census_of, run.request))
+    if census := total_census(outcome.extra for outcome in outcomes):
+        [row], files, _ = list_census(k, census, whole)
+        row = {"input": _SHARED, **row}
+        if not run.printer.as_json:
+            _show(run.printer, row)
+        run.write({target.path: data for target, data in files.items()})
+        if run.printer.as_json:
+            run.printer.json(row | ({"outputs": [each.path for each in files]} if files else {}))
+            run.printer.json({"summary": True, **run.counts()})
+    return run.finish()
 
 
 def _show(printer: Printer, row: Row) -> None:

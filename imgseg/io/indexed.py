@@ -1,7 +1,7 @@
 """Indices and a palette as a small PNG, GIF or lossless WebP."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import PIL.Image
@@ -12,6 +12,8 @@ from imgseg.io.chunks import Chunk, insert_chunks
 from imgseg.io.image import Metadata
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
+
+Deflate = Callable[[Array], bytes]  # From rows of bytes to a zlib stream.
 
 _LONGEST_SIDE = {"gif": 65535, "webp": 16383, "jpg": 65500}
 _TRIAL_BYTES = 1 << 16
@@ -27,13 +29,13 @@ def encode_indexed(
     palette: Array,
     metadata: Metadata,
     file_format: str,
-    level: int,
+    deflate: int | Deflate,
     annotations: Sequence[Chunk] = (),
 ) -> bytes:
-    """`palette` is n×3 or n×4. `level` is libdeflate's, from 1 to 12."""
+    """`palette` is n×3 or n×4. `deflate` is an encoder, or libdeflate's level from 1 to 12."""
     if file_format == "png":
         depth = bit_depth(len(palette))
-        stream = deflate_rows(packed_rows(indices, depth), level)
+        stream = deflate_rows(packed_rows(indices, depth), deflate)
         header = png.Header(indices.shape[1], indices.shape[0], depth, png.INDEXED)
         file = png.assemble(header, stream, metadata, palette)
         return insert_chunks(file, annotations) if annotations else file
@@ -71,7 +73,7 @@ def packed_rows(indices: Array, depth: int) -> Array:
     return rows
 
 
-def deflate_rows(rows: Array, level: int, single_bytes: bool = True) -> bytes:
+def deflate_rows(rows: Array, deflate: int | Deflate, single_bytes: bool = True) -> bytes:
     """PNG's stream, under the better of two filters. `single_bytes` unless a pixel takes more."""
     # No filter suits most indices, and a predicting one a ramp of them. Try both on some strips.
     period = 16 * (rows.size // _TRIAL_BYTES + 1)
@@ -80,4 +82,5 @@ def deflate_rows(rows: Array, level: int, single_bytes: bool = True) -> bytes:
         (png.FILTER_NONE, png.FILTER_PAETH if single_bytes else png.FILTER_UP),
         key=lambda kind: len(png.deflate(png.filter_rows(trial, kind), _TRIAL_LEVEL)),
     )
-    return png.deflate(png.filter_rows(rows, better), level)
+    lines = png.filter_rows(rows, better)
+    return deflate(lines) if callable(deflate) else png.deflate(lines, deflate)

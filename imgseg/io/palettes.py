@@ -1,14 +1,17 @@
-"""Palette files: GIMP's .gpl, .hex, JSON, and a picture of the colours."""
+"""Palette files: GIMP's .gpl, JASC's .pal, Adobe's .act, .hex, JSON, and a picture."""
 
 import json
 import re
+import struct
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
+import PIL.Image
 
 from imgseg.io.files import PathLike, reading
-from imgseg.io.formats import IMAGE_FORMATS, format_of
+from imgseg.io.formats import format_of, image_formats
 from imgseg.io.image import Metadata
 from imgseg.io.indexed import encode_indexed
 from imgseg.io.limits import Request
@@ -20,6 +23,8 @@ from imgseg.runtime.errors import InputError
 Colour = tuple[int, ...]
 
 _SWATCH_SIDE = 32
+_ACT_BYTES, _NO_INDEX = 3 * COLORS, 0xFFFF
+_JASC = "JASC-PAL"
 _HEX = re.compile(r"(?:#|0x)?([0-9a-f]{8}|[0-9a-f]{6}|[0-9a-f]{3})[,;]?", re.IGNORECASE)
 # After "#", what looks like a colour, even a mistyped one, is not taken for a comment.
 _COMMENT = re.compile(r";|//|#(?![0-9a-f]+$|[0-9a-f]{6}\b|\w*\d)", re.IGNORECASE)
@@ -32,12 +37,13 @@ def read_palette(path: PathLike) -> Array:
     Parameters
     ----------
     path : str or path
-        A .gpl, .hex or .json file, or a picture of up to 256 colours.
+        A .gpl, .pal, .act, .hex or .json file, or a picture of up to 256 colours.
 
     Returns
     -------
     ndarray
-        n×3 uint8 in the file's order, or n×4 if any colour has alpha.
+        n×3 uint8, or n×4 if any colour has alpha. Each colour keeps its place in the file, so a
+        repeated one is dropped only from the end.
 
     Examples
     --------
@@ -49,15 +55,12 @@ def read_palette(path: PathLike) -> Array:
     """
     kind = format_of(Path(path))
     with reading(path) as file:
-        if kind in IMAGE_FORMATS:
-            colours = _picture_colours(decode(file, Request()).samples)
-        else:
-            text = file.read().decode("utf-8-sig", errors="replace")
-            colours = _json_colours(text) if kind == "json" else _listed_colours(text, kind)
-        distinct = list(dict.fromkeys((*colour, 255)[:4] for colour in colours))
+        colours = [(*colour, 255)[:4] for colour in _read_colours(file, kind)]
+        distinct = list(dict.fromkeys(colours))
         if not 1 <= len(distinct) <= COLORS:
             raise InputError(f"has {len(distinct):,} colours; a palette has 1 to {COLORS}")
-    palette = np.array(distinct, np.uint8)
+    length = colours.index(distinct[-1]) + 1  # Repeats after the last new colour are padding.
+    palette = np.array(colours[:length] if length <= COLORS else distinct, np.uint8)
     return palette if (palette[:, 3] < 255).any() else palette[:, :3]
 
 
@@ -66,11 +69,19 @@ def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -
     if file_format == "png":
         strip = np.arange(len(colours), dtype=np.uint8).repeat(_SWATCH_SIDE)
         return encode_indexed(np.tile(strip, (_SWATCH_SIDE, 1)), colours, Metadata(), "png", 6)
+    if file_format == "act":
+        return colours.tobytes().ljust(_ACT_BYTES, b"\0") + struct.pack(
+            ">HH", len(colours), _NO_INDEX
+        )
+    if file_format == "pal":  # Its first readers were Windows programs.
+        lines = [_JASC, "0100", str(len(colours)), *(f"{r} {g} {b}" for r, g, b in colours)]
+        return "\r\n".join([*lines, ""]).encode()
     if file_format == "json":
         lines = [json.dumps({"colors": codes, "shares": shares.round(6).tolist()}, indent=1)]
     elif file_format == "hex":
         lines = [code.removeprefix("#") for code in codes]
     else:
+        name = "".join(letter if letter.isprintable() else " " for letter in name)
         lines = ["GIMP Palette", f"Name: {' '.join(name.split())}", "#"]
         for (red, green, blue), code, share in zip(colours, codes, shares, strict=True):
             lines.append(f"{red:3} {green:3} {blue:3}\t{code} {share:.1%}")
@@ -79,6 +90,52 @@ def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -
 
 def hex_codes(colours: Array) -> list[str]:
     return ["#" + colour.tobytes().hex() for colour in colours]
+
+
+def _read_colours(file: BinaryIO, kind: str) -> Iterable[Colour]:
+    if kind in image_formats():
+        samples = decode(file, Request()).samples
+        return (kind in ("png", "gif", "bmp") and _colour_table(file)) or _picture_colours(samples)
+    data = file.read()
+    if kind == "act":
+        return _act_colours(data)
+    if data.startswith(b"RIFF"):
+        raise InputError("is a RIFF palette; save it as a JASC .pal, a .gpl or an .act")
+    text = data.decode("utf-8-sig", errors="replace")
+    if text.lstrip().startswith(_JASC):
+        return _jasc_colours(text)
+    return _json_colours(text) if kind == "json" else _listed_colours(text, kind)
+
+
+def _act_colours(data: bytes) -> list[Colour]:
+    """256 colours, and then perhaps how many are used and which is transparent."""
+    if len(data) not in (_ACT_BYTES, _ACT_BYTES + 4):
+        raise InputError(f"an .act has 768 or 772 bytes, not {len(data):,}; get a complete copy")
+    count, clear = struct.unpack(">HH", data[_ACT_BYTES:] or b"\0\0\xff\xff")
+    table = list(struct.iter_unpack("3B", data[:_ACT_BYTES]))[: count or COLORS]
+    return [(*colour, 0 if index == clear else 255) for index, colour in enumerate(table)]
+
+
+def _jasc_colours(text: str) -> list[Colour]:
+    """After its name, a version and the count. Aseprite adds alpha as a fourth number."""
+    numbered = enumerate(map(str.strip, text.splitlines()), 1)
+    lines = [(number, line) for number, line in numbered if line and not _COMMENT.match(line)]
+    colours = []
+    for number, line in lines[3:]:
+        words = line.split()
+        colours.append(_from_numbers(words, 4 if len(words) == 4 else 3))
+        if not colours[-1]:
+            raise _bad_line(number, line, "255 128 0")
+    if len(lines) > 2 and lines[2][1].lstrip("0") != str(len(colours)):
+        number, count = lines[2]
+        raise InputError(
+            f"line {number}: the count is {count[:40]!r}, but {len(colours)} colours follow"
+        )
+    return colours
+
+
+def _bad_line(number: int, line: str, example: str) -> InputError:
+    return InputError(f"line {number}: {line[:40]!r} is not one colour; write it like {example}")
 
 
 def _listed_colours(text: str, kind: str) -> Iterable[Colour]:
@@ -97,9 +154,7 @@ def _listed_colours(text: str, kind: str) -> Iterable[Colour]:
             ):
                 colour = ()
         if not colour:
-            raise InputError(
-                f"line {number}: {line[:40]!r} is not one colour; write it like {example}"
-            )
+            raise _bad_line(number, line, example)
         yield colour
 
 
@@ -119,6 +174,18 @@ def _json_colours(text: str) -> Iterable[Colour]:
         if not colour:
             raise InputError(f'colour {number}: {entry!r} is not one; write it like "#ff8000"')
         yield colour
+
+
+def _colour_table(file: BinaryIO) -> list[Colour]:
+    """An indexed picture's own table, up to the last entry that it uses. Others have none."""
+    file.seek(0)
+    with PIL.Image.open(file) as picture:
+        if picture.mode != "P":
+            return []
+        entries = int(np.asarray(picture).max()) + 1
+        strip = picture.crop((0, 0, entries, 1))
+    strip.frombytes(bytes(range(entries)))
+    return list(map(tuple, np.asarray(strip.convert("RGBA"))[0].tolist()))
 
 
 def _picture_colours(samples: Array) -> Iterable[Colour]:

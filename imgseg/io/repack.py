@@ -1,10 +1,10 @@
 """A PNG deflated anew, with the very numbers that it stores."""
 
-import imagecodecs
-
 from imgseg.io import png
 from imgseg.io.chunks import Chunk, join_chunks, split_chunks
-from imgseg.io.indexed import bit_depth, deflate_rows, packed_rows
+from imgseg.io.indexed import Deflate, bit_depth, deflate_rows, packed_rows
+from imgseg.io.limits import Request
+from imgseg.io.read import read_stored
 from imgseg.runtime.arrays import Array
 
 _DEPTH, _COLOUR_TYPE, _INTERLACE = 8, 9, 12  # Places in IHDR.
@@ -13,10 +13,10 @@ _OUTDATED = (b"iDOT", b"caBX", b"dSIG", b"acTL", b"fcTL", b"fdAT")
 _ABOUT_THE_PALETTE = (b"bKGD", b"hIST")
 
 
-def repack(file: bytes, level: int, keep_annotations: bool) -> bytes:
+def repack(file: bytes, deflate: Deflate, keep_annotations: bool) -> bytes:
     """A PNG of up to 8 bits with the same samples, colour type and orientation tags.
 
-    `level` is libdeflate's. Indices lose the bits and the last entries that they do not use.
+    Indices lose the bits and the last entries that they do not use.
     """
     header, chunks = png.read_header(file), split_chunks(file)
     samples = _stored_samples(header, chunks)
@@ -33,7 +33,7 @@ def repack(file: bytes, level: int, keep_annotations: bool) -> bytes:
         if chunk.name not in dropped
         and (keep_annotations or not chunk.safe_to_copy or chunk.name == b"pHYs")
     ]
-    stream = deflate_rows(packed_rows(samples, depth), level, single_bytes=samples.ndim == 2)
+    stream = deflate_rows(packed_rows(samples, depth), deflate, single_bytes=samples.ndim == 2)
     return join_chunks([Chunk(b"IHDR", bytes(start)), *kept, Chunk(b"IDAT", stream)])
 
 
@@ -43,5 +43,6 @@ def _stored_samples(header: png.Header, chunks: list[Chunk]) -> Array:
     if header.colour_type == png.INDEXED:
         start[_COLOUR_TYPE] = png.GREY
     pixels = (chunk for chunk in chunks if chunk.name == b"IDAT")
-    samples: Array = imagecodecs.png_decode(join_chunks([Chunk(b"IHDR", bytes(start)), *pixels]))
-    return samples >> 8 - header.depth
+    bare = join_chunks([Chunk(b"IHDR", bytes(start)), *pixels])
+    image = read_stored(bare, Request(max_pixels=header.width * header.height))
+    return image.pixels >> 8 - header.depth

@@ -94,7 +94,7 @@ def test_a_shared_palette_is_the_same_in_every_file_and_on_resuming(cli, photo):
     assert Path("out/b.png").read_bytes() == before
 
 
-@pytest.mark.parametrize("extension", ["gpl", "hex", "json", "png"])
+@pytest.mark.parametrize("extension", ["gpl", "hex", "json", "png", "pal", "act"])
 def test_a_saved_palette_serves_compress(cli, extension, photo):
     save("a.png", photo)
     row = cli(f"palette a.png -k 5 -o p.{extension} --json").row
@@ -106,6 +106,19 @@ def test_a_saved_palette_serves_compress(cli, extension, photo):
     )
 
 
+def test_one_palette_is_listed_for_a_set(cli, photo):
+    save("in/a.png", photo)
+    save("in/b.png", photo[..., ::-1])
+    expected = imgseg.palette([photo, photo[..., ::-1]], 6).colors
+    row, summary = cli("palette in -k 6 --shared-palette -o p.pal --json").rows
+    assert (row["outputs"], summary["done"]) == (["p.pal"], 2)
+    assert np.array_equal(imgseg.read_palette("p.pal"), expected)
+    assert cli("palette in --shared-palette -o in/a.png").refused(2, "read by this run")
+    Path("in/bad.png").write_bytes(b"no")
+    assert cli("palette in -k 6 --shared-palette -d out").refused(1, "bad.png")
+    assert np.array_equal(imgseg.read_palette("out/shared.palette.gpl"), expected)
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -113,6 +126,7 @@ def test_a_saved_palette_serves_compress(cli, extension, photo):
         "-m qtd -k 8",
         "-k 1",
         "--loss 101",
+        "--dither-pattern ordered --loss 9",
         "--max-bytes big",
         "-o a.jpg",
         "-o a.qtd",

@@ -6,13 +6,14 @@ import numpy as np
 import PIL.Image
 import png
 import pytest
-from scipy.ndimage import uniform_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.spatial.distance import cdist
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 import imgseg
-from imgseg import Image, OptionError, OutputError, compress
+from imgseg import Image, OptionError, compress
 from imgseg.compression.palette.perception import perceptual
+from imgseg.compression.palette.remapping.refit import refit
 from imgseg.runtime.threads import thread_limit
 from tests.helpers import by_pypng, rgba, swapped_profile
 
@@ -88,7 +89,7 @@ def test_without_loss_the_dither_is_floyd_and_steinbergs():
 @pytest.mark.parametrize("k", [4, 16, 256])
 def test_loss_trades_quality_for_bytes(k, astronaut):
     pixels = astronaut[:256, 100:355]
-    files = [compress(pixels, k, loss=loss, dither=0) for loss in (0, 30, 100)]
+    files = [compress(pixels, k, loss=loss, dither=0) for loss in (1, 30, 100)]
     assert len(files[0]) > 1.05 * len(files[1]) > 1.2 * len(files[2])
     qualities = [psnr(pixels, rgba(data)[..., :3]) for data in files]
     assert qualities[0] > qualities[1] > qualities[2] > qualities[0] - 12
@@ -170,15 +171,97 @@ def test_colour_tags_and_dpi_stay_and_exif_goes(photo):
     assert psnr(photo[..., ::-1], rgba(compress(image, format="gif"))[..., :3]) > 28
 
 
-def test_limits_are_met_closely_or_refused(photo):
-    for limit in (600, 2500, 6000):
-        assert 0.8 * limit < len(compress(photo, max_bytes=limit)) <= limit
-    for least in (20, 30, 35):
-        assert least <= psnr(photo, rgba(compress(photo, min_psnr=least))[..., :3]) < least + 1.5
-    with pytest.raises(OutputError, match=r"smallest reachable is \d+ bytes"):
-        compress(photo, max_bytes=50)
-    with pytest.raises(OutputError, match=r"best reachable is \d+\.\d+ dB"):
-        compress(photo, min_psnr=70)
+def indices_of(data):
+    return np.asarray(PIL.Image.open(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize("file_format", ["png", "gif"])
+def test_repeated_and_unused_entries_keep_their_places(file_format):
+    colours = [(9, 9, 9), (255, 0, 0), (9, 9, 9), (0, 255, 0), (0, 0, 255)]
+    pixels = np.array([[(0, 0, 250), (0, 0, 0), (250, 0, 0)]], np.uint8)
+    assert indices_of(compress(pixels, palette=colours, format=file_format)).tolist() == [[4, 0, 1]]
+
+
+@pytest.mark.parametrize("request_", [{"dither": 1}, {"dither_pattern": "ordered"}])
+def test_flat_art_is_dithered_only_on_request(request_):
+    art = (np.minimum(disc((0, 0, 0))[..., 3], 50) * 2 + 60).astype(np.uint8)
+    art[:9] = 100
+    options = {"palette": [[0] * 3, [255] * 3]}
+    assert np.array_equal(indices_of(compress(art, **options)), art >= 128)
+    assert 0.3 < indices_of(compress(art, **request_, **options))[:9].mean() < 0.5
+
+
+def test_a_panel_beside_a_photo_is_not_speckled(photo):
+    page = np.pad(photo[..., 1], 40, constant_values=200)
+    result = indices_of(compress(page, palette=[[0] * 3, [255] * 3]))
+    assert result[page == 200].all()
+    assert result[40:-40, 40:-40].mean() == pytest.approx(photo[..., 1].mean() / 255, abs=0.03)
+
+
+def test_ordered_dither_of_two_greys_is_bayers():
+    bayer = np.zeros((1, 1))
+    for _ in range(3):
+        bayer = np.kron([[0, 2], [3, 1]], np.ones_like(bayer)) + 4 * np.tile(bayer, (2, 2))
+    grey = np.tile(np.arange(256, dtype=np.uint8).repeat(8), (8, 1))
+    data = compress(grey, palette=[[255] * 3, [0] * 3], dither=1, dither_pattern="ordered")
+    white = np.tile(bayer, 256) >= 64 - np.rint(grey * (64 / 255))
+    assert np.array_equal(indices_of(data) == 0, white)
+
+
+def test_ordered_dither_keeps_means_alpha_and_distant_pixels():
+    pixels = disc((0, 0, 0))
+    pixels[..., :3] = 4 * np.arange(64)[:, np.newaxis]
+    options = {"palette": imgseg.palette(pixels, 8, alpha=True), "dither_pattern": "ordered"}
+    result, banded = (rgba(compress(pixels, dither=each, **options)) for each in (1, 0))
+    ends = np.isin(pixels[..., 3], (0, 255))
+    assert np.array_equal(result[ends, 3], pixels[ends, 3])
+    errors = [
+        np.abs(uniform_filter(each - pixels.astype(float), (6, 6, 1))[26:38, 26:38]).mean()
+        for each in (result, banded)
+    ]
+    assert errors[0] < 0.8 * errors[1]
+    pixels[30, 30, :3] = 255, 0, 255
+    assert (rgba(compress(pixels, dither=1, **options)) != result).any(axis=2).sum() <= 1
+
+
+def test_transparency_that_costs_a_bit_depth_says_so(caplog):
+    compress(disc((255, 255, 255)), palette=np.arange(48).reshape(16, 3) * 5)
+    assert "as index 16, so a pixel takes 8 bits and not 4" in caplog.text
+
+
+def test_small_vivid_patches_survive_in_a_photo(astronaut):
+    pixels, vivid = astronaut.copy(), [(0, 220, 0), (0, 60, 255), (255, 0, 255)]
+    for place, colour in enumerate(vivid):
+        pixels[:6, 20 * place : 20 * place + 6] = colour
+    assert np.abs(rgba(compress(pixels, 16))[3, 3:60:20, :3].astype(int) - vivid).max() < 30
+
+
+@pytest.mark.parametrize(("k", "levels"), [(256, 40), (64, 15)])
+def test_a_soft_shadow_beside_a_photo_keeps_its_levels(k, levels, astronaut):
+    pixels = np.zeros((260, 260, 4), np.uint8)
+    pixels[..., 3] = gaussian_filter(np.pad(np.full((180, 180), 160.0), 40), 14)
+    pixels[35:215, 40:220] = np.dstack([astronaut[:180, 130:310], np.full((180, 180), 255)])
+    assert len(np.unique(rgba(compress(pixels, k))[..., 3])) >= levels
+
+
+def test_a_browsers_dithered_gradient_repeats_its_rows(random):
+    ramp = np.linspace((20, 20, 120), (20, 140, 90), 600)
+    pixels = np.tile(ramp + random.random((8, 600, 1)), (16, 1, 1)).astype(np.uint8)
+    assert len(compress(pixels, 128)) < 0.6 * len(compress(pixels[random.permutation(128)], 128))
+
+
+def test_a_refit_is_the_least_squares_solution(photo):
+    pixels, indices = photo[:76, :92], (photo[:76, :92, 1] // 64).astype(np.uint8)
+    start, movable = np.full((4, 3), 128, np.uint8), np.ones(4, bool)
+    one_hot = np.eye(4)[indices]
+    sums = [each.reshape(19, 4, 23, 4, -1).sum(axis=(1, 3)) for each in (one_hot, pixels)]
+    for means in (0, 1):
+        left, right = (
+            np.vstack([whole.reshape(76 * 92, -1), means * blocks.reshape(19 * 23, -1) / 4])
+            for whole, blocks in zip((one_hot, pixels), sums, strict=True)
+        )
+        found = refit(start, movable, pixels, indices, float(means))
+        assert np.abs(found - np.linalg.lstsq(left, right)[0]).max() <= 0.6
 
 
 def test_one_thread_and_two_agree(astronaut):
@@ -223,6 +306,8 @@ def test_one_palette_for_a_set():
         {"loss": -1},
         {"effort": 0},
         {"format": "jpg"},
+        {"dither_pattern": "noise"},
+        {"dither_pattern": "ordered", "loss": 9},
         {"palette": [[300, 0, 0]]},
     ],
 )

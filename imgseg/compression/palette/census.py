@@ -1,21 +1,28 @@
 """The census of a picture's colours, which a palette is chosen from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from imgseg.compression.palette.depth import eight_bit
-from imgseg.compression.palette.perception import VISIBILITY, busyness
+from imgseg.compression.palette.perception import busyness
 from imgseg.features.histogram import Histogram, distinct_colours
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
-from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel, signed, unrolled
 
-# Texture hides a poor palette only a little. Whole numbers, so that censuses add exactly.
-_WEIGHTS = np.rint(256 * VISIBILITY**0.3).astype(np.int64)
+# By busyness. A poor palette shows as bands in smooth areas, so these count several times over.
+# Whole numbers, so that censuses add exactly.
+_WEIGHTS = np.rint(16 * (1 + 6 / (1 + (np.arange(256) / 3) ** 2))).astype(np.int64)
+_GENTLE_STEP = 6  # Neighbours that differ by no more, in any channel, lie on a slope.
+_FLAT_SHARE = 1e-3  # A colour that fills this much of the picture flat is a background,
+_FEWEST_PIXELS = 16  # if that is more pixels than this.
+_RAMP_STEP = 32  # A colour is a step of a ramp if one in so many of its pixels is on a slope.
+_ART_SLOPES = 0.08  # Flat art has at most this many slopes for each pixel.
+_ART_COLOURS = 64  # With more colours, it also has fewer edges than pixels, unlike noise.
 
 
 class Census(NamedTuple):
@@ -23,18 +30,43 @@ class Census(NamedTuple):
     counts: Array  # Pixels of each.
     weights: Array  # The same pixels, each weighted by how visible an error in it is.
     flats: Array  # How many of them lie in flat areas.
+    slopes: Array  # How often the pixel to the left or above differs a little,
+    edges: Array  # and how often by more.
+
+    @property
+    def backgrounds(self) -> Array:
+        """For each colour, whether it fills enough flat area to be kept exactly."""
+        enough: Array = self.flats > max(_FLAT_SHARE * self.counts.sum(), _FEWEST_PIXELS)
+        return enough
+
+    @property
+    def panels(self) -> Array:
+        """For each colour, whether it is a solid fill, which dither would only speckle."""
+        wide: Array = (self.flats > _FEWEST_PIXELS) & (self.slopes * _RAMP_STEP < self.counts)
+        return wide
+
+    @property
+    def flat_share(self) -> float:
+        return float(self.flats.sum() / (self.counts.sum() + 1))
+
+    @property
+    def is_flat_art(self) -> bool:
+        """Whether colours meet at edges and seldom shade into each other: no bands can form."""
+        edges, pixels = self.edges.sum(), self.counts.sum()
+        drawn = len(self.colours) <= _ART_COLOURS or edges < pixels
+        return bool(drawn and self.slopes.sum() <= min(edges, _ART_SLOPES * pixels))
 
 
-def take_census(histogram: Histogram, texture: Array) -> Census:
-    weights, flats = np.zeros((2, len(histogram.counts)), np.int64)
-    _weigh(histogram.rows.reshape(-1), texture.reshape(-1), _WEIGHTS, weights, flats)
-    return Census(histogram.colours, histogram.counts, weights, flats)
+def take_census(pixels: Array, histogram: Histogram, texture: Array) -> Census:
+    tallies = np.zeros((len(histogram.counts), 4), np.int64)
+    _tally(frozen(pixels), unrolled(pixels.shape[2]), histogram.rows, texture, _WEIGHTS, tallies)
+    return Census(histogram.colours, histogram.counts, *tallies.T)
 
 
 def census_of_image(image: Image) -> Census:
     """In sRGB, so that the censuses of different pictures add."""
     pixels = eight_bit(to_srgb(image))
-    return take_census(distinct_colours(pixels), busyness(pixels))
+    return take_census(pixels, distinct_colours(pixels), busyness(pixels))
 
 
 def total_census(censuses: Iterable[Census]) -> Census | None:
@@ -63,9 +95,19 @@ def _add_censuses(first: Census, second: Census) -> Census:
 
 
 @kernel(allocates=False)
-def _weigh(index: Array, texture: Array, weight_of: Array, weights: Array, flats: Array) -> None:
-    """Add each pixel's visibility to its colour's `weights`, and count it in `flats` if flat."""
-    for pixel in range(len(index)):
-        colour = np.uint32(index[pixel])
-        weights[colour] += weight_of[texture[pixel]]
-        flats[colour] += texture[pixel] == 0
+def _tally(
+    pixels: Array, channels: Sized, index: Array, texture: Array, weights: Array, tallies: Array
+) -> None:
+    """Add each pixel to its colour's row of `tallies`: the last four columns of the census."""
+    for y in range(index.shape[0]):
+        for x in range(index.shape[1]):
+            across = down = 0
+            for channel in range(len(channels)):
+                value = signed(pixels[y, x, channel])
+                across = max(across, abs(value - signed(pixels[y, max(x - 1, 0), channel])))
+                down = max(down, abs(value - signed(pixels[max(y - 1, 0), x, channel])))
+            tally = tallies[np.uint32(index[y, x])]
+            tally[0] += weights[texture[y, x]]
+            tally[1] += texture[y, x] == 0
+            tally[2] += (0 < across <= _GENTLE_STEP) + (0 < down <= _GENTLE_STEP)
+            tally[3] += (across > _GENTLE_STEP) + (down > _GENTLE_STEP)

@@ -16,12 +16,19 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, K
 from imgseg.runtime.errors import InputError, check_number
 
-_FLAT_SHARE = 1e-3  # A colour that fills this much of the picture flat is a background or a panel.
-_FLAT_BOOST = 4
-_CROWDING_POWER = 0.76  # Below 1, common colours yield entries to rarer ones.
+# Below 1, a common colour and a crowded cube of colours yield entries to rarer ones.
+_COMMON_POWER, _CROWDING_POWER = 0.75, 0.87
 _DETAIL_SHARE = 1e-4  # However few its pixels, a colour unlike the rest weighs this much,
 _DETAIL_PIXELS = 8  # if it has this many.
-_MOST_POINTS = 50_000  # Beyond this, close colours are pooled before clustering.
+_SHADOW_ODDS, _SHADOW_POWER = 1.25, 1.7  # Over 1, since no texture hides a soft shadow's bands.
+# A detail is lost if its colour is this far off, and its squared error so many times the mean.
+_LOST_DISTANCE, _LOST_RATIO = 40, 16
+_LOST_SHARE = 4e-5  # A smaller share of the pixels is a speck, and no detail.
+_ENTRIES_PER_DETAIL = 3
+_POINTS_PER_ENTRY, _FEW_POINTS = (
+    128,
+    6000,
+)  # Beyond both, close colours are pooled before clustering.
 _TOLERANCE = 1e-3
 
 
@@ -77,20 +84,25 @@ def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool =
 def palette_of_census(census: Census, k: int, alpha: bool) -> Palette:
     if census.colours.shape[1] == 4 and not alpha:
         census = _without_alpha(census)
-    colours = choose_palette(census, k)
+    colours = choose_palette(census, k, details=alpha)
     counts = np.bincount(nearest_entries(census.colours, colours), census.counts, len(colours))
     order = np.arange(len(colours)) if alpha else np.argsort(-counts, kind="stable")
     order = order[counts[order] > 0]
     return Palette(colours[order], counts[order] / counts.sum())
 
 
-def choose_palette(census: Census, k: int) -> Array:
-    """At most `k` distinct colours: transparent ones first, and then from dark to light."""
+def choose_palette(census: Census, k: int, details: bool = True) -> Array:
+    """At most `k` distinct colours: transparent ones first, and then from dark to light.
+
+    With `details`, a few go to small patches that are unlike anything else in the picture.
+    """
     colours = census.colours
     if len(colours) > k:
         invisible = _alpha(colours) == 0
         visible = Census(*(column[~invisible] for column in census))
-        colours = np.vstack([colours[invisible], _cluster(visible, k - int(invisible.any()))])
+        colours = np.vstack(
+            [colours[invisible], _cluster(visible, k - int(invisible.any()), details)]
+        )
     colours = np.unique(colours, axis=0)
     return colours[
         np.lexsort([perceptual(colours)[0], np.sign(_alpha(colours)) + _is_opaque(colours)])
@@ -114,12 +126,6 @@ def nearest_entries(colours: Array, entries: Array) -> Array:
     return nearest
 
 
-def is_background(census: Census) -> Array:
-    """For each colour, whether it fills enough flat area to be kept exactly."""
-    enough: Array = census.flats > max(_FLAT_SHARE * census.counts.sum(), 16)
-    return enough
-
-
 def _is_a_set(image: ImageLike) -> bool:
     """Whether it holds pictures. A list may also be one picture, as its rows of pixels."""
     if not isinstance(image, list | tuple):
@@ -130,12 +136,14 @@ def _is_a_set(image: ImageLike) -> bool:
     return len(shape) > 2 or (len(shape) == 2 and shape[1] > 4)
 
 
-def _cluster(census: Census, k: int) -> Array:
+def _cluster(census: Census, k: int, details: bool) -> Array:
     """At most `k` entries for visible colours, by k-means in the perceptual space."""
-    colours, backgrounds = census.colours, is_background(census)
-    weights = _importance(census, backgrounds)
-    points, pool_weights, pool = _pooled(colours, weights)
-    nearest = cluster_points(points, pool_weights, k, tolerance=_TOLERANCE).nearest[pool]
+    colours, weights = census.colours, _importance(census)
+    pulls = _with_shadows(census, weights, _flattened(colours, weights))
+    nearest, errors = _k_means(colours, pulls, k)
+    if details and (boost := _detail_boost(census, pulls, errors, k)).max() > 1:
+        weights *= boost
+        nearest, _ = _k_means(colours, pulls * boost, k)
     totals, opacity = np.bincount(nearest, weights), _alpha(colours) / 255
     # Faint pixels have little say in the hue, so the black behind a soft edge leaves no fringe.
     coverage = np.bincount(nearest, weights * opacity)
@@ -144,34 +152,62 @@ def _cluster(census: Census, k: int) -> Array:
     opaque_share = np.bincount(nearest, weights * _is_opaque(colours)) / totals
     solid = (opaque_share > 0) & (opaque_share >= min(0.3, opaque_share.max()))
     # An entry takes a background's exact colour if that is most of what it stands for.
-    snapped = backgrounds & (weights > totals[nearest] / 2)
+    snapped = census.backgrounds & (weights > totals[nearest] / 2)
     entries[nearest[snapped], : colours.shape[1]] = colours[snapped]
     entries[solid, 3] = 255
     return np.ascontiguousarray(entries[:, : colours.shape[1]])
 
 
-def _importance(census: Census, backgrounds: Array) -> Array:
-    """Each colour's weight in k-means: its visible pixels, with rare and flat colours favoured."""
-    weights = census.weights * np.where(backgrounds, _FLAT_BOOST, 1.0)
-    family, neighbourhood = (_cells(census.colours[:, :3], shift) for shift in (5, 3))
+def _importance(census: Census) -> Array:
+    """Each colour's visible pixels, or more if it belongs to a small detail unlike the rest."""
+    weights, family = census.weights.astype(float), _cubes(census.colours, 5)
     # A large background needs one entry however large it is, so it does not raise the floor.
     least = _DETAIL_SHARE * np.minimum(weights, weights.sum() / COLORS).sum()
     least *= np.minimum(1, np.bincount(family, census.counts) / _DETAIL_PIXELS)
     weights *= np.maximum(1, least[family] / np.bincount(family, weights)[family])
-    crowding = np.bincount(neighbourhood, weights)[neighbourhood]
-    flattened: Array = weights * crowding ** (_CROWDING_POWER - 1)
+    return weights
+
+
+def _flattened(colours: Array, weights: Array) -> Array:
+    """More even weights. The eye finds the largest error, where k-means lowers only the mean."""
+    weights, cube = weights**_COMMON_POWER, _cubes(colours, 4)
+    flattened: Array = weights * np.bincount(cube, weights)[cube] ** (_CROWDING_POWER - 1)
     return flattened
 
 
-def _pooled(colours: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Perceptual points, few enough to cluster quickly; their weights; and each colour's point."""
+def _with_shadows(census: Census, weights: Array, flattened: Array) -> Array:
+    """Gives soft shadows their share back: beside a photo, their few colours are all common."""
+    shadow = ~_is_opaque(census.colours) & (census.slopes > census.edges)
+    if shadow.all() or not shadow.any():
+        return flattened
+    due, held = (each[shadow].sum() / each[~shadow].sum() for each in (weights, flattened))
+    return np.where(shadow, max(_SHADOW_ODDS * due / held, 1) ** _SHADOW_POWER, 1) * flattened
+
+
+def _detail_boost(census: Census, weights: Array, errors: Array, k: int) -> Array:
+    """More than 1 for the details that a palette with these errors loses: enough for an entry."""
+    family, costs = _cubes(census.colours, 5), weights * errors
+    lost = errors > max(_LOST_DISTANCE**2, _LOST_RATIO * costs.sum() / weights.sum())
+    pixels, family_costs = (np.bincount(family, each * lost) for each in (census.counts, costs))
+    family_costs[pixels < max(_DETAIL_PIXELS, _LOST_SHARE * census.counts.sum())] = 0
+    worst = np.argsort(-family_costs)[
+        : min(k // _ENTRIES_PER_DETAIL, np.count_nonzero(family_costs))
+    ]
+    boosts = np.ones(len(pixels))
+    boosts[worst] = np.maximum(4 * costs.sum() / k / family_costs[worst], 1)
+    return np.where(lost, boosts[family], 1)
+
+
+def _k_means(colours: Array, weights: Array, k: int) -> tuple[Array, Array]:
+    """Each colour's cluster and squared error. Where there are many, close colours are pooled."""
     points, pool, shift = perceptual(colours), np.arange(len(colours)), 0
-    while pool.max() >= _MOST_POINTS << shift:
+    while pool.max() >= max(_POINTS_PER_ENTRY * k, _FEW_POINTS) << shift:
         shift += 1
         pool = distinct_colours(colours[np.newaxis] >> shift).rows[0]
     totals = np.bincount(pool, weights)
     means = np.column_stack([np.bincount(pool, weights * axis) / totals for axis in points])
-    return means, totals, pool
+    centres, nearest = cluster_points(means, totals, k, tolerance=_TOLERANCE)
+    return nearest[pool], np.square(means - centres[nearest]).sum(axis=1)[pool]
 
 
 def _without_alpha(census: Census) -> Census:
@@ -184,11 +220,12 @@ def _without_alpha(census: Census) -> Census:
     return Census(colours, *sums)
 
 
-def _cells(rgb: Array, shift: int) -> Array:
-    """Each colour's cube in a grid of RGB whose side is 2 to the power of `shift`."""
-    red, green, blue = (rgb >> shift).T.astype(np.intp)
-    cells: Array = (red << 8 - shift | green) << 8 - shift | blue
-    return cells
+def _cubes(colours: Array, shift: int) -> Array:
+    """Each colour's cube in a grid of premultiplied RGBA, whose side is 2 to the `shift`."""
+    bands = colours.T.astype(np.intp)
+    if len(bands) == 4:
+        bands[:3] = bands[:3] * bands[3] // 255
+    return np.ravel_multi_index(tuple(bands >> shift), [256 >> shift] * len(bands))
 
 
 def _alpha(colours: Array) -> Array:

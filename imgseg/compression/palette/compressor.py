@@ -1,39 +1,46 @@
 """One picture, prepared once and then compressed at any setting."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.census import Census, take_census, with_channels
-from imgseg.compression.palette.choose import choose_palette, is_background, nearest_entries
+from imgseg.compression.palette.census import take_census, with_channels
+from imgseg.compression.palette.choose import choose_palette
 from imgseg.compression.palette.depth import eight_bit, unrounded
+from imgseg.compression.palette.fitted import FittedPalette, Pixels
 from imgseg.compression.palette.nine_patch import Frame
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.compression.palette.perception import busyness, over_grey, perceptual
-from imgseg.compression.palette.remapping.remap import Picture, remap
-from imgseg.compression.palette.remapping.tradeoff import choose_tradeoff
+from imgseg.compression.palette.perception import busyness, over_grey
+from imgseg.compression.palette.remapping.refit import MEANS_FOR_THE_EYE, refit
+from imgseg.compression.palette.remapping.tradeoff import share_of_colours
+from imgseg.compression.palette.streams import deflate_at
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.segments import look_up
 from imgseg.io.chunks import Chunk
-from imgseg.io.colour import to_srgb
+from imgseg.io.derived import for_palette
 from imgseg.io.image import Image
-from imgseg.io.indexed import bit_depth, encode_indexed
+from imgseg.io.indexed import Deflate, bit_depth, encode_indexed
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
+from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS, LOSS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.threads import row_bands
 from imgseg.scoring.fidelity import fidelity
 
-_DEFLATE_LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # By effort.
+_MANY_COLOURS = 128  # Whoever asks for no more wants them all.
 
 
 class Setting(NamedTuple):
     k: int
     loss: float
     dither: float | None
+
+
+class Indexed(NamedTuple):
+    indices: Array  # H×W
+    palette: Array
 
 
 class Compressed(NamedTuple):
@@ -54,80 +61,115 @@ class Compressor:
         exact_frame: bool = False,
     ) -> None:
         fixed = options.palette
-        # A fixed palette is in sRGB, a GIF holds no profile, and a grey one suits no palette.
-        if fixed is not None or file_format == "gif" or image.bands == 1:
-            image = to_srgb(image)
-        pixels = eight_bit(image)
-        if file_format == "gif" and pixels.shape[2] == 4:
-            pixels = _hard_edged(pixels)
+        image = for_palette(image, file_format, srgb=fixed is not None)
+        colours = eight_bit(image)
+        if file_format == "gif" and colours.shape[2] == 4:
+            colours = _hard_edged(colours)
         if fixed is not None:
-            fixed = _usable_palette(fixed, pixels)
-            pixels = with_channels(pixels, fixed.shape[1])
-        self._frame = Frame(pixels, image) if exact_frame else None
+            fixed = _usable_palette(fixed, colours)
+            colours = with_channels(colours, fixed.shape[1])
+        self._frame = Frame(colours, image) if exact_frame else None
         if self._frame and fixed is not None:
             fixed = self._frame.added_to(fixed)
         elif self._frame:
             self._frame.check_room(options.k)
-        self._image, self._pixels, self._fixed = image, pixels, fixed
-        self._format, self._annotations = file_format, annotations
-        large = pixels[..., 0].size > LARGE_PIXELS
+        self._image, self._fixed, self._format = image, fixed, file_format
+        self._annotations, self._ordered = annotations, options.dither_pattern == "ordered"
+        self._means = MEANS_FOR_THE_EYE if options.min_psnr is None else 0.0
+        large = image.width * image.height > LARGE_PIXELS
         self._effort = options.effort or (LARGE_EFFORT if large else EFFORT)
-        self._metadata = replace(image.metadata, geotags=())
-        self._busyness = busyness(pixels)
-        self.histogram = distinct_colours(pixels)
-        self.level = _DEFLATE_LEVELS[self._effort - 1]
+        self.deflate = partial(deflate_at, self._effort)
+        histogram = distinct_colours(colours)
+        self.pixels = Pixels(colours, busyness(colours), histogram.rows)
+        self.census = take_census(colours, histogram, self.pixels.busyness)
 
     @property
     def distinct(self) -> int:
-        return len(self.histogram.counts)
+        return len(self.census.counts)
 
-    @cached_property
-    def census(self) -> Census:
-        return take_census(self.histogram, self._busyness)
+    @property
+    def fewest(self) -> int:
+        """The fewest colours that can be asked for."""
+        return max(self._frame.fewest, 2) if self._frame else 2
+
+    @property
+    def undithered(self) -> bool:
+        """Whether only a request for dither gets any. Stretching a nine-patch would streak it."""
+        return not self._ordered and (self._frame is not None or self.census.is_flat_art)
+
+    def run_plainly(self, k: int, loss: float | None, dither: float | None) -> Compressed:
+        """At the caller's settings, with no limit to meet."""
+        if loss is None:  # In a fixed palette, whose error may be large, loss would redraw art.
+            exacting = self._ordered or (self._fixed is not None and self.census.is_flat_art)
+            loss = 0 if exacting else LOSS
+        fitted = self.fit(k)
+        if self.census.is_flat_art and self._fixed is None and not fitted.exact:
+            fewer = max(round(k * share_of_colours(fitted.error, loss)), self.fewest)
+            fitted = self.fit(fewer) if k > _MANY_COLOURS and fewer < k else fitted
+        picture = self.remap(fitted, Setting(k, loss, dither))
+        return Compressed(self.encode(picture), self.psnr(picture), k)
+
+    def fit(self, k: int) -> FittedPalette:
+        if self._fixed is not None:
+            palette = self._fixed
+        elif self._frame is None or self.distinct <= k:
+            palette = choose_palette(self.census, k)
+        else:
+            palette = self._frame.choose_palette(self.census, k)
+        return FittedPalette(self.census, palette)
+
+    def remap(self, fitted: FittedPalette, setting: Setting, rows: Pixels | None = None) -> Indexed:
+        """The whole picture, or only some `rows` of it."""
+        pixels, dither = rows or self.pixels, setting.dither
+        if dither is None and self.undithered:
+            dither = 0
+        if self._ordered:
+            indices = fitted.ordered(pixels, dither)
+        else:
+            indices = fitted.diffused(pixels, setting.loss, dither, self._effort)
+        if self._fixed is not None:  # Of equal entries, the first is used.
+            firsts = (self._fixed[:, np.newaxis] == self._fixed).all(axis=2).argmax(axis=1)
+            indices = look_up(firsts.astype(np.uint8), indices)
+        if self._frame and rows is None:
+            return Indexed(indices, self._frame.restore(indices, fitted.palette))
+        if fitted.exact or not setting.loss or self._frame or self._fixed is not None:
+            return Indexed(indices, fitted.palette)
+        palette = refit(fitted.palette, fitted.movable, pixels.colours, indices, self._means)
+        return Indexed(indices, palette)
+
+    def encode(self, picture: Indexed, deflate: int | Deflate | None = None) -> bytes:
+        indices, palette = _tidied(picture) if self._fixed is None else picture
+        metadata, deflate = self._image.metadata, deflate or self.deflate
+        return encode_indexed(indices, palette, metadata, self._format, deflate, self._annotations)
+
+    def header_bytes(self, palette: Array) -> int:
+        """About what a file takes for all but its pixels."""
+        every_entry = np.arange(len(palette), dtype=np.uint8)[np.newaxis]
+        return len(self.encode(Indexed(every_entry, palette), 1)) - len(palette)
+
+    def psnr(self, picture: Indexed) -> float:
+        shown = look_up(over_grey(picture.palette), picture.indices)
+        return fidelity(self._original, shown, 255).psnr
 
     @cached_property
     def _original(self) -> Image:
-        return Image(unrounded(self._image, self._pixels))
+        return Image(unrounded(self._image, self.pixels.colours))
 
-    def run(self, setting: Setting) -> Compressed:
-        palette = self._choose(setting.k) if self._fixed is None else self._fixed
-        if self._frame and setting.dither is None:  # Stretching turns dither into streaks.
-            setting = setting._replace(dither=0)
-        indices = self._remap(palette, setting)
-        if self._frame:
-            palette = self._frame.restore(indices, palette)
-        if self._fixed is None:
-            used = np.zeros(len(palette), bool)
-            used[indices] = True
-            if not used.all():
-                palette, indices = palette[used], look_up((used.cumsum() - 1).astype("u1"), indices)
-        data = encode_indexed(
-            indices, palette, self._metadata, self._format, self.level, self._annotations
-        )
-        psnr = fidelity(self._original, look_up(over_grey(palette), indices), 255).psnr
-        return Compressed(data, psnr, setting.k)
 
-    def _choose(self, k: int) -> Array:
-        if self._frame is None or self.distinct <= k:
-            return choose_palette(self.census, k)
-        return self._frame.choose_palette(self.census, k)
-
-    def _remap(self, palette: Array, setting: Setting) -> Array:
-        census, index = self.census, self.histogram.rows
-        nearest = nearest_entries(census.colours, palette)
-        errors = np.square(perceptual(census.colours) - perceptual(palette)[:, nearest]).sum(axis=0)
-        if not errors.any() or (setting.loss == 0 and setting.dither == 0):
-            return look_up(nearest, index)
-        exact = (errors == 0) & is_background(census)
-        if palette.shape[1] == 4:
-            exact |= census.colours[:, 3] == 0
-        error = float(np.average(errors[~exact], weights=census.weights[~exact]))
-        natural = 1 - census.flats.sum() / (census.counts.sum() + 1)
-        tradeoff = choose_tradeoff(error, natural, setting.loss, setting.dither, self._effort)
-        picture = Picture(
-            self._pixels, self._busyness, look_up(nearest, index), look_up(exact, index)
-        )
-        return remap(picture, palette, bit_depth(len(palette)), tradeoff)
+def _tidied(picture: Indexed) -> Indexed:
+    """Without unused entries. A background comes first, so that the filter byte is in its run."""
+    indices, palette = picture
+    counts = np.zeros(len(palette), np.int64)
+    for rows in row_bands(indices.shape):
+        counts += np.bincount(indices[rows].ravel(), minlength=len(palette))
+    order = np.flatnonzero(counts)
+    if palette.shape[1] == 3 and 2 * counts.max() > indices.size:
+        order = np.roll(order, -counts[order].argmax())
+    if np.array_equal(order, np.arange(len(palette))):
+        return picture
+    places = np.zeros(len(palette), np.uint8)
+    places[order] = np.arange(len(order))
+    return Indexed(look_up(places, indices), palette[order])
 
 
 def _hard_edged(pixels: Array) -> Array:
@@ -140,13 +182,17 @@ def _hard_edged(pixels: Array) -> Array:
 
 def _usable_palette(palette: Array, pixels: Array) -> Array:
     """The palette with an invisible entry if the picture needs one, and alpha if either has it."""
-    palette = with_channels(palette, 4)
+    palette, size = with_channels(palette, 4), len(palette)
     transparent = pixels.shape[2] == 4
     if (palette[:, 3] < 255).all() and not (transparent and (pixels[..., 3] < 255).all()):
-        raise InputError("the palette has no opaque colour, and the picture has; add one")
+        raise InputError("`palette` has no opaque colour, and the picture has; add one")
     if transparent and palette[:, 3].all() and pixels[..., 3].min() < 128:
-        if len(palette) == COLORS:
-            raise InputError("the palette has no room for transparency; remove one of its colours")
-        notice("a transparent entry was added to the palette")
+        if size == COLORS:
+            raise InputError("`palette` has no room for transparency; remove one of its colours")
+        text = f"a transparent entry was added to the palette, as index {size}"
+        if (depth := bit_depth(size + 1)) > bit_depth(size):
+            text += f", so a pixel takes {depth} bits and not {bit_depth(size)}"
+            text += "; to avoid that, make one of its colours transparent, as in #ff00ff00"
+        notice(text)
         palette = np.vstack([palette, np.zeros((1, 4), np.uint8)])
     return palette if transparent or (palette[:, 3] < 255).any() else palette[:, :3]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.compression.palette.compressor import Compressed, Compressor
-from imgseg.compression.palette.frontier import best_result
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.compression.palette.search import best_result
 from imgseg.io import png
 from imgseg.io.annotations import read_annotations, without_orientation
 from imgseg.io.image import Image
@@ -69,7 +69,7 @@ def compress_in_place(original: Original, options: PaletteOptions) -> Compressed
     exact = math.isinf(result.psnr) and options.palette is None
     if exact and (one_number or _may_be_a_mask(compressor)):
         indexed_size = len(result.data)
-        result = result._replace(data=repack(original.data, compressor.level, True))
+        result = result._replace(data=repack(original.data, compressor.deflate, True))
         if not options.allows(result.data):
             notice("the original is kept, since it fits `max_bytes` only with other stored numbers")
             return original.unchanged(options)
@@ -91,7 +91,7 @@ def _compressor(
 
 def _may_be_a_mask(compressor: Compressor) -> bool:
     """Whether half of the colours fill a 2×2 block somewhere. Those of soft edges seldom do."""
-    index = compressor.histogram.rows
+    index = compressor.pixels.index
     corner = index[:-1, :-1]
     solid = (corner == index[1:, :-1]) & (corner == index[:-1, 1:]) & (corner == index[1:, 1:])
     return bool(2 * np.count_nonzero(np.bincount(corner[solid])) >= compressor.distinct)
@@ -103,7 +103,7 @@ def _with_stored_numbers(
     annotations = read_annotations(original.data)
     # Stored numbers are not turned, so they need their orientation tag.
     if options.keep_metadata or without_orientation(annotations) == annotations:
-        data = repack(original.data, compressor.level, options.keep_metadata)
+        data = repack(original.data, compressor.deflate, options.keep_metadata)
         if options.allows(data):
             return result._replace(data=data)
     notice("the colours are exact, but the numbers that store them have changed")

@@ -1,68 +1,124 @@
-"""Finds the settings that meet a limit on size or quality."""
+"""The best colours, dither and loss for a limit, as far as a few trials can tell.
 
-from bisect import bisect_left
-from functools import cache
+Settings are comparable only where each just meets the limit. So each pair of colours and dither
+gets the loss that does so, and the search climbs from the pair that is usually best.
+"""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
 
-from imgseg.compression.palette.compressor import Compressed, Compressor, Setting
-from imgseg.compression.palette.options import PaletteOptions
-from imgseg.runtime.defaults import LOSS
-from imgseg.runtime.errors import OutputError
-from imgseg.runtime.notices import notice
+from imgseg.compression.palette.compressor import Setting
+from imgseg.compression.palette.limit import MOST_LOSS, Choice, Freedom, Limit
 
-_LOSS_BEFORE_COLOURS = 40  # Past this, fewer colours look better than more loss.
-_FEW_COLOURS = 16  # Below this, a picture looks like a poster.
-
-
-def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
-    max_bytes, min_psnr = options.max_bytes, options.min_psnr
-    if max_bytes is None and min_psnr is None:
-        loss = LOSS if options.loss is None else options.loss
-        return compressor.run(Setting(options.k, loss, options.dither))
-    ladder, run = _ladder(options, compressor.distinct), cache(compressor.run)
-
-    def first_that_fits(settings: list[Setting], limit: int) -> Setting:
-        rung = bisect_left(settings, True, key=lambda setting: len(run(setting).data) <= limit)
-        return settings[min(rung, len(settings) - 1)]
-
-    if min_psnr is None:
-        assert max_bytes is not None
-        best = first_that_fits(ladder, max_bytes)
-        if options.loss is None:  # One colour fewer can leave much room, so spend it on less loss.
-            gentler = [best._replace(loss=loss) for loss in range(0, int(best.loss), 2)]
-            best = first_that_fits([*gentler, best], max_bytes)
-        result = run(best)
-    else:
-        if options.dither is None:  # Dithering costs PSNR, so the very best is without.
-            ladder.insert(0, ladder[0]._replace(dither=0))
-        rung = bisect_left(ladder, True, key=lambda setting: run(setting).psnr < min_psnr)
-        result = run(ladder[max(rung - 1, 0)])
-        if result.psnr < min_psnr:
-            raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
-    if max_bytes is not None and len(result.data) > max_bytes:
-        remedy = "raise `max_bytes`"
-        remedy += " or lower `min_psnr`" if min_psnr is not None else ""
-        remedy += " or use a smaller palette" if options.palette is not None else ""
-        raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
-    if result.k == ladder[0].k:
-        return result._replace(k=options.k)
-    if min_psnr is None and result.k < _FEW_COLOURS:
-        notice(f"only {result.k} colours fit; raise `max_bytes`, or scale the picture down")
-    return result
+# In a photo, all the colours at this dither are usually best down to a share of the size that this
+# loss gives. Below it, the colours go as a power of the size.
+_USUAL_DITHER, _USUAL_LOSS, _ALL_COLOURS_DOWN_TO, _COLOURS_BY_SIZE = 0.6, 50, 0.55, 1.3
+# For one size, the loss goes as this power of the colours, and grows by this share of the dither.
+_LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.35, 0.9
+_MOSTLY_FLAT = 0.5  # In such a picture, fewer colours save more than loss does.
+_FAR = 0.15
+_SOME_LOSS = 25
+_FULL_DEPTHS = (2, 4, 16)  # The most colours at each bit depth. Just above each, a file jumps.
+_ALIKE = 1.5  # If a neighbour's merit is this close, what lies between is no better.
+_FINEST_STEP = 1.1  # Between numbers of colours.
 
 
-def _ladder(options: PaletteOptions, distinct: int) -> list[Setting]:
-    """Settings from the best picture to the smallest file. What the user fixed stays fixed."""
-    top = max(min(options.k, distinct), 2)
-    counts = sorted({round(k) for k in np.geomspace(top, 2, 64)}, reverse=True)
-    if options.palette is not None:
-        counts = [top]
-    if options.loss is not None:
-        return [Setting(k, options.loss, options.dither) for k in counts]
-    turn = _LOSS_BEFORE_COLOURS
-    return [
-        *(Setting(top, loss, options.dither) for loss in range(0, turn, 2)),
-        *(Setting(k, turn, options.dither) for k in counts),
-        *(Setting(counts[-1], loss, options.dither or 0) for loss in range(turn, 101, 10)),
-    ]
+class Frontier:
+    """`spent` tells when it is time to settle for what has been found."""
+
+    def __init__(
+        self, limit: Limit, freedom: Freedom, flat_share: float, spent: Callable[[], bool]
+    ) -> None:
+        self._limit, self._freedom, self._spent = limit, freedom, spent
+        self._flat = flat_share > _MOSTLY_FLAT
+
+    def first_guess(self) -> Setting:
+        freedom = self._freedom
+        usual = 0 if self._flat else _USUAL_DITHER
+        dither = min(freedom.dithers, key=lambda each: abs(each - usual))
+        if self._flat or freedom.loss is not None:
+            start = Setting(freedom.colours(freedom.most / 3), freedom.loss or 0, dither)
+            return self._limit.by_colours(start, freedom).setting
+        excess = self._limit.measure(Setting(freedom.most, _USUAL_LOSS, dither)).excess
+        share = math.exp(np.clip(-self._limit.sign * excess, -2, 2))
+        k = freedom.colours(freedom.most * (share / _ALL_COLOURS_DOWN_TO) ** _COLOURS_BY_SIZE)
+        k = freedom.most if k > 0.8 * freedom.most else k  # Too few to be worth another palette.
+        loss = _USUAL_LOSS / share * (k / freedom.most) ** _LOSS_BY_COLOURS
+        return Setting(k, min(loss, MOST_LOSS), dither)
+
+    def climb(self, start: Setting) -> Setting:
+        too_large = self._limit.sign * self._limit.measure(start).excess
+        if too_large > _FAR and start.loss and self._freedom.loss is None:
+            # Loss has saved less than it usually does, so fewer colours must do more.
+            start = start._replace(k=self._freedom.colours(start.k * math.exp(-2 * too_large)))
+        best = self._at_limit(start)
+        if self._freedom.loss is None:
+            best = self._best_colours(best)
+        return self._best_dither(best).setting
+
+    def closer(self, setting: Setting) -> Setting:
+        """Much the same setting, brought to the limit as the trials now have it."""
+        choice = self._at_limit(setting)
+        return choice.setting if choice.met else self.climb(setting)
+
+    def _at_limit(self, guess: Setting, rival: Choice | None = None) -> Choice:
+        """By the loss, or by the colours where the loss is fixed or has nothing left to give."""
+        if self._freedom.loss is None and not (guess.loss == 0 and rival is None):
+            choice = self._limit.by_loss(guess, rival)
+            if choice.setting.loss > 0 or not choice.met or (rival and rival.beats(choice, _ALIKE)):
+                return choice
+            guess = choice.setting
+        choice = self._limit.by_colours(guess, self._freedom)
+        if self._freedom.loss is None and (
+            not choice.met or choice.setting.k == self._freedom.fewest
+        ):
+            return max(choice, self._limit.by_loss(choice.setting))
+        return choice
+
+    def _best_colours(self, best: Choice) -> Choice:
+        """Walk in steps of a factor, and then of its roots while the choice still matters."""
+        step, way = (1.5 if self._flat else 2), 1
+        while step >= _FINEST_STEP:
+            way, alike = (way if best.met else -self._limit.sign), False
+            # With no loss left to give back, fewer colours can only be worse.
+            for direction in (way, -way) if best.setting.loss or not best.met else (1,):
+                if best.met and self._spent():
+                    return best
+                other = self._with_colours(best, step**direction)
+                if other.beats(best):
+                    best, way = other, direction
+                    break
+                alike |= other is not best and not best.beats(other, _ALIKE)
+            else:
+                step = 0 if alike and best.met else step**0.5
+        return best
+
+    def _with_colours(self, best: Choice, factor: float) -> Choice:
+        old, loss, dither = best.setting
+        k = self._freedom.colours((math.ceil if factor > 1 else math.floor)(old * factor))
+        k = next((full for full in _FULL_DEPTHS if old != full and full <= k < 1.5 * full), k)
+        if k == old:
+            return best
+        power = 1 if self._flat else _LOSS_BY_COLOURS
+        loss = min(max(loss, _SOME_LOSS) * (k / old) ** power, MOST_LOSS)
+        return self._at_limit(Setting(k, loss, dither), best)
+
+    def _best_dither(self, best: Choice) -> Choice:
+        """Step down from the present dither while that helps, or else up."""
+        start, dithers = best, self._freedom.dithers
+        place = dithers.index(best.setting.dither)
+        for others in (dithers[:place][::-1], dithers[place + 1 :]):
+            for dither in others if best is start else ():
+                if best.met and self._spent():
+                    return best
+                k, loss, old = best.setting
+                if self._freedom.loss is None:
+                    growth = 1 + _LOSS_BY_DITHER * (dither - (old or 0))
+                    loss = min(max(loss, _SOME_LOSS) * growth, MOST_LOSS)
+                other = self._at_limit(Setting(k, loss, dither), best)
+                if not other.beats(best):
+                    break
+                best = other
+        return best

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS
-from imgseg.runtime.errors import check_number
+from imgseg.runtime.errors import OptionError, check_choice, check_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class PaletteOptions:
     min_psnr: float | None = None
     palette: Array | None = None
     keep_metadata: bool = False
+    dither_pattern: str = "diffusion"
 
     def __post_init__(self) -> None:
         check_number("k", self.k, 2, COLORS, whole=True)
@@ -27,6 +29,11 @@ class PaletteOptions:
         check_number("effort", 1 if self.effort is None else self.effort, 1, 10, whole=True)
         check_number("max_bytes", self.max_bytes or 0, 0)
         check_number("min_psnr", self.min_psnr or 0, 0)
+        check_choice("dither_pattern", self.dither_pattern, DITHER_PATTERNS)
+        if self.dither_pattern == "ordered" and self.loss:
+            raise OptionError(
+                '`loss` would break the pattern of `dither_pattern="ordered"`; drop one'
+            )
 
     @property
     def limited(self) -> bool:

@@ -11,11 +11,7 @@ _RGB_TO_PERCEPTUAL = np.array(
     [[0.26, 0.62, 0.12], [0.455, -0.455, 0.0], [-0.055, -0.46, 0.515]], np.float32
 )
 _ALPHA_SPAN = 110  # About as far as a background of unknown brightness lies from mid-grey.
-_HALF_HIDDEN = 80  # The busyness at which an error counts half.
 _REACH = 3  # How far away a pixel can be and still add to another's busyness.
-
-# By busyness: the share of an error that is seen.
-VISIBILITY = (1 / (1 + (np.arange(256) / _HALF_HIDDEN) ** 2)).astype(np.float32)
 
 
 def perceptual(colours: Array) -> Array:
@@ -30,12 +26,12 @@ def perceptual(colours: Array) -> Array:
     return planes
 
 
-def over_grey(colours: Array) -> Array:
-    """RGB as it looks on mid-grey."""
+def over_grey(colours: Array, level: int = 128) -> Array:
+    """RGB as it looks on a grey of this level."""
     if colours.shape[-1] == 3:
         return colours
     opacity = colours[..., 3:].astype(np.uint16)
-    mixed: Array = (colours[..., :3] * opacity + 128 * (255 - opacity) + 127) // 255
+    mixed: Array = (colours[..., :3] * opacity + level * (255 - opacity) + 127) // 255
     return mixed.astype(np.uint8)
 
 

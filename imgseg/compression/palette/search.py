@@ -1,107 +1,131 @@
-"""`compress`: a picture or a file as a small indexed PNG, GIF or WebP."""
+"""Compression at the given settings, or at the best that meet a limit on size or quality."""
 
-import os
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
-
-from imgseg.compression.palette.choose import Palette
-from imgseg.compression.palette.compressor import Compressor
-from imgseg.compression.palette.files import Original, compress_file
-from imgseg.compression.palette.frontier import best_result
+from imgseg.compression.palette.compressor import Compressed, Compressor, Indexed, Setting
+from imgseg.compression.palette.frontier import Frontier
+from imgseg.compression.palette.limit import Freedom, Limit, Measure
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.io.files import read_bytes
-from imgseg.io.image import ImageLike
-from imgseg.io.read import as_image, read_image
-from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, PALETTE_IMAGE_FORMATS
-from imgseg.runtime.errors import OptionError, check_choice
+from imgseg.compression.palette.trials import Trials
+from imgseg.runtime.errors import OutputError
+from imgseg.runtime.notices import notice
+
+_DITHERS = (0, 0.3, 0.6, 0.85)
+_ORDERED_DITHERS = (0, 0.5, 1)
+_SIZE_PER_DB = 0.2  # A decibel more takes about a fifth more bytes.
+_MERIT_PER_SIZE = 70  # Under `min_psnr`, 1.4% of the bytes are worth having.
+_QUICK_DEFLATE = -0.08  # A file is about this much smaller than its trial says.
+_MARGIN = 0.006  # The aim is this far inside the limit, so that most attempts meet it,
+_CLOSE = 0.02  # and one that comes this close ends the search.
+_ATTEMPTS, _MOST_ATTEMPTS = 3, 6  # On the whole picture: if one has met the limit, and if none.
+_WORK = 5  # In trials of the whole picture. A search then takes about five plain compressions.
+_LAST_LOSS = 400  # With the fewest colours, when nothing else fits.
+_FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
 
-def compress(
-    image: ImageLike,
-    k: int = COLORS,
-    *,
-    dither: float | None = None,
-    loss: float | None = None,
-    effort: int | None = None,
-    max_bytes: int | None = None,
-    min_psnr: float | None = None,
-    palette: Any = None,
-    format: str = "png",
-    keep_metadata: bool = False,
-) -> bytes:
-    """Shrink a picture by giving it a palette.
-
-    Parameters
-    ----------
-    image : Image, Pillow image, array, path or bytes
-        Grey or RGB, with or without alpha. Given the file itself, the result is the command's:
-        a mask keeps its stored numbers, a `.9.png` its frame, and a PNG that cannot be made
-        smaller its bytes.
-    k : int
-        The most colours, from 2 to 256. More gives a truer picture and a larger file. A picture
-        that has no more keeps its pixels.
-    dither : float, optional
-        From 0 to 1. More hides bands and costs bytes. By default it suits the picture.
-    loss : float, optional
-        From 0 to 100, by default 30. More gives a smaller file, and 0 the nearest colour.
-    effort : int, optional
-        From 1 to 10, by default 4, or 3 past 8 megapixels. More takes longer and saves a few
-        percent.
-    max_bytes : int, optional
-        Find the best picture that fits. A `dither` or `loss` that is given stays fixed.
-    min_psnr : float, optional
-        Find the smallest file that reaches this many dB, measured over mid-grey.
-    palette : Palette or array, optional
-        Use these colours, in this order: n×3 or n×4 sRGB, from 0 to 255.
-    format : {"png", "gif", "webp"}
-        WebP is lossless, so it shows the same picture as PNG.
-    keep_metadata : bool
-        Copy the file's text, EXIF and XMP, which may tell where a photo was taken.
-
-    Returns
-    -------
-    bytes
-        The whole file.
-
-    Raises
-    ------
-    OutputError
-        If `max_bytes` or `min_psnr` cannot be met. It gives the best that was reachable.
-
-    Examples
-    --------
-    >>> noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
-    >>> file = compress(noise, max_bytes=2000)
-    >>> file[1:4], len(file) <= 2000
-    (b'PNG', True)
-    """
-    check_choice("format", format, PALETTE_IMAGE_FORMATS)
-    options = PaletteOptions(
-        k=k,
-        dither=dither,
-        loss=loss,
-        effort=effort,
-        max_bytes=max_bytes,
-        min_psnr=min_psnr,
-        palette=None if palette is None else _as_colours(palette),
-        keep_metadata=keep_metadata,
-    )
-    if isinstance(image, str | bytes | os.PathLike):
-        name = "" if isinstance(image, bytes) else os.fspath(image)
-        data = read_bytes(image)
-        return compress_file(Original(name, data, read_image(data)), options, format).data
-    if keep_metadata:
-        raise OptionError("`keep_metadata` copies from a file; give `image` as its path or bytes")
-    return best_result(Compressor(as_image(image), options, format), options).data
+def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
+    if not options.limited:
+        return compressor.run_plainly(options.k, options.loss, options.dither)
+    search = _Search(compressor, options)
+    result = search.best()
+    if options.min_psnr is not None and result.psnr < options.min_psnr:
+        raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
+    if not options.allows(result.data):
+        remedy = "raise `max_bytes`"
+        remedy += " or lower `min_psnr`" if options.min_psnr is not None else ""
+        remedy += " or use a smaller palette" if options.palette is not None else ""
+        raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
+    if result.k == search.freedom.most:
+        return result._replace(k=options.k)
+    if options.min_psnr is None and result.k < _FEW_COLOURS:
+        notice(f"only {result.k} colours fit; raise `max_bytes`, or scale the picture down")
+    return result
 
 
-def _as_colours(palette: Any) -> Array:
-    colours = np.asarray(palette.colors if isinstance(palette, Palette) else palette)
-    shaped = colours.ndim == 2 and colours.shape[1] in (3, 4) and 1 <= len(colours) <= COLORS
-    if not (shaped and colours.dtype.kind in "ui" and 0 <= colours.min() <= colours.max() <= 255):
-        raise OptionError(
-            "`palette` must be 1 to 256 rows of RGB or RGBA, as whole numbers from 0 to 255"
-        )
-    return colours.astype(np.uint8)
+class _Attempt(NamedTuple):
+    """A setting tried on the whole picture. Its file is made only if the limit is on that."""
+
+    setting: Setting
+    picture: Indexed
+    data: bytes | None
+    excess: float
+
+
+class _Search:
+    """Trials on a sample choose a setting, and attempts on the whole picture correct the trials."""
+
+    def __init__(self, compressor: Compressor, options: PaletteOptions) -> None:
+        self._compressor, self._options = compressor, options
+        self._by_psnr = options.min_psnr is not None
+        self._trials = Trials(compressor, self._by_psnr)
+        self.freedom = _freedom(compressor, options)
+        # What an attempt's excess is over its trial's, as last seen.
+        self._bias = 0.0 if self._by_psnr else _QUICK_DEFLATE
+        self._margin = _MARGIN
+
+    def best(self) -> Compressed:
+        """The best result that meets the limit, or else the one that comes nearest."""
+        setting, picture, data, _ = self._best_attempt()
+        data = data or self._compressor.encode(picture)
+        return Compressed(data, self._compressor.psnr(picture), setting.k)
+
+    def _best_attempt(self) -> _Attempt:
+        fewest, most, dithers, loss = self.freedom
+        if not self._by_psnr and self._trials.is_exact(most):
+            exact = self._attempt(Setting(most, 0, 0))
+            if exact.excess <= 0:
+                return exact
+        if met := [attempt for attempt in self._attempts() if attempt.excess <= 0]:
+            return max(met, key=lambda attempt: self._measure(attempt.setting).merit)
+        if self._by_psnr:
+            return self._attempt(Setting(most, loss or 0, dithers[0]))
+        return self._attempt(Setting(fewest, _LAST_LOSS if loss is None else loss, dithers[0]))
+
+    def _attempts(self) -> Iterator[_Attempt]:
+        """The first corrects the trials for the climb, and the others close in on the limit."""
+        trials, flat_share = self._trials, self._compressor.census.flat_share
+        limit = Limit(self._measure, not self._by_psnr, flat_share)
+        frontier = Frontier(limit, self.freedom, flat_share, lambda: trials.work > _WORK)
+        setting = frontier.first_guess()
+        tried: dict[Setting, float] = {}
+        for count in range(1, _MOST_ATTEMPTS + 1):
+            if setting not in tried:
+                yield (attempt := self._attempt(setting))
+                tried[setting] = attempt.excess
+            elif tried[setting] <= 0:
+                return
+            if count > 1 and -(_CLOSE if count < _ATTEMPTS else math.inf) < tried[setting] <= 0:
+                return
+            self._margin *= 2 if count >= _ATTEMPTS else 1
+            self._bias += tried[setting] + self._margin - limit.measure(setting).excess
+            setting = frontier.climb(setting) if count == 1 else frontier.closer(setting)
+
+    def _attempt(self, setting: Setting) -> _Attempt:
+        picture = self._trials.whole_picture(setting)
+        if self._by_psnr:
+            return _Attempt(setting, picture, None, self._excess(0, self._compressor.psnr(picture)))
+        data = self._compressor.encode(picture)
+        return _Attempt(setting, picture, data, self._excess(len(data), 0))
+
+    def _measure(self, setting: Setting) -> Measure:
+        size, quality = self._trials.run(setting)
+        merit = -_MERIT_PER_SIZE * math.log(size) if self._by_psnr else quality
+        return Measure(self._excess(size, quality) + self._bias + self._margin, merit)
+
+    def _excess(self, size: float, psnr: float) -> float:
+        if self._options.min_psnr is not None:
+            return _SIZE_PER_DB * (self._options.min_psnr - min(psnr, 200))
+        return math.log(size / (self._options.max_bytes or 1))
+
+
+def _freedom(compressor: Compressor, options: PaletteOptions) -> Freedom:
+    """What the caller fixed stays fixed."""
+    most = max(min(options.k, compressor.distinct), 2)
+    fewest = most if options.palette is not None else min(compressor.fewest, most)
+    ordered, by_psnr = options.dither_pattern == "ordered", options.min_psnr is not None
+    dithers: tuple[float, ...] = _ORDERED_DITHERS if ordered else _DITHERS
+    if options.dither is not None or by_psnr or compressor.undithered:  # Dither only costs PSNR.
+        dithers = (options.dither or 0,)
+    return Freedom(fewest, most, dithers, 0 if ordered else options.loss)

@@ -16,8 +16,6 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
 RUN = 0  # The copy that repeats one colour.
-# Floyd and Steinberg pass 7/16 of an error to the right, and the rest to the row below.
-RIGHTWARD = np.float32(7 / 16)
 
 
 class Row(NamedTuple):
@@ -25,15 +23,17 @@ class Row(NamedTuple):
 
     targets: Array  # W×4: its colour, plus the error diffused from above.
     weights: Array  # W×4: what a squared error costs on each axis, in bits.
-    dither: Array  # The share of its neighbours' errors that it takes on.
+    rightward: Array  # The share of its left neighbour's error that it takes on.
     nearest: Array  # The palette entry nearest to its own colour.
 
 
 class Entries(NamedTuple):
-    colours: Array  # k×4
+    """A palette, as the kernels use it."""
+
+    colours: Array  # k×4, perceptual.
     neighbours: Array  # k×n: for each entry, the entries nearest to it.
     spread: np.float32  # The largest error that passes to the next row.
-    axes: Sized
+    axes: Sized  # Its length is 3, or 4 with alpha.
 
 
 class Stream(NamedTuple):
@@ -70,14 +70,18 @@ def parse_row(
     paths: Paths,
     steps: Steps,
 ) -> None:
-    """Fill `steps` for the row whose first pixel has the place `start`."""
+    """Fill `steps` for the row whose first pixel has the place `start`.
+
+    At each pixel, every copy either goes on or starts afresh from the best path so far. The new
+    best path ends with the cheapest of those copies, or with a literal.
+    """
     literal, within_byte = len(paths.costs), (1 << stream.shift) - 1
     for copy in range(literal):
         paths.costs[copy] = NEVER
     for axis in range(4):
         paths.errors[literal, axis] = 0
     last = run_index = np.uint8(0)
-    for x in range(len(row.dither)):
+    for x in range(len(row.nearest)):
         starts_byte, ends_byte = x & within_byte == 0, x & within_byte == within_byte
         bits = prices.literals[np.uint32(FIRST_IN_BYTE if starts_byte else last)]
         index, best = _best_literal(row, x, entries, bits, paths.errors[literal])
@@ -120,6 +124,7 @@ def parse_row(
 def _best_literal(
     row: Row, x: int, entries: Entries, bits: Array, before: Array
 ) -> tuple[np.uint8, np.float32]:
+    """The entry near pixel x's own whose error and `bits` cost least, and that cost."""
     least, chosen = NEVER, row.nearest[x]
     for index in entries.neighbours[chosen]:
         cost = bits[index] + _cost(row, x, entries, index, before)
@@ -130,7 +135,7 @@ def _best_literal(
 @kernel(inline=True, fastmath=True)
 def _cost(row: Row, x: int, entries: Entries, index: np.uint8, before: Array) -> np.float32:
     """What the error of giving pixel x this index costs, after the error `before` it."""
-    cost, carried = np.float32(0), RIGHTWARD * row.dither[x]
+    cost, carried = np.float32(0), row.rightward[x]
     for axis in range(len(entries.axes)):
         error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error
@@ -142,7 +147,7 @@ def _advance(
     row: Row, x: int, entries: Entries, index: np.uint8, before: Array, after: Array
 ) -> np.float32:
     """As `_cost`, and leave the error in `after`."""
-    cost, carried = np.float32(0), RIGHTWARD * row.dither[x]
+    cost, carried = np.float32(0), row.rightward[x]
     for axis in range(len(entries.axes)):
         error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error

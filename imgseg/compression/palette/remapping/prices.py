@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.palette.deflate.symbols import (
+    DISTANCE_EXTRA,
+    DISTANCE_SYMBOL,
+    LENGTH_EXTRA,
+    LENGTH_SYMBOL,
+)
 from imgseg.runtime.arrays import Array
 
 WINDOW, MIN_COPY, MAX_COPY = 32768, 3, 258
 FIRST_IN_BYTE = 256  # The context of a literal that starts a byte. Others have the index before.
 NEVER = np.float32(1e30)
-
-# The extra bits of each length code and distance code (RFC 1951, section 3.2.5).
-_LENGTH_EXTRA = np.array([0] * 4 + [bits for bits in range(6) for _ in range(4)] + [0])
-_DISTANCE_EXTRA = np.array([0, 0] + [bits for bits in range(14) for _ in range(2)])
-_LENGTH_CODES = np.append(np.repeat(np.arange(28), 1 << _LENGTH_EXTRA[:-1])[:-1], 28)
-_DISTANCE_ENDS = np.cumsum(1 << _DISTANCE_EXTRA)
 
 _MEMORY = 0.9  # Deflate makes new codes every dozen updates or so.
 _UNSEEN = 0.5  # Added to every count, so that nothing is priced out for good.
@@ -29,7 +29,7 @@ class Prices(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """How often each of those was chosen lately."""
+    """How often each literal, length and copy was chosen lately, indexed as in `Prices`."""
 
     literals: Array
     lengths: Array
@@ -44,17 +44,18 @@ def first_usage(colours: int, copies: int) -> Usage:
 
 def update_prices(usage: Usage, distances: Array, packed: bool) -> Prices:
     """Prices from `usage`, which then fades. `packed` if several pixels share a byte."""
-    length_counts = np.bincount(_LENGTH_CODES, usage.lengths[MIN_COPY:]) + _UNSEEN
+    length_counts = np.bincount(LENGTH_SYMBOL[MIN_COPY:], usage.lengths[MIN_COPY:]) + _UNSEEN
     recent = usage.literals[0 if packed else FIRST_IN_BYTE :]
     totals = (recent + _UNSEEN).sum(axis=1, keepdims=True)
     totals[-1] += length_counts.sum()  # Lengths share one code with literals.
     literals = np.empty(usage.literals.shape, np.float32)
     literals[-len(recent) :] = np.log2(totals / (recent + _UNSEEN))
     lengths = np.full(MAX_COPY + 1, NEVER)
-    lengths[MIN_COPY:] = (np.log2(totals[-1] / length_counts) + _LENGTH_EXTRA)[_LENGTH_CODES]
-    codes = np.searchsorted(_DISTANCE_ENDS, distances)
+    by_symbol = np.log2(totals[-1] / length_counts) + LENGTH_EXTRA
+    lengths[MIN_COPY:] = by_symbol[LENGTH_SYMBOL[MIN_COPY:]]
+    codes = DISTANCE_SYMBOL[distances]
     code_counts = np.bincount(codes, usage.copies + _UNSEEN)
-    copies = np.log2(code_counts.sum() / code_counts[codes]) + _DISTANCE_EXTRA[codes]
+    copies = np.log2(code_counts.sum() / code_counts[codes]) + DISTANCE_EXTRA[codes]
     for counts in (recent, usage.lengths, usage.copies):
         counts *= _MEMORY
     return Prices(literals, lengths, copies.astype(np.float32))

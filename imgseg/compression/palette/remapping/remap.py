@@ -23,13 +23,14 @@ from imgseg.runtime.threads import parallel_map, spans
 # Where copies read, as (rows up, bytes left), most useful first.
 _OFFSETS = [(0, 1), (1, 0), (1, 1), (1, -1), (2, 0), (1, 2), (1, -2), (2, 1), (2, -1), (1, 3)]
 _OFFSETS += [(1, -3), (3, 0), (2, 2), (2, -2), (1, 4), (1, -4), (3, 1), (3, -1), (4, 0), (1, 5)]
+_PERIODS, _COLUMN_STEP = (1, 2, 4, 8), 7  # In rows, and between the columns that test them.
 _BAND_PIXELS = 1 << 19  # A thread's share. Each band starts without copies or prices.
 _STRIP_PIXELS = 1 << 14  # Between updates of the prices.
 _CERTAIN = np.float32(1e4)  # The weight of what must not change.
 # A colour that the palette lacks must not bleed far, so a diffused error is limited: to this, or
 # in a coarse palette to a share of the usual step between entries.
 _SPREAD, _SPREAD_PER_STEP = 48, 0.75
-_DOWNWARD = np.array([3, 5, 1], np.float32) / 16
+_DOWNWARD = np.array([3, 5, 1], np.float32) / 9  # Floyd and Steinberg's shares in the row below.
 
 
 class Picture(NamedTuple):
@@ -38,18 +39,23 @@ class Picture(NamedTuple):
     pixels: Array  # RGB or RGBA.
     busyness: Array
     nearest: Array  # The nearest palette entry.
-    exact: Array  # Whether it must keep that entry.
+    kept: Array  # Whether it must keep that entry.
 
 
 class _Strip(NamedTuple):
+    """The rows between two updates of the prices."""
+
     colours: Array  # axes×rows×W
     weights: Array
-    dither: Array
+    rightward: Array
+    downward: Array
     nearest: Array
-    fixed_alpha: Array
+    fixed_alpha: Array  # Whether a pixel is opaque or invisible, and so must stay.
 
 
-class _Work(NamedTuple):
+class _BandState(NamedTuple):
+    """The buffers that a band's rows share."""
+
     entries: Entries
     stream: Stream
     stride: int  # Places in a scanline.
@@ -63,14 +69,7 @@ class _Work(NamedTuple):
 def remap(picture: Picture, palette: Array, depth: int, tradeoff: Tradeoff) -> Array:
     """H×W indices that look good and deflate well when stored at `depth` bits each."""
     indices = np.empty_like(picture.nearest)
-    colours = np.zeros((len(palette), 4), np.float32)
-    colours[:, : palette.shape[1]] = perceptual(palette).T
-    gaps = np.square(colours[:, np.newaxis] - colours).sum(axis=2)
-    np.fill_diagonal(gaps, -1)
-    neighbours = gaps.argsort(axis=1, kind="stable")[:, : tradeoff.literals].astype(np.uint8)
-    step = np.sqrt(np.median(np.sort(gaps)[:, :2].max(axis=1).clip(0)))
-    spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
-    entries = Entries(colours, neighbours, spread, unrolled(palette.shape[1]))
+    entries = entries_of(palette, tradeoff.literals)
 
     def remap_band(rows: slice) -> None:
         indices[rows] = _remap_band(_rows_of(picture, rows), entries, depth, tradeoff)
@@ -78,6 +77,17 @@ def remap(picture: Picture, palette: Array, depth: int, tradeoff: Tradeoff) -> A
     bands = -(-indices.size // _BAND_PIXELS)
     parallel_map(remap_band, spans(len(indices), -(-len(indices) // bands)))
     return indices
+
+
+def entries_of(palette: Array, neighbours: int) -> Entries:
+    colours = np.zeros((len(palette), 4), np.float32)
+    colours[:, : palette.shape[1]] = perceptual(palette).T
+    gaps = np.square(colours[:, np.newaxis] - colours).sum(axis=2)
+    np.fill_diagonal(gaps, -1)
+    nearest = gaps.argsort(axis=1, kind="stable")[:, :neighbours].astype(np.uint8)
+    step = np.sqrt(np.median(np.sort(gaps)[:, :2].max(axis=1).clip(0)))
+    spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
+    return Entries(colours, nearest, spread, unrolled(palette.shape[1]))
 
 
 def _rows_of(picture: Picture, rows: slice) -> Picture:
@@ -88,12 +98,12 @@ def _remap_band(picture: Picture, entries: Entries, depth: int, tradeoff: Tradeo
     height, width = picture.nearest.shape
     per_byte = 8 // depth
     line = -(-width // per_byte) + 1  # In bytes, with the filter byte.
-    reach = [up * line + left for up, left in _OFFSETS[: tradeoff.copies]]
+    reach = [up * line + left for up, left in _offsets(picture.nearest)[: tradeoff.copies]]
     distances = np.array([1] + [back for back in reach[1:] if 1 < back <= WINDOW])
     stride, copies = line * per_byte, len(distances)
     margin = int(distances.max()) * per_byte  # What the first rows' copies read.
     indices = np.zeros(margin + height * stride, np.uint8)
-    work = _Work(
+    work = _BandState(
         entries,
         Stream(indices, distances * per_byte, per_byte.bit_length() - 1),
         stride,
@@ -111,45 +121,61 @@ def _remap_band(picture: Picture, entries: Entries, depth: int, tradeoff: Tradeo
     for rows in spans(height, max(1, _STRIP_PIXELS // width)):
         prices = update_prices(work.usage, distances, packed=per_byte > 1)
         start = margin + rows.start * stride + per_byte
-        _remap_strip(_prepare(_rows_of(picture, rows), tradeoff), prices, start, work)
+        _remap_strip(_prepare(_rows_of(picture, rows), entries, tradeoff), prices, start, work)
     return indices[margin:].reshape(height, stride)[:, per_byte : per_byte + width]
 
 
-def _prepare(picture: Picture, tradeoff: Tradeoff) -> _Strip:
-    pixels, busyness, nearest, exact = picture
-    weights = (1 / tradeoff.price).astype(np.float32).take(busyness)
-    dither = tradeoff.dither.astype(np.float32).take(busyness)
-    weights[exact], dither[exact] = _CERTAIN, 0
+def _offsets(nearest: Array) -> list[tuple[int, int]]:
+    """Where to copy from. Browsers dither a gradient in a pattern that repeats after some rows."""
+    columns = nearest[:, ::_COLUMN_STEP]
+    changes = {up: np.count_nonzero(columns[up:] != columns[:-up]) for up in _PERIODS}
+    period = min(changes, key=changes.__getitem__)
+    if changes[period] >= 0.8 * changes[1] or len(nearest) < 8 * period:
+        return _OFFSETS
+    return list(dict.fromkeys([*_OFFSETS[:2], (period, 0), *_OFFSETS[2:]]))
+
+
+def _prepare(picture: Picture, entries: Entries, tradeoff: Tradeoff) -> _Strip:
+    pixels, busyness, nearest, kept = picture
+    tables = (1 / tradeoff.price, tradeoff.rightward, tradeoff.downward)
+    weights, rightward, downward = np.array(tables, np.float32).take(busyness, axis=1)
+    weights[kept], rightward[kept], downward[kept] = _CERTAIN, 0, 0
     fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
-    return _Strip(perceptual(pixels), weights, dither, nearest, fixed_alpha)
+    colours = perceptual(pixels)
+    if kept.any():  # Each takes its entry's colour, so that it passes no error on.
+        for plane, axis in zip(colours, entries.colours.T, strict=False):
+            np.copyto(plane, axis.take(nearest), where=kept)
+    return _Strip(colours, weights, rightward, downward, nearest, fixed_alpha)
 
 
 @kernel(fastmath=True)
-def _remap_strip(strip: _Strip, prices: Prices, start: int, work: _Work) -> None:
+def _remap_strip(strip: _Strip, prices: Prices, start: int, work: _BandState) -> None:
+    """Choose the indices of some rows, the first of which has the place `start` in the stream."""
     for y in range(len(strip.weights)):
         place = start + y * work.stride
-        _aim(strip, y, work)
+        _set_targets(strip, y, work)
         parse.parse_row(work.row, work.entries, prices, work.stream, place, work.paths, work.steps)
         _follow_best_path(work, place)
         _measure_errors(work, place)
 
 
 @kernel(inline=True, fastmath=True)
-def _aim(strip: _Strip, y: int, work: _Work) -> None:
+def _set_targets(strip: _Strip, y: int, work: _BandState) -> None:
+    """Fill `work.row` with what is wanted of row y: its colours plus the errors from above."""
     row, errors, axes = work.row, work.errors, len(work.entries.axes)
-    for x in range(len(row.dither)):
-        row.dither[x], row.nearest[x] = strip.dither[y, x], strip.nearest[y, x]
+    for x in range(len(row.nearest)):
+        row.rightward[x], row.nearest[x] = strip.rightward[y, x], strip.nearest[y, x]
         for axis in range(axes):
             above = _DOWNWARD[0] * errors[x + 2, axis] + _DOWNWARD[1] * errors[x + 1, axis]
             above += _DOWNWARD[2] * errors[x, axis]
-            row.targets[x, axis] = strip.colours[axis, y, x] + strip.dither[y, x] * above
+            row.targets[x, axis] = strip.colours[axis, y, x] + strip.downward[y, x] * above
             row.weights[x, axis] = strip.weights[y, x]
         if axes == 4 and strip.fixed_alpha[y, x]:
             row.targets[x, 3], row.weights[x, 3] = strip.colours[3, y, x], _CERTAIN * _CERTAIN
 
 
 @kernel(inline=True)
-def _follow_best_path(work: _Work, start: int) -> None:
+def _follow_best_path(work: _BandState, start: int) -> None:
     """Write the row's indices from its end, and count what was used."""
     steps, usage, (indices, distances, shift) = work.steps, work.usage, work.stream
     end = len(steps.copies)
@@ -168,10 +194,11 @@ def _follow_best_path(work: _Work, start: int) -> None:
 
 
 @kernel(inline=True, fastmath=True)
-def _measure_errors(work: _Work, start: int) -> None:
+def _measure_errors(work: _BandState, start: int) -> None:
+    """Fill `work.errors` with what the row's chosen indices leave for the row below."""
     row, errors, spread = work.row, work.errors, work.entries.spread
-    for x in range(len(row.dither)):
+    for x in range(len(row.nearest)):
         colour = work.entries.colours[work.stream.indices[start + x]]
         for axis in range(len(work.entries.axes)):
-            wanted = row.targets[x, axis] + parse.RIGHTWARD * row.dither[x] * errors[x, axis]
+            wanted = row.targets[x, axis] + row.rightward[x] * errors[x, axis]
             errors[x + 1, axis] = min(max(wanted - colour[axis], -spread), spread)

@@ -1,0 +1,117 @@
+"""`compress`: a picture or a file as a small indexed PNG, GIF or WebP."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from imgseg.compression.palette.choose import Palette
+from imgseg.compression.palette.compressor import Compressor
+from imgseg.compression.palette.files import Original, compress_file
+from imgseg.compression.palette.options import PaletteOptions
+from imgseg.compression.palette.search import best_result
+from imgseg.io.files import read_bytes
+from imgseg.io.image import ImageLike
+from imgseg.io.limits import Request
+from imgseg.io.read import as_image, read_stored
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import COLORS, PALETTE_IMAGE_FORMATS
+from imgseg.runtime.errors import OptionError, check_choice
+
+
+def compress(
+    image: ImageLike,
+    k: int = COLORS,
+    *,
+    dither: float | None = None,
+    loss: float | None = None,
+    effort: int | None = None,
+    max_bytes: int | None = None,
+    min_psnr: float | None = None,
+    palette: Any = None,
+    format: str = "png",
+    keep_metadata: bool = False,
+    dither_pattern: str = "diffusion",
+) -> bytes:
+    """Shrink a picture by giving it a palette.
+
+    Parameters
+    ----------
+    image : Image, Pillow image, array, path or bytes
+        Grey or RGB, with or without alpha. Given the file itself, the result is the command's:
+        a mask keeps its stored numbers, a `.9.png` its frame, and a PNG that cannot be made
+        smaller its bytes.
+    k : int
+        The most colours, from 2 to 256. More gives a truer picture and a larger file. A picture
+        that has no more keeps its pixels.
+    dither : float, optional
+        From 0 to 1. More hides bands and costs bytes. By default it suits the picture, and flat
+        art gets none.
+    loss : float, optional
+        From 0 to 100, by default 30. More gives a smaller file, and 0 the nearest colour.
+    effort : int, optional
+        From 1 to 10, by default 4, or 3 past 8 megapixels. More takes longer and saves a few
+        percent.
+    max_bytes : int, optional
+        Find the picture that fits with the best SSIMULACRA2. A `dither` or `loss` that is given
+        stays fixed.
+    min_psnr : float, optional
+        Find the smallest file that reaches this many dB, measured over mid-grey.
+    palette : Palette or array, optional
+        Use these colours, with their places as the indices: n×3 or n×4 sRGB, from 0 to 255.
+    format : {"png", "gif", "webp"}
+        WebP is lossless, so it shows the same picture as PNG.
+    keep_metadata : bool
+        Copy the file's text, EXIF and XMP, which may tell where a photo was taken.
+    dither_pattern : {"diffusion", "ordered"}
+        "ordered" is Bayer's regular 8×8 grid, in which a pixel depends only on its own colour
+        and place. It takes no `loss`.
+
+    Returns
+    -------
+    bytes
+        The whole file.
+
+    Raises
+    ------
+    OutputError
+        If `max_bytes` or `min_psnr` cannot be met. It gives the best that was reachable.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    >>> file = compress(noise, max_bytes=2000)
+    >>> file[1:4], len(file) <= 2000
+    (b'PNG', True)
+    """
+    check_choice("format", format, PALETTE_IMAGE_FORMATS)
+    options = PaletteOptions(
+        k=k,
+        dither=dither,
+        loss=loss,
+        effort=effort,
+        max_bytes=max_bytes,
+        min_psnr=min_psnr,
+        palette=None if palette is None else _as_colours(palette),
+        keep_metadata=keep_metadata,
+        dither_pattern=dither_pattern,
+    )
+    if isinstance(image, str | bytes | os.PathLike):
+        name = "" if isinstance(image, bytes) else os.fspath(image)
+        data = read_bytes(image)
+        return compress_file(
+            Original(name, data, as_image(read_stored(data, Request(), image))), options, format
+        ).data
+    if keep_metadata:
+        raise OptionError("`keep_metadata` copies from a file; give `image` as its path or bytes")
+    return best_result(Compressor(as_image(image), options, format), options).data
+
+
+def _as_colours(palette: Any) -> Array:
+    colours = np.asarray(palette.colors if isinstance(palette, Palette) else palette)
+    shaped = colours.ndim == 2 and colours.shape[1] in (3, 4) and 1 <= len(colours) <= COLORS
+    if not (shaped and colours.dtype.kind in "ui" and 0 <= colours.min() <= colours.max() <= 255):
+        raise OptionError(
+            "`palette` must be 1 to 256 rows of RGB or RGBA, as whole numbers from 0 to 255"
+        )
+    return colours.astype(np.uint8)

@@ -1,0 +1,162 @@
+"""SSIMULACRA 2 (Jon Sneyers, Cloudinary, 2022), for pictures held as colours and indices.
+
+It compares structure, added edges and lost edges at several scales in the XYB colour space. 100 is
+identical, 90 is hard to tell apart, 50 is fair, and a ruined picture is below 0. The terms whose
+published weights are under 0.01 are left out, which spares more than half of the work.
+"""
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.jit import kernel
+
+_X, _Y, _B = range(3)
+# By scale and channel, the weights of the mean errors (structure, added edges, lost edges) and
+# then of their 4-norms. Each scale has half the resolution of the one before.
+_WEIGHTS = {
+    (0, _Y): (0, 0, 0, 7.46689, 0, 17.44583),
+    (1, _X): (0, 0, 0, 1.10417, 0, 0),
+    (1, _Y): (0, 0, 0, 6.68368, 0, 1.02789),
+    (2, _X): (0, 0, 0, 1.84225, 11.44117, 0),
+    (2, _Y): (225.20515, 0, 0, 19.21324, 0, 0),
+    (3, _X): (0, 0, 0, 1.87876, 10.94907, 0),
+    (3, _Y): (176.39318, 0, 0, 24.43301, 0.28521, 0),
+    (3, _B): (0, 0, 0, 8.82698, 23.19243, 0),
+    (4, _X): (0, 0.96779, 0, 0, 0.99818, 0),
+    (4, _Y): (0, 0, 0, 34.77906, 44.83563, 0),
+    (4, _B): (95.10805, 0.98640, 0.98344, 0, 171.26673, 0.98079),
+}
+_SCALES = 5
+_TO_CONES = np.array(
+    [[0.3, 0.622, 0.078], [0.23, 0.692, 0.078], [0.243423, 0.204767, 0.551810]], np.float32
+)
+_CONE_BIAS = np.float32(0.00379307)
+_LEVELS = np.arange(256) / 255
+_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+_RADIUS = 5
+_GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
+_TAPS = (_GAUSSIAN / _GAUSSIAN.sum()).astype(np.float32)
+_FLAT_VARIANCE = np.float32(0.0009)  # SSIM's C₂.
+
+Planes = dict[tuple[int, int], Array]
+
+
+def planes_of(colours: Array, index: Array) -> Planes:
+    """What is compared of the picture `colours[index]`, where `colours` is n×3 8-bit sRGB."""
+    cones = np.einsum("oc,nc->on", _TO_CONES, _LINEAR.astype(np.float32)[colours]) + _CONE_BIAS
+    planes = {(0, _Y): _xyb(cones)[_Y].take(index)}
+    halved = np.empty((3, -(-index.shape[0] // 2), -(-index.shape[1] // 2)), np.float32)
+    _look_up_halved(frozen(cones), frozen(index), halved)
+    for scale in range(1, _SCALES):
+        planes |= {(scale, channel): plane for channel, plane in enumerate(_xyb(halved))}
+        halved = _halved(halved)
+    return {key: planes[key] for key in _WEIGHTS}
+
+
+def ssimulacra2(original: Planes, other: Planes) -> float:
+    error = 0.0
+    for key, weights in _WEIGHTS.items():
+        sums = np.zeros(6)
+        _add_errors(original[key], other[key], sums)
+        means = sums / original[key].size
+        error += float(np.dot(weights, [*means[:3], *means[3:] ** 0.25]))
+    error *= 0.95623826
+    error *= 2.32676564 - 0.02088452 * error + 6.24849663e-5 * error**2
+    return float(100 - 10 * error**0.62763365)
+
+
+def _xyb(cones: Array) -> tuple[Array, Array, Array]:
+    """Red against green, lightness, and blue against yellow, each from about 0 to 1."""
+    long, medium, short = np.cbrt(cones) - np.cbrt(_CONE_BIAS)
+    lightness = (long + medium) / 2
+    return 7 * (long - medium) + 0.42, lightness + 0.01, short - lightness + 0.55
+
+
+def _halved(planes: Array) -> Array:
+    even = np.pad(planes, [(0, 0), (0, planes.shape[1] % 2), (0, planes.shape[2] % 2)], "edge")
+    rows = even[:, ::2] + even[:, 1::2]
+    means: Array = (rows[..., ::2] + rows[..., 1::2]) / 4
+    return means
+
+
+@kernel(allocates=False, fastmath=True)
+def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
+    """The mean of `table[:, index]` over each 2×2 block."""
+    height, width = index.shape
+    for y in range(halved.shape[1]):
+        top, bottom = index[2 * y], index[min(2 * y + 1, height - 1)]
+        for x in range(halved.shape[2]):
+            right = min(2 * x + 1, width - 1)
+            a, b = np.uint32(top[2 * x]), np.uint32(top[right])
+            c, d = np.uint32(bottom[2 * x]), np.uint32(bottom[right])
+            for cone in range(3):
+                total = table[cone, a] + table[cone, b] + table[cone, c] + table[cone, d]
+                halved[cone, y, x] = np.float32(0.25) * total
+
+
+@kernel(fastmath=True)
+def _add_errors(original: Array, other: Array, sums: Array) -> None:
+    """Sum the errors of structure, added edges and lost edges, and then their fourth powers."""
+    height, width = original.shape
+    columns = np.zeros((5, width + 2 * _RADIUS), np.float32)
+    moments = np.zeros((5, width), np.float32)
+    for y in range(height):
+        _blur_down(original, other, y, columns)
+        for moment in range(5):
+            _blur_across(columns[moment], moments[moment])
+        _add_row(original[y], other[y], moments, sums)
+
+
+@kernel(inline=True, fastmath=True)
+def _blur_down(original: Array, other: Array, y: int, columns: Array) -> None:
+    """Gaussian means about row y of a, a², b², b − a and (b − a)². Rows mirror at the ends."""
+    height, width = original.shape
+    for moment in range(5):
+        for x in range(columns.shape[1]):
+            columns[moment, x] = 0
+    mean, square, other_square = columns[0, _RADIUS:], columns[1, _RADIUS:], columns[2, _RADIUS:]
+    shift, shift_square = columns[3, _RADIUS:], columns[4, _RADIUS:]
+    for tap in range(len(_TAPS)):
+        row = (y + tap - _RADIUS) % (2 * height)
+        row, weight = min(row, 2 * height - 1 - row), _TAPS[tap]
+        first, second = original[row], other[row]
+        for x in range(width):
+            mean[x] += weight * first[x]
+            square[x] += weight * first[x] * first[x]
+        for x in range(width):
+            difference = second[x] - first[x]
+            other_square[x] += weight * second[x] * second[x]
+            shift[x] += weight * difference
+            shift_square[x] += weight * difference * difference
+
+
+@kernel(inline=True, fastmath=True)
+def _blur_across(padded: Array, blurred: Array) -> None:
+    """The Gaussian mean along a row that has zeros at both ends."""
+    for x in range(len(blurred)):
+        total = np.float32(0)
+        for tap in range(2 * _RADIUS + 1):
+            total += _TAPS[tap] * padded[x + tap]
+        blurred[x] = total
+
+
+@kernel(inline=True, fastmath=True)
+def _add_row(original: Array, other: Array, moments: Array, sums: Array) -> None:
+    """One row's share of `_add_errors`, from its local moments."""
+    zero, one = np.float32(0), np.float32(1)
+    structure = added = lost = structure4 = added4 = lost4 = zero
+    for x in range(len(original)):
+        mean, shift = moments[0, x], moments[3, x]
+        other_mean = mean + shift
+        variances = moments[1, x] - mean * mean + moments[2, x] - other_mean * other_mean
+        # This is 1 − SSIM, arranged so that nothing small is a difference of large numbers.
+        unlike = max(moments[4, x] - shift * shift, zero) / (variances + _FLAT_VARIANCE)
+        unlike += shift * shift * (one - unlike)
+        edge = (one + abs(other[x] - other_mean)) / (one + abs(original[x] - mean)) - one
+        more, less = max(edge, zero), max(-edge, zero)
+        structure, added, lost = structure + unlike, added + more, lost + less
+        structure4 += (unlike * unlike) * (unlike * unlike)
+        added4 += (more * more) * (more * more)
+        lost4 += (less * less) * (less * less)
+    for term, total in enumerate((structure, added, lost, structure4, added4, lost4)):
+        sums[term] += total

@@ -1,0 +1,83 @@
+"""What a setting gives, estimated quickly from a sample of a picture's rows."""
+
+import math
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.palette.compressor import Compressor, Indexed, Setting
+from imgseg.compression.palette.fitted import Pixels
+from imgseg.compression.palette.judging.ssimulacra import Planes, planes_of, ssimulacra2
+from imgseg.compression.palette.perception import over_grey
+from imgseg.features.segments import look_up
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array
+from imgseg.scoring.fidelity import fidelity
+
+_STRIP_ROWS = 32  # Two rows of SSIMULACRA2's coarsest scale, and a line of text.
+# A sample has this many pixels times the picture's to this power: a tenth of 12 megapixels.
+_SAMPLE_SCALE, _SAMPLE_POWER = 6, 0.75
+_FEWEST_PIXELS = 350_000  # A smaller sample's errors are as large as the gains being sought.
+_FEWEST_STRIPS = 4
+_QUICK_LEVEL = 9
+_WITHOUT_PARSE = 0.35  # The share of its time that a trial takes with no loss and no dither.
+
+
+class Trial(NamedTuple):
+    size: float  # Of the whole picture's file, in bytes.
+    quality: float  # PSNR or SSIMULACRA2.
+
+
+class Trials:
+    """Quality is PSNR if `by_psnr`, and otherwise SSIMULACRA2, over black and white if need be."""
+
+    def __init__(self, compressor: Compressor, by_psnr: bool) -> None:
+        self._compressor, whole = compressor, compressor.pixels
+        rows = _sample_rows(*whole.index.shape)
+        self._share = len(rows) / len(whole.index)
+        self._sample = Pixels(*(array[rows] for array in whole)) if self._share < 1 else None
+        colours, _, index = self._sample or whole
+        self._on_grey = Image(over_grey(colours)) if by_psnr else None
+        self._originals = [] if by_psnr else _views(compressor.census.colours, index)
+        self.fit, self.run = cache(compressor.fit), cache(self._run)
+        self.whole_picture = lru_cache(1)(self._remap)
+        self.work = 0.0  # So far, in trials of the whole picture.
+
+    def is_exact(self, k: int) -> bool:
+        return self._compressor.distinct <= k and self.fit(k).exact
+
+    def _remap(self, setting: Setting, rows: Pixels | None = None) -> Indexed:
+        return self._compressor.remap(self.fit(setting.k), setting, rows)
+
+    def _run(self, setting: Setting) -> Trial:
+        self.work += self._share * (1 if setting.loss or setting.dither else _WITHOUT_PARSE)
+        picture = (
+            self._remap(setting, self._sample) if self._sample else self.whole_picture(setting)
+        )
+        size = len(self._compressor.encode(picture, _QUICK_LEVEL))
+        # The header and the palette do not grow with the picture.
+        header = self._compressor.header_bytes(picture.palette)
+        return Trial(header + max(size - header, 1) / self._share, self._quality(picture))
+
+    def _quality(self, picture: Indexed) -> float:
+        if self._on_grey is not None:
+            shown = look_up(over_grey(picture.palette), picture.indices)
+            return fidelity(self._on_grey, shown, 255).psnr
+        pairs = zip(self._originals, _views(picture.palette, picture.indices), strict=True)
+        return float(np.mean([ssimulacra2(*pair) for pair in pairs]))
+
+
+def _sample_rows(height: int, width: int) -> Array:
+    """Strips spread evenly down the picture, or all of a small one."""
+    pixels = max(_SAMPLE_SCALE * (height * width) ** _SAMPLE_POWER, _FEWEST_PIXELS)
+    strips = max(math.ceil(pixels / width / _STRIP_ROWS), _FEWEST_STRIPS)
+    if 1.3 * strips * _STRIP_ROWS > height:
+        return np.arange(height)
+    tops = (np.arange(strips) + 0.5) * height / strips - _STRIP_ROWS / 2
+    return np.ravel(tops.astype(int)[:, np.newaxis] // 8 * 8 + np.arange(_STRIP_ROWS))
+
+
+def _views(colours: Array, index: Array) -> list[Planes]:
+    levels = (0, 255) if colours.shape[1] == 4 else (0,)
+    return [planes_of(over_grey(colours, level), index) for level in levels]

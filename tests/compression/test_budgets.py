@@ -1,0 +1,118 @@
+"""Limits on size and quality, and the measure that steers the search."""
+
+import io
+from itertools import product
+
+import numpy as np
+import PIL.Image
+import pytest
+from skimage.metrics import peak_signal_noise_ratio as psnr
+
+from imgseg import OutputError, compress
+from imgseg.compression.palette import trials
+from imgseg.compression.palette.judging.ssimulacra import planes_of, ssimulacra2
+from imgseg.features.histogram import distinct_colours
+from tests.helpers import rgba
+
+
+def score(original, data):
+    tables = (distinct_colours(pixels) for pixels in (original, rgba(data)[..., :3]))
+    return ssimulacra2(*(planes_of(colours, index) for colours, _, index in tables))
+
+
+@pytest.fixture(scope="module")
+def face(astronaut):
+    return astronaut[30:190, 140:300]
+
+
+@pytest.fixture(scope="module")
+def grid(face):
+    """Size, score and PSNR at each setting."""
+    settings = product((256, 64, 16), (20, 50, 90), (0, 0.6))
+    files = [compress(face, k, loss=loss, dither=dither) for k, loss, dither in settings]
+    return np.array([(len(f), score(face, f), psnr(face, rgba(f)[..., :3])) for f in files]).T
+
+
+@pytest.mark.parametrize("k", [8, 256])
+def test_the_score_is_ssimulacra2(k, astronaut):
+    package = pytest.importorskip("ssimulacra2")
+    pixels, original = astronaut[:256, :272], io.BytesIO()
+    PIL.Image.fromarray(pixels).save(original, "bmp")
+    data = compress(pixels, k)
+    expected = package.compute_ssimulacra2(original, io.BytesIO(data))
+    assert score(pixels, data) == pytest.approx(expected, abs=0.02)
+
+
+def test_a_budget_gets_as_much_as_a_grid_and_more_as_it_grows(face, grid):
+    sizes, scores, _ = grid
+    found = []
+    for budget in (2500, 4000, 6000, 9000):
+        data = compress(face, max_bytes=budget)
+        found.append(score(face, data))
+        assert 0.93 * budget < len(data) <= budget
+        assert found[-1] > scores[sizes <= budget].max() - 1
+    assert found == sorted(found)
+
+
+@pytest.mark.parametrize("least", [26, 31, 36])
+def test_a_least_psnr_takes_no_more_bytes_than_a_grid(least, face, grid):
+    sizes, _, psnrs = grid
+    data = compress(face, min_psnr=least)
+    assert least <= psnr(face, rgba(data)[..., :3]) < least + 0.5
+    assert len(data) <= sizes[psnrs >= least].min()
+
+
+def test_a_sample_of_rows_can_steer(astronaut, monkeypatch):
+    pixels = astronaut[:, 150:300]
+    whole = compress(pixels, max_bytes=12_000)
+    monkeypatch.setattr(trials, "_FEWEST_PIXELS", 0)
+    assert len(trials._sample_rows(512, 150)) < 256
+    sampled = compress(pixels, max_bytes=12_000)
+    assert 11_400 < len(sampled) <= 12_000
+    assert score(pixels, sampled) > score(pixels, whole) - 7  # So small a sample is rough.
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        {"loss": 0},
+        {"dither": 0},
+        {"loss": 20, "dither": 1},
+        {"dither_pattern": "ordered"},
+        {"format": "gif"},
+        {"format": "webp"},
+        {"palette": np.arange(0, 256, 8).repeat(3).reshape(-1, 3)},
+    ],
+)
+def test_a_budget_is_met_with_what_is_left_to_vary(fixed, face):
+    assert 0.75 * 6000 < len(compress(face, max_bytes=6000, **fixed)) <= 6000
+
+
+def test_given_settings_stay_fixed(face):
+    data = compress(face, loss=0, dither=0, max_bytes=7000)
+    k = len(PIL.Image.open(io.BytesIO(data)).getpalette()) // 3
+    assert data == compress(face, k, loss=0, dither=0)
+
+
+def test_an_exact_picture_that_fits_stays_exact(photo):
+    pixels = photo // 64 * 85
+    assert np.array_equal(rgba(compress(pixels, max_bytes=10**6))[..., :3], pixels)
+    assert np.array_equal(rgba(compress(pixels, min_psnr=99))[..., :3], pixels)
+
+
+def test_the_best_reachable_is_reachable(photo):
+    with pytest.raises(OutputError, match=r"smallest reachable is \d+ bytes") as caught:
+        compress(photo, max_bytes=50)
+    smallest = int(str(caught.value).split()[4])
+    assert len(compress(photo, max_bytes=smallest)) <= smallest
+    with pytest.raises(OutputError, match=r"best reachable is \d+\.\d+ dB") as caught:
+        compress(photo, min_psnr=70)
+    best = float(str(caught.value).split()[4]) - 0.01
+    assert psnr(photo, rgba(compress(photo, min_psnr=best))[..., :3]) >= best
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 1), (7, 9, 4)])
+def test_limits_on_odd_pictures(shape, random):
+    pixels = random.integers(0, 256, shape, np.uint8)
+    assert len(compress(pixels, max_bytes=200)) <= 200
+    assert len(compress(pixels, min_psnr=20)) <= len(compress(pixels))
