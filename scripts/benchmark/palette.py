@@ -1,6 +1,5 @@
 """Palette compression against pngquant, default against default."""
 
-import io
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -12,37 +11,49 @@ from pathlib import Path
 import numpy as np
 import oxipng
 import PIL.Image
-from ssimulacra2 import compute_ssimulacra2
 
 import imgseg
+from scripts.benchmark.looks import Judge
 from scripts.benchmark.measuring import IMGSEG, Figure, race_commands
+from scripts.benchmark.web_assets import draw_web_assets
 from scripts.data import mosaic, pngs
 
-_ICONS = Path("/usr/share/icons/oxygen/base/256x256")
-_LIGHT_GREY = (220, 220, 220, 255)
-_PSNR_CAP = 55
+_ICONS = Path("/usr/share/icons")
+_WEB_BAR = 0.88
 
 
 def measure() -> Iterator[Figure]:
-    icons = [path for path in sorted(_ICONS.rglob("*.png")) if not path.is_symlink()]
-    sets = [
-        (name, pngs(name), 256, bar)
-        for name, bar in (("kodak", 0.7), ("photos", 0.7), ("screens", 0.9))
-    ]
-    sets.append((f"{len(icons)} Oxygen icons", icons, 256, 0.85))
+    sets = [("kodak", pngs("kodak"), 256, 0.7), ("photos", pngs("photos"), 256, 0.7)]
+    sets += [(name, paths, 256, _WEB_BAR) for name, paths in web_sets().items()]
+    sets.append(("Oxygen icons", icons("oxygen/base/256x256"), 256, 0.85))
     sets += [(name, pngs(name), k, None) for k in (64, 16) for name in ("kodak", "photos")]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for name, paths, k, bar in sets:
-            ratio, optimised, score, psnr, gain, psnr_gain = _totals(
-                list(pool.map(partial(_contest, k), paths))
-            )
-            work, shown = f"{name}, {k} colours:", f"{{:.3f}}× ({optimised:.3f}× after oxipng)"
-            if bar is None:
-                shown += f"; SSIMULACRA2 {gain:+.1f}; PSNR {psnr_gain:+.1f} dB"
-            yield Figure(f"{work} bytes", ratio, shown, None, bar)
-            if bar is not None:
-                yield Figure(f"{work} SSIMULACRA2", gain, f"{{:+.2f}} ({score:.1f})", 0)
-                yield Figure(f"{work} PSNR", psnr_gain, f"{{:+.2f}} dB ({psnr:.1f})", -2)
+            yield from figures(name, k, bar, list(pool.map(partial(contest, k), paths)))
+
+
+def web_sets() -> dict[str, list[Path]]:
+    return {
+        "screens": pngs("screens"),
+        **draw_web_assets(Path.cwd()),
+        "sprites": pngs("sprites"),
+        "Adwaita icons": icons("Adwaita/512x512")[::3],
+        "small Oxygen icons": icons("oxygen/base/64x64")[::10],
+    }
+
+
+def icons(folder: str) -> list[Path]:
+    return [path for path in sorted((_ICONS / folder).rglob("*.png")) if not path.is_symlink()]
+
+
+def figures(name: str, k: int, bar: float | None, contests: list[list[float]]) -> Iterator[Figure]:
+    ours, theirs, optimised, psnr_gain, score, *gains = np.mean(contests, axis=0)
+    work, barred = f"{name} ({len(contests)}), {k} colours:", bar is not None
+    yield Figure(f"{work} bytes", ours / theirs, "{:.3f}×", None, bar)
+    yield Figure(f"{work} bytes after oxipng", ours / optimised, "{:.3f}×", None, 1)
+    shown = f"{{:+.2f}} (black, grey, white: {', '.join(f'{g:+.2f}' for g in gains)}; {score:.1f})"
+    yield Figure(f"{work} SSIMULACRA2", min(gains), shown, 0)
+    yield Figure(f"{work} PSNR", psnr_gain, "{:+.2f} dB", -2 if barred else None)
 
 
 def measure_speed() -> Iterator[Figure]:
@@ -74,32 +85,12 @@ def measure_speed() -> Iterator[Figure]:
     yield Figure("The mosaic, bytes", ratio, "{:.3f}×")
 
 
-def _totals(results: list[list[float]]) -> tuple[float, ...]:
-    ours, theirs, optimised, score, psnr, their_score, their_psnr = np.mean(results, axis=0)
-    return ours / theirs, ours / optimised, score, psnr, score - their_score, psnr - their_psnr
-
-
-def _contest(k: int, path: Path) -> list[float]:
+def contest(k: int, path: Path) -> list[float]:
     original = path.read_bytes()
     ours = imgseg.compress(imgseg.read_image(original), k)
     theirs = subprocess.check_output(["pngquant", str(k), "-"], input=original)
-    optimised = oxipng.optimize_from_memory(theirs)
-    return [
-        *map(len, (ours, theirs, optimised)),
-        *_quality(original, ours),
-        *_quality(original, theirs),
-    ]
-
-
-def _quality(original: bytes, result: bytes) -> tuple[float, float]:
-    """SSIMULACRA2 and PSNR, over light grey."""
-    files, arrays = [io.BytesIO(), io.BytesIO()], []
-    for data, file in zip((original, result), files, strict=True):
-        picture = PIL.Image.open(io.BytesIO(data)).convert("RGBA")
-        backdrop = PIL.Image.new("RGBA", picture.size, _LIGHT_GREY)
-        flat = PIL.Image.alpha_composite(backdrop, picture).convert("RGB")
-        flat.save(file, "bmp")
-        arrays.append(np.asarray(flat, np.float32))
-    error = np.square(arrays[0] - arrays[1]).mean(dtype=float)
-    psnr = min(10 * np.log10(255**2 / error), _PSNR_CAP) if error else _PSNR_CAP
-    return compute_ssimulacra2(*files), psnr
+    sizes = map(len, (ours, theirs, oxipng.optimize_from_memory(theirs)))
+    judge = Judge(original)
+    scores = judge.scores(ours)
+    gains = scores - judge.scores(theirs)
+    return [*sizes, judge.psnr(ours) - judge.psnr(theirs), scores.mean(), *gains]
