@@ -14,9 +14,12 @@ from imgseg.io.labels import VOID, as_labels
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel
+from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 from imgseg.scoring.numbering import small_numbers
 
 Ignore = int | Iterable[int] | None
+
+_LANES = 4  # Neighbours are counted apart, or else each would wait for the last one's sum.
 
 
 class Numbering(Enum):
@@ -60,9 +63,8 @@ class Pair:
 
     @cached
     def table(self) -> Table:
-        if self.kept is None:
-            return contingency(self.labels.ravel(), self.truth.ravel())
-        return contingency(self.labels[self.kept], self.truth[self.kept])
+        kept = None if self.kept is None else self.kept.ravel()
+        return contingency(self.labels.ravel(), self.truth.ravel(), kept)
 
 
 def checked_pairs(result: Any, truth: Any, ignore: Ignore, where: ArrayLike | None) -> list[Pair]:
@@ -104,14 +106,39 @@ def pairs_of(
     return pairs
 
 
-def contingency(labels: Array, truth: Array) -> Table:
+def contingency(labels: Array, truth: Array, kept: Array | None) -> Table:
     """Of flat arrays. Its memory grows with the pixels, however many labels there are."""
-    segments, segment_values = small_numbers(labels, labels.size + 1)
-    regions, region_values = small_numbers(truth, labels.size + 1)
+
+    def count(part: slice) -> Table:
+        if kept is None:
+            return _count(labels[part], truth[part])
+        return _count(labels[part][kept[part]], truth[part][kept[part]])
+
+    # A part stays in the processor's cache through all the passes over it.
+    parts = [at for at in spans(len(labels), BAND_PIXELS) if kept is None or kept[at].any()]
+    return added(parallel_map(count, parts))
+
+
+def added(tables: Sequence[Table]) -> Table:
+    """Their sum, with each cell once."""
+    segment, region, overlap = map(np.concatenate, zip(*tables, strict=True))
+    segments, _ = small_numbers(segment, 4 * len(overlap))
+    regions, values = small_numbers(region, 4 * len(overlap))
+    cells = segments * np.int64(len(values)) + regions
+    order = cells.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+    firsts = order[starts]
+    return Table(segment[firsts], region[firsts], np.add.reduceat(overlap[order], starts))
+
+
+def _count(labels: Array, truth: Array) -> Table:
+    segments, segment_values = small_numbers(labels, 4 * BAND_PIXELS)
+    regions, region_values = small_numbers(truth, 4 * BAND_PIXELS)
     shape = len(segment_values), len(region_values)
-    if shape[0] * shape[1] <= 4 * len(segments):
-        table = np.zeros(shape, np.int64)
-        _count_pairs(frozen(segments), frozen(regions), table)
+    if shape[0] * shape[1] * _LANES <= len(labels):
+        lanes = np.zeros((*shape, _LANES), np.int32)
+        _count_pairs(frozen(segments), frozen(regions), lanes)
+        table = lanes.sum(axis=2, dtype=np.int64)
         segment, region = table.nonzero()
         overlap = table[segment, region]
     else:
@@ -120,23 +147,13 @@ def contingency(labels: Array, truth: Array) -> Table:
     return Table(segment_values[segment], region_values[region], overlap)
 
 
-def added(tables: Sequence[Table]) -> Table:
-    """Their sum, with each cell once."""
-    segment, region, overlap = map(np.concatenate, zip(*tables, strict=True))
-    order = np.lexsort((region, segment))
-    segment, region = segment[order], region[order]
-    changes = (segment[1:] != segment[:-1]) | (region[1:] != region[:-1])
-    starts = np.flatnonzero(np.append(True, changes))
-    return Table(segment[starts], region[starts], np.add.reduceat(overlap[order], starts))
-
-
 def _totals(labels: Array, overlap: Array) -> Array:
     numbers, _ = small_numbers(labels, 4 * len(labels))
     return np.bincount(numbers, overlap).astype(np.int64)[numbers]
 
 
 @kernel(allocates=False)
-def _count_pairs(segments: Array, regions: Array, table: Array) -> None:
+def _count_pairs(segments: Array, regions: Array, lanes: Array) -> None:
     """Count the pixels of each pair of a segment and a true region."""
     for pixel in range(len(segments)):
-        table[np.uint32(segments[pixel]), np.uint32(regions[pixel])] += 1
+        lanes[np.uint32(segments[pixel]), np.uint32(regions[pixel]), np.uint32(pixel % _LANES)] += 1

@@ -1,6 +1,6 @@
 """A label map as GeoJSON geometries."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -68,9 +68,9 @@ def geometries(rings: Rings, transform: Transform | None) -> dict[int, Geometry]
     x, y = (np.insert(each, rings.starts[1:], each[rings.starts[:-1]]) for each in rings.points.T)
     if transform:
         x, y = transform.apply(x, y)
-    points = list(zip(x.tolist(), y.tolist(), strict=True))
-    bounds = (rings.starts + np.arange(len(rings.starts))).tolist()
-    closed = [points[start:stop] for start, stop in pairwise(bounds)]
+    # One list of all the points would be gone through by every garbage collection.
+    points = zip(x.data, y.data, strict=True)
+    closed = [list(islice(points, count + 1)) for count in np.diff(rings.starts).tolist()]
     for ring in closed if transform and transform.determinant < 0 else ():
         ring.reverse()
     firsts = np.flatnonzero(rings.outer)
