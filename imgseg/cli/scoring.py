@@ -12,10 +12,16 @@ annotation_flags = bundle(
         "Annotations",
         "--read-as",
         **options.choice(READ_AS),
-        help="Number shapes as classes or as objects.",
+        help="What a label stands for: classes or objects.",
     ),
     option(
         "Annotations", "--names", metavar="FILE", help="The classes in order, one on each line."
+    ),
+    option(
+        "Annotations",
+        "--class-key",
+        metavar="NAME",
+        help="The GeoJSON property that holds the class.",
     ),
 )
 truth_flags = bundle(

@@ -44,14 +44,14 @@ def sources_of(arguments: Arguments, *, label_maps: bool = False) -> "Sources":
     )
     colours = [value for value in ignored if isinstance(value, bytes)]
     request = Request(arguments["frame"], arguments["max_pixels"])
-    inputs = arguments["inputs"]
+    inputs, class_key = arguments["inputs"], arguments.get("class_key")
     places = [arguments[role] for role in ("truth", "markers") if arguments.get(role)]
     places += inputs if label_maps else ()
-    refuse_unused({("read_as", "names"): (bool(places), "--truth or --markers")})
+    refuse_unused({("read_as", "names", "class_key"): (bool(places), "--truth or --markers")})
     if names := arguments.get("names"):
         legend = given_legend(names)
     else:
-        legend = legend_of_run(places, inputs, request.max_pixels)
+        legend = legend_of_run(places, inputs, request.max_pixels, class_key)
     one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
     bands, read_as = arguments.get("bands"), arguments.get("read_as")
-    return Sources(request, scoring, colours, bands, read_as, legend, one_input)
+    return Sources(request, scoring, colours, bands, read_as, legend, class_key, one_input)

@@ -43,6 +43,7 @@ def read_labels(
     max_pixels: int = MAX_PIXELS,
     read_as: str | None = None,
     names: Names | None = None,
+    class_key: str | None = None,
     image: ImageLike | None = None,
     image_name: PathLike | None = None,
 ) -> Array:
@@ -64,6 +65,8 @@ def read_labels(
     names : path, list of str or dict, optional
         The classes in order, from 1, or from 0 if the first is "background"; or their numbers by
         name. By default the names in all the folder's annotations are numbered in sorted order.
+    class_key : str, optional
+        The property of GeoJSON's features that holds their class, if it is none of the usual ones.
     image : array, Pillow image or Image, optional
         The picture that was annotated, from which GeoJSON takes its size and its place on the map.
     image_name : path, optional
@@ -87,7 +90,8 @@ def read_labels(
     if read_as is not None:
         check_choice("`read_as`", read_as, READ_AS)
     legend = None if names is None else given_legend(names)
-    picture = Picture(None if image_name is None else str(image_name), max_pixels=max_pixels)
+    name = None if image_name is None else str(image_name)
+    picture = Picture(name, max_pixels=max_pixels, class_key=class_key)
     if image is not None:
         stored = as_stored(image)
         picture = picture._replace(size=stored.pixels.shape[:2], metadata=stored.metadata)

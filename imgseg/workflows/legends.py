@@ -6,37 +6,41 @@ from pathlib import Path
 
 from imgseg.io.shapes.legend import Legend
 from imgseg.io.shapes.recognition import named_as_json
+from imgseg.workflows.walking import walk
 
 
-def legend_of_run(places: Sequence[str], inputs: Sequence[str], max_pixels: int) -> Legend:
-    """Each place is a file, a folder or a pattern. Whole folders count, so that a run on some of
-    their files numbers the classes as a run on all would."""
+def legend_of_run(
+    places: Sequence[str], inputs: Sequence[str], max_pixels: int, class_key: str | None
+) -> Legend:
+    """Each place is a file, a folder or a pattern.
+
+    Whole folders count, so that a run on some of their files has the numbers of a run on all.
+    """
     folders = dict.fromkeys(each for place in places for each in _folders(place, inputs))
     if not folders:
         return Legend()
     from imgseg.io.shapes.documents import kinds_in, summary
 
-    kinds = kinds_in((path for folder in folders for path in folder.glob("*")), max_pixels)
+    kinds = kinds_in(
+        (path for folder in folders for path in folder.glob("*")), max_pixels, class_key
+    )
     for path in map(Path, filter(named_as_json, places)):  # A data set counts only if it is named.
-        kinds |= found.kinds if (found := summary(path, max_pixels)) else set()
+        kinds |= found.kinds if (found := summary(path, max_pixels, class_key)) else set()
     return Legend.of(kinds)
 
 
 def _folders(place: str, inputs: Sequence[str]) -> Iterator[Path]:
+    """Those in which the place has JSON."""
     if Path(place).is_dir():
-        patterns = [f"{glob.escape(place)}/**/*"]
-    elif not named_as_json(place):
-        return
-    elif "{folder}" in place:
-        own = {
-            f"{glob.escape(each)}/**"
-            if Path(each).is_dir()
-            else glob.escape(str(Path(each).parent))
-            for each in inputs
-        }
-        patterns = [glob.escape(place).replace("{folder}", folder) for folder in own]
-    else:
-        patterns = [glob.escape(place)]
-    for pattern in patterns:
-        paths = glob.iglob(pattern.replace("{stem}", "*"), recursive=True)  # noqa: PTH207
-        yield from (Path(path).parent for path in paths if named_as_json(path))
+        yield from (path.parent for path in _files(place) if named_as_json(path))
+    elif named_as_json(place):
+        files = (path for each in inputs for path in _files(each))
+        for folder in {str(path.parent) for path in files} if "{folder}" in place else {""}:
+            pattern = glob.escape(place.replace("{folder}", folder)).replace("{stem}", "*")
+            yield from (Path(path).parent for path in glob.iglob(pattern))  # noqa: PTH207
+
+
+def _files(place: str) -> list[Path]:
+    if not Path(place).is_dir():
+        return [Path(place)]
+    return [Path(place, relative) for relative, _ in walk(place, ())]

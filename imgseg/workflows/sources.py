@@ -32,6 +32,7 @@ class Sources:
     bands: Sequence[str] | None = None
     read_as: str | None = None
     legend: Legend = field(default_factory=Legend)
+    class_key: str | None = None
     one_input: bool = False
 
     def study(self, job: Job, role: str | None = None) -> Study:
@@ -103,7 +104,8 @@ class Sources:
     def _picture(self, job: Job, role: str | None, grid: Grid) -> Picture:
         name = job.relative if named_as_json(job.name) else job.companions.get("image", job.name)
         alone = role is None or self.one_input or stem_of(job.companions[role]) == stem_of(name)
-        picture = Picture(name, alone=alone, max_pixels=self.request.max_pixels)
+        key = None if role == "mask" else self.class_key
+        picture = Picture(name, alone=alone, max_pixels=self.request.max_pixels, class_key=key)
         if isinstance(grid, LabelMap):
             return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
         return (

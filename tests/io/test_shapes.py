@@ -205,6 +205,17 @@ def test_geojson_on_the_map(scene):
         read(collection(raised))
 
 
+def test_any_property_can_hold_the_class(tmp_path):
+    for name, covers in (("a", ["wood", None]), ("b", ["field"])):
+        features = [feature(shapely.box(x, 0, x + 1, 1), Cover=c) for x, c in enumerate(covers)]
+        write_json(tmp_path / f"{name}.geojson", collection(*features))
+    path = tmp_path / "a.geojson"
+    assert read_labels(path, image=BLANK)[0, :3].tolist() == [1, 1, 0]
+    assert read_labels(path, image=BLANK, class_key="cover")[0, :3].tolist() == [3, 2, 0]
+    with pytest.raises(InputError, match="'kind'; the first has cover"):
+        read_labels(path, image=BLANK, class_key="kind")
+
+
 def test_geojson_from_qupath_and_from_qgis_on_a_plain_picture(scene):
     classes = {"name": "Tumor"}, {"names": ["Tumor", "Positive"]}, None
     cells = [

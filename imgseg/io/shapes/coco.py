@@ -38,7 +38,7 @@ class Coco:
         self._shifted = 0 in used and not is_background(names.get(0))
         self._kinds = {n: Kind(names.get(n), n + self._shifted) for n in sorted({*names, *used})}
 
-    def kinds(self) -> set[Kind]:
+    def kinds(self, class_key: str | None) -> set[Kind]:
         return set(self._kinds.values())
 
     def pictures(self) -> list[str]:

@@ -47,15 +47,17 @@ def load(file: BinaryIO, path: Path | None, max_pixels: int) -> Document:
         return _parse_kept(path.resolve(), _version(path))
 
 
-def summary(path: Path, max_pixels: int) -> Summary | None:
+def summary(path: Path, max_pixels: int, class_key: str | None = None) -> Summary | None:
     """None unless it is a file of annotations that can be read."""
-    return _summary(path, _version(path), max_pixels) if path.is_file() else None
+    return _summary(path, _version(path), max_pixels, class_key) if path.is_file() else None
 
 
-def kinds_in(paths: Iterable[Path], max_pixels: int) -> set[Kind]:
+def kinds_in(paths: Iterable[Path], max_pixels: int, class_key: str | None) -> set[Kind]:
     """The classes of those that annotate one picture each."""
     named = (path for path in paths if named_as_json(path))
-    summaries = (summary(path, max_pixels) for path in named if not path.name.startswith("."))
+    summaries = (
+        summary(path, max_pixels, class_key) for path in named if not path.name.startswith(".")
+    )
     return {kind for each in summaries if each and not each.is_data_set for kind in each.kinds}
 
 
@@ -78,13 +80,16 @@ def _version(path: Path) -> tuple[int, ...]:
 
 
 @lru_cache(1 << 18)
-def _summary(path: Path, version: tuple[int, ...], max_pixels: int) -> Summary | None:
+def _summary(
+    path: Path, version: tuple[int, ...], max_pixels: int, class_key: str | None
+) -> Summary | None:
     try:
         with reading(path) as file:
             document = load(file, path, max_pixels)
+            kinds = frozenset(document.kinds(class_key))
     except InputError:  # Whoever reads it will say why.
         return None
-    return Summary(frozenset(document.kinds()), document.pictures(), document.is_data_set)
+    return Summary(kinds, document.pictures(), document.is_data_set)
 
 
 @lru_cache(3)  # A truth, a mask and markers.

@@ -33,8 +33,7 @@ class _Part(NamedTuple):
 
 
 class _Feature(NamedTuple):
-    kind: Kind
-    label: int | None
+    properties: dict[str, Any]  # Those that have a value, by their names in lower case.
     parts: list[_Part]
 
 
@@ -58,8 +57,9 @@ class GeoJson:
         self._features = [each for each in map(_feature, entries) if each.parts]
         self._boxes = np.array([_box(each.parts) for each in self._features]).reshape(-1, 4)
 
-    def kinds(self) -> set[Kind]:
-        return {each.kind for each in self._features if each.kind.name or not self._own}
+    def kinds(self, class_key: str | None) -> set[Kind]:
+        kinds = {_kind(each.properties, class_key) for each in self._features}
+        return {kind for kind in kinds if kind.name or not self._own}
 
     def pictures(self) -> list[str]:
         return []
@@ -68,6 +68,7 @@ class GeoJson:
         size = picture.size or (self._own and (int(self._own["height"]), int(self._own["width"])))
         if not size:
             return Sheet([], None)
+        self._check_key(picture.class_key)
         to_pixels = self._to_map(picture).inverse()
         x, y = to_pixels.apply(self._boxes[:, [0, 0, 2, 2]], self._boxes[:, [1, 3, 1, 3]])
         near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
@@ -76,12 +77,21 @@ class GeoJson:
             self._explain_miss(picture)
         features = [self._features[at] for at in np.flatnonzero(near)]
         shapes = [
-            Shape(kind, partial(_draw, parts, to_pixels), None, label)
-            for kind, label, parts in features
+            Shape(
+                _kind(properties, picture.class_key),
+                partial(_draw, parts, to_pixels),
+                label=_whole(properties.get("label")),
+            )
+            for properties, parts in features
         ]
         if self._own and not self._own.get("transform"):  # In pixels, it fits one size only.
             size = int(self._own["height"]), int(self._own["width"])
         return Sheet(shapes, size)
+
+    def _check_key(self, key: str | None) -> None:
+        if key and self._features and all(key.lower() not in f.properties for f in self._features):
+            others = ", ".join(list(self._features[0].properties)[:10]) or "none"
+            raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
     def _to_map(self, picture: Picture) -> Transform:
         transform, crs = picture.metadata.transform, picture.metadata.crs
@@ -94,7 +104,7 @@ class GeoJson:
                 raise _other_system(f"EPSG:{code}", crs.epsg)
             return transform
         if own:
-            return Transform(*map(float, own))
+            return Transform(*as_points(np.reshape(own, (3, 2))).ravel().tolist())
         tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
         if len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0:
             notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
@@ -136,17 +146,21 @@ def _feature(entry: Any) -> _Feature:
     geometry = entry["geometry"] if entry["type"] == "Feature" else entry
     given = entry.get("properties") or {}
     properties = {key.lower(): value for key, value in given.items() if value not in (None, "")}
-    numbers = (_whole(properties[key]) for key in _NUMBER_KEYS if key in properties)
-    names = (properties[key] for key in _CLASS_KEYS if key in properties)
-    number, name = next(numbers, None), next(names, None)
+    return _Feature(properties, list(_parts(geometry)))
+
+
+def _kind(properties: dict[str, Any], class_key: str | None) -> Kind:
+    number_keys, class_keys = (
+        ((), [class_key.lower()]) if class_key else (_NUMBER_KEYS, _CLASS_KEYS)
+    )
+    number = next((_whole(properties[key]) for key in number_keys if key in properties), None)
+    name = next((properties[key] for key in class_keys if key in properties), None)
     if isinstance(name, dict):  # QuPath's, where a derived class has a list of names.
-        name = name.get("name") or ": ".join(name.get("names", ())) or None
-    if name is None or _whole(name) is not None:
-        kind = Kind(None, _whole(name) if number is None else number)
-    else:
-        kind = Kind(plain(name), number)
-    kind = _UNCLASSIFIED if kind == (None, None) else kind
-    return _Feature(kind, _whole(properties.get("label")), list(_parts(geometry)))
+        name = name.get("name") or ": ".join(map(str, name.get("names") or ())) or None
+    if name is not None and _whole(name) is None:
+        return Kind(plain(name), number)
+    number = _whole(name) if number is None else number
+    return _UNCLASSIFIED if number is None else Kind(None, number)
 
 
 def _whole(value: object) -> int | None:

@@ -33,7 +33,7 @@ class Labelme:
         self._is_own = OWN_KEY in content
         self._has_classes = not self._is_own or any(kind.name != NO_CLASS for kind in self._kinds)
 
-    def kinds(self) -> set[Kind]:
+    def kinds(self, class_key: str | None) -> set[Kind]:
         if self._is_own:  # An export that lands among the truths must not renumber them.
             return {kind for kind in self._kinds if kind.name not in (None, NO_CLASS)}
         return set(self._kinds)

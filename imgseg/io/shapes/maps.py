@@ -13,7 +13,7 @@ from imgseg.io.shapes.documents import checking, kinds_in, load
 from imgseg.io.shapes.legend import IGNORED, Legend
 from imgseg.io.shapes.sheet import Kind, Picture, Shape
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError
+from imgseg.runtime.errors import InputError, check_same_size
 
 
 def draw_annotations(
@@ -29,11 +29,12 @@ def draw_annotations(
         if min(size) < 1:
             raise ValueError(f"its picture is {size[1]}×{size[0]}")
         Request(None, picture.max_pixels).check_size(size[1], size[0])
+        check_same_size("what was annotated", size, "the picture", picture.size or size)
         kinds = {shape.kind for shape in sheet.shapes if shape.kind.name != IGNORED}
         if not sheet.has_classes:
             legend = Legend.of(kinds)
         elif legend is None or not legend.given:
-            legend = _completed(legend, kinds | document.kinds(), path, picture.max_pixels)
+            legend = _completed(legend, kinds | document.kinds(picture.class_key), path, picture)
         canvas, firsts = _draw(sheet.shapes, size)
         classes = [
             VOID if each.kind.name == IGNORED else legend.number(each.kind) for each in firsts
@@ -52,7 +53,7 @@ def draw_annotations(
 
 
 def _completed(
-    legend: Legend | None, kinds: set[Kind], path: Path | None, max_pixels: int
+    legend: Legend | None, kinds: set[Kind], path: Path | None, picture: Picture
 ) -> Legend:
     if legend is not None:
         known = {Kind(*each) for each in legend.numbers.items()}
@@ -60,7 +61,7 @@ def _completed(
         is_new = any(kind.number is None and kind.name != IGNORED for kind in unknown)
         return Legend.of(known | unknown) if is_new else legend
     if path and any(kind.number is None for kind in kinds):
-        kinds = kinds | kinds_in(path.parent.iterdir(), max_pixels)
+        kinds = kinds | kinds_in(path.parent.glob("*"), picture.max_pixels, picture.class_key)
     return Legend.of(kinds)
 
 

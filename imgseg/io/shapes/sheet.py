@@ -38,13 +38,14 @@ class Sheet(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """What is known of the picture whose annotations are wanted."""
+    """What is known of the picture whose annotations are wanted, and how to read them."""
 
     name: str | None = None  # Its path, or that of a label map of it.
     size: tuple[int, ...] | None = None
     metadata: Metadata = Metadata()
     alone: bool = True  # Whether a file about one picture is about this one, whatever its name.
     max_pixels: int = MAX_PIXELS
+    class_key: str | None = None  # The property of GeoJSON's features that holds their class.
 
 
 class Document(Protocol):
@@ -58,7 +59,7 @@ class Document(Protocol):
     @staticmethod
     def recognises(content: Any) -> bool: ...
 
-    def kinds(self) -> set[Kind]:
+    def kinds(self, class_key: str | None) -> set[Kind]:
         """The classes that bear on the numbering of its folder."""
 
     def pictures(self) -> list[str]:

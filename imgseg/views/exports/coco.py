@@ -12,6 +12,7 @@ from imgseg.features.segments import renumbered
 from imgseg.features.shapes import runs_of
 from imgseg.io.shapes.drawing import fill
 from imgseg.io.shapes.run_lengths import counts_as_text
+from imgseg.io.shapes.sheet import NO_CLASS
 from imgseg.runtime.arrays import Array
 from imgseg.views.exports.subject import Subject
 
@@ -33,7 +34,6 @@ def part(subject: Subject, simplify: float) -> Part:
     numbers, labels = renumbered(outlined.labels)
     shapes = _shapes(rings_of(numbers, simplify), numbers, redrawn=simplify > 0)
     categories = {number: name for number, name in outlined.names.items() if number > 0}
-    categories = categories if outlined.has_classes else dict([outlined.kind(1)])
     annotations = []
     for label, shape in zip(labels.tolist(), shapes, strict=True):
         number, categories[number] = outlined.kind(label)
@@ -46,6 +46,7 @@ def part(subject: Subject, simplify: float) -> Part:
 def gather(parts: list[Part]) -> bytes:
     """Ids count from 1, since COCO's evaluation takes 0 for no match."""
     names = {number: name for each in parts for number, name in each.categories.items()}
+    names = names or {1: NO_CLASS}
     entries = [(at, entry) for at, each in enumerate(parts, 1) for entry in each.annotations]
     content = {
         "info": {"description": "Made by imgseg"},
