@@ -52,7 +52,11 @@ def score(**arguments: Any) -> int:
     check_features(features)
     sources = sources_of(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
-    return run.tabulate(partial(_score_one, sources, features))
+    status = run.tabulate(partial(_score_one, sources, features))
+    ours = any(PurePath(job.name).stem.endswith(".labels") for job in run.jobs)
+    if by_class and ours and not arguments["match"]:
+        notice("the labels' numbers were scored as classes; if they are clusters, add --match")
+    return status
 
 
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
@@ -65,8 +69,6 @@ def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     else:
         assert truth is not None
         scores, valid = sources.scoring.scores(result, truth), None
-    if scores.get("classes_matched") is False and PurePath(job.name).stem.endswith(".labels"):
-        notice("its numbers were scored as classes; if they are clusters, add `match`")
     height, width = result.labels.shape
     segments = len(np.unique(result.labels if valid is None else result.labels[valid]))
     return Product([{"width": width, "height": height, "segments": segments, **scores}])
