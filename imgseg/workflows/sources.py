@@ -1,4 +1,4 @@
-"""From a job's files to a study: its image, its truth and its mask."""
+"""From a job's files to a study: its image, its truth, its mask and its markers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,8 @@ class Sources:
         """Of the job's input, or of its companion in that `role`."""
         image = self.image(job, role)
         truth, mask = self.truth(job, image), self.mask(job, image)
-        return Study(image, self.scoring, truth, bands=self.bands, mask=mask)
+        markers = self.markers(job, image)
+        return Study(image, self.scoring, truth, bands=self.bands, mask=mask, markers=markers)
 
     def image(self, job: Job, role: str | None = None) -> Image:
         frame, max_pixels = self.request.frame, self.request.max_pixels
@@ -64,7 +65,7 @@ class Sources:
         if "truth" not in job.companions:
             return None
         source = _rereadable(job.source("truth"))
-        if drawn := self.drawn(job, "truth", source, grid, self.legend):
+        if drawn := self._drawn(job, "truth", source, grid, self.legend):
             return drawn.changed(lambda labels: labels[np.newaxis])
         truths = read_truths(source, self.request.max_pixels, self.void_colours)
         return self._as_asked(LabelMap(truths))
@@ -73,11 +74,21 @@ class Sources:
         if "mask" not in job.companions:
             return None
         source = _rereadable(job.source("mask"))
-        if drawn := self.drawn(job, "mask", source, grid, Legend()):
+        if drawn := self._drawn(job, "mask", source, grid, Legend()):
             return np.isin(drawn.labels, [0, VOID], invert=True)
         return read_mask(source, self.request.max_pixels)
 
-    def drawn(
+    def markers(self, job: Job, grid: Grid) -> LabelMap | None:
+        if "markers" not in job.companions:
+            return None
+        source = _rereadable(job.source("markers"))
+        marked = self._drawn(job, "markers", source, grid, self.legend) or self._as_asked(
+            LabelMap(read_label_map(source, self.request.max_pixels)[0])
+        )
+        names = marked.names if marked.labels is marked.view("classes") else {}
+        return LabelMap(np.where(marked.labels == VOID, 0, marked.labels), names=names)
+
+    def _drawn(
         self, job: Job, role: str | None, source: Source, grid: Grid, legend: Legend
     ) -> LabelMap | None:
         """None unless `source`, which is the job's file in that role, holds annotations."""
@@ -91,7 +102,7 @@ class Sources:
 
     def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
         source = _rereadable(job.source(role))
-        return self.drawn(job, role, source, grid, self.legend) or self._as_asked(
+        return self._drawn(job, role, source, grid, self.legend) or self._as_asked(
             LabelMap(*read_label_map(source, self.request.max_pixels))
         )
 
@@ -105,7 +116,13 @@ class Sources:
         name = job.relative if named_as_json(job.name) else job.companions.get("image", job.name)
         alone = role is None or self.one_input or stem_of(job.companions[role]) == stem_of(name)
         key = None if role == "mask" else self.class_key
-        picture = Picture(name, alone=alone, max_pixels=self.request.max_pixels, class_key=key)
+        picture = Picture(
+            name,
+            alone=alone,
+            max_pixels=self.request.max_pixels,
+            class_key=key,
+            as_markers=role == "markers",
+        )
         if isinstance(grid, LabelMap):
             return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
         return (

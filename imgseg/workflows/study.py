@@ -83,13 +83,15 @@ class Study:
         *,
         bands: Bands | None = None,
         mask: ArrayLike | None = None,
-        markers: Array | None = None,
+        markers: LabelMap | Array | None = None,
     ) -> None:
         self.truth = LabelMap(truth) if isinstance(truth, np.ndarray) else truth
         if self.truth is not None:
             size = self.truth.labels.shape[-2:]
             check_same_size("the truth", size, "the image", image.samples.shape[:2])
-        self.source, self.scoring, self.markers = unchanging(image), scoring, markers
+        self.source, self.scoring = unchanging(image), scoring
+        self.markers = markers.labels if isinstance(markers, LabelMap) else markers
+        self.marker_names = markers.names if isinstance(markers, LabelMap) else {}
         self.shown = with_bands(self.source, bands)
         self.image = under_mask(self.shown, mask)
         self._kept: dict[Callable[..., Any], tuple[Values, Any]] = {}

@@ -14,6 +14,10 @@ from rasterio.features import rasterize
 from scipy import ndimage
 
 import imgseg
+from imgseg.io.limits import Request
+from imgseg.workflows.jobs import Job
+from imgseg.workflows.sources import Sources
+from imgseg.workflows.study import Scoring
 from tests.annotating import box, labelme, write_json
 from tests.helpers import GEOTAGS, files_under, halves, save
 
@@ -187,6 +191,24 @@ def test_annotations_as_a_mask(cli):
     assert imgseg.read_labels("out.png").any(axis=1).nonzero()[0].tolist() == [*range(1, 9)]
     write_json("roi.json", labelme(size=(32, 16)))
     assert cli("segment a.png --mask roi.json -o out.png").refused(1, "16×32")
+
+
+@pytest.mark.parametrize(
+    ("names", "numbers"),
+    [
+        ("keep drop", [1, 2]),
+        ("Background foreground", [2, 1]),
+        ("background cat", [2, 1]),
+        ("sky 7", [1, 7]),
+    ],
+)
+def test_annotations_as_markers(tmp_path, names, numbers):
+    strokes = (box(name, x, 0, x + 1, 1) for x, name in enumerate(names.split()))
+    path = write_json(tmp_path / "a.json", labelme(*strokes))
+    job = Job("a.png", "a.png", {"markers": str(path)})
+    markers = Sources(Request(), Scoring()).markers(job, None)
+    assert markers.labels[0, :3].tolist() == [*numbers, 0]
+    assert markers.names[numbers[0]] == names.split()[0]
 
 
 def test_no_name_in_a_data_set_leads_out_of_the_output_folder(cli, tmp_path):

@@ -4,22 +4,28 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from imgseg.io.files import PathLike, reading
 from imgseg.io.shapes.sheet import Kind, plain
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
 
 IGNORED = "__ignore__"  # labelme's name for what is not to be scored.
 Names = PathLike | Sequence[str] | Mapping[str, int]
 
+_HINTS = {"keep": 1, "foreground": 1, "drop": 2, "background": 2}  # As a cutout takes them.
 _NUMBERED = re.compile(r"(\d+)\s*[\s:,;]\s*(\S.*)")
 _CVAT_COLOUR = re.compile(r":\d+,\d+,\d+:.*")  # What follows a name in its labelmap.txt.
 
 
 def is_background(name: str | None) -> bool:
-    return name is not None and name.strip("_").lower() == "background"
+    return name is not None and _word(name) == "background"
+
+
+def _word(name: str) -> str:
+    return name.strip("_").lower()
 
 
 class Legend(NamedTuple):
@@ -50,12 +56,24 @@ class Legend(NamedTuple):
             return 0
         raise InputError(f"has the class {name!r}, which `names` does not list; add it there")
 
+    def for_markers(self, kinds: Collection[Kind]) -> "Legend":
+        """In markers 0 marks nothing, so a stroke on the background needs another number."""
+        names = [kind.name or "" for kind in kinds]
+        if not self.given and all(_word(name) in _HINTS for name in names):
+            return Legend({name: _HINTS[_word(name)] for name in names}, given=True)
+        unmarking = [name for name in names if is_background(name) and not self.numbers.get(name)]
+        if not unmarking:
+            return self
+        spare = max([*self.numbers.values(), *map(self.number, kinds)]) + 1
+        notice(f"the markers of the background have the number {spare}, since 0 marks nothing")
+        return self._replace(numbers={**self.numbers, **dict.fromkeys(unmarking, spare)})
+
     def names(self, kinds: Iterable[Kind] = ()) -> dict[int, str]:
         """By number, and each different. Of names that share a number, the first counts."""
         names = {number: name for name, number in reversed(list(self.numbers.items()))}
         if not self.given:
             names |= {self.number(kind): kind.name for kind in kinds if kind.name}
-        names = {0: "background"} | names if names else {}
+        names = {0: "background"} | names if names and "background" not in names.values() else names
         counts = Counter(names.values())
         return {n: name if counts[name] == 1 else f"{name} ({n})" for n, name in names.items()}
 

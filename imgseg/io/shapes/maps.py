@@ -35,6 +35,7 @@ def draw_annotations(
             legend = Legend.of(kinds)
         elif legend is None or not legend.given:
             legend = _completed(legend, kinds | document.kinds(picture.class_key), path, picture)
+        legend = legend.for_markers(kinds) if picture.as_markers else legend
         canvas, firsts = _draw(sheet.shapes, size)
         classes = [
             VOID if each.kind.name == IGNORED else legend.number(each.kind) for each in firsts

@@ -46,6 +46,7 @@ class Picture(NamedTuple):
     alone: bool = True  # Whether a file about one picture is about this one, whatever its name.
     max_pixels: int = MAX_PIXELS
     class_key: str | None = None  # The property of GeoJSON's features that holds their class.
+    as_markers: bool = False
 
 
 class Document(Protocol):

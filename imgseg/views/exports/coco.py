@@ -103,5 +103,5 @@ def _counts(runs: Array, size: tuple[int, ...]) -> Array:
     changes = (runs[:, :1].astype(np.int64) * size[0] + runs[:, 1:]).ravel()
     # A run that ends a column may go on in the next.
     places, times = np.unique(changes, return_counts=True)
-    counts = np.diff(places[times == 1], prepend=0, append=size[0] * size[1])
+    counts: Array = np.diff(places[times == 1], prepend=0, append=size[0] * size[1])
     return counts if counts[-1] else counts[:-1]

@@ -53,7 +53,9 @@ class Subject:
         if not self.result:
             return LabelMap(self.labels())
         colours = self.result.row["method"] == "kmeans" and not self.result.plan.values["connected"]
-        return LabelMap(self.labels(), by_class=colours or self.segmentation().fixed)
+        by_class = colours or self.segmentation().fixed
+        names = self.study.marker_names if self.study and by_class else {}
+        return LabelMap(self.labels(), names=names, by_class=by_class)
 
     def against(self) -> Against:
         if self.judged:
