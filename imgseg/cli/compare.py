@@ -1,33 +1,34 @@
 """`imgseg compare`."""
 
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options, tables
-from imgseg.cli.options import option
+from imgseg.cli import options, scoring, tables
+from imgseg.cli.options import Arguments, option, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
+from imgseg.cli.segment import segment
 from imgseg.cli.studies import check_scoring, sources_of
 from imgseg.clustering.table import METHODS
 from imgseg.runtime.errors import OptionError
-from imgseg.views.kinds import COMPARISON_KINDS
-from imgseg.views.text import advice, encode_csv
-from imgseg.workflows.jobs import Job, Product, Row, Target
-from imgseg.workflows.outputs import named_target
-from imgseg.workflows.settings import Setting
+from imgseg.views.kinds import comparison_targets
+from imgseg.views.text import printable
+from imgseg.workflows.commands import Invocation
+from imgseg.workflows.ranking import RANKABLE, Goal
+from imgseg.workflows.settings import options_of
 
 if TYPE_CHECKING:
+    from imgseg.views.sweeps import Findings, Targets
+    from imgseg.workflows.comparing import Sweep
     from imgseg.workflows.sources import Sources
 
-
-class _Sweep(NamedTuple):
-    settings: list[Setting]
-    sources: "Sources"
-    views: dict[str, Target]  # Those that show this one image's pictures.
+# Of what `segment` takes too, these have no bearing on a result, or are the setting's to give.
+_NOT_PASSED_ON = {
+    *("inputs", "method", "csv", "jobs", "scheduler", "as_json", "quiet"),
+    *(each.name for method in METHODS.values() for each in options_of(method)),
+}
 
 
 @click.command(cls=options.Command, short_help="Sweep thresholds and methods, and recommend one.")
@@ -43,8 +44,28 @@ class _Sweep(NamedTuple):
 )
 @tables.method_flags(sweeping=True)
 @tables.feature_flags(sweeping=True)
-@options.scores
+@scoring.score_flags
 @options.no_silhouette
+@option(
+    "Choice",
+    "--rank-by",
+    **options.choice(RANKABLE),
+    help="A score's JSON key, such as covering or mean_iou.",
+    show_default="ari with --truth",
+)
+@option(
+    "Choice",
+    "--max-segments",
+    **options.whole(1),
+    help="Allow no more; finds the very threshold for qtd.",
+)
+@option(
+    "Choice",
+    "--min-psnr",
+    type=options.parser(float),
+    metavar="DB",
+    help="Allow no less; finds the very threshold for qtd.",
+)
 @option("Output", "--csv", metavar="FILE", help="Write the rows as CSV.")
 @option(
     "Output", "--plot", metavar="FILE", help="Draw the results and the curves: .png, .svg or .pdf."
@@ -53,94 +74,92 @@ class _Sweep(NamedTuple):
     "Output",
     "--report",
     metavar="FILE.html",
-    help="Write a page for stepping through the settings.",
+    help="Write a page to inspect the results, or a folder's gallery.",
 )
 @options.frame
 @options.running
 def compare(**arguments: Any) -> int:
-    """Try many settings on images, score each, and recommend one for each method.
+    """Try many settings on images, score each, and print the command for the best.
 
     Example: imgseg compare photo.png -t 8,16,32 --report photo.html
     """
-    from imgseg.workflows.comparing import plan_sweep
+    from imgseg.workflows.comparing import Sweep, plan_sweep
 
     methods = arguments["method"]
     settings = plan_sweep(methods, tables.method_values(arguments, methods))
     check_scoring(arguments, settings)
-    targets = {
-        name: named_target(arguments[name], kind)
-        for name, kind in COMPARISON_KINDS.items()
-        if arguments[name]
-    }
-    sources, run = sources_of(arguments), Run(arguments)
+    goal = Goal(arguments["rank_by"], arguments["max_segments"], arguments["min_psnr"])
+    goal.check(bool(arguments["truth"]), not arguments["no_silhouette"])
+    arguments["scores"] = goal.families(arguments["scores"])
+    targets, sources, run = comparison_targets(arguments), sources_of(arguments), Run(arguments)
     run.plan_shared_outputs([target.path for target in targets.values()])
     for job in run.jobs:
         if job.error and arguments["truth"]:
             raise OptionError(f"{job.name}: {job.error}")
-    if len(run.jobs) > 1 and "report" in targets:
-        raise OptionError("--report shows one image; name one, or use --plot and --csv")
+    sweep = Sweep(settings, goal, _invocation(arguments))
     if len(run.jobs) > 1:
-        files = _compare_several(run, _Sweep(settings, sources, {}), targets)
+        findings = _compare_several(run, sources, sweep, targets)
     else:
-        files = _compare_single(run, _Sweep(settings, sources, targets), arguments)
-    run.write(files)
+        findings = _compare_single(run, sources, sweep, targets, not arguments["scheduler"])
+    if findings:
+        _show(run.printer, findings)
+        run.write(findings.files)
     return run.finish()
 
 
-def _compare_single(run: Run, sweep: _Sweep, arguments: options.Arguments) -> dict[str, bytes]:
+def _invocation(arguments: Arguments) -> Invocation:
+    names = [each.name for each in segment.params if each.name not in _NOT_PASSED_ON]
+    shared = {name: arguments[name] for name in names if name and was_given(name)}
+    return Invocation(arguments["inputs"], shared | {"scores": arguments["scores"]})
+
+
+def _compare_single(
+    run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets", is_local: bool
+) -> "Findings | None":
+    from imgseg.views.sweeps import sweep_file
+
     with run.printer.progress(len(sweep.settings), "settings") as step:
-        outcomes = list(
-            run.successes(partial(_sweep_one, sweep, None if arguments["scheduler"] else step))
-        )
-    for rows, *_, files in outcomes:
-        _show(run.printer, rows)
-        if "csv" in sweep.views:
-            files[sweep.views["csv"].path] = encode_csv(rows)
-        return dict(files)
-    return {}
+        task = partial(sweep_file, sources, sweep, targets, step if is_local else None)
+        outcomes = list(run.successes(task))
+    return outcomes[0].extra if outcomes else None
 
 
-def _compare_several(run: Run, sweep: _Sweep, targets: dict[str, Target]) -> dict[str, bytes]:
-    from imgseg.workflows.comparing import SweepSummary, single_settings
+def _compare_several(
+    run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets"
+) -> "Findings | None":
+    from imgseg.views.sweeps import Survey, sweep_one_of_several, title_of_means
 
-    printer, summary, kept = run.printer, SweepSummary(), []
+    printer, survey = run.printer, Survey(sweep, targets)
     printer.start_table("input", [job.name for job in run.jobs])
-    for rows, *_ in run.successes(partial(_sweep_one, sweep, None)):
-        summary.add(rows)
-        kept += rows if "csv" in targets else []
-        for row in rows:
-            if row["recommended"] and not printer.as_json:
-                printer.table_row(row["input"], row | {"recommended": False}, row["setting"])
-    if not (means := [row | run.counts() for row in summary.rows()]):
-        return {}
-    title = f"Means over {means[0]['done']:,} images"
-    for row in means if printer.as_json else ():
+    for outcome in run.successes(partial(sweep_one_of_several, sources, sweep, targets)):
+        survey.add(outcome)
+        best = [row for row in outcome.rows if row["winner"]]
+        best = best or [row for row in outcome.rows if row["recommended"]]
+        for row in () if printer.as_json else best:
+            printer.table_row(row["input"], row | {"recommended": False}, row["setting"])
+    if not (done := run.counts()["done"]):
+        return None
+    findings = survey.findings(run.counts())
+    for row in findings.rows if printer.as_json else ():
         printer.json(row)
     if not printer.as_json:
-        printer.line(f"\n{title}:")
-    _show(printer, means)
-    for text in summary.caveats:
-        printer.notice(text)
-    files = {targets["csv"].path: encode_csv(kept + means)} if "csv" in targets else {}
-    if plot := targets.get("plot"):
-        from imgseg.views.plots import plot_sweep
-
-        files[plot.path] = plot_sweep(title, single_settings(means), [], plot.file_format)
-    return files
+        printer.line(f"\n{title_of_means(done)}:")
+    return findings
 
 
-def _show(printer: Printer, rows: list[Row]) -> None:
+def _show(printer: Printer, findings: "Findings") -> None:
+    from imgseg.views.verdict import badge
+
     if printer.as_json:
         return
+    rows, verdict = findings.table, findings.verdict
     printer.start_table("setting", [row["setting"] for row in rows], rows)
     for row in rows:
-        printer.table_row(row["setting"], row, "<- recommended" * row["recommended"])
-    printer.line("\n".join(["", *advice(rows)]))
-
-
-def _sweep_one(plan: _Sweep, step: Callable[[], None] | None, job: Job) -> Product:
-    from imgseg.views.comparison import sweep_and_draw
-
-    study, title = plan.sources.study(job), Path(job.name).name
-    rows, files = sweep_and_draw(study, plan.settings, plan.views, title, step)
-    return Product(rows, extra=files)
+        mark = badge(row, rows)
+        is_bold = mark in ("winner", "recommended")
+        remark = f"<- {mark}" if is_bold else mark
+        printer.table_row(row["setting"], row | {"recommended": is_bold}, remark)
+    lines = ["", *verdict.notes, *verdict.preface]
+    for text, command in verdict.choices:
+        lines += [text, *verdict.warnings, f"  {printable(command)}"]
+    printer.line("\n".join(lines))

@@ -8,7 +8,16 @@ SPACES = ("rgb", "lab", "oklab")
 NORMALIZATIONS = ("none", "minmax", "zscore")
 
 FEATURES = (
-    Option("space", str, None, "rgb, lab or oklab.", "NAME", SPACES, shown_default="rgb"),
+    Option(
+        "space",
+        str,
+        None,
+        "rgb, lab or oklab.",
+        "NAME",
+        SPACES,
+        shown_default="rgb",
+        sweepable=True,
+    ),
     Option("spatial", float, None, "Weight of position.", "W"),
     Option("texture", float, None, "Weight of local contrast.", "W"),
     Option(

@@ -23,6 +23,7 @@ _SAMPLE_BUDGET = 1e9
 _PILOT = 256  # Pixels scored first, to count the operations that one takes.
 _SAMPLE = 4096  # Gives a margin under 0.01 on most photos.
 _Z_95 = 1.96
+_PLOT_SAMPLE, _PLOT_FEWEST = 1024, 24  # Pixels in all, and of each cluster.
 
 
 class Silhouette(NamedTuple):
@@ -30,6 +31,12 @@ class Silhouette(NamedTuple):
 
     value: float | None  # From −1 to 1. None for one cluster, or one cluster per pixel.
     margin: float | None  # Half the 95% confidence interval: 0 when the value is exact.
+
+
+class ClusterWidths(NamedTuple):
+    label: int
+    share: float  # Of all pixels.
+    widths: Array  # The silhouettes of some of its pixels, highest first.
 
 
 def silhouette(
@@ -65,18 +72,22 @@ def silhouette(
 def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None) -> Silhouette:
     labels = as_labels(labels)
     check_same_size("the label map", labels.shape, "the image", points.rows.shape)
-    index, labels = points.rows.ravel(), labels.ravel()
-    if points.weights.sum() < index.size:
-        index, labels = index[index >= 0], labels[index >= 0]
-    if not index.size:
+    if not len(points.weights):
         return Silhouette(None, None)
-    numbers, values = small_numbers(labels, labels.size + 1)
-    starts = np.zeros(len(values) + 1, np.int64)
-    members, counts = np.empty((2, index.size), np.int32)
-    last_seen = np.full(len(points.weights), -1, np.int32)
-    _distinct_pairs(frozen(index), frozen(numbers), starts, last_seen, members, counts)
-    starts = starts[np.append(True, starts[1:] > starts[:-1])]
-    return _score(group_points(points, members[: starts[-1]], counts[: starts[-1]], starts), exact)
+    return _score(_grouped(points, labels)[0], exact)
+
+
+def silhouettes_by_cluster(points: Points, labels: Array) -> list[ClusterWidths]:
+    """What a silhouette plot shows, from evenly spaced pixels of each of two or more clusters."""
+    groups, names = _grouped(points, labels)
+    totals, shares = groups.weights.cumsum(dtype=np.float64), groups.sizes / groups.sizes.sum()
+    firsts, clusters = groups.sizes.cumsum() - groups.sizes, []
+    for name, first, size, share in zip(names, firsts, groups.sizes, shares, strict=True):
+        count = max(round(share * _PLOT_SAMPLE), _PLOT_FEWEST)
+        pixels = first + (np.arange(count) + 0.5) * size / count
+        scores, _ = widths(groups, np.searchsorted(totals, pixels, "right"))
+        clusters.append(ClusterWidths(int(name), float(share), np.sort(scores)[::-1]))
+    return clusters
 
 
 def silhouette_of_clusters(points: Points, nearest: Array) -> Silhouette:
@@ -86,6 +97,21 @@ def silhouette_of_clusters(points: Points, nearest: Array) -> Silhouette:
     members = np.argsort(nearest, kind="stable")
     starts = np.append(0, np.bincount(nearest).cumsum())
     return _score(group_points(points, members, points.weights[members], starts), None)
+
+
+def _grouped(points: Points, labels: Array) -> tuple[Groups, Array]:
+    """The distinct points under each label that occurs, and those labels."""
+    index, labels = points.rows.ravel(), labels.ravel()
+    if points.weights.sum() < index.size:
+        index, labels = index[index >= 0], labels[index >= 0]
+    numbers, names = small_numbers(labels, labels.size + 1)
+    starts = np.zeros(len(names) + 1, np.int64)
+    members, counts = np.empty((2, index.size), np.int32)
+    last_seen = np.full(len(points.weights), -1, np.int32)
+    _distinct_pairs(frozen(index), frozen(numbers), starts, last_seen, members, counts)
+    occurs = starts[1:] > starts[:-1]
+    starts = starts[np.append(True, occurs)]
+    return group_points(points, members[: starts[-1]], counts[: starts[-1]], starts), names[occurs]
 
 
 def _score(groups: Groups, exact: bool | None) -> Silhouette:

@@ -11,7 +11,6 @@ import matplotlib
 from matplotlib.figure import Figure
 
 WIDTH = 10.0  # Inches.
-COLOURS = ("#009e73", "#0072b2", "#d55e00", "#cc79a7", "#e69f00")  # Safe for colour blindness.
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,

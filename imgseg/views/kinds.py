@@ -1,10 +1,22 @@
-"""The files that a comparison can write."""
+"""The files that a comparison can write, and the names of those that it must not read."""
 
 from imgseg.runtime.defaults import FIGURE_FORMATS
-from imgseg.workflows.outputs import Kind
+from imgseg.runtime.options import Values
+from imgseg.views.exports.table import EXPORTS
+from imgseg.workflows.jobs import Target
+from imgseg.workflows.outputs import Kind, named_target
 
-COMPARISON_KINDS = {
-    "csv": Kind("csv", ("csv",), ""),
-    "plot": Kind("plot", FIGURE_FORMATS, ""),
-    "report": Kind("report", ("html", "htm"), ""),
-}
+# The middles of the names that imgseg derives, as in photo.overlay.png.
+DERIVED = (*EXPORTS, "min", "restored", "palette")
+_KINDS = (
+    Kind("csv", ("csv",), ""),
+    Kind("plot", FIGURE_FORMATS, ""),
+    Kind("report", ("html", "htm"), ""),
+)
+
+
+def comparison_targets(paths: Values) -> dict[str, Target]:
+    """Those of "csv", "plot" and "report" that have a path."""
+    return {
+        kind.name: named_target(str(paths[kind.name]), kind) for kind in _KINDS if paths[kind.name]
+    }

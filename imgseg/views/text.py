@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 from imgseg.scoring.table import SCORES, Score
 from imgseg.workflows.jobs import Row
 
-QTD_SILHOUETTE_NOTE = (
-    "Many QTD leaves share a colour, so their silhouette is low or negative and is a poor guide."
-)
 _MOST_CLASSES = 200  # More are no classes but objects, and would flood a terminal.
 
 
@@ -63,14 +60,6 @@ def cell(row: Row, column: Column) -> str:
     if column.key == "silhouette" and row.get("silhouette_margin"):
         text += f" ±{max(row['silhouette_margin'], 0.001):.3f}"
     return text
-
-
-def advice(rows: Sequence[Row]) -> list[str]:
-    """One line for each recommendation, and the warning that goes with QTD's silhouette."""
-    lines = [f"Use -m {row['setting']}: {row['reason']}." for row in rows if row["recommended"]]
-    if any(row["method"] == "qtd" and "silhouette" in row for row in rows):
-        lines.append(QTD_SILHOUETTE_NOTE)
-    return lines
 
 
 def class_lines(row: Row) -> list[str]:

@@ -1,127 +1,150 @@
-"""Sweeps over thresholds and counts, and the setting to recommend."""
+"""Sweeps: which settings to try, their rows for one image, and their means over several."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby, product
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from imgseg.clustering.method import Method
+from imgseg.clustering.quadtree_method import QTD
+from imgseg.features.options import FEATURES
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
+from imgseg.workflows.commands import Invocation
 from imgseg.workflows.jobs import Row
 from imgseg.workflows.means import Means
+from imgseg.workflows.ranking import Goal, Trial, rank
 from imgseg.workflows.settings import Setting, method_named, options_of
 from imgseg.workflows.study import Result, Study
+from imgseg.workflows.thresholds import threshold_for
 
-_BEST = "best per image"
-_LOSSLESS_BONUS = 10  # dB above the best finite PSNR, at which an exact picture counts.
+Lists = dict[str, Sequence[Any]]  # The values to try, by option.
+_MANY = 24  # Thresholds.
+
+
+class Sweep(NamedTuple):
+    settings: Sequence[Setting]
+    goal: Goal
+    invocation: Invocation
+
+    def run(self, study: Study, observe: Callable[[Setting, Result], object]) -> list[Trial]:
+        """`observe` sees each result while it exists: only the rows are kept."""
+        trials = []
+        for setting in self._settings_for(study):
+            result = study.run(setting)
+            command = self.invocation.command(setting, result.plan.values)
+            result.row.update(setting=setting.name, command=command)
+            observe(setting, result)
+            trials.append(Trial(setting, result.row))
+            del result
+        rank(trials, self.goal)
+        return trials
+
+    def _settings_for(self, study: Study) -> list[Setting]:
+        """Under a limit, the threshold that just meets it follows the quad-tree's others."""
+        settings = list(self.settings)
+        places = [at for at, setting in enumerate(settings) if setting.method.name == QTD.name]
+        if len(places) > _MANY and study.scoring.silhouette and self.goal.rank_by != "silhouette":
+            notice("the silhouettes take most of this time; `silhouette=False` skips them")
+        if places and self.goal.limits:
+            last = settings[places[-1]]
+            found = last.at(threshold=threshold_for(self.goal, study, last))
+            if all(found.name != setting.name for setting in settings):
+                settings.insert(places[-1] + 1, found)
+        return settings
 
 
 def plan_sweep(methods: Sequence[str], given: Values) -> list[Setting]:
-    """Every combination, for each method, of the lists that are given and of its own sweep.
+    """Every combination, for each method, of the lists that are given and of its own sweep."""
+    chosen = [method_named(name) for name in dict.fromkeys(methods)]
+    settings = {}
+    for method in chosen:
+        fixed, lists = _divided(method, chosen, given)
+        for values in _combinations(method, lists):
+            setting = Setting(method, {**fixed, **values}, tuple(values))
+            if not method.takes_features(setting.values):  # Then a list of spaces is for others.
+                values = {key: values[key] for key in values if method.takes(key)}
+                setting = Setting(method, {**fixed, **values}, tuple(values))
+            setting.check()
+            settings[setting.name] = setting
+    for name in (option.name for option in FEATURES if len(_listed(given.get(option.name))) > 1):
+        if not any(name in setting.named for setting in settings.values()):
+            raise OptionError(f"a list for `{name}` needs kmeans or a classic linkage")
+    return list(settings.values())
+
+
+def _divided(method: Method, chosen: Sequence[Method], given: Values) -> tuple[Values, Lists]:
+    """The options that stay, and those that are swept.
 
     A list goes to the methods that sweep that option by default. Only if there is none among them
     does it go to the others that have the option: with qtd, thresholds are not for merge's leaves.
     """
-    chosen = [method_named(name) for name in dict.fromkeys(methods)]
-    settings = []
-    for method in chosen:
-        fixed, lists = Setting.of(method.name, given).given, dict(method.sweep)
-        for option in options_of(method):
-            if option.sweepable and (values := fixed.get(option.name)) is not None:
-                rivals = any(option.name in other.sweep for other in chosen)
-                is_ours = option.name in method.sweep or not rivals
-                listed = values if isinstance(values, list | tuple) else [values]
-                lists[option.name] = list(dict.fromkeys(listed)) if is_ours else [None]
-        names = [option.name for option in options_of(method) if option.name in lists]
-        for values in product(*(lists[name] for name in names)):
-            settings.append(Setting(method, {**fixed, **dict(zip(names, values, strict=True))}))
-    for setting in settings:
-        setting.check()
-    return settings
+    fixed, lists = dict(Setting.of(method.name, given).given), dict(method.sweep)
+    for option in options_of(method):
+        if option.sweepable and (values := _listed(fixed.pop(option.name, None))):
+            if option.choices and len(values) == 1:
+                fixed[option.name] = values[0]
+            elif option.name in method.sweep or all(option.name not in m.sweep for m in chosen):
+                lists[option.name] = values
+    if "cut" in lists and given.get("k") is None:
+        del lists["k"]
+    return fixed, lists
 
 
-def sweep(
-    study: Study, settings: Sequence[Setting], observe: Callable[[Result], object] | None = None
-) -> list[Row]:
-    """`observe` sees each result while it exists: only the rows are kept."""
-    rows = []
-    for setting in settings:
-        result = study.run(setting)
-        result.row["setting"] = setting.name
-        if observe:
-            observe(result)
-        rows.append(result.row)
-        del result
-    _recommend(rows)
-    return rows
+def _combinations(method: Method, lists: Lists) -> Iterator[dict[str, Any]]:
+    """What a first stage depends on changes slowest, so that it is made once."""
+    names = [option.name for option in (*FEATURES, *method.all_options) if option.name in lists]
+    first = [name for name in names if name not in ("k", "cut")]
+    # A tree is cut by count or by height, so those two lists follow each other.
+    cuts = [{name: value} for name in ("k", "cut") for value in lists.get(name, ())]
+    for *values, cut in product(*(lists[name] for name in first), cuts or [{}]):
+        yield dict(zip(first, values, strict=True)) | cut
+
+
+def _listed(values: Any) -> list[Any]:
+    if isinstance(values, list | tuple):
+        return list(dict.fromkeys(values))
+    return [] if values is None else [values]
 
 
 class SweepSummary:
     """Over several images: the mean of each setting, and of each image's best."""
 
-    def __init__(self) -> None:
-        self._means: dict[tuple[str, str], Means] = {}
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
+        self._settings = {setting.name: Means() for setting in sweep.settings}
+        self._bests = {setting.method.name: Means() for setting in sweep.settings}
 
-    def add(self, rows: list[Row]) -> None:
-        named = [(row, row["setting"]) for row in rows]
-        named += [(row, f"{row['method']} {_BEST}") for row in rows if row["recommended"]]
-        for row, name in named:
-            self._means.setdefault((row["method"], name), Means()).add(row)
+    def add(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            if row["setting"] in self._settings:  # Else it was searched for in this image alone.
+                self._settings[row["setting"]].add(row)
+            if row["recommended"]:
+                self._bests[row["method"]].add(row)
 
-    def rows(self) -> list[Row]:
-        rows = [
-            {
-                "summary": True,
-                "method": method,
-                "setting": name,
-                **means.row(),
-                "recommended": False,
-            }
-            for (method, name), means in self._means.items()
+    def trials(self, counts: Row) -> list[Trial]:
+        settings, goal, invocation = self._sweep
+        trials = []
+        for setting in settings:
+            row = _mean_row(setting.method.name, setting.name, self._settings[setting.name])
+            row.update(command=invocation.command(setting, setting.values), **counts)
+            trials.append(Trial(setting, row))
+        rank(trials, goal)
+        return trials
+
+    def own_bests(self, counts: Row) -> list[Row]:
+        """For each method. No one command gives these."""
+        return [
+            _mean_row(method, f"{method} best per image", means) | {"command": None, **counts}
+            for method, means in self._bests.items()
         ]
-        _recommend(single_settings(rows))
-        return rows
 
     @property
     def caveats(self) -> list[str]:
-        return sorted({text for means in self._means.values() for text in means.caveats})
+        means = (*self._settings.values(), *self._bests.values())
+        return sorted({text for each in means for text in each.caveats})
 
 
-def single_settings(means: list[Row]) -> list[Row]:
-    """A summary's rows, less those that take each image's best."""
-    return [row for row in means if not row["setting"].endswith(_BEST)]
-
-
-def _finite_psnr(rows: Sequence[Row]) -> list[float]:
-    """PSNR, with a finite stand-in where the picture is exact."""
-    finite = [row["psnr"] for row in rows if row["psnr"] is not None]
-    exact = max(finite, default=0) + _LOSSLESS_BONUS
-    return [exact if row["psnr"] is None else row["psnr"] for row in rows]
-
-
-def _recommend(rows: list[Row]) -> None:
-    for method, group in groupby(rows, lambda row: row["method"]):
-        rivals = sorted(group, key=lambda row: row["segments"])  # Ties go to the simplest.
-        if "ari" in rivals[0]:
-            best, reason = max(rivals, key=lambda row: row["ari"]), "best ARI against the truth"
-        elif method == "kmeans" and (
-            rated := [r for r in rivals if r.get("silhouette") is not None]
-        ):
-            best, reason = max(rated, key=lambda row: row["silhouette"]), "best silhouette"
-        else:
-            best = rivals[_knee([row["segments"] for row in rivals], _finite_psnr(rivals))]
-            reason = "the knee of PSNR against segments, past which more segments gain little"
-        for row in rivals:
-            row["recommended"] = row is best
-        best["reason"] = reason if len(rivals) > 1 else "the only setting tried"
-
-
-def _knee(xs: Sequence[float], ys: Sequence[float]) -> int:
-    """The point highest above a chord from the first. Of three or more, it is never an end.
-
-    PSNR soars as a picture nears exact, so the chord is the flattest one, which ends before that.
-    """
-    x, y = (np.subtract(values, values[0]) for values in (xs, ys))
-    if len(x) < 3 or not x.any():
-        return 0
-    end = np.flatnonzero(x)[np.argmin(y[x > 0] / x[x > 0])]
-    return 1 + int(np.argmax((y * x[end] - x * y[end])[1 : max(end, 2)]))
+def _mean_row(method: str, name: str, means: Means) -> Row:
+    row = {"summary": True, "method": method, "setting": name, **means.row()}
+    return row | {"recommended": False, "winner": False}

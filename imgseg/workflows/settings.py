@@ -17,6 +17,7 @@ TIDYING = (
 class Setting(NamedTuple):
     method: Method
     given: Values  # The method's options, features and tidying. What is missing has its default.
+    named: tuple[str, ...] = ()  # The options that tell it from the others of a sweep.
 
     @classmethod
     def of(cls, name: str, given: Values) -> "Setting":
@@ -31,13 +32,23 @@ class Setting(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The method and what a sweep may vary, as it is typed after -m."""
-        typed = [
-            f"{option.flags[0]} {self.given[option.name]}"
-            for option in options_of(self.method)
-            if option.sweepable and self.given.get(option.name) is not None
-        ]
-        return " ".join([self.method.name, *typed])
+        """The method and what a sweep varies, as it is typed after -m."""
+        return " ".join(
+            [self.method.name, *self.flags({key: self.given[key] for key in self.named})]
+        )
+
+    def flags(self, values: Values) -> list[str]:
+        """These values of its options, as they are typed."""
+        words = []
+        for option in options_of(self.method):
+            if (value := values.get(option.name)) is not None:
+                words += (
+                    [option.flags[0]] if option.parse is bool else [option.flags[0], str(value)]
+                )
+        return words
+
+    def at(self, **values: Any) -> "Setting":
+        return self._replace(given={**self.given, **values})
 
     def check(self) -> None:
         """Refuse now what would fail on every image."""

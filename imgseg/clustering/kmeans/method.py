@@ -1,5 +1,7 @@
 """The row for k-means in the table of methods."""
 
+from typing import Any
+
 from imgseg.clustering.method import Method, Reuse
 from imgseg.features.options import named_features
 from imgseg.runtime.options import Option, Values, count, late
@@ -17,6 +19,20 @@ def _check(values: Values) -> None:
     check_kmeans_options(values["k"], values["init"], values["restarts"], values["seed"])
 
 
+def _inertia(source: Any, result: Any) -> Values:
+    """The sum over the pixels of the squared distance to their centre, in feature space."""
+    import numpy as np
+
+    from imgseg.clustering.kmeans.nearest import nearest_centres
+
+    (_, points), centres = source, result.model.values
+    if not len(centres):
+        return {"inertia": 0.0}
+    gaps = centres[nearest_centres(points.values, centres)]
+    gaps -= points.values
+    return {"inertia": float(np.einsum("n,nd,nd->", points.weights, gaps, gaps))}
+
+
 KMEANS = Method(
     "kmeans",
     "colours",
@@ -31,4 +47,5 @@ KMEANS = Method(
     reuse=POINTS,
     check=_check,
     takes_features=lambda values: True,
+    assess=_inertia,
 )

@@ -22,6 +22,7 @@ _TREE_OPTIONS = (
         "NAME",
         tuple(LINKAGES),
         shown_default="learned",
+        sweepable=True,
     ),
     Option("adjacent", bool, True, "Join any two clusters, not only neighbours."),
 )
@@ -63,7 +64,9 @@ MERGE = Method(
     _cut,
     options=(
         COUNT._replace(default="auto"),
-        Option("cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT"),
+        Option(
+            "cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True
+        ),
     ),
     sweep={"k": ("auto",)},
     reuse=Reuse(late("imgseg.clustering.merging.regions:dendrogram"), _TREE_OPTIONS),

@@ -8,7 +8,8 @@ from scipy.cluster.hierarchy import dendrogram
 from imgseg.features.display import display_pixels
 from imgseg.features.segments import segment_means
 from imgseg.views.exports.subject import Subject
-from imgseg.views.figures import COLOURS, WIDTH, new_figure, saved
+from imgseg.views.figures import WIDTH, new_figure, saved
+from imgseg.views.pictures import COLOURS
 
 _TOP_CLUSTERS = 30
 

@@ -1,0 +1,40 @@
+"""The quad-tree's threshold that just meets a limit on the segments or on the PSNR.
+
+A higher threshold only joins blocks, so both fall as it rises, and bisection finds the very one.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+import numpy as np
+
+from imgseg.runtime.arrays import Array
+from imgseg.workflows.jobs import Row
+from imgseg.workflows.ranking import Goal, merit
+from imgseg.workflows.settings import Setting
+from imgseg.workflows.study import Scoring, Study
+
+
+def threshold_for(goal: Goal, study: Study, setting: Setting) -> str:
+    """The highest with the PSNR that is wanted, or else the lowest with few enough segments."""
+    plain = Study(study.image, Scoring(silhouette=False))
+    # The blocks change only where the threshold passes the range of one of them.
+    steps = np.unique(np.concatenate([[0], *map(np.unique, plain.plan(setting).reused.spreads)]))
+
+    def first(holds: Callable[[Row], bool]) -> int:
+        return bisect_left(
+            steps, True, key=lambda step: holds(plain.run(setting.at(threshold=step)).row)
+        )
+
+    if (least := goal.min_psnr) is not None:
+        return _shortest(steps, max(first(lambda row: merit(row, "psnr") < least) - 1, 0))
+    return _shortest(steps, min(first(goal.admits), len(steps) - 1))
+
+
+def _shortest(steps: Array, at: int) -> str:
+    """A number of few digits that lies from one step up to the next."""
+    low, high = float(steps[at]), float(steps[at + 1]) if at + 1 < len(steps) else np.inf
+    if low.is_integer() and low < 2**53:
+        return str(int(low))
+    texts = (f"{min(low / 2 + high / 2, 2 * low):.{digits}g}" for digits in range(1, 18))
+    return next((text for text in texts if low <= float(text) < high), repr(low))
