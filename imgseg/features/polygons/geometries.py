@@ -1,6 +1,6 @@
 """A label map as GeoJSON geometries."""
 
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def polygons(
     Examples
     --------
     >>> polygons([[0, 7]])
-    {7: {'type': 'Polygon', 'coordinates': [[(1, 0), (2, 0), (2, 1), (1, 1), (1, 0)]]}}
+    {7: {'type': 'Polygon', 'coordinates': (((1, 0), (2, 0), (2, 1), (1, 1), (1, 0)),)}}
     """
     numbers, transform = as_labels(labels), None
     if image is not None:
@@ -68,19 +68,17 @@ def geometries(rings: Rings, transform: Transform | None) -> dict[int, Geometry]
     x, y = (np.insert(each, rings.starts[1:], each[rings.starts[:-1]]) for each in rings.points.T)
     if transform:
         x, y = transform.apply(x, y)
-    # One list of all the points would be gone through by every garbage collection.
+    # The garbage collector soon leaves tuples alone, but would go through lists again and again.
     points = zip(x.data, y.data, strict=True)
-    closed = [list(islice(points, count + 1)) for count in np.diff(rings.starts).tolist()]
-    for ring in closed if transform and transform.determinant < 0 else ():
-        ring.reverse()
+    step = -1 if transform and transform.determinant < 0 else 1
+    closed = (tuple(islice(points, count + 1))[::step] for count in np.diff(rings.starts).tolist())
     firsts = np.flatnonzero(rings.outer)
-    pieces: dict[int, list[Any]] = {}
-    spans = pairwise([*firsts.tolist(), len(closed)])
-    for label, (start, stop) in zip(rings.labels[firsts].tolist(), spans, strict=True):
-        pieces.setdefault(label, []).append(closed[start:stop])
+    sizes = np.diff(firsts, append=len(rings.outer)).tolist()
+    pieces = (tuple(islice(closed, size)) for size in sizes)
+    labels, counts = np.unique(rings.labels[firsts], return_counts=True)
     return {
-        label: {"type": "MultiPolygon", "coordinates": parts}
-        if len(parts) > 1
-        else {"type": "Polygon", "coordinates": parts[0]}
-        for label, parts in pieces.items()
+        label: {"type": "MultiPolygon", "coordinates": tuple(islice(pieces, count))}
+        if count > 1
+        else {"type": "Polygon", "coordinates": next(pieces)}
+        for label, count in zip(labels.tolist(), counts.tolist(), strict=True)
     }
