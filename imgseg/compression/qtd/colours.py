@@ -18,6 +18,7 @@ _SHIFT_OF_BAND = np.maximum(np.arange(layout.BANDS) - 17, 0) // 3
 def code_sample(
     coder: Coder, rules: Rules, tile: Tile, source: Source, pixel: int, turn: int
 ) -> None:
+    """Code one sample as whole steps from its prediction, and store its value and its miss."""
     plane, row, weights = tile.plane, rules.turns[np.uint64(turn)], tile.weights[np.uint64(turn)]
     at = np.uint64(pixel + row[predictor.CHANNEL])
     wanted = signed(source.samples[at]) if coder.encoding else 0
@@ -59,6 +60,7 @@ def code_sample(
 
 @kernel(inline=True)
 def _band(size: int) -> int:
+    """The band of an expected error, which is given in 32nds of a step."""
     octaves = 0
     while size >= len(_BAND_OF_SMALL):
         octaves, size = octaves + 1, size >> 1
@@ -109,9 +111,11 @@ def code_from_cache(
 
 @kernel(inline=True)
 def _mixed(state: int, key: int) -> int:
+    """A hash of `state` and one more colour's key."""
     return (state + key) * _HASH_MULTIPLIER
 
 
 @kernel(inline=True)
 def _slot(state: int) -> np.uint64:
+    """A hash's place in one of the cache's tables."""
     return np.uint64(state) >> np.uint64(64 - layout.CACHE_BITS)

@@ -48,6 +48,7 @@ def default_weights(channels: int) -> Array:
 
 @kernel(inline=True)
 def _read(array: Array, at: int) -> int:
+    """An element as a signed number, with no test for a negative index."""
     return signed(array[np.uint64(at)])
 
 

@@ -46,6 +46,7 @@ def consumed_exactly(coder: Coder) -> bool:
 
 @kernel(inline=True)
 def code_bit(coder: Coder, model: int, bit: bool) -> bool:
+    """Code a bit with the chance that its model holds, and move that chance toward it."""
     packed = coder.models[np.uint64(model)]
     chance, uses = packed >> 8, packed & 255
     bit = _code(coder, chance, bit)
@@ -56,6 +57,7 @@ def code_bit(coder: Coder, model: int, bit: bool) -> bool:
 
 @kernel(inline=True)
 def _code(coder: Coder, chance: int, bit: bool) -> bool:
+    """Narrow the range to a bit whose chance of being 0 is `chance` in 65536."""
     state = coder.state
     low, size = state[_LOW], state[_RANGE]
     split = (size >> 16) * chance
@@ -71,6 +73,7 @@ def _code(coder: Coder, chance: int, bit: bool) -> bool:
 
 @kernel(allocates=False)
 def _renormalise(encoding: bool, data: Array, state: Array) -> None:
+    """Pass on a carry, and move bytes out or in until the range has 24 bits again."""
     low, size, position = state[_LOW], state[_RANGE], state[_POSITION]
     if encoding and low >> 32 and position <= len(data):
         for carried in range(position - 1, -1, -1):
@@ -88,6 +91,7 @@ def _renormalise(encoding: bool, data: Array, state: Array) -> None:
 
 @kernel(inline=True)
 def code_signed(coder: Coder, models: int, shift: int, value: int) -> int:
+    """Any whole number: whether it is 0, its sign, and then its magnitude."""
     if not code_bit(coder, models, value != 0):
         return 0
     negative = code_bit(coder, models + 1, value < 0)

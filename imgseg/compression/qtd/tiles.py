@@ -7,7 +7,7 @@ from imgseg.compression.qtd.fitting import TRACE_COLUMNS, fit_weights
 from imgseg.compression.qtd.layout import CACHE_BITS, MIN_LEVEL, Rules, Source, Tile, model_count
 from imgseg.compression.qtd.predictor import CHANNEL, ERROR, MARGIN, Plane, default_weights
 from imgseg.compression.qtd.range_coder import Coder, consumed_exactly, finish_encoding, start_coder
-from imgseg.compression.qtd.tile import code_tile, code_weights
+from imgseg.compression.qtd.scan import code_tile, code_weights
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError

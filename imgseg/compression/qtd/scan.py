@@ -18,6 +18,7 @@ _WEIGHT_SHIFT = 2
 
 @kernel(allocates=False)
 def code_weights(coder: Coder, changes: Array) -> None:
+    """Code the weights' differences from their defaults, in place."""
     for at in range(len(changes)):
         changes[at] = code_signed(
             coder, signed(layout.WEIGHT_MODELS), signed(_WEIGHT_SHIFT), signed(changes[at])
@@ -26,6 +27,7 @@ def code_weights(coder: Coder, changes: Array) -> None:
 
 @kernel(allocates=False)
 def code_tile(coder: Coder, rules: Rules, tile: Tile, source: Source) -> None:
+    """Code every pixel that no earlier leaf covers, and the leaf that starts there."""
     plane, channels = tile.plane, len(tile.plane.channels)
     for y in range(tile.height):
         start = (y + MARGIN) * plane.stride + MARGIN * channels
@@ -47,6 +49,7 @@ def code_tile(coder: Coder, rules: Rules, tile: Tile, source: Source) -> None:
 
 @kernel(inline=True)
 def _extend_sides(plane: Plane, start: int, width: int) -> None:
+    """Fill the margin left of the row at `start`, and right of the row above it."""
     values, up, left = plane.values, plane.stride, len(plane.channels)
     for at in range(start, start + left):
         values[at - left] = values[at - 2 * left] = values[at - up]
@@ -95,6 +98,7 @@ def _code_leaf(
 def _covers(
     rules: Rules, plane: Plane, source: Source, pixel: int, rows: int, columns: int
 ) -> bool:
+    """Whether the decoded `pixel` may stand for the whole block that starts at it."""
     for down in range(rows):
         for across in range(columns):
             inside = pixel + down * plane.stride + across * len(plane.channels)
@@ -105,6 +109,7 @@ def _covers(
 
 @kernel(allocates=False)
 def _fill_leaf(tile: Tile, pixel: int, y: int, x: int, level: int) -> None:
+    """Give a leaf its first pixel's colour, and mark its cells as covered."""
     values, channels = tile.plane.values, len(tile.plane.channels)
     rows, columns = min(1 << level, tile.height - y), min(1 << level, tile.width - x)
     top = values[pixel : pixel + columns * channels]
