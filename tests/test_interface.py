@@ -173,3 +173,10 @@ SIGNATURES |= {
     "names=None",
 }
 ATTRIBUTES["Image"] += " mask metadata valid"
+
+SIGNATURES["compress"] += ", dither_pattern='diffusion'"
+SIGNATURES["read_labels"] += (
+    ", read_as=None, names=None, class_key=None, image=None, image_name=None"
+)
+FLAGS["compress"] += " --dither-pattern"
+FLAGS["palette"] += " --shared-palette"

@@ -108,14 +108,14 @@ _PALETTE_ONLY = (
 )
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
-@option("Output", "--in-place", is_flag=True, help="Replace each PNG, if the result is smaller.")
+@option("Output", "--in-place", is_flag=True, help="Replace each PNG or animation, if smaller.")
 @option(
     "Output", "--keep-metadata", is_flag=True, help="Copy text, EXIF and XMP, as --in-place does."
 )
 @options.frame
 @options.running
 def compress(**arguments: Any) -> int:
-    """Shrink images to indexed PNGs, or to .qtd files with a bound on the error.
+    """Shrink images and animations by palette, or to .qtd files with a bound on the error.
 
     Of a folder, -m palette takes the PNGs, unless --include names others.
 
@@ -143,7 +143,7 @@ def _by_palette(arguments: Arguments) -> int:
     from imgseg.compression.palette.choose import palette_of_census
     from imgseg.compression.palette.options import PaletteOptions
     from imgseg.io.palettes import read_palette
-    from imgseg.workflows.compressing import census_of, compress_by_palette
+    from imgseg.workflows.compressing import animated_format, census_of, compress_by_palette
 
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
@@ -151,6 +151,7 @@ def _by_palette(arguments: Arguments) -> int:
     run = Run(arguments, Selection(() if arguments["include"] else {"png"}))
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
+    kind = kind._replace(format_for=partial(animated_format, run.request))
     run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:
         outcomes = run.each(partial(census_of, run.request), everything)

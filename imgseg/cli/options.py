@@ -13,7 +13,6 @@ from imgseg.runtime.errors import ImgsegError
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
 Arguments = dict[str, Any]  # Every option's value, by name.
-Given = Arguments
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 

@@ -1,6 +1,6 @@
 """The table of file formats. Each row stands beside its code, and is loaded on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import cache
 from importlib import import_module
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from imgseg.io.limits import Request
 
 if TYPE_CHECKING:
+    from imgseg.io.clips import Clip, Patch
     from imgseg.io.image import Decoded, Image
     from imgseg.runtime.arrays import Array
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 _HOMES = ("png_decoding", "pillow", "tiff", "heif", "gif", "netpbm", "npy", "matlab")
 SIGNATURE_BYTES = 64
 QTD_MAGIC = b"\x89QTD\r\n\x1a\n"
-IMAGE_FORMATS = frozenset(["png", "jpg", "tif", "webp", "avif", "heic", "gif", "bmp", "ppm", "npy"])
 
 
 class Fact(StrEnum):
@@ -43,6 +43,9 @@ class Format(NamedTuple):
     encode: "Callable[[Image], bytes] | None" = None
     holds_samples: "Callable[[Image], bool]" = lambda image: True
     holds: frozenset[Fact] = frozenset()
+    # If it can be animated: a file's frames, or None of a still; and a file around coded patches.
+    read_clip: "Callable[[bytes, Request], Clip | None] | None" = None
+    write_clip: "Callable[[Clip, Array, Sequence[Patch]], bytes] | None" = None
 
 
 @cache

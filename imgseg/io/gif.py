@@ -13,6 +13,7 @@ from imgseg.io.formats import Format
 from imgseg.io.image import Decoded, Image
 from imgseg.io.limits import Request, damaged, truncated
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.options import late
 
 _SCREEN_END = 13
 _EXTENSION, _FRAME, _END, _CONTROL = 0x21, 0x2C, 0x3B, 0xF9
@@ -46,7 +47,7 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     wanted = request.pick_frame(len(frames))
     screen = next(islice(screens(data, frames, request), wanted, None))
     if request.numbers:
-        return Decoded(Image(screen[..., 4].copy()))
+        return Decoded(Image(screen[..., 0].copy()))
     # Pillow reads a table of the greys in order as grey, and so must this.
     grey = all(_open(data, frame).mode == "L" for frame in frames[: wanted + 1])
     alpha = frames[0].transparent is not None or not screen[..., 3].all()
@@ -54,53 +55,65 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     return Decoded(Image(pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha))
 
 
-def read_frames(data: bytes) -> Iterator[Frame]:
-    position, control = _SCREEN_END + _table_bytes(data[10]), bytes(4)
+def read_blocks(data: bytes) -> Iterator[memoryview]:
+    """Each extension and each frame, from its introducing byte on."""
+    position = _SCREEN_END + _table_bytes(data[10])
     while position < len(data) and data[position] != _END:
         start, position = position, position + 1
         if data[start] == _EXTENSION:
             position = _skip_blocks(data, start + 2)
-            if data[start + 1] == _CONTROL:
-                control = data[start + 3 : start + 7]
         elif data[start] == _FRAME:
-            *place, flags = struct.unpack_from("<4HB", data, start + 1)
+            [flags] = struct.unpack_from("9xB", data, start)
             position = _skip_blocks(data, start + 11 + _table_bytes(flags))
-            left, top, width, height = place
-            yield Frame(left, top, width, height, control, memoryview(data)[start + 9 : position])
+        else:
+            continue
+        yield memoryview(data)[start:position]
+
+
+def read_frames(data: bytes) -> Iterator[Frame]:
+    control = bytes(4)
+    for block in read_blocks(data):
+        if block[0] == _FRAME:
+            left, top, width, height = struct.unpack_from("<4H", block, 1)
+            yield Frame(left, top, width, height, control, block[9:])
             control = bytes(4)
+        elif block[1] == _CONTROL:
+            control = bytes(block[3:7]).ljust(4, b"\0")
 
 
 def screens(data: bytes, frames: list[Frame], request: Request) -> Iterator[Array]:
-    """The screen after each frame, as red, green, blue, alpha and index. Copy it to keep it."""
+    """The RGBA screen after each frame, with the index as red if `request` asks for numbers.
+
+    Copy it to keep it.
+    """
     width, height = struct.unpack_from("<HH", data, 6)
     if frames[0].left == frames[0].top == 0:  # Some encoders state too small a screen, or none.
         width, height = max(width, frames[0].width), max(height, frames[0].height)
     request.check_size(width, height)
-    screen = np.zeros((height, width, 5), np.uint8)
-    screen[..., 4] = background = frames[0].transparent or 0
+    background = (frames[0].transparent or 0) * request.numbers
+    screen = np.full((height, width), background, "<u4")
     for frame in frames:
         area = screen[frame.top : frame.top + frame.height, frame.left : frame.left + frame.width]
-        before = area.copy() if frame.disposal == _RESTORE else (0, 0, 0, 0, background)
+        before = area.copy() if frame.disposal == _RESTORE else background
         if area.size:
             request.check_size(frame.width, frame.height)
-            _draw(_open(data, frame), area, frame.transparent)
-        yield screen
+            _draw(_open(data, frame), area, frame.transparent, request.numbers)
+        yield screen.view(np.uint8).reshape(height, width, 4)
         if frame.disposal in (_CLEAR, _RESTORE):
             area[:] = before
 
 
-def _draw(picture: GifImageFile, area: Array, transparent: int | None) -> None:
+def _draw(picture: GifImageFile, area: Array, transparent: int | None, numbers: bool) -> None:
     indices = np.asarray(picture)[: area.shape[0], : area.shape[1]]
-    levels = picture.getpalette() if picture.mode == "P" else np.arange(256).repeat(3)
-    colours = np.array(levels).reshape(-1, 3)
-    table = np.zeros((256, 5), np.uint8)
-    table[: len(colours), :3], table[:, 3], table[:, 4] = colours, 255, np.arange(256)
+    colours = np.array((not numbers and picture.getpalette()) or np.arange(256).repeat(3))
+    table = np.zeros((256, 4), np.uint8)
+    table[: len(colours) // 3, :3], table[:, 3] = colours.reshape(-1, 3), 255
     if transparent is None:
-        area[:] = table[indices]
+        area[:] = table.view("<u4").take(indices)
     else:
         table[transparent, 3] = 0
-        drawn = (indices != transparent) | (area[..., 3] == 0)
-        np.copyto(area, table[indices], where=drawn[..., np.newaxis])
+        drawn = (indices != transparent) | (area < 1 << 24)
+        np.copyto(area, table.view("<u4").take(indices), where=drawn)
 
 
 def _open(data: bytes, frame: Frame) -> GifImageFile:
@@ -122,4 +135,13 @@ def _skip_blocks(data: bytes, position: int) -> int:
     raise truncated()
 
 
-FORMATS = (Format("GIF", ("gif",), b"GIF8[79]a", _decode),)
+FORMATS = (
+    Format(
+        "GIF",
+        ("gif",),
+        b"GIF8[79]a",
+        _decode,
+        read_clip=late("imgseg.io.gif_clips:read_clip"),
+        write_clip=late("imgseg.io.gif_clips:write_clip"),
+    ),
+)

@@ -1,4 +1,4 @@
-"""Indices and a palette as a small PNG, GIF or lossless WebP."""
+"""Indices and a palette as a small PNG or lossless WebP."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from imgseg.runtime.errors import OutputError
 
 Deflate = Callable[[Array], bytes]  # From rows of bytes to a zlib stream.
 
-_LONGEST_SIDE = {"gif": 65535, "webp": 16383, "jpg": 65500}
+_LONGEST_SIDE = {"webp": 16383, "jpg": 65500}
 _TRIAL_BYTES = 1 << 16
 _TRIAL_LEVEL = 5
 
@@ -40,15 +40,9 @@ def encode_indexed(
         file = png.assemble(header, stream, metadata, palette)
         return insert_chunks(file, annotations) if annotations else file
     extras = pillow_options(annotations, file_format)
-    if file_format == "webp":
-        picture = PIL.Image.fromarray(palette[indices])
-        extras["icc_profile"] = metadata.icc_profile or b""
-        return save_with_pillow(picture, "webp", lossless=True, exact=True, **extras)
-    picture = PIL.Image.fromarray(indices)
-    picture.putpalette(palette[:, :3].tobytes())
-    if len(invisible := np.flatnonzero(palette[:, 3:] == 0)):
-        picture.info["transparency"] = int(invisible[0])
-    return save_with_pillow(picture, "gif", optimize=False, interlace=False)
+    extras["icc_profile"] = metadata.icc_profile or b""
+    picture = PIL.Image.fromarray(palette[indices])
+    return save_with_pillow(picture, "webp", lossless=True, exact=True, **extras)
 
 
 def save_with_pillow(picture: PIL.Image.Image, file_format: str, **options: object) -> bytes:

@@ -6,6 +6,7 @@ from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 
 MAX_FRAMES = 100_000
+_CLIP_FACTOR = 20  # An animation is worked on frame by frame, so it may be so many times as large.
 _BANDS_PER_PIXEL = 4  # Beyond this, a pixel counts for more than one.
 
 
@@ -23,6 +24,14 @@ class Request:
             raise InputError(
                 f"{width}×{height} pixels{bands} is over the limit of {self.max_pixels:,} pixels; "
                 "raise `max_pixels`"
+            )
+
+    def check_clip(self, width: int, height: int, count: int) -> None:
+        check_frames(count)
+        if width * height * count > (most := _CLIP_FACTOR * self.max_pixels):
+            raise InputError(
+                f"{count:,} frames of {width}×{height} is over the limit of {most:,} pixels "
+                "in all; raise `max_pixels`"
             )
 
     def pick_frame(self, count: int) -> int:

@@ -18,6 +18,7 @@ from imgseg.io.limits import Request
 from imgseg.io.orientation import ORIENTATION_TAG
 from imgseg.io.profiles import profile_of
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.options import late
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
 _JPEG_QUALITY = 92
@@ -116,6 +117,8 @@ FORMATS = (
         encode=_encode_webp,
         holds_samples=_is_8_bit_picture,
         holds=frozenset([Fact.COLOUR_PROFILE, Fact.TRANSPARENCY]),
+        read_clip=late("imgseg.io.webp_clips:read_clip"),
+        write_clip=late("imgseg.io.webp_clips:write_clip"),
     ),
     Format("BMP", ("bmp",), b"BM", _decode_bmp),
 )

@@ -21,6 +21,7 @@ from imgseg.io.pillow import from_pillow
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.options import late
 
 Parsed = TypeVar("Parsed")
 
@@ -54,7 +55,7 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
     if request.numbers and header.colour_type == png.GREY and header.depth < 8:
         pixels = pixels // np.uint8(255 // (2**header.depth - 1))
-    return Decoded(Image(pixels, alpha, metadata=_metadata(chunks)), _orientation(data, chunks))
+    return Decoded(Image(pixels, alpha, metadata=metadata_of(chunks)), _orientation(data, chunks))
 
 
 def _pixels(data: bytes) -> Array:
@@ -72,7 +73,7 @@ def _by_pillow(data: bytes) -> PIL.Image.Image:
     return PngImageFile(io.BytesIO(data))
 
 
-def _metadata(chunks: dict[bytes, memoryview]) -> Metadata:
+def metadata_of(chunks: dict[bytes, memoryview]) -> Metadata:
     colour = tuple((name, bytes(chunks[name])) for name in _COLOUR_CHUNKS if name in chunks)
     return Metadata(_optional(chunks, b"iCCP", _profile), colour, _optional(chunks, b"pHYs", _dpi))
 
@@ -126,5 +127,7 @@ FORMATS = (
         encode=png.encode_png,
         holds_samples=png.png_holds,
         holds=frozenset([Fact.COLOUR_TABLE, Fact.TRANSPARENCY, Fact.COLOUR_PROFILE, Fact.HDR]),
+        read_clip=late("imgseg.io.apng_clips:read_clip"),
+        write_clip=late("imgseg.io.apng_clips:write_clip"),
     ),
 )

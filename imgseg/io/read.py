@@ -2,11 +2,14 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
 
+from imgseg.io.clips import Clip, Screen, pillow_clip
 from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import Source, reading
 from imgseg.io.formats import QTD_MAGIC, SIGNATURE_BYTES, Format, formats
@@ -18,6 +21,7 @@ from imgseg.io.pillow import from_pillow
 from imgseg.io.sidecars import with_sidecars
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
 
 _FLOAT_SIZES = 1e-100, 1e100  # Beyond these, sums of squares vanish or overflow.
 
@@ -72,6 +76,22 @@ def decode(file: BinaryIO, request: Request, origin: Source = b"") -> Image:
     return upright(with_sidecars(image, origin, request), orientation)
 
 
+def read_clip(data: bytes, request: Request) -> Clip | None:
+    """All the frames, if this is an animation and `request` picks none of them."""
+    with reading(data) as file:
+        reader = recognise(file).read_clip
+        clip = reader(data, request) if reader and request.frame is None else None
+    if clip is None:
+        return None
+    request.check_clip(clip.width, clip.height, clip.count)
+
+    def screens() -> Iterator[Screen]:
+        with reading(data):  # Damage can show in any frame.
+            yield from clip.screens()
+
+    return replace(clip, screens=screens)
+
+
 def recognise(file: BinaryIO) -> Format:
     """The format of a file's content, whatever its name. The file is left at its start."""
     file.seek(0)
@@ -88,11 +108,23 @@ def recognise(file: BinaryIO) -> Format:
     raise InputError(f"not an image that imgseg reads; use {', '.join(titles)} or {last}")
 
 
+def as_clip(image: object) -> Clip | None:
+    """The frames of an animated file's bytes, or of a Pillow image that is at its first frame."""
+    if isinstance(image, PIL.Image.Image):
+        clip = pillow_clip(image) if image.tell() == 0 else None
+        if clip:
+            Request().check_clip(clip.width, clip.height, clip.count)
+        return clip
+    return read_clip(image, Request()) if isinstance(image, bytes) else None
+
+
 def as_stored(image: ImageLike) -> Image:
     """Wrap what a caller passed."""
     if isinstance(image, Image):
         return image
     if isinstance(image, PIL.Image.Image):
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            notice(f"only frame {image.tell()} of this {image.format}'s frames is used")
         return upright(*from_pillow(image))
     if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
         raise InputError("expected pixels, not a file; open it with imgseg.read_image first")

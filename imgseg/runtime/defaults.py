@@ -9,6 +9,5 @@ COLORS = 256
 LOSS = 30
 EFFORT, LARGE_EFFORT, LARGE_PIXELS = 4, 3, 8_000_000  # A large picture gets less by default.
 PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")
-PALETTE_FILE_FORMATS = ("gpl", "hex", "json", "png")
 FIGURE_FORMATS = ("png", "svg", "pdf")
 LOSSLESS_FORMATS = ("png", "tif", "npy")

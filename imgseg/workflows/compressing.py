@@ -1,54 +1,95 @@
 """The jobs of `compress -m palette` and `palette`."""
 
+import math
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
-from imgseg.compression.palette.census import Census, census_of_image
-from imgseg.compression.palette.choose import Palette, palette, palette_of_census
+from imgseg.compression.palette.census import Census, census_of_clip, census_of_image
+from imgseg.compression.palette.choose import palette_of_census
+from imgseg.compression.palette.compressor import Compressed
 from imgseg.compression.palette.files import Original, compress_file, compress_in_place
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.io.clips import Clip
 from imgseg.io.files import read_bytes, reason_to_leave
+from imgseg.io.image import Image
 from imgseg.io.limits import Request
 from imgseg.io.palettes import encode_palette, hex_codes
-from imgseg.io.read import as_image, read_stored
+from imgseg.io.read import as_image, read_clip, read_stored, recognise
+from imgseg.runtime.errors import ImgsegError
 from imgseg.runtime.notices import notice
 from imgseg.scoring.fidelity import finite
-from imgseg.workflows.jobs import Job, Product, Row, sizes_row
+from imgseg.workflows.jobs import STREAM, Job, Product, Row, sizes_row
 
 
 def compress_by_palette(
     options: PaletteOptions, request: Request, in_place: bool, job: Job
 ) -> Product:
     data, target = read_bytes(job.source()), job.targets["image"]
-    image = as_image(read_stored(data, request, origin=job.source()))
-    original = Original(job.name, data, image, whole=request.frame is None)
-    if not in_place:
-        result = compress_file(original, options, target.file_format)
-    elif reason := reason_to_leave(job.locate(job.name)):
+    reason = in_place and reason_to_leave(job.locate(job.name))
+    picture = read_clip(data, request) or as_image(read_stored(data, request, job.source()))
+    if in_place and isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
+        reason = reason or "a still GIF is best made a PNG"
+    if reason:
         notice(f"the original is kept, since {reason}")
-        result = original.unchanged(options)
+        result = Compressed(data, math.inf, options.k)
+    elif isinstance(picture, Image):
+        original = Original(job.name, data, picture, whole=request.frame is None)
+        if in_place:
+            result = compress_in_place(original, options)
+        else:
+            result = compress_file(original, options, target.file_format)
     else:
-        result = compress_in_place(original, options)
-    row: Row = {"width": image.width, "height": image.height, "method": "palette"}
+        result = _compress_clip(picture, data, options, None if in_place else target.file_format)
+    row: Row = {**_size(picture), "method": "palette"}
     row.update(k=result.k, psnr=finite(result.psnr), **sizes_row(len(data), len(result.data)))
     return Product([row], {} if in_place and result.data == data else {target: result.data})
 
 
+def animated_format(request: Request, job: Job) -> str | None:
+    """The format of an input that is an animation, which its output has by default."""
+    with suppress(ImgsegError):  # The job fails in its turn, with this message.
+        if job.name == STREAM or (job.input_format in ("gif", "webp") and Path(job.name).is_file()):
+            clip = read_clip(read_bytes(job.source()), request)
+            return clip.file_format if clip else None
+    return None
+
+
 def census_of(request: Request, job: Job) -> Product:
-    return Product([], extra=census_of_image(read_stored(job.source(), request)))
+    return Product([], extra=_census(request, job)[1])
 
 
 def list_colours(k: int, request: Request, job: Job) -> Product:
-    image = read_stored(job.source(), request)
-    [row], files, _ = _listing(k, palette(image, k), job)
-    return Product([{"width": image.width, "height": image.height, **row}], files)
+    size, census = _census(request, job)
+    [row], files, _ = list_census(k, census, job)
+    return Product([size | row], files)
+
+
+def _compress_clip(
+    clip: Clip, data: bytes, options: PaletteOptions, file_format: str | None
+) -> Compressed:
+    from imgseg.compression.animation.files import compress_clip, compress_clip_in_place
+
+    if file_format is None:
+        return compress_clip_in_place(clip, data, options)
+    return compress_clip(clip, data, options, file_format)
+
+
+def _census(request: Request, job: Job) -> tuple[Row, Census]:
+    data = read_bytes(job.source())
+    if clip := read_clip(data, request):
+        return _size(clip), census_of_clip(clip)
+    image = as_image(read_stored(data, request, job.source()))
+    return _size(image), census_of_image(image)
+
+
+def _size(picture: Image | Clip) -> Row:
+    frames = {"frames": picture.count} if isinstance(picture, Clip) else {}
+    return {"width": picture.width, "height": picture.height, **frames}
 
 
 def list_census(k: int, census: Census, job: Job) -> Product:
-    return _listing(k, palette_of_census(census, k, alpha=False), job)
-
-
-def _listing(k: int, found: Palette, job: Job) -> Product:
-    colours, shares = found
+    colours, shares = palette_of_census(census, k, alpha=False)
     if len(colours) < k:
         notice(f"only {len(colours)} of {k} colours: there are no more")
     name = Path(job.relative).stem

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
@@ -22,6 +22,7 @@ class Kind(NamedTuple):
     formats: Sequence[str]  # The first is the default.
     infix: str  # Between the stem and the extension.
     follows_data: bool = False  # Whether TIFF input, or what PNG cannot hold, makes it a TIFF.
+    format_for: Callable[[Job], str | None] = lambda job: None  # Another default, for some inputs.
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ def _check_formats(kinds: Sequence[Kind], destination: Destination) -> None:
 
 
 def _target(job: Job, kind: Kind, destination: Destination) -> Target:
+    if own := not destination.in_place and kind.format_for(job):
+        kind = kind._replace(formats=list(dict.fromkeys([own, *kind.formats])))
     if destination.file is not None:
         return named_target(destination.file, kind, destination.file_format)
     if job.name == STREAM and destination.folder is None:

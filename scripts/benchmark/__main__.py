@@ -11,7 +11,18 @@ import tempfile
 from contextlib import chdir
 from importlib.metadata import version
 
-from scripts.benchmark import batches, codec, kernels, objects, palette, processes, regions
+from scripts.benchmark import (
+    animations,
+    batches,
+    budgets,
+    codec,
+    exchange,
+    kernels,
+    objects,
+    palette,
+    processes,
+    regions,
+)
 from scripts.data import data_folder
 
 SECTIONS = {
@@ -26,11 +37,20 @@ SECTIONS = {
     "objects-speed": objects.measure_speed,
     "palette": palette.measure,
     "palette-speed": palette.measure_speed,
+    "budgets": budgets.measure,
+    "budgets-speed": budgets.measure_speed,
+    "animations": animations.measure,
+    "animations-speed": animations.measure_speed,
+    "measurements": kernels.measure_regions,
+    "exchange": exchange.measure,
+    "exchange-speed": exchange.measure_speed,
     "codec": codec.measure,
     "batches": batches.measure,
     "scaling": processes.measure_scaling,
 }
-_PACKAGES = "numba numpy pillow imagecodecs scikit-learn scikit-image faiss-cpu pyoxipng dask"
+_PACKAGES = (
+    "numba numpy pillow imagecodecs scikit-learn scikit-image faiss-cpu pyoxipng rasterio dask"
+)
 
 
 def main() -> int:

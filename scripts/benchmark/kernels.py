@@ -6,6 +6,8 @@ from functools import partial
 import faiss
 import numpy as np
 import PIL.Image
+from skimage.measure import regionprops_table
+from skimage.segmentation import expand_labels
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
@@ -88,3 +90,20 @@ def _agreement() -> Figure:
     return Figure(
         "`agreement`, 481×321, speed against `adjusted_rand_score`", theirs / ours, "{:.0f}×", 10
     )
+
+
+def measure_regions() -> Iterator[Figure]:
+    """Every column of `measure`, on about 5,000 touching blobs."""
+    random = np.random.default_rng(0)
+    labels = np.zeros((2000, 2000), np.int32)
+    labels.flat[random.choice(labels.size, 5000, replace=False)] = np.arange(1, 5001)
+    labels = expand_labels(labels, 11)
+    pixels = random.integers(0, 256, (*labels.shape, 3), np.uint8)
+    names = "label area bbox centroid perimeter equivalent_diameter_area axis_major_length "
+    names += "axis_minor_length eccentricity solidity "
+    names += "intensity_mean intensity_std intensity_min intensity_max"
+    imgseg.measure(labels, pixels)
+    [ours] = race(lambda: imgseg.measure(labels, pixels))
+    peer = timed(lambda: regionprops_table(labels, pixels, names.split()))
+    shown = f"{{:.0f}}× ({1000 * ours:.0f} ms)"
+    yield Figure("Measuring 5,000 objects, speed against regionprops_table", peer / ours, shown, 5)

@@ -9,6 +9,7 @@ import numpy as np
 from imgseg.compression.palette.depth import eight_bit
 from imgseg.compression.palette.perception import busyness
 from imgseg.features.histogram import Histogram, distinct_colours
+from imgseg.io.clips import Clip
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
@@ -67,6 +68,13 @@ def census_of_image(image: Image) -> Census:
     """In sRGB, so that the censuses of different pictures add."""
     pixels = eight_bit(to_srgb(image))
     return take_census(pixels, distinct_colours(pixels), busyness(pixels))
+
+
+def census_of_clip(clip: Clip) -> Census:
+    frames = (Image(screen.pixels, True, metadata=clip.metadata) for screen in clip.screens())
+    census = total_census(map(census_of_image, frames))
+    assert census is not None
+    return census
 
 
 def total_census(censuses: Iterable[Census]) -> Census | None:

@@ -7,11 +7,11 @@ import numpy as np
 
 from imgseg.clustering.kmeans.lloyd import cluster_points
 from imgseg.clustering.kmeans.nearest import nearest_centres
-from imgseg.compression.palette.census import Census, census_of_image, total_census
+from imgseg.compression.palette.census import Census, census_of_clip, census_of_image, total_census
 from imgseg.compression.palette.perception import perceptual
 from imgseg.features.histogram import distinct_colours
 from imgseg.io.image import ImageLike
-from imgseg.io.read import as_image
+from imgseg.io.read import as_clip, as_image, read_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, K
 from imgseg.runtime.errors import InputError, check_number
@@ -52,8 +52,9 @@ def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool =
 
     Parameters
     ----------
-    image : Image, Pillow image or array, or a list or iterator of them
-        A set may mix sizes, and an iterator is read one picture at a time.
+    image : Image, Pillow image, array or a file's bytes, or a list or iterator of them
+        A set may mix sizes, and an iterator is read one picture at a time. Every frame of an
+        animation counts.
     k : int
         How many colours, from 1 to 256. A picture that has fewer gives all of its own.
     alpha : bool
@@ -75,7 +76,7 @@ def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool =
     """
     check_number("k", k, 2 if alpha else 1, COLORS, whole=True)
     images = image if _is_a_set(image) else [image]
-    census = total_census(census_of_image(as_image(each)) for each in images)
+    census = total_census(map(_census, images))
     if census is None:
         raise InputError("`image` is an empty set; give at least one picture")
     return palette_of_census(census, k, alpha)
@@ -124,6 +125,12 @@ def nearest_entries(colours: Array, entries: Array) -> Array:
         if kind.any():
             nearest[kind] = np.flatnonzero(allowed)[nearest_centres(points[kind], centres[allowed])]
     return nearest
+
+
+def _census(image: ImageLike) -> Census:
+    if clip := as_clip(image):
+        return census_of_clip(clip)
+    return census_of_image(read_image(image) if isinstance(image, bytes) else as_image(image))
 
 
 def _is_a_set(image: ImageLike) -> bool:

@@ -13,10 +13,17 @@ from imgseg.compression.palette.search import best_result
 from imgseg.io.files import read_bytes
 from imgseg.io.image import ImageLike
 from imgseg.io.limits import Request
-from imgseg.io.read import as_image, read_stored
+from imgseg.io.read import as_clip, as_image, read_stored
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, PALETTE_IMAGE_FORMATS
 from imgseg.runtime.errors import OptionError, check_choice
+
+
+class _Default(str):
+    """A default that can be told from the same word when a caller gives it."""
+
+
+_PNG_OR_ITS_OWN = _Default("png")
 
 
 def compress(
@@ -29,18 +36,19 @@ def compress(
     max_bytes: int | None = None,
     min_psnr: float | None = None,
     palette: Any = None,
-    format: str = "png",
+    format: str = _PNG_OR_ITS_OWN,
     keep_metadata: bool = False,
     dither_pattern: str = "diffusion",
 ) -> bytes:
-    """Shrink a picture by giving it a palette.
+    """Shrink a picture or an animation by giving it a palette.
 
     Parameters
     ----------
     image : Image, Pillow image, array, path or bytes
         Grey or RGB, with or without alpha. Given the file itself, the result is the command's:
         a mask keeps its stored numbers, a `.9.png` its frame, and a PNG that cannot be made
-        smaller its bytes.
+        smaller its bytes. An animated file or Pillow image gives an animation, unless the Pillow
+        image has been moved to a later frame.
     k : int
         The most colours, from 2 to 256. More gives a truer picture and a larger file. A picture
         that has no more keeps its pixels.
@@ -60,7 +68,8 @@ def compress(
     palette : Palette or array, optional
         Use these colours, with their places as the indices: n×3 or n×4 sRGB, from 0 to 255.
     format : {"png", "gif", "webp"}
-        WebP is lossless, so it shows the same picture as PNG.
+        WebP is lossless, so it shows the same picture as PNG. If no format is given, an
+        animation keeps its own.
     keep_metadata : bool
         Copy the file's text, EXIF and XMP, which may tell where a photo was taken.
     dither_pattern : {"diffusion", "ordered"}
@@ -96,15 +105,19 @@ def compress(
         keep_metadata=keep_metadata,
         dither_pattern=dither_pattern,
     )
-    if isinstance(image, str | bytes | os.PathLike):
-        name = "" if isinstance(image, bytes) else os.fspath(image)
-        data = read_bytes(image)
-        return compress_file(
-            Original(name, data, as_image(read_stored(data, Request(), image))), options, format
-        ).data
-    if keep_metadata:
+    data = read_bytes(image) if isinstance(image, str | bytes | os.PathLike) else None
+    if keep_metadata and data is None:
         raise OptionError("`keep_metadata` copies from a file; give `image` as its path or bytes")
-    return best_result(Compressor(as_image(image), options, format), options).data
+    if clip := as_clip(image if data is None else data):
+        from imgseg.compression.animation.files import compress_clip
+
+        file_format = clip.file_format if format is _PNG_OR_ITS_OWN else format
+        return compress_clip(clip, data, options, file_format).data
+    if data is None:
+        return best_result(Compressor(as_image(image), options, format), options).data
+    name = "" if isinstance(image, bytes) else os.fspath(image)
+    original = Original(name, data, as_image(read_stored(data, Request(), image)))
+    return compress_file(original, options, format).data
 
 
 def _as_colours(palette: Any) -> Array:

@@ -10,6 +10,7 @@ from imgseg.compression.palette.census import take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette
 from imgseg.compression.palette.depth import eight_bit, unrounded
 from imgseg.compression.palette.fitted import FittedPalette, Pixels
+from imgseg.compression.palette.gif import encode_gif, remap_for_gif
 from imgseg.compression.palette.nine_patch import Frame
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.perception import busyness, over_grey
@@ -66,7 +67,7 @@ class Compressor:
         if file_format == "gif" and colours.shape[2] == 4:
             colours = _hard_edged(colours)
         if fixed is not None:
-            fixed = _usable_palette(fixed, colours)
+            fixed = usable_palette(fixed, colours)
             colours = with_channels(colours, fixed.shape[1])
         self._frame = Frame(colours, image) if exact_frame else None
         if self._frame and fixed is not None:
@@ -125,6 +126,8 @@ class Compressor:
             dither = 0
         if self._ordered:
             indices = fitted.ordered(pixels, dither)
+        elif self._format == "gif" and setting.loss and not fitted.exact:
+            indices = remap_for_gif(fitted, pixels, setting.loss, dither, self.census.is_flat_art)
         else:
             indices = fitted.diffused(pixels, setting.loss, dither, self._effort)
         if self._fixed is not None:  # Of equal entries, the first is used.
@@ -138,6 +141,8 @@ class Compressor:
         return Indexed(indices, palette)
 
     def encode(self, picture: Indexed, deflate: int | Deflate | None = None) -> bytes:
+        if self._format == "gif":  # Untidied, since LZW's strings were chosen for these indices.
+            return encode_gif(*picture, self._annotations)
         indices, palette = _tidied(picture) if self._fixed is None else picture
         metadata, deflate = self._image.metadata, deflate or self.deflate
         return encode_indexed(indices, palette, metadata, self._format, deflate, self._annotations)
@@ -180,7 +185,7 @@ def _hard_edged(pixels: Array) -> Array:
     return hard
 
 
-def _usable_palette(palette: Array, pixels: Array) -> Array:
+def usable_palette(palette: Array, pixels: Array) -> Array:
     """The palette with an invisible entry if the picture needs one, and alpha if either has it."""
     palette, size = with_channels(palette, 4), len(palette)
     transparent = pixels.shape[2] == 4

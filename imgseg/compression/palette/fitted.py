@@ -42,14 +42,18 @@ class FittedPalette:
             0.0 if self.exact else float(np.average(errors[free], weights=census.counts[free]))
         )
 
+    def nearest_and_kept(self, pixels: Pixels, dither: float | None) -> tuple[Array, Array]:
+        """H×W: each pixel's nearest entry, and whether it must keep that."""
+        kept = self._kept | self._census.panels if dither is None else self._kept
+        return look_up(self._nearest, pixels.index), look_up(kept, pixels.index)
+
     def diffused(self, pixels: Pixels, loss: float, dither: float | None, effort: int) -> Array:
         """H×W indices, with error diffusion and loss."""
-        census, nearest = self._census, look_up(self._nearest, pixels.index)
-        kept = self._kept | census.panels if dither is None else self._kept
+        census, (nearest, kept) = self._census, self.nearest_and_kept(pixels, dither)
         if self.exact or (loss == 0 and dither == 0):
             return nearest
         tradeoff = choose_tradeoff(self.error, census.flat_share, loss, dither, effort)
-        picture = Picture(pixels.colours, pixels.busyness, nearest, look_up(kept, pixels.index))
+        picture = Picture(pixels.colours, pixels.busyness, nearest, kept)
         return remap(picture, self.palette, bit_depth(len(self.palette)), tradeoff)
 
     def ordered(self, pixels: Pixels, dither: float | None) -> Array:

@@ -1,0 +1,1 @@
+"""Palette compression of animations."""

@@ -1,0 +1,125 @@
+"""One clip, surveyed once and then compressed at any setting, or to a limit."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from imgseg.compression.animation.changes import tolerance_at
+from imgseg.compression.animation.encoder import steps
+from imgseg.compression.animation.gif_painter import GifPainter
+from imgseg.compression.animation.painting import Style
+from imgseg.compression.animation.png_painter import PngPainter, WebpPainter
+from imgseg.compression.animation.survey import is_drawn, is_pixel_art, survey
+from imgseg.compression.animation.timeline import distinct, for_gif
+from imgseg.compression.palette.compressor import Compressed, usable_palette
+from imgseg.compression.palette.options import PaletteOptions
+from imgseg.io.clips import Clip, Patch, Screen
+from imgseg.io.derived import for_palette
+from imgseg.io.formats import formats
+from imgseg.io.image import Image
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import COLORS, EFFORT, LOSS
+from imgseg.runtime.errors import InputError, OutputError
+from imgseg.scoring.fidelity import peak_signal_to_noise
+
+_PAINTERS = {"gif": GifPainter, "png": PngPainter, "webp": WebpPainter}
+_RUNGS = 32  # Of the ladder of settings, so that a search takes five or six trials.
+_LOSS_BEFORE_COLOURS = 40  # Past this, the colours go down as the loss goes on rising.
+
+
+class ClipCompressor:
+    def __init__(self, clip: Clip, options: PaletteOptions, file_format: str) -> None:
+        self._source, self._options, self._format = clip, options, file_format
+        sample = self._in_file_colours(np.zeros((1, 1, 4), np.uint8))
+        self._clip = replace(clip, metadata=sample.metadata)
+        self._census = survey(self._screens(), clip.count)
+        self._fixed = None if options.palette is None else self._usable(options.palette)
+
+    def best(self) -> Compressed:
+        options = self._options
+        if not options.limited:
+            # In a fixed palette, whose error may be large, loss would redraw art.
+            exacting = options.dither_pattern == "ordered" or (
+                self._fixed is not None and self._census.is_flat_art
+            )
+            return self.run(
+                options.k, LOSS * (not exacting) if options.loss is None else options.loss
+            )
+        ladder, run = self._ladder(), cache(self.run)
+        if (least := options.min_psnr) is None:
+            rung = bisect_left(ladder, True, key=lambda each: options.allows(run(*each).data))
+            result = run(*ladder[min(rung, len(ladder) - 1)])
+        else:
+            rung = bisect_left(ladder, True, key=lambda each: run(*each).psnr < least)
+            result = run(*ladder[max(rung - 1, 0)])
+            if result.psnr < least:
+                raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
+        if not options.allows(result.data):
+            remedy = "raise `max_bytes`" + " or lower `min_psnr`" * (least is not None)
+            raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
+        return result
+
+    def run(self, k: int, loss: float) -> Compressed:
+        options, clip = self._options, self._clip
+        # Dither costs PSNR, and only speckles flat art.
+        ordered = options.dither_pattern == "ordered"
+        plain = options.min_psnr or (self._census.is_flat_art and not ordered)
+        dither = 0 if options.dither is None and plain else options.dither
+        style = Style(loss, dither, ordered, options.effort or EFFORT)
+        painter = _PAINTERS[self._format](self._census, k, self._fixed, style)
+        tolerance = tolerance_at(loss, is_pixel_art(self._census))
+        patches: list[Patch] = []
+        errors = samples = 0
+        for patch, merged, error, frames in steps(self._screens(), painter, tolerance):
+            patches[len(patches) - merged :] = [patch]
+            errors, samples = (
+                errors + frames * error,
+                samples + frames * 3 * clip.width * clip.height,
+            )
+        write = formats()[self._format].write_clip
+        assert write
+        data = write(clip, painter.palette, patches)
+        return Compressed(data, peak_signal_to_noise(255, errors, samples), k)
+
+    def _ladder(self) -> list[tuple[int, float]]:
+        """Colours and loss, from the best picture to the smallest file. What was given stays."""
+        options = self._options
+        most = max(min(options.k, len(self._census.colours)), 2)
+        fixed_loss = 0 if options.dither_pattern == "ordered" else options.loss
+        # Loss does little for a drawing, so there the colours start to go at once.
+        turn = 0 if is_drawn(self._census) or fixed_loss is not None else _LOSS_BEFORE_COLOURS
+        ladder = [(options.k, fixed_loss or 0.0)]
+        for loss in np.linspace(0, 100, _RUNGS)[1:].tolist():
+            share = max(loss - turn, 0) / (100 - turn) * (self._fixed is None)
+            k = math.ceil(most * (2 / most) ** share**2 - 1e-9) if share else options.k
+            ladder.append((k, loss if fixed_loss is None else fixed_loss))
+        return list(dict.fromkeys(ladder))
+
+    def _screens(self) -> Iterator[Screen]:
+        screens = self._source.screens()
+        if self._source.metadata != self._clip.metadata:
+            screens = map(self._converted, screens)
+        return distinct(for_gif(screens) if self._format == "gif" else screens)
+
+    def _converted(self, screen: Screen) -> Screen:
+        pixels = self._in_file_colours(screen.pixels).samples
+        return screen._replace(pixels=pixels * (pixels[..., 3:] > 0))
+
+    def _in_file_colours(self, pixels: Array) -> Image:
+        image = Image(pixels, alpha=True, metadata=self._source.metadata)
+        return for_palette(image, self._format, srgb=self._options.palette is not None)
+
+    def _usable(self, palette: Array) -> Array:
+        colours = self._census.colours
+        if self._format != "gif":
+            return usable_palette(palette, colours[np.newaxis])
+        # GIF has a transparent index of its own, and no other entry can be.
+        opaque = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
+        opaque = opaque[opaque[:, 3] == 255]
+        if len(opaque) == COLORS and not colours[:, 3].all():
+            raise InputError("`palette` has no room for transparency; remove one of its colours")
+        return opaque

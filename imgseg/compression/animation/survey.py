@@ -1,0 +1,56 @@
+"""The census of a whole clip's colours."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from imgseg.compression.animation.changes import box_around, packed
+from imgseg.compression.palette.census import Census, take_census, total_census
+from imgseg.compression.palette.perception import busyness
+from imgseg.features.histogram import distinct_colours
+from imgseg.io.clips import Screen
+from imgseg.runtime.arrays import Array
+
+_WHOLE_FRAMES = 12  # Still areas are seen all the time, so they count in so many frames.
+_MOSTLY_FLAT, _ART_COLOURS = 0.5, 64
+_MOST_COLOURS = 1 << 12  # A frame with more has its close colours pooled, which bounds memory.
+
+
+def survey(screens: Iterable[Screen], count: int) -> Census:
+    """Every colour that any of the `count` frames shows, as RGBA."""
+    census = total_census(map(census_of, _parts(screens, count)))
+    assert census is not None
+    return census
+
+
+def is_drawn(census: Census) -> bool:
+    """Whether it is a screen or a drawing, as against a photo."""
+    return census.flat_share > _MOSTLY_FLAT or is_pixel_art(census)
+
+
+def is_pixel_art(census: Census) -> bool:
+    """Whether every pixel is meant, so that none can take another colour unseen."""
+    return len(census.colours) <= _ART_COLOURS and census.is_flat_art
+
+
+def census_of(pixels: Array) -> Census:
+    histogram = distinct_colours(pixels)
+    census = take_census(pixels, histogram, busyness(pixels))
+    if len(census.colours) <= _MOST_COLOURS:
+        return census
+    pooled = census.colours.copy()
+    pooled[~census.backgrounds & (pooled[:, 3] > 0), :3] &= 0xFC
+    pooled[~census.backgrounds & (pooled[:, 3] > 0), :3] += 2
+    colours, _, rows = distinct_colours(pooled[np.newaxis])
+    return Census(colours, *(np.bincount(rows[0], each).astype(np.int64) for each in census[1:]))
+
+
+def _parts(screens: Iterable[Screen], count: int) -> Iterator[Array]:
+    """What each frame changes, and some frames whole."""
+    last, period = None, -(-count // _WHOLE_FRAMES)
+    for number, (pixels, *_) in enumerate(screens):
+        if last is None or number % period == 0:
+            yield pixels
+        elif box := box_around(packed(pixels) != packed(last)):
+            yield np.ascontiguousarray(pixels[box])
+        last = pixels
