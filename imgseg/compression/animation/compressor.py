@@ -26,7 +26,11 @@ from imgseg.runtime.defaults import COLORS, EFFORT, LOSS
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.scoring.fidelity import peak_signal_to_noise
 
-_PAINTERS = {"gif": GifPainter, "png": PngPainter, "webp": WebpPainter}
+_PAINTERS: dict[str, type[GifPainter | PngPainter]] = {
+    "gif": GifPainter,
+    "png": PngPainter,
+    "webp": WebpPainter,
+}
 _RUNGS = 32  # Of the ladder of settings, so that a search takes five or six trials.
 _LOSS_BEFORE_COLOURS = 40  # Past this, the colours go down as the loss goes on rising.
 
@@ -118,7 +122,7 @@ class ClipCompressor:
         if self._format != "gif":
             return usable_palette(palette, colours[np.newaxis])
         # GIF has a transparent index of its own, and no other entry can be.
-        opaque = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
+        opaque: Array = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
         opaque = opaque[opaque[:, 3] == 255]
         if len(opaque) == COLORS and not colours[:, 3].all():
             raise InputError("`palette` has no room for transparency; remove one of its colours")

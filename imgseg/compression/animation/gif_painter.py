@@ -48,15 +48,15 @@ class GifPainter:
         else:
             choices = Choices(np.where(own < 0, keep, own), np.where(stays, keep, own))
         freedom = None
-        limits: tuple[float, float | None]
         is_free = np.append(~np.isin(packed(colours), self._backgrounds), False)
         if style.loss and not (style.ordered or self._is_pixel_art) and is_free.any():
-            if self._is_drawn:
-                importance, limits = is_free[rows] * _DRAWN, (style.loss, style.dither or 0)
-            else:
-                importance = is_free[rows] * visibility(source) * (1 + _LASTING * change.lasting)
-                limits = style.loss, style.dither
-            freedom = freedom_of(source, nearest, table, importance, *limits, keep, shown)
+            seen = (
+                _DRAWN if self._is_drawn else visibility(source) * (1 + _LASTING * change.lasting)
+            )
+            dither = (style.dither or 0) if self._is_drawn else style.dither
+            freedom = freedom_of(
+                source, nearest, table, is_free[rows] * seen, style.loss, dither, keep, shown
+            )
         indices, data = self._code(choices, freedom)
         indices = indices.reshape(drawn.shape)
         np.copyto(packed(shown), packed(table)[indices], where=keep is None or indices != keep)

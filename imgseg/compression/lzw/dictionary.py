@@ -29,9 +29,9 @@ class Bits(NamedTuple):
 
 def empty_dictionary(depth: int) -> Dictionary:
     """For symbols of `depth` bits."""
-    links = np.full((3, CODES), NONE, np.int16)
+    parent, child, sibling = np.full((3, CODES), NONE, np.int16)
     children, reach = np.zeros((CODES, 1 << depth), np.int16), np.zeros(CODES, np.int16)
-    return Dictionary(children, links[0], np.arange(CODES, dtype=np.int16), *links[1:], reach)
+    return Dictionary(children, parent, np.arange(CODES, dtype=np.int16), child, sibling, reach)
 
 
 @kernel(inline=True)

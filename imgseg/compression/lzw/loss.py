@@ -1,5 +1,7 @@
 """How far the LZW coder may stray from a picture, at each loss."""
 
+import math
+
 import numpy as np
 import PIL.Image
 from PIL.ImageFilter import BoxBlur
@@ -19,7 +21,7 @@ _FAR = 1e6  # No pixel takes a colour that lies here.
 
 def error_scale(loss: float) -> float:
     """The squared error that is worth about one code."""
-    return _USUAL_SCALE * (loss / LOSS) ** _SCALE_POWER
+    return _USUAL_SCALE * math.pow(loss / LOSS, _SCALE_POWER)
 
 
 def visibility(source: Array) -> Array:
