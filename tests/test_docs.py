@@ -1,3 +1,4 @@
+import ast
 import doctest
 import inspect
 import re
@@ -71,3 +72,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", commands.commands)
+def test_the_short_help_fits_a_screen(cli, name):
+    brief, full = (cli(f"{name} {flag}").out for flag in ("-h", "--help"))
+    assert len(brief.splitlines()) <= 25
+    assert "Example" in brief
+    assert ("--scheduler" in brief, "--scheduler" in full) == (False, True)
+
+
+def test_every_kernel_says_what_it_computes():
+    trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / "imgseg").rglob("*.py")]
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    kernels = [node for node in nodes if "kernel" in "".join(map(ast.unparse, node.decorator_list))]
+    assert len(kernels) > 100
+    assert [node.name for node in kernels if not ast.get_docstring(node)] == []

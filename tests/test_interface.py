@@ -136,7 +136,10 @@ SIGNATURES |= {
 }
 SIGNATURES["agreement"] += ", *, where=None"
 SIGNATURES["compare"] = SIGNATURES["compare"].replace(
-    "**features", "exact=None, bands=None, mask=None, plot=None, report=None, **options"
+    "**features",
+    "exact=None, bands=None, mask=None, scores=None, rank_by=None, max_segments=None, "
+    "min_psnr=None, csv=None, plot=None, report=None, read_as=None, names=None, class_key=None, "
+    "frame=None, max_pixels=300000000, **options",
 )
 SIGNATURES["compress"] += ", keep_metadata=False"
 SIGNATURES["palette"] += ", *, alpha=False"
@@ -180,3 +183,9 @@ SIGNATURES["read_labels"] += (
 )
 FLAGS["compress"] += " --dither-pattern"
 FLAGS["palette"] += " --shared-palette"
+for command in ("segment", "export", "score", "compare"):
+    FLAGS[command] += " --read-as --names --class-key"
+FLAGS["segment"] += " --simplify"
+FLAGS["export"] += " --simplify --truth --ignore --match"
+FLAGS["compare"] += " --rank-by --max-segments --min-psnr"
+KEYS["compare a.png --truth a.png -t9"] += " winner command"

@@ -14,6 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
 Arguments = dict[str, Any]  # Every option's value, by name.
 
+_EVERYDAY = {  # The flags that -h shows, wherever a command has them.
+    *("-m", "-t", "-k", "--truth", "--image", "--export", "--csv", "--plot", "--report"),
+    *("--box", "--keep", "--drop", "--crop", "--max-bytes", "--max-error", "--in-place"),
+    *("-o", "-d", "--json"),
+}
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
 
@@ -34,6 +39,10 @@ class Option(click.Option):
 
 
 class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["brief"] = "-h" in args and "--help" not in args
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -56,6 +65,13 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [option for option in self.params if isinstance(option, Option)]
+        if ctx.meta.get("brief"):
+            with formatter.section("Common options"):
+                everyday = [each for each in options if _EVERYDAY & set(each.opts)]
+                formatter.write_dl([each.get_help_record(ctx) for each in everyday])
+            formatter.write_paragraph()
+            formatter.write_text(f"{ctx.command_path} --help lists them all.")
+            return
         for section in dict.fromkeys(option.section for option in options):
             with formatter.section(section):
                 records = [each.get_help_record(ctx) for each in options if each.section == section]
@@ -197,26 +213,4 @@ def bands(section: str, help_text: str) -> Decorator[Any]:
     return option(section, "--bands", type=kind, metavar="BAND,...", help=help_text)
 
 
-scores = bundle(
-    option(
-        "Scores",
-        "--truth",
-        metavar="PATH",
-        help="Masks: a file, a folder, or 'masks/{stem}_mask.png'.",
-    ),
-    option(
-        "Scores",
-        "--ignore",
-        type=label_value,
-        metavar="VALUE",
-        multiple=True,
-        help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
-    ),
-    option(
-        "Scores",
-        "--exact",
-        is_flag=True,
-        help="Never sample the silhouette, however long it takes.",
-    ),
-)
 no_silhouette = option("Scores", "--no-silhouette", is_flag=True, help="Skip the silhouette.")
