@@ -43,7 +43,7 @@ def verdict_of(trials: Sequence[Trial], goal: Goal) -> Verdict:
     best, key = [row for row in rows if row["recommended"]], ranking_score(rows, goal)
     winner = next((row for row in best if row["winner"]), None)
     if winner:
-        warnings = _poor(winner, key) + _at_an_end(trials, winner, key, goal)
+        warnings = _poor(winner, key, goal) + _at_an_end(trials, winner, key, goal)
         return Verdict([], [_winning(winner, best, key, goal)], warnings, notes)
     choices = [Choice(f"Use -m {row['setting']}: {row['reason']}.", row["command"]) for row in best]
     if goal.limits:
@@ -90,13 +90,14 @@ def _winning(winner: Row, best: Sequence[Row], key: str | None, goal: Goal) -> C
     return Choice(text, winner["command"])
 
 
-def _poor(winner: Row, key: str | None) -> list[str]:
+def _poor(winner: Row, key: str | None, goal: Goal) -> list[str]:
     for each in (key or "", "ari"):
         if each in _POOR and winner.get(each) is not None:
             if winner[each] >= _POOR[each]:
                 return []
             name, floor = SCORES[each].heading, _POOR[each]
-            return [f"Even the best is poor: its {name} is under {floor:g}. Try other methods."]
+            remedy = "Loosen the limit" if goal.limits else "Try other methods or settings"
+            return [f"Even the best is poor: its {name} is under {floor:g}. {remedy}."]
     return []
 
 

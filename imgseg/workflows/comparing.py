@@ -1,7 +1,7 @@
 """Sweeps: which settings to try, their rows for one image, and their means over several."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 from imgseg.clustering.method import Method
@@ -16,7 +16,7 @@ from imgseg.workflows.means import Means
 from imgseg.workflows.ranking import Goal, Trial, rank
 from imgseg.workflows.settings import Setting, method_named, options_of
 from imgseg.workflows.study import Result, Study
-from imgseg.workflows.thresholds import threshold_for
+from imgseg.workflows.thresholds import in_one_pass, threshold_for
 
 Lists = dict[str, Sequence[Any]]  # The values to try, by option.
 _MANY = 24  # Thresholds.
@@ -40,18 +40,17 @@ class Sweep(NamedTuple):
         rank(trials, self.goal)
         return trials
 
-    def _settings_for(self, study: Study) -> list[Setting]:
+    def _settings_for(self, study: Study) -> Iterator[Setting]:
         """Under a limit, the threshold that just meets it follows the quad-tree's others."""
-        settings = list(self.settings)
-        places = [at for at, setting in enumerate(settings) if setting.method.name == QTD.name]
-        if len(places) > _MANY and study.scoring.silhouette and self.goal.rank_by != "silhouette":
-            notice("the silhouettes take most of this time; `silhouette=False` skips them")
-        if places and self.goal.limits:
-            last = settings[places[-1]]
-            found = last.at(threshold=threshold_for(self.goal, study, last))
-            if all(found.name != setting.name for setting in settings):
-                settings.insert(places[-1] + 1, found)
-        return settings
+        for name, group in groupby(self.settings, lambda setting: setting.method.name):
+            settings = list(group)
+            if name == QTD.name and self.goal.limits:
+                found = settings[0].at(threshold=threshold_for(self.goal, study, settings[0]))
+                settings += [found] * all(found.name != setting.name for setting in settings)
+            is_long = name == QTD.name and len(settings) > _MANY
+            if is_long and study.scoring.silhouette and self.goal.rank_by != "silhouette":
+                notice("the silhouettes take most of this time; `silhouette=False` skips them")
+            yield from in_one_pass(settings, study) if name == QTD.name else settings
 
 
 def plan_sweep(methods: Sequence[str], given: Values) -> list[Setting]:

@@ -1,22 +1,44 @@
-"""The quad-tree's threshold that just meets a limit on the segments or on the PSNR.
-
-A higher threshold only joins blocks, so both fall as it rises, and bisection finds the very one.
-"""
+"""The quad-tree's thresholds in a sweep: the one that just meets a limit, and many at once."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from imgseg.clustering.leaf_sweep import SAMPLE_TYPES, score_thresholds
 from imgseg.runtime.arrays import Array
 from imgseg.workflows.jobs import Row
 from imgseg.workflows.ranking import Goal, merit
 from imgseg.workflows.settings import Setting
 from imgseg.workflows.study import Scoring, Study
 
+_FEW = 4  # So many thresholds are as quick one by one.
+
+
+def in_one_pass(settings: Sequence[Setting], study: Study) -> Sequence[Setting]:
+    """The quad-tree's settings, of which the first to run gets the counts and errors of all."""
+    if len(settings) <= _FEW or study.image.samples.dtype not in SAMPLE_TYPES:
+        return settings
+    thresholds = [setting.values["threshold"] for setting in settings]
+    known: dict[Any, Any] = {}
+
+    def shortcut(pyramid: Any, threshold: Any, **limits: Any) -> Any:
+        if not known:
+            scores = score_thresholds(pyramid, thresholds, **limits)
+            known.update(zip(thresholds, scores, strict=True))
+        return known[threshold]
+
+    method = replace(settings[0].method, shortcut=shortcut)
+    return [setting._replace(method=method) for setting in settings]
+
 
 def threshold_for(goal: Goal, study: Study, setting: Setting) -> str:
-    """The highest with the PSNR that is wanted, or else the lowest with few enough segments."""
+    """The highest with the PSNR that is wanted, or else the lowest with few enough segments.
+
+    A higher threshold only joins blocks, so both fall as it rises, and bisection is exact.
+    """
     plain = Study(study.image, Scoring(silhouette=False))
     # The blocks change only where the threshold passes the range of one of them.
     steps = np.unique(np.concatenate([[0], *map(np.unique, plain.plan(setting).reused.spreads)]))

@@ -23,7 +23,10 @@ _STEP = """async (stop) => {
 
 def measure() -> Iterator[Figure]:
     PIL.Image.fromarray(rgb(mosaic())).save("mosaic.png")
-    sets = {name: pngs(name) for name in ("kodak", "photos", "screens")}
+    sets = {name: pngs(name) for name in ("kodak", "photos")}
+    # The page's own script and style outweigh a very small file.
+    for name, is_small in (("screens of 50 kB or more", False), ("smaller screens", True)):
+        sets[name] = [path for path in pngs("screens") if (path.stat().st_size < 5e4) == is_small]
     for name, paths in (sets | {"the mosaic": [Path("mosaic.png")]}).items():
         ratios = []
         for path in paths:

@@ -283,3 +283,14 @@ def test_inertia_is_the_squared_distance_to_the_centres(cli, photo, extra):
     row = cli(f"segment -m kmeans -k 5 {extra} --export none --json", save("a.png", photo)).row
     found = imgseg.kmeans(photo, 5)
     assert row["inertia"] == pytest.approx(((photo - found.centers[found.labels - 1]) ** 2).sum())
+
+
+@pytest.mark.parametrize("limits", [{}, {"min_block": 4}, {"max_block": 1}, {"max_block": 8}])
+@pytest.mark.parametrize("has_alpha", [False, True])
+def test_many_thresholds_at_once_equal_each_alone(photo, limits, has_alpha):
+    pixels = np.dstack([photo, photo[::-1, :, 0] & 0xC0]) * np.uint16(257) if has_alpha else photo
+    thresholds = ["30%", 0, 7, 7.5, 256, "2%", "61%", 1e9]
+    rows = imgseg.compare(pixels, thresholds, silhouette=False, **limits)
+    for threshold, row in zip(thresholds, rows, strict=True):
+        [alone] = imgseg.compare(pixels, [threshold], silhouette=False, **limits)
+        assert without(row, "seconds", *SWEEP_KEYS) == without(alone, "seconds", *SWEEP_KEYS)

@@ -96,7 +96,8 @@ function showProbe() {
     byId("probe").textContent = "";
     return viewer.mark(null);
   }
-  const { x, y } = viewer.probe, block = result.blockAt?.(x, y), at = (y * picture.width + x) * picture.channels;
+  const { x, y } = viewer.probe, block = picture.has(x, y) ? result.blockAt?.(x, y) : null;
+  const at = (y * picture.width + x) * picture.channels;
   const facts = [`x ${x * picture.step}, y ${y * picture.step}`];
   if (picture.has(x, y)) {
     facts.push(`value ${Array.from(picture.samples.subarray(at, at + Math.min(picture.channels, 6)), brief).join(" ")}`);

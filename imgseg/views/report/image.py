@@ -24,7 +24,7 @@ from imgseg.workflows.ranking import Trial
 from imgseg.workflows.settings import Setting
 from imgseg.workflows.study import Result, Study
 
-# A browser needs some 20 bytes for each pixel, and more for deep samples.
+# A browser needs some 30 bytes for each pixel, and more for deep samples.
 MOST_PIXELS, MOST_BYTES = 25_000_000, 100_000_000
 _REDUCED_SHARE = 1 / 6  # Of those limits, since every result of a reduced picture is stored.
 _ANY_THRESHOLD = "@threshold@"  # Needs no quotes.
