@@ -94,6 +94,14 @@ def test_given_settings_stay_fixed(face):
     assert data == compress(face, k, loss=0, dither=0)
 
 
+@pytest.mark.parametrize("k", [3, 12])
+def test_a_search_never_takes_more_colours_than_allowed(k, face):
+    page = np.pad(face[::2, ::2], [(60, 60), (60, 60), (0, 0)])
+    for share in (0.5, 0.8, 2):
+        data = compress(page, k, max_bytes=int(share * len(compress(page, k))))
+        assert len(np.unique(PIL.Image.open(io.BytesIO(data)))) <= k
+
+
 def test_an_exact_picture_that_fits_stays_exact(photo):
     pixels = photo // 64 * 85
     assert np.array_equal(rgba(compress(pixels, max_bytes=10**6))[..., :3], pixels)

@@ -83,6 +83,7 @@ class Compressor:
         histogram = distinct_colours(colours)
         self.pixels = Pixels(colours, busyness(colours), histogram.rows)
         self.census = take_census(colours, histogram, self.pixels.busyness)
+        self.framed = exact_frame
 
     @property
     def distinct(self) -> int:
@@ -96,7 +97,7 @@ class Compressor:
     @property
     def undithered(self) -> bool:
         """Whether only a request for dither gets any. Stretching a nine-patch would streak it."""
-        return not self._ordered and (self._frame is not None or self.census.is_flat_art)
+        return not self._ordered and (self.framed or self.census.is_flat_art)
 
     def run_plainly(self, k: int, loss: float | None, dither: float | None) -> Compressed:
         """At the caller's settings, with no limit to meet."""

@@ -9,16 +9,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.compressor import Setting
 from imgseg.compression.palette.limit import MOST_LOSS, Choice, Freedom, Limit
 
-# In a photo, all the colours at this dither are usually best down to a share of the size that this
-# loss gives. Below it, the colours go as a power of the size.
-_USUAL_DITHER, _USUAL_LOSS, _ALL_COLOURS_DOWN_TO, _COLOURS_BY_SIZE = 0.6, 50, 0.55, 1.3
+# In a photo, all the colours are usually best down to a share of the size that this loss gives.
+# Below it, the colours go as a power of the size.
+_USUAL_LOSS, _ALL_COLOURS_DOWN_TO, _COLOURS_BY_SIZE = 50, 0.8, 1.3
+# The usual dither, by slopes for each edge. In texture it adds few bytes, and in haze many.
+_DITHER_BY_SLOPES = (0.2, 1, 5, 10), (0.85, 0.6, 0.6, 0.3)
 # For one size, the loss goes as this power of the colours, and grows by this share of the dither.
-_LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.35, 0.9
-_MOSTLY_FLAT = 0.5  # In such a picture, fewer colours save more than loss does.
-_FAR = 0.15
+_LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
+MOSTLY_FLAT = 0.5  # In such a picture, fewer colours save more than loss does.
+_FAR = 0.25  # A first guess that is this much too large has the wrong number of colours.
 _SOME_LOSS = 25
 _FULL_DEPTHS = (2, 4, 16)  # The most colours at each bit depth. Just above each, a file jumps.
 _ALIKE = 1.5  # If a neighbour's merit is this close, what lies between is no better.
@@ -29,22 +32,23 @@ class Frontier:
     """`spent` tells when it is time to settle for what has been found."""
 
     def __init__(
-        self, limit: Limit, freedom: Freedom, flat_share: float, spent: Callable[[], bool]
+        self, limit: Limit, freedom: Freedom, census: Census, spent: Callable[[], bool]
     ) -> None:
         self._limit, self._freedom, self._spent = limit, freedom, spent
-        self._flat = flat_share > _MOSTLY_FLAT
+        self._flat = census.flat_share > MOSTLY_FLAT
+        self._slopes = census.slopes.sum() / (census.edges.sum() + 1)
 
     def first_guess(self) -> Setting:
         freedom = self._freedom
-        usual = 0 if self._flat else _USUAL_DITHER
+        usual = 0 if self._flat else float(np.interp(self._slopes, *_DITHER_BY_SLOPES))
         dither = min(freedom.dithers, key=lambda each: abs(each - usual))
         if self._flat or freedom.loss is not None:
             start = Setting(freedom.colours(freedom.most / 3), freedom.loss or 0, dither)
             return self._limit.by_colours(start, freedom).setting
         excess = self._limit.measure(Setting(freedom.most, _USUAL_LOSS, dither)).excess
         share = math.exp(np.clip(-self._limit.sign * excess, -2, 2))
-        k = freedom.colours(freedom.most * (share / _ALL_COLOURS_DOWN_TO) ** _COLOURS_BY_SIZE)
-        k = freedom.most if k > 0.8 * freedom.most else k  # Too few to be worth another palette.
+        halvings = round(-_COLOURS_BY_SIZE * math.log2(share / _ALL_COLOURS_DOWN_TO))
+        k = freedom.colours(freedom.most / 2**halvings)
         loss = _USUAL_LOSS / share * (k / freedom.most) ** _LOSS_BY_COLOURS
         return Setting(k, min(loss, MOST_LOSS), dither)
 
@@ -52,7 +56,8 @@ class Frontier:
         too_large = self._limit.sign * self._limit.measure(start).excess
         if too_large > _FAR and start.loss and self._freedom.loss is None:
             # Loss has saved less than it usually does, so fewer colours must do more.
-            start = start._replace(k=self._freedom.colours(start.k * math.exp(-2 * too_large)))
+            k = self._freedom.colours(start.k * max(math.exp(-3.5 * too_large), 0.3))
+            start = Setting(k, start.loss * 0.6, start.dither)
         best = self._at_limit(start)
         if self._freedom.loss is None:
             best = self._best_colours(best)
@@ -97,8 +102,9 @@ class Frontier:
 
     def _with_colours(self, best: Choice, factor: float) -> Choice:
         old, loss, dither = best.setting
-        k = self._freedom.colours((math.ceil if factor > 1 else math.floor)(old * factor))
-        k = next((full for full in _FULL_DEPTHS if old != full and full <= k < 1.5 * full), k)
+        k = (math.ceil if factor > 1 else math.floor)(old * factor)
+        ahead = (full for full in _FULL_DEPTHS if (full - old) * (k - old) > 0)
+        k = self._freedom.colours(next((full for full in ahead if 2 / 3 < k / full < 3 / 2), k))
         if k == old:
             return best
         power = 1 if self._flat else _LOSS_BY_COLOURS

@@ -10,9 +10,11 @@ import numpy as np
 from imgseg.compression.palette.compressor import Setting
 
 MOST_LOSS = 160  # Past this a picture smears, and fewer colours look better at any score.
+MERIT_PER_SIZE = 70  # Under a limit on quality, 1.4% of the bytes are worth having.
 _LOSS_OFFSET = 20  # A file's size goes about as a power of the loss plus this,
 _SIZE_BY_COLOURS = 0.3  # and as this power of the colours.
 _NEAR = 0.06  # From an excess within this, a straight line gives the merit at the limit.
+_FAR = 0.2  # From beyond this, a single trial does not even say roughly.
 _SLACK = 0.015  # So little is not worth another palette.
 _TRIALS_FOR_A_LOSS = 4
 
@@ -52,7 +54,7 @@ class Limit:
         self._measure, self._tried = measure, defaultdict[tuple[int, float | None], set[float]](set)
         self.sign = 1 if on_size else -1  # Of the change in excess as the file grows.
         # As last seen: how the excess changes with the logarithm of the loss, and merit with it.
-        self._slope, self._exchange = 1.1 - 0.9 * flat_share, math.nan
+        self._slope, self._exchange = 1.1 - 0.9 * flat_share, 0.0
 
     def measure(self, setting: Setting) -> Measure:
         self._tried[setting.k, setting.dither].add(setting.loss)
@@ -90,11 +92,12 @@ class Limit:
             setting = guess._replace(loss=min(max(wanted, 0), MOST_LOSS))
             if setting.loss in losses:
                 return self.as_it_is(setting)
-            hope = Choice(True, merit - self._exchange * excess, setting)
+            usual = 0.9 * (100 - merit) if self.sign > 0 else MERIT_PER_SIZE
+            hope = Choice(True, merit - (self._exchange or usual) * excess, setting)
             near = abs(excess) < _NEAR or len(losses) >= _TRIALS_FOR_A_LOSS
-            if rival and rival.beats(hope):
+            if rival and rival.beats(hope) and (len(losses) > 1 or abs(excess) < _FAR):
                 return hope
-            if near and setting.loss == wanted and not math.isnan(hope.merit):
+            if near and setting.loss == wanted:
                 return hope
             self.measure(setting)
 

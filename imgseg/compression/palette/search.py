@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imgseg.compression.palette.compressor import Compressed, Compressor, Indexed, Setting
-from imgseg.compression.palette.frontier import Frontier
-from imgseg.compression.palette.limit import Freedom, Limit, Measure
+from imgseg.compression.palette.frontier import MOSTLY_FLAT, Frontier
+from imgseg.compression.palette.limit import MERIT_PER_SIZE, Freedom, Limit, Measure
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.trials import Trials
 from imgseg.runtime.errors import OutputError
@@ -14,13 +14,14 @@ from imgseg.runtime.notices import notice
 
 _DITHERS = (0, 0.3, 0.6, 0.85)
 _ORDERED_DITHERS = (0, 0.5, 1)
-_SIZE_PER_DB = 0.2  # A decibel more takes about a fifth more bytes.
-_MERIT_PER_SIZE = 70  # Under `min_psnr`, 1.4% of the bytes are worth having.
+_SIZE_PER_DB = 0.23  # A decibel more takes about a quarter more bytes.
 _QUICK_DEFLATE = -0.08  # A file is about this much smaller than its trial says.
-_MARGIN = 0.006  # The aim is this far inside the limit, so that most attempts meet it,
-_CLOSE = 0.02  # and one that comes this close ends the search.
+_MARGIN = 0.008  # The aim is this far inside the limit, so that most attempts meet it,
+_CLOSE = 0.025  # and one that comes this close ends the search.
 _ATTEMPTS, _MOST_ATTEMPTS = 3, 6  # On the whole picture: if one has met the limit, and if none.
-_WORK = 5  # In trials of the whole picture. A search then takes about five plain compressions.
+# In trials of the whole picture, so that a search takes about five plain compressions. More is
+# affordable where they need no SSIMULACRA2, or where a flat picture's deflate outweighs them.
+_WORK, _MORE_WORK = 4.5, 6.5
 _LAST_LOSS = 400  # With the fewest colours, when nothing else fits.
 _FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
@@ -78,6 +79,8 @@ class _Search:
             if exact.excess <= 0:
                 return exact
         if met := [attempt for attempt in self._attempts() if attempt.excess <= 0]:
+            if met[-1].excess > -_CLOSE:
+                return met[-1]
             return max(met, key=lambda attempt: self._measure(attempt.setting).merit)
         if self._by_psnr:
             return self._attempt(Setting(most, loss or 0, dithers[0]))
@@ -85,9 +88,10 @@ class _Search:
 
     def _attempts(self) -> Iterator[_Attempt]:
         """The first corrects the trials for the climb, and the others close in on the limit."""
-        trials, flat_share = self._trials, self._compressor.census.flat_share
-        limit = Limit(self._measure, not self._by_psnr, flat_share)
-        frontier = Frontier(limit, self.freedom, flat_share, lambda: trials.work > _WORK)
+        trials, census = self._trials, self._compressor.census
+        limit = Limit(self._measure, not self._by_psnr, census.flat_share)
+        work = _MORE_WORK if self._by_psnr or census.flat_share > MOSTLY_FLAT else _WORK
+        frontier = Frontier(limit, self.freedom, census, lambda: trials.work > work)
         setting = frontier.first_guess()
         tried: dict[Setting, float] = {}
         for count in range(1, _MOST_ATTEMPTS + 1):
@@ -98,7 +102,7 @@ class _Search:
                 return
             if count > 1 and -(_CLOSE if count < _ATTEMPTS else math.inf) < tried[setting] <= 0:
                 return
-            self._margin *= 2 if count >= _ATTEMPTS else 1
+            self._margin *= 2 if count > _ATTEMPTS else 1
             self._bias += tried[setting] + self._margin - limit.measure(setting).excess
             setting = frontier.climb(setting) if count == 1 else frontier.closer(setting)
 
@@ -111,7 +115,7 @@ class _Search:
 
     def _measure(self, setting: Setting) -> Measure:
         size, quality = self._trials.run(setting)
-        merit = -_MERIT_PER_SIZE * math.log(size) if self._by_psnr else quality
+        merit = -MERIT_PER_SIZE * math.log(size) if self._by_psnr else quality
         return Measure(self._excess(size, quality) + self._bias + self._margin, merit)
 
     def _excess(self, size: float, psnr: float) -> float:
@@ -126,6 +130,7 @@ def _freedom(compressor: Compressor, options: PaletteOptions) -> Freedom:
     fewest = most if options.palette is not None else min(compressor.fewest, most)
     ordered, by_psnr = options.dither_pattern == "ordered", options.min_psnr is not None
     dithers: tuple[float, ...] = _ORDERED_DITHERS if ordered else _DITHERS
-    if options.dither is not None or by_psnr or compressor.undithered:  # Dither only costs PSNR.
+    speckles = compressor.undithered and (options.palette is not None or compressor.framed)
+    if options.dither is not None or by_psnr or speckles:  # Dither only costs PSNR.
         dithers = (options.dither or 0,)
     return Freedom(fewest, most, dithers, 0 if ordered else options.loss)
