@@ -4,11 +4,13 @@ import io
 import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import PIL.Image
 from PIL import ExifTags
+from PIL.JpegImagePlugin import JpegImageFile
 
 from imgseg.io import png
 from imgseg.io.chunks import Chunk, split_chunks
@@ -28,13 +30,7 @@ def read_annotations(file: bytes) -> list[Chunk]:
     """Of a PNG, every chunk that is safe to copy. Of other files, EXIF, XMP and the comment."""
     if file.startswith(png.SIGNATURE):
         return [chunk for chunk in split_chunks(file) if chunk.safe_to_copy]
-    if file.startswith(b"\x93NUMPY"):
-        return []
-    if file.startswith((b"II", b"MM")):
-        found = _of_tiff(file)
-    else:
-        with PIL.Image.open(io.BytesIO(file)) as picture:
-            found = dict(picture.info)
+    found = _of_tiff(file) if file.startswith((b"II", b"MM")) else _by_pillow(file)
     chunks = []
     if exif := found.get("exif"):
         chunks.append(Chunk(b"eXIf", exif.removeprefix(_EXIF_PREFIX)))
@@ -64,7 +60,18 @@ def pillow_options(chunks: Iterable[Chunk], file_format: str) -> dict[str, bytes
     return options
 
 
-def _of_tiff(file: bytes) -> dict[str | tuple[int, int], bytes]:
+def _by_pillow(file: bytes) -> Mapping[Any, bytes]:
+    # Photos pass the limit on pixels that `PIL.Image.open` has and a plug-in has not.
+    opener = JpegImageFile if file.startswith(b"\xff\xd8") else PIL.Image.open
+    try:
+        with opener(io.BytesIO(file)) as picture:
+            return picture.info
+    except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError):
+        notice("no text, EXIF or XMP can be read from this file, so none is kept")
+        return {}
+
+
+def _of_tiff(file: bytes) -> Mapping[Any, bytes]:
     tags, kept = PIL.Image.Exif(), PIL.Image.Exif()
     tags.load_from_fp(io.BytesIO(file))
     for name in _DESCRIPTIVE_TAGS:

@@ -8,15 +8,21 @@ from pathlib import Path
 from imgseg.compression.palette.census import Census, census_of_clip, census_of_image
 from imgseg.compression.palette.choose import palette_of_census
 from imgseg.compression.palette.compressor import Compressed
-from imgseg.compression.palette.files import Original, compress_file, compress_in_place
+from imgseg.compression.palette.files import (
+    ONLY_SHALLOW_PNGS,
+    Original,
+    compress_file,
+    compress_in_place,
+)
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.io import png
 from imgseg.io.clips import Clip
 from imgseg.io.files import read_bytes, reason_to_leave
 from imgseg.io.image import Image
 from imgseg.io.limits import Request
 from imgseg.io.palettes import encode_palette, hex_codes
 from imgseg.io.read import as_image, read_clip, read_stored, recognise
-from imgseg.runtime.errors import ImgsegError
+from imgseg.runtime.errors import ImgsegError, InputError
 from imgseg.runtime.notices import notice
 from imgseg.scoring.fidelity import finite
 from imgseg.workflows.jobs import STREAM, Job, Product, Row, sizes_row
@@ -26,6 +32,8 @@ def compress_by_palette(
     options: PaletteOptions, request: Request, in_place: bool, job: Job
 ) -> Product:
     data, target = read_bytes(job.source()), job.targets["image"]
+    if in_place and data.startswith(png.SIGNATURE) and png.read_header(data).depth > 8:
+        raise InputError(ONLY_SHALLOW_PNGS)  # An animation too would lose its depth for good.
     reason = in_place and reason_to_leave(job.locate(job.name))
     picture = read_clip(data, request) or as_image(read_stored(data, request, job.source()))
     if in_place and isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":

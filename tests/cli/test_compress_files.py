@@ -159,12 +159,16 @@ def test_an_unreachable_limit_leaves_the_file(cli, flags, photo):
     assert (ran.status, "reachable" in ran.err, Path("a.png").read_bytes()) == (0, True, before)
 
 
-def test_a_deep_animated_png_is_not_replaced(cli):
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_deep_animated_png_is_not_replaced(cli, frames):
     file = io.BytesIO()
     png.Writer(16, 30, greyscale=False, bitdepth=16, compression=0).write(file, CLASSES.tolist())
-    frame = bytes(4) + (16).to_bytes(4) + (30).to_bytes(4) + bytes(14)
-    control = png_chunk(b"acTL", (1).to_bytes(4) + bytes(4)) + png_chunk(b"fcTL", frame)
-    before = file.getvalue()[:33] + control + file.getvalue()[33:]
+    still, frame = file.getvalue(), (16).to_bytes(4) + (30).to_bytes(4) + bytes(14)
+    first = png_chunk(b"acTL", frames.to_bytes(4) + bytes(4)) + png_chunk(b"fcTL", bytes(4) + frame)
+    second = png_chunk(b"fcTL", (1).to_bytes(4) + frame)
+    second += png_chunk(b"fdAT", (2).to_bytes(4) + still[41:-16])
+    before = still[:33] + first + still[33:-12] + second * (frames - 1) + still[-12:]
     Path("a.png").write_bytes(before)
+    assert imgseg.read_image(before, frame=frames - 1).pixels.dtype == np.uint16
     assert cli("compress a.png --in-place").refused(1, "up to 8 bits")
     assert Path("a.png").read_bytes() == before

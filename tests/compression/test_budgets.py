@@ -54,6 +54,11 @@ def test_a_budget_gets_as_much_as_a_grid_and_more_as_it_grows(face, grid):
     assert found == sorted(found)
 
 
+def test_a_tiny_budget_gives_up_dither_before_colours(astronaut):
+    data = compress(astronaut, max_bytes=8000)
+    assert len(np.unique(PIL.Image.open(io.BytesIO(data)))) >= 8
+
+
 @pytest.mark.parametrize("least", [26, 31, 36])
 def test_a_least_psnr_takes_no_more_bytes_than_a_grid(least, face, grid):
     sizes, _, psnrs = grid

@@ -232,7 +232,8 @@ def _cubes(colours: Array, shift: int) -> Array:
     bands = colours.T.astype(np.intp)
     if len(bands) == 4:
         bands[:3] = bands[:3] * bands[3] // 255
-    return np.ravel_multi_index(tuple(bands >> shift), [256 >> shift] * len(bands))
+    cubes: Array = np.ravel_multi_index(tuple(bands >> shift), [256 >> shift] * len(bands))
+    return cubes
 
 
 def _alpha(colours: Array) -> Array:

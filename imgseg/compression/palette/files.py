@@ -15,6 +15,8 @@ from imgseg.io.repack import repack
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
+ONLY_SHALLOW_PNGS = "`in_place` takes only PNGs of up to 8 bits; write a new file instead"
+
 
 class Original(NamedTuple):
     name: str
@@ -53,7 +55,7 @@ def compress_file(original: Original, options: PaletteOptions, file_format: str)
 def compress_in_place(original: Original, options: PaletteOptions) -> Compressed:
     """What may replace a PNG: a smaller file that loses nothing but colours, or else its bytes."""
     if not original.shallow_png:
-        raise InputError("`in_place` takes only PNGs of up to 8 bits; write a new file instead")
+        raise InputError(ONLY_SHALLOW_PNGS)
     compressor = _compressor(original, options, "png", keep_metadata=True)
     indexed = original.colour_type == png.INDEXED and options.palette is None
     within = compressor.distinct <= options.k and options.allows(original.data)
@@ -91,7 +93,7 @@ def _compressor(
 
 def _may_be_a_mask(compressor: Compressor) -> bool:
     """Whether half of the colours fill a 2×2 block somewhere. Those of soft edges seldom do."""
-    index = compressor.pixels.index
+    index = compressor.pixels.census_rows
     corner = index[:-1, :-1]
     solid = (corner == index[1:, :-1]) & (corner == index[:-1, 1:]) & (corner == index[1:, 1:])
     return bool(2 * np.count_nonzero(np.bincount(corner[solid])) >= compressor.distinct)

@@ -20,7 +20,7 @@ class Pixels(NamedTuple):
 
     colours: Array  # RGB or RGBA.
     busyness: Array
-    index: Array  # Each pixel's row in the census.
+    census_rows: Array  # Each pixel's row in the census.
 
 
 class FittedPalette:
@@ -45,7 +45,7 @@ class FittedPalette:
     def nearest_and_kept(self, pixels: Pixels, dither: float | None) -> tuple[Array, Array]:
         """H×W: each pixel's nearest entry, and whether it must keep that."""
         kept = self._kept | self._census.panels if dither is None else self._kept
-        return look_up(self._nearest, pixels.index), look_up(kept, pixels.index)
+        return look_up(self._nearest, pixels.census_rows), look_up(kept, pixels.census_rows)
 
     def diffused(self, pixels: Pixels, loss: float, dither: float | None, effort: int) -> Array:
         """H×W indices, with error diffusion and loss."""
@@ -61,4 +61,4 @@ class FittedPalette:
         shares = np.where(self._kept, 0, 1 if dither is None else dither)
         entries = entries_of(self.palette, MIXED_ENTRIES)
         mixes = mix_colours(self._census.colours, self._nearest, shares, entries)
-        return apply_pattern(mixes, pixels.index)
+        return apply_pattern(mixes, pixels.census_rows)

@@ -18,6 +18,10 @@ from imgseg.compression.palette.limit import MOST_LOSS, Choice, Freedom, Limit
 _USUAL_LOSS, _ALL_COLOURS_DOWN_TO, _COLOURS_BY_SIZE = 50, 0.8, 1.3
 # The usual dither, by slopes for each edge. In texture it adds few bytes, and in haze many.
 _DITHER_BY_SLOPES = (0.2, 1, 5, 10), (0.85, 0.6, 0.6, 0.3)
+_DITHER_FADES = (
+    0.14,
+    0.26,
+)  # Between these shares of that size, since a tiny file cannot pay for it.
 # For one size, the loss goes as this power of the colours, and grows by this share of the dither.
 _LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
 MOSTLY_FLAT = 0.5  # In such a picture, fewer colours save more than loss does.
@@ -41,12 +45,13 @@ class Frontier:
     def first_guess(self) -> Setting:
         freedom = self._freedom
         usual = 0 if self._flat else float(np.interp(self._slopes, *_DITHER_BY_SLOPES))
-        dither = min(freedom.dithers, key=lambda each: abs(each - usual))
+        dither = freedom.dither(usual)
         if self._flat or freedom.loss is not None:
             start = Setting(freedom.colours(freedom.most / 3), freedom.loss or 0, dither)
             return self._limit.by_colours(start, freedom).setting
         excess = self._limit.measure(Setting(freedom.most, _USUAL_LOSS, dither)).excess
         share = math.exp(np.clip(-self._limit.sign * excess, -2, 2))
+        dither = freedom.dither(usual * float(np.interp(share, _DITHER_FADES, (0, 1))))
         halvings = round(-_COLOURS_BY_SIZE * math.log2(share / _ALL_COLOURS_DOWN_TO))
         k = freedom.colours(freedom.most / 2**halvings)
         loss = _USUAL_LOSS / share * (k / freedom.most) ** _LOSS_BY_COLOURS
@@ -54,12 +59,14 @@ class Frontier:
 
     def climb(self, start: Setting) -> Setting:
         too_large = self._limit.sign * self._limit.measure(start).excess
-        if too_large > _FAR and start.loss and self._freedom.loss is None:
+        if too_large > _FAR and 0 < start.loss < MOST_LOSS and self._freedom.loss is None:
             # Loss has saved less than it usually does, so fewer colours must do more.
             k = self._freedom.colours(start.k * max(math.exp(-3.5 * too_large), 0.3))
             start = Setting(k, start.loss * 0.6, start.dither)
         best = self._at_limit(start)
         if self._freedom.loss is None:
+            if not best.met and best.setting.dither:  # Give up dither before colours.
+                best = self._at_limit(best.setting._replace(dither=self._freedom.dither(0)))
             best = self._best_colours(best)
         return self._best_dither(best).setting
 

@@ -44,6 +44,9 @@ class Freedom(NamedTuple):
     def colours(self, k: float) -> int:
         return min(max(round(k), self.fewest), self.most)
 
+    def dither(self, wanted: float) -> float:
+        return min(self.dithers, key=lambda each: abs(each - wanted))
+
 
 class Limit:
     """`measure` may be corrected between calls. Unless `on_size`, the limit is on quality."""

@@ -34,8 +34,8 @@ class Trials:
 
     def __init__(self, compressor: Compressor, by_psnr: bool) -> None:
         self._compressor, whole = compressor, compressor.pixels
-        rows = _sample_rows(*whole.index.shape)
-        self._share = len(rows) / len(whole.index)
+        rows = _sample_rows(*whole.census_rows.shape)
+        self._share = len(rows) / len(whole.census_rows)
         self._sample = Pixels(*(array[rows] for array in whole)) if self._share < 1 else None
         colours, _, index = self._sample or whole
         self._on_grey = Image(over_grey(colours)) if by_psnr else None

@@ -86,7 +86,7 @@ def _evened(counts: Array) -> Array:
 
 def _widths(counts: Array, longest: int) -> Array:
     """Optimal code lengths of at most `longest`, by Larmore and Hirschberg's package-merge."""
-    order = np.argsort(counts, kind="stable")[-max(np.count_nonzero(counts), 2) :]
+    order = np.argsort(counts, kind="stable")[-max(int(np.count_nonzero(counts)), 2) :]
     leaves = merged = counts[order]
     levels = [np.ones(len(leaves), bool)]  # Whether each item of a level's list is a leaf.
     for _ in range(longest - 1):
@@ -95,7 +95,7 @@ def _widths(counts: Array, longest: int) -> Array:
         merged.sort()
     widths, taken = np.zeros(len(counts), int), 2 * len(leaves) - 2
     for is_leaf in reversed(levels):
-        leaves_taken = np.count_nonzero(is_leaf[:taken])
+        leaves_taken = int(np.count_nonzero(is_leaf[:taken]))
         widths[order[:leaves_taken]] += 1
         taken = 2 * (taken - leaves_taken)
     return widths

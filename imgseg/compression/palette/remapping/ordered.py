@@ -65,7 +65,7 @@ def _mix(targets: Array, nearest: Array, opaque: Array, entries: Entries, mixes:
         for axis in range(4):
             wanted[axis] = targets[row, axis]
         for place in range(mixes.shape[1]):
-            least, chosen = np.inf, nearest[row]
+            least, chosen = np.float32(np.inf), nearest[row]
             for index in entries.neighbours[nearest[row]]:
                 error = np.float32(0)
                 for axis in range(4):

@@ -22,7 +22,9 @@ def refit(palette: Array, movable: Array, pixels: Array, indices: Array, means: 
 
     def equations(rows: slice) -> Array:
         sums = np.zeros((size, size + 3))
-        _add_equations(*map(frozen, (pixels[rows], indices[rows], palette, movable)), means, sums)
+        _add_equations(
+            frozen(pixels[rows]), frozen(indices[rows]), frozen(palette), movable, means, sums
+        )
         return sums
 
     sums = np.sum(parallel_map(equations, spans(len(indices), _BAND_ROWS)), axis=0)
