@@ -12,10 +12,10 @@ from imgseg.compression.palette.perception import busyness, perceptual
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LOSS
 
-_USUAL_SCALE, _SCALE_POWER = 470, 1.5  # At the default loss, and how it grows.
-_HALF_HIDDEN, _LEAST_SEEN = 12, 0.1  # The busyness at which an error counts half, and a floor.
-_DARK_POWER = 0.5  # An error counts 2 to this power more on black, and as much less on white.
-_DIFFUSION = 0.7
+_USUAL_SCALE, _SCALE_POWER = 430, 1.5  # At the default loss, and how it grows.
+_HALF_HIDDEN, _LEAST_SEEN = 12, 0.3  # The busyness at which an error counts half, and a floor.
+_DARK_POWER = 0.3  # An error counts 2 to this power more on black, and as much less on white.
+_DIFFUSION = 0.4  # More only adds noise to that of the strings.
 _FAR = 1e6  # No pixel takes a colour that lies here.
 
 

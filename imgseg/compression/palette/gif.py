@@ -15,7 +15,8 @@ from imgseg.io.gif_clips import write_clip
 from imgseg.runtime.arrays import Array
 
 # A still is looked at for longer than a frame, and so is drawn this much closer.
-_PHOTO, _DRAWING = 10, 60
+_PHOTO, _DRAWING = 6, 200
+_DITHER = 0.7
 
 
 def remap_for_gif(
@@ -24,6 +25,7 @@ def remap_for_gif(
     """H×W indices that make long strings."""
     nearest, kept = fitted.nearest_and_kept(pixels, dither)
     importance = ~kept * (_DRAWING if is_drawing else _PHOTO * visibility(pixels.colours))
+    dither = _DITHER if dither is None else dither
     freedom = freedom_of(pixels.colours, nearest, fitted.palette, importance, loss, dither)
     return encode(Choices(nearest, nearest), freedom).indices.reshape(nearest.shape)
 
