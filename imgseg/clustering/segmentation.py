@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imgseg.features.segments import look_up, segment_means
+from imgseg.features.segments import look_up, renumbered, segment_means
 from imgseg.io.colour import cast_samples
 from imgseg.io.image import Image, ImageLike
 from imgseg.runtime.arrays import Array, can_change, locked
@@ -94,6 +94,9 @@ class Segmentation:
 
         Pixels that are left out become transparent, nodata, NaN, or failing those 0.
         """
+        if self.fixed and self.n_segments > self.labels.size:  # Too sparse for a table of all.
+            labels, names = renumbered(self.labels)
+            return Segmentation(self.image, labels, len(names)).mean_image()
         image, labels, centers = self.image, self.labels, self.centers
         if self.background:
             behind = labels == 0 if image.valid is None else (labels == 0) & image.valid

@@ -13,7 +13,7 @@ from imgseg.compression.animation.encoder import steps
 from imgseg.compression.animation.gif_painter import GifPainter
 from imgseg.compression.animation.painting import Style
 from imgseg.compression.animation.png_painter import PngPainter, WebpPainter
-from imgseg.compression.animation.survey import is_drawn, is_pixel_art, survey
+from imgseg.compression.animation.survey import is_pixel_art, survey
 from imgseg.compression.animation.timeline import distinct, for_gif
 from imgseg.compression.palette.compressor import Compressed, usable_palette
 from imgseg.compression.palette.options import PaletteOptions
@@ -95,7 +95,7 @@ class ClipCompressor:
         most = max(min(options.k, len(self._census.colours)), 2)
         fixed_loss = 0 if options.dither_pattern == "ordered" else options.loss
         # Loss does little for a drawing, so there the colours start to go at once.
-        turn = 0 if is_drawn(self._census) or fixed_loss is not None else _LOSS_BEFORE_COLOURS
+        turn = 0 if self._census.is_drawn or fixed_loss is not None else _LOSS_BEFORE_COLOURS
         ladder = [(options.k, fixed_loss or 0.0)]
         for loss in np.linspace(0, 100, _RUNGS)[1:].tolist():
             share = max(loss - turn, 0) / (100 - turn) * (self._fixed is None)

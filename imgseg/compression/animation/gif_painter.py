@@ -5,7 +5,7 @@ import numpy as np
 from imgseg.compression.animation.changes import packed
 from imgseg.compression.animation.gif_palettes import GifPalettes
 from imgseg.compression.animation.painting import Change, Painted, Style, entries_of, remapped
-from imgseg.compression.animation.survey import is_drawn, is_pixel_art
+from imgseg.compression.animation.survey import is_pixel_art
 from imgseg.compression.lzw.coder import Coded, encode
 from imgseg.compression.lzw.loss import freedom_of, visibility
 from imgseg.compression.lzw.strings import Choices, Freedom
@@ -29,7 +29,7 @@ class GifPainter:
     def __init__(self, census: Census, k: int, fixed: Array | None, style: Style) -> None:
         self._palettes, self._style = GifPalettes(census, k, fixed, style.loss), style
         self.palette = self._palettes.shared
-        self._is_drawn, self._is_pixel_art = is_drawn(census), is_pixel_art(census)
+        self._is_drawn, self._is_pixel_art = census.is_drawn, is_pixel_art(census)
         self._backgrounds = packed(census.colours[census.backgrounds])
 
     def paint(self, change: Change) -> Painted:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from imgseg.compression.animation.painting import entries_of
-from imgseg.compression.animation.survey import census_of, is_drawn
+from imgseg.compression.animation.survey import census_of
 from imgseg.compression.lzw.loss import error_scale
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette, nearest_entries
@@ -28,7 +28,7 @@ class GifPalettes:
             self.shared = fixed
         elif not len(census.colours):
             self.shared = np.array([[0, 0, 0, 255]], np.uint8)
-        elif loss and not is_drawn(census):
+        elif loss and not census.is_drawn:
             self.shared = self._smallest_that_serves(census)
         elif len(census.colours) <= min(k, room):  # Common colours first, for shorter codes.
             self.shared = census.colours[np.argsort(-census.counts, kind="stable")]

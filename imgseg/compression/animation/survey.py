@@ -12,7 +12,6 @@ from imgseg.io.clips import Screen
 from imgseg.runtime.arrays import Array
 
 _WHOLE_FRAMES = 12  # Still areas are seen all the time, so they count in so many frames.
-_MOSTLY_FLAT, _FEW_EDGES = 0.5, 0.1  # Of the pixels. A video on a flat ground has more edges.
 _ART_COLOURS = 64
 _MOST_COLOURS = 1 << 12  # A frame with more has its close colours pooled, which bounds memory.
 
@@ -22,12 +21,6 @@ def survey(screens: Iterable[Screen], count: int) -> Census:
     census = total_census(map(census_of, _parts(screens, count)))
     assert census is not None
     return census
-
-
-def is_drawn(census: Census) -> bool:
-    """Whether it is a screen or a drawing, as against a photo."""
-    is_calm = bool(census.edges.sum() < _FEW_EDGES * census.counts.sum())
-    return census.is_flat_art or (census.flat_share > _MOSTLY_FLAT and is_calm)
 
 
 def is_pixel_art(census: Census) -> bool:

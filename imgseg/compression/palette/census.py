@@ -22,6 +22,7 @@ _GENTLE_STEP = 6  # Neighbours that differ by no more, in any channel, lie on a 
 _FLAT_SHARE = 1e-3  # A colour that fills this much of the picture flat is a background,
 _FEWEST_PIXELS = 16  # if that is more pixels than this.
 _RAMP_STEP = 32  # A colour is a step of a ramp if one in so many of its pixels is on a slope.
+_MOSTLY_FLAT, _FEW_EDGES = 0.5, 0.1  # Of the pixels. A photo on a flat ground has more edges.
 _ART_SLOPES = 0.08  # Flat art has at most this many slopes for each pixel.
 _ART_COLOURS = 64  # With more colours, it also has fewer edges than pixels, unlike noise.
 
@@ -49,6 +50,12 @@ class Census(NamedTuple):
     @property
     def flat_share(self) -> float:
         return float(self.flats.sum() / (self.counts.sum() + 1))
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether it is a screen or a drawing, perhaps with shading, as against a photo."""
+        is_calm = bool(self.edges.sum() < _FEW_EDGES * self.counts.sum())
+        return self.is_flat_art or (self.flat_share > _MOSTLY_FLAT and is_calm)
 
     @property
     def is_flat_art(self) -> bool:

@@ -128,7 +128,7 @@ class Compressor:
         if self._ordered:
             indices = fitted.ordered(pixels, dither)
         elif self._format == "gif" and setting.loss and not fitted.exact:
-            indices = remap_for_gif(fitted, pixels, setting.loss, dither, self.census.is_flat_art)
+            indices = remap_for_gif(fitted, pixels, setting.loss, dither, self.census.is_drawn)
         else:
             indices = fitted.diffused(pixels, setting.loss, dither, self._effort)
         if self._fixed is not None:  # Of equal entries, the first is used.

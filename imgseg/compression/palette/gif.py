@@ -15,7 +15,7 @@ from imgseg.io.gif_clips import write_clip
 from imgseg.runtime.arrays import Array
 
 # A still is looked at for longer than a frame, and so is drawn this much closer.
-_PHOTO, _DRAWING = 6, 200
+_PHOTO, _DRAWING = 6, 60
 _DITHER = 0.7
 
 
