@@ -9,6 +9,7 @@ import click
 import imgseg
 from imgseg.cli.compare import compare
 from imgseg.cli.compress import compress
+from imgseg.cli.cutout import cutout
 from imgseg.cli.decompress import decompress
 from imgseg.cli.export import export
 from imgseg.cli.palette import palette
@@ -21,7 +22,7 @@ _FAILED, _WRONG_USAGE = 1, 2
 
 
 @click.group(
-    commands=[segment, export, score, compare, compress, decompress, palette],
+    commands=[segment, cutout, export, score, compare, compress, decompress, palette],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(imgseg.__version__, prog_name="imgseg")
@@ -31,6 +32,7 @@ def cli() -> None:
     \b
     Examples:
       imgseg segment photo.jpg -d out       find the objects in a picture
+      imgseg cutout products/ -d out        remove the background of each photo
       imgseg compare photo.jpg              choose a quad-tree threshold
       imgseg compress site/ -d small        shrink a folder of PNGs
     """

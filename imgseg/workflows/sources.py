@@ -17,6 +17,7 @@ from imgseg.io.shapes.recognition import is_json, named_as_json, stem_of
 from imgseg.io.shapes.sheet import Picture
 from imgseg.runtime.arrays import Array, locked
 from imgseg.workflows.jobs import Job
+from imgseg.workflows.scribbles import read_markers
 from imgseg.workflows.study import Scoring, Study
 
 Grid = Image | LabelMap | None  # What gives annotations their size and their place on the map.
@@ -34,6 +35,7 @@ class Sources:
     legend: Legend = field(default_factory=Legend)
     class_key: str | None = None
     one_input: bool = False
+    sides: bool = False  # Whether markers only keep and drop.
 
     def study(self, job: Job, role: str | None = None) -> Study:
         """Of the job's input, or of its companion in that `role`."""
@@ -83,7 +85,7 @@ class Sources:
             return None
         source = _rereadable(job.source("markers"))
         marked = self._drawn(job, "markers", source, grid, self.legend) or self._as_asked(
-            LabelMap(read_label_map(source, self.request.max_pixels)[0])
+            LabelMap(read_markers(source, sides=self.sides, max_pixels=self.request.max_pixels))
         )
         names = marked.names if marked.labels is marked.view("classes") else {}
         return LabelMap(np.where(marked.labels == VOID, 0, marked.labels), names=names)

@@ -28,10 +28,10 @@ _TREE_OPTIONS = (
 )
 
 
-def _cut(tree: Any, k: int | str, cut: float | None = None) -> Any:
+def _cut(tree: Any, k: int | str, cut: float | None = None, markers: Any = None) -> Any:
     from imgseg.clustering.merging.regions import cut_regions
 
-    return cut_regions(tree, k, cut)
+    return cut_regions(tree, k, cut, markers)
 
 
 def _check(values: Values) -> None:
@@ -39,7 +39,7 @@ def _check(values: Values) -> None:
     from imgseg.clustering.merging.tree import check_cut
 
     check_leaves(values)
-    check_cut(values["k"], values.get("cut"))
+    check_cut(values["k"], values.get("cut"), values.get("markers"))
     check_linkage(values.get("linkage", "learned"), values["adjacent"], named_features(values))
 
 
@@ -67,6 +67,8 @@ MERGE = Method(
         Option(
             "cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True
         ),
+        # The flag names a file for each input, which a study reads and passes on as an array.
+        Option("markers", str, None, "Grow these scribbles into their classes.", "PATH"),
     ),
     sweep={"k": ("auto",)},
     reuse=Reuse(late("imgseg.clustering.merging.regions:dendrogram"), _TREE_OPTIONS),

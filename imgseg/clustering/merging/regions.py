@@ -7,6 +7,7 @@ import math
 from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from imgseg.clustering.merging.adjacent import merge_adjacent
 from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, join_islands
@@ -35,6 +36,7 @@ def merge(
     k: int | str = "auto",
     *,
     cut: float | None = None,
+    markers: ArrayLike | None = None,
     linkage: str | None = None,
     threshold: Threshold = LEAF_THRESHOLD,
     adjacent: bool = True,
@@ -56,6 +58,9 @@ def merge(
     cut : float, optional
         Stop merging at this height, instead of at a count. Higher gives fewer regions. With a
         fitted linkage it is a chance, from 0 to 1.
+    markers : H×W array of int, optional
+        Scribbles, with 0 where nothing is marked. Their classes grow over the picture, and keep
+        their numbers.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small fitted model, and the default for up
         to three bands. "semantic" also knows what belongs together. It is ten times slower, needs
@@ -87,7 +92,7 @@ def merge(
     >>> merge(pixels, 2, linkage="ward").centers.round(1).tolist()
     [[12.0], [200.0]]
     """
-    check_cut(k, cut)
+    check_cut(k, cut, markers)
     tree = dendrogram(
         image,
         linkage=linkage,
@@ -97,7 +102,7 @@ def merge(
         max_block=max_block,
         **features,
     )
-    return cut_regions(tree, k, cut)
+    return cut_regions(tree, k, cut, markers)
 
 
 def dendrogram(
@@ -183,8 +188,12 @@ def check_linkage(linkage: str, adjacent: bool, features: Features) -> None:
         load_transformer()  # So that a folder of images downloads it once, or fails once.
 
 
-def cut_regions(tree: Dendrogram, k: int | str, height: float | None) -> Segmentation:
+def cut_regions(
+    tree: Dendrogram, k: int | str, height: float | None, markers: ArrayLike | None = None
+) -> Segmentation:
     """`tree.cut`, with no patch of one colour divided, and a notice if the result disappoints."""
+    if markers is not None:
+        return tree.cut(k, height=height, markers=markers)
     if k != "auto" and (patches := count_patches(tree, int(k))) < int(k):
         notice(f"only {patches} of {k} segments: the image has no more distinct patches")
         k = max(patches, 1)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from imgseg.clustering.merging.graph import Merges, number_clusters
 from imgseg.clustering.merging.superpixels import INNER_HEIGHT
@@ -76,7 +77,13 @@ class Dendrogram:
     def heights(self) -> Array:
         return self._whole.heights
 
-    def cut(self, k: int | str = "auto", *, height: float | None = None) -> Segmentation:
+    def cut(
+        self,
+        k: int | str = "auto",
+        *,
+        height: float | None = None,
+        markers: ArrayLike | None = None,
+    ) -> Segmentation:
         """The regions at one level of the tree. Coarser cuts nest finer ones.
 
         Parameters
@@ -86,11 +93,15 @@ class Dendrogram:
             `height`, the cut is at `auto_height`.
         height : float, optional
             Make every merge up to this height. Higher gives fewer regions.
+        markers : H×W array of int, optional
+            Scribbles, with 0 where nothing is marked. Instead of a level, the result is their
+            classes, grown over the picture.
 
         Returns
         -------
         Segmentation
-            Regions are numbered from 1, in the reading order of their first pixels.
+            Regions are numbered from 1, in the reading order of their first pixels. Classes
+            keep their numbers.
 
         Examples
         --------
@@ -100,7 +111,14 @@ class Dendrogram:
         array([[1, 1, 1, 2]], dtype=int32)
         >>> tree.cut(height=20).labels
         array([[1, 1, 2, 3]], dtype=int32)
+        >>> tree.cut(markers=[[7, 0, 0, 3]]).labels
+        array([[7, 7, 7, 3]], dtype=int32)
         """
+        if markers is not None:
+            from imgseg.clustering.cutout.markers import grow_markers
+
+            check_cut(k, height, markers)
+            return grow_markers(self, markers)
         tier, made = self._locate(k, height)
         numbers = np.zeros(tier.parts.n_segments + 1, np.int32)
         count = number_clusters(tier.pairs[:made], numbers[1:])
@@ -153,7 +171,9 @@ def count_patches(tree: Dendrogram, enough: int) -> int:
     return min(tier.parts.n_segments - int(np.count_nonzero(tier.heights == 0)), enough)
 
 
-def check_cut(k: int | str, height: float | None) -> None:
+def check_cut(k: int | str, height: float | None, markers: object = None) -> None:
+    if markers is not None and (k != "auto" or height is not None):
+        raise OptionError("`markers` decides the segments, so it goes with neither `k` nor `cut`")
     if k != "auto":
         check_number("k", k, 1, whole=True)
     if height is not None:

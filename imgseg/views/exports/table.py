@@ -77,6 +77,17 @@ _ROWS = (
         needs="image",
         natural_format=_at("rasters:mean_format"),
     ),
+    Export(
+        "cutout",
+        ("png", "tif", "webp"),
+        _at("cutouts:cutout"),
+        [Option("crop", bool, False, "Trim the cutout to the object.")],
+        needs="image",
+        natural_format=_at("cutouts:cutout_format"),
+    ),
+    Export(
+        "mask", LOSSLESS_FORMATS, _at("cutouts:mask"), natural_format=_at("rasters:labels_format")
+    ),
     Export("depth", LOSSLESS_FORMATS, _at("depth:encode"), needs="min_block"),
     Export(
         "regions",

@@ -1,0 +1,157 @@
+"""What is fitted on: windows around objects of BSDS train, and around composed things."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import PIL.Image
+from numpy.random import Generator
+from scipy import ndimage
+
+from imgseg.clustering.cutout.window import Window, bounds, resized
+from imgseg.runtime.arrays import Array
+from scripts.fit_cutout.scenes import compose, drawn_thing, grown_box, lifted
+
+Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
+Photo = tuple[Array, Array]  # With its segmentations.
+
+_PHOTO_PATCHES, _COMPOSED_PATCHES = 784, 256
+
+
+class Picture(NamedTuple):
+    pixels: Array
+    truth: Array  # H×W, from 0 to 1.
+    tokens: Array | None
+    source: int  # The photo that it shows, or −1.
+    weight: float  # How often it is drawn.
+    is_subject: bool  # Whether it is what a picture with no hint should give.
+    is_whole: bool  # Whether it is uncropped, as a picture with no box is.
+
+
+def random_box(random: Generator, truth: Array) -> tuple[int, int, int, int]:
+    """As people draw them: tight or loose, and not the same on every side."""
+    margin = random.choice([0.015, random.uniform(0, 0.13), random.uniform(0.05, 0.2)])
+    return grown_box(truth > 0.5, margin * random.normal(1, random.uniform(0, 0.5), 4).clip(0))
+
+
+def objects_of(truths: Array) -> list[tuple[Array, float]]:
+    """Regions that people drew, and groups of them, each with how clearly it is an object."""
+    drawn = []
+    for person, truth in enumerate(truths):
+        numbers = np.unique(truth)
+        framed = [_frame_share(truth == number) > 0.1 for number in numbers]
+        groups, count = ndimage.label(~np.isin(truth, numbers[framed]))
+        masks = [truth == number for number in numbers]
+        masks += [groups == number for number in range(1, count + 1)]
+        drawn += [(person, mask) for mask in masks if 0.012 < mask.mean() < 0.6]
+    drawn = [(person, mask) for person, mask in drawn if _frame_share(mask) < 0.3]
+    if not drawn:
+        return []
+    flat = np.float32([mask[::3, ::3].ravel() for _, mask in drawn])
+    shared = flat @ flat.T
+    matches = shared / (np.add.outer(flat.sum(axis=1), flat.sum(axis=1)) - shared) > 0.75
+    people = np.array([person for person, _ in drawn])
+    support = np.array([len(set(people[row])) for row in matches]) / len(truths)
+    objects, taken = [], np.zeros(len(drawn), bool)
+    for index in np.argsort(-support, kind="stable"):
+        if not taken[index] and support[index] > 0.25:
+            taken |= matches[index]
+            mean = np.mean([drawn[other][1] for other in np.flatnonzero(matches[index])], axis=0)
+            clear = 0.4 if _frame_share(mean > 0.5) else 1
+            size = min(mean.mean() / 0.03, 1)
+            objects.append((np.float32(mean), float(support[index] * clear * size)))
+    return objects
+
+
+def photographed(random: Generator, photos: Sequence[Photo], tokens: Tokens) -> Iterator[Picture]:
+    for source, (pixels, truths) in enumerate(photos):
+        grid, objects = tokens(pixels, _PHOTO_PATCHES), objects_of(truths)
+        for truth, weight in objects:
+            views = round(2.4 * weight + 0.15)
+            for view in range(views):
+                window = Window.around(random_box(random, truth), truth.shape)
+                part = pixels[window.slices], truth[window.slices], _crop(grid, window, truth.shape)
+                part = _varied(random, *part) if view else part
+                yield Picture(*part, source, weight / views, False, False)
+        worth = [weight * truth.sum() for truth, weight in objects]
+        for index in np.argsort(worth)[-2:]:
+            truth, weight = objects[index]
+            alone = worth[index] > 0.5 * sum(worth)
+            if weight > 0.3:
+                yield Picture(pixels, truth, grid, source, weight / 3, alone, True)
+
+
+def composed(
+    random: Generator, photos: Sequence[Photo], tokens: Tokens, count: int
+) -> Iterator[Picture]:
+    pictures = [pixels for pixels, _ in photos]
+    cut_outs = [
+        lifted(pixels, truth > 0.5)
+        for pixels, truths in photos
+        for truth, weight in objects_of(truths)
+        if weight > 0.6
+    ]
+    for index in range(count):
+        is_whole, is_plain = random.random() < 0.35, random.random() < 0.5
+        things = [
+            drawn_thing(random, pictures) if random.random() < 0.6 else _pick(random, cut_outs)
+            for _ in range(random.choice([1, 1, 1, 2, 3]) if is_whole and is_plain else 1)
+        ]
+        size = tuple(map(int, random.integers(220, 420, 2)))
+        extent = random.uniform(0.3, 0.95) if is_whole else random.uniform(0.6, 0.97)
+        photo = None if is_plain else _pick(random, pictures)
+        pixels, truth = compose(random, things, photo, size, extent)
+        if is_plain and random.random() < 0.15:
+            pixels, truth = _flattened(random, pixels, truth)
+        if random.random() < 0.1:  # The frame cuts it off.
+            bottom = int(np.interp(random.uniform(0.7, 1), (0, 1), bounds(truth > 0.5)[1::2]))
+            pixels, truth = pixels[:bottom], truth[:bottom]
+        if not is_whole:
+            window = Window.around(random_box(random, truth), truth.shape)
+            pixels, truth = pixels[window.slices], truth[window.slices]
+        grid = tokens(pixels, _COMPOSED_PATCHES) if index % 3 == 0 else None
+        yield Picture(pixels, truth, grid, -1, 0.3, True, is_whole)
+
+
+def _pick(random: Generator, items: Sequence):
+    return items[random.integers(len(items))]
+
+
+def _flattened(random: Generator, pixels: Array, truth: Array) -> tuple[Array, Array]:
+    """As a drawing: few colours on one, perhaps tiny, and perhaps under noise."""
+    size = tuple(int(side * random.choice([0.2, 0.5, 1])) for side in truth.shape[::-1])
+    flat = PIL.Image.fromarray(resized(pixels, size)).quantize(int(random.integers(1, 6)))
+    truth = np.float32(resized(truth, size) > 0.5)
+    flat = np.where(truth[..., np.newaxis], flat.convert("RGB"), random.integers(256, size=3))
+    noise = random.choice([0, 0, 4, 12]) * random.standard_normal(flat.shape)
+    return np.uint8((flat + noise).clip(0, 255)), truth
+
+
+def _frame_share(mask: Array) -> float:
+    """How much of the frame it touches, against the perimeter of its box."""
+    touching = mask[[0, -1]].sum() + mask[:, [0, -1]].sum()
+    return touching / (2 * (mask.any(axis=0).sum() + mask.any(axis=1).sum()))
+
+
+def _crop(grid: Array, window: Window, shape: tuple[int, ...]) -> Array:
+    """The tokens of a photo, resampled to cover a window. That spares a run for each object."""
+    for axis, (part, side) in enumerate(zip(window.slices, shape, strict=True), 1):
+        cells = grid.shape[axis]
+        count = max(round((part.stop - part.start) / side * cells * 1.3), 2)
+        places = np.linspace(part.start, part.stop, 2 * count + 1)[1::2] / side * cells - 0.5
+        tents = (1 - np.abs(places.clip(0, cells - 1)[:, np.newaxis] - np.arange(cells))).clip(0)
+        grid = np.moveaxis(np.tensordot(np.float32(tents), grid, (1, axis)), 0, axis)
+    return grid
+
+
+def _varied(random: Generator, pixels: Array, truth: Array, grid: Array) -> tuple[Array, ...]:
+    """Mirrored, resized and tinted, which gives other regions."""
+    if random.random() < 0.7:
+        pixels, truth, grid = pixels[:, ::-1], truth[:, ::-1], grid[:, :, ::-1]
+    scale = min(random.uniform(0.7, 1.6), (100_000 / truth.size) ** 0.5)
+    size = tuple(round(side * scale * random.uniform(0.9, 1.1)) for side in truth.shape[::-1])
+    levels = resized(pixels, size) / np.float32(255)
+    grey = levels.mean(axis=2, keepdims=True)
+    levels = (grey + random.uniform(0.3, 1.4) * (levels - grey)).clip(0, 1)
+    levels **= random.uniform(0.75, 1.3) * random.uniform(0.93, 1.07, 3)
+    return np.uint8(255 * levels), resized(np.ascontiguousarray(truth), size), grid

@@ -1,0 +1,162 @@
+"""Composed pictures whose alpha is known: things pasted on studio backdrops and on photos."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import PIL.Image
+import PIL.ImageDraw
+from numpy.random import Generator
+from scipy import ndimage
+
+from imgseg.clustering.cutout.window import bounds
+from imgseg.runtime.arrays import Array
+
+_SIDE = 400  # Of the canvas that a thing is drawn on.
+
+
+def grown_box(mask: Array, margins: Array | float) -> tuple[int, int, int, int]:
+    """The tightest box, with each side moved out by a share of its size, within the picture."""
+    box = np.array(bounds(mask))
+    size = box[2:] - box[:2]
+    grown = np.rint(box + np.append(-size, size) * margins).clip(0, mask.shape[::-1] * 2)
+    return tuple(map(int, grown))
+
+
+def lifted(photo: Array, mask: Array) -> PIL.Image.Image:
+    """A region of a photo as RGBA, without the rim in which its old background shows."""
+    alpha = (4 * ndimage.gaussian_filter(mask.astype(np.float32), 1.2) - 2.3).clip(0, 1)
+    return PIL.Image.fromarray(np.dstack([photo, np.uint8(255 * alpha)])).crop(bounds(mask))
+
+
+def drawn_thing(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
+    """A made-up product as RGBA: a body with parts, legs, handles and labels, each shaded."""
+    thing = PIL.Image.new("RGBA", (_SIDE, _SIDE))
+    body = _shape(random, np.full(2, _SIDE / 2), random.uniform(0.14, 0.36, 2) * _SIDE)
+    places, surface = np.argwhere(np.asarray(body))[:, ::-1], _surface(random, photos)
+    for _ in range(random.integers(6)):
+        centre = _SIDE / 2 + (random.choice(places) - _SIDE / 2) * 1.25
+        size = random.uniform(0.04, 0.2, 2) * _SIDE
+        draw = random.choice([_shape, _shape, _handle, _leg])
+        own = surface if random.random() < 0.35 else _surface(random, photos)
+        thing.paste(own, mask=draw(random, centre, size))
+    thing.paste(surface, mask=body)
+    for _ in range(random.integers(4)):
+        label = _shape(random, random.choice(places), random.uniform(0.02, 0.2, 2) * _SIDE)
+        thing.paste(_surface(random, photos), mask=PIL.Image.composite(label, body, body))
+    return thing.crop(thing.getbbox())
+
+
+def compose(
+    random: Generator,
+    things: Sequence[PIL.Image.Image],
+    photo: Array | None,
+    size: tuple[int, int],
+    extent: float,
+) -> tuple[Array, Array]:
+    """RGB and alpha, with the things side by side over about `extent` of the width or height.
+
+    Behind them is the photo, or else a studio's backdrop. They may cast a shadow.
+    """
+    layer, slot = PIL.Image.new("RGBA", size), size[0] // len(things)
+    for index, thing in enumerate(things):
+        scale = extent * min(slot / thing.width, size[1] / thing.height)
+        wanted = [max(round(side * scale), 2) for side in thing.size]
+        room = np.subtract((slot, size[1]), wanted)
+        left, top = (room * random.uniform(0.25, 0.75, 2)).astype(int)
+        layer.paste(thing.resize(wanted, PIL.Image.Resampling.BICUBIC), (index * slot + left, top))
+    colours, alpha = np.split(np.asarray(layer, np.float32), [3], axis=2)
+    alpha /= 255
+    behind = _backdrop(random, size) if photo is None else _view(random, photo, size)
+    if random.random() < 0.6:
+        behind = behind * _shadow(random, alpha[..., 0])[..., np.newaxis]
+    mixed = alpha * colours + (1 - alpha) * np.minimum(behind, 255)
+    mixed += random.uniform(0, 2.5) * random.standard_normal(alpha.shape, np.float32)
+    file = io.BytesIO()
+    picture = PIL.Image.fromarray(np.uint8(mixed.round().clip(0, 255)))
+    picture.save(file, "jpeg", quality=int(random.integers(80, 98)))
+    return np.asarray(PIL.Image.open(file)), alpha[..., 0]
+
+
+def _shape(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
+    """Anything from a rectangle to an ellipse, and sometimes with lobes."""
+    angles = np.linspace(0, 2 * np.pi, 120)
+    power = random.choice([2, 2, 3, 6, 30])
+    radii = (np.abs(np.cos(angles)) ** power + np.abs(np.sin(angles)) ** power) ** (-1 / power)
+    for lobes in range(2, 7) if random.random() < 0.5 else ():
+        radii *= 1 + random.uniform(0, 0.4 / lobes) * np.cos(lobes * angles + random.uniform(0, 7))
+    points = radii * (size[0] * np.cos(angles) + 1j * size[1] * np.sin(angles))
+    points = points * np.exp(1j * random.choice([0, random.uniform(0, 7)])) + complex(*centre)
+    mask = PIL.Image.new("L", (_SIDE, _SIDE))
+    PIL.ImageDraw.Draw(mask).polygon(list(zip(points.real, points.imag, strict=True)), 255)
+    return mask
+
+
+def _handle(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
+    mask, width = PIL.Image.new("L", (_SIDE, _SIDE)), int(random.integers(5, 20))
+    corners = [*(centre - size - width), *(centre + size + width)]
+    PIL.ImageDraw.Draw(mask).ellipse(corners, outline=255, width=width)
+    return mask
+
+
+def _leg(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
+    mask, middle = PIL.Image.new("L", (_SIDE, _SIDE)), np.full(2, _SIDE / 2)
+    end = centre + (centre - middle) / np.hypot(*(centre - middle + 0.01)) * size.sum()
+    PIL.ImageDraw.Draw(mask).line([*middle, *end], 255, int(random.integers(4, 22)))
+    return mask
+
+
+def _surface(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
+    size = (_SIDE // 2, _SIDE // 2)
+    if random.random() < 0.35:
+        colours = _view(random, photos[random.integers(len(photos))], size)
+    else:
+        colours = _colour(random) * _light(random, size, random.uniform(0.03, 0.25), 5)
+    return PIL.Image.fromarray(np.uint8(colours.clip(0, 255))).resize((_SIDE, _SIDE))
+
+
+def _colour(random: Generator) -> Array:
+    grey = random.choice(
+        [random.uniform(10, 60), random.uniform(60, 200), random.uniform(200, 250)]
+    )
+    return np.float32(grey + random.choice([4, 25, 70]) * random.standard_normal(3)).clip(5, 255)
+
+
+def _light(random: Generator, size: tuple[int, int], strength: float, knots: int) -> Array:
+    """H×W×1 smooth gains around 1."""
+    gains = PIL.Image.fromarray(np.float32(random.normal(1, strength, (knots, knots))))
+    return np.asarray(gains.resize(size, PIL.Image.Resampling.BICUBIC))[..., np.newaxis]
+
+
+def _backdrop(random: Generator, size: tuple[int, int]) -> Array:
+    """White or coloured paper, unevenly lit, and sometimes with a table's edge."""
+    colour = np.full(3, random.uniform(225, 270)) if random.random() < 0.5 else _colour(random)
+    paper = np.float32(colour) * _light(random, size, random.uniform(0, 0.07), 3)
+    if random.random() < 0.25:
+        paper[int(size[1] * random.uniform(0.4, 0.8)) :] *= random.normal(0.85, 0.05, 3)
+    return paper
+
+
+def _view(random: Generator, photo: Array, size: tuple[int, int]) -> Array:
+    """Part of a photo at this size, sometimes out of focus."""
+    room = np.array(photo.shape[1::-1])
+    part = np.multiply(size, min(room / size) * random.uniform(0.5, 0.99))
+    corner = (room - part) * random.random(2)
+    view = PIL.Image.fromarray(photo).resize(size, box=(*corner, *(corner + part)))
+    if random.random() < 0.25:
+        view = view.reduce(int(random.integers(3, 9))).resize(size)
+    return np.asarray(view, np.float32)
+
+
+def _shadow(random: Generator, alpha: Array) -> Array:
+    """Gains for what lies behind: the outline, dropped or laid on the floor, and blurred."""
+    side, floor = max(alpha.shape), bounds(alpha > 0)[3]
+    if random.random() < 0.5:
+        cast = ndimage.shift(alpha, random.uniform([0, -0.03], 0.03) * side, order=0)
+    else:
+        squash, lean = random.uniform(3, 9), random.uniform(-2, 2)
+        offset = (floor * (1 - squash) - 0.015 * side * squash, -lean * floor)
+        cast = ndimage.affine_transform(alpha, [[squash, 0], [lean, 1]], offset, order=0)
+    width = int(random.uniform(0.015, 0.07) * side)
+    blurred = ndimage.uniform_filter(ndimage.uniform_filter(cast, width), width)
+    return 1 - np.float32(random.uniform(0.15, 0.6)) * blurred
