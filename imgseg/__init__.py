@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
+    from imgseg.clustering.cutout.finding import cutout as cutout
+    from imgseg.clustering.cutout.matting import matte as matte
     from imgseg.clustering.kmeans.centers import Centers as Centers
     from imgseg.clustering.kmeans.centers import shared_centers as shared_centers
     from imgseg.clustering.kmeans.pixels import kmeans as kmeans
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from imgseg.scoring.silhouette import silhouette as silhouette
     from imgseg.views.comparison import compare as compare
     from imgseg.views.exports.writing import write_polygons as write_polygons
+    from imgseg.workflows.scribbles import read_markers as read_markers
     from imgseg.workflows.segmenting import segment as segment
 
 _HOMES = {
@@ -71,10 +74,12 @@ _HOMES = {
     "class_scores": "scoring.classes",
     "compare": "views.comparison",
     "compress": "compression.palette.compress",
+    "cutout": "clustering.cutout.finding",
     "decode_qtd": "compression.qtd.codec",
     "dendrogram": "clustering.merging.regions",
     "encode_qtd": "compression.qtd.codec",
     "kmeans": "clustering.kmeans.pixels",
+    "matte": "clustering.cutout.matting",
     "measure": "features.measurements",
     "merge": "clustering.merging.regions",
     "object_scores": "scoring.objects",
@@ -85,6 +90,7 @@ _HOMES = {
     "quadtree": "clustering.quadtree",
     "read_image": "io.read",
     "read_labels": "io.labels",
+    "read_markers": "workflows.scribbles",
     "read_palette": "io.palettes",
     "segment": "workflows.segmenting",
     "shared_centers": "clustering.kmeans.centers",

@@ -83,7 +83,7 @@ def test_names_and_signatures():
     assert set(imgseg.__all__) == {*SIGNATURES, *ATTRIBUTES, *ERRORS}
     assert {name: parameters(getattr(imgseg, name)) for name in SIGNATURES} == SIGNATURES
     assert parameters(imgseg.Image).startswith("pixels, alpha=False, nodata=None")
-    assert parameters(imgseg.Dendrogram.cut) == "self, k='auto', *, height=None"
+    assert parameters(imgseg.Dendrogram.cut) == "self, k='auto', *, height=None, markers=None"
     assert parameters(imgseg.Dendrogram.linkage_matrix) == "self, k=None"
     assert all(issubclass(getattr(imgseg, name), imgseg.ImgsegError) for name in ERRORS)
 
@@ -189,3 +189,18 @@ FLAGS["segment"] += " --simplify"
 FLAGS["export"] += " --simplify --truth --ignore --match"
 FLAGS["compare"] += " --rank-by --max-segments --min-psnr"
 KEYS["compare a.png --truth a.png -t9"] += " winner command"
+
+SIGNATURES |= {
+    "cutout": "image, box=None, keep=(), drop=(), *, markers=None, linkage='learned'",
+    "matte": "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False",
+    "read_markers": "source, *, sides=False, max_pixels=300000000",
+}
+SIGNATURES["merge"] = SIGNATURES["merge"].replace("cut=None", "cut=None, markers=None")
+FLAGS["segment"] += " --markers --crop"
+FLAGS["export"] += " --crop"
+FLAGS["compare"] += " --markers"
+FLAGS["cutout"] = (
+    f"{OUTPUT} --box --keep --drop --markers --linkage --crop --export --csv --fill --numbers "
+    "--simplify --truth --ignore --scores --read-as --names --class-key --frame"
+)
+KEYS["cutout a.png --box 1,1,7,7 --truth a.png"] = f"{FILE} outputs linkage area box iou"

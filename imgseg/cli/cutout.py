@@ -14,6 +14,7 @@ from imgseg.cli.running import Run
 from imgseg.cli.studies import sources_of
 from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 from imgseg.views.exports.table import EXPORTS
+from imgseg.workflows.inputs import Selection
 from imgseg.workflows.jobs import Job, Product
 
 if TYPE_CHECKING:
@@ -75,7 +76,10 @@ def cutout(**arguments: Any) -> int:
 
     hints = Hints.of(arguments["box"], arguments["keep"], arguments["drop"])
     chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, lambda need: None)
-    sources, run = replace(sources_of(arguments), sides=True), Run(arguments)
+    sources, run = (
+        replace(sources_of(arguments), sides=True),
+        Run(arguments, Selection(derived=("cutout", "mask"))),
+    )
     exporter = Exporter.plan(run, arguments, chosen)
     task = partial(_cut_one, hints, arguments["linkage"], sources, exporter)
     return run.tabulate(task, gather=exporter.gather)

@@ -16,7 +16,6 @@ from imgseg.io.formats import format_of
 from imgseg.io.limits import Request
 from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.errors import OptionError, OutputError
-from imgseg.views.exports.table import EXPORTS
 from imgseg.views.text import class_lines
 from imgseg.workflows.batch import Workers, WorkersLostError, local_workers, run_batch
 from imgseg.workflows.inputs import Selection, find_jobs
@@ -34,7 +33,9 @@ _COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a fil
 _NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")
 _CONFUSION = Kind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
 # The middles of the names that imgseg derives, as in photo.overlay.png.
-_DERIVED = (*EXPORTS, "min", "restored", "palette")
+# Users have their own files called photo.mask.png, so later exports count only in a run that
+# writes them.
+_DERIVED = ("labels", "overlay", "mean", "depth", "dendrogram", "min", "restored", "palette")
 
 
 class Run:
@@ -52,8 +53,11 @@ class Run:
         )
         self.request = Request(arguments.get("frame"), arguments["max_pixels"])
         companions = {role: arguments[role] for role in _COMPANIONS if arguments.get(role)}
+        own = selection.derived if selection else ()
         selection = (selection or Selection())._replace(
-            include=arguments["include"], derived=_DERIVED, max_pixels=self.request.max_pixels
+            include=arguments["include"],
+            derived=(*_DERIVED, *own, *(arguments.get("export") or ())),
+            max_pixels=self.request.max_pixels,
         )
         self.jobs = find_jobs(
             arguments["inputs"], selection, companions, arguments.get("directory")

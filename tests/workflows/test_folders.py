@@ -137,3 +137,14 @@ def test_names_that_differ_in_case_clash_only_on_a_disk_that_ignores_it(cli, mon
         assert cli("segment in -m qtd -d out").refused(2, "A.png", "a.jpg", "both write")
     assert files_under(".") == ["in/A.png", "in/a.jpg"]
     assert cli("segment in -m qtd -d out").status == 0
+
+
+def test_a_users_own_mask_is_an_input_except_to_a_run_that_writes_masks(cli):
+    for name in ("in/a.png", "in/a.mask.png"):
+        save(name, np.eye(8, dtype=np.uint8) * 200)
+    for line, taken in (
+        ("compress", 2),
+        ("segment -m qtd", 2),
+        ("segment -m qtd --export mask", 1),
+    ):
+        assert cli(f"{line} in -d out --json").rows[-1]["done"] == taken
