@@ -23,6 +23,7 @@ _HIDDEN = (32, 16)
 _ROUNDS = 3
 _STEPS, _BATCH = 4000, 1024
 _DECAY = 0.1
+_NOISE, _APPEARANCE_NOISE = 0.18, 0.7  # In standard deviations of an input.
 _PAIRS_PER_PICTURE, _DRAWS_PER_PAIR = 600, 20
 _SIZE_POWER = 0.7  # Pairs are drawn by the smaller region's area to this power.
 _TRACE_ROWS = 100_000
@@ -45,12 +46,18 @@ def prepare(pixels: Array, truths: Array, model: Model) -> tuple[Picture, Array]
     return Picture(graph, overlaps), labels
 
 
-def fit_perceptron(pictures: list[Picture]) -> Perceptron:
-    """Each round adds the pairs that the last round's model meets, and fits again on them all."""
+def fit_perceptron(pictures: list[Picture], jitter: bool) -> Perceptron:
+    """Each round adds the pairs that the last round's model meets, and fits again on them all.
+
+    `jitter` adds noise to the inputs, and most to the network's appearance values. Those are
+    better on the photos that the network was fitted on than they will be on any other.
+    """
     torch.manual_seed(SEED)
     random = np.random.default_rng(SEED)
     pictures = [picture for picture in pictures if len(picture.graph.edges)]
-    inputs = len(input_names(len(pictures[0].graph.space_ends)))
+    names = input_names(len(pictures[0].graph.space_ends))
+    inputs = len(names)
+    noise = torch.tensor([_APPEARANCE_NOISE if "appearance" in name else _NOISE for name in names])
     model = _export(_new_network(inputs), np.zeros(inputs), np.ones(inputs))
     examples: list[tuple[Array, Array]] = []
     for round_number in range(_ROUNDS + 1):
@@ -58,7 +65,10 @@ def fit_perceptron(pictures: list[Picture]) -> Perceptron:
             examples.clear()  # These came from merging at random.
         met = pictures if round_number else pictures[::4]
         examples += [_examples(picture, model, random) for picture in met]
-        model = _train(*(np.concatenate(part) for part in zip(*examples, strict=True)))
+        model = _train(
+            *(np.concatenate(part) for part in zip(*examples, strict=True)),
+            noise if jitter else None,
+        )
         print(f"perceptron round {round_number} done", flush=True)
     return model
 
@@ -123,7 +133,7 @@ def _new_network(inputs: int) -> nn.Sequential:
     )
 
 
-def _train(inputs: Array, targets: Array) -> Perceptron:
+def _train(inputs: Array, targets: Array, noise: torch.Tensor | None) -> Perceptron:
     mean, deviation = inputs.mean(axis=0, dtype=float), inputs.std(axis=0, dtype=float)
     standard = torch.from_numpy(((inputs - mean) / deviation).astype(np.float32))
     wanted = torch.from_numpy(targets)
@@ -132,7 +142,8 @@ def _train(inputs: Array, targets: Array) -> Perceptron:
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
     for _ in range(_STEPS):
         batch = torch.randint(len(wanted), (_BATCH,))
-        odds = network(standard[batch])[:, 0]
+        drawn = standard[batch]
+        odds = network(drawn if noise is None else drawn + noise * torch.randn_like(drawn))[:, 0]
         optimiser.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(odds, wanted[batch]).backward()
         optimiser.step()

@@ -1,4 +1,4 @@
-"""Fits the semantic linkage's head: a projection of the tokens that sets objects apart."""
+"""Fits the semantic linkage's projection of the tokens, and lets that linkage label pictures."""
 
 import hashlib
 from pathlib import Path
@@ -9,15 +9,19 @@ from torch import nn
 from torch.nn import functional
 
 from imgseg.clustering.merging.cues import AREA, X, Y, find_cues
-from imgseg.clustering.merging.model import Model
+from imgseg.clustering.merging.graph import number_clusters
+from imgseg.clustering.merging.model import Model, load_model
+from imgseg.clustering.merging.pairs import merge_by_model
+from imgseg.clustering.merging.semantic.features import mean_tokens, with_features
 from imgseg.clustering.merging.semantic.store import load_transformer
 from imgseg.clustering.merging.semantic.tokens import patch_tokens
 from imgseg.features.value_range import value_range
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from scripts.fit.perceptron import Picture
+from scripts.fit.perceptron import Picture, prepare
 from scripts.fit.pictures import SEED
 
+_TEACHER_CUTS = (0.3, 0.42, 0.54, 0.66, 0.78)  # They differ as several people's masks would.
 _OUTPUTS = 32
 _STEPS, _PICTURES, _SUPERPIXELS = 1500, 6, 64  # A step takes all pairs of each picture's draw.
 _SIZE_POWER = 0.7  # Superpixels are drawn by their area to this power.
@@ -31,6 +35,19 @@ def tokens_of(pixels: Array, model: Model, cache: Path) -> Array:
         colours = find_cues(image, value_range(image), model.network).colours
         np.save(path, patch_tokens(load_transformer(), colours).astype(np.float16))
     return np.load(path).astype(np.float32)
+
+
+def taught(pixels: Array, cache: Path) -> Picture:
+    """A picture without masks, whose truths are cuts of the semantic linkage's tree."""
+    model, teacher = load_model(), load_model("semantic")
+    (graph, overlaps), labels = prepare(pixels, np.zeros((1, *pixels.shape[:2]), int), model)
+    means = mean_tokens(tokens_of(pixels, model, cache), labels, graph)
+    merges = merge_by_model(with_features(graph, means, teacher.head), teacher.perceptron)
+    counts = np.searchsorted(np.maximum.accumulate(merges.heights), _TEACHER_CUTS)
+    truths = np.empty((len(counts), len(overlaps)), np.int32)
+    for count, truth in zip(counts, truths, strict=True):
+        number_clusters(merges.pairs[:count], truth)
+    return Picture(graph, overlaps * np.eye(truths.max() + 1, dtype=np.float32)[truths.T])
 
 
 def fit_head(pictures: list[Picture], means: list[Array]) -> Array:

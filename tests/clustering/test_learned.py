@@ -108,8 +108,10 @@ def test_drawings(noise, least):
 
 
 def test_photos_score_as_documented(data):
-    photos = bsds("val")[::4]
-    assert np.mean([imgseg.agreement(imgseg.merge(a), truths).ari for a, truths in photos]) > 0.5
+    results = [(imgseg.merge(pixels).labels, truths) for pixels, truths in bsds("val")]
+    # Rounding alone can reorder merges, and move the mean by about 0.005.
+    assert np.mean([imgseg.agreement(*each).ari for each in results]) > 0.572
+    assert np.mean([outline_length(labels) for labels, _ in results]) < 2900
 
 
 def test_an_enlarged_picture_has_the_same_regions_with_sharp_boundaries():
@@ -117,6 +119,11 @@ def test_an_enlarged_picture_has_the_same_regions_with_sharp_boundaries():
     assert imgseg.agreement(imgseg.merge(pixels), truth).ari > 0.999
     small = np.asarray(PIL.Image.fromarray(pixels).resize((475, 325), PIL.Image.Resampling.NEAREST))
     assert imgseg.agreement(imgseg.merge(small), truth[2::4, 2::4]).ari > 0.99
+
+
+def test_noise_is_one_region_and_tiny_stripes_are_three(random):
+    assert imgseg.merge(random.integers(0, 256, (120, 160, 3), np.uint8)).n_segments == 1
+    assert imgseg.merge(np.repeat([[0, 0, 0, 90, 90, 200, 200, 200]], 4, axis=0)).n_segments == 3
 
 
 def test_the_cut_height_moves_the_count(photo):

@@ -15,7 +15,7 @@ def mean_tokens(tokens: Array, labels: Array, graph: RegionGraph) -> Array:
     Tokens are centred and brought to length 1 first, which drops what the whole picture shares.
     """
     depths, rows, columns, width = tokens.shape
-    patches = tokens.reshape(depths, -1, width).swapaxes(0, 1)
+    patches: Array = tokens.reshape(depths, -1, width).swapaxes(0, 1)
     patches = unit_vectors(patches - patches.mean(axis=0)).reshape(len(patches), -1)
     with one_blas_thread():
         means: Array = patch_shares(labels, graph, (rows, columns)) @ patches
