@@ -5,7 +5,9 @@ import numpy as np
 from imgseg.runtime.arrays import Array
 
 # The side of a bin along each opponent axis. The last grid ignores lightness, and so shading.
-_STEPS = np.float32([(0.45, 0.45, 0.45), (0.2, 0.2, 0.2), (0.07, 0.09, 0.09), (100, 0.12, 0.12)])
+_STEPS = np.asarray(
+    [(0.45, 0.45, 0.45), (0.2, 0.2, 0.2), (0.07, 0.09, 0.09), (100, 0.12, 0.12)], np.float32
+)
 _LEVELS = 32  # Along each axis. Further ones wrap round, which joins only far-apart colours.
 
 

@@ -86,7 +86,7 @@ def as_markers(markers: ArrayLike, image: Image) -> Array:
         raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
     check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
     marked = numbers != VOID if image.valid is None else (numbers != VOID) & image.valid
-    numbers = numbers * marked
+    numbers = np.where(marked, numbers, 0)
     if not numbers.any():
         raise InputError(
             "`markers` marks nothing; scribble on the picture with values other than 0"

@@ -36,7 +36,7 @@ def gather_inputs(regions: Regions, meanings: Meanings, hints: Hints) -> Inputs:
     x0, y0, x1, y1 = box or (0, 0, *labels.shape[::-1])
     inside = np.bincount(labels[y0:y1, x0:x1].ravel(), minlength=count) / (areas * labels.size)
     inside = inside.clip(0, 1).astype(np.float32)
-    corner, size = np.float32([x0, y0]), np.float32([x1 - x0, y1 - y0])
+    corner, size = np.asarray([x0, y0], np.float32), np.asarray([x1 - x0, y1 - y0], np.float32)
     across, down = (2 * (regions.centres - corner) / size - 1).clip(-1.5, 1.5).T
     reaches = _reaches(regions.boxes, corner, size).clip(0, 1)
     box_area = inside @ areas
@@ -46,7 +46,7 @@ def gather_inputs(regions: Regions, meanings: Meanings, hints: Hints) -> Inputs:
     values = np.column_stack(
         [
             regions.traits,
-            np.tile(facts, (count, 1)),
+            np.tile(np.array(facts, float), (count, 1)),
             inside,
             inside > 0.98,
             regions.on_frame,
@@ -117,4 +117,4 @@ def _cluster_fits(
     clear = contained * np.exp(-framed)
     extent = np.sqrt(within / (inside @ areas))
     fits = contained * spans, contained * extent, clear * extent, clear * extent * (keeps > 0)
-    return [(clusters * np.float32(fit)[:, np.newaxis]).max(axis=0) for fit in fits]
+    return [(clusters * np.asarray(fit, np.float32)[:, np.newaxis]).max(axis=0) for fit in fits]

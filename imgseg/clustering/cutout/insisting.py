@@ -13,13 +13,15 @@ from imgseg.clustering.cutout.pixels import SUREST
 from imgseg.clustering.cutout.regions import Regions
 from imgseg.runtime.arrays import Array
 
-_HEIGHTS = (0.5, 0.2, 0.05)  # The clusters that a point may take with it, largest first.
+# A point may take its cluster at this height with it. Larger ones did more harm than good on BSDS
+# train, since they often hold both object and background.
+_HEIGHT = 0.05
 _WELL_INSIDE = 0.85  # A point means a thing if this share of its surroundings lies in it.
 _LEAST_LEFT = 0.1  # Of the object. A point to drop does not mean all of it.
 
 
 def insist_on_regions(odds: Array, regions: Regions, inputs: Inputs, hints: Hints) -> None:
-    """Turn over the largest thing that an overruled point is well inside, and no other opposes."""
+    """Turn over the piece or cluster that an overruled point is well inside, unless opposed."""
     labels, areas = regions.labels, regions.areas
     for sign, points, others in ((-1, hints.drop, hints.keep), (1, hints.keep, hints.drop)):
         owners, firsts = np.unique(at(labels, points), return_index=True)
@@ -27,8 +29,8 @@ def insist_on_regions(odds: Array, regions: Regions, inputs: Inputs, hints: Hint
             wrong = sign * odds < 0
             if wrong[around].mean() <= 0.5:
                 continue
-            things = [regions.distances[0, owner] < height for height in _HEIGHTS]
-            for thing in things if sign > 0 else [_piece(regions, wrong, owner), *things]:
+            cluster = regions.distances[0, owner] < _HEIGHT
+            for thing in [cluster] if sign > 0 else [_piece(regions, wrong, owner), cluster]:
                 if sign > 0:
                     is_modest = (thing * areas) @ inputs.inside[:, 0] > 0.8 * (thing @ areas)
                 else:

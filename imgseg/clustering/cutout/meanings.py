@@ -40,19 +40,26 @@ def find_tokens(colours: Array, patches: int = _PATCHES) -> Array:
 def find_meanings(regions: Regions, tokens: Array) -> Meanings:
     """`tokens` is depths×rows×columns×384, and covers the picture."""
     shares = _patch_shares(regions, *tokens.shape[1:3])
-    means = np.float32([shares @ each.reshape(-1, _WIDTH) for each in tokens[-_DEPTHS:]])
+    means = np.asarray(
+        [shares @ each.reshape(-1, _WIDTH) for each in tokens[-_DEPTHS:]], np.float32
+    )
     # What all regions have in common tells none from another.
     centred = _unit(means - (regions.areas @ means)[:, np.newaxis])
     vectors = _unit(means[-1])
     gaps, plain_gaps = 1 - centred @ centred.mT, 1 - vectors @ vectors.T
-    likenesses = np.exp(np.float32([*(-6 * gaps), -14 * plain_gaps])) * (1 - np.eye(len(vectors)))
+    likenesses = np.exp(np.asarray([*(-6 * gaps), -14 * plain_gaps], np.float32)) * (
+        1 - np.eye(len(vectors))
+    )
     own = np.arange(len(vectors))[:, np.newaxis]
     return Meanings(
         vectors,
         2 * np.dstack(list(gaps[:, own, regions.neighbours])),
         np.stack([gaps[-1], 2 * plain_gaps]),
         np.vstack(
-            [mean_weights(np.float32(likenesses), regions.areas), _probes(vectors, regions.areas)]
+            [
+                mean_weights(np.asarray(likenesses, np.float32), regions.areas),
+                _probes(vectors, regions.areas),
+            ]
         ),
     )
 
@@ -73,13 +80,14 @@ def _patch_shares(regions: Regions, rows: int, columns: int) -> Array:
     owned.resize(len(regions.areas) * height, width)
     shares = down.T @ (owned @ across).reshape(-1, height, columns)
     flat: Array = shares.reshape(len(shares), -1)
-    return flat / flat.sum(axis=1, keepdims=True)
+    flat /= flat.sum(axis=1, keepdims=True)
+    return flat
 
 
 def _tents(pixels: int, cells: int) -> Array:
     """pixels×cells: the weights of linear interpolation."""
     places = ((np.arange(pixels) + 0.5) * cells / pixels - 0.5).clip(0, cells - 1)
-    return np.maximum(1 - np.abs(places[:, np.newaxis] - np.arange(cells)), 0).astype(np.float32)
+    return np.asarray(1 - np.abs(places[:, np.newaxis] - np.arange(cells)), np.float32).clip(0)
 
 
 def _unit(vectors: Array) -> Array:

@@ -44,7 +44,7 @@ def pixel_inputs(colours: Array, odds: Array) -> Array:
     by_colour = [colour_odds(bins, chances) / 3 for bins in colour_bins(colours)[1:]]
     near = _blurred(sides, 3)
     around = _blurred(near, 7)
-    spread = sum((plane - _blurred(plane, 5)) ** 2 for plane in colours)
+    spread = np.sum([(plane - _blurred(plane, 5)) ** 2 for plane in colours], axis=0)
     return np.stack(
         [
             odds / SUREST,

@@ -56,9 +56,10 @@ def find_regions(pixels: Array) -> Regions | None:
 
     sums, areas = graph.regions, graph.regions[:, cues.AREA]
     means = sums / areas[:, np.newaxis]
-    centres = means[:, [cues.X, cues.Y]] * np.float32(labels.shape[::-1])
-    boxes = np.float32(
-        [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(labels + 1)]
+    centres = means[:, [cues.X, cues.Y]] * np.asarray(labels.shape[::-1], np.float32)
+    boxes = np.asarray(
+        [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(labels + 1)],
+        np.float32,
     )
     clusters, cluster_boxes, joined = _climb(numbers[merges.pairs[early:]], boxes)
     heights = np.append(0, np.maximum.accumulate(merges.heights)[early:])[joined]
@@ -82,7 +83,9 @@ def find_regions(pixels: Array) -> Regions | None:
         np.exp(-8 * appearance_gaps / (appearance_gaps.mean() + 1e-6)),
         *(shared_colours(labels[::2, ::2].ravel(), count, bins) for bins in grids),
     ]
-    averaging = mean_weights(np.float32(likenesses) * (1 - np.eye(count, dtype=np.float32)), areas)
+    averaging = mean_weights(
+        np.asarray(likenesses, np.float32) * (1 - np.eye(count, dtype=np.float32)), areas
+    )
     regression = regression_weights(1 - distances[-1], areas, 0.15)
     pools = [*(joined <= max(count - cut, 0) for cut in _CUTS), (1 - heights) ** 3 + 1e-6]
     return Regions(
@@ -93,9 +96,9 @@ def find_regions(pixels: Array) -> Regions | None:
         sums[:, cues.FRAME] / (sums[:, cues.FRAME] + sums[:, cues.PERIMETER]),
         _traits(sums, means),
         *_neighbourhoods(graph, odds, means, heights),
-        np.float32(distances),
+        np.asarray(distances, np.float32),
         np.vstack([averaging, regression[np.newaxis]]),
-        mean_weights(np.float32(pools), areas),
+        mean_weights(np.asarray(pools, np.float32), areas),
         clusters,
         cluster_boxes,
     )
@@ -139,7 +142,8 @@ def _climb(pairs: Array, boxes: Array) -> tuple[Array, Array, Array]:
     """Each cluster's members and box, and for two regions the merge, from 1, that joins them."""
     count = len(boxes)
     clusters = np.eye(2 * count - 1, count, dtype=np.float32)
-    corners = np.resize(boxes * np.float32([-1, -1, 1, 1]), (len(clusters), 4))
+    corners = np.zeros((len(clusters), 4), np.float32)
+    corners[:count] = boxes * (-1, -1, 1, 1)  # So that every side of a union is a maximum.
     joined, latest = np.zeros((count, count), np.intp), list(range(count))
     for merge, (keeper, absorbed) in enumerate(pairs.tolist()):
         first, second, union = latest[keeper], latest[absorbed], count + merge
@@ -225,7 +229,11 @@ def _neighbourhoods(
         np.tanh(10 * change[..., cues.Y]),
         np.log(areas[neighbours] / areas[own]) / 3,
     ]
-    return neighbours, shares / shares.sum(axis=1, keepdims=True), np.float32(np.dstack(contacts))
+    return (
+        neighbours,
+        shares / shares.sum(axis=1, keepdims=True),
+        np.asarray(np.dstack(contacts), np.float32),
+    )
 
 
 def _log(amounts: Array) -> Array:

@@ -13,7 +13,7 @@ import PIL.ImageFilter
 
 from imgseg.clustering.cutout.pixels import spiral
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import parallel_map, spans
 
 _BACKGROUND, _OBJECT, _LEFT_OUT = range(3)
@@ -51,13 +51,16 @@ def unmix(
     """The band within `radius` of the outline. `span` is the range of the H×W×C `samples`."""
     depths, sides = _coverage(mask, radius), mask.astype(np.uint8)
     if valid is not None:  # An edge against what is left out is no outline.
-        depths = np.uint8(depths * np.float32(255) / np.maximum(_coverage(valid, radius), 1) + 0.5)
+        depths = depths * np.float32(255) / np.maximum(_coverage(valid, radius), 1)
+        depths = np.rint(depths).astype(np.uint8)
         sides[~valid] = _LEFT_OUT
     places = np.flatnonzero((depths > 0) & (depths < 255) & (sides != _LEFT_OUT))
     offsets = np.vstack([[0, 0], spiral(_SAMPLES, _REACH * radius + 1)])
     levels = np.linspace(0, 1, 256)
     scene = _Scene(
-        *map(frozen, (samples, sides, depths)),
+        frozen(samples),
+        frozen(sides),
+        frozen(depths),
         offsets,
         1 / (1 + np.vecdot(offsets, offsets) / radius**2) ** 2,
         (np.stack([1 - levels, levels]) + 0.01) ** _PURITY,
@@ -107,7 +110,7 @@ def _sample_sides(scene: _Scene, y: int, x: int, gaps: Array, moments: Array) ->
     for sample in range(len(scene.offsets)):
         v = np.uint32(min(max(y + scene.offsets[sample, 0], 0), height - 1))
         u = np.uint32(min(max(x + scene.offsets[sample, 1], 0), width - 1))
-        side = np.intp(scene.sides[v, u])
+        side = signed(scene.sides[v, u])
         if side != _LEFT_OUT:
             weight, square = scene.nearness[sample] * scene.purity[side, scene.depths[v, u]], 0.0
             for channel in range(channels):

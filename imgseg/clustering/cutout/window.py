@@ -52,12 +52,13 @@ class Window(NamedTuple):
         """The picture's hints, for a copy of the window at this size."""
 
         def moved(points: Array) -> Array:
-            points = points - self.box[:2]
-            points = points[((points >= 0) & (points < self.size)).all(axis=1)]
+            shifted = points - self.box[:2]
+            within: Array = shifted[((shifted >= 0) & (shifted < self.size)).all(axis=1)]
             if size == self.size:
-                return points
-            x, y = ((points + 0.5) * size // self.size).astype(np.intp).T
-            return np.column_stack(np.divmod(np.unique(y * size[0] + x), size[0])[::-1])
+                return within
+            x, y = ((within + 0.5) * size // self.size).astype(np.intp).T
+            rows, columns = np.divmod(np.unique(y * size[0] + x), size[0])
+            return np.column_stack([columns, rows])
 
         box = hints.box
         if box:
