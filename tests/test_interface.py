@@ -203,4 +203,4 @@ FLAGS["cutout"] = (
     f"{OUTPUT} --box --keep --drop --markers --linkage --crop --export --csv --fill --numbers "
     "--simplify --truth --ignore --scores --read-as --names --class-key --frame"
 )
-KEYS["cutout a.png --box 1,1,7,7 --truth a.png"] = f"{FILE} outputs linkage area box iou"
+KEYS["cutout a.png --keep 3,3 --truth a.png"] = f"{FILE} outputs linkage area box iou"
