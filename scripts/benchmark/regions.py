@@ -84,7 +84,7 @@ def measure_speed() -> Iterator[Figure]:
         partial(imgseg.merge, large, linkage="ward"), partial(_FELZENSZWALB, tenths[0]), rounds=3
     )
     work = "Ward on the mosaic, time against `felzenszwalb` on a tenth"
-    yield _ratio(work, ward / peer, ward, None, 5)
+    yield _ratio(work, ward / peer, ward, None, 1.5)
 
 
 def measure_linkages() -> Iterator[Figure]:
