@@ -12,7 +12,7 @@ import skimage.measure
 from scipy import ndimage
 from skimage import feature, filters, segmentation
 
-from imgseg.clustering.objects.finding import objects
+from imgseg import object_scores, objects
 from imgseg.runtime.arrays import Array
 from scripts.benchmark.measuring import Figure, race, run
 from scripts.data import pngs
@@ -93,16 +93,6 @@ def watershed_script(pixels: Array) -> Array:
     return labels * large[labels]
 
 
-def object_f1(labels: Array, truth: Array) -> float:
-    """The F1 score of objects, which match where their intersection over union is above 0.5."""
-    shape = (int(labels.max()) + 1, int(truth.max()) + 1)
-    pairs = np.ravel_multi_index((labels.ravel(), truth.ravel()), shape)
-    shared = np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
-    found, true = shared.sum(axis=1)[1:], shared.sum(axis=0)[1:]
-    matches = np.count_nonzero(3 * shared[1:, 1:] > found[:, np.newaxis] + true)
-    return 2 * matches / (np.count_nonzero(found) + np.count_nonzero(true))
-
-
 def _scores(
     method: Callable[[Array], Any], pairs: Iterable[tuple[Array, Array]]
 ) -> tuple[float, float]:
@@ -110,9 +100,10 @@ def _scores(
     f1s, errors = [], []
     for pixels, truth in pairs:
         labels = np.asarray(method(pixels))
-        found, true = (np.count_nonzero(np.bincount(each.ravel())[1:]) for each in (labels, truth))
-        f1s.append(object_f1(labels, truth))
-        errors.append(100 * abs(found - true) / true)
+        scores = object_scores(labels, truth)
+        count = np.count_nonzero(np.bincount(labels.ravel())[1:])
+        f1s.append(scores.object_f1)
+        errors.append(100 * abs(count / scores.true_objects - 1))
     return float(np.mean(f1s)), float(np.median(errors))
 
 

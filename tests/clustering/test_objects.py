@@ -1,4 +1,3 @@
-import doctest
 import json
 from pathlib import Path
 
@@ -11,17 +10,20 @@ from skimage.morphology import h_maxima
 from skimage.segmentation import watershed
 
 import imgseg
-from imgseg import OptionError
-from imgseg.clustering.objects import finding, network
-from imgseg.clustering.objects.finding import objects
+from imgseg import OptionError, objects
+from imgseg.clustering.objects import network
 from imgseg.clustering.objects.outlines import resample
+from imgseg.clustering.objects.outsized import add_outsized
 from imgseg.clustering.objects.watershed import flood
 from imgseg.runtime.threads import thread_limit
-from scripts.benchmark.objects import object_f1
 from scripts.fit_objects.nuclei import part_of
 from scripts.fit_objects.scenes import draw_objects
 
 FITTING = Path(__file__).parents[2] / "scripts" / "fit_objects"
+
+
+def object_f1(labels, truth):
+    return imgseg.object_scores(labels, truth).object_f1
 
 
 def discs(diameter, pitch=1.8, rows=3, columns=4):
@@ -41,10 +43,6 @@ def picture(labels, noise=4):
 @pytest.fixture(scope="module")
 def cells(images):
     return imgseg.read_image(images / "cells.png").pixels
-
-
-def test_the_docstring_runs():
-    assert doctest.testmod(finding) == (0, 3)
 
 
 def test_the_kernels_equal_the_torch_twin():
@@ -113,7 +111,7 @@ def test_outlines_follow_the_interpolated_odds(random, shape):
     assert np.array_equal(found[found * nearest > 0], nearest[found * nearest > 0])
 
 
-@pytest.mark.parametrize("diameter", [7, 11, 25, 60, 200])
+@pytest.mark.parametrize("diameter", [6, 11, 25, 60, 200])
 @pytest.mark.parametrize("pitch", [1.8, 0.95])
 def test_discs_of_any_size_apart_or_touching(diameter, pitch):
     truth = discs(diameter, pitch, rows=2 if diameter > 50 else 5)
@@ -123,6 +121,31 @@ def test_discs_of_any_size_apart_or_touching(diameter, pitch):
     assert np.count_nonzero(found.labels) == pytest.approx(
         np.count_nonzero(truth), rel=1.5 / diameter + 0.02
     )
+
+
+def test_small_and_large_objects_in_one_field():
+    small, large = discs(10, rows=16, columns=2), discs(160, rows=1, columns=2)
+    truth = np.hstack([small, (large + small.max()) * (large > 0)])
+    assert object_f1(objects(picture(truth)).labels, truth) == 1
+
+
+def test_a_large_object_replaces_doubtful_ones_and_gives_way_to_sure_ones():
+    labels = np.array([[1, 0, 2, 0, 3, 0, 4, 4, 4, 0]], np.int32)
+    large = np.array([[1, 1, 1, 0, 2, 2, 2, 0, 0, 0]], np.int32)
+    add_outsized(labels, np.array([True, False, False, True]), large)
+    assert labels.tolist() == [[1, 0, 2, 0, 6, 6, 4, 4, 4, 0]]
+
+
+def test_the_command_counts_as_python_does(cli, images, cells):
+    row = cli(
+        "segment -m objects --polarity bright --diameter 20.5 --drop-border -d out --json",
+        images / "cells.png",
+    ).row
+    assert row["segments"] == objects(cells, "bright", 20.5, drop_border=True).n_segments < 50
+    for size in ("0", "wide"):
+        assert cli("segment -m objects -d out --diameter", size, images / "cells.png").refused(
+            2, "diameter"
+        )
 
 
 def test_the_coins_are_24():
@@ -200,6 +223,7 @@ def test_an_empty_field_has_no_objects(random):
         "few photons": random.poisson(0.3, x.shape),
         "ramp": x + y / 3,
         "steps": (100 + 20 * x).astype(np.uint8),
+        "vignette": 200 * np.exp(-(x * x + y * y) / 2) + 2 * noise,
         "left out": np.full(x.shape, np.nan),
     }
     counts = {name: objects(field).n_segments for name, field in fields.items()}

@@ -20,7 +20,7 @@ TOP = 255  # The height of the middle of an object that is beyond doubt.
 
 # Both are multiples of 16, so that every tile is pooled on the same grid.
 _TILE = 1024
-_MARGIN = 48
+_MARGIN = 96  # As far as the network sees.
 _LARGEST_INPUT = 4
 _STEPS_OF_ODDS = 16
 

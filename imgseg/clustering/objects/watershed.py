@@ -10,9 +10,9 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import BAND_PIXELS, spans
 
-_LEAST_DIP = 0.17  # Two hills are two objects if the pass lies this far below the lower one.
-_LEAST_PEAK = 0.45  # The network doubts an object by giving it a low hill.
-_LEAST_AREA = 5
+_LEAST_PEAK = 0.55  # The network doubts an object by giving it a low hill.
+_LEAST_BEST = 0.7  # A field in which it doubts every object is empty.
+_LEAST_AREA = 7
 
 
 class Found(NamedTuple):
@@ -33,10 +33,14 @@ class Found(NamedTuple):
         return Found(labels, self.areas[kept], self.peaks[kept])
 
 
-def find_hills(heights: Array) -> Found:
-    """The objects that the network is sure enough of."""
-    basins, owners, peaks, areas = flood(heights, round(_LEAST_DIP * TOP))
+def find_hills(heights: Array, least_dip: float) -> Found:
+    """The objects that the network is sure enough of.
+
+    Two hills are two objects if their pass lies `least_dip`, of 1, below the lower peak.
+    """
+    basins, owners, peaks, areas = flood(heights, round(least_dip * TOP))
     kept = (peaks >= _LEAST_PEAK * TOP) & (areas >= _LEAST_AREA)
+    kept &= peaks[kept].max(initial=0) >= _LEAST_BEST * TOP
     numbers = np.cumsum(kept, dtype=np.int32) * kept
     return Found(look_up(numbers[owners], basins, out=basins), areas[kept], peaks[kept] / TOP)
 
