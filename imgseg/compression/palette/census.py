@@ -52,10 +52,14 @@ class Census(NamedTuple):
         return float(self.flats.sum() / (self.counts.sum() + 1))
 
     @property
+    def is_mostly_flat(self) -> bool:
+        return self.flat_share > _MOSTLY_FLAT
+
+    @property
     def is_drawn(self) -> bool:
         """Whether it is a screen or a drawing, perhaps with shading, as against a photo."""
         is_calm = bool(self.edges.sum() < _FEW_EDGES * self.counts.sum())
-        return self.is_flat_art or (self.flat_share > _MOSTLY_FLAT and is_calm)
+        return self.is_flat_art or (self.is_mostly_flat and is_calm)
 
     @property
     def is_flat_art(self) -> bool:

@@ -24,7 +24,6 @@ _DITHER_FADES = (
 )  # Between these shares of that size, since a tiny file cannot pay for it.
 # For one size, the loss goes as this power of the colours, and grows by this share of the dither.
 _LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
-MOSTLY_FLAT = 0.5  # In such a picture, fewer colours save more than loss does.
 _FAR = 0.25  # A first guess that is this much too large has the wrong number of colours.
 _SOME_LOSS = 25
 _FULL_DEPTHS = (2, 4, 16)  # The most colours at each bit depth. Just above each, a file jumps.
@@ -39,7 +38,7 @@ class Frontier:
         self, limit: Limit, freedom: Freedom, census: Census, spent: Callable[[], bool]
     ) -> None:
         self._limit, self._freedom, self._spent = limit, freedom, spent
-        self._flat = census.flat_share > MOSTLY_FLAT
+        self._flat = census.is_mostly_flat  # Then fewer colours save more than loss does.
         self._slopes = census.slopes.sum() / (census.edges.sum() + 1)
 
     def first_guess(self) -> Setting:

@@ -98,7 +98,9 @@ class Limit:
             usual = 0.9 * (100 - merit) if self.sign > 0 else MERIT_PER_SIZE
             hope = Choice(True, merit - (self._exchange or usual) * excess, setting)
             near = abs(excess) < _NEAR or len(losses) >= _TRIALS_FOR_A_LOSS
-            if rival and rival.beats(hope) and (len(losses) > 1 or abs(excess) < _FAR):
+            # The first loss may cost next to nothing, so a trial without any says little.
+            telling = len(losses) > 1 or (abs(excess) < _FAR and 0 not in losses)
+            if rival and rival.beats(hope) and telling:
                 return hope
             if near and setting.loss == wanted:
                 return hope

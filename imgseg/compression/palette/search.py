@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imgseg.compression.palette.compressor import Compressed, Compressor, Indexed, Setting
-from imgseg.compression.palette.frontier import MOSTLY_FLAT, Frontier
+from imgseg.compression.palette.frontier import Frontier
 from imgseg.compression.palette.limit import MERIT_PER_SIZE, Freedom, Limit, Measure
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.trials import Trials
@@ -18,7 +18,8 @@ _SIZE_PER_DB = 0.23  # A decibel more takes about a quarter more bytes.
 _QUICK_DEFLATE = -0.08  # A file is about this much smaller than its trial says.
 _MARGIN = 0.008  # The aim is this far inside the limit, so that most attempts meet it,
 _CLOSE = 0.025  # and one that comes this close ends the search.
-_ATTEMPTS, _MOST_ATTEMPTS = 3, 6  # On the whole picture: if one has met the limit, and if none.
+_ATTEMPTS, _ROUGHLY = 3, 0.06  # After so many on the whole picture, this is close enough.
+_MOST_ATTEMPTS = 6
 # In trials of the whole picture, so that a search takes about five plain compressions. More is
 # affordable where they need no SSIMULACRA2, or where a flat picture's deflate outweighs them.
 _WORK, _MORE_WORK = 4.5, 6.5
@@ -90,7 +91,7 @@ class _Search:
         """The first corrects the trials for the climb, and the others close in on the limit."""
         trials, census = self._trials, self._compressor.census
         limit = Limit(self._measure, not self._by_psnr, census.flat_share)
-        work = _MORE_WORK if self._by_psnr or census.flat_share > MOSTLY_FLAT else _WORK
+        work = _MORE_WORK if self._by_psnr or census.is_mostly_flat else _WORK
         frontier = Frontier(limit, self.freedom, census, lambda: trials.work > work)
         setting = frontier.first_guess()
         tried: dict[Setting, float] = {}
@@ -100,7 +101,7 @@ class _Search:
                 tried[setting] = attempt.excess
             elif tried[setting] <= 0:
                 return
-            if count > 1 and -(_CLOSE if count < _ATTEMPTS else math.inf) < tried[setting] <= 0:
+            if count > 1 and -(_CLOSE if count < _ATTEMPTS else _ROUGHLY) < tried[setting] <= 0:
                 return
             self._margin *= 2 if count > _ATTEMPTS else 1
             self._bias += tried[setting] + self._margin - limit.measure(setting).excess

@@ -19,6 +19,9 @@ _STRIP_ROWS = 32  # Two rows of SSIMULACRA2's coarsest scale, and a line of text
 # A sample has this many pixels times the picture's to this power: a tenth of 12 megapixels.
 _SAMPLE_SCALE, _SAMPLE_POWER = 6, 0.75
 _FEWEST_PIXELS = 350_000  # A smaller sample's errors are as large as the gains being sought.
+# A flat picture's rows mostly copy those above, so its bytes are few and each strip's start adds
+# many. It gets this many times the pixels, in strips this many times as tall.
+_MORE_IF_FLAT = 4
 _FEWEST_STRIPS = 4
 _QUICK_LEVEL = 9
 _WITHOUT_PARSE = 0.35  # The share of its time that a trial takes with no loss and no dither.
@@ -34,7 +37,7 @@ class Trials:
 
     def __init__(self, compressor: Compressor, by_psnr: bool) -> None:
         self._compressor, whole = compressor, compressor.pixels
-        rows = _sample_rows(*whole.census_rows.shape)
+        rows = _sample_rows(*whole.census_rows.shape, flat=compressor.census.is_mostly_flat)
         self._share = len(rows) / len(whole.census_rows)
         self._sample = Pixels(*(array[rows] for array in whole)) if self._share < 1 else None
         colours, _, index = self._sample or whole
@@ -68,14 +71,16 @@ class Trials:
         return float(np.mean([ssimulacra2(*pair) for pair in pairs]))
 
 
-def _sample_rows(height: int, width: int) -> Array:
+def _sample_rows(height: int, width: int, flat: bool = False) -> Array:
     """Strips spread evenly down the picture, or all of a small one."""
-    pixels = max(_SAMPLE_SCALE * (height * width) ** _SAMPLE_POWER, _FEWEST_PIXELS)
-    strips = max(math.ceil(pixels / width / _STRIP_ROWS), _FEWEST_STRIPS)
-    if 1.3 * strips * _STRIP_ROWS > height:
+    more = _MORE_IF_FLAT if flat else 1
+    pixels = max(_SAMPLE_SCALE * (height * width) ** _SAMPLE_POWER, more * _FEWEST_PIXELS)
+    rows = more * _STRIP_ROWS
+    strips = max(math.ceil(pixels / width / rows), _FEWEST_STRIPS)
+    if 1.3 * strips * rows > height:
         return np.arange(height)
-    tops = (np.arange(strips) + 0.5) * height / strips - _STRIP_ROWS / 2
-    return np.ravel(tops.astype(int)[:, np.newaxis] // 8 * 8 + np.arange(_STRIP_ROWS))
+    tops = (np.arange(strips) + 0.5) * height / strips - rows / 2
+    return np.ravel(tops.astype(int)[:, np.newaxis] // 8 * 8 + np.arange(rows))
 
 
 def _views(colours: Array, index: Array) -> list[Planes]:
