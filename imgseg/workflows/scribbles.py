@@ -17,6 +17,7 @@ from imgseg.runtime.notices import notice
 _GREY = 0x010101
 _SIDES = {0xFFFFFF: KEEP, 0x00FF00: KEEP, 0x0000FF: DROP}  # Red is the lowest byte.
 _AROUND = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
+_MOSTLY = 0.95  # Of the pixels. More are marked where strokes were saved on white, or on the photo.
 _LEAST_BLENDS = 4  # Fewer values than this may be classes that were drawn thin and touching.
 
 
@@ -71,6 +72,11 @@ def read_markers(source: Source, *, sides: bool = False, max_pixels: int = MAX_P
         # The faint edge of a red brush has the lowest numbers, and must not pass for a side.
         numbers[numbers <= DROP] = 0
         numbers = np.select([numbers == colour for colour in _SIDES], [*_SIDES.values()], numbers)
+    if not sides and np.count_nonzero(numbers) > _MOSTLY * numbers.size:
+        notice(
+            "`markers` marks nearly every pixel; if these are scribbles, save their layer alone, "
+            "on black or transparency"
+        )
     return _without_blends(numbers.reshape(numbers.shape[-2:]) if len(numbers) == 1 else numbers)
 
 

@@ -101,3 +101,8 @@ def test_a_picture_of_another_size(cli, labels):
     save("small.png", halves(0, 9))
     assert cli("export masks/a.png --image small.png --csv t.csv").refused(1, "95×78", "32×32")
     assert not Path("t.csv").exists()
+
+
+def test_coco_says_when_it_cannot_name_the_picture(cli, labels):
+    assert "give --image" in cli("export masks --export coco -d out").err
+    assert cli("export masks --image in --export coco -d out").err == ""

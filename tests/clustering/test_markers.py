@@ -3,6 +3,7 @@ import pytest
 
 import imgseg
 from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
+from tests.helpers import save
 
 CLASSES = np.repeat([[7] * 20 + [300] * 20 + [2] * 20 + [7] * 20], 40, axis=0)
 
@@ -67,3 +68,11 @@ def test_bad_markers_get_one_line(stripes, markers):
             tree.cut(markers=bad)
     with pytest.raises(imgseg.OptionError, match="neither `k`"):
         tree.cut(3, markers=markers)
+
+
+def test_scribbles_on_white_get_a_notice(cli, photo):
+    strokes = np.full(photo.shape, 255, np.uint8)
+    strokes[9, 9:30], strokes[50, 9:30] = (255, 0, 0), (0, 0, 255)
+    line = f"segment {save('a.png', photo)} --export none --markers"
+    assert "nearly every pixel" in cli(line, save("white.png", strokes)).err
+    assert cli(line, save("black.png", strokes * (strokes.min(axis=2) == 0)[..., None])).err == ""

@@ -14,6 +14,7 @@ from imgseg.io.shapes.drawing import fill
 from imgseg.io.shapes.run_lengths import counts_as_text
 from imgseg.io.shapes.sheet import NO_CLASS
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import notice
 from imgseg.views.exports.subject import Subject
 
 Entry = dict[str, Any]
@@ -38,6 +39,8 @@ def part(subject: Subject, simplify: float) -> Part:
     for label, shape in zip(labels.tolist(), shapes, strict=True):
         number, categories[number] = outlined.kind(label)
         annotations.append({"category_id": number, "label": label, "iscrowd": 0, **shape})
+    if not (subject.study or (subject.read and subject.read.picture)):
+        notice("COCO names the label map as the picture; give `image` to name the picture itself")
     name = PurePath(subject.job.relative).with_name(subject.picture_path.name).as_posix()
     image = {"file_name": name, "height": numbers.shape[0], "width": numbers.shape[1]}
     return Part(image, annotations, categories)
