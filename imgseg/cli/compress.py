@@ -50,8 +50,8 @@ _PALETTE_ONLY = (
 @option(
     "Method",
     "--max-error",
-    **options.whole(0),
-    default=0,
+    metavar="E|N%",
+    default="0",
     help="qtd: no sample changes by more; 0 is lossless.",
 )
 @option(
@@ -162,7 +162,7 @@ def _by_palette(arguments: Arguments) -> int:
 
 
 def _by_quadtree(arguments: Arguments) -> int:
-    from imgseg.compression.qtd.codec import check_limits
+    from imgseg.compression.qtd.bounds import check_limits
     from imgseg.workflows.archiving import compress_by_quadtree
 
     check_limits(arguments["max_error"], arguments["max_bytes"])

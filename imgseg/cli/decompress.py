@@ -15,9 +15,12 @@ from imgseg.workflows.outputs import Kind
 @click.command(cls=options.Command, short_help="Restore images from .qtd files.")
 @click.argument("inputs", nargs=-1, required=True, metavar="FILE.qtd...")
 @options.outputs("png, tif or npy")
+@options.frame
 @options.running
 def decompress(**given: Any) -> int:
     """Restore images from .qtd files, or folders of them, as PNG or, where needed, TIFF.
+
+    A stack comes back whole, unless --frame picks one picture.
 
     Example: imgseg decompress scan.qtd -o scan.tif
     """

@@ -12,12 +12,12 @@ from imgseg.io.limits import Request
 if TYPE_CHECKING:
     from imgseg.io.clips import Clip, Patch
     from imgseg.io.image import Decoded, Image
+    from imgseg.io.stacks import Stack
     from imgseg.runtime.arrays import Array
 
 # The modules that have `FORMATS`. A file is read by the first row that recognises it.
-_HOMES = ("png_decoding", "pillow", "tiff", "heif", "gif", "netpbm", "npy", "matlab")
+_HOMES = ("png_decoding", "pillow", "tiff", "heif", "gif", "netpbm", "npy", "qtd", "matlab")
 SIGNATURE_BYTES = 64
-QTD_MAGIC = b"\x89QTD\r\n\x1a\n"
 
 
 class Fact(StrEnum):
@@ -46,6 +46,10 @@ class Format(NamedTuple):
     # If it can be animated: a file's frames, or None of a still; and a file around coded patches.
     read_clip: "Callable[[bytes, Request], Clip | None] | None" = None
     write_clip: "Callable[[Clip, Array, Sequence[Patch]], bytes] | None" = None
+    # If it holds stacks: a file's frames, upright, or None of an image; and the file of a stack.
+    decode_stack: "Callable[[BinaryIO, Request], Stack | None] | None" = None
+    encode_stack: "Callable[[Stack], bytes] | None" = None
+    is_archive: bool = False  # Whether, in a folder, it is likely a copy of a file beside it.
 
 
 @cache
@@ -56,11 +60,16 @@ def formats() -> dict[str, Format]:
 
 
 def image_formats() -> frozenset[str]:
-    return frozenset(name for name, row in formats().items() if row.decode)
+    """Those that count as a folder's pictures."""
+    return frozenset(name for name, row in formats().items() if row.decode and not row.is_archive)
 
 
 def mask_formats() -> frozenset[str]:
-    return frozenset(name for name, row in formats().items() if row.decode or row.decode_masks)
+    return image_formats() | {name for name, row in formats().items() if row.decode_masks}
+
+
+def archive_formats() -> frozenset[str]:
+    return frozenset(name for name, row in formats().items() if row.is_archive)
 
 
 def format_of(path: PurePath) -> str:

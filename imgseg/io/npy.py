@@ -11,6 +11,7 @@ from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
 from imgseg.io.image import Decoded, Image
 from imgseg.io.limits import Request, truncated
+from imgseg.io.stacks import Stack, masked_alike
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
@@ -51,12 +52,22 @@ def from_array(pixels: Array) -> Image:
 
 
 def encode_npy(image: Image) -> bytes:
+    return _saved(_unmasked(image))
+
+
+def encode_npy_stack(stack: Stack) -> bytes:
+    return _saved(np.asarray(Stack(map(_unmasked, masked_alike(stack.frames)), stack.axes)))
+
+
+def _unmasked(image: Image) -> Array:
     """Masked pixels become NaN, or in integers get a last channel of 0, as alpha."""
     if image.mask is not None and image.samples.dtype.kind == "f":
         pixels = np.where(image.mask[..., np.newaxis], image.samples, np.nan)
-        pixels = pixels.reshape(image.pixels.shape)
-    else:
-        pixels = mask_as_alpha(image).pixels
+        return pixels.reshape(image.pixels.shape)
+    return mask_as_alpha(image).pixels
+
+
+def _saved(pixels: Array) -> bytes:
     file = io.BytesIO()
     np.save(file, pixels, allow_pickle=False)
     return file.getvalue()
@@ -70,5 +81,6 @@ FORMATS = (
         decode_npy,
         encode=encode_npy,
         holds=frozenset([Fact.TRANSPARENCY]),
+        encode_stack=encode_npy_stack,
     ),
 )

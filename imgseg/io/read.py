@@ -12,13 +12,14 @@ import PIL.Image
 from imgseg.io.clips import Clip, Screen, pillow_clip
 from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import Source, reading
-from imgseg.io.formats import QTD_MAGIC, SIGNATURE_BYTES, Format, formats
+from imgseg.io.formats import SIGNATURE_BYTES, Format, formats
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.npy import from_array
 from imgseg.io.orientation import upright
 from imgseg.io.pillow import from_pillow
 from imgseg.io.sidecars import with_sidecars
+from imgseg.io.stacks import Stack
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
@@ -59,6 +60,41 @@ def read_image(
     """
     image = read_stored(source, Request(frame, max_pixels))
     return image if stored else as_image(image)
+
+
+def read_stack(source: Source, *, max_pixels: int = MAX_PIXELS) -> Stack:
+    """Read every frame of a TIFF or a .qtd file, as stored. A plain image is a stack of one.
+
+    Parameters
+    ----------
+    source : path or bytes
+    max_pixels : int
+        A file whose header claims more in a frame, or far more in all, is refused.
+
+    Returns
+    -------
+    Stack
+        It has `frames` and `axes`. `encode_qtd` and `write_image` take it.
+
+    Examples
+    --------
+    >>> import imgseg
+    >>> read_stack(imgseg.encode_qtd(Stack(np.ones((3, 4, 5)), [("Z", 3, 0.5, "µm")]))).axes
+    (Axis(name='Z', length=3, spacing=0.5, unit='µm'),)
+    """
+    picture = read_whole(source, Request(None, max_pixels))
+    return picture if isinstance(picture, Stack) else Stack([picture])
+
+
+def read_whole(source: Source, request: Request, origin: Source | None = None) -> Image | Stack:
+    """As `read_stored`, but a stack of which `request` picks no frame comes whole."""
+    with reading(source) as file:
+        reader = recognise(file).decode_stack
+        stack = reader(file, request) if reader and request.frame is None else None
+        if stack is None:
+            return decode(file, request, origin or source)
+        first = with_sidecars(stack.frames[0], origin or source, request)
+        return Stack([first, *stack.frames[1:]], stack.axes)
 
 
 def read_stored(source: Source, request: Request, origin: Source | None = None) -> Image:
@@ -102,8 +138,6 @@ def recognise(file: BinaryIO) -> Format:
             return row
     if not start:
         raise InputError("the file is empty; get a complete copy")
-    if start.startswith(QTD_MAGIC):
-        raise InputError("is a .qtd file; restore it first with imgseg decompress or decode_qtd")
     *titles, last = (row.title for row in formats().values() if row.decode)
     raise InputError(f"not an image that imgseg reads; use {', '.join(titles)} or {last}")
 
@@ -122,6 +156,8 @@ def as_stored(image: ImageLike) -> Image:
     """Wrap what a caller passed."""
     if isinstance(image, Image):
         return image
+    if isinstance(image, Stack):
+        raise InputError("expected an image, not a stack; pass one of its `frames`")
     if isinstance(image, PIL.Image.Image):
         if getattr(image, "is_animated", False) and image.format != "MPO":
             notice(f"only frame {image.tell()} of this {image.format}'s frames is used")

@@ -11,6 +11,7 @@ from imgseg.io.image import Image, ImageLike
 from imgseg.io.indices import as_indices
 from imgseg.io.profiles import is_hdr, profile_of
 from imgseg.io.read import as_stored
+from imgseg.io.stacks import Stack
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 
@@ -22,8 +23,9 @@ def write_image(path: PathLike, image: ImageLike) -> None:
     ----------
     path : path
         The extension picks the format. `.tif` holds any samples, and their place on the map,
-        pixel size, scale and nodata. `.png`, `.webp` and `.npy` are exact too, and `.jpg` is not.
-    image : Image, Pillow image or array
+        pixel size, scale and nodata. So does `.qtd`. `.png`, `.webp` and `.npy` are exact too,
+        and `.jpg` is not. A stack needs `.tif`, `.qtd` or `.npy`.
+    image : Image, Stack, Pillow image or array
         To give an array the metadata of an image, wrap it: `Image(array, metadata=image.metadata)`.
 
     Examples
@@ -35,7 +37,8 @@ def write_image(path: PathLike, image: ImageLike) -> None:
     array([[ True, False]])
     """
     target = Path(path)
-    write_files({target: encode_image(as_stored(image), format_of(target))})
+    picture = image if isinstance(image, Stack) else as_stored(image)
+    write_files({target: encode_image(picture, format_of(target))})
 
 
 def natural_format(image: Image) -> str:
@@ -44,7 +47,9 @@ def natural_format(image: Image) -> str:
     return "png" if fits and not (image.metadata.channel_pages and image.bands > 1) else "tif"
 
 
-def encode_image(image: Image, file_format: str) -> bytes:
+def encode_image(image: Image | Stack, file_format: str) -> bytes:
+    if isinstance(image, Stack):
+        return _encode_stack(image, file_format)
     row = formats().get(file_format)
     if row is None or row.encode is None:
         names = ", ".join(f".{name}" for name, row in formats().items() if row.encode)
@@ -60,6 +65,14 @@ def encode_image(image: Image, file_format: str) -> bytes:
         raise OutputError(f"{row.title} cannot hold {kind}; use .tif")
     announce_dropped(image, file_format, _held(image, file_format))
     return row.encode(image)
+
+
+def _encode_stack(stack: Stack, file_format: str) -> bytes:
+    row = formats().get(file_format)
+    if row is None or row.encode_stack is None:
+        raise OutputError(f"a stack cannot be written as .{file_format}; use .tif, or one frame")
+    announce_dropped(stack.frames[0], file_format, row.holds)
+    return row.encode_stack(stack)
 
 
 def _held(image: Image, file_format: str) -> frozenset[Fact]:

@@ -1,44 +1,81 @@
 """Files into .qtd and out again."""
 
+import os
 from dataclasses import replace
 
-from imgseg.compression.qtd.codec import decode_qtd, encode_within
-from imgseg.io.files import read_bytes
+import numpy as np
+
+from imgseg.compression.qtd.bounds import bound_of
+from imgseg.compression.qtd.codec import encode_within
+from imgseg.compression.qtd.decoding import decode_frame, decode_stack
+from imgseg.io.files import read_bytes, reading
 from imgseg.io.image import Image
 from imgseg.io.indices import has_indices, remember_indices
 from imgseg.io.limits import Request
-from imgseg.io.read import read_stored
+from imgseg.io.read import read_stored, read_whole
+from imgseg.io.stacks import Stack, frames_of, masked_alike
 from imgseg.io.write import encode_image, natural_format
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
+from imgseg.runtime.threads import row_bands
 from imgseg.scoring.fidelity import fidelity, finite
 from imgseg.workflows.jobs import Job, Product, Row, sizes_row
 
 
 def compress_by_quadtree(
-    max_error: int, max_bytes: int | None, request: Request, job: Job
+    max_error: float | str, max_bytes: int | None, request: Request, job: Job
 ) -> Product:
     original = read_bytes(job.source())
-    image = read_stored(original, request, origin=job.source())
-    if has_indices(original) and not max_error and max_bytes is None:
+    picture = read_whole(original, request, origin=job.source())
+    exact = max_bytes is None and not bound_of(max_error, frames_of(picture))
+    if isinstance(picture, Image) and exact and has_indices(original):
         numbers = read_stored(original, replace(request, numbers=True))
-        image = remember_indices(image, numbers.pixels)
-    data, bound, decoded = encode_within(image, max_error, max_bytes)
+        picture = remember_indices(picture, numbers.pixels)
+    data, bound, decoded = encode_within(picture, max_error, max_bytes)
     if len(data) > len(original):
         notice(
             f"the result is larger than the input: {len(data):,} bytes against {len(original):,}"
         )
-    psnr, _ = fidelity(image, decoded)
-    _, largest_error = fidelity(Image(image.samples), decoded, 1)  # Under alpha 0 too.
-    row: Row = {"width": image.width, "height": image.height, "method": "qtd", "max_error": bound}
-    row |= {"psnr": finite(psnr), "largest_error": largest_error}
+    tall = _one_above_another(frames_of(picture))
+    decoded = decoded.reshape(tall.samples.shape)
+    psnr, _ = fidelity(tall, decoded)
+    row = _sides(picture) | {"method": "qtd", "max_error": bound, "psnr": finite(psnr)}
+    row["largest_error"] = _largest_error(tall.samples, decoded)
     return Product([row | sizes_row(len(original), len(data))], {job.targets["image"]: data})
 
 
 def restore(request: Request, job: Job) -> Product:
-    packed, target = read_bytes(job.source()), job.targets["image"]
-    image = decode_qtd(packed, max_pixels=request.max_pixels)
-    if natural_format(image) == "tif":
+    target = job.targets["image"]
+    with reading(job.source()) as file:
+        stack = decode_stack(file, request) if request.frame is None else None
+        picture = stack or decode_frame(file, request).image
+        packed = file.seek(0, os.SEEK_END)
+    if isinstance(picture, Stack) or natural_format(picture) == "tif":
         target = target.as_tiff()
-    data = encode_image(image, target.file_format)
-    row = {"width": image.width, "height": image.height, **sizes_row(len(packed), len(data))}
-    return Product([row], {target: data})
+    data = encode_image(picture, target.file_format)
+    return Product([_sides(picture) | sizes_row(packed, len(data))], {target: data})
+
+
+def _sides(picture: Image | Stack) -> Row:
+    frames = frames_of(picture)
+    row: Row = {"width": frames[0].width, "height": frames[0].height}
+    return row | {"frames": len(frames)} if isinstance(picture, Stack) else row
+
+
+def _one_above_another(frames: tuple[Image, ...]) -> Image:
+    if len(frames) == 1:
+        return frames[0]
+    masks = [frame.mask for frame in masked_alike(frames) if frame.mask is not None]
+    pixels = np.concatenate([frame.pixels for frame in frames])
+    return replace(frames[0], pixels=pixels, mask=np.concatenate(masks) if masks else None)
+
+
+def _largest_error(samples: Array, decoded: Array) -> float:
+    """Over every sample, even under alpha 0 or beside a NaN in another band."""
+    wide = np.float32 if samples.itemsize < 4 else np.float64
+    with np.errstate(invalid="ignore"):
+        errors = (
+            np.abs(np.subtract(samples[rows], decoded[rows], dtype=wide))
+            for rows in row_bands(samples.shape)
+        )
+        return max(float(np.fmax.reduce(each, axis=None, initial=0)) for each in errors)

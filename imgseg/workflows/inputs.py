@@ -7,7 +7,7 @@ from os.path import realpath
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from imgseg.io.formats import format_of, image_formats, mask_formats
+from imgseg.io.formats import archive_formats, format_of, image_formats, mask_formats
 from imgseg.io.shapes.recognition import named_as_json
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import OptionError
@@ -36,7 +36,9 @@ def find_jobs(
     """`companions` gives, by role, a file, a folder or a pattern."""
     if [*paths, *companions.values()].count(STREAM) > 1:
         raise OptionError("standard input can be read only once; name the other files")
-    if not selection.formats:
+    archives = selection._replace(formats=archive_formats())
+    takes_any = not selection.formats
+    if takes_any:
         formats = mask_formats() if selection.label_maps else image_formats()
         selection = selection._replace(formats=formats)
     avoided = {Path(place).resolve() for place in (output_folder, *companions.values()) if place}
@@ -44,6 +46,8 @@ def find_jobs(
     for path in paths:
         if path != STREAM and Path(path).is_dir():
             found = _in_folder(path, selection, avoided)
+            if takes_any and not found:  # Beside other pictures, they would be copies of those.
+                found = _in_folder(path, archives, avoided)
             kind = f".{min(selection.formats)} file" if len(selection.formats) == 1 else "image"
             jobs += found or [Job(path, "", error=f"holds no {kind} to take; see --include")]
         else:

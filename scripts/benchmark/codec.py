@@ -1,37 +1,96 @@
-"""The .qtd codec against near-lossless JPEG-LS, and against lossless WebP and JPEG XL."""
+"""The .qtd codec against JPEG-LS, JPEG XL and WebP, and for floats against SZ3 and LERC."""
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
 
 import imgseg
+from imgseg.io.read import read_stack
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.threads import usable_cores
 from scripts.benchmark.measuring import Figure, race
-from scripts.data import mosaic, pngs, rgb
+from scripts.data import data_folder, mosaic, pngs, rgb
+
+_jpeg_xl = partial(imagecodecs.jpegxl_encode, lossless=True, effort=7)
 
 
 def measure() -> Iterator[Figure]:
+    yield from measure_floats()
+    yield from measure_grey()
+    yield from measure_lossless()
+    yield from measure_bounded()
+
+
+def measure_floats() -> Iterator[Figure]:
+    rasters = [imgseg.read_image(path) for path in _rasters("*_f32*")]
+    for percent in (0.01, 0.1):
+        ours, theirs = np.sum([_float_sizes(image, percent) for image in rasters], axis=0)
+        shown = f"{{:.3f}}× ({ours / 1e3:.0f} kB)"
+        work = f"Floats at {percent}%, against the smaller of SZ3 and LERC"
+        yield Figure(work, ours / theirs, shown, None, 0.8)
+
+
+def measure_grey() -> Iterator[Figure]:
+    for bound in (0, 2, 8):
+        sizes = np.array([_grey_sizes(pixels, bound) for pixels in _grey()])
+        ours, jpeg_ls, jpeg_xl = sizes.T
+        work = f"16-bit grey, E = {bound}:"
+        yield Figure(f"{work} worst against JPEG-LS", max(ours / jpeg_ls), "{:.3f}×", None, 1)
+        share = ours.sum() / jpeg_xl.sum()
+        yield Figure(f"{work} against rounding and JPEG XL", share, "{:.3f}×", None, 0.97)
+    for path in _rasters("*stack*"):
+        stack = read_stack(path)
+        apart = sum(len(imagecodecs.jpegls_encode(frame.pixels)) for frame in stack.frames)
+        share = len(imgseg.encode_qtd(stack)) / apart
+        yield Figure(f"{path.name}, against JPEG-LS of each frame", share, "{:.3f}×")
+
+
+def measure_lossless() -> Iterator[Figure]:
+    webp = partial(imagecodecs.webp_encode, lossless=True)
+    for name, bar in (("photos", 1), ("kodak", 1), ("screens", None)):
+        pictures = [rgb(path) for path in pngs(name)]
+        ours = sum(_size(pixels, 0) for pixels in pictures)
+        share = ours / sum(len(_jpeg_xl(pixels)) for pixels in pictures)
+        shown = f"{{:.3f}}× ({ours / 1e6:.2f} MB)"
+        yield Figure(f"{name}, lossless: against JPEG XL", share, shown, None, bar)
+        if name == "screens":
+            share = ours / sum(len(webp(pixels)) for pixels in pictures)
+            yield Figure(f"{name}, lossless: against WebP", share, "{:.3f}×")
+
+
+def measure_bounded() -> Iterator[Figure]:
     for name in ("kodak", "screens"):
         pictures = [rgb(path) for path in pngs(name)]
-        for bound in (0, 2, 4, 8):
-            ours, theirs = np.sum([_contest(pixels, bound) for pixels in pictures], axis=0).T
-            size, encoding, decoding = ours / theirs
-            work = f"{name}, E = {bound}:"
-            yield Figure(f"{work} bytes", size, f"{{:.3f}}× ({ours[0] / 1e6:.2f} MB)", None, 0.75)
-            yield Figure(f"{work} time to encode", encoding, "{:.2f}×", None, 3)
-            yield Figure(f"{work} time to decode", decoding, "{:.2f}×", None, 3)
-        for rival, encode in (
-            ("WebP", imagecodecs.webp_encode),
-            ("JPEG XL", imagecodecs.jpegxl_encode),
-        ):
-            size = sum(len(encode(pixels, lossless=True)) for pixels in pictures)
-            yield Figure(f"{name}: lossless {rival}", size / 1e6, "{:.2f} MB")
+        for bound in (2, 4, 8):
+            ours = sum(_size(pixels, bound) for pixels in pictures)
+            theirs = sum(len(imagecodecs.jpegls_encode(each, level=bound)) for each in pictures)
+            work = f"{name}, E = {bound}: against JPEG-LS"
+            yield Figure(work, ours / theirs, "{:.3f}×", None, 0.75)
+
+
+def measure_speed() -> Iterator[Figure]:
+    sets = {"photos": pngs("photos"), "kodak": pngs("kodak")[::4]}
+    pictures = {name: list(map(rgb, paths)) for name, paths in sets.items()}
+    cores = usable_cores()
+    _size(pictures["photos"][0], 0)  # Loads the kernels.
+    for name, each in pictures.items():
+        encoders = imgseg.encode_qtd, partial(_jpeg_xl, numthreads=cores)
+        times = [race(*(partial(code, pixels) for code in encoders), rounds=1) for pixels in each]
+        ours, theirs = np.sum(times, axis=0)
+        yield Figure(f"{name}: time to encode, against JPEG XL", ours / theirs, "{:.2f}×", None, 1)
+    for name, each in (pictures | {"16-bit grey": _grey()}).items():
+        for bound in (0, 2, 8):
+            ours, alone, theirs = np.sum([_decoding(pixels, bound) for pixels in each], axis=0)
+            work = f"{name}, E = {bound}: time to decode, against JPEG-LS"
+            shown = f"{{:.2f}}× ({alone / theirs:.2f}× on one thread)"
+            yield Figure(work, ours / theirs, shown, None, 4)
     large = rgb(mosaic())
     tenths = [tile.copy() for half in np.vsplit(large, 2) for tile in np.hsplit(half, 5)]
     whole, parts = race(
-        partial(_round_trip, large), lambda: list(map(_round_trip, tenths)), rounds=3
+        partial(_round_trip, large), lambda: list(map(_round_trip, tenths)), rounds=1
     )
     yield Figure(
         "The mosaic there and back, time against its ten tenths",
@@ -46,16 +105,52 @@ def _round_trip(pixels: Array) -> None:
     imgseg.decode_qtd(imgseg.encode_qtd(pixels, 2))
 
 
-def _contest(pixels: Array, bound: int) -> Array:
-    """Bytes, seconds to encode and seconds to decode, each as ours and then theirs."""
-    encoders = (
-        partial(imgseg.encode_qtd, pixels, bound),
-        partial(imagecodecs.jpegls_encode, pixels, level=bound),
-    )
-    ours, theirs = (encode() for encode in encoders)
-    if np.abs(imgseg.decode_qtd(ours).pixels - pixels.astype(int)).max() > bound:
+def _rasters(pattern: str) -> list[Path]:
+    return sorted((data_folder() / "rasters").glob(pattern))
+
+
+def _grey() -> list[Array]:
+    stacks = map(read_stack, _rasters("*_[iu]16.tif"))
+    frames = [stack.frames[0] for stack in stacks if len(stack.frames) == 1]
+    return [frame.pixels for frame in frames if frame.channels == 1]
+
+
+def _unsigned(pixels: Array) -> Array:
+    """As the peers need them."""
+    return (pixels.astype(int) - min(pixels.min(), 0)).astype(f"u{pixels.itemsize}")
+
+
+def _size(pixels: Array | imgseg.Image, bound: float) -> int:
+    data = imgseg.encode_qtd(pixels, bound)
+    if np.nanmax(np.abs(imgseg.decode_qtd(data).pixels - np.asarray(pixels, float))) > bound:
         raise SystemExit("the bound was broken")
-    decoders = partial(imgseg.decode_qtd, ours), partial(imagecodecs.jpegls_decode, theirs)
-    return np.array(
-        [(len(ours), len(theirs)), race(*encoders, rounds=3), race(*decoders, rounds=3)]
-    )
+    return len(data)
+
+
+def _float_sizes(image: imgseg.Image, percent: float) -> tuple[int, int]:
+    """LERC gets a mask. SZ3 has none, so it gets the gaps filled, and is not charged for them."""
+    pixels = image.pixels
+    valid = np.ones(pixels.shape, bool) if image.valid is None else image.valid.copy()
+    bound = float(np.ptp(pixels[valid])) * percent / 100
+    filled = np.where(valid, pixels, pixels[valid].min())
+    lerc = imagecodecs.lerc_encode(filled, bound, masks=valid, compression="zstd")
+    sz3 = imagecodecs.sz3_encode(filled, mode="abs", abs=bound)
+    return _size(image, bound), min(len(lerc), len(sz3))
+
+
+def _grey_sizes(pixels: Array, bound: int) -> tuple[int, int, int]:
+    rounded = ((_unsigned(pixels).astype(int) + bound) // (2 * bound + 1)).astype(np.uint16)
+    jpeg_ls = imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
+    return _size(pixels, bound), len(jpeg_ls), len(_jpeg_xl(rounded))
+
+
+def _decoding(pixels: Array, bound: int) -> list[float]:
+    """Seconds: ours, ours on one thread, and JPEG-LS's."""
+    ours = partial(imgseg.decode_qtd, imgseg.encode_qtd(pixels, bound))
+    theirs = imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
+
+    def alone() -> None:
+        with imgseg.thread_limit(1):
+            ours()
+
+    return race(ours, alone, partial(imagecodecs.jpegls_decode, theirs), rounds=3)

@@ -1,6 +1,8 @@
 """A second decoder, which follows docs/qtd-format.md and shares nothing with the package."""
 
+import itertools
 import json
+import math
 import struct
 import zlib
 from collections import defaultdict
@@ -50,14 +52,42 @@ class Bits:
             q = 2 * q + (self.even() if place else self.bit(family, "remainder", q > 0))
         return sign * (q + 1)
 
+    def append(self, number, count):
+        for _ in range(count):
+            number = 2 * number + self.even()
+        return number
+
+    def number(self, family="field"):
+        length = 0
+        while length < 64 and self.bit(family, length):
+            length += 1
+        folded = self.append(1, length - 1) if length else 0
+        return ~(folded >> 1) if folded & 1 else folded >> 1
+
+    def numbers(self, family, count):
+        return [self.number(family) for _ in range(count)]
+
+    def finish(self):
+        assert (self.code, list(self.bytes)) == (0, [])
+
 
 def log2(number):
     return number.bit_length() - 1
 
 
-class Tile:
-    def __init__(self, data, shape, turns, top):
-        self.cached, self.bits, self.turns, self.top = data[0], Bits(data[1:]), turns, top
+def clamp(number, low, high):
+    return min(max(number, low), high)
+
+
+def band_of(size):
+    halvings = max(size.bit_length() - 10, 0)
+    return log2(((size >> halvings) + 1) ** 3) + 3 * halvings
+
+
+class Graphics:
+    def __init__(self, bits, cached, shape, turns, top):
+        self.cached, self.bits, self.turns, self.top = cached, bits, turns, top
+        self.outer_models, bits.models = bits.models, defaultdict(lambda: (32768, 0))
         self.height, self.width = shape
         self.values, self.misses = (defaultdict(lambda: [0] * len(turns)) for _ in range(2))
         self.levels, self.hits, self.tables = defaultdict(int), defaultdict(int), ({}, {})
@@ -94,7 +124,7 @@ class Tile:
                 for turn in range(len(self.turns)):
                     self.sample(turn)
             self.leaf()
-        assert (self.bits.code, list(self.bits.bytes)) == (0, [])
+        self.bits.models = self.outer_models
         return [[values[y, x] for x in range(self.width)] for y in range(self.height)]
 
     def sample(self, t):
@@ -116,8 +146,7 @@ class Tile:
         terms = [w * each for w, each in zip(self.weights[t], x, strict=True)]
         predicted = min(max(v[N] + (32 + sum(terms[:9]) >> 6), 0), self.top)
         size = min(max(sum(terms[9:]), 0), 2**26) * (2**36 // step + 1) >> 37
-        halvings = max(size.bit_length() - 10, 0)
-        band = min(log2(((size >> halvings) + 1) ** 3) + 3 * halvings, 63)
+        band = min(band_of(size), 63)
         q = self.bits.signed(("sample", t, band), max(band - 17, 0) // 3)
         value = min(max(predicted + q * step, 0), self.top)
         if value == nodata:
@@ -166,28 +195,213 @@ class Tile:
             self.levels[self.place(offset)] = level
 
 
-def decode(data):
-    assert data[:9] == b"\x89QTD\r\n\x1a\n\1"
-    assert zlib.crc32(data[:-4]) == int.from_bytes(data[-4:], "little")
-    kind, flags, channels, width, height, bound, across, down, n = struct.unpack_from(
-        "<BBHIIHHHI", data, 9
-    )
-    limits = np.iinfo(["u1", "i1", "u2", "i2"][kind])
-    nodata = json.loads(data[31 : 31 + n]).get("nodata")
+def graphics(bits, shape, channels, top):
+    cached = bits.number()
+    limits = [bits.numbers("field", 2) for _ in range(channels)]
+    turns = [(t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)]
+    return Graphics(bits, cached, shape, turns, top).decode()
+
+
+def disc(reach):
+    return [(y, x) for y in range(-3, 4) for x in range(-3, 4) if y * y + x * x <= reach]
+
+
+def before(reach):
+    return [(0, -x) for x in (1, 2, 3) if x * x <= reach] + [at for at in disc(reach) if at[0] < 0]
+
+
+TAPS, CLUES = [before(10), disc(4), disc(2), disc(2)], [before(5), disc(2), disc(1), disc(1)]
+ODDS = list(itertools.accumulate(range(703), lambda odds, _: odds - (odds >> 6), initial=2**32))
+CHANCES = [2**48 // (2**32 + odds) for odds in ODDS]
+
+
+class Predicted:
+    """One plane. `cells` has the value and the miss at each place."""
+
+    def __init__(self, bits, earlier, learnt):
+        self.bits, self.earlier, self.learnt = bits, earlier, learnt
+        self.cells = defaultdict(lambda: (0, 0))
+
+    def decode(self, kinds, top):
+        height, width = kinds.shape
+        if top == 0:
+            return np.zeros(kinds.shape, object)
+        bits, cells, low = self.bits, self.cells, max(top.bit_length() - 31, 0)
+        self.top = top >> low
+        self.planes = [cells] + [self.earlier[-bits.number()] for _ in range(bits.number())]
+        count, precision = bits.number(), bits.number()
+        numbered, bases = range(len(self.planes)), [N, HERE, HERE, HERE]
+        taps = [(n, at, bases[n]) for n in numbered for at in TAPS[n] if at != bases[n]]
+        clues = [(n, at) for n in numbered for at in CLUES[n]]
+        tap_weights = [bits.numbers("tap", len(taps)) for _ in range(count)]
+        clue_weights = [bits.numbers("clue", len(clues) + 1) for _ in range(count)]
+        classes = defaultdict(int)
+        for y, x in np.ndindex(-(-height // 8), -(-width // 8)):
+            context = "class", classes[y, x - 1], classes[y - 1, x]
+            while classes[y, x] < count - 1 and bits.bit(context, classes[y, x]):
+                classes[y, x] += 1
+        for y in range(height):
+            gap = 0
+            for x in range(-3, width + 3):
+                self.y, self.x = y, x
+                if not 0 <= x < width or kinds[y, x]:
+                    cells[y, x] = cells[y, x - 1] if x >= 0 and gap < 3 else cells[y - 1, x]
+                    gap += 1
+                    continue
+                predicted, expected = 16 * self.at(0, W), self.at(0, W, 1) + self.at(0, WW, 1) >> 1
+                if y:
+                    kind = classes[y // 8, x // 8]
+                    terms = [self.at(n, at) - self.at(n, base) for n, at, base in taps]
+                    change = sum(w * t for w, t in zip(tap_weights[kind], terms, strict=True))
+                    predicted = 16 * self.at(0, N) + ((change << 12 - precision) + 128 >> 8)
+                    predicted = clamp(predicted, 0, 16 * self.top)
+                    terms = [self.at(n, at, 1) for n, at in clues] + [64]
+                    expected = sum(w * t for w, t in zip(clue_weights[kind], terms, strict=True))
+                    expected = clamp(expected >> 6, 0, 2**31 - 1)
+                value = self.value(predicted, band_of(expected))
+                for back in range(min(gap, 3) + 1):
+                    cells[y, x - back] = value, min(abs(16 * value - predicted), 2**31 - 1)
+                gap = 0
+            for x, step in itertools.product(range(-3, width + 3), (1, 2, 3)):
+                if y == 0:
+                    cells[-step, x] = cells[y, x]
+                if y == height - 1:
+                    cells[y + step, x] = cells[y, x]
+        rungs = np.zeros(kinds.shape, object)
+        for y, x in np.argwhere(kinds == 0).tolist():
+            rungs[y, x] = bits.append(cells[y, x][0], low)
+        return rungs
+
+    def at(self, plane, offset, part=0):
+        return self.planes[plane][self.y + offset[0], self.x + offset[1]][part]
+
+    def value(self, predicted, band):
+        centre, shift, at = predicted + 8 >> 4, max(band - 11, 0) // 3, self.at
+        fraction = predicted - 16 * centre
+        side, fraction = (-1, -1 - fraction) if fraction < 0 else (1, fraction)
+        if len(self.planes) > 1:
+            guesses = [None, *(at(0, near) + at(1, HERE) - at(1, near) for near in (W, N))]
+            hue = at(min(len(self.planes) - 1, 2), HERE) - at(1, HERE) >> shift
+            colour = 1021 * (centre - at(1, HERE) >> shift) + hue
+        else:
+            guesses, colour = [at(0, NE), at(0, W), at(0, N)], centre >> shift
+        places = [
+            -2 if guess is None else clamp(side * (guess - centre) + 2**shift // 2 >> shift, -2, 2)
+            for guess in guesses
+        ]
+        self.contexts = [
+            ("band", band, 0 if shift else fraction >> 1),
+            ("guesses", min(band // 3, 7), *places),
+            ("colour", (2 * colour + (side < 0)) * 2654435761 % 2**32 >> 20),
+        ]
+        self.rate = 24 + 4096 // (min(self.learnt["uses", band], 4095) + 24)
+        self.learnt["uses", band] += 1
+        if not self.mixed("zero"):
+            return centre
+        negative, q = self.mixed("sign"), 0
+        while q < 12 and self.mixed(("unary", min(q, 5), negative)):
+            q += 1
+        if q == 12:
+            count = 0
+            while count < 31 and self.bits.even():
+                count += 1
+            q += self.bits.append(1, count) - 1
+        if shift:
+            q = self.bits.append(2 * q + self.mixed(("remainder", q > 0)), shift - 1)
+        return clamp(centre + side * (-1 if negative else 1) * (q + 1), 0, self.top)
+
+    def mixed(self, name):
+        k = clamp(sum(self.learnt[each, name] for each in self.contexts) >> 10, -704, 703)
+        p = CHANCES[k] if k >= 0 else 65536 - CHANCES[-1 - k]
+        bit = self.bits.even(p)
+        for each in self.contexts:
+            self.learnt[each, name] += ((0 if bit else 65536) - p) * self.rate + 512 >> 10
+        return bit
+
+
+class Scale:
+    def __init__(self, bits, shape):
+        unit, self.first, count, listed = bits.numbers("field", 4)
+        (self.unit,) = struct.unpack("<d", struct.pack("<q", unit))
+        self.runs = [(run + 1) % 2**64 for run in bits.numbers("run", count)]
+        self.strides = list(itertools.accumulate(bits.numbers("stride", count)))
+        self.exceptions = list(itertools.accumulate(bits.numbers("exception", listed)))
+        self.top, self.kinds = sum(self.runs), np.zeros(shape, int)
+        if listed:
+            self.kinds = np.array(graphics(bits, shape, 1, 2))[..., 0]
+
+    def samples(self, rungs, dtype):
+        listed, stored = iter(self.exceptions[1:]), []
+        for rung, kind in zip(rungs.flat, self.kinds.flat, strict=True):
+            level = next(listed) if kind == 2 else self.exceptions[0] if kind else self.level(rung)
+            level = (level + 2**63) % 2**64 - 2**63
+            if self.unit and not kind:
+                stored.append(struct.pack(f"<{dtype.char}", level * self.unit))
+                continue
+            if dtype.kind == "f" and level < 0:
+                level ^= 2 ** (8 * dtype.itemsize - 1) - 1
+            stored.append((level % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little"))
+        return np.frombuffer(b"".join(stored), dtype).reshape(rungs.shape)
+
+    def level(self, rung):
+        level = self.first
+        for run, stride in zip(self.runs, self.strides, strict=True):
+            level, rung = level + min(run, rung) * stride, max(rung - run, 0)
+        return level
+
+
+def version_2(tile, part, order):
+    assert zlib.crc32(tile[:-4]) == int.from_bytes(tile[-4:], "little")
+    bits, shape, earlier = Bits(tile[1:-4]), part.shape[1:3], []
+    learnt = [defaultdict(int) for _ in range(4)]
+    for frame in part:
+        scales = [Scale(bits, shape) for _ in order]
+        if tile[0]:
+            top = max(scale.top for scale in scales)
+            drawn = np.array(graphics(bits, shape, len(order), top), object)
+        for t, (channel, scale) in enumerate(zip(order, scales, strict=True)):
+            plane = Predicted(bits, earlier, learnt[min(t, 3)])
+            rungs = drawn[..., t] if tile[0] else plane.decode(scale.kinds, scale.top)
+            earlier.append(plane.cells)
+            frame[..., channel] = scale.samples(rungs, part.dtype)
+    bits.finish()
+
+
+def version_1(tile, part, order, bands, bound, nodata):
+    limits, bits = np.iinfo(part.dtype), Bits(tile[1:])
     nodata = None if nodata is None else int(nodata) - limits.min
+    turns = [(c, bound, nodata) if c < bands else (c, 0, None) for c in order]
+    values = Graphics(bits, tile[0], part.shape[1:3], turns, limits.max - limits.min).decode()
+    part[0] = np.array(values) + limits.min
+    bits.finish()
+
+
+def decode(data):
+    assert data[:8] == b"\x89QTD\r\n\x1a\n"
+    version, kind, flags, channels, width, height, deep, across, down, n = struct.unpack_from(
+        "<BBBHIIHHHI", data, 8
+    )
+    described = json.loads(data[31 : 31 + n])
+    lengths = [axis[1] for axis in described.get("axes", [])]
+    bound, deep = (deep, 1) if version == 1 else (None, deep)
+    dtype = ["<u1", "<i1", "<u2", "<i2", "<u4", "<i4", "<f2", "<f4", "<f8"][kind]
+    pixels = np.zeros((math.prod(lengths), height, width, channels), dtype)
     bands = channels - (flags & 1)
     order = [1, 0, *range(2, channels)] if bands >= 3 else range(channels)
-    turns = [(c, bound, nodata) if c < bands else (c, 0, None) for c in order]
-    pixels = np.zeros((height, width, channels), int)
-    corners = [(y, x) for y in range(0, height, down) for x in range(0, width, across)]
+    steps = range(0, len(pixels), deep), range(0, height, down), range(0, width, across)
+    corners = list(itertools.product(*steps))
     start = 31 + n + 4 * len(corners)
-    for (y, x), length in zip(
+    assert zlib.crc32(data[: -4 if version == 1 else start]) == int.from_bytes(data[-4:], "little")
+    for (f, y, x), length in zip(
         corners, struct.unpack_from(f"<{len(corners)}I", data, 31 + n), strict=True
     ):
-        part = pixels[y : y + down, x : x + across]
-        part[:] = Tile(
-            data[start : start + length], part.shape[:2], turns, limits.max - limits.min
-        ).decode()
+        tile, part = (
+            data[start : start + length],
+            pixels[f : f + deep, y : y + down, x : x + across],
+        )
+        if version == 1:
+            version_1(tile, part, order, bands, bound, described.get("nodata"))
+        else:
+            version_2(tile, part, order)
         start += length
-    pixels = (pixels + limits.min).astype(limits.dtype)
-    return pixels[..., 0] if flags & 4 else pixels
+    return pixels.reshape(*lengths, height, width, *([] if flags & 4 else [channels]))

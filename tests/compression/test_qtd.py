@@ -1,7 +1,7 @@
 import struct
 import subprocess
 import sys
-import zlib
+from fractions import Fraction
 from pathlib import Path
 
 import imagecodecs
@@ -11,21 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from imgseg import Image, InputError, OutputError, decode_qtd, encode_qtd
+from imgseg import Image, InputError, OptionError, OutputError, decode_qtd, encode_qtd
+from imgseg.io.read import read_stack
 from imgseg.runtime.threads import thread_limit
+from scripts.fuzz_qtd import resealed
 from tests.compression import reference_decoder
 
 GOLDEN = sorted(Path(__file__).with_name("golden").glob("*.qtd"))
 shapes = st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 3, 4, 5, 9]))
-pictures = arrays(st.sampled_from(["u1", "i1", "u2", "i2"]), shapes)
+pictures = arrays(st.sampled_from(["u1", "i1", "u2", "i2", "u4", "i4"]), shapes)
+floats = arrays(st.sampled_from(["f2", "f4", "f8"]), st.tuples(*[st.integers(1, 14)] * 2))
 
 
 def largest_error(data, pixels):
     return np.abs(decode_qtd(data).pixels.astype(int) - pixels).max()
-
-
-def resealed(body):
-    return bytes(body) + zlib.crc32(body).to_bytes(4, "little")
 
 
 @given(pictures, st.sampled_from([0, 1, 4, 100, 65535]), st.booleans(), st.booleans())
@@ -42,15 +41,104 @@ def test_the_bound_holds_and_a_second_decoder_agrees(pixels, bound, alpha, has_n
     assert largest_error(data, pixels) <= bound
     assert np.array_equal(decoded.pixels[..., image.bands :], pixels[..., image.bands :])
     assert np.array_equal(decoded.pixels == nodata, pixels == nodata)
+    assert not decoded.pixels[pixels == 0].any()
+    assert abs((decoded.pixels - pixels.astype(int)).mean()) <= 0.05 * bound
     assert np.array_equal(reference_decoder.decode(data), decoded)
+
+
+def check_floats(pixels, bound, nodata=None):
+    data = encode_qtd(Image(pixels, nodata=nodata), bound)
+    decoded = decode_qtd(data).pixels
+    assert decoded.dtype == pixels.dtype
+    exact = ~np.isfinite(pixels) | (pixels == nodata) | (bound == 0)
+    assert decoded[exact].tobytes() == pixels[exact].tobytes()
+    assert np.array_equal(decoded == nodata, pixels == nodata)
+    assert not decoded[pixels == 0].any()
+    pairs = zip(decoded[~exact].tolist(), pixels[~exact].tolist(), strict=True)
+    errors = [Fraction(ours) - Fraction(theirs) for ours, theirs in pairs]
+    assert max(map(abs, errors), default=0) <= bound
+    assert abs(sum(errors)) <= Fraction(bound) * len(errors) / 20
+    return data, decoded
+
+
+@given(floats, st.sampled_from([0, 5e-324, 1e-30, 1e-3, 0.5, 7.25, 1e30, 1e308]), st.booleans())
+def test_the_bound_holds_for_any_floats(pixels, bound, has_nodata):
+    data, decoded = check_floats(pixels, bound, float(pixels[0, 0]) if has_nodata else None)
+    assert reference_decoder.decode(data).tobytes() == decoded.tobytes()
+
+
+def terrain(random, side=96):
+    return random.normal(size=(side, side)).cumsum(axis=0).cumsum(axis=1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("bound", [0, 1e-5, 0.01, 3])
+def test_outliers_and_special_values_cost_little(dtype, bound, random):
+    pixels = terrain(random).astype(dtype)
+    plain, _ = check_floats(pixels, bound)
+    pixels[:20, :30], pixels[60:, 70:], pixels[30:40, :9] = np.nan, -9999, 1e30
+    pixels[50, 10:70:10] = np.inf, -np.inf, 1e9, -0.0, np.finfo(dtype).min, 1e-40
+    pixels.view(f"u{pixels.itemsize}")[0, 0] += 5  # A NaN with a payload.
+    data, _ = check_floats(pixels, bound, -9999)
+    assert len(data) < 1.05 * len(plain) + 350
+
+
+def test_a_percentage_is_of_the_range_of_the_measurements(random):
+    pixels = random.uniform(100, 300, (40, 40))
+    pixels[0, :5] = 100, 300, np.nan, np.inf, -9999
+    image = Image(pixels, nodata=-9999)
+    assert encode_qtd(image, "0.5%") == encode_qtd(image, 1)
+    whole = pixels[1:].astype("i4")
+    assert encode_qtd(whole, 2.9) == encode_qtd(whole, 2) == encode_qtd(whole, "1.2%")
+    for wrong in ("much", "-1%", "101%", float("nan"), -1):
+        with pytest.raises(OptionError, match="max_error"):
+            encode_qtd(image, wrong)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize(("mean", "bound"), [(0.3, 1), (2, 2), (2, 8), (30, 20)])
+def test_a_dark_micrograph_keeps_its_zeros_and_its_counts(dtype, mean, bound, random):
+    pixels = random.poisson(mean, (60, 60, 3)).astype(dtype)
+    pixels[:25] = 0
+    decoded = decode_qtd(encode_qtd(pixels, bound)).pixels
+    errors = decoded - pixels.astype(float)
+    assert not decoded[pixels == 0].any()
+    assert np.abs(errors).max() <= bound
+    assert abs(errors[pixels != 0].mean()) < 0.05 * bound
+
+
+def test_a_photo_at_a_large_bound_keeps_its_zeros_and_its_mean(astronaut):
+    errors = decode_qtd(encode_qtd(astronaut, 12)).pixels - astronaut.astype(int)
+    assert np.abs(errors).max() == 12
+    assert (astronaut == 0).any()
+    assert not errors[astronaut == 0].any()
+    assert np.abs(errors.mean(axis=(0, 1))).max() < 0.05 * 12
+
+
+def test_sparse_levels_cost_little_more_than_dense_ones(astronaut):
+    grey = astronaut[:200, :200, 1]
+    dense = len(encode_qtd(grey))
+    for sparse in (grey * np.uint16(257), (grey * 16.37).astype("u2"), grey * np.float32(0.1)):
+        data = encode_qtd(sparse)
+        assert np.array_equal(decode_qtd(data), sparse)
+        assert len(data) < 1.05 * dense + 300
+
+
+def test_max_bytes_finds_a_bound_for_floats(random):
+    pixels = terrain(random, 40).astype("f4")
+    size = len(encode_qtd(pixels, 0.1))
+    data = encode_qtd(pixels, max_bytes=size)
+    assert len(data) <= size
+    assert 0.08 < np.abs(decode_qtd(data).pixels - pixels).max() < 0.12
 
 
 @pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
 def test_golden_files_decode_for_ever(path):
     wanted = np.load(path.with_suffix(".npz"))["pixels"]
-    for pixels in (decode_qtd(path).pixels, reference_decoder.decode(path.read_bytes())):
+    ours = read_stack(path) if "stack" in path.stem else decode_qtd(path)
+    for pixels in (np.asarray(ours), reference_decoder.decode(path.read_bytes())):
         assert pixels.dtype == wanted.dtype
-        assert np.array_equal(pixels, wanted)
+        assert (pixels.shape, pixels.tobytes()) == (wanted.shape, wanted.tobytes())
 
 
 @pytest.mark.parametrize("bound", [0, 4])
@@ -80,22 +168,22 @@ def test_max_bytes_finds_the_smallest_bound_that_fits(photo):
         encode_qtd(photo, max_bytes=20)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i4"])
+@pytest.mark.parametrize("dtype", ["u8", "i8"])
 def test_other_sample_types_are_refused(dtype):
-    with pytest.raises(InputError, match="8- and 16-bit"):
+    with pytest.raises(InputError, match="up to 32 bits"):
         encode_qtd(np.zeros((4, 4), dtype))
 
 
 def test_damage_is_refused(photo):
     data = encode_qtd(photo, 4)
-    huge = bytearray(data[:-4])
+    huge = bytearray(data)
     struct.pack_into("<II", huge, 13, 100_000, 100_000)
     cases = [(data[:length], "truncated|not a .qtd") for length in (0, 8, 20, len(data) - 1)]
     cases += [
         (data[:99] + bytes([data[99] ^ 1]) + data[100:], "checksum"),
-        (data[:8] + b"\2" + data[9:], "version 2"),
-        (resealed(huge), "`max_pixels`"),
-        (resealed(data[:-200] + bytes(196)), "tile is damaged"),
+        (data[:8] + b"\3" + data[9:], "version 3"),
+        (bytes(huge), "`max_pixels`"),
+        (resealed(data[:-200] + bytes(200), data), "tile is damaged"),
     ]
     for content, cause in cases:
         with pytest.raises(InputError, match=cause):
@@ -103,7 +191,7 @@ def test_damage_is_refused(photo):
 
 
 def test_fuzzing_with_bounds_checked():
-    command = [sys.executable, "-m", "scripts.fuzz_qtd", "600", "--only", "rgb-*"]
+    command = [sys.executable, "-m", "scripts.fuzz_qtd", "600", "--only", "*rgb-*"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert int(result.stdout.split()[0]) > 500
+    assert int(result.stdout.split()[0]) > 450

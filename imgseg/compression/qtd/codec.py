@@ -10,43 +10,48 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.compression.qtd import container
-from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header
-from imgseg.compression.qtd.layout import Rules
-from imgseg.compression.qtd.predictor import table_of_turns
-from imgseg.compression.qtd.tiles import decode_tile, encode_tile
+from imgseg.compression.qtd.bounds import bound_of, check_limits, rising_bounds
+from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header, Place
+from imgseg.compression.qtd.decoding import decode_frame
+from imgseg.compression.qtd.tiles import encode_tile
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.files import Source, reading
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.read import as_stored
+from imgseg.io.stacks import Stack, frames_of, masked_alike
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
-from imgseg.runtime.errors import InputError, OptionError, OutputError, check_number
+from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import parallel_map
 
-_TILE_SAMPLES = 3 << 18  # Enough to pay for a tile's weights and for learning its models.
+_TILE_SAMPLES = 3 << 18  # Of a frame. Enough to pay for weights and for learning the models.
 _WIDEST_TILE = 1024
-_LARGEST_ERROR = 65535
+_TILE_DEPTH = 8  # A frame needs those before it in its tile, so seven at most.
 
 
 class Encoded(NamedTuple):
     data: bytes
-    max_error: int
-    decoded: Array  # The samples that decoding will give.
+    max_error: float
+    decoded: Array  # The samples that decoding will give, frames × H × W × C.
 
 
-def encode_qtd(image: ImageLike, max_error: int = 0, *, max_bytes: int | None = None) -> bytes:
+def encode_qtd(
+    image: ImageLike, max_error: float | str = 0, *, max_bytes: int | None = None
+) -> bytes:
     """The bytes of a .qtd file in which no sample is over `max_error` from the original.
 
-    Alpha, nodata and class numbers are always exact, and the image's metadata is kept.
+    Zeros, NaN, infinities, nodata, alpha and class numbers are always exact, the mean error is
+    under a twentieth of the bound, and the image's metadata is kept.
 
     Parameters
     ----------
-    image : Image, Pillow image or array
-        Integers of 8 or 16 bits, in any number of channels.
-    max_error : int
-        In sample units. 0 is lossless, and a larger bound gives a smaller file.
+    image : Image, Stack, Pillow image or array
+        Floats, or integers of up to 32 bits, in any number of channels.
+    max_error : float or str
+        In sample units, or as in "0.1%" of the range from the least sample to the greatest.
+        0 keeps every bit, and a larger bound gives a smaller file.
     max_bytes : int, optional
         Instead of `max_error`: use the smallest bound that fits in this size.
 
@@ -59,15 +64,18 @@ def encode_qtd(image: ImageLike, max_error: int = 0, *, max_bytes: int | None = 
     >>> np.asarray(decode_qtd(encode_qtd(np.array([[7, 300]], np.int16))))
     array([[  7, 300]], dtype=int16)
     """
-    return encode_within(as_stored(image), max_error, max_bytes).data
+    picture = image if isinstance(image, Stack) else as_stored(image)
+    return encode_within(picture, max_error, max_bytes).data
 
 
-def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
+def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Image:
     """The image in a .qtd file, as it was stored.
 
     Parameters
     ----------
     source : path or bytes
+    frame : int, optional
+        Which picture of a stack, from 0. A stack needs it; `read_stack` gives them all.
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
 
@@ -82,87 +90,74 @@ def decode_qtd(source: Source, *, max_pixels: int = MAX_PIXELS) -> Image:
     0.0
     """
     with reading(source) as file:
-        contents = container.unpack(file.read(), Request(None, max_pixels))
-        header, nodata, metadata, masked, tiles = contents
-        dtype = SAMPLE_TYPES[header.sample_type]
-        samples = np.empty((header.height, header.width, header.channels), dtype)
-        rules = _rules(header, nodata)
-
-        def restore(task: tuple[tuple[slice, slice], bytes]) -> None:
-            place, data = task
-            values = decode_tile(data, samples[place].shape, rules)
-            _unsigned(samples)[place] = _shifted(values, dtype)
-
-        parallel_map(restore, zip(header.tiles(), tiles, strict=True))
-    pixels = samples[..., 0] if header.flags & container.NO_CHANNEL_AXIS else samples
-    alpha, cmyk = bool(header.flags & container.ALPHA), bool(header.flags & container.CMYK)
-    if masked and alpha:
-        pixels = samples[..., :-1] if header.channels > 2 else samples[..., 0]
-        return Image(pixels, False, nodata, cmyk, metadata, samples[..., -1] != 0)
-    return Image(pixels, alpha, nodata, cmyk, metadata)
+        return decode_frame(file, Request(frame, max_pixels)).image
 
 
-def check_limits(max_error: int, max_bytes: int | None) -> None:
-    check_number("max_error", max_error, 0, _LARGEST_ERROR, whole=True)
-    check_number("max_bytes", max_bytes or 0, 0)
-    if max_error and max_bytes is not None:
-        raise OptionError("give `max_error` or `max_bytes`, not both")
-
-
-def encode_within(image: Image, max_error: int, max_bytes: int | None) -> Encoded:
+def encode_within(picture: Image | Stack, max_error: float | str, max_bytes: int | None) -> Encoded:
     check_limits(max_error, max_bytes)
-    if image.samples.dtype not in SAMPLE_TYPES:
-        raise InputError(f".qtd holds 8- and 16-bit integers, not {image.pixels.dtype}; convert it")
-    if image.channels + (image.mask is not None) > container.MAX_CHANNELS:
+    frames = frames_of(picture)
+    first = frames[0]
+    if first.samples.dtype not in SAMPLE_TYPES or first.pixels.itemsize > first.samples.itemsize:
+        raise InputError(
+            f".qtd holds integers of up to 32 bits and floats of up to 64, not {first.pixels.dtype}"
+            "; convert it"
+        )
+    if first.channels + any(each.mask is not None for each in frames) > container.MAX_CHANNELS:
         raise InputError(f".qtd holds up to {container.MAX_CHANNELS} channels; split the image")
-    encode = lru_cache(1)(lambda bound: _encode(image, int(bound)))
-    loosest = 256**image.samples.itemsize - 1
-    if image.metadata.colour_table:  # A number that is near a class's is another class.
-        if max_error:
-            notice("class numbers are stored exactly, so `max_error` has no effect")
-        max_error = loosest = 0
+    has_classes = bool(first.metadata.colour_table)  # A number near a class's is another class.
     if max_bytes is None:
-        return encode(max_error)
+        bound = bound_of(max_error, frames)
+        if bound and has_classes:
+            notice("class numbers are stored exactly, so `max_error` has no effect")
+        return _encode(picture, 0 if has_classes else bound)
+    bound_at, last = (int, 0) if has_classes else rising_bounds(frames)
+    encode = lru_cache(1)(lambda rank: _encode(picture, bound_at(int(rank))))
 
-    def fits(bound: int) -> bool:
-        return len(encode(bound).data) <= max_bytes
+    def fits(rank: int) -> bool:
+        return len(encode(rank).data) <= max_bytes
 
     # Small bounds are the usual answer, so double up to one that fits and then halve the gap.
-    too_small, bound = -1, 0
-    while not fits(bound):
-        if bound == loosest:
+    too_small, rank = -1, 0
+    while not fits(rank):
+        if rank == last:
             raise OutputError(
-                f"the smallest reachable is {len(encode(bound).data):,} bytes; raise `max_bytes`"
+                f"the smallest reachable is {len(encode(rank).data):,} bytes; raise `max_bytes`"
             )
-        too_small, bound = bound, 2 * bound + 1
-    bound = bisect_left(range(bound), True, too_small + 1, key=fits)
-    return encode(bound)
+        too_small, rank = rank, 2 * rank + 1
+    return encode(bisect_left(range(rank), True, too_small + 1, key=fits))
 
 
-def _encode(given: Image, max_error: int) -> Encoded:
-    image = mask_as_alpha(given)
-    samples, decoded = image.samples, np.empty_like(image.samples)
-    flags = container.ALPHA * image.alpha + container.CMYK * image.cmyk
+def _encode(picture: Image | Stack, bound: float) -> Encoded:
+    given = masked_alike(frames_of(picture))
+    frames = [mask_as_alpha(frame) for frame in given]
+    first = frames[0]
+    halves = given[0].pixels.dtype.newbyteorder("=") == np.float16  # `samples` widens them.
+    decoded = np.empty((len(frames), *first.samples.shape), "f2" if halves else first.samples.dtype)
+    flags = container.ALPHA * first.alpha + container.CMYK * first.cmyk
+    width, height = _tile_size(first)
+    deepest = container.MAX_TILE_SAMPLES // (width * height * first.channels)
     header = Header(
-        SAMPLE_TYPES.index(samples.dtype),
-        flags + container.NO_CHANNEL_AXIS * (image.pixels.ndim == 2),
-        image.channels,
-        image.width,
-        image.height,
-        max_error,
-        *_tile_size(image),
+        container.VERSION,
+        SAMPLE_TYPES.index(decoded.dtype),
+        flags + container.NO_CHANNEL_AXIS * (first.pixels.ndim == 2),
+        first.channels,
+        first.width,
+        first.height,
+        min(_TILE_DEPTH, len(frames), deepest),
+        width,
+        height,
     )
-    rules = _rules(header, image.nodata)
+    nodata = None if first.nodata is None else float(first.nodata)
+    axes = picture.axes if isinstance(picture, Stack) else ()
+    contents = Contents(header, bound, nodata, first.metadata, first.alpha > given[0].alpha, axes)
 
-    def encode(place: tuple[slice, slice]) -> bytes:
-        data, values = encode_tile(_shifted(_unsigned(samples[place]), samples.dtype), rules)
-        _unsigned(decoded)[place] = _shifted(values, samples.dtype)
-        return data
+    def encode(place: Place) -> bytes:
+        samples = np.array([frame.pixels[place[1:]] for frame in frames[place[0]]], decoded.dtype)
+        part = decoded[place]
+        return encode_tile(samples.reshape(part.shape), part, header.bands, bound, nodata)
 
-    tiles = parallel_map(encode, header.tiles())
-    masked = image.alpha and not given.alpha
-    data = container.pack(Contents(header, image.nodata, image.metadata, masked, tiles))
-    return Encoded(data, max_error, np.ascontiguousarray(decoded[..., : given.channels]))
+    data = container.pack(contents, parallel_map(encode, contents.tiles()))
+    return Encoded(data, bound, decoded[..., : given[0].channels])
 
 
 def _tile_size(image: Image) -> tuple[int, int]:
@@ -175,25 +170,3 @@ def _tile_size(image: Image) -> tuple[int, int]:
     pixels = _TILE_SAMPLES // max(image.channels, 3)
     width = even_side(image.width, min(_WIDEST_TILE, pixels // TILE_UNIT))
     return width, even_side(image.height, pixels // width)
-
-
-def _rules(header: Header, nodata: float | None) -> Rules:
-    limits = np.iinfo(SAMPLE_TYPES[header.sample_type])
-    kept = -1
-    if nodata is not None and float(nodata).is_integer() and limits.min <= nodata <= limits.max:
-        kept = int(nodata) - limits.min
-    alpha = header.flags & container.ALPHA
-    bands, order = header.channels - alpha, list(range(header.channels))
-    if bands >= 3:
-        order[:2] = 1, 0  # Green goes first: it predicts red and blue best.
-    errors, nodatas = [header.max_error] * bands + [0] * alpha, [kept] * bands + [-1] * alpha
-    return Rules(table_of_turns(order, errors, nodatas), limits.max - limits.min)
-
-
-def _shifted(samples: Array, dtype: np.dtype) -> Array:
-    """Signed samples as unsigned ones in the same order, or back again, by flipping the top bit."""
-    return samples ^ -int(np.iinfo(dtype).min) if dtype.kind == "i" else samples
-
-
-def _unsigned(samples: Array) -> Array:
-    return samples.view(f"u{samples.itemsize}")

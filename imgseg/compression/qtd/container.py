@@ -1,22 +1,26 @@
-"""The bytes around the tiles: header, metadata, tile lengths and checksum."""
+"""The bytes around the tiles: header, metadata, tile lengths and checksums."""
 
 import base64
+import io
 import json
+import math
 import struct
 import zlib
-from itertools import accumulate, pairwise, product
-from typing import NamedTuple
+from itertools import accumulate, product
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from imgseg.io.formats import QTD_MAGIC as MAGIC
-from imgseg.io.limits import Request
+from imgseg.io.limits import Request, check_frames
 from imgseg.io.metadata import Metadata, PixelSize
+from imgseg.io.qtd import MAGIC
+from imgseg.io.stacks import Axis, axes_of
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import spans
 
-VERSION = 1
-SAMPLE_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2")))
+VERSION = 2
+SAMPLE_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8")))
+_VERSION_1_TYPES = 4
 ALPHA, CMYK, NO_CHANNEL_AXIS = 1, 2, 4  # Flags.
 MAX_CHANNELS = 4096
 TILE_UNIT = 64  # The side of the largest leaf.
@@ -25,84 +29,128 @@ MAX_TILE_SAMPLES = TILE_UNIT * TILE_UNIT * MAX_CHANNELS
 _HEADER = struct.Struct("<8sBBBHIIHHHI")
 _WORD = struct.Struct("<I")
 
+Place = tuple[slice, slice, slice]  # A tile's frames, rows and columns.
+
 
 class Header(NamedTuple):
+    version: int
     sample_type: int
     flags: int
     channels: int
     width: int
     height: int
-    max_error: int
+    tile_depth: int  # In frames. Version 1 stores its bound here, and has one frame.
     tile_width: int
     tile_height: int
 
-    def tiles(self) -> list[tuple[slice, slice]]:
-        return list(
-            product(spans(self.height, self.tile_height), spans(self.width, self.tile_width))
-        )
+    @property
+    def bands(self) -> int:
+        return self.channels - (self.flags & ALPHA)
 
 
 class Contents(NamedTuple):
     header: Header
+    max_error: float
     nodata: float | None
     metadata: Metadata
     masked: bool  # Whether the alpha channel only stands for the image's mask.
-    tiles: list[bytes]
+    axes: tuple[Axis, ...]  # None, unless it is a stack.
+
+    @property
+    def frames(self) -> int:
+        return math.prod(axis.length for axis in self.axes)
+
+    def tiles(self) -> list[Place]:
+        return list(product(*self.spans()))  # type: ignore[arg-type]
+
+    def spans(self) -> list[list[slice]]:
+        header = self.header
+        return [
+            spans(self.frames, header.tile_depth),
+            spans(header.height, header.tile_height),
+            spans(header.width, header.tile_width),
+        ]
 
 
-def pack(contents: Contents) -> bytes:
-    header, nodata, metadata, masked, tiles = contents
-    described = _describe(nodata, metadata, masked)
-    lengths = (_WORD.pack(len(tile)) for tile in tiles)
-    body = b"".join(
-        [_HEADER.pack(MAGIC, VERSION, *header, len(described)), described, *lengths, *tiles]
-    )
-    return body + _WORD.pack(zlib.crc32(body))
+def pack(contents: Contents, tiles: list[bytes]) -> bytes:
+    """Each tile has a checksum of its own, so that one frame can be read without the rest."""
+    described = _describe(contents)
+    lengths = (_WORD.pack(len(tile) + _WORD.size) for tile in tiles)
+    start = b"".join([_HEADER.pack(MAGIC, *contents.header, len(described)), described, *lengths])
+    sealed = (part for tile in tiles for part in (tile, _checksum(tile)))
+    return b"".join([start, *sealed, _checksum(start)])
 
 
-def unpack(data: bytes, request: Request) -> Contents:
-    """Check everything that can be checked without decoding."""
-    if not data.startswith(MAGIC):
+def read_contents(file: BinaryIO, request: Request) -> tuple[Contents, list[int]]:
+    """Also where the tiles start and end. This checks all that it can without reading them."""
+    end = file.seek(0, io.SEEK_END) - _WORD.size
+    start = _read(file, 0, _HEADER.size)
+    if not start.startswith(MAGIC):
         raise InputError("not a .qtd file; imgseg compress -m qtd makes them")
-    if len(data) > len(MAGIC) and (version := data[len(MAGIC)]) > VERSION:
+    if len(start) > len(MAGIC) and (version := start[len(MAGIC)]) > VERSION:
         raise InputError(f"has format version {version}, which is newer than this imgseg; upgrade")
-    end = len(data) - _WORD.size
-    if end < _HEADER.size or zlib.crc32(memoryview(data)[:end]) != _WORD.unpack_from(data, end)[0]:
-        raise InputError("truncated or damaged (the checksum is wrong); get a good copy")
-    _, version, *fields, described = _HEADER.unpack_from(data)
-    header = Header(*fields)
+    if end < _HEADER.size:
+        raise _wrong_checksum()
+    _, *fields, described = _HEADER.unpack(start)
+    header, table = Header(*fields), _HEADER.size + described
+    if table > end:
+        raise _wrong_checksum()
+    contents = _parse(header, _read(file, _HEADER.size, table))
     request.check_size(header.width, header.height, header.channels)
-    if version != VERSION or not _is_sound(header):
+    if not _is_sound(contents.header):
         raise InputError("the header is damaged; get a good copy")
-    count = -(-header.width // header.tile_width) * -(-header.height // header.tile_height)
-    table = _HEADER.size + described
-    lengths = np.frombuffer(data, "<u4", count, table).tolist()
-    bounds = list(accumulate(lengths, initial=table + _WORD.size * count))
+    check_frames(contents.frames)
+    first = table + _WORD.size * math.prod(map(len, contents.spans()))
+    checked = _read(file, 0, end if header.version == 1 else min(first, end))
+    if first > end or _checksum(checked) != _read(file, end, end + _WORD.size):
+        raise _wrong_checksum()
+    bounds = list(accumulate(np.frombuffer(checked[table:first], "<u4").tolist(), initial=first))
     if bounds[-1] != end:
         raise InputError("the table of tiles is damaged; get a good copy")
-    tiles = [data[start:stop] for start, stop in pairwise(bounds)]
-    try:
-        return Contents(header, *_parse(data[_HEADER.size : table]), tiles)
-    except (AttributeError, TypeError):  # It is JSON, but not of the right shape.
-        raise InputError("the metadata is damaged; get a good copy") from None
+    return contents, bounds
+
+
+def read_tile(file: BinaryIO, header: Header, start: int, stop: int) -> bytes:
+    data = _read(file, start, stop)
+    if header.version == 1:
+        return data
+    if _checksum(data[: -_WORD.size]) != data[-_WORD.size :]:
+        raise _wrong_checksum()
+    return data[: -_WORD.size]
+
+
+def _read(file: BinaryIO, start: int, stop: int) -> bytes:
+    file.seek(start)
+    return file.read(stop - start)
+
+
+def _checksum(data: bytes) -> bytes:
+    return _WORD.pack(zlib.crc32(data))
+
+
+def _wrong_checksum() -> InputError:
+    return InputError("truncated or damaged (the checksum is wrong); get a good copy")
 
 
 def _is_sound(header: Header) -> bool:
     tile_sides = (header.tile_width, header.tile_height)
-    bands = header.channels - (header.flags & ALPHA)
+    bands = header.bands
     return (
-        header.sample_type < len(SAMPLE_TYPES)
+        header.sample_type < (0, _VERSION_1_TYPES, len(SAMPLE_TYPES))[header.version]
         and header.flags < 2 * NO_CHANNEL_AXIS
-        and min(bands, header.width, header.height, *tile_sides) > 0
+        and min(bands, header.width, header.height, header.tile_depth, *tile_sides) > 0
         and not any(side % TILE_UNIT for side in tile_sides)
-        and header.tile_width * header.tile_height * header.channels <= MAX_TILE_SAMPLES
+        and math.prod(tile_sides) * header.tile_depth * header.channels <= MAX_TILE_SAMPLES
         and (header.channels == 1 or not header.flags & NO_CHANNEL_AXIS)
         and (bands == 4 or not header.flags & CMYK)
     )
 
 
-def _describe(nodata: float | None, metadata: Metadata, masked: bool) -> bytes:
+def _describe(contents: Contents) -> bytes:
+    _, max_error, nodata, metadata, masked, axes = contents
     fields = {
+        "max_error": max_error or None,
+        "axes": axes,
         "nodata": None if nodata is None else float(nodata),
         "icc_profile": base64.b64encode(metadata.icc_profile or b"").decode(),
         "png_colour": [(name.decode(), data.hex()) for name, data in metadata.png_colour],
@@ -129,11 +177,23 @@ def _packed_table(colours: tuple[tuple[int, int, int], ...]) -> str:
     return base64.b64encode(table[: 3 * entries]).decode()
 
 
-def _parse(described: bytes) -> tuple[float | None, Metadata, bool]:
-    fields = json.loads(described)
+def _parse(header: Header, described: bytes) -> Contents:
+    try:
+        fields = json.loads(described)
+        max_error, axes = float(fields.get("max_error", 0)), axes_of(fields.get("axes", ()))
+        if header.version == 1:
+            header, max_error, axes = header._replace(tile_depth=1), header.tile_depth, ()
+        nodata = float(fields["nodata"]) if "nodata" in fields else None
+        masked = bool(fields.get("mask"))
+        return Contents(header, max_error, nodata, _metadata(fields), masked, axes)
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error):
+        raise InputError("the metadata is damaged; get a good copy") from None
+
+
+def _metadata(fields: dict[str, Any]) -> Metadata:
     size, table = fields.get("pixel_size"), base64.b64decode(fields.get("colour_table", ""))
     across, down = map(float, fields.get("dpi", (0, 0)))
-    metadata = Metadata(
+    return Metadata(
         base64.b64decode(fields.get("icc_profile", "")) or None,
         tuple((name.encode(), bytes.fromhex(data)) for name, data in fields.get("png_colour", ())),
         (across, down) if across > 0 and down > 0 else None,
@@ -150,5 +210,3 @@ def _parse(described: bytes) -> tuple[float | None, Metadata, bool]:
         bool(fields.get("channel_pages")),
         base64.b64decode(fields.get("indices", "")),
     )
-    nodata = float(fields["nodata"]) if "nodata" in fields else None
-    return nodata, metadata, bool(fields.get("mask"))

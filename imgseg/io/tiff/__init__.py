@@ -5,6 +5,7 @@ from typing import BinaryIO
 from imgseg.io.formats import Fact, Format
 from imgseg.io.image import Decoded, Image
 from imgseg.io.limits import Request
+from imgseg.runtime.options import late
 
 
 def _decode(file: BinaryIO, request: Request) -> Decoded:
@@ -27,5 +28,7 @@ FORMATS = (
         _decode,
         encode=_encode,
         holds=frozenset(Fact) - {Fact.HDR},
+        decode_stack=late("imgseg.io.tiff.stacks:decode_stack"),
+        encode_stack=late("imgseg.io.tiff.stacks:encode_stack"),
     ),
 )

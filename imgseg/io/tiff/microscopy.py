@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from imgseg.io.limits import check_frames, damaged, truncated
 from imgseg.io.metadata import METRES, Metadata, PixelSize
+from imgseg.io.stacks import Axis
 from imgseg.runtime.errors import InputError
 
 _MICROMETRE = "µm"
@@ -72,8 +73,8 @@ def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
         metadata = replace(metadata, calibration=size, dpi=None)
     names = said.get("Labels", ())
     names = [names] if isinstance(names, str) else names
-    if len(names) == bands:
-        metadata = replace(metadata, band_names=tuple(names))
+    if names and list(names) == list(names[:bands]) * (len(names) // bands):  # In every frame.
+        metadata = replace(metadata, band_names=tuple(names[:bands]))
     # ImageJ holds signed samples as unsigned ones, and its line then only undoes that.
     if said.get("cf") == _STRAIGHT_LINE and page.dtype.kind != "i":
         scale, offset = float(said.get("c1", 1)), float(said.get("c0", 0))
@@ -81,11 +82,34 @@ def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
     return metadata
 
 
-def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
+def _ome_pixels(series: Any) -> ElementTree.Element:
     tiff = series.keyframe.parent
     every = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")
     place = next(at for at, each in enumerate(tiff.series) if each is series)
-    pixels = every[min(place, len(every) - 1)]
+    return every[min(place, len(every) - 1)]
+
+
+def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
+    """For Z and T, where the file says: how far apart frames are, and in what unit."""
+    depth: tuple[Any, Any]
+    time: tuple[Any, Any]
+    if series.kind == "ome":
+        get = _ome_pixels(series).get
+        depth = get("PhysicalSizeZ"), get("PhysicalSizeZUnit", _MICROMETRE)
+        time = get("TimeIncrement"), get("TimeIncrementUnit", "s")
+    else:
+        said = series.keyframe.parent.imagej_metadata or {}
+        depth = said.get("spacing"), said.get("zunit", said.get("unit"))
+        time = said.get("finterval"), said.get("tunit", "s")
+    return {
+        name: (float(spacing), _SPELLINGS.get(unit, str(unit)) if unit else None)
+        for name, (spacing, unit) in (("Z", depth), ("T", time))
+        if spacing
+    }
+
+
+def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
+    pixels = _ome_pixels(series)
     width = float(pixels.get("PhysicalSizeX", 0))
     height = float(pixels.get("PhysicalSizeY", width))
     across, down = (pixels.get(f"PhysicalSize{axis}Unit", _MICROMETRE) for axis in "XY")
@@ -102,14 +126,25 @@ def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> Pix
     return PixelSize(width, height, unit) if 0 < width < math.inf > height > 0 else None
 
 
-def imagej_description(metadata: Metadata, pages: int) -> str:
-    """The text by which ImageJ knows the channels, the pixels' unit, and a shared scale."""
+def _imagej_unit(unit: str) -> str:
+    unit = unit.replace(_MICROMETRE, "um")
+    return "".join(c if " " <= c <= "~" else f"\\u{ord(c):04X}" for c in unit)
+
+
+def imagej_description(metadata: Metadata, channels: int, axes: tuple[Axis, ...] = ()) -> str:
+    """The text by which ImageJ knows the channels and frames, their units, and a shared scale."""
+    pages = channels * math.prod(axis.length for axis in axes)
     said: dict[str, object] = {"ImageJ": "1.11a", "images": pages}
-    if pages > 1:
-        said |= {"channels": pages, "hyperstack": "true", "mode": "grayscale"}
+    if channels > 1:
+        said |= {"channels": channels, "hyperstack": "true", "mode": "grayscale"}
     if metadata.calibration:
-        unit = (metadata.calibration.unit or "pixel").replace(_MICROMETRE, "um")
-        said["unit"] = "".join(c if " " <= c <= "~" else f"\\u{ord(c):04X}" for c in unit)
+        said["unit"] = _imagej_unit(metadata.calibration.unit or "pixel")
+    for name, length, spacing, unit in axes:
+        keys = ("frames", "finterval", "tunit") if name == "T" else ("slices", "spacing", "zunit")
+        values = length, spacing, unit and _imagej_unit(unit)
+        said |= {key: value for key, value in zip(keys, values, strict=True) if value}
+    if len(axes) > 1:
+        said["hyperstack"] = "true"
     scales, offsets = set(metadata.scales or [1.0]), set(metadata.offsets or [0.0])
     if (metadata.scales or metadata.offsets) and len(scales) == len(offsets) == 1:
         said |= {"cf": _STRAIGHT_LINE, "c0": offsets.pop(), "c1": scales.pop()}

@@ -1,6 +1,8 @@
 """Finding one frame of a TIFF, with all its bands and its mask."""
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,53 +19,70 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 _BAND_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength.
+FRAME_AXES = "YX" + _BAND_AXES
 _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
 # For these tifffile would open other files. Micro-Manager writes OME or ImageJ tags as well.
 _THIS_FILE_ONLY: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
 
 
 def decode_tiff(file: BinaryIO, request: Request) -> Decoded:
+    with opened(file) as tiff:
+        stacks = pictures_in(tiff, request)
+        frame = request.pick_frame(sum(map(frame_count, stacks)))
+        while frame >= frame_count(stacks[0]):
+            frame -= frame_count(stacks.pop(0))
+        return next(decode_frames(tiff, stacks[0], [frame], request))
+
+
+@contextmanager
+def opened(file: BinaryIO) -> Iterator[Any]:
     with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
         check_directories(tiff)
         own_xml = microscopy.own_ome_xml(tiff)
         if own_xml is None:
-            return _decode(tiff, request)
+            yield tiff
+            return
     file.seek(0)
     with tifffile.TiffFile(file, omexml=own_xml, **_THIS_FILE_ONLY) as tiff:
-        return _decode(tiff, request)
+        yield tiff
 
 
-def _decode(tiff: Any, request: Request) -> Decoded:
+def pictures_in(tiff: Any, request: Request) -> list[Any]:
+    """The series whose frames count, in order."""
     if tiff.is_imagej:
         microscopy.check_imagej_planes(tiff)
     elif not tiff.is_ome:
         check_frames(len(tiff.pages))
-    series, frame = _pick(tiff, request)
-    page = series.keyframe
-    check_tags(page)
-    check_supported(page)
-    request.check_size(page.imagewidth, page.imagelength, _size(series, _BAND_AXES))
-    pixels = _read_frame(series, frame, request)
-    image = interpret(pixels, page, metadata_of(series, pixels.shape[2]), request.numbers)
-    if (mask := _mask_of(tiff, series, frame)) is not None:
-        image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
-    return Decoded(image, orientation_of(page))
-
-
-def _pick(tiff: Any, request: Request) -> tuple[Any, int]:
-    """The series that holds the wanted frame, and the frame's place in it."""
     stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
     stacks = [series for series in stacks or tiff.series if not series.keyframe.is_mask]
     if not stacks:
         raise InputError("this TIFF holds no picture")
     if request.frame is None:
         stacks[1:] = [each for each in stacks[1:] if not _is_preview(each, stacks[0].keyframe)]
-    counts = [math.prod(each.shape) // max(_size(each, "YX" + _BAND_AXES), 1) for each in stacks]
-    frame = request.pick_frame(sum(counts))
-    while frame >= counts[0]:
-        frame -= counts.pop(0)
-        stacks.pop(0)
-    return stacks[0], frame
+    return stacks
+
+
+def frame_count(series: Any) -> int:
+    return int(math.prod(series.shape)) // max(_size(series, FRAME_AXES), 1)
+
+
+def channel_count(series: Any) -> int:
+    return _size(series, _BAND_AXES)
+
+
+def decode_frames(
+    tiff: Any, series: Any, frames: Iterable[int], request: Request
+) -> Iterator[Decoded]:
+    page = series.keyframe
+    check_tags(page)
+    check_supported(page)
+    request.check_size(page.imagewidth, page.imagelength, channel_count(series))
+    metadata = metadata_of(series, channel_count(series))
+    for frame in frames:
+        image = interpret(_read_frame(series, frame, request), page, metadata, request.numbers)
+        if (mask := _mask_of(tiff, series, frame)) is not None:
+            image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
+        yield Decoded(image, orientation_of(page))
 
 
 def _is_preview(series: Any, main: Any) -> bool:
@@ -88,7 +107,7 @@ def _read_frame(series: Any, frame: int, request: Request) -> Array:
     paged = len(shape)  # The axes before this one run across pages.
     while math.prod(shape[paged:]) < page.size:
         paged -= 1
-    framed = [at for at, axis in enumerate(axes) if axis not in "YX" + _BAND_AXES]
+    framed = [at for at, axis in enumerate(axes) if axis not in FRAME_AXES]
     choice = [slice(None)] * len(shape)
     place = np.unravel_index(frame, [shape[at] for at in framed])
     for at, position in zip(framed, place, strict=True):

@@ -1,8 +1,9 @@
 """Writing a deflated TIFF of any sample type and band count, for GDAL and for ImageJ."""
 
 import io
+import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
@@ -14,6 +15,7 @@ from imgseg.io.metadata import METRES
 from imgseg.io.profiles import profile_of
 from imgseg.io.tiff.microscopy import imagej_description
 from imgseg.io.tiff.tags import GDAL_METADATA_TAG, NODATA_TAG
+from imgseg.runtime.arrays import Array
 
 # A classic TIFF ends at 4 GB. This leaves room for a mask, and for noise, which deflate enlarges.
 _CLASSIC_BYTES = 3_700_000_000
@@ -26,31 +28,38 @@ def encode_tiff(image: Image) -> bytes:
     # ImageJ would take a mask for one more plane, and GDAL sees only the first of several.
     for_imagej = image.mask is None and not metadata.geotags
     paged = for_imagej and metadata.channel_pages and not image.alpha
-    options = _paged_layout(image) if paged else _layout(image)
-    options |= {"extratags": _tags(image), "resolution": metadata.dpi}
-    size = metadata.calibration
-    if paged or (size and for_imagej):
+    options = options_for(image, samples, paged, for_imagej)
+    if paged or (metadata.calibration and for_imagej):
         options["description"] = imagej_description(metadata, image.bands if paged else 1)
+    file = io.BytesIO()
+    with writer(file, samples) as tiff:
+        tiff.write(**options)
+        if image.mask is not None:
+            tiff.write(image.mask, photometric="mask", subfiletype=FILETYPE.MASK, **_COMMON)
+    return file.getvalue()
+
+
+def writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
+    bigtiff = samples.nbytes > _CLASSIC_BYTES
+    return tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=ome)
+
+
+def options_for(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
+    """How tifffile is to write `samples`, which are the image's or those of frames like it."""
+    metadata, size = image.metadata, image.metadata.calibration
+    options = _paged_layout(samples) if paged else _layout(image, samples)
+    options |= {"extratags": _tags(image), "resolution": metadata.dpi, "maxworkers": 1, **_COMMON}
+    options["predictor"] = samples.dtype.kind in "ui" and samples.itemsize < 8
+    options["iccprofile"] = profile_of(metadata, image.bands)
     if paged and metadata.band_names:
-        names = {"Labels": list(metadata.band_names)}
+        names = {"Labels": list(metadata.band_names) * math.prod(samples.shape[:-3])}
         options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
     if size and (for_imagej or size.unit in METRES):
         # ImageJ's description names the unit. TIFF's own smallest is the centimetre.
         scale = 1 if for_imagej else METRES[size.unit or "m"] / METRES["cm"]
         options["resolution"] = _per_unit(size.width * scale), _per_unit(size.height * scale)
         options["resolutionunit"] = "none" if for_imagej else "centimeter"
-    file = io.BytesIO()
-    with tifffile.TiffWriter(file, bigtiff=samples.nbytes > _CLASSIC_BYTES, byteorder="<") as tiff:
-        tiff.write(
-            predictor=samples.dtype.kind in "ui" and samples.itemsize < 8,
-            iccprofile=profile_of(metadata, image.bands),
-            maxworkers=1,
-            **options,
-            **_COMMON,
-        )
-        if image.mask is not None:
-            tiff.write(image.mask, photometric="mask", subfiletype=FILETYPE.MASK, **_COMMON)
-    return file.getvalue()
+    return options
 
 
 def _per_unit(length: float) -> tuple[int, int]:
@@ -59,12 +68,12 @@ def _per_unit(length: float) -> tuple[int, int]:
     return fraction.denominator, min(fraction.numerator or 1, _LARGEST_TERM)
 
 
-def _paged_layout(image: Image) -> dict[str, Any]:
-    return {"data": np.moveaxis(image.samples, 2, 0), "photometric": "minisblack"}
+def _paged_layout(samples: Array) -> dict[str, Any]:
+    return {"data": np.moveaxis(samples, -1, -3), "photometric": "minisblack"}
 
 
-def _layout(image: Image) -> dict[str, Any]:
-    samples, table = image.samples, image.metadata.colour_table
+def _layout(image: Image, samples: Array) -> dict[str, Any]:
+    table = image.metadata.colour_table
     options: dict[str, Any] = {"photometric": "minisblack"}
     colours = 1
     if image.cmyk:

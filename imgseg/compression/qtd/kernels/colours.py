@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from imgseg.compression.qtd import layout, predictor
-from imgseg.compression.qtd.layout import Rules, Source, Tile, colour_key, may_stand_for
-from imgseg.compression.qtd.predictor import CLUES, RECIPROCAL_BITS, TAPS, WEIGHT_BITS
-from imgseg.compression.qtd.range_coder import SIGNED_MODELS, Coder, code_bit, code_signed
+from imgseg.compression.qtd.kernels import layout, predictor
+from imgseg.compression.qtd.kernels.layout import Rules, Source, Tile, colour_key, may_stand_for
+from imgseg.compression.qtd.kernels.predictor import (
+    CLUES,
+    RECIPROCAL_BITS,
+    TAPS,
+    WEIGHT_BITS,
+    band_of,
+)
+from imgseg.compression.qtd.kernels.range_coder import SIGNED_MODELS, Coder, code_bit, code_signed
 from imgseg.runtime.jit import kernel, signed
 
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
-# The expected error, in 32nds of a step, falls into one of three bands an octave.
-_BAND_OF_SMALL = np.array([((size + 1) ** 3).bit_length() - 1 for size in range(1024)], np.uint8)
 _SHIFT_OF_BAND = np.maximum(np.arange(layout.BANDS) - 17, 0) // 3
 
 
@@ -41,13 +45,9 @@ def code_sample(
     for term in range(TAPS, TAPS + CLUES):
         expected += weights[term] * terms[term]
     predicted = min(max(north + (change >> WEIGHT_BITS), 0), rules.highest)
-    if len(source.trace):
-        record = source.trace[at]
-        for term in range(TAPS + CLUES):
-            record[term] = terms[term]
-        record[-3], record[-2], record[-1] = wanted - north, wanted - predicted, expected
 
-    band = _band(min(max(expected, 0), 1 << 26) * reciprocal >> RECIPROCAL_BITS + 1)
+    size = min(max(expected, 0), 1 << 26) * reciprocal >> RECIPROCAL_BITS + 1
+    band = min(band_of(size), layout.BANDS - 1)  # The size is in 32nds of a step.
     steps = (abs(wanted - predicted) + error) * reciprocal >> RECIPROCAL_BITS
     models = layout.SAMPLE_MODELS + (turn * layout.BANDS + band) * SIGNED_MODELS
     shift = _SHIFT_OF_BAND[np.uint64(band)]
@@ -56,15 +56,6 @@ def code_sample(
     if value == nodata:  # It is not, so move it toward the truth.
         value += 1 if code_bit(coder, layout.NODATA_MODELS + 8, wanted > nodata) else -1
     plane.values[at], plane.misses[at] = value, abs(value - predicted)
-
-
-@kernel(inline=True)
-def _band(size: int) -> int:
-    """The band of an expected error, which is given in 32nds of a step."""
-    octaves = 0
-    while size >= len(_BAND_OF_SMALL):
-        octaves, size = octaves + 1, size >> 1
-    return min(signed(_BAND_OF_SMALL[np.uint64(size)]) + 3 * octaves, layout.BANDS - 1)
 
 
 @kernel(inline=True)

@@ -1,11 +1,11 @@
-"""What the kernels that code a tile work on, and where their adaptive models lie."""
+"""What the kernels that code graphics work on, and where their adaptive models lie."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.qtd.predictor import CHANNEL, ERROR, NODATA, Plane
-from imgseg.compression.qtd.range_coder import SIGNED_MODELS
+from imgseg.compression.qtd.kernels.predictor import CHANNEL, ERROR, NODATA, Plane
+from imgseg.compression.qtd.kernels.range_coder import SIGNED_MODELS
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
 
@@ -42,7 +42,6 @@ class Source(NamedTuple):
     samples: Array  # Laid out as the plane is.
     flat: Array  # For each 2×2 cell, the level of the largest block that is one colour.
     close: Array  # Likewise, of the largest whose range is small enough for a leaf.
-    trace: Array  # Room for what the weights are fitted on, a row for each sample. May be empty.
 
 
 def model_count(channels: int) -> int:

@@ -1,6 +1,6 @@
 """Predicts a sample, and the size of that prediction's error, from decoded neighbours.
 
-Both are weighted sums in integers. The encoder fits the weights, and each tile stores its own.
+This is the short predictor of graphics. Both are weighted sums in integers.
 """
 
 from collections.abc import Sized
@@ -18,6 +18,7 @@ MARGIN = 2  # Rows above a tile, and columns on either side.
 # Columns of the table of turns, which has a row for each channel in the order of coding.
 CHANNEL, PREVIOUS, BEFORE_THAT, ERROR, NODATA, RECIPROCAL = range(6)
 RECIPROCAL_BITS = 36  # Enough for multiplying to divide any 18-bit number exactly.
+_BAND_OF_SMALL = np.array([((size + 1) ** 3).bit_length() - 1 for size in range(1024)], np.uint8)
 
 
 class Plane(NamedTuple):
@@ -44,6 +45,15 @@ def default_weights(channels: int) -> Array:
     weights[1:, 3:7] = 56, -35, 14, -10
     weights[:, TAPS:] = 11, 8, 5, 7, 4, 16
     return weights
+
+
+@kernel(inline=True)
+def band_of(size: int) -> int:
+    """Where an expected error falls, of three bands an octave."""
+    octaves = 0
+    while size >= len(_BAND_OF_SMALL):
+        octaves, size = octaves + 1, size >> 1
+    return signed(_BAND_OF_SMALL[np.uint64(size)]) + 3 * octaves
 
 
 @kernel(inline=True)

@@ -18,6 +18,8 @@ _RATES = np.array([(uses + 2).bit_length() - 1 for uses in range(256)], np.uint8
 _UNARY = 10  # Beyond this, the quotient of a magnitude is coded by its bit length.
 _LONGEST = 17
 SIGNED_MODELS = _UNARY + 4  # Zero, sign, the quotient's, and two for the first remainder bit.
+NUMBER_MODELS = 64
+_ALL_BUT_SIGN = 2**63 - 1
 
 
 class Coder(NamedTuple):
@@ -31,7 +33,11 @@ def start_coder(data: Array, models: int, *, encoding: bool) -> Coder:
     """`data` is the room to write in, or the bytes to read."""
     code = int.from_bytes(data[:4].tobytes().ljust(4, b"\0"))
     state = [0, 2**32 - 1, 0] if encoding else [code, 2**32 - 1, 4]
-    return Coder(encoding, data, np.array(state, np.int64), np.full(models, _EVEN << 8, np.int32))
+    return Coder(encoding, data, np.array(state, np.int64), new_models(models))
+
+
+def new_models(count: int) -> Array:
+    return np.full(count, _EVEN << 8, np.int32)
 
 
 def finish_encoding(coder: Coder) -> bytes | None:
@@ -49,26 +55,29 @@ def code_bit(coder: Coder, model: int, bit: bool) -> bool:
     """Code a bit with the chance that its model holds, and move that chance toward it."""
     packed = coder.models[np.uint64(model)]
     chance, uses = packed >> 8, packed & 255
-    bit = _code(coder, chance, bit)
+    bit = code_with_chance(coder, chance, bit)
     chance += ((32 if bit else 65535) - chance) >> _RATES[np.uint64(uses)]
     coder.models[np.uint64(model)] = chance << 8 | min(uses + 1, 255)
     return bit
 
 
 @kernel(inline=True)
-def _code(coder: Coder, chance: int, bit: bool) -> bool:
+def code_with_chance(coder: Coder, chance: int, bit: bool) -> bool:
     """Narrow the range to a bit whose chance of being 0 is `chance` in 65536."""
     state = coder.state
     low, size = state[_LOW], state[_RANGE]
     split = (size >> 16) * chance
-    if not coder.encoding:
-        bit = low >= split
-    low += (split if coder.encoding else -split) * bit
-    size = size - split if bit else split
+    if coder.encoding:  # Masks, since a branch on the bit would often be mispredicted.
+        mask = -signed(bit)
+        low += split & mask
+    else:
+        mask = split - 1 - low >> 63
+        low -= split & mask
+    size = split + (size - 2 * split & mask)
     state[_LOW], state[_RANGE] = low, size
     if low >> 32 or size < 1 << 24:
         _renormalise(coder.encoding, coder.data, state)
-    return bit
+    return mask != 0
 
 
 @kernel(allocates=False)
@@ -106,24 +115,48 @@ def _code_magnitude(coder: Coder, models: int, shift: int, value: int) -> int:
     while quotient < _UNARY and code_bit(coder, models + quotient, value >> shift > quotient):
         quotient += 1
     if quotient == _UNARY:
-        quotient += _code_escape(coder, (value >> shift) - _UNARY + 1) - 1
+        quotient += code_gamma(coder, (value >> shift) - _UNARY + 1, signed(_LONGEST)) - 1
     for place in range(shift - 1, -1, -1):
         bit = value >> place & 1 == 1
         if place == shift - 1:
             bit = code_bit(coder, models + _UNARY + (quotient > 0), bit)
         else:
-            bit = _code(coder, _EVEN, bit)
+            bit = code_with_chance(coder, _EVEN, bit)
         quotient = 2 * quotient + bit
     return quotient
 
 
 @kernel(allocates=False)
-def _code_escape(coder: Coder, value: int) -> int:
-    """A number from 1, in Elias's gamma code."""
-    length = 0
-    while length < _LONGEST and _code(coder, _EVEN, value >> length > 1):
+def code_gamma(coder: Coder, value: int, longest: int) -> int:
+    """A number from 1, in Elias's gamma code, with at most `longest` bits after its first."""
+    length = signed(0)
+    while length < longest and code_with_chance(coder, _EVEN, value >> length > 1):
         length += 1
-    number = 1
-    for place in range(length - 1, -1, -1):
-        number = 2 * number + _code(coder, _EVEN, value >> place & 1 == 1)
+    return code_even_bits(coder, signed(1), length, value)
+
+
+@kernel(inline=True)
+def code_even_bits(coder: Coder, number: int, count: int, value: int) -> int:
+    """`number` with the lowest `count` bits of `value` appended."""
+    for place in range(count - 1, -1, -1):
+        number = 2 * number + code_with_chance(coder, _EVEN, value >> place & 1 == 1)
     return number
+
+
+@kernel(allocates=False)
+def code_low_bits(coder: Coder, count: int, numbers: Array) -> None:
+    """The lowest `count` bits of each number, in place."""
+    for at in range(len(numbers)):
+        numbers[at] = code_even_bits(coder, signed(0), count, numbers[at])
+
+
+@kernel(allocates=False)
+def code_numbers(coder: Coder, models: int, numbers: Array) -> None:
+    """Any 64-bit numbers, in place: each one's length in unary, and then its bits."""
+    for at in range(len(numbers)):
+        folded = numbers[at] << 1 ^ numbers[at] >> 63  # 0, −1, 1, −2 … become 0, 1, 2, 3 …
+        length = signed(0)
+        while length < NUMBER_MODELS and code_bit(coder, models + length, folded >> length != 0):
+            length += 1
+        folded = code_even_bits(coder, signed(length > 0), length - 1, folded)
+        numbers[at] = (folded >> 1 & _ALL_BUT_SIGN) ^ -(folded & 1)

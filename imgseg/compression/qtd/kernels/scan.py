@@ -1,15 +1,22 @@
-"""Codes one tile, in either direction: colours in reading order, and the quad-tree between them.
+"""Codes graphics, in either direction: colours in reading order, and the quad-tree between them.
 
 A leaf's colour is coded at its top left pixel, followed by the flags that give its size.
 """
 
 import numpy as np
 
-from imgseg.compression.qtd import layout
-from imgseg.compression.qtd.colours import code_from_cache, code_sample
-from imgseg.compression.qtd.layout import MAX_LEVEL, MIN_LEVEL, Rules, Source, Tile, colour_key
-from imgseg.compression.qtd.predictor import MARGIN, Plane
-from imgseg.compression.qtd.range_coder import Coder, code_bit, code_signed
+from imgseg.compression.qtd.kernels import layout
+from imgseg.compression.qtd.kernels.colours import code_from_cache, code_sample
+from imgseg.compression.qtd.kernels.layout import (
+    MAX_LEVEL,
+    MIN_LEVEL,
+    Rules,
+    Source,
+    Tile,
+    colour_key,
+)
+from imgseg.compression.qtd.kernels.predictor import MARGIN, Plane
+from imgseg.compression.qtd.kernels.range_coder import Coder, code_bit, code_signed
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
 
