@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from imgseg.compression.palette.compress import compress as compress
     from imgseg.compression.qtd.codec import decode_qtd as decode_qtd
     from imgseg.compression.qtd.codec import encode_qtd as encode_qtd
+    from imgseg.compression.qtd.pillow_plugin import register_qtd_opener as register_qtd_opener
     from imgseg.features.measurements import measure as measure
     from imgseg.features.overlays import overlay as overlay
     from imgseg.features.polygons.geometries import polygons as polygons
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from imgseg.io.labels import write_labels as write_labels
     from imgseg.io.palettes import read_palette as read_palette
     from imgseg.io.read import read_image as read_image
+    from imgseg.io.read import read_stack as read_stack
+    from imgseg.io.stacks import Stack as Stack
     from imgseg.io.write import write_image as write_image
     from imgseg.runtime.errors import ImgsegError as ImgsegError
     from imgseg.runtime.errors import InputError as InputError
@@ -69,6 +72,7 @@ _HOMES = {
     "Palette": "compression.palette.choose",
     "Segmentation": "clustering.segmentation",
     "Silhouette": "scoring.silhouette",
+    "Stack": "io.stacks",
     "agreement": "scoring.agreement",
     "boundary_scores": "scoring.boundaries",
     "class_scores": "scoring.classes",
@@ -92,6 +96,8 @@ _HOMES = {
     "read_labels": "io.labels",
     "read_markers": "workflows.scribbles",
     "read_palette": "io.palettes",
+    "read_stack": "io.read",
+    "register_qtd_opener": "compression.qtd.pillow_plugin",
     "segment": "workflows.segmenting",
     "shared_centers": "clustering.kmeans.centers",
     "silhouette": "scoring.silhouette",

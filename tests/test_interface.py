@@ -95,6 +95,7 @@ def test_attributes():
         "BoundaryScores": imgseg.boundary_scores(pixels, pixels),
         "ClassScores": imgseg.class_scores(pixels, pixels),
         "ObjectScores": imgseg.object_scores(pixels, pixels),
+        "Stack": imgseg.Stack([pixels]),
         "Centers": imgseg.shared_centers([pixels]),
         "Dendrogram": imgseg.dendrogram(pixels),
         "Image": imgseg.decode_qtd(imgseg.encode_qtd(pixels)),
@@ -204,3 +205,8 @@ FLAGS["cutout"] = (
     "--simplify --truth --ignore --scores --read-as --names --class-key --frame"
 )
 KEYS["cutout a.png --keep 3,3 --truth a.png"] = f"{FILE} outputs linkage area box iou"
+
+SIGNATURES |= {"read_stack": "source, *, max_pixels=300000000", "register_qtd_opener": ""}
+SIGNATURES["decode_qtd"] = SIGNATURES["decode_qtd"].replace("*,", "*, frame=None,")
+ATTRIBUTES["Stack"] = "frames axes"
+FLAGS["decompress"] += " --frame"

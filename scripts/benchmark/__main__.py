@@ -52,6 +52,7 @@ SECTIONS = {
     "report": comparison.measure,
     "report-speed": comparison.measure_speed,
     "codec": codec.measure,
+    "codec-speed": codec.measure_speed,
     "batches": batches.measure,
     "scaling": processes.measure_scaling,
 }
