@@ -122,8 +122,8 @@ class ClipCompressor:
         if self._format != "gif":
             return usable_palette(palette, colours[np.newaxis])
         # GIF has a transparent index of its own, and no other entry can be.
-        opaque: Array = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
-        opaque = opaque[opaque[:, 3] == 255]
+        entries = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
+        opaque: Array = entries[entries[:, 3] == 255]
         if len(opaque) == COLORS and not colours[:, 3].all():
             raise InputError("`palette` has no room for transparency; remove one of its colours")
         return opaque

@@ -37,7 +37,8 @@ class Trials:
 
     def __init__(self, compressor: Compressor, by_psnr: bool) -> None:
         self._compressor, whole = compressor, compressor.pixels
-        rows = _sample_rows(*whole.census_rows.shape, flat=compressor.census.is_mostly_flat)
+        height, width = whole.census_rows.shape
+        rows = _sample_rows(height, width, flat=compressor.census.is_mostly_flat)
         self._share = len(rows) / len(whole.census_rows)
         self._sample = Pixels(*(array[rows] for array in whole)) if self._share < 1 else None
         colours, _, index = self._sample or whole

@@ -45,8 +45,8 @@ def fit_weights(
     squares = np.median(products.sum(axis=0).diagonal()) / count * fit.thinning
     precision = int(np.clip(np.ceil(np.log2(squares / 12 + 1) / 2), 3, WEIGHT_BITS))
     clues = fit.clue_weights(references, count)
-    stored = (np.rint(each).astype(np.int64) for each in (taps * 2**precision, clues * 64))
-    return Weights(references, precision, *stored, fit.classes)
+    taps, clues = (np.rint(each).astype(np.int64) for each in (taps * 2**precision, clues * 64))
+    return Weights(references, precision, taps, clues, fit.classes)
 
 
 class _Fit:
@@ -71,7 +71,7 @@ class _Fit:
 
     def nearby_misses(self) -> Array:
         up, flat = self.grid.stride, self.misses.reshape(-1)
-        near: Array = sum(flat[self.places - back] / 4 for back in (1, up - 1, up, up + 1))
+        near: Array = np.asarray(sum(flat[self.places - b] / 4 for b in (1, up - 1, up, up + 1)))
         return near
 
     def tap_terms(self, references: Sequence[int]) -> Array:

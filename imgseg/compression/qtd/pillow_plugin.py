@@ -59,7 +59,9 @@ class _File(ImageFile.ImageFile):
         known = {"icc_profile": metadata.icc_profile, "dpi": metadata.dpi}
         self.info.update({key: value for key, value in known.items() if value})
         if self.mode == "P":
-            self.palette = ImagePalette.raw("RGB", np.uint8(metadata.colour_table).tobytes())
+            self.palette = ImagePalette.raw(
+                "RGB", np.array(metadata.colour_table, np.uint8).tobytes()
+            )
         self._choose(0)
 
     def seek(self, frame: int) -> None:

@@ -162,7 +162,7 @@ def _highest(scales: Sequence[Scale]) -> int:
 
 def _write_scale(coder: Coder, scale: Scale) -> None:
     unit, ladder, exceptions, kinds = scale
-    unit_bits = np.float64(unit).view(np.int64)
+    unit_bits = int(np.float64(unit).view(np.int64))
     put(coder, Family.FIELD, [unit_bits, ladder.first, len(ladder.runs), len(exceptions)])
     put(coder, Family.RUN, (ladder.runs - 1).view(np.int64))
     put(coder, Family.STRIDE, np.diff(ladder.strides.view(np.int64), prepend=0))

@@ -79,7 +79,7 @@ def encode_stack(stack: Stack) -> bytes:
     elif as_ome:
         options["metadata"] = {"axes": axes, **_ome_fields(first, stack.axes, paged)}
         # Otherwise it is made from the time, and the same stack would give another file.
-        options["metadata"]["UUID"] = uuid.UUID(int=zlib.crc32(samples)).urn
+        options["metadata"]["UUID"] = uuid.UUID(int=zlib.crc32(samples.data)).urn
     else:
         options["metadata"] = {"axes": axes}
         if first.metadata.calibration or any(axis.spacing for axis in stack.axes):

@@ -82,7 +82,7 @@ def choose_classes(misses: Array, switch: float, classes: Array, chosen: Array) 
                     part = np.float32(0)
                     for x in range(BLOCK):
                         part += line[x]
-                    total += part
+                    total += float(part)
                 bits = BLOCK**2 * np.log2(total / BLOCK**2 + 0.1)
                 bits += switch * (column > 0 and classes[row, column - 1] != kind)
                 bits += switch * (row > 0 and classes[row - 1, column] != kind)
