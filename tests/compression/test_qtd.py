@@ -195,3 +195,13 @@ def test_fuzzing_with_bounds_checked():
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert int(result.stdout.split()[0]) > 450
+
+
+@pytest.mark.parametrize("bound", [16, 32])
+def test_a_photo_at_a_large_bound_is_unbiased_and_still_small(astronaut, bound):
+    data = encode_qtd(astronaut, bound)
+    errors = decode_qtd(data).pixels - astronaut.astype(int)
+    assert np.abs(errors).max() <= bound
+    assert not errors[astronaut == 0].any()
+    assert np.abs(errors.mean(axis=(0, 1))).max() < 0.05 * bound
+    assert len(data) < 0.7 * len(imagecodecs.jpegls_encode(astronaut, level=bound))

@@ -44,7 +44,6 @@ Limits = Sequence[tuple[int, int]]  # For each turn: its bound, and a value to k
 
 class Style(Enum):
     CACHED = "the colour cache, and the default weights"
-    PLAIN = "the default weights alone"
     LOOSE = "weights for photos at a large bound"
 
 

@@ -1,5 +1,6 @@
 """A tile's samples to bytes and back. Samples here are frames × H × W × C."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -28,6 +29,7 @@ _FLAT_SHARE = 0.85  # With this share they nearly always do, and nothing else is
 _CLEAR_WIN = 0.9  # Graphics decode much faster, so prediction has to be this much smaller.
 _LOOSE_BOUND = 3  # From here, 8-bit colour may be smaller if rounded about its predictions.
 _BIAS = 0.049
+_BALANCING_TRIALS = 8
 _ROOM = 4096  # For a stream's fields and weights.
 
 _Frame = list[tuple[Scale, Array]]  # A scale and rungs for each turn.
@@ -53,15 +55,22 @@ def encode_tile(
     repeating = float(repeats.sum() / max(repeats.size, 1))
     data = _encode_rungs(frames, repeating, 2 * samples.nbytes + _ROOM)
     if samples.dtype == np.uint8 and bands > 1 and bound >= _LOOSE_BOUND and not nodata:
+        style = Style.CACHED if repeating > _REPEAT_SHARE else Style.LOOSE
         counts = np.count_nonzero(samples, axis=1).sum(axis=1)
-        for style in [Style.CACHED] if repeating > _REPEAT_SHARE else [Style.LOOSE, Style.PLAIN]:
-            loose, values = _encode_loosely(samples, bands, bound, nodata, style)
+        shifts = np.zeros((len(samples), samples.shape[3]))
+        for _ in range(_BALANCING_TRIALS):
+            loose, values = _encode_loosely(samples, bands, bound, nodata, style, shifts)
             if len(loose) >= len(data):
                 break
             errors = np.subtract(values, samples, dtype=np.int16).sum(axis=1).sum(axis=1)
-            if (np.abs(errors) <= _BIAS * bound * counts).all():
+            biased = np.abs(errors) > _BIAS * bound * counts
+            if not biased.any():
                 decoded[:] = values
                 return loose
+            # Aim off by the bias. That uses up some of the bound, but far less than rungs do.
+            shifts = shifts - biased * errors / np.maximum(counts, 1)
+            if np.abs(shifts).max() > min(bound, 255) / 2:
+                break
     return data
 
 
@@ -80,21 +89,29 @@ def _encode_rungs(frames: list[_Frame], repeating: float, room: int) -> bytes:
 
 
 def _encode_loosely(
-    samples: Array, bands: int, bound: float, nodata: float | None, style: Style
+    samples: Array, bands: int, bound: float, nodata: float | None, style: Style, shifts: Array
 ) -> tuple[bytes, Array]:
-    """8-bit samples as their own rungs, left for graphics to round. Also what they decode to."""
+    """8-bit samples as their own rungs, left for graphics to round. Also what they decode to.
+
+    `shifts`, frames × C, is added to every sample but 0, and comes off its channel's bound. A
+    fraction is added as a whole level to that share of the rows.
+    """
     order, values = order_of_turns(samples.shape[3], bands), np.empty_like(samples)
     every_level = Ladder(0, np.array([255], np.uint64), np.ones(1, np.uint64))
     scale = Scale(0.0, every_level, np.empty(0, np.int64), np.empty(0))
 
+    fractions = np.linspace(0, 1, samples.shape[1], endpoint=False).reshape(-1, 1, 1)
+
     def write(coder: Coder) -> None:
-        for frame, decoded in zip(samples, values, strict=True):
+        for frame, decoded, shift in zip(samples, values, shifts, strict=True):
             limits = []
             for channel in order:
                 _write_scale(coder, scale)
                 keeps_zero = nodata == 0 or not frame[..., channel].all()
-                limits.append((min(int(bound), 255) * (channel < bands), 0 if keeps_zero else -1))
-            turns = frame[..., order]
+                allowed = min(int(bound), 255) * (channel < bands) - math.ceil(abs(shift[channel]))
+                limits.append((allowed, 0 if keeps_zero else -1))
+            whole = np.floor(shift + fractions).astype(np.int16)
+            turns = ((frame + whole).clip(1, 255) * (frame > 0))[..., order]
             decoded[..., order] = graphics.write_graphics(coder, turns, 255, limits, style)
 
     return bytes([_GRAPHICS]) + written(write, samples.nbytes + _ROOM), values
