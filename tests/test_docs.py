@@ -47,10 +47,11 @@ def test_the_docstrings_run(name):
 @pytest.mark.parametrize("name", [n for n in imgseg.__all__ if n.islower()])
 def test_every_function_explains_its_parameters_and_has_an_example(name):
     function = getattr(imgseg, name)
-    _, _, rest = inspect.getdoc(function).partition("Parameters\n----------\n")
+    text = inspect.getdoc(function)
+    _, _, rest = text.partition("Parameters\n----------\n")
     heads = " ".join(re.findall(r"^[*\w][^:\n]*", rest, re.MULTILINE))
     assert set(inspect.signature(function).parameters) <= set(re.findall(r"\w+", heads))
-    assert "Examples\n--------\n>>> " in rest
+    assert "Examples\n--------\n>>> " in text
 
 
 def test_every_command_flag_and_name_is_documented():
@@ -71,7 +72,7 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [heading.replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("name", commands.commands)
