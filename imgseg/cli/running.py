@@ -53,10 +53,10 @@ class Run:
         )
         self.request = Request(arguments.get("frame"), arguments["max_pixels"])
         companions = {role: arguments[role] for role in _COMPANIONS if arguments.get(role)}
-        own = selection.derived if selection else ()
-        selection = (selection or Selection())._replace(
+        selection = selection or Selection()
+        selection = selection._replace(
             include=arguments["include"],
-            derived=(*_DERIVED, *own, *(arguments.get("export") or ())),
+            derived=(*_DERIVED, *selection.derived, *(arguments.get("export") or ())),
             max_pixels=self.request.max_pixels,
         )
         self.jobs = find_jobs(

@@ -63,7 +63,7 @@ def merge(
         their numbers.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small fitted model, and the default for up
-        to three bands. "semantic" also knows what belongs together. It is ten times slower, needs
+        to three bands. "semantic" also knows what belongs together. It is much slower, needs
         the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
         is the default for more bands, "single", "complete", "average" and "weighted".
     threshold : float or str
@@ -123,7 +123,7 @@ def dendrogram(
         H×W or H×W×C.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small fitted model, and the default for up
-        to three bands. "semantic" also knows what belongs together. It is ten times slower, needs
+        to three bands. "semantic" also knows what belongs together. It is much slower, needs
         the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
         is the default for more bands, "single", "complete", "average" and "weighted".
     threshold : float or str

@@ -22,7 +22,7 @@ from imgseg.io.derived import for_palette
 from imgseg.io.formats import formats
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, EFFORT, LOSS
+from imgseg.runtime.defaults import COLORS, EFFORT
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.scoring.fidelity import peak_signal_to_noise
 
@@ -46,13 +46,7 @@ class ClipCompressor:
     def best(self) -> Compressed:
         options = self._options
         if not options.limited:
-            # In a fixed palette, whose error may be large, loss would redraw art.
-            exacting = options.dither_pattern == "ordered" or (
-                self._fixed is not None and self._census.is_flat_art
-            )
-            return self.run(
-                options.k, LOSS * (not exacting) if options.loss is None else options.loss
-            )
+            return self.run(options.k, options.plain_loss(self._census.is_flat_art))
         ladder, run = self._ladder(), cache(self.run)
         if (least := options.min_psnr) is None:
             rung = bisect_left(ladder, True, key=lambda each: options.allows(run(*each).data))
@@ -69,8 +63,8 @@ class ClipCompressor:
 
     def run(self, k: int, loss: float) -> Compressed:
         options, clip = self._options, self._clip
-        # Dither costs PSNR, and only speckles flat art.
         ordered = options.dither_pattern == "ordered"
+        # Dither costs PSNR, and only speckles flat art.
         plain = options.min_psnr or (self._census.is_flat_art and not ordered)
         dither = 0 if options.dither is None and plain else options.dither
         style = Style(loss, dither, ordered, options.effort or EFFORT)
@@ -80,10 +74,8 @@ class ClipCompressor:
         errors = samples = 0
         for patch, merged, error, frames in steps(self._screens(), painter, tolerance):
             patches[len(patches) - merged :] = [patch]
-            errors, samples = (
-                errors + frames * error,
-                samples + frames * 3 * clip.width * clip.height,
-            )
+            errors += frames * error
+            samples += frames * 3 * clip.width * clip.height
         write = formats()[self._format].write_clip
         assert write
         data = write(clip, painter.palette, patches)

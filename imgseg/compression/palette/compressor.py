@@ -24,7 +24,7 @@ from imgseg.io.derived import for_palette
 from imgseg.io.image import Image
 from imgseg.io.indexed import Deflate, bit_depth, encode_indexed
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS, LOSS
+from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import row_bands
@@ -99,11 +99,8 @@ class Compressor:
         """Whether only a request for dither gets any. Stretching a nine-patch would streak it."""
         return not self._ordered and (self.framed or self.census.is_flat_art)
 
-    def run_plainly(self, k: int, loss: float | None, dither: float | None) -> Compressed:
+    def run_plainly(self, k: int, loss: float, dither: float | None) -> Compressed:
         """At the caller's settings, with no limit to meet."""
-        if loss is None:  # In a fixed palette, whose error may be large, loss would redraw art.
-            exacting = self._ordered or (self._fixed is not None and self.census.is_flat_art)
-            loss = 0 if exacting else LOSS
         fitted = self.fit(k)
         if self.census.is_flat_art and self._fixed is None and not fitted.exact:
             fewer = max(round(k * share_of_colours(fitted.error, loss)), self.fewest)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS
+from imgseg.runtime.defaults import COLORS, LOSS
 from imgseg.runtime.errors import OptionError, check_choice, check_number
 
 
@@ -38,6 +38,14 @@ class PaletteOptions:
     @property
     def limited(self) -> bool:
         return self.max_bytes is not None or self.min_psnr is not None
+
+    def plain_loss(self, is_flat_art: bool) -> float:
+        """The loss where there is no limit to meet."""
+        if self.loss is not None:
+            return self.loss
+        # In a fixed palette, whose error may be large, loss would redraw art.
+        exacting = self.dither_pattern == "ordered" or (self.palette is not None and is_flat_art)
+        return 0 if exacting else LOSS
 
     def allows(self, file: bytes) -> bool:
         return self.max_bytes is None or len(file) <= self.max_bytes

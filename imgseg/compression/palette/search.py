@@ -29,7 +29,8 @@ _FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
 def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
     if not options.limited:
-        return compressor.run_plainly(options.k, options.loss, options.dither)
+        loss = options.plain_loss(compressor.census.is_flat_art)
+        return compressor.run_plainly(options.k, loss, options.dither)
     search = _Search(compressor, options)
     result = search.best()
     if options.min_psnr is not None and result.psnr < options.min_psnr:
