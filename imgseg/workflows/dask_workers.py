@@ -76,14 +76,21 @@ def _watching(client: Any) -> Iterator[None]:
 def _outcome(client: Any, future: Any, job: Job) -> Outcome:
     from distributed import KilledWorker
 
+    wait = 1  # Seconds.
     with _watching(client):
-        while not future.done():
-            with suppress(Exception):  # It has timed out, or else its status says what happened.
-                return cast(Outcome, future.result(timeout=1))
-            if not (future.done() or _has_workers(client, _RESTART_PATIENCE)):
+        # Never wait without a limit: even a finished result is lost if its worker dies.
+        while future.status != "error":
+            try:
+                return cast(Outcome, future.result(timeout=wait))
+            except Exception as failed:
+                if future.status == "error":
+                    break
+                if not isinstance(failed, TimeoutError):
+                    raise
+            if not _has_workers(client, _RESTART_PATIENCE):
                 raise WorkersLostError("the Dask cluster lost all its workers")
-        if future.status != "error":
-            return cast(Outcome, future.result())
+            if future.done():  # It is the transfer that is slow, and each try starts it afresh.
+                wait *= 2
         error = future.exception()
     if isinstance(error, KilledWorker):
         return failure(job, "every worker that tried it died; give them more memory")

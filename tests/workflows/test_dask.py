@@ -1,3 +1,4 @@
+import signal
 import socket
 import threading
 import time
@@ -92,9 +93,13 @@ def test_a_cluster_that_dies_ends_in_one_line(cli, folder, monkeypatch, victims,
     with local_cluster() as doomed:
 
         def kill_and_print(printer, row):
+            monkeypatch.setattr(Printer, "json", print_row)
+            while len(files_under("out")) < 12:
+                time.sleep(0.01)
             for process in doomed.workers if victims == "workers" else [doomed.scheduler]:
-                process.kill()
-                process.wait()
+                # Frozen first, so that it dies while a result that is ready is being fetched.
+                process.send_signal(signal.SIGSTOP)
+                threading.Timer(0.3, process.kill).start()
             print_row(printer, row)
 
         print_row = Printer.json
