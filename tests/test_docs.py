@@ -4,6 +4,7 @@ import inspect
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,8 +23,8 @@ def blocks(page, language):
 
 
 def command_lines(page):
-    lines = [shlex.split(line) for block in blocks(page, "sh") for line in block.splitlines()]
-    return [line[1:] for line in lines if line[:1] in (["imgseg"], ["scripts/run"])]
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [line for line in lines if line.startswith(("imgseg ", "mkdir "))]
 
 
 @pytest.mark.parametrize(
@@ -33,9 +34,12 @@ def command_lines(page):
 )
 def test_the_examples_run(cli, images, page):
     shutil.copytree(images, "images")
-    for arguments in command_lines(page):
-        ran = cli("", *arguments)
-        assert ran.status == 0, (arguments, ran.err)
+    for line in command_lines(page):
+        if line.startswith("imgseg "):
+            ran = cli("", *shlex.split(line)[1:])
+            assert ran.status == 0, (line, ran.err)
+        else:
+            subprocess.run(line, shell=True, check=True)
     exec("".join(blocks(page, "python")), {})
 
 
@@ -80,7 +84,21 @@ def test_the_short_help_fits_a_screen(cli, name):
     brief, full = (cli(f"{name} {flag}").out for flag in ("-h", "--help"))
     assert len(brief.splitlines()) <= 25
     assert "Example" in brief
-    assert ("--scheduler" in brief, "--scheduler" in full) == (False, True)
+    assert "--scheduler" not in brief
+    assert all(flag in full for each in commands.commands[name].params[1:] for flag in each.opts)
+
+
+def test_the_commit_hook_shrinks_files_once(cli, images, photo):
+    [entry] = re.findall(r"entry: imgseg (.*)", (ROOT / ".pre-commit-hooks.yaml").read_text())
+    imgseg.write_image("photo.png", photo)
+    files = [Path("photo.png"), Path(shutil.copy(images / "spinner.gif", "."))]
+    versions = [[file.read_bytes() for file in files]]
+    for _ in range(2):
+        assert cli(entry, *files).status == 0
+        versions.append([file.read_bytes() for file in files])
+    original, first, second = versions
+    assert all(len(new) < len(old) for old, new in zip(original, first, strict=True))
+    assert second == first
 
 
 def test_every_kernel_says_what_it_computes():
