@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from imgseg.cli import options, scoring, tables
+from imgseg.cli import options, parsing, scoring, tables
 from imgseg.cli.options import Arguments, option, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
@@ -16,6 +16,7 @@ from imgseg.runtime.errors import OptionError
 from imgseg.views.kinds import comparison_targets
 from imgseg.views.text import printable
 from imgseg.workflows.commands import Invocation
+from imgseg.workflows.outputs import check_shared_outputs
 from imgseg.workflows.ranking import RANKABLE, Goal
 from imgseg.workflows.settings import options_of
 
@@ -37,8 +38,7 @@ _NOT_PASSED_ON = {
     "Method",
     "-m",
     "--method",
-    type=options.listed(options.one_of(METHODS)),
-    metavar="NAME,...",
+    **options.several(METHODS, "NAME"),
     default="qtd",
     help=f"Any of {', '.join(METHODS)}.",
 )
@@ -62,7 +62,7 @@ _NOT_PASSED_ON = {
 @option(
     "Choice",
     "--min-psnr",
-    type=options.parser(float),
+    type=parsing.parser(float),
     metavar="DB",
     help="Allow no less; finds the very threshold for qtd.",
 )
@@ -92,7 +92,7 @@ def compare(**arguments: Any) -> int:
     goal.check(bool(arguments["truth"]), not arguments["no_silhouette"])
     arguments["scores"] = goal.families(arguments["scores"])
     targets, sources, run = comparison_targets(arguments), sources_of(arguments), Run(arguments)
-    run.plan_shared_outputs([target.path for target in targets.values()])
+    check_shared_outputs([target.path for target in targets.values()], run.jobs)
     for job in run.jobs:
         if job.error and arguments["truth"]:
             raise OptionError(f"{job.name}: {job.error}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from imgseg.cli import options
+from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
 from imgseg.compression.palette.defaults import DITHER_PATTERNS
@@ -43,7 +43,7 @@ _PALETTE_ONLY = (
 @option(
     "Method",
     "--max-bytes",
-    type=options.byte_size,
+    type=parsing.byte_size,
     metavar="SIZE",
     help="The best picture that fits, per file, as in 200KB.",
 )
@@ -119,7 +119,11 @@ def compress(**arguments: Any) -> int:
 
     Of a folder, -m palette takes the PNGs, unless --include names others.
 
-    Example: imgseg compress site/ -d small --max-bytes 200KB
+    \b
+    Examples:
+      imgseg compress site/ -d small --max-bytes 200KB
+      imgseg compress site/ --in-place --include '*.png,*.gif'
+      imgseg compress heights.tif -m qtd --max-error 0.05
     """
     by_palette = arguments["method"] == "palette"
     options.refuse_unused(
@@ -148,7 +152,7 @@ def _by_palette(arguments: Arguments) -> int:
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
     chosen = replace(PaletteOptions(**named), palette=fixed)
-    run = Run(arguments, Selection(() if arguments["include"] else {"png"}))
+    run = Run(arguments, None if arguments["include"] else Selection({"png"}, mentioned="gif"))
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
     kind = kind._replace(format_for=partial(animated_format, run.request))

@@ -76,13 +76,11 @@ def cutout(**arguments: Any) -> int:
 
     hints = Hints.of(arguments["box"], arguments["keep"], arguments["drop"])
     chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, lambda need: None)
-    sources, run = (
-        replace(sources_of(arguments), sides=True),
-        Run(arguments, Selection(derived=("cutout", "mask"))),
-    )
+    sources = replace(sources_of(arguments), sides=True)
+    run = Run(arguments, Selection(derived=("cutout", "mask")))
     exporter = Exporter.plan(run, arguments, chosen)
     task = partial(_cut_one, hints, arguments["linkage"], sources, exporter)
-    return run.tabulate(task, gather=exporter.gather)
+    return run.tabulate(task, gathered=exporter.gatherers)
 
 
 def _cut_one(

@@ -13,11 +13,11 @@ from imgseg.workflows.outputs import Kind
 
 
 @click.command(cls=options.Command, short_help="Restore images from .qtd files.")
-@click.argument("inputs", nargs=-1, required=True, metavar="FILE.qtd...")
+@options.paths("FILE.qtd...")
 @options.outputs("png, tif or npy")
 @options.frame
 @options.running
-def decompress(**given: Any) -> int:
+def decompress(**arguments: Any) -> int:
     """Restore images from .qtd files, or folders of them, as PNG or, where needed, TIFF.
 
     A stack comes back whole, unless --frame picks one picture.
@@ -26,6 +26,6 @@ def decompress(**given: Any) -> int:
     """
     from imgseg.workflows.archiving import restore
 
-    run = Run(given, Selection({"qtd"}))
+    run = Run(arguments, Selection({"qtd"}))
     run.plan_outputs([Kind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
     return run.tabulate(partial(restore, run.request))

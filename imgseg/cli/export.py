@@ -22,7 +22,7 @@ _OFFERED = [name for name, export in EXPORTS.items() if export.needs in (None, "
 
 
 @click.command(cls=options.Command, short_help="Turn label maps into overlays, tables or polygons.")
-@click.argument("inputs", nargs=-1, required=True, metavar="LABELS...")
+@options.paths("LABELS...")
 @option("Input", "--image", metavar="PATH", help="Their pictures: a file, a folder or a pattern.")
 @options.bands("Input", "Show only these, by name or by number from 1.")
 @export_flags(_OFFERED, ())
@@ -44,7 +44,7 @@ def export(**arguments: Any) -> int:
     sources = sources_of(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     exporter = Exporter.plan(run, arguments, chosen)
-    return run.tabulate(partial(_export_one, sources, exporter), gather=exporter.gather)
+    return run.tabulate(partial(_export_one, sources, exporter), gathered=exporter.gatherers)
 
 
 def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:

@@ -27,8 +27,7 @@ def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[A
         option(
             "Output",
             "--export",
-            type=options.listed(options.one_of([*offered, "none"])),
-            metavar="KIND,...",
+            **options.several([*offered, "none"], "KIND"),
             show_default=",".join(defaults),
             help=f"Also {others}; or none." if defaults else f"{others}.",
         ),
@@ -83,12 +82,6 @@ class Exporter:
             run.plan_outputs([], one_file=False)
         else:
             run.plan_outputs([export.kind for export in chosen])
-        if gathered and arguments["skip_existing"]:
-            raise click.UsageError(
-                f"--skip-existing would leave files out of {min(gathered)}; make that afterwards, "
-                "with imgseg export."
-            )
-        run.plan_shared_outputs(gathered)
         return cls(values, gathered)
 
     def product(self, row: Row, subject: "Subject") -> Product:
@@ -103,11 +96,10 @@ class Exporter:
             export = EXPORTS[name]
             assert export.part
             parts[path] = export.part(subject, **values_of(export.options, self.values))
-        return Product([row], files, parts or None)
+        return Product([row], files, parts)
 
-    def gather(self, parts: list[dict[str, Any]]) -> dict[str, bytes]:
+    @property
+    def gatherers(self) -> dict[str, Callable[[list[Any]], bytes]]:
         return {
-            path: gather([each[path] for each in parts])
-            for path, name in self.gathered.items()
-            if (gather := EXPORTS[name].gather)
+            path: gather for path, name in self.gathered.items() if (gather := EXPORTS[name].gather)
         }

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from imgseg.cli.parsing import listed, one_of, patterns
 from imgseg.runtime import defaults
 from imgseg.runtime.errors import ImgsegError
 
@@ -19,7 +20,6 @@ _EVERYDAY = {  # The flags that -h shows, wherever a command has them.
     *("--box", "--keep", "--drop", "--crop", "--max-bytes", "--max-error", "--in-place"),
     *("-o", "-d", "--json"),
 }
-_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
 
 class Option(click.Option):
@@ -81,6 +81,8 @@ class Command(click.Command):
 def option(section: str, *names: str, **settings: Any) -> Decorator[Any]:
     if settings.get("default") is not None and not settings.get("is_flag"):
         settings.setdefault("show_default", True)
+    if settings.get("metavar", "").startswith(("FILE", "PATH", "DIR")):
+        settings["shell_complete"] = click.Path().shell_complete
     return click.option(*names, cls=Option, section=section, **settings)
 
 
@@ -91,54 +93,6 @@ def bundle(*decorators: Decorator[Any]) -> Decorator[Any]:
         return function
 
     return decorate
-
-
-def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """`parse`, with its ValueError as the message for the flag."""
-
-    def value(text: str) -> Any:
-        try:
-            return parse(text)
-        except ValueError as error:
-            kind = {int: "a whole number", float: "a number"}.get(parse)  # type: ignore[call-overload]
-            raise click.BadParameter(f"{text!r} is not {kind}." if kind else str(error)) from None
-
-    return value
-
-
-def byte_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", text.strip().lower())
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.")
-    return round(float(match[1]) * _UNITS[match[2] or ""])
-
-
-def label_value(text: str) -> int | bytes:
-    """A number, or the red, green and blue of a colour."""
-    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
-        return bytes.fromhex(text[1:])
-    if not re.fullmatch(r"-?\d+", text):
-        raise click.BadParameter(f"{text!r} is not a whole number, or a colour such as #ffffff.")
-    return int(text)
-
-
-def listed(item: Callable[[str], Any], distinct: bool = True) -> Callable[[str], list[Any]]:
-    def comma_list(text: str) -> list[Any]:
-        parts = [part.strip() for part in text.split(",")]
-        if not all(parts):
-            raise click.BadParameter(f"{text!r} has an empty item; write a list like a,b,c.")
-        return list(dict.fromkeys(map(item, parts)) if distinct else map(item, parts))
-
-    return comma_list
-
-
-def one_of(choices: Collection[str]) -> Callable[[str], str]:
-    def choice(text: str) -> str:
-        if text not in choices:
-            raise click.BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
-        return text
-
-    return choice
 
 
 def was_given(name: str) -> bool:
@@ -160,11 +114,33 @@ def choice(choices: Collection[str]) -> dict[str, Any]:
     return {"type": click.Choice(list(choices)), "metavar": "NAME"}
 
 
+def several(choices: Collection[str], metavar: str) -> dict[str, Any]:
+    """Settings for an option that takes a list of choices."""
+    return {"type": listed(one_of(choices)), "metavar": f"{metavar},...", **completing(choices)}
+
+
+def completing(choices: Collection[str]) -> dict[str, Any]:
+    """Settings with which the shell completes a choice, or the last of a list of them."""
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        before, comma, start = typed.rpartition(",")
+        return [before + comma + each for each in choices if each.startswith(start)]
+
+    return {"shell_complete": complete}
+
+
 def whole(low: int, high: int | None = None) -> dict[str, Any]:
     return {"type": click.IntRange(low, high), "metavar": "N"}
 
 
-inputs = click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+def paths(metavar: str) -> Decorator[Any]:
+    complete = click.Path().shell_complete
+    return click.argument(
+        "inputs", nargs=-1, required=True, metavar=metavar, shell_complete=complete
+    )
+
+
+inputs = paths("INPUT...")
 
 
 def outputs(formats: str) -> Decorator[Any]:
@@ -194,9 +170,10 @@ running = bundle(
     option(
         "Run",
         "--include",
-        metavar="GLOB",
+        metavar="GLOB,...",
         multiple=True,
-        help="Take only these files from folders.",
+        callback=lambda context, parameter, texts: patterns(texts),
+        help="Take only these files from folders, as in '*.png,*.gif'.",
     ),
     option(
         "Run", "--max-pixels", **whole(1), default=defaults.MAX_PIXELS, help="Refuse larger images."

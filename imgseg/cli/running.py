@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
 from typing import Any
@@ -32,10 +32,6 @@ from imgseg.workflows.outputs import (
 _COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a file for each input.
 _NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")
 _CONFUSION = Kind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
-# The middles of the names that imgseg derives, as in photo.overlay.png.
-# Users have their own files called photo.mask.png, so later exports count only in a run that
-# writes them.
-_DERIVED = ("labels", "overlay", "mean", "depth", "dendrogram", "min", "restored", "palette")
 
 
 class Run:
@@ -56,7 +52,7 @@ class Run:
         selection = selection or Selection()
         selection = selection._replace(
             include=arguments["include"],
-            derived=(*_DERIVED, *selection.derived, *(arguments.get("export") or ())),
+            derived=(*selection.derived, *(arguments.get("export") or ())),
             max_pixels=self.request.max_pixels,
         )
         self.jobs = find_jobs(
@@ -66,7 +62,6 @@ class Run:
         self.several = len(self.jobs) > 1 or any(
             job.name not in arguments["inputs"] for job in self.jobs
         )
-        self._shared: list[str] = []
         path = arguments.get("confusion")
         self._confusion = named_target(path, _CONFUSION) if path else None
         self._done = self._failed = self._skipped = 0
@@ -94,14 +89,6 @@ class Run:
         self._skipped = found - len(self.jobs)
         if self._skipped and not self.several:
             self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")
-
-    def plan_shared_outputs(self, paths: Collection[str]) -> None:
-        """Make sure that the files of the whole run replace nothing that it reads or writes."""
-        for path in paths:
-            if Path(path).resolve() in {Path(each).resolve() for each in self._shared}:
-                raise OptionError(f"this run would write {path} twice; choose another name")
-            self._shared.append(path)
-        check_shared_outputs(paths, self.jobs)
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write files of the whole run."""
@@ -144,21 +131,24 @@ class Run:
         self,
         task: Task,
         show: Callable[[Row], None] | None = None,
-        gather: Callable[[list[Any]], Mapping[str, bytes]] | None = None,
+        gathered: Mapping[str, Callable[[list[Any]], bytes]] = {},
     ) -> int:
         """Run a task that gives one row a file, and sum up. Returns the exit status.
 
-        `gather` makes files of the whole run from the `extra` of each job that has one.
+        `gathered` makes the file at each path from the parts under that path in the jobs' `extra`.
         """
+        shared = [*gathered, *([self._confusion.path] if self._confusion else [])]
+        if shared and self._arguments.get("skip_existing"):
+            raise OptionError(
+                f"--skip-existing would leave files out of {shared[0]}; make that afterwards, "
+                f"with imgseg {'export' if gathered else 'score'}"
+            )
+        check_shared_outputs(shared, self.jobs)
         extras = []
-        if self._confusion:
-            if self._skipped:
-                raise OptionError("--skip-existing would leave files out of --confusion; use score")
-            self.plan_shared_outputs([self._confusion.path])
         printer, means, sizes = self.printer, Means(), {"bytes_in": 0, "bytes_out": 0}
         printer.start_table("input", [job.name for job in self.jobs])
         for [row], *_, extra in self.successes(task):
-            extras += [extra] if gather and extra is not None else []
+            extras += [extra] if gathered else []
             means.add(row)
             sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
             if not printer.as_json:
@@ -174,8 +164,8 @@ class Run:
             printer.notice(text)
         if self.several and printer.as_json:
             printer.json({"summary": True, **self.counts(), **summary})
-        if gather and extras:
-            self.write(gather(extras))
+        if extras:
+            self.write({path: gathered[path]([each[path] for each in extras]) for path in gathered})
         if self._confusion and self._done:
             from imgseg.views.confusion import encode_confusion
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=options.Command, short_help="Score label maps from any tool.")
-@click.argument("inputs", nargs=-1, required=True, metavar="LABELS...")
+@options.paths("LABELS...")
 @option(
     "Scores",
     "--image",

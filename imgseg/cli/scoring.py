@@ -1,6 +1,6 @@
 """The flags that give a truth and choose the scores."""
 
-from imgseg.cli import options
+from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, bundle, option
 from imgseg.io.shapes.recognition import READ_AS
 from imgseg.scoring.table import ALWAYS, FAMILIES
@@ -34,7 +34,7 @@ truth_flags = bundle(
     option(
         "Scores",
         "--ignore",
-        type=options.label_value,
+        type=parsing.label_value,
         metavar="VALUE",
         multiple=True,
         help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
@@ -44,8 +44,7 @@ truth_flags = bundle(
 families_flag = option(
     "Scores",
     "--scores",
-    type=options.listed(options.one_of(_OPTIONAL)),
-    metavar="KIND,...",
+    **options.several(_OPTIONAL, "KIND"),
     help=f"Also {', '.join(_OPTIONAL)}.",
 )
 score_flags = bundle(

@@ -59,7 +59,9 @@ def segment(**arguments: Any) -> int:
         from imgseg.workflows.sharing import with_shared_centers
 
         setting = with_shared_centers(setting, sources, everything, run.each)
-    return run.tabulate(partial(_segment_one, setting, sources, exporter), gather=exporter.gather)
+    return run.tabulate(
+        partial(_segment_one, setting, sources, exporter), gathered=exporter.gatherers
+    )
 
 
 def _lacking(arguments: Arguments, need: str) -> str | None:

@@ -29,7 +29,6 @@ def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
 
 def sources_of(arguments: Arguments, *, label_maps: bool = False) -> "Sources":
     """`label_maps` says that the inputs are such."""
-    from imgseg.io.shapes.legend import given_legend
     from imgseg.workflows.legends import legend_of_run
     from imgseg.workflows.sources import Sources
     from imgseg.workflows.study import Scoring
@@ -48,10 +47,7 @@ def sources_of(arguments: Arguments, *, label_maps: bool = False) -> "Sources":
     places = [arguments[role] for role in ("truth", "markers") if arguments.get(role)]
     places += inputs if label_maps else ()
     refuse_unused({("read_as", "names", "class_key"): (bool(places), "--truth or --markers")})
-    if names := arguments.get("names"):
-        legend = given_legend(names)
-    else:
-        legend = legend_of_run(places, inputs, request.max_pixels, class_key)
+    legend = legend_of_run(arguments.get("names"), places, inputs, request.max_pixels, class_key)
     one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
     bands, read_as = arguments.get("bands"), arguments.get("read_as")
     return Sources(request, scoring, colours, bands, read_as, legend, class_key, one_input)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from imgseg.cli import options
+from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, Decorator, bundle, option, refuse_unused, was_given
 from imgseg.clustering.method import Method
 from imgseg.clustering.table import METHODS
@@ -18,10 +18,11 @@ def flag(section: str, record: Option, *, listed: bool = False, **changes: Any) 
     if record.parse is bool:
         settings["is_flag"] = True
     else:
-        parse = options.one_of(record.choices) if record.choices else options.parser(record.parse)
-        settings["type"] = options.listed(parse) if listed else parse
+        parse = parsing.one_of(record.choices) if record.choices else parsing.parser(record.parse)
+        settings["type"] = parsing.listed(parse) if listed else parse
         settings["metavar"] = record.metavar.split("|")[0] + ",..." if listed else record.metavar
         settings["show_default"] = _default(record)
+        settings |= options.completing(record.choices) if record.choices else {}
     return option(section, *record.flags, record.name, **settings | changes)
 
 

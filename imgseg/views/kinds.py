@@ -1,13 +1,10 @@
-"""The files that a comparison can write, and the names of those that it must not read."""
+"""The files that a comparison can write."""
 
 from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.options import Values
-from imgseg.views.exports.table import EXPORTS
 from imgseg.workflows.jobs import Target
 from imgseg.workflows.outputs import Kind, named_target
 
-# The middles of the names that imgseg derives, as in photo.overlay.png.
-DERIVED = (*EXPORTS, "min", "restored", "palette")
 _KINDS = (
     Kind("csv", ("csv",), ""),
     Kind("plot", FIGURE_FORMATS, ""),

@@ -3,12 +3,10 @@
 from functools import partial
 
 from imgseg.io.limits import Request
-from imgseg.io.shapes.legend import given_legend
 from imgseg.io.shapes.recognition import READ_AS
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, check_choice
 from imgseg.runtime.notices import notice
-from imgseg.views.kinds import DERIVED
 from imgseg.views.sweeps import Survey, Targets, sweep_file, sweep_one_of_several
 from imgseg.workflows.batch import local_workers, run_batch
 from imgseg.workflows.commands import Invocation
@@ -56,12 +54,9 @@ def _jobs_and_sources(invocation: Invocation, scoring: Scoring) -> tuple[list[Jo
         check_choice("`read_as`", flags["read_as"], READ_AS)
     most = flags["max_pixels"] or MAX_PIXELS
     places = {role: flags[role] for role in ("truth", "mask", "markers") if role in flags}
-    jobs = find_jobs(paths, Selection(derived=DERIVED, max_pixels=most), places, None)
-    if flags["names"]:
-        legend = given_legend(flags["names"])
-    else:
-        drawn = [place for role, place in places.items() if role != "mask"]
-        legend = legend_of_run(drawn, paths, most, flags["class_key"])
+    jobs = find_jobs(paths, Selection(max_pixels=most), places, None)
+    drawn = [place for role, place in places.items() if role != "mask"]
+    legend = legend_of_run(flags["names"], drawn, paths, most, flags["class_key"])
     return jobs, Sources(
         Request(flags["frame"], most),
         scoring,

@@ -16,6 +16,11 @@ from imgseg.workflows.companions import annotations_in, match_companions
 from imgseg.workflows.jobs import STREAM, Job
 from imgseg.workflows.walking import walk
 
+# The middles of the names that imgseg derives, as in photo.overlay.png.
+# Users have their own files called photo.mask.png, so later exports count only in a run that
+# writes them.
+_DERIVED = ("labels", "overlay", "mean", "depth", "dendrogram", "min", "restored", "palette")
+
 
 class Selection(NamedTuple):
     """Which of a folder's files are inputs."""
@@ -23,7 +28,8 @@ class Selection(NamedTuple):
     formats: Collection[str] = ()  # By default, all that images or label maps can have.
     include: Sequence[str] = ()
     label_maps: bool = False
-    derived: Collection[str] = ()  # The middles of outputs' names, which are passed over.
+    derived: Collection[str] = ()  # More middles of outputs' names, which are passed over.
+    mentioned: str | None = None  # A format that is not taken unasked, but gets a notice.
     max_pixels: int = MAX_PIXELS  # Which also bounds the JSON that is looked into.
 
 
@@ -67,6 +73,7 @@ def find_jobs(
 def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> list[Job]:
     jobs: list[Job] = []
     derived: list[Job] = []
+    unasked: list[str] = []
     for relative, error in walk(folder, avoided):
         name = PurePath(relative)
         job = Job(str(Path(folder, relative)), relative, error=error)
@@ -74,6 +81,14 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
             jobs.append(job)
         elif _is_wanted(name, selection) and _included(name, selection.include):
             (derived if _is_derived(name, selection) else jobs).append(job)
+        elif format_of(name) == selection.mentioned and not _is_derived(name, selection):
+            unasked.append(job.name)
+    if unasked:
+        patterns = ",".join(f"*.{each}" for each in (*selection.formats, selection.mentioned))
+        notice(
+            f"passed over {len(unasked):,} named *.{selection.mentioned}, such as {unasked[0]}; "
+            f"--include '{patterns}' takes them too"
+        )
     if selection.label_maps:  # Beside our own label maps, the other files are their pictures.
         own = [job for job in derived if PurePath(job.name).stem.endswith(".labels")]
         jobs = jobs or [job for job in derived if named_as_json(job.name)]
@@ -95,7 +110,8 @@ def _is_wanted(name: PurePath, selection: Selection) -> bool:
 def _is_derived(name: PurePath, selection: Selection) -> bool:
     middle = PurePath(name.stem).suffix
     asked_for = any(f"{middle}." in pattern for pattern in selection.include)
-    return middle[1:] in selection.derived and format_of(name) != "qtd" and not asked_for
+    is_output = middle[1:] in (*_DERIVED, *selection.derived)
+    return is_output and format_of(name) != "qtd" and not asked_for
 
 
 def _included(name: PurePath, patterns: Sequence[str]) -> bool:

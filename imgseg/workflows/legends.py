@@ -4,18 +4,24 @@ import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from imgseg.io.shapes.legend import Legend
+from imgseg.io.shapes.legend import Legend, Names, given_legend
 from imgseg.io.shapes.recognition import named_as_json
 from imgseg.workflows.walking import walk
 
 
 def legend_of_run(
-    places: Sequence[str], inputs: Sequence[str], max_pixels: int, class_key: str | None
+    names: Names | None,
+    places: Sequence[str],
+    inputs: Sequence[str],
+    max_pixels: int,
+    class_key: str | None,
 ) -> Legend:
-    """Each place is a file, a folder or a pattern.
+    """That of `names`, or else that of the places. Each is a file, a folder or a pattern.
 
     Whole folders count, so that a run on some of their files has the numbers of a run on all.
     """
+    if names:
+        return given_legend(names)
     folders = dict.fromkeys(each for place in places for each in _folders(place, inputs))
     if not folders:
         return Legend()

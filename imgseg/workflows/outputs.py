@@ -58,7 +58,7 @@ def assign_targets(
             job.targets = {kind.name: _target(job, kind, destination) for kind in kinds}
     _check_distinct(jobs)
     if not destination.in_place:
-        check_not_read((path for job in jobs for path in _paths(job)), jobs, also_read)
+        _check_not_read((path for job in jobs for path in _paths(job)), jobs, also_read)
     if destination.skip_existing:
         jobs = [job for job in jobs if not _is_done(job)]
     elif not (destination.force or destination.in_place or destination.file):
@@ -66,7 +66,7 @@ def assign_targets(
     return jobs
 
 
-def check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[str] = ()) -> None:
+def _check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[str] = ()) -> None:
     sources = [path for job in jobs for path in (job.name, *job.companions.values())]
     read = {_file_id(path) for path in (*sources, *also_read)} - {None}
     for path in outputs:
@@ -75,11 +75,15 @@ def check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[
 
 
 def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
-    check_not_read(outputs, jobs)
-    wanted = {os.path.realpath(path) for path in outputs if path != STREAM}
-    for path in (path for job in jobs for path in _paths(job) if wanted):
-        if os.path.realpath(path) in wanted:
+    """The files of the whole run must replace nothing that it reads or writes, nor each other."""
+    if not outputs:
+        return
+    _check_not_read(outputs, jobs)
+    taken = {os.path.realpath(path) for job in jobs for path in _paths(job) if path != STREAM}
+    for path in (path for path in outputs if path != STREAM):
+        if os.path.realpath(path) in taken:
             raise OptionError(f"this run would write {path} twice; choose another name")
+        taken.add(os.path.realpath(path))
 
 
 def named_target(path: str, kind: Kind, fallback: str | None = None) -> Target:

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import imgseg
 from imgseg.workflows.batch import Workers, run_batch
 from imgseg.workflows.jobs import Job
 from tests.helpers import files_under, save
@@ -148,3 +149,49 @@ def test_a_users_own_mask_is_an_input_except_to_a_run_that_writes_masks(cli):
         ("segment -m qtd --export mask", 1),
     ):
         assert cli(f"{line} in -d out --json").rows[-1]["done"] == taken
+
+
+def test_gifs_are_mentioned_with_the_list_that_takes_them(cli, photo):
+    for name in ("a.png", "b.gif", "b.min.gif", "c.jpg"):
+        save(f"in/{name}", photo)
+    ran = cli("compress in -d out --json")
+    assert inputs(ran) == ["in/a.png"]
+    assert "passed over 1 named *.gif, such as in/b.gif; --include '*.png,*.gif'" in ran.err
+    for include in ("--include *.png,*.gif", "--include *.png --include *.gif"):
+        ran = cli(f"compress in -d out --json {include}")
+        assert inputs(ran) == ["in/a.png", "in/b.gif"]
+        assert "named *.gif" not in ran.err
+    assert "passed over" not in cli("compress in -d out --include *.png").err
+
+
+def test_a_comma_within_a_name_parts_no_patterns(cli, photo):
+    for name in ("Rome, May.png", "May.png", "1.5,2.png", "2.png"):
+        save(f"in/{name}", photo)
+    ran = cli("palette in --json --include", "Rome, M*.png, 1.5,2.png")
+    assert inputs(ran) == ["in/1.5,2.png", "in/Rome, May.png"]
+
+
+def test_python_takes_the_files_of_a_folder_that_the_command_takes(cli, photo):
+    for name in ("a.png", "a.mask.png", "a.overlay.png"):
+        save(f"in/{name}", photo)
+    rows = imgseg.compare("in", [16], silhouette=False)
+    taken = inputs(cli("compare in -t 16 --no-silhouette --json"))
+    assert (
+        [row["input"] for row in rows if "input" in row] == taken == ["in/a.mask.png", "in/a.png"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--csv t.csv --confusion ./t.csv", "twice"),
+        ("--confusion in/a.labels.png", "twice"),
+        ("--confusion in/a.png", "read by this run"),
+        ("--confusion t.csv --skip-existing", "with imgseg score"),
+        ("--csv t.csv --skip-existing", "with imgseg export"),
+    ],
+)
+def test_a_file_of_the_whole_run_is_complete_and_replaces_nothing(cli, tree, flags, words):
+    before = files_under(".")
+    assert cli(f"{QUICK} in/a.png --truth in/sub/b.tif {flags}").refused(2, words)
+    assert files_under(".") == before
