@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from imgseg.features.overlays import overlay as overlay
     from imgseg.features.polygons.geometries import polygons as polygons
     from imgseg.io.image import Image as Image
+    from imgseg.io.label_writing import write_labels as write_labels
     from imgseg.io.labels import read_labels as read_labels
-    from imgseg.io.labels import write_labels as write_labels
     from imgseg.io.palettes import read_palette as read_palette
     from imgseg.io.read import read_image as read_image
     from imgseg.io.read import read_stack as read_stack
@@ -103,7 +103,7 @@ _HOMES = {
     "silhouette": "scoring.silhouette",
     "thread_limit": "runtime.threads",
     "write_image": "io.write",
-    "write_labels": "io.labels",
+    "write_labels": "io.label_writing",
     "write_polygons": "views.exports.writing",
 }
 __all__ = list(_HOMES)

@@ -1,13 +1,15 @@
-"""A label map with all that its file says about the numbers."""
+"""A label map in memory: its numbers, and all that its file says about them."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from imgseg.io.metadata import Metadata
 from imgseg.io.shapes.sheet import NO_CLASS
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError
 
 VOID = -(2**62)  # No mask has this label of its own.
 
@@ -58,3 +60,25 @@ class LabelMap(NamedTuple):
         views, value = {"classes": labels, "objects": objects}, int(labels[inside][0])
         class_of = dict.fromkeys(range(1, count + 1), value) if self.names else {}
         return self._replace(labels=objects, views=views, class_of=class_of)
+
+
+def as_labels(labels: ArrayLike) -> Array:
+    """An array of integers. Floats are accepted if they are whole. What is masked is `VOID`."""
+    if isinstance(labels, list | tuple) and any(map(np.ma.is_masked, labels)):
+        return np.stack([as_labels(each).astype(np.int64) for each in labels])
+    if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
+        return np.where(labels.mask, np.int64(VOID), as_labels(labels.filled(0)).astype(np.int64))
+    array = np.asarray(labels)
+    if array.dtype.kind == "b":
+        return array.astype(np.uint8)
+    if array.dtype.kind == "f" and is_whole(array).all():
+        return array.astype(np.int64)
+    if array.dtype.kind not in "ui":
+        raise InputError(f"labels must be whole numbers, and these {array.dtype} values are not")
+    return array
+
+
+def is_whole(floats: Array) -> Array:
+    """Where they are integers that int64 holds."""
+    whole: Array = (np.abs(floats) <= np.float64(-VOID)) & (floats == np.rint(floats))
+    return whole

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.io.labels import VOID
+from imgseg.io.label_map import VOID
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
 from imgseg.scoring.pairs import Ignore, Numbering, Pair, Table, added, checked_pairs

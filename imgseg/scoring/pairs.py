@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.io.image import cached
-from imgseg.io.labels import VOID, as_labels
+from imgseg.io.label_map import VOID, as_labels
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.io.image import Image
-from imgseg.io.labels import VOID, as_labels
+from imgseg.io.label_map import VOID, as_labels
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 

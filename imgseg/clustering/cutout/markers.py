@@ -21,7 +21,7 @@ from imgseg.clustering.merging.tree import Dendrogram, count_patches
 from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.segments import look_up
 from imgseg.features.value_range import value_range
-from imgseg.io.labels import MAX_PNG_LABEL
+from imgseg.io.label_writing import MAX_PNG_LABEL
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 

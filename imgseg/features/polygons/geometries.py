@@ -10,7 +10,7 @@ from imgseg.features.polygons.tracing import Rings, trace
 from imgseg.features.segments import renumbered
 from imgseg.io.georeferencing import Transform
 from imgseg.io.image import ImageLike
-from imgseg.io.labels import as_labels
+from imgseg.io.label_map import as_labels
 from imgseg.io.read import as_stored
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_number, check_same_size
