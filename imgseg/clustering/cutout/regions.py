@@ -61,7 +61,7 @@ def find_regions(pixels: Array) -> Regions | None:
         [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(labels + 1)],
         np.float32,
     )
-    clusters, cluster_boxes, joined = _climb(numbers[merges.pairs[early:]], boxes)
+    clusters, cluster_boxes, joined = _clusters_of(numbers[merges.pairs[early:]], boxes)
     heights = np.append(0, np.maximum.accumulate(merges.heights)[early:])[joined]
     apart = _gaps(centres) / labels.size**0.5
     colour_gaps = _gaps(means[:, cues.COLOUR : cues.COLOUR + 3])
@@ -138,7 +138,7 @@ def _sums(rows: Array, groups: Array, count: int) -> Array:
     return sums
 
 
-def _climb(pairs: Array, boxes: Array) -> tuple[Array, Array, Array]:
+def _clusters_of(pairs: Array, boxes: Array) -> tuple[Array, Array, Array]:
     """Each cluster's members and box, and for two regions the merge, from 1, that joins them."""
     count = len(boxes)
     clusters = np.eye(2 * count - 1, count, dtype=np.float32)

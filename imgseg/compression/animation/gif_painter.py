@@ -4,7 +4,7 @@ import numpy as np
 
 from imgseg.compression.animation.changes import packed
 from imgseg.compression.animation.gif_palettes import GifPalettes
-from imgseg.compression.animation.painting import Change, Painted, Style, entries_of, remapped
+from imgseg.compression.animation.painting import Change, Painted, Style, exact_indices, remapped
 from imgseg.compression.animation.survey import is_pixel_art
 from imgseg.compression.lzw.coder import Coded, encode
 from imgseg.compression.lzw.loss import freedom_of, visibility
@@ -40,11 +40,11 @@ class GifPainter:
         nearest = self._nearest(source, palette, colours, rows)
         target = shown.copy()
         np.copyto(packed(target), packed(palette).take(nearest, mode="clip"), where=drawn)
-        own, stays = entries_of(target, palette), packed(target) == packed(shown)
+        own, stays = exact_indices(target, palette), packed(target) == packed(shown)
         keep = self._transparent_index(len(palette), own[~stays], stays)
         table = np.vstack([palette, np.zeros((int(keep == len(palette)), 4), np.uint8)])
         if keep is None:  # Then the palette has every colour of the source.
-            choices = Choices(*[np.where(own < 0, entries_of(source, palette), own)] * 2)
+            choices = Choices(*[np.where(own < 0, exact_indices(source, palette), own)] * 2)
         else:
             choices = Choices(np.where(own < 0, keep, own), np.where(stays, keep, own))
         freedom = None

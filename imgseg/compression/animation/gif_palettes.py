@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from imgseg.compression.animation.painting import entries_of
-from imgseg.compression.animation.survey import census_of
+from imgseg.compression.animation.painting import exact_indices
+from imgseg.compression.animation.survey import pooled_census
 from imgseg.compression.lzw.loss import error_scale
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette, nearest_entries
@@ -46,7 +46,7 @@ class GifPalettes:
             return self.shared
         if len(colours) <= self._size:
             return _filled(colours[np.argsort(-counts, kind="stable")], source)
-        census = _visible(census_of(source))
+        census = _visible(pooled_census(source))
         if self._loss == 0 and self.is_opaque and len(census.colours) == COLORS:
             return census.colours
         own = choose_palette(census, self._size)
@@ -75,6 +75,6 @@ def _error(colours: Array, counts: Array, palette: Array) -> float:
 def _filled(palette: Array, source: Array) -> Array:
     """With the commonest other colours, as far as the table has room: they lengthen strings."""
     colours, counts, _ = distinct_colours(source)
-    others = (colours[:, 3] > 0) & (entries_of(colours, palette) < 0)
+    others = (colours[:, 3] > 0) & (exact_indices(colours, palette) < 0)
     room = max(1 << len(palette).bit_length(), 4) - 1 - len(palette)
     return np.vstack([palette, colours[others][np.argsort(-counts[others], kind="stable")[:room]]])

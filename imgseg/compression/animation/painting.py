@@ -45,7 +45,7 @@ def remapped(source: Array, palette: Array, style: Style) -> Array:
     return fitted.diffused(pixels, style.loss, style.dither, style.effort)
 
 
-def entries_of(colours: Array, palette: Array) -> Array:
+def exact_indices(colours: Array, palette: Array) -> Array:
     """The index of each RGBA colour in the palette, or −1."""
     order = np.argsort(packed(palette), kind="stable").astype(np.int16)
     found = np.empty(colours.shape[:-1], np.int16)

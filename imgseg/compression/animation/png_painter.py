@@ -4,7 +4,7 @@ import numpy as np
 import PIL.Image
 
 from imgseg.compression.animation.changes import packed
-from imgseg.compression.animation.painting import Change, Painted, Style, entries_of, remapped
+from imgseg.compression.animation.painting import Change, Painted, Style, exact_indices, remapped
 from imgseg.compression.lzw.loss import error_scale
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette
@@ -33,7 +33,7 @@ class PngPainter:
 
     def paint(self, change: Change) -> Painted:
         indices = remapped(change.source, self._colours, self._style)
-        before = entries_of(change.shown, self.palette)
+        before = exact_indices(change.shown, self.palette)
         indices = np.where(change.outdated, indices, before).astype(np.uint8)
         stays = indices == before
         packed(change.shown)[:] = packed(self.palette)[indices]

@@ -18,7 +18,7 @@ _MOST_COLOURS = 1 << 12  # A frame with more has its close colours pooled, which
 
 def survey(screens: Iterable[Screen], count: int) -> Census:
     """Every colour that any of the `count` frames shows, as RGBA."""
-    census = total_census(map(census_of, _parts(screens, count)))
+    census = total_census(map(pooled_census, _parts(screens, count)))
     assert census is not None
     return census
 
@@ -28,14 +28,15 @@ def is_pixel_art(census: Census) -> bool:
     return len(census.colours) <= _ART_COLOURS and census.is_flat_art
 
 
-def census_of(pixels: Array) -> Census:
+def pooled_census(pixels: Array) -> Census:
+    """That of one frame, with close colours counted as one if there are very many."""
     histogram = distinct_colours(pixels)
     census = take_census(pixels, histogram, busyness(pixels))
     if len(census.colours) <= _MOST_COLOURS:
         return census
     pooled = census.colours.copy()
-    pooled[~census.backgrounds & (pooled[:, 3] > 0), :3] &= 0xFC
-    pooled[~census.backgrounds & (pooled[:, 3] > 0), :3] += 2
+    movable = ~census.backgrounds & (pooled[:, 3] > 0)
+    pooled[movable, :3] = pooled[movable, :3] // 4 * 4 + 2
     colours, _, rows = distinct_colours(pooled[np.newaxis])
     return Census(colours, *(np.bincount(rows[0], each).astype(np.int64) for each in census[1:]))
 

@@ -54,7 +54,7 @@ class Contents(NamedTuple):
     nodata: float | None
     metadata: Metadata
     masked: bool  # Whether the alpha channel only stands for the image's mask.
-    axes: tuple[Axis, ...]  # None, unless it is a stack.
+    axes: tuple[Axis, ...]  # Empty, unless it is a stack.
 
     @property
     def frames(self) -> int:

@@ -17,7 +17,7 @@ _WORTH_A_PHASE = 0.03  # Bits a sample. Otherwise, tiles and channels had better
 _COUNTABLE = 1 << 20
 
 
-class Census(NamedTuple):
+class Tally(NamedTuple):
     values: Array  # Distinct, and rising.
     counts: Array
 
@@ -29,19 +29,19 @@ class _Trial(NamedTuple):
     levels: Array
 
 
-def census_of(numbers: Array) -> tuple[Census, Array]:
+def tally_of(numbers: Array) -> tuple[Tally, Array]:
     """Also, each number's place among the values."""
     lowest = int(numbers.min())
     if int(numbers.max()) - lowest > min(_COUNTABLE, 16 * numbers.size):
         values, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-        return Census(values, counts), places
+        return Tally(values, counts), places
     above = numbers - lowest
     counts = np.bincount(above)
     used = np.flatnonzero(counts)
-    return Census(used + lowest, counts[used]), (np.cumsum(counts > 0) - 1)[above]
+    return Tally(used + lowest, counts[used]), (np.cumsum(counts > 0) - 1)[above]
 
 
-def round_within(census: Census, bound: int, avoid: int | None) -> tuple[Array, int]:
+def round_within(tally: Tally, bound: int, avoid: int | None) -> tuple[Array, int]:
     """A level for each value, which is never `avoid`, and the usual step between levels.
 
     The widest step is tried first. Where values crowd on one side of their levels, the levels
@@ -49,19 +49,19 @@ def round_within(census: Census, bound: int, avoid: int | None) -> tuple[Array, 
     """
     step = 2 * bound + 1
     while step > 1:
-        trials = [_trial(census, bound, avoid, step, 0)]
+        trials = [_trial(tally, bound, avoid, step, 0)]
         if trials[0].bias > _BIAS * bound or trials[0].heaviest > _PEAKED:
-            commonest = int(census.values[census.counts.argmax()]) % step
+            commonest = int(tally.values[tally.counts.argmax()]) % step
             phases = {step * part // _PHASES for part in range(_PHASES)} | {commonest}
-            trials += [_trial(census, bound, avoid, step, phase) for phase in sorted(phases - {0})]
+            trials += [_trial(tally, bound, avoid, step, phase) for phase in sorted(phases - {0})]
         if fair := [trial for trial in trials if trial.bias <= _BIAS * bound]:
             return min(fair, key=lambda trial: trial.bits).levels, step
         step = step * 3 // 4
-    return census.values, 1
+    return tally.values, 1
 
 
-def _trial(census: Census, bound: int, avoid: int | None, step: int, phase: int) -> _Trial:
-    values, counts = census
+def _trial(tally: Tally, bound: int, avoid: int | None, step: int, phase: int) -> _Trial:
+    values, counts = tally
     levels = (values - phase + step // 2) // step * step + phase
     has_zero = 0 in values and avoid != 0
     if has_zero:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.compression.qtd.ladder import Ladder, ladder_of
-from imgseg.compression.qtd.rounding import census_of, round_within
+from imgseg.compression.qtd.rounding import round_within, tally_of
 from imgseg.runtime.arrays import Array
 
 ORDINARY, COMMON, LISTED = range(3)  # A sample has a rung, is the first exception, or the next.
@@ -45,9 +45,11 @@ def to_rungs(samples: Array, bound: float, nodata: float | None) -> tuple[Scale,
         if samples.dtype.kind != "f":
             whole = nodata is not None and abs(nodata) <= 2**32 and float(nodata).is_integer()
             avoid = int(nodata or 0) if whole else None
-            return _climb(samples, _ordered(samples), special, 0.0, int(min(bound, 2**32)), avoid)
+            return _on_a_ladder(
+                samples, _ordered(samples), special, 0.0, int(min(bound, 2**32)), avoid
+            )
         rounded = _round_floats(samples, special, bound, nodata) if bound else None
-        return rounded or _climb(samples, _ordered(samples), special, 0.0, 0, None)
+        return rounded or _on_a_ladder(samples, _ordered(samples), special, 0.0, 0, None)
 
 
 def from_rungs(scale: Scale, rungs: Array, dtype: np.dtype) -> Array:
@@ -85,7 +87,7 @@ def _round_floats(
     numbers = np.where(special | listed, 0, counts).astype(np.int64)
     in_reach = nodata is not None and abs(nodata / unit) < _LARGEST_COUNT
     avoid = round((nodata or 0) / unit) if in_reach else None
-    scale, rungs = _climb(samples, numbers, special | listed, unit, _FINE, avoid)
+    scale, rungs = _on_a_ladder(samples, numbers, special | listed, unit, _FINE, avoid)
     decoded = from_rungs(scale, rungs, samples.dtype)
     errors = decoded - wide
     wrong = ~(np.abs(errors) <= bound) | (decoded == nodata) | ((samples == 0) & (decoded != 0))
@@ -96,14 +98,14 @@ def _round_floats(
     return Scale(unit, scale.ladder, *_exceptions(samples, special | listed)), rungs
 
 
-def _climb(
+def _on_a_ladder(
     samples: Array, numbers: Array, special: Array, unit: float, bound: int, avoid: int | None
 ) -> tuple[Scale, Array]:
     """Round the `numbers` that stand for the samples, other than the special ones."""
     ordinary = numbers[~special] if special.any() else numbers.reshape(-1)
-    census, places = census_of(ordinary if ordinary.size else np.zeros(1, np.int64))
-    levels, step = round_within(census, bound, avoid)
-    ladder, rungs = ladder_of(levels, census.counts, step)
+    tally, places = tally_of(ordinary if ordinary.size else np.zeros(1, np.int64))
+    levels, step = round_within(tally, bound, avoid)
+    ladder, rungs = ladder_of(levels, tally.counts, step)
     if ordinary.size < numbers.size:
         places = places[np.maximum(np.cumsum(~special) - 1, 0)]
     scale = Scale(unit, ladder, *_exceptions(samples, special))
