@@ -1,1 +1,1 @@
-"""Quad-tree decomposition, k-means and merging."""
+"""The methods of segmenting, their table, and the `Segmentation` that each gives."""

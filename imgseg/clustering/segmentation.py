@@ -26,10 +26,6 @@ class Segmentation:
         From 1 to `n_segments`, with 0 where a pixel is left out or is background.
     n_segments : int
         The highest label.
-    background : bool
-        Whether the segments are objects on a background.
-    fixed : bool
-        Whether the labels are classes that were numbered beforehand, so that some may be absent.
 
     Examples
     --------
@@ -54,7 +50,8 @@ class Segmentation:
         self.image = unchanging(image)
         self.labels = labels
         self.n_segments = n_segments
-        self.background, self.fixed = background, fixed
+        self.background = background  # Whether the segments are objects, with 0 behind them.
+        self.fixed = fixed  # Whether labels were numbered beforehand, so that some may be absent.
         if centers is not None:
             self.centers = centers
 

@@ -15,7 +15,7 @@ from imgseg.runtime.errors import InputError
 Value = TypeVar("Value")
 
 # GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
-_NEAR_LIMIT = 0.99999
+NEAR_LIMIT = 0.99999
 
 
 class cached(Generic[Value]):  # noqa: N801
@@ -116,7 +116,7 @@ class Image:
         if self.alpha:
             tests.append(samples[..., -1] != 0)
         if samples.dtype.kind == "f":
-            tests.append((np.abs(samples) < _NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
+            tests.append((np.abs(samples) < NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
         if self.nodata is not None:
             measured = samples[..., : self.bands] != self.nodata
             # In 8 bits the nodata value is also an ordinary level: pure red is not missing.

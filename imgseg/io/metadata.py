@@ -54,13 +54,6 @@ class Metadata:
         a, b, _, d, e, _ = transform
         return PixelSize(math.hypot(a, d), math.hypot(b, e), self.crs.unit if self.crs else None)
 
-    @property
-    def pixel_area(self) -> float | None:
-        """In the square of `pixel_size.unit`."""
-        if transform := self.transform:
-            return abs(transform.determinant)
-        return self.calibration.width * self.calibration.height if self.calibration else None
-
     def placement(self) -> "Metadata":
         """Where the pixels are and how large: all that holds for other samples on the same grid."""
         return Metadata(dpi=self.dpi, geotags=self.geotags, calibration=self.calibration)

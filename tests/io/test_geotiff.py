@@ -63,7 +63,6 @@ def test_the_transform_is_gdals_and_label_maps_keep_it(transform, raster_type):
     by_gdal(ramp(), lambda file: file.update_tags(AREA_OR_POINT=raster_type), transform=transform)
     image = read_image("in.tif")
     assert image.metadata.transform == pytest.approx(transform[:6])
-    assert image.metadata.pixel_area == pytest.approx(abs(transform.determinant))
     assert natural_label_format(3, image.metadata) == "tif"
     write_labels("labels.tif", KEPT, image=image)
     with rasterio.open("labels.tif") as file, rasterio.open("in.tif") as source:

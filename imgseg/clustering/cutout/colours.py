@@ -39,6 +39,5 @@ def shared_colours(owners: Array, count: int, bins: Array) -> Array:
     histograms /= np.maximum(histograms.sum(axis=0), 1)
     histograms /= np.sqrt(totals[totals > 0, np.newaxis], dtype=np.float32)
     overlaps: Array = histograms.T @ histograms
-    return overlaps + 1e-3 / max(
-        len(owners), 1
-    )  # A colour that no other region has gets the mean of all.
+    # This floor gives the mean of all to a region whose colours no other has.
+    return overlaps + 1e-3 / max(len(owners), 1)

@@ -19,13 +19,14 @@ from imgseg.clustering.cutout.pixels import SUREST, opponent_colours, pixel_odds
 from imgseg.clustering.cutout.regions import find_regions
 from imgseg.clustering.cutout.unmixing import unmix
 from imgseg.clustering.cutout.window import Window, bounds, resized
+from imgseg.clustering.merging.linkages import LINKAGES
 from imgseg.features.display import stretched_pixels
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice
 
-_LINKAGES = ("learned", "semantic")
+_LINKAGES = [name for name, linkage in LINKAGES.items() if not linkage.classic]
 _CLOSER_LOOK = 0.4  # An object whose window is under this share of the picture gets one.
 _SPECK = 0.002  # A piece or a hole under this share of the object is noise.
 _DOUBTFUL = 50  # A false hole looks worse than a missed one: it is filled from this chance in 255.
@@ -114,7 +115,7 @@ def _look(pixels: Array, window: Window, hints: Hints, linkage: str) -> Array:
     """For each pixel of the window's small copy, its chance of being the object, out of 255."""
     pixels = resized(pixels[window.slices], window.small_size)
     hints, colours = window.hints(hints, window.small_size), opponent_colours(pixels)
-    tokens = find_tokens(colours) if linkage == "semantic" else None
+    tokens = find_tokens(colours) if LINKAGES[linkage].transformer else None
     if regions := find_regions(pixels):
         meanings = Meanings.none(regions) if tokens is None else find_meanings(regions, tokens)
         weights, labels = load_weights(), regions.labels

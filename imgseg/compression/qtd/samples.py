@@ -7,6 +7,7 @@ import numpy as np
 
 from imgseg.compression.qtd.ladder import Ladder, ladder_of
 from imgseg.compression.qtd.rounding import round_within, tally_of
+from imgseg.io.image import NEAR_LIMIT
 from imgseg.runtime.arrays import Array
 
 ORDINARY, COMMON, LISTED = range(3)  # A sample has a rung, is the first exception, or the next.
@@ -14,7 +15,6 @@ _FINE = 64  # Floats first become whole numbers of a unit, this many of which ma
 _LARGEST_COUNT = 2.0**52  # Of such units, that a float64 holds exactly.
 _FEW = 0.01  # The share of samples that may miss the bound, and be listed instead.
 _BIAS = 0.05
-_NEAR_LIMIT = 0.99999
 _FILL_VALUES = 16
 _PADDING_SHARE, _PADDING_EDGE = 0.02, 8  # Padding is this common, and ends in so many steps.
 
@@ -33,7 +33,7 @@ def is_measured(samples: Array, nodata: float | None) -> Array:
     measured: Array = np.ones(samples.shape, bool)
     with np.errstate(all="ignore"):
         if samples.dtype.kind == "f":
-            measured = np.abs(samples) < _NEAR_LIMIT * float(np.finfo(samples.dtype).max)
+            measured = np.abs(samples) < NEAR_LIMIT * float(np.finfo(samples.dtype).max)
         return measured if nodata is None else measured & (samples != float(nodata))
 
 

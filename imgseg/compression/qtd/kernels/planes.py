@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.compression.qtd.kernels.mixing import NODES, Mix, code_residual
-from imgseg.compression.qtd.kernels.predictor import band_of
+from imgseg.compression.qtd.kernels.predictor import band_of, read_at
 from imgseg.compression.qtd.kernels.range_coder import Coder, code_bit
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
@@ -137,15 +137,15 @@ def _code_row(
             weights = predictor.weights[np.uint64(classes[np.uint64(x) // np.uint64(BLOCK)])]
             predicted, expected = sums[0, np.uint64(x)], sums[1, np.uint64(x)]
             for term in range(NEAR_TAPS):
-                predicted += weights[term] * _read(values, at - 1 - term)
+                predicted += weights[term] * read_at(values, at - 1 - term)
             for term in range(NEAR_CLUES):
-                expected += weights[np.uint64(clues + term)] * _read(misses, at - 1 - term)
+                expected += weights[np.uint64(clues + term)] * read_at(misses, at - 1 - term)
             predicted >>= WEIGHT_BITS - FRACTION_BITS
             predicted = min(max(predicted, 0), plane.top << FRACTION_BITS)
             expected = min(max(expected >> WEIGHT_BITS, 0), _LARGEST_MISS)
         else:
-            predicted = _read(values, at - 1) << FRACTION_BITS
-            expected = _read(misses, at - 1) + _read(misses, at - 2) >> 1
+            predicted = read_at(values, at - 1) << FRACTION_BITS
+            expected = read_at(misses, at - 1) + read_at(misses, at - 2) >> 1
         value = _code_value(coder, plane, learnt, at, predicted, band_of(expected))
         values[np.uint64(at)] = value
         misses[np.uint64(at)] = min(abs((value << FRACTION_BITS) - predicted), _LARGEST_MISS)
@@ -169,16 +169,16 @@ def _code_value(
     fraction = predicted - (centre << FRACTION_BITS)
     flip = fraction >> 63  # Mirror all, so that the prediction lies above the centre.
     shift, octave = _SHIFT_OF_BAND[np.uint64(band)], min(band // 3, 7)
-    west, north = _read(values, at - 1) - centre, _read(values, at - up) - centre
+    west, north = read_at(values, at - 1) - centre, read_at(values, at - up) - centre
     if plane.reference_count:
         first = at + plane.references[0]
-        there = _read(values, first)
-        west += there - _read(values, first - 1)
-        north += there - _read(values, first - up)
-        hue = _read(values, at + plane.references[1]) - there >> shift
+        there = read_at(values, first)
+        west += there - read_at(values, first - 1)
+        north += there - read_at(values, first - up)
+        hue = read_at(values, at + plane.references[1]) - there >> shift
         guesses, colour = 5 * octave, 1021 * (centre - there >> shift) + hue
     else:
-        guesses = 5 * octave + _place(_read(values, at - up + 1) - centre, flip, shift)
+        guesses = 5 * octave + _place(read_at(values, at - up + 1) - centre, flip, shift)
         colour = centre >> shift
     guesses = 5 * (5 * guesses + _place(west, flip, shift)) + _place(north, flip, shift)
     hashed = ((2 * colour - flip) * 2654435761 & 0xFFFFFFFF) >> 32 - _HASH_BITS
@@ -190,7 +190,7 @@ def _code_value(
     uses = learnt.uses[np.uint64(band)]
     learnt.uses[np.uint64(band)] = min(uses + 1, len(_RATES) - 1)
     mix = Mix(learnt.logits, contexts, _RATES[np.uint64(uses)])
-    residual = code_residual(coder, mix, shift, (_read(values, at) - centre ^ flip) - flip)
+    residual = code_residual(coder, mix, shift, (read_at(values, at) - centre ^ flip) - flip)
     return min(max(centre + (residual ^ flip) - flip, 0), plane.top)
 
 
@@ -198,12 +198,6 @@ def _code_value(
 def _place(distance: int, flip: int, shift: int) -> int:
     """A distance from the centre, mirrored and scaled as the residual is, from 0 to 4."""
     return min(max((distance ^ flip) - flip + (1 << shift >> 1) >> shift, -2), 2) + 2
-
-
-@kernel(inline=True)
-def _read(array: Array, at: int) -> int:
-    """An element as a signed number, with no test for a negative index."""
-    return signed(array[np.uint64(at)])
 
 
 @kernel(inline=True)

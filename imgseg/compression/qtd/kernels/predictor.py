@@ -57,7 +57,7 @@ def band_of(size: int) -> int:
 
 
 @kernel(inline=True)
-def _read(array: Array, at: int) -> int:
+def read_at(array: Array, at: int) -> int:
     """An element as a signed number, with no test for a negative index."""
     return signed(array[np.uint64(at)])
 
@@ -68,30 +68,30 @@ def gather(plane: Plane, pixel: int, turn: int, row: Array) -> tuple[int, tuple[
     values, misses, up, left = plane.values, plane.misses, plane.stride, len(plane.channels)
     at, first, second = pixel + row[CHANNEL], pixel + row[PREVIOUS], pixel + row[BEFORE_THAT]
     north, north1, north2 = (
-        _read(values, at - up),
-        _read(values, first - up),
-        _read(values, second - up),
+        read_at(values, at - up),
+        read_at(values, first - up),
+        read_at(values, second - up),
     )
-    west = _read(values, at - left) - north
-    north_west = _read(values, at - up - left) - north
-    north_east = _read(values, at - up + left) - north
+    west = read_at(values, at - left) - north
+    north_west = read_at(values, at - up - left) - north
+    north_east = read_at(values, at - up + left) - north
     # Where no earlier channel is known at this pixel, look two pixels back instead.
-    here1 = _read(values, first) - north1 if turn > 0 else _read(values, at - 2 * left) - north
-    here2 = _read(values, second) - north2 if turn > 1 else _read(values, at - 2 * up) - north
+    here1 = read_at(values, first) - north1 if turn > 0 else read_at(values, at - 2 * left) - north
+    here2 = read_at(values, second) - north2 if turn > 1 else read_at(values, at - 2 * up) - north
     return north, (
         west,
         north_west,
         north_east,
         here1,
-        _read(values, first - left) - north1,
-        _read(values, first - up - left) - north1,
-        _read(values, first - up + left) - north1,
+        read_at(values, first - left) - north1,
+        read_at(values, first - up - left) - north1,
+        read_at(values, first - up + left) - north1,
         here2,
-        _read(values, second - left) - north2,
-        _read(misses, at - left),
-        _read(misses, at - up),
-        _read(misses, at - up + left),
-        _read(misses, first),  # Still 0 in the first turn.
+        read_at(values, second - left) - north2,
+        read_at(misses, at - left),
+        read_at(misses, at - up),
+        read_at(misses, at - up + left),
+        read_at(misses, first),  # Still 0 in the first turn.
         abs(west - north_west) + abs(north_west) + abs(north_east),
         2 * row[ERROR] + 1,
     )
