@@ -81,15 +81,21 @@ def read_frames(data: bytes) -> Iterator[Frame]:
             control = bytes(block[3:7]).ljust(4, b"\0")
 
 
+def screen_size(data: bytes, frames: list[Frame], request: Request) -> tuple[int, int]:
+    """The width and the height, if `request` allows them."""
+    width, height = struct.unpack_from("<HH", data, 6)
+    if frames[0].left == frames[0].top == 0:  # Some encoders state too small a screen, or none.
+        width, height = max(width, frames[0].width), max(height, frames[0].height)
+    request.check_size(width, height)
+    return width, height
+
+
 def screens(data: bytes, frames: list[Frame], request: Request) -> Iterator[Array]:
     """The RGBA screen after each frame, with the index as red if `request` asks for numbers.
 
     Copy it to keep it.
     """
-    width, height = struct.unpack_from("<HH", data, 6)
-    if frames[0].left == frames[0].top == 0:  # Some encoders state too small a screen, or none.
-        width, height = max(width, frames[0].width), max(height, frames[0].height)
-    request.check_size(width, height)
+    width, height = screen_size(data, frames, request)
     background = (frames[0].transparent or 0) * request.numbers
     screen = np.full((height, width), background, "<u4")
     for frame in frames:

@@ -37,7 +37,7 @@ def read_clip(data: bytes, request: Request) -> Clip | None:
             notes.append(Chunk(STAMP, block[len(_STAMPED) + 1 : -1]))
         else:
             notes.append(Chunk(b"", block))
-    height, width, _ = next(screens()).pixels.shape
+    width, height = gif.screen_size(data, frames, request)
     return Clip("gif", width, height, len(frames), gif_plays(repeats), screens, notes=notes)
 
 
