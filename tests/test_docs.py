@@ -101,6 +101,15 @@ def test_the_commit_hook_shrinks_files_once(cli, images, photo):
     assert second == first
 
 
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_each_shell_gets_its_completion_script(cli, monkeypatch, shell):
+    assert f"_IMGSEG_COMPLETE={shell}_source imgseg" in (ROOT / "docs/installing.md").read_text()
+    monkeypatch.setenv("_IMGSEG_COMPLETE", f"{shell}_source")
+    ran = cli("")
+    assert ran.status == 0
+    assert f"_IMGSEG_COMPLETE={shell}_complete" in ran.out
+
+
 def test_every_kernel_says_what_it_computes():
     trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / "imgseg").rglob("*.py")]
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
