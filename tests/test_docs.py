@@ -63,7 +63,7 @@ def test_every_command_flag_and_name_is_documented():
     pages = "".join(page.read_text() for page in PAGES)
     for name, command in commands.commands.items():
         assert f"\n## {name}\n" in manual
-        assert "Example:" in command.help
+        assert re.search("Examples?:", command.help)
         for option in command.params[1:]:
             assert any(re.search(rf"[ `]{flag}\b", pages) for flag in option.opts), option.opts
     assert [name for name in imgseg.__all__ if not re.search(rf"\b{name}\b", api)] == []
