@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from imgseg.io.label_map import LabelMap
+from imgseg.io.label_map import VOID, LabelMap
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 from imgseg.scoring.pairs import Numbering, Pair, pairs_of
 from imgseg.scoring.table import ALWAYS, FAMILIES
+
+_MOST_CLASSES = 32
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,12 @@ class Against:
         for family in FAMILIES.values():
             if family.name == ALWAYS or family.name in families:
                 row.update(family.function(self.pairs(family.reads))._asdict())
-        if row.get("true_objects") == 1:
-            self._warn_of_pieces()
+        if "objects" in families:
+            pair = self.pairs("objects")[0]
+            if not self.truth.views:
+                _warn_of_classes("truth", pair.truth, pair.table.region, pair.kept)
+            if not self.result.views and self.numbering is Numbering.CLASSES:
+                _warn_of_classes("result", pair.labels, pair.table.segment, pair.kept)
         return row
 
     def pairs(self, view: str | None) -> list[Pair]:
@@ -45,13 +51,23 @@ class Against:
             self._pairs[key] = [replace(pair, names=names) for pair in pairs]
         return self._pairs[key]
 
-    def _warn_of_pieces(self) -> None:
-        from imgseg.features.pieces import connected_pieces
 
-        pair = self.pairs("objects")[0]
-        inside = pair.truth != 0 if pair.kept is None else (pair.truth != 0) & pair.kept
-        if not self.truth.views and (count := connected_pieces(inside)[1]) > 1:
-            notice(
-                f"the truth has one value in {count:,} pieces, which are scored as one object; "
-                '`read_as="objects"` parts them'
-            )
+def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None) -> None:
+    """A few values in many pieces are hardly objects. `scored` lists those that `kept` has."""
+    from imgseg.features.pieces import connected_pieces
+    from imgseg.features.segments import renumbered
+
+    values = len(np.setdiff1d(scored, [0, VOID]))
+    if not 0 < values <= _MOST_CLASSES:
+        return
+    _, count = connected_pieces(renumbered(labels if kept is None else labels * kept)[0])
+    if values == 1 and count > 1:
+        notice(
+            f"the {role} has one value in {count:,} pieces, which are scored as one object; "
+            '`read_as="objects"` parts them'
+        )
+    elif count >= 2 * values:
+        notice(
+            f"the {role} has {values} values in {count:,} pieces, and each value is scored as one "
+            "object; if they are classes, the object scores mean nothing"
+        )

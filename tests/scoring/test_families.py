@@ -196,3 +196,21 @@ def test_swapped_classes_fail_unless_they_are_matched(cli):
     assert "one to one" in matched.err
     assert cli("score a.labels.png --image truth.png --scores classes").refused(2, "--truth")
     assert cli(f"{line} --confusion truth.png").refused(2, "would be replaced")
+
+
+@pytest.mark.parametrize(
+    ("result", "truth", "said"),
+    [
+        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 2, 0, 3, 0, 3], ""),
+        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 1, 0, 1, 0, 1], "the truth has one value in 4 pieces"),
+        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 2, 0, 1, 0, 2], "the truth has 2 values in 4 pieces"),
+        ([1, 2, 1, 2, 1, 0, 0], [1, 0, 2, 0, 3, 0, 4], "the result has 2 values in 5 pieces"),
+    ],
+)
+def test_classes_that_are_scored_as_objects_get_a_notice(cli, result, truth, said):
+    np.save("a.npy", [result])
+    np.save("b.npy", [truth])
+    notices = cli("score a.npy --truth b.npy --scores objects").err
+    assert said in notices
+    assert len(notices.splitlines()) == bool(said)
+    assert not cli("score a.npy --truth b.npy --scores classes").err
