@@ -58,6 +58,7 @@ def for_palette(image: Image, file_format: str, srgb: bool = False) -> Image:
         image = to_srgb(image)
     source = image.metadata
     holds = {Fact.NODATA, Fact.TRANSPARENCY, Fact.COLOUR_PROFILE}  # Nodata becomes transparent.
-    announce_dropped(image, file_format, holds | {Fact.HDR} if file_format == "png" else holds)
+    holds |= {Fact.HDR} if file_format == "png" else set()
+    announce_dropped(image, file_format, holds, keeper="qtd")  # `compress` writes no TIFF.
     profile = source.icc_profile if file_format == "png" else profile_of(source, 3)
     return replace(image, metadata=Metadata(profile, source.png_colour, source.dpi))

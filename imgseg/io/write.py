@@ -81,9 +81,12 @@ def _held(image: Image, file_format: str) -> frozenset[Fact]:
     return holds - {Fact.COLOUR_TABLE} if unindexed else holds
 
 
-def announce_dropped(image: Image, file_format: str, holds: Collection[Fact]) -> None:
+def announce_dropped(
+    image: Image, file_format: str, holds: Collection[Fact], keeper: str = "tif"
+) -> None:
+    """`keeper` is the format to choose instead."""
     if dropped := [fact for fact in facts_of(image) if fact not in holds]:
-        keeper = "png" if Fact.HDR in dropped else "tif"
+        keeper = "png" if Fact.HDR in dropped else keeper
         notice(f"dropped from this .{file_format}, but kept by .{keeper}: {', '.join(dropped)}")
 
 

@@ -6,9 +6,11 @@ import PIL.Image
 import pytest
 
 from imgseg import Image, InputError, OutputError, read_image
+from imgseg.io.derived import for_palette
 from imgseg.io.formats import formats
 from imgseg.io.read import recognise
 from imgseg.io.write import write_image
+from imgseg.runtime.notices import collect_notices
 
 WRITABLE = [name for name, row in formats().items() if row.encode]
 
@@ -55,3 +57,9 @@ def test_a_mask_must_fit_its_image():
 def test_the_table_imports_no_more_than_it_must(code, unwanted):
     script = f"import sys\nfrom imgseg.io import formats\n{code}\nexit({unwanted!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_palette_file_names_a_format_that_compress_can_write(images):
+    with collect_notices() as notices:
+        for_palette(read_image(images / "terrain.tif"), "png")
+    assert notices == ["dropped from this .png, but kept by .qtd: georeferencing"]
