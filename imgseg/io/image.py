@@ -140,6 +140,11 @@ class Image:
         return replace(self, pixels=pixels, cmyk=False, metadata=self.metadata.of_bands(bands))
 
 
+def from_array(pixels: Array) -> Image:
+    """Only four channels of uint8 are taken to have alpha."""
+    return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
+
+
 class Decoded(NamedTuple):
     """What a decoder gives: pixels in the file's order, and how to turn them upright."""
 

@@ -10,6 +10,7 @@ from numpy.lib import format as npy_format
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
 from imgseg.io.image import Decoded, Image
+from imgseg.io.image import from_array as from_array
 from imgseg.io.limits import Request, truncated
 from imgseg.io.stacks import Stack, masked_alike
 from imgseg.runtime.arrays import Array
@@ -44,11 +45,6 @@ def _channels_first(first: int, middle: int, last: int) -> bool:
         if first <= few < min(middle, last):
             return True
     return first != middle == last > _MULTISPECTRAL_BANDS
-
-
-def from_array(pixels: Array) -> Image:
-    """Only four channels of uint8 are taken to have alpha."""
-    return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
 
 
 def encode_npy(image: Image) -> bytes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from imgseg.io.image import Image, ImageLike
+from imgseg.io.image import Image, ImageLike, from_array
 from imgseg.io.limits import check_frames
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
@@ -45,7 +45,9 @@ class Stack:
     """
 
     def __init__(self, frames: Iterable[ImageLike], axes: Iterable[tuple[object, ...]] = ()):
-        images = [each if isinstance(each, Image) else Image(np.asarray(each)) for each in frames]
+        images = [
+            each if isinstance(each, Image) else from_array(np.asarray(each)) for each in frames
+        ]
         if len({(each.pixels.shape, each.pixels.dtype) for each in images}) != 1:
             raise InputError("a stack needs frames, all of one size and sample type")
         check_frames(len(images))

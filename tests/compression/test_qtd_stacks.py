@@ -117,3 +117,10 @@ def test_pillow_opens_stacks_and_every_mode(movie, photo):
             assert np.array_equal(opened, pixels)
     with pytest.raises(OSError, match="decode_qtd"):
         PIL.Image.open(io.BytesIO(encode_qtd(photo.astype("u2"))))
+
+
+def test_a_stack_of_rgba_arrays_has_alpha_as_one_array_has(random):
+    frames = random.integers(1, 256, (2, 9, 9, 4), np.uint8)
+    restored = np.asarray(read_stack(encode_qtd(Stack(frames), max_error=8)))
+    assert np.array_equal(restored[..., 3], frames[..., 3])
+    assert not np.array_equal(restored, frames)
