@@ -147,7 +147,7 @@ def _by_palette(arguments: Arguments) -> int:
     from imgseg.compression.palette.choose import palette_of_census
     from imgseg.compression.palette.options import PaletteOptions
     from imgseg.io.palettes import read_palette
-    from imgseg.workflows.compressing import animated_format, census_of, compress_by_palette
+    from imgseg.workflows.compressing import animated_format, compress_by_palette
 
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
@@ -158,6 +158,8 @@ def _by_palette(arguments: Arguments) -> int:
     kind = kind._replace(format_for=partial(animated_format, run.request))
     run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:
+        from imgseg.workflows.palettes import census_of
+
         outcomes = run.each(partial(census_of, run.request), everything)
         # A file that cannot be read fails again in its turn, with its own message.
         if census := total_census(each.extra for _, each in outcomes if each.error is None):

@@ -40,7 +40,7 @@ def palette(**arguments: Any) -> int:
 
     Example: imgseg palette logo.png -k 5 -o logo.gpl
     """
-    from imgseg.workflows.compressing import list_colours
+    from imgseg.workflows.palettes import list_colours
 
     run = Run(arguments)
     saves = bool(arguments["output"] or arguments["directory"] or arguments["file_format"])
@@ -56,7 +56,7 @@ def palette(**arguments: Any) -> int:
 def _list_shared(run: Run, kinds: list[Kind], k: int) -> int:
     """The set's output is named as that of one input called "shared" would be."""
     from imgseg.compression.palette.census import total_census
-    from imgseg.workflows.compressing import census_of, list_census
+    from imgseg.workflows.palettes import census_of, list_census
 
     inputs, whole = run.jobs, Job(_SHARED, _SHARED)
     run.jobs = [whole]

@@ -10,12 +10,13 @@ from imgseg.views.pictures import Thumbnails, outlined
 from imgseg.views.silhouettes import silhouette_plot
 from imgseg.views.text import encode_csv
 from imgseg.views.verdict import Verdict, verdict_of
-from imgseg.workflows.comparing import Sweep, SweepSummary
+from imgseg.workflows.comparing import Sweep
 from imgseg.workflows.jobs import Job, Outcome, Product, Row, Target
 from imgseg.workflows.means import MATCHED_NOTE
 from imgseg.workflows.settings import Setting
 from imgseg.workflows.sources import Sources
 from imgseg.workflows.study import Result, Study
+from imgseg.workflows.summaries import SweepSummary
 
 Targets = Mapping[str, Target]  # By kind: "csv", "plot" and "report".
 _TILE_SIDE = 520

@@ -1,4 +1,4 @@
-"""Sweeps: which settings to try, their rows for one image, and their means over several."""
+"""Sweeps: which settings to try, and their rows for one image."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, product
@@ -11,12 +11,10 @@ from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
 from imgseg.workflows.commands import Invocation
-from imgseg.workflows.jobs import Row
-from imgseg.workflows.means import Means
 from imgseg.workflows.ranking import Goal, Trial, rank
 from imgseg.workflows.settings import Setting, method_named, options_of
 from imgseg.workflows.study import Result, Study
-from imgseg.workflows.thresholds import in_one_pass, threshold_for
+from imgseg.workflows.thresholds import in_one_pass, in_sample_units, threshold_for
 
 Lists = dict[str, Sequence[Any]]  # The values to try, by option.
 _MANY = 24  # Thresholds.
@@ -46,7 +44,8 @@ class Sweep(NamedTuple):
             settings = list(group)
             if name == QTD.name and self.goal.limits:
                 found = settings[0].at(threshold=threshold_for(self.goal, study, settings[0]))
-                settings += [found] * all(found.name != setting.name for setting in settings)
+                tried = {in_sample_units(setting, study) for setting in settings}
+                settings += [found] * (in_sample_units(found, study) not in tried)
             is_long = name == QTD.name and len(settings) > _MANY
             if is_long and study.scoring.silhouette and self.goal.rank_by != "silhouette":
                 notice("the silhouettes take most of this time; `silhouette=False` skips them")
@@ -104,46 +103,3 @@ def _listed(values: Any) -> list[Any]:
     if isinstance(values, list | tuple):
         return list(dict.fromkeys(values))
     return [] if values is None else [values]
-
-
-class SweepSummary:
-    """Over several images: the mean of each setting, and of each image's best."""
-
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
-        self._settings = {setting.name: Means() for setting in sweep.settings}
-        self._bests = {setting.method.name: Means() for setting in sweep.settings}
-
-    def add(self, rows: Sequence[Row]) -> None:
-        for row in rows:
-            if row["setting"] in self._settings:  # Else it was searched for in this image alone.
-                self._settings[row["setting"]].add(row)
-            if row["recommended"]:
-                self._bests[row["method"]].add(row)
-
-    def trials(self, counts: Row) -> list[Trial]:
-        settings, goal, invocation = self._sweep
-        trials = []
-        for setting in settings:
-            row = _mean_row(setting.method.name, setting.name, self._settings[setting.name])
-            row.update(command=invocation.command(setting, setting.values), **counts)
-            trials.append(Trial(setting, row))
-        rank(trials, goal)
-        return trials
-
-    def own_bests(self, counts: Row) -> list[Row]:
-        """For each method. No one command gives these."""
-        return [
-            _mean_row(method, f"{method} best per image", means) | {"command": None, **counts}
-            for method, means in self._bests.items()
-        ]
-
-    @property
-    def caveats(self) -> list[str]:
-        means = (*self._settings.values(), *self._bests.values())
-        return sorted({text for each in means for text in each.caveats})
-
-
-def _mean_row(method: str, name: str, means: Means) -> Row:
-    row = {"summary": True, "method": method, "setting": name, **means.row()}
-    return row | {"recommended": False, "winner": False}

@@ -1,12 +1,10 @@
-"""The jobs of `compress -m palette` and `palette`."""
+"""The job of `compress -m palette`."""
 
 import math
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from imgseg.compression.palette.census import Census, census_of_clip, census_of_image
-from imgseg.compression.palette.choose import palette_of_census
 from imgseg.compression.palette.compressor import Compressed
 from imgseg.compression.palette.files import (
     ONLY_SHALLOW_PNGS,
@@ -20,7 +18,6 @@ from imgseg.io.clips import Clip
 from imgseg.io.files import read_bytes, reason_to_leave
 from imgseg.io.image import Image
 from imgseg.io.limits import Request
-from imgseg.io.palettes import encode_palette, hex_codes
 from imgseg.io.read import as_image, read_clip, read_stored, recognise
 from imgseg.runtime.errors import ImgsegError, InputError
 from imgseg.runtime.notices import notice
@@ -43,15 +40,22 @@ def compress_by_palette(
         result = Compressed(data, math.inf, options.k)
     elif isinstance(picture, Image):
         original = Original(job.name, data, picture, whole=request.frame is None)
+        if picture.pixels.dtype.kind in "fi" or picture.metadata.transform:
+            notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
         if in_place:
             result = compress_in_place(original, options)
         else:
             result = compress_file(original, options, target.file_format)
     else:
         result = _compress_clip(picture, data, options, None if in_place else target.file_format)
-    row: Row = {**_size(picture), "method": "palette"}
+    row: Row = {**picture_row(picture), "method": "palette"}
     row.update(k=result.k, psnr=finite(result.psnr), **sizes_row(len(data), len(result.data)))
     return Product([row], {} if in_place and result.data == data else {target: result.data})
+
+
+def picture_row(picture: Image | Clip) -> Row:
+    frames = {"frames": picture.count} if isinstance(picture, Clip) else {}
+    return {"width": picture.width, "height": picture.height, **frames}
 
 
 def animated_format(request: Request, job: Job) -> str | None:
@@ -63,16 +67,6 @@ def animated_format(request: Request, job: Job) -> str | None:
     return None
 
 
-def census_of(request: Request, job: Job) -> Product:
-    return Product([], extra=_census(request, job)[1])
-
-
-def list_colours(k: int, request: Request, job: Job) -> Product:
-    size, census = _census(request, job)
-    [row], files, _ = list_census(k, census, job)
-    return Product([size | row], files)
-
-
 def _compress_clip(
     clip: Clip, data: bytes, options: PaletteOptions, file_format: str | None
 ) -> Compressed:
@@ -81,28 +75,3 @@ def _compress_clip(
     if file_format is None:
         return compress_clip_in_place(clip, data, options)
     return compress_clip(clip, data, options, file_format)
-
-
-def _census(request: Request, job: Job) -> tuple[Row, Census]:
-    data = read_bytes(job.source())
-    if clip := read_clip(data, request):
-        return _size(clip), census_of_clip(clip)
-    image = as_image(read_stored(data, request, job.source()))
-    return _size(image), census_of_image(image)
-
-
-def _size(picture: Image | Clip) -> Row:
-    frames = {"frames": picture.count} if isinstance(picture, Clip) else {}
-    return {"width": picture.width, "height": picture.height, **frames}
-
-
-def list_census(k: int, census: Census, job: Job) -> Product:
-    colours, shares = palette_of_census(census, k, alpha=False)
-    if len(colours) < k:
-        notice(f"only {len(colours)} of {k} colours: there are no more")
-    name = Path(job.relative).stem
-    files = {
-        target: encode_palette(colours, shares, name, target.file_format)
-        for target in job.targets.values()
-    }
-    return Product([{"k": k, "colors": hex_codes(colours), "shares": shares.tolist()}], files)

@@ -128,8 +128,19 @@ def _choose(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
             return row, "the size of object that was measured in the picture"
     if len(rows) < 3:
         return rows[0], "the coarser of two, since a knee of PSNR takes three settings"
-    best = rows[knee([row["segments"] for row in rows], _finite_psnr(rows))]
-    return best, "the knee of PSNR against segments, past which more segments gain little"
+    segments, psnr = [row["segments"] for row in rows], _finite_psnr(rows)
+    at = knee(segments, psnr)
+    best = rows[at]
+    if _flattens(segments, psnr, at):
+        return best, "the knee of PSNR against segments, past which more segments gain little"
+    return best, "a slight knee of PSNR against segments, so a limit on either is a better guide"
+
+
+def _flattens(xs: Sequence[float], ys: Sequence[float], at: int) -> bool:
+    """Whether some chord from this point on is at most half as steep as that up to it."""
+    run, rise = xs[at] - xs[0], ys[at] - ys[0]
+    later = zip(xs[at + 1 :], ys[at + 1 :], strict=True)
+    return any(2 * (y - ys[at]) * run <= rise * (x - xs[at]) for x, y in later if x > xs[at])
 
 
 def _finite_psnr(rows: Sequence[Row]) -> list[float]:

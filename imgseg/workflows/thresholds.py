@@ -34,6 +34,11 @@ def in_one_pass(settings: Sequence[Setting], study: Study) -> Sequence[Setting]:
     return [setting._replace(method=method) for setting in settings]
 
 
+def in_sample_units(setting: Setting, study: Study) -> float:
+    values, pyramid, _ = study.plan(setting)
+    return float(setting.method.report(study.image, pyramid, values)["threshold"])
+
+
 def threshold_for(goal: Goal, study: Study, setting: Setting) -> str:
     """The highest with the PSNR that is wanted, or else the lowest with few enough segments.
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import imgseg
-from imgseg.workflows.ranking import RANKABLE, knee
+from imgseg.workflows.ranking import RANKABLE, Goal, Trial, knee, rank
+from imgseg.workflows.settings import Setting
 from tests.helpers import files_under, save
 
 HOSTILE = "=1+1 <script>alert(1)<&> [red]$x^$.png"
@@ -294,3 +295,19 @@ def test_many_thresholds_at_once_equal_each_alone(photo, limits, has_alpha):
     for threshold, row in zip(thresholds, rows, strict=True):
         [alone] = imgseg.compare(pixels, [threshold], silhouette=False, **limits)
         assert without(row, "seconds", *SWEEP_KEYS) == without(alone, "seconds", *SWEEP_KEYS)
+
+
+@pytest.mark.parametrize(
+    ("psnr", "words"), [((20, 30, 32, 33), "gain little"), ((20, 24, 27, 30), "a better guide")]
+)
+def test_a_nearly_straight_curve_is_not_said_to_flatten(psnr, words):
+    rows = [{"method": "qtd", "segments": 100 * n, "psnr": db} for n, db in enumerate(psnr, 1)]
+    rank([Trial(Setting.of("qtd", {}), row) for row in rows], Goal())
+    assert rows[1]["recommended"]
+    assert words in rows[1]["reason"]
+
+
+def test_a_limit_adds_no_threshold_that_is_already_there_as_a_percentage():
+    image = np.uint8([[0, 50, 200, 200]] * 2)
+    rows = imgseg.compare(image, ["10%", "25%"], max_segments=2, silhouette=False)
+    assert [row["threshold"] for row in rows] == [20, 50]

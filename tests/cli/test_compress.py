@@ -164,3 +164,10 @@ def test_qtd_keeps_georeferencing_nodata_and_cmyk(cli, random):
     picture = PIL.Image.open("out/print.restored.tif")
     assert (picture.mode, np.asarray(picture).tolist()) == ("CMYK", inks.tolist())
     assert cli("decompress packed/map.qtd -o map.png").refused(1, ".tif")
+
+
+def test_measurements_that_get_a_palette_are_pointed_to_qtd(cli, photo):
+    tifffile.imwrite("heights.tif", photo[..., 0] * np.float32(3.5))
+    save("photo.tif", photo)
+    assert "--method qtd keeps its values" in cli("compress heights.tif").err
+    assert "qtd" not in cli("compress photo.tif").err
