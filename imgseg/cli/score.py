@@ -1,7 +1,6 @@
 """`imgseg score`."""
 
 from functools import partial
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -37,7 +36,11 @@ if TYPE_CHECKING:
 def score(**arguments: Any) -> int:
     """Score label maps from any tool: against masks, by silhouette, or both.
 
-    Example: imgseg score out/ --truth masks/ --image photos/
+    \b
+    Examples:
+      imgseg score predicted/ --truth masks/ --scores classes    IoU and Dice
+      imgseg score cells/ --truth masks/ --scores objects        F1 of a count
+      imgseg score out/ --image photos/                          the silhouette
     """
     from imgseg.features.points import check_features
 
@@ -53,14 +56,15 @@ def score(**arguments: Any) -> int:
     sources = sources_of(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     status = run.tabulate(partial(_score_one, sources, features))
-    ours = any(PurePath(job.name).stem.endswith(".labels") for job in run.jobs)
-    if by_class and ours and not arguments["match"]:
+    if by_class and any(job.has_own_labels for job in run.jobs) and not arguments["match"]:
         notice("the labels' numbers were scored as classes; if they are clusters, add --match")
     return status
 
 
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     import numpy as np
+
+    from imgseg.io.label_map import VOID
 
     study = sources.study(job, "image") if "image" in job.companions else None
     result, truth = sources.label_map_and_truth(job, study)
@@ -70,5 +74,9 @@ def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
         assert truth is not None
         scores, valid = sources.scoring.scores(result, truth), None
     height, width = result.labels.shape
-    segments = len(np.unique(result.labels if valid is None else result.labels[valid]))
+    of_objects = "object_f1" in scores or sources.read_as == "objects"
+    labels = result.view("objects" if of_objects else None)
+    # Other tools number regions from 0, so it is a segment unless it is known to be the background.
+    uncounted = [VOID, 0] if of_objects or job.has_own_labels else [VOID]
+    segments = len(np.setdiff1d(labels if valid is None else labels[valid], uncounted))
     return Product([{"width": width, "height": height, "segments": segments, **scores}])

@@ -36,6 +36,8 @@ def match_companions(jobs: Sequence[Job], role: str, place: str, max_pixels: int
             job.companions[role] = matches[0]
         elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
             cause = f"{' and '.join(matches)} all match" if matches else f"there is no {wanted}"
+            if not matches and realpath(Path(place, job.relative)) == realpath(job.name):
+                cause += " but the input itself"
             job.error = f"cannot find its {role}: {cause}; check --{role}"
 
 

@@ -90,7 +90,7 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
             f"--include '{patterns}' takes them too"
         )
     if selection.label_maps:  # Beside our own label maps, the other files are their pictures.
-        own = [job for job in derived if PurePath(job.name).stem.endswith(".labels")]
+        own = [job for job in derived if job.has_own_labels]
         jobs = jobs or [job for job in derived if named_as_json(job.name)]
         return own or _label_maps_among(jobs, selection.max_pixels)
     sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}

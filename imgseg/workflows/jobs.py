@@ -45,6 +45,11 @@ class Job:
     def input_format(self) -> str:
         return format_of(Path(self.name))
 
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether the input is named as imgseg names its label maps."""
+        return Path(self.name).stem.endswith(".labels")
+
     def locate(self, path: str) -> Path:
         return Path(self.root, path)
 

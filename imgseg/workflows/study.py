@@ -127,6 +127,8 @@ class Study:
         if count < 2 and errors.largest_error == 0 and k == "auto":
             is_empty = image.valid is not None and not image.valid.any()
             notice("every pixel is left out" if is_empty else "the image is one flat colour")
+        elif not count and values.get("diameter") == "auto":
+            notice("no object was found; if there are some, give their width with `diameter`")
         row.update(segments=count, psnr=finite(errors.psnr), largest_error=errors.largest_error)
         if self.scoring.silhouette or self.truth is not None:
             row.update(self.score(segmentation(), named_features(values)))
@@ -159,7 +161,14 @@ def _tidied(result: Segmentation, values: Values) -> Segmentation:
         return result
     from imgseg.clustering.tidying import tidied
 
-    return tidied(result, values["connected"], values["min_area"])
+    tidy = tidied(result, values["connected"], values["min_area"])
+    has_classes = result.fixed or result.model is not None
+    if has_classes and not values["connected"] and (left := _count(tidy)) < _count(result):
+        notice(
+            f"`min_area` leaves {left:,} of the {_count(result):,} classes, since the rest lay "
+            "only in smaller pieces; lower it to keep them"
+        )
+    return tidy
 
 
 def _count(result: Segmentation) -> int:

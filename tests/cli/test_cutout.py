@@ -121,3 +121,15 @@ def test_mistakes_get_one_line_and_no_file(cli, pixels, line, status, words):
     save("marks.jpg", pixels)
     assert cli(line, "in/a.png").refused(status, words)
     assert files_under(".") == ["in/a.png", "marks.jpg"]
+
+
+@pytest.mark.parametrize("export", ["yolo", "labels --grey"])
+def test_training_files_refuse_colours_as_classes_and_the_remedy_works(cli, pixels, export):
+    strokes = np.uint8(255) * (brushed("black") > 127)
+    save("marks.png", strokes)
+    line = f"segment in/a.png --markers marks.png --export {export} -d out --json"
+    assert cli(line).refused(1, "--markers has the class 65,280", "indexed PNG")
+    indexed = PIL.Image.fromarray(strokes[..., 0] // 255 + strokes[..., 1] // 127)
+    indexed.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0])
+    indexed.save("marks.png")
+    assert cli(line).row["segments"] == 2

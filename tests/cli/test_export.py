@@ -106,3 +106,22 @@ def test_a_picture_of_another_size(cli, labels):
 def test_coco_says_when_it_cannot_name_the_picture(cli, labels):
     assert "give --image" in cli("export masks --export coco -d out").err
     assert cli("export masks --image in --export coco -d out").err == ""
+
+
+def test_score_counts_0_as_a_segment_unless_it_is_the_background(cli, labels):
+    save("a.labels.png", labels)
+    save("truth.png", labels)
+    for line, count in (
+        ("masks/a.png", 3),
+        ("masks/a.png --scores objects", 2),
+        ("masks/a.png --read-as objects", 2),
+        ("a.labels.png", 2),
+        ("a.labels.png --image in/a.png", 2),
+    ):
+        assert cli(f"score {line} --truth truth.png --json").row["segments"] == count
+
+
+def test_a_folder_is_not_its_own_truth(cli, labels):
+    assert cli("score masks --truth masks").refused(1, "no masks/a.* but the input itself")
+    save("other/b.png", labels)
+    assert cli("score masks --truth other").refused(1, "no other/a.*; check")

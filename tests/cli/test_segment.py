@@ -221,3 +221,25 @@ def test_shared_centers_are_those_of_the_library(cli, photo):
         assert np.array_equal(labels, centers.predict(pixels))
         assert ran.rows[number + 1]["segments"] == len(np.unique(labels))
     assert ran.rows[2]["segments"] < ran.rows[2]["k"] == 5
+
+
+def test_classes_that_min_area_clears_away_are_announced(cli):
+    pixels = np.zeros((20, 20), np.uint8)
+    pixels[:, 10:], pixels[2::4, 2] = 100, 250
+    save("a.png", pixels)
+    line = "segment a.png -m kmeans -k 3 --export none --no-silhouette"
+    for shared in ("", "--shared-centers"):
+        assert "--min-area leaves 2 of the 3 classes" in cli(f"{line} --min-area 2 {shared}").err
+    pixels[2:4, 2] = 250
+    save("a.png", pixels)
+    assert not cli(f"{line} --min-area 2").err
+
+
+def test_a_count_of_none_names_the_option_that_may_find_some(cli, random):
+    save("a.png", random.integers(100, 104, (48, 48), np.uint8))
+    line = "segment a.png -m objects --export none --no-silhouette --json"
+    ran = cli(line)
+    assert ran.row["segments"] == 0
+    assert "no object was found" in ran.err
+    assert "--diameter" in ran.err
+    assert not cli(line, "--diameter", 20).err

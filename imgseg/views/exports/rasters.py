@@ -8,6 +8,8 @@ from imgseg.views.exports.subject import Subject
 
 
 def labels(subject: Subject, file_format: str, grey: bool) -> bytes:
+    if grey:
+        subject.check_scribbled_classes("`grey`")
     return encode_labels(subject.labels(), file_format, subject.metadata, grey=grey)
 
 

@@ -9,9 +9,12 @@ from imgseg.features.segments import renumbered
 from imgseg.io.image import Image, Metadata
 from imgseg.io.label_map import LabelMap
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import OutputError
 from imgseg.scoring.against import Against
 from imgseg.workflows.jobs import Job
 from imgseg.workflows.study import Result, Study
+
+_MOST_CLASSES = 9999
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,15 @@ class Subject:
         by_class = colours or self.segmentation().fixed
         names = self.study.marker_names if self.study and by_class else {}
         return LabelMap(self.labels(), names=names, by_class=by_class)
+
+    def check_scribbled_classes(self, export: str) -> None:
+        """Training code has an output for every class up to the highest number."""
+        markers = self.study.markers if self.study else None
+        if markers is not None and (highest := int(markers.max())) > _MOST_CLASSES:
+            raise OutputError(
+                f"`markers` has the class {highest:,}, as a colour gives, which is too high for "
+                f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
+            )
 
     def against(self) -> Against:
         if self.judged:

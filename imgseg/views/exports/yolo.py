@@ -7,6 +7,7 @@ from imgseg.views.exports.subject import Subject
 
 
 def encode(subject: Subject, file_format: str, simplify: float) -> bytes:
+    subject.check_scribbled_classes("YOLO")
     outlined, lines = subject.outlined(), []
     size = outlined.labels.shape[::-1]
     form = f" %.{max(6, len(str(max(size))) + 2)}f"  # Within a hundredth of a pixel.
