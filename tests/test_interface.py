@@ -244,6 +244,7 @@ def test_flags():
         name: {flag for each in command.params for flag in each.opts if flag.startswith("-")}
         for name, command in commands.commands.items()
     }
+    assert found.pop("warm-up") == set()
     assert found == {name: set(f"{flags} {RUN}".split()) for name, flags in FLAGS.items()}
 
 

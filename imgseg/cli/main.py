@@ -2,27 +2,41 @@
 
 import errno
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pkgutil import resolve_name
 
 import click
 
 import imgseg
-from imgseg.cli.compare import compare
-from imgseg.cli.compress import compress
-from imgseg.cli.cutout import cutout
-from imgseg.cli.decompress import decompress
-from imgseg.cli.export import export
-from imgseg.cli.palette import palette
 from imgseg.cli.printing import complain
-from imgseg.cli.score import score
-from imgseg.cli.segment import segment
 from imgseg.runtime.errors import ImgsegError, OptionError
 
 _FAILED, _WRONG_USAGE = 1, 2
 
 
+class _Commands(Mapping[str, click.Command]):
+    """Each is the function of its name in the file of its name, and is loaded when it is wanted."""
+
+    _NAMES = (
+        *("segment", "cutout", "export", "score", "compare"),
+        *("compress", "decompress", "palette", "warm-up"),
+    )
+
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in self._NAMES:
+            raise KeyError(name)
+        command: click.Command = resolve_name(f"imgseg.cli.{name}:{name}".replace("-", "_"))
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._NAMES)
+
+    def __len__(self) -> int:
+        return len(self._NAMES)
+
+
 @click.group(
-    commands=[segment, cutout, export, score, compare, compress, decompress, palette],
+    commands=_Commands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(imgseg.__version__, prog_name="imgseg")
@@ -31,7 +45,7 @@ def cli() -> None:
 
     \b
     Examples:
-      imgseg segment photo.jpg -d out       find the objects in a picture
+      imgseg segment photo.jpg -d out       divide a picture into regions
       imgseg cutout products/ -d out        remove the background of each photo
       imgseg compare photo.jpg              choose a quad-tree threshold
       imgseg compress site/ -d small        shrink a folder of PNGs
@@ -63,6 +77,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.errno != errno.EPIPE:
             complain(f"{error.filename or 'output'}: {error.strerror or error}")
-    except SystemExit:  # How click leaves when the reader of a pipe has gone.
-        pass
+    except SystemExit as leaving:  # How click ends shell completion, or a pipe with no reader.
+        return _FAILED if leaving.code else 0
     return _FAILED

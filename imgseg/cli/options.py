@@ -65,7 +65,7 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [option for option in self.params if isinstance(option, Option)]
-        if ctx.meta.get("brief"):
+        if options and ctx.meta.get("brief"):
             with formatter.section("Common options"):
                 everyday = [each for each in options if _EVERYDAY & set(each.opts)]
                 formatter.write_dl([each.get_help_record(ctx) for each in everyday])

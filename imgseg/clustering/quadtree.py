@@ -21,6 +21,7 @@ from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, row_bands
 
@@ -176,23 +177,25 @@ def _halve(level: _Level, channels: int) -> tuple[_Level, Array]:
     def halve_band(rows: slice) -> None:
         source = slice(2 * rows.start, 2 * rows.stop)
         target = _Level(halved.low[rows], halved.high[rows])
-        _join_cells(_Level(low[source], high[source]), unrolled(channels), target, spread[rows])
+        band = _Level(low[source], high[source])
+        row = np.empty((2, low.shape[1] + channels), low.dtype)
+        _join_cells(band, unrolled(channels), _Level(*row), target, spread[rows])
 
     parallel_map(halve_band, row_bands((height, width)))
     return halved, spread
 
 
 @kernel
-def _join_cells(source: _Level, channel_range: Sized, target: _Level, spread: Array) -> None:
+def _join_cells(
+    source: _Level, channel_range: Sized, row: _Level, target: _Level, spread: Array
+) -> None:
     """Join 2×2 cells, down and then across. An odd last row or column pairs with itself."""
-    channels, length = len(channel_range), source.low.shape[1]
-    lows = np.empty(length + channels, source.low.dtype)
-    highs = np.empty(length + channels, source.low.dtype)
+    channels, length, (lows, highs) = len(channel_range), source.low.shape[1], row
     for y in range(len(spread)):
-        below = min(2 * y + 1, len(source.low) - 1)
+        below = lesser(2 * y + 1, len(source.low) - 1)
         for i in range(length):
-            lows[i] = min(source.low[2 * y, i], source.low[below, i])
-            highs[i] = max(source.high[2 * y, i], source.high[below, i])
+            lows[i] = lesser(source.low[2 * y, i], source.low[below, i])
+            highs[i] = greater(source.high[2 * y, i], source.high[below, i])
         for i in range(length, length + channels):
             lows[i], highs[i] = lows[i - channels], highs[i - channels]
         for x in range(spread.shape[1]):
@@ -200,11 +203,11 @@ def _join_cells(source: _Level, channel_range: Sized, target: _Level, spread: Ar
             for channel in range(channels):
                 left = np.uint64(2 * x * channels + channel)
                 right = np.uint64((2 * x + 1) * channels + channel)
-                least, most = min(lows[left], lows[right]), max(highs[left], highs[right])
+                least, most = lesser(lows[left], lows[right]), greater(highs[left], highs[right])
                 at = np.uint64(x * channels + channel)
                 target.low[y, at], target.high[y, at] = least, most
-                gap = spread.dtype.type(max(most, least)) - spread.dtype.type(least)
-                widest = max(widest, spread.dtype.type(gap))
+                gap = spread.dtype.type(greater(most, least)) - spread.dtype.type(least)
+                widest = greater(widest, spread.dtype.type(gap))
             spread[y, x] = widest
 
 
@@ -214,14 +217,14 @@ def _descend(parents: Array, spread: Array, limit: float, level: int, levels: Ar
     height, width = spread.shape
     for y in range(height):
         for x in range(width):
-            levels[y, x] = max(parents[y >> 1, x >> 1], level * (spread[y, x] <= limit))
+            levels[y, x] = greater(parents[y >> 1, x >> 1], level * (spread[y, x] <= limit))
 
 
 @kernel
 def _number_leaves(levels: Array, top: int, bottom: int, count: int, labels: Array) -> int:
     """Label these rows, numbering each leaf at its top left corner. Returns the count so far."""
     for y in range(top, bottom):
-        cells, above, row = levels[y >> 1], labels[max(y - 1, 0)], labels[y]
+        cells, above, row = levels[y >> 1], labels[greater(y - 1, 0)], labels[y]
         for x in range(len(row)):
             inside = (1 << cells[x >> 1]) - 1
             count += (x | y) & inside == 0

@@ -4,7 +4,8 @@ import numpy as np
 
 from imgseg.features.segments import look_up
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.extremes import greater, lesser
+from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import row_bands
 
 
@@ -43,7 +44,7 @@ def without_small_pieces(labels: Array, min_area: int, *, drop: bool) -> Array:
         labels = look_up(label_of[hosts], pieces, out=pieces)
 
 
-@kernel(allocates=False)
+@kernel
 def _link_rows(
     labels: Array, top: int, bottom: int, started: int, pieces: Array, parents: Array
 ) -> int:
@@ -62,8 +63,9 @@ def _link_rows(
                 if not continues:
                     piece = pieces[y - 1, x]
                 elif piece != pieces[y - 1, x]:
-                    ours, theirs = _root(parents, piece), _root(parents, pieces[y - 1, x])
-                    parents[max(ours, theirs)] = min(ours, theirs)
+                    ours = _root(parents, signed(piece))
+                    theirs = _root(parents, signed(pieces[y - 1, x]))
+                    parents[greater(ours, theirs)] = lesser(ours, theirs)
                     piece = pieces[y - 1, x]
             elif not continues:
                 started += 1
@@ -81,7 +83,7 @@ def _root(parents: Array, piece: int) -> int:
     return piece
 
 
-@kernel(allocates=False)
+@kernel
 def _number_roots(parents: Array) -> int:
     """Replace each parent by its piece's final number, and count the pieces."""
     count = 0
@@ -94,7 +96,7 @@ def _number_roots(parents: Array) -> int:
     return count
 
 
-@kernel(allocates=False)
+@kernel
 def _find_hosts(
     pieces: Array, top: int, bottom: int, areas: Array, min_area: int, hosts: Array
 ) -> None:

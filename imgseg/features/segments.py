@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgseg.io.labels import VOID
+from imgseg.io.label_map import VOID
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.jit import kernel

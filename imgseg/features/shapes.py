@@ -89,7 +89,7 @@ def _border_labels(labels: Array) -> Array:
     return framed
 
 
-@kernel(allocates=False)
+@kernel
 def _add_runs(labels: Array, top: int, bottom: int, cursors: Array, places: Array) -> None:
     """Advance each label's cursor by its runs in these rows, and note them if there is room."""
     width = labels.shape[1]
@@ -105,7 +105,7 @@ def _add_runs(labels: Array, top: int, bottom: int, cursors: Array, places: Arra
                 first = x
 
 
-@kernel
+@kernel(allocates=True)
 def _fill_shapes(runs: Runs, first: int, last: int, borders: Array, shapes: Shapes) -> None:
     """Measure the labels `first` + 1 to `last`."""
     hull = np.empty((3 * len(borders), 2), np.int64)
@@ -166,7 +166,7 @@ def _add_outline(places: Array, label: int, borders: Array, outline: Array) -> N
                 outline[2] += share * slanted
 
 
-@kernel(allocates=False)
+@kernel
 def _hull_side(places: Array, sign: int, hull: Array) -> int:
     """The sum over rows of the first column in the convex hull; with `sign` −1, minus the last.
 
@@ -201,7 +201,7 @@ def _hull_side(places: Array, sign: int, hull: Array) -> int:
     return total
 
 
-@kernel(allocates=False)
+@kernel
 def _fill_statistics(
     samples: Array, valid: Array | None, runs: Runs, first: int, last: int, table: Array
 ) -> None:

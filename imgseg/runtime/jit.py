@@ -15,7 +15,8 @@ import numba
 import numpy as np
 from numba.core import event
 
-from imgseg.runtime.notices import logger
+from imgseg.runtime.notices import COMPILING, logger
+from imgseg.runtime.rehearsals import begin_rehearsals
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,12 +38,18 @@ def kernel(
     *, inline: bool = ..., allocates: bool = ..., fastmath: bool = ...
 ) -> Callable[[Function], Function]: ...
 def kernel(
-    function: Any = None, /, *, inline: bool = False, allocates: bool = True, fastmath: bool = False
+    function: Any = None,
+    /,
+    *,
+    inline: bool = False,
+    allocates: bool = False,
+    fastmath: bool = False,
 ) -> Any:
     """Compile on first call, release the GIL, and cache on disk wherever a folder is writable.
 
-    A kernel that neither `allocates` nor returns arrays is spared all reference counting. `inline`
-    implies that, and is for the steps of an inner loop. `fastmath` allows float reordering.
+    Only a kernel that `allocates` may make or return arrays, or call one that does. The others are
+    spared all reference counting, and compile and load sooner. `inline` is for the steps of an
+    inner loop. `fastmath` allows float reordering.
     """
     if function is None:
         return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
@@ -51,7 +58,7 @@ def kernel(
     switches = {
         "no_cfunc_wrapper": True,
         "no_cpython_wrapper": inline,
-        "_nrt": allocates and not inline,
+        "_nrt": allocates,
     }
     jit = partial(
         numba.njit,
@@ -68,7 +75,7 @@ def kernel(
         with suppress(RuntimeError):  # No folder is writable.
             if not _KNOWN_NUMBA:
                 return jit(cache=True)
-            compiled._cache = _SturdyCache(function)
+            compiled._cache = _SturdyCache(function, allocates)
     return compiled
 
 
@@ -78,6 +85,21 @@ def unrolled(count: int) -> Sized:
     A tuple's length is part of its type, so loops over `len()` of it unroll and vectorise.
     """
     return (0,) * count if count <= 4 else np.zeros(count)
+
+
+def can_cache() -> bool:
+    """Whether numba finds a writable folder for compiled code."""
+    try:
+        numba.njit(cache=True)(can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+@cache
+def can_share_cache() -> bool:
+    """Whether processes may compile side by side. Numba's own cache can mix up their code."""
+    return _KNOWN_NUMBA and can_cache()
 
 
 @cache
@@ -93,11 +115,17 @@ if _KNOWN_NUMBA:
     class _SturdyCache(FunctionCache):  # type: ignore[misc]
         """Takes a damaged file or a full disk for a miss, and so compiles again.
 
-        It also loads machine code without importing the whole compiler, which takes half a second.
+        It also loads machine code without importing the whole compiler, which takes half a second,
+        and builds numba's allocator only for a kernel that allocates.
         """
 
+        def __init__(self, function: Any, allocates: bool) -> None:
+            super().__init__(function)
+            self.allocates = allocates
+
         def load_overload(self, signature: Any, context: Any) -> Any:
-            rtsys.initialize(context)
+            if self.allocates:
+                rtsys.initialize(context)
             try:
                 loaded = self._load_overload(signature, context)
             except Exception:  # Unpickling a damaged file raises nearly every kind.
@@ -113,15 +141,18 @@ if _KNOWN_NUMBA:
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """Explains the pause, once, when a kernel is not in the cache."""
+    """When a kernel is not in the cache, explains the pause, once, and shortens it."""
 
     said = False
 
     def on_start(self, compilation: Any) -> None:
         module = compilation.data["dispatcher"].py_func.__module__ or ""
-        if not self.said and module.startswith("imgseg."):
-            self.said = True
-            logger.info("compiling for this machine; later runs start faster")
+        if module.startswith("imgseg."):
+            if can_share_cache():
+                begin_rehearsals()
+            if not self.said:
+                self.said = True
+                logger.info(COMPILING)
 
     def on_end(self, compilation: Any) -> None:
         pass

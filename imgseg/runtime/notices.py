@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+COMPILING = "compiling for this machine; later runs start faster"
+
 logger = logging.getLogger("imgseg")
 logger.addHandler(logging.NullHandler())
 

@@ -8,8 +8,12 @@ import numpy as np
 from imgseg.features.value_range import display_range
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, row_bands
+
+# Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.
+_LANE_PIXELS = 64
 
 
 class Fidelity(NamedTuple):
@@ -26,9 +30,10 @@ def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> 
         ours, theirs = samples[rows], other[rows]
         if valid is not None:
             ours, theirs = frozen(ours[valid[rows]]), frozen(theirs[valid[rows]])
-        squares, largest = np.zeros((2, image.channels))
+        squares, largest = np.zeros((2, _LANE_PIXELS * image.channels))
         _add_errors(ours.reshape(-1), theirs.reshape(-1), squares, largest)
-        return np.array([squares[: image.bands].sum(), ours.size, largest.max()])
+        in_bands = squares.reshape(_LANE_PIXELS, -1)[:, : image.bands]
+        return np.array([in_bands.sum(), ours.size, largest.max()])
 
     squares, sizes, largest = np.array(parallel_map(measure, row_bands(samples.shape))).T
     if peak is None:
@@ -48,17 +53,11 @@ def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> f
 
 @kernel
 def _add_errors(ours: Array, theirs: Array, squares: Array, largest: Array) -> None:
-    """Add up each channel's squared differences, and keep its largest difference."""
-    # Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.
-    channels = len(squares)
-    lanes = 64 * channels
-    sums, peaks = np.zeros(lanes), np.zeros(lanes)
+    """Deal the samples out to lanes, and keep each lane's sum of squared errors and its largest."""
+    lanes = len(squares)
     for start in range(0, len(ours), lanes):
         first, second = ours[start : start + lanes], theirs[start : start + lanes]
         for lane in range(len(first)):
             error = abs(np.float64(first[lane]) - np.float64(second[lane]))
-            sums[lane] += error * error
-            peaks[lane] = max(peaks[lane], error)
-    for lane in range(lanes):
-        squares[lane % channels] += sums[lane]
-        largest[lane % channels] = max(largest[lane % channels], peaks[lane])
+            squares[lane] += error * error
+            largest[lane] = greater(largest[lane], error)

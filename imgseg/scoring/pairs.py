@@ -152,7 +152,7 @@ def _totals(labels: Array, overlap: Array) -> Array:
     return np.bincount(numbers, overlap).astype(np.int64)[numbers]
 
 
-@kernel(allocates=False)
+@kernel
 def _count_pairs(segments: Array, regions: Array, lanes: Array) -> None:
     """Count the pixels of each pair of a segment and a true region."""
     for pixel in range(len(segments)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from imgseg.features.points import Points
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, spans
 
@@ -79,7 +80,7 @@ def widths(groups: Groups, queries: Array) -> tuple[Array, int]:
     return scores, visited * cost * max(len(groups.coordinates), 3)
 
 
-@kernel(allocates=False)
+@kernel
 def _fill_widths(
     groups: Groups, metric: _Metric | None, queries: Array, owners: Array, scratch: _Scratch
 ) -> int:
@@ -103,10 +104,10 @@ def _fill_widths(
         for cluster in range(len(bounds)):
             if bounds[cluster] < between and cluster != closest:
                 mean = _distance_sum(groups, metric, point, cluster, strip) / groups.sizes[cluster]
-                between = min(between, mean)
+                between = lesser(between, mean)
                 visited += _cost(groups, cluster)
         if within != between:
-            scores[i] = (between - within) / max(within, between)
+            scores[i] = (between - within) / greater(within, between)
     return visited
 
 
@@ -116,7 +117,7 @@ def _cost(groups: Groups, cluster: int) -> int:
     return int(groups.starts[cluster + 1] - groups.starts[cluster] + _VISIT_COST)
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _distance_sum(
     groups: Groups, metric: _Metric | None, point: int, cluster: int, strip: Array
 ) -> float:
@@ -147,7 +148,7 @@ def _distances(
         _any_distances(metric, origin, others, first, out)
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _any_distances(
     metric: _Metric, origin: Array, others: Array, first: np.uint64, out: Array
 ) -> None:
@@ -162,7 +163,7 @@ def _any_distances(
             if order == 2:
                 out[i] += gap * gap
             else:
-                out[i] = out[i] + gap if order == 1 else max(out[i], gap)
+                out[i] = out[i] + gap if order == 1 else greater(out[i], gap)
     if order == 2 and not metric.squared:
         for i in range(size):
             out[i] = np.sqrt(out[i])

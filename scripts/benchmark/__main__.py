@@ -24,12 +24,15 @@ from scripts.benchmark import (
     palette,
     processes,
     regions,
+    start_up,
 )
 from scripts.data import data_folder
 
 SECTIONS = {
     "kernels": kernels.measure,
     "processes": processes.measure,
+    "start-up": start_up.measure,
+    "warm-up": start_up.measure_warm_up,
     "regions": regions.measure,
     "regions-speed": regions.measure_speed,
     "semantic": regions.measure_semantic,

@@ -154,7 +154,7 @@ def _warp(
                 seen_planes[k, i, j] = upper * (1 - y) + lower * y
 
 
-@kernel
+@kernel(allocates=True)
 def _fill_targets(labels: Array, diameters: Array, targets: Array, weights: Array) -> None:
     """Each pixel's targets. Small objects and the seams between objects get more weight."""
     side = len(labels)
@@ -180,7 +180,7 @@ def _fill_targets(labels: Array, diameters: Array, targets: Array, weights: Arra
             weights[y, x] *= min(max(20 / diameter, 0.8), 1.6) * (2 if at_seam else 1)
 
 
-@kernel
+@kernel(allocates=True)
 def _edge_distances(labels: Array) -> Array:
     """The chamfer distance from each pixel of an object to its edge. The view's is no edge."""
     side = len(labels)

@@ -1,4 +1,4 @@
-"""What only a real process shows: signals, pipes, limits, forks and the kernel cache."""
+"""What only a real process shows: signals, pipes, limits and forks."""
 
 import os
 import pty
@@ -19,13 +19,6 @@ from tests.helpers import files_under, png_claiming, save
 
 IMGSEG = [sys.executable, "-m", "imgseg"]
 QUICK = [*IMGSEG, "segment", "-m", "qtd"]
-KERNEL = """
-from imgseg.runtime.jit import kernel
-from constants import ANSWER
-@kernel
-def answer(): return ANSWER
-print(answer(), sum(answer.stats.cache_hits.values()))
-"""
 
 
 def python(*arguments, **options):
@@ -128,56 +121,6 @@ def test_under_a_memory_cap_a_huge_header_is_one_line(cli, side, cause):
     )
     assert (ran.returncode, ran.stderr.count("\n"), cause in ran.stderr) == (1, 1, True)
     assert files_under(".") == ["huge.png"]
-
-
-def test_the_cache_notices_an_edit_next_door_and_two_first_runs_are_safe(tmp_path):
-    (tmp_path / "main.py").write_text(KERNEL)
-    (tmp_path / "constants.py").write_text("ANSWER = 1")
-    with ThreadPoolExecutor() as pool:
-        assert [ran.stdout[0] for ran in pool.map(python, [tmp_path / "main.py"] * 2)] == ["1", "1"]
-    assert python(tmp_path / "main.py").stdout == "1 1\n"
-    (tmp_path / "constants.py").write_text("ANSWER = 22")
-    assert python(tmp_path / "main.py").stdout == "22 0\n"
-
-
-@pytest.fixture
-def program(tmp_path):
-    (tmp_path / "constants.py").write_text("ANSWER = 1")
-    (tmp_path / "main.py").write_text(KERNEL)
-    return tmp_path / "main.py"
-
-
-def test_damaged_cache_files_are_compiled_again(program, tmp_path):
-    python(program)
-    for pattern in ("*.nbi", "*.nbc"):
-        [cached] = tmp_path.rglob(pattern)
-        cached.write_bytes(b"")
-        assert python(program).stdout == "1 0\n"
-    assert python(program).stdout == "1 1\n"
-
-
-def test_a_cache_on_a_full_disk_is_done_without(program):
-    ran = python(program, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9)))
-    assert (ran.stdout, ran.stderr) == ("1 0\n", "")
-
-
-def test_an_unknown_numba_gets_its_own_cache(program):
-    pretence = "import numba; numba.__version__ = '0.999.0'"
-    program.write_text(f"{pretence}{KERNEL}print(type(answer._cache).__name__)")
-    assert [python(program).stdout for _ in range(2)] == [
-        f"1 {hits}\nFunctionCache\n" for hits in range(2)
-    ]
-
-
-def test_with_nowhere_to_cache_kernels_still_run(program, tmp_path):
-    (tmp_path / "__pycache__").touch()  # A file in the way stops even root.
-    blocked = str(tmp_path / "__pycache__")
-    environment = os.environ | {
-        "HOME": blocked,
-        "XDG_CACHE_HOME": blocked,
-        "NUMBA_CACHE_DIR": blocked,
-    }
-    assert [python(program, env=environment).stdout for _ in range(2)] == ["1 0\n"] * 2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -83,7 +83,7 @@ def _vote(colours: Array, sides: Array, radius: int) -> Array:
     return votes
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _count_votes(padded: Array, margin: int, offsets: Array, sums: Array, totals: Array) -> None:
     """Add up the weighted fourth plane, and the weights. The first three planes are the colours."""
     for y in range(len(sums)):

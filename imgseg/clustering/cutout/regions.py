@@ -173,7 +173,7 @@ def _shortest_paths(graph: RegionGraph, costs: Array) -> Array:
     return lengths
 
 
-@kernel
+@kernel(allocates=True)
 def shorten_paths(lengths: Array) -> None:
     """Floyd and Warshall's shortest paths between all pairs. SciPy takes ten times as long."""
     for via in range(len(lengths)):

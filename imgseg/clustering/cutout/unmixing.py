@@ -79,7 +79,7 @@ def _coverage(mask: Array, radius: int) -> Array:
     return np.asarray(picture.filter(PIL.ImageFilter.BoxBlur(radius)))
 
 
-@kernel(fastmath=True)
+@kernel(allocates=True, fastmath=True)
 def _unmix(scene: _Scene, places: Array, alpha: Array, colours: Array) -> None:
     """Fill in the alpha and the object's colour at these places."""
     _, width, channels = scene.samples.shape

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, signed, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
@@ -34,6 +35,13 @@ class _Blocks(NamedTuple):
     large: _Boxes
     totals: Array  # For each small box, the weighted sum of its points and then their weight.
     axes: Sized
+
+
+class _Scratch(NamedTuple):
+    everyone: Array  # Three lists of centres: all, those near a large box, and near a small one.
+    nearby: Array
+    rivals: Array
+    least: Array  # For each point of a small box, the least distance so far.
 
 
 class PointSet:
@@ -65,7 +73,9 @@ class PointSet:
 
         def run(task: slice) -> Array:
             totals = np.zeros((len(centres), centres.shape[1] + 1))
-            _assign_groups(self._blocks, task.start, task.stop, centres, nearest, totals)
+            everyone, nearby, rivals = np.empty((3, len(centres)), np.uint32)
+            scratch = _Scratch(everyone, nearby, rivals, np.empty(_BLOCK))
+            _assign_groups(self._blocks, task.start, task.stop, centres, scratch, nearest, totals)
             return totals
 
         first, *rest = parallel_map(run, self._tasks)
@@ -126,7 +136,7 @@ def _curve_order(points: Array, all_axes: Sized) -> Array:
     return keys.astype(np.int32)
 
 
-@kernel(allocates=False)
+@kernel
 def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
     """Widen `low` and `high` until they enclose every point."""
     for point in range(len(points)):
@@ -137,14 +147,14 @@ def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
                 high[axis] = points[point, axis]
 
 
-@kernel(allocates=False)
+@kernel
 def _add_axis(points: Array, axis: int, low: float, scale: float, bits: Array, keys: Array) -> None:
     """Interleave one axis's bits into each point's key on the Z-order curve."""
     for point in range(len(points)):
         keys[point] |= bits[np.uint32((points[point, axis] - low) * scale)]
 
 
-@kernel(allocates=False)
+@kernel
 def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
     """Copy the points in that order, and give each small box its limits and totals."""
     for block in range(len(blocks.totals)):
@@ -155,7 +165,7 @@ def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
             low, high, total, weight = np.inf, -np.inf, 0.0, 0.0
             for i in range(len(members)):
                 row[i] = value = points[np.uint32(members[i]), axis]
-                low, high = min(low, value), max(high, value)
+                low, high = lesser(low, value), greater(high, value)
                 total, weight = total + weights[i] * value, weight + weights[i]
             blocks.small.low[block, axis], blocks.small.high[block, axis] = low, high
             blocks.totals[block, axis], blocks.totals[block, -1] = total, weight
@@ -163,18 +173,21 @@ def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
 
 @kernel
 def _assign_groups(
-    blocks: _Blocks, first: int, last: int, centres: Array, nearest: Array, totals: Array
+    blocks: _Blocks,
+    first: int,
+    last: int,
+    centres: Array,
+    scratch: _Scratch,
+    nearest: Array,
+    totals: Array,
 ) -> None:
     """Give the points of these large boxes their nearest centres, and add them to `totals`."""
-    count = len(centres)
-    lists = np.empty((3, count), np.uint32)
-    everyone, nearby, rivals = lists[0], lists[1], lists[2]
+    count, (everyone, nearby, rivals, least) = len(centres), scratch
     for centre in range(count):
         everyone[centre] = centre
-    least = np.empty(_BLOCK)
     for group in range(first, last):
         n_nearby = _filter(blocks.large, group, blocks.axes, centres, everyone, count, nearby)
-        for block in range(group * _GROUP, min((group + 1) * _GROUP, len(blocks.totals))):
+        for block in range(group * _GROUP, lesser((group + 1) * _GROUP, len(blocks.totals))):
             n_rivals = _filter(blocks.small, block, blocks.axes, centres, nearby, n_nearby, rivals)
             if n_rivals == 1:
                 _take_whole(blocks, block, rivals[0], nearest, totals)
@@ -195,14 +208,14 @@ def _filter(
         for axis in range(len(axes)):
             distance += (centres[candidates[i], axis] - (low[axis] + high[axis]) / 2) ** 2
         leader = candidates[i] if distance < least else leader
-        least = min(least, distance)
+        least = lesser(least, distance)
     n_kept = np.uint64(0)
     for i in range(count):
         advantage = 0.0  # Over the leader, at the corner that suits this candidate best.
         for axis in range(len(axes)):
             mine, theirs = centres[candidates[i], axis], centres[leader, axis]
             step, between = mine - theirs, (mine + theirs) / 2
-            advantage += max(step * (high[axis] - between), step * (low[axis] - between))
+            advantage += greater(step * (high[axis] - between), step * (low[axis] - between))
         kept[n_kept] = candidates[i]
         n_kept += np.uint64(advantage >= 0)
     return signed(n_kept)
@@ -246,7 +259,7 @@ def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals
 @kernel(inline=True)
 def _take_points(blocks: _Blocks, block: int, nearest: Array, totals: Array) -> None:
     """Add each point of a small box to the totals of the centre that won it."""
-    stop = min((block + 1) * _BLOCK, len(nearest))
+    stop = lesser((block + 1) * _BLOCK, len(nearest))
     for point in range(np.uint64(block * _BLOCK), np.uint64(stop)):
         winner, weight = np.uint32(nearest[point]), blocks.weights[point]
         for axis in range(len(blocks.axes)):

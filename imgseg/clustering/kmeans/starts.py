@@ -6,7 +6,8 @@ import numpy as np
 
 from imgseg.clustering.kmeans.nearest import PointSet
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.extremes import greater, lesser
+from imgseg.runtime.jit import kernel, signed
 
 _BINS = 64  # Candidate cuts along an axis; Lloyd's iteration corrects what is left.
 _POWER_STEPS = 12  # Where this is too few, the leading axes are nearly as good as each other.
@@ -23,6 +24,11 @@ class _Cells(NamedTuple):
     bounds: Array  # k×2
     means: Array  # k×D
     gains: Array  # k: the fall in squared error from making the cut.
+    # Room in which to plan one cut.
+    covariance: Array  # D×D
+    direction: Array  # D
+    product: Array  # D
+    bins: Array  # _BINS×2
 
 
 def split_start(points: PointSet, k: int) -> Array:
@@ -36,9 +42,12 @@ def split_start(points: PointSet, k: int) -> Array:
         np.tile([0, size], (k, 1)),
         np.empty((k, axes)),
         np.zeros(k),
+        np.empty((axes, axes)),
+        np.empty(axes),
+        np.empty(axes),
+        np.empty((_BINS, 2)),
     )
-    _plan_cut(cells, 0)
-    count = 1
+    count = _split_cells(cells, 0)
     while count < k and cells.gains.max() > 0:
         count = _split_cells(cells, count)
     return cells.means[:count]
@@ -68,10 +77,13 @@ def _weighted_squares(points: PointSet, point: int) -> Array:
 
 @kernel
 def _split_cells(cells: _Cells, count: int) -> int:
-    """Split for a short while, and return the new number of cells."""
+    """Split for a short while, and return the new number of cells. A `count` of 0 starts afresh."""
+    if count == 0:
+        _plan_cut(cells, count)
+        count += 1
     moved = 0
     while count < len(cells.gains) and moved < _POINTS_PER_CALL:
-        cell = 0
+        cell = signed(0)
         for other in range(count):
             if cells.gains[other] > cells.gains[cell]:
                 cell = other
@@ -109,9 +121,8 @@ def _plan_cut(cells: _Cells, cell: int) -> None:
     """Work out a cell's mean, its best cut across the direction of most variance, and the gain."""
     start, stop = cells.bounds[cell, 0], cells.bounds[cell, 1]
     rows, mean, along = cells.rows, cells.means[cell], cells.along[start:stop]
-    axes = len(mean)
+    axes, covariance, direction = len(mean), cells.covariance, cells.direction
     weights = rows[axes][start:stop]
-    covariance = np.empty((axes, axes))
     for a in range(axes):
         first = rows[a][start:stop]
         total = weight = 0.0
@@ -124,21 +135,20 @@ def _plan_cut(cells: _Cells, cell: int) -> None:
             for i in range(len(weights)):
                 total += weights[i] * (first[i] - mean[a]) * (second[i] - mean[b])
             covariance[a, b] = covariance[b, a] = total
-    direction = _leading_axis(covariance)
+    _leading_axis(covariance, direction, cells.product)
     for i in range(len(along)):
         along[i] = 0.0
     for a in range(axes):
         first, centre, slope = rows[a][start:stop], mean[a], direction[a]
         for i in range(len(along)):
             along[i] += (first[i] - centre) * slope
-    cells.gains[cell] = _best_cut(along, weights)
+    cells.gains[cell] = _best_cut(along, weights, cells.bins)
 
 
-@kernel
-def _leading_axis(covariance: Array) -> Array:
-    """A unit vector by power iteration, from the axis of most variance."""
+@kernel(inline=True)
+def _leading_axis(covariance: Array, direction: Array, product: Array) -> None:
+    """Make `direction` a unit vector by power iteration, from the axis of most variance."""
     axes = len(covariance)
-    direction, product = np.empty(axes), np.empty(axes)
     widest = 0
     for a in range(axes):
         direction[a] = 0.0
@@ -154,19 +164,17 @@ def _leading_axis(covariance: Array) -> Array:
             length += product[a] * product[a]
         for a in range(axes):
             direction[a] = product[a] / np.sqrt(length)
-    return direction
 
 
-@kernel
-def _best_cut(along: Array, weights: Array) -> float:
+@kernel(inline=True)
+def _best_cut(along: Array, weights: Array, bins: Array) -> float:
     """The gain of the best cut of centred positions, which are shifted to put it at zero."""
     low = high = along[0]
     for i in range(len(along)):
-        low, high = min(low, along[i]), max(high, along[i])
+        low, high = lesser(low, along[i]), greater(high, along[i])
     if high == low:
         return 0.0
     scale = (_BINS - 0.618) / (high - low)  # Keeps evenly spaced levels off the borders.
-    bins = np.empty((_BINS, 2))
     for index in range(_BINS):
         bins[index, 0] = bins[index, 1] = 0.0
     for i in range(len(along)):

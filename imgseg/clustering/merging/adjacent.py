@@ -89,14 +89,14 @@ def _edge_costs(means: Array, areas: Array, edges: Array, rule: int, distance: D
     return costs
 
 
-@kernel(allocates=False)
+@kernel
 def _link_ends(graph: _Graph, owners: Array) -> None:
     """Put each end in its owner's list."""
     for end in range(len(owners)):
         _attach(graph, end, owners[end])
 
 
-@kernel(allocates=False)
+@kernel
 def _merge_some(
     graph: _Graph, queue: Queue, rule: int, merges: Merges, done: int, stop: int
 ) -> int:

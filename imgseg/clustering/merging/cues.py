@@ -17,6 +17,7 @@ from imgseg.features.segments import segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 
@@ -118,7 +119,7 @@ def _working_copy(image: Image, limits: ValueRange, cell: int) -> Array:
     return to_opponent(values, image, limits).reshape(3, height, width)
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _add_rows(
     labels: Array,
     top: int,
@@ -132,12 +133,12 @@ def _add_rows(
     height, width = labels.shape
     spacing = 2 * cues.cell  # One sample for each value of the network.
     for y in range(top, bottom):
-        row, above = labels[y], labels[max(y - 1, 0)]
+        row, above = labels[y], labels[greater(y - 1, 0)]
         sampled_row, next_sample = y % spacing == cues.cell // 2, cues.cell // 2
         for x in range(width):
             here = row[x]
             for vertical in range(2):
-                other = above[x] if vertical else row[max(x - 1, 0)]
+                other = above[x] if vertical else row[greater(x - 1, 0)]
                 if here != other:
                     _add_contact(
                         cues, y, x, vertical, here, other, edge_numbers, regions, boundaries
@@ -152,7 +153,7 @@ def _add_rows(
         regions[row[width - 1], FRAME] += 1
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(inline=True, fastmath=True)
 def _add_contact(
     cues: Cues,
     y: int,
@@ -173,10 +174,10 @@ def _add_contact(
     _, height, width = cues.colours.shape
     # The cells that lie half a cell to either side.
     ahead, behind = cues.cell // 2, (cues.cell + 1) // 2
-    y1 = min((y + vertical * ahead) // cues.cell, height - 1)
-    x1 = min((x + (1 - vertical) * ahead) // cues.cell, width - 1)
-    y0 = max(y - vertical * behind, 0) // cues.cell
-    x0 = max(x - (1 - vertical) * behind, 0) // cues.cell
+    y1 = lesser((y + vertical * ahead) // cues.cell, height - 1)
+    x1 = lesser((x + (1 - vertical) * ahead) // cues.cell, width - 1)
+    y0 = greater(y - vertical * behind, 0) // cues.cell
+    x0 = greater(x - (1 - vertical) * behind, 0) // cues.cell
     odds = (cues.planes[0, y0 >> 1, x0 >> 1] + cues.planes[0, y1 >> 1, x1 >> 1]) / 2
     major_odds = (cues.planes[1, y0 >> 1, x0 >> 1] + cues.planes[1, y1 >> 1, x1 >> 1]) / 2
     step = 0.0
@@ -194,13 +195,13 @@ def _add_contact(
     sums[LEVEL] += vertical
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(inline=True, fastmath=True)
 def _add_sample(cues: Cues, y: int, x: int, sums: Array) -> None:
     """Add the cues at one place of the working copy to a region's sums."""
     colours = cues.colours
     _, height, width = colours.shape
-    across = colours[0, y, min(x + 1, width - 1)] - colours[0, y, max(x - 1, 0)]
-    down = colours[0, min(y + 1, height - 1), x] - colours[0, max(y - 1, 0), x]
+    across = colours[0, y, lesser(x + 1, width - 1)] - colours[0, y, greater(x - 1, 0)]
+    down = colours[0, lesser(y + 1, height - 1), x] - colours[0, greater(y - 1, 0), x]
     gradient = np.sqrt(across * across + down * down)
     sums[AREA] += 1
     sums[X] += x / width
@@ -215,12 +216,13 @@ def _add_sample(cues: Cues, y: int, x: int, sums: Array) -> None:
         sums[COLOUR_SQUARE] += value * value
         # Chroma crowds around zero, so its bins are finer there.
         position = value if channel == 0 else value / (abs(value) + 0.5) * 1.3
-        position = min(max((position + 1) / 2, 0.0), 0.9999) * (BINS - 1)
+        position = lesser(greater((position + 1) / 2, 0.0), 0.9999) * (BINS - 1)
         column = COLOUR_HISTOGRAMS + channel * BINS + int(position)
         sums[column] += 1 - (position - int(position))
         sums[column + 1] += position - int(position)
     strength = (gradient > 0.03) + (gradient > 0.1) + (gradient > 0.3)
-    diagonal = 2.414 * min(abs(across), abs(down)) > max(abs(across), abs(down))  # tan 67.5°.
+    minor, major = lesser(abs(across), abs(down)), greater(abs(across), abs(down))
+    diagonal = 2.414 * minor > major  # tan 67.5°.
     direction = 2 + (across * down > 0) if diagonal else int(abs(across) > abs(down))
     sums[TEXTURE_HISTOGRAM + 4 * strength + direction * (strength > 0)] += 1
 

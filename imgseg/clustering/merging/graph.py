@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import parallel_map, row_bands
 
@@ -62,27 +63,27 @@ def contacts(labels: Array) -> Array:
     return np.concatenate(parallel_map(in_band, row_bands(labels.shape)))
 
 
-@kernel(allocates=False)
+@kernel
 def _find_contacts(labels: Array, top: int, bottom: int, found: Array) -> int:
     """List the pair of regions wherever a stretch of boundary starts. Returns the count."""
     count = np.uint64(0)
     for y in range(top, bottom):
-        row, above = labels[y], labels[max(y - 1, 0)]
+        row, above = labels[y], labels[greater(y - 1, 0)]
         left, corner = row[0], above[0]
         for x in range(len(row)):
             here, up = row[x], above[x]
             # Always write, and then keep the entry or not, since branches would be mispredicted.
             found[count, 0], found[count, 1] = here - 1, left - 1
             starts = (here != up) | (left != corner) | (y == 0)
-            count += np.uint64((here != left) & (min(here, left) > 0) & starts)
+            count += np.uint64((here != left) & (lesser(here, left) > 0) & starts)
             found[count, 0], found[count, 1] = here - 1, up - 1
             starts = (here != left) | (up != corner) | (x == 0)
-            count += np.uint64((here != up) & (min(here, up) > 0) & starts)
+            count += np.uint64((here != up) & (lesser(here, up) > 0) & starts)
             left, corner = here, up
     return signed(count)
 
 
-@kernel(allocates=False)
+@kernel
 def renumber_edges(edges: Array, numbers: Array, count: int, scratch: Scratch) -> int:
     """Rename the ends in place, drop loops and repeats, and return how many edges are left."""
     ends = scratch.ends
@@ -91,8 +92,8 @@ def renumber_edges(edges: Array, numbers: Array, count: int, scratch: Scratch) -
     kept = np.uint64(0)
     for edge in range(len(edges)):
         a, b = numbers[np.uint32(edges[edge, 0])], numbers[np.uint32(edges[edge, 1])]
-        edges[kept, 0], edges[kept, 1] = min(a, b), max(a, b)
-        ends[np.uint32(min(a, b) + 1)] += a != b
+        edges[kept, 0], edges[kept, 1] = lesser(a, b), greater(a, b)
+        ends[np.uint32(lesser(a, b) + 1)] += a != b
         kept += np.uint64(a != b)
     for region in range(count):
         ends[region + 1] += ends[region]
@@ -116,18 +117,20 @@ def renumber_edges(edges: Array, numbers: Array, count: int, scratch: Scratch) -
 def number_clusters(pairs: Array, numbers: Array) -> int:
     """Number each leaf's cluster after these merges, from 0 in order of first leaf."""
     leaves = len(numbers)
-    roots = np.empty(leaves, np.int32)
     for leaf in range(leaves):
-        roots[leaf], numbers[leaf] = leaf, -1
+        numbers[leaf] = leaf
     for merge in range(len(pairs) - 1, -1, -1):
-        roots[pairs[merge, 1]] = roots[pairs[merge, 0]]
+        numbers[pairs[merge, 1]] = numbers[pairs[merge, 0]]
     count = 0
+    for leaf in range(leaves):  # Each entry holds a root, until it gets its number's complement.
+        root = numbers[leaf]
+        if root >= 0:
+            if numbers[root] >= 0:
+                numbers[root] = ~count
+                count += 1
+            numbers[leaf] = numbers[root]
     for leaf in range(leaves):
-        root = roots[leaf]
-        if numbers[root] < 0:
-            numbers[root] = count
-            count += 1
-        numbers[leaf] = numbers[root]
+        numbers[leaf] = ~numbers[leaf]
     return count
 
 

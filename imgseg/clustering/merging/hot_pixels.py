@@ -7,6 +7,7 @@ import numpy as np
 from imgseg.clustering.quadtree import Pyramid
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen, locked
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, row_bands
 
@@ -71,7 +72,7 @@ def _hot_among(image: Image, y: Array, x: Array, band: Array, span: float, share
     return np.array([y[hot], x[hot], ys[hot, middling], xs[hot, middling]])
 
 
-@kernel(allocates=False)
+@kernel
 def _mark_jumps(rows: Array, channels: int, least: float, jumps: Array) -> None:
     """Mark the ends of flat rows, and samples over `least` beyond both sideways neighbours."""
     for y in range(len(rows)):
@@ -79,7 +80,7 @@ def _mark_jumps(rows: Array, channels: int, least: float, jumps: Array) -> None:
         left, middle, right, inner = row, row[channels:], row[2 * channels :], marks[channels:]
         for at in range(len(right)):
             value = np.float64(middle[at])
-            low, high = min(left[at], right[at]), max(left[at], right[at])
+            low, high = lesser(left[at], right[at]), greater(left[at], right[at])
             inner[at] = (value - high > least) | (low - value > least)
         for at in range(channels):
             marks[at] = marks[len(row) - 1 - at] = True

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, spans
 
@@ -58,7 +59,8 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
     flat_source, flat_result = source.reshape(channels, -1), result.reshape(len(result), -1)
 
     def run(part: slice) -> None:
-        _convolve(flat_source, stride, layer, floor, part.start, part.stop, flat_result)
+        sums = np.empty((_OUTPUTS_AT_ONCE, _STRIP), np.float32)
+        _convolve(flat_source, stride, layer, floor, part.start, part.stop, sums, flat_result)
 
     parallel_map(run, spans(height * stride, 4 * _STRIP))
     return result[..., :width]
@@ -66,12 +68,18 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
 
 @kernel(fastmath=True)
 def _convolve(
-    source: Array, stride: int, layer: Layer, floor: float, first: int, last: int, result: Array
+    source: Array,
+    stride: int,
+    layer: Layer,
+    floor: float,
+    first: int,
+    last: int,
+    sums: Array,
+    result: Array,
 ) -> None:
     """Fill positions `first` to `last` of each output plane, whose rows lie `stride` apart."""
-    sums = np.empty((_OUTPUTS_AT_ONCE, _STRIP), np.float32)
     for start in range(first, last, _STRIP):
-        size = min(_STRIP, last - start)
+        size = lesser(_STRIP, last - start)
         for output in range(0, len(result), _OUTPUTS_AT_ONCE):
             for o in range(_OUTPUTS_AT_ONCE):
                 for i in range(size):
@@ -83,7 +91,7 @@ def _convolve(
             for o in range(_OUTPUTS_AT_ONCE):
                 target = result[output + o][start:]
                 for i in range(size):
-                    target[i] = max(sums[o, i], np.float32(floor))
+                    target[i] = greater(sums[o, i], np.float32(floor))
 
 
 @kernel(inline=True, fastmath=True)

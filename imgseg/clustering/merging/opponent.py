@@ -10,6 +10,7 @@ from imgseg.features.value_range import ValueRange, grain
 from imgseg.io.colour import white_level
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 
 # About CIELAB's scale over 50, with chroma weighted up: it tells objects from their shading.
@@ -27,7 +28,7 @@ def to_opponent(values: Array, image: Image, limits: ValueRange) -> Array:
     return colours
 
 
-@kernel(allocates=False)
+@kernel
 def _stretch_and_mix(rgb: Array, step: float, low: float, span: float, colours: Array) -> None:
     """Fill in the opponent colours of n×3 `rgb`. `low` and `span` count whole `step`s."""
     for index in range(len(rgb)):
@@ -42,7 +43,7 @@ def _stretch_and_mix(rgb: Array, step: float, low: float, span: float, colours: 
 @kernel(inline=True)
 def _stretched(value: float, step: float, low: float, span: float) -> np.float32:
     """From −0.5 to 0.5 over the value range, and at most a quarter more beyond it."""
-    return np.float32(min(max((np.rint(value / step) - low) / span, -0.25), 1.25) - 0.5)
+    return np.float32(lesser(greater((np.rint(value / step) - low) / span, -0.25), 1.25) - 0.5)
 
 
 def mix_opponent(rgb: Array) -> Array:

@@ -17,6 +17,7 @@ from imgseg.clustering.merging.graph import Merges, number_clusters
 from imgseg.features.segments import look_up, segment_means
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import lesser
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import row_bands
 
@@ -118,7 +119,7 @@ def _disc(radius: float) -> Array:
     return np.unique(offsets[offsets.any(axis=1)], axis=0)
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _add_squares(labels: Array, top: int, bottom: int, misfit: _Misfit) -> None:
     """Add each pixel's squared distance from its superpixel's mean to `misfit.variances`."""
     width = labels.shape[1]
@@ -132,7 +133,7 @@ def _add_squares(labels: Array, top: int, bottom: int, misfit: _Misfit) -> None:
         misfit.variances[label] += total
 
 
-@kernel(allocates=False)
+@kernel
 def _smooth_rows(
     labels: Array, top: int, bottom: int, misfit: _Misfit, tension: _Tension, queue: Array
 ) -> None:
@@ -142,7 +143,7 @@ def _smooth_rows(
     for y in range(top, bottom):
         start = (y + margin) * stride + margin
         for left in range(0, width, _RUN):
-            right, found = min(left + _RUN, width), False
+            right, found = lesser(left + _RUN, width), False
             for x in range(left, right):  # With no branch in it, this skips a run quickly.
                 found |= _on_outline(groups, start + x, stride)
             for x in range(left, right if found else left):

@@ -11,7 +11,8 @@ import numpy as np
 from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.extremes import greater
+from imgseg.runtime.jit import kernel, signed
 
 
 def _floats(*names: str) -> np.dtype:
@@ -97,7 +98,7 @@ class Inputs(NamedTuple):
         )
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(inline=True, fastmath=True)
 def update_profile(graph: RegionGraph, region: int, inputs: Inputs) -> None:
     """Work out the inputs that depend on this region alone."""
     sums, out = graph.regions[region], inputs.profiles[region]
@@ -110,10 +111,11 @@ def update_profile(graph: RegionGraph, region: int, inputs: Inputs) -> None:
     out["frame_share"] = sums[cues.FRAME] / outline
     out["log_edginess"] = _log(sums[cues.EDGINESS] / area)
     out["log_gradient"] = _log(sums[cues.GRADIENT] / area)
-    out["log_colour_deviation"] = _log(np.sqrt(max(sums[cues.COLOUR_SQUARE] - squares, 0) / area))
+    variance = greater(sums[cues.COLOUR_SQUARE] - squares, 0) / area
+    out["log_colour_deviation"] = _log(np.sqrt(variance))
     out["y"] = sums[cues.Y] / area
     out["off_centre"] = abs(sums[cues.X] / area - 0.5)
-    out["y_deviation"] = np.sqrt(max(sums[cues.Y_SQUARE] / area - out["y"] ** 2, 0))
+    out["y_deviation"] = np.sqrt(greater(sums[cues.Y_SQUARE] / area - out["y"] ** 2, 0))
     out["lightness"] = colour[0] / area
     out["red_green"] = colour[1] / area
     out["yellow_blue"] = colour[2] / area
@@ -150,12 +152,12 @@ def _fill_boundary(small: Array, large: Array, boundary: Array, inputs: Inputs) 
     chance = boundary[cues.EDGE_CHANCE] / length
     variance = boundary[cues.EDGE_CHANCE_SQUARE] / length - chance**2
     out["log_length"] = np.log(length)
-    out["share_of_smaller"] = length / max(small[cues.PERIMETER], length)
-    out["share_of_larger"] = length / max(large[cues.PERIMETER], length)
+    out["share_of_smaller"] = length / greater(small[cues.PERIMETER], length)
+    out["share_of_larger"] = length / greater(large[cues.PERIMETER], length)
     out["edge_odds"] = boundary[cues.EDGE_ODDS] / length
     out["major_edge_odds"] = boundary[cues.MAJOR_EDGE_ODDS] / length
     out["edge_chance"] = chance
-    out["edge_chance_deviation"] = np.sqrt(max(variance, 0))
+    out["edge_chance_deviation"] = np.sqrt(greater(variance, 0))
     out["major_edge_chance"] = boundary[cues.MAJOR_EDGE_CHANCE] / length
     out["log_colour_step"] = _log(boundary[cues.COLOUR_STEP] / length)
     out["boundary_y"] = boundary[cues.BOUNDARY_Y] / length
@@ -166,9 +168,10 @@ def _fill_boundary(small: Array, large: Array, boundary: Array, inputs: Inputs) 
 def _fill_gaps(small: Array, large: Array, inputs: Inputs) -> None:
     """The inputs that say how the two regions differ."""
     out, first, second = inputs.pair[0], inputs.sides[0], inputs.sides[1]
-    out["log_lightness_gap"] = _log(_gap(small, large, cues.COLOUR, 1))
-    out["log_chroma_gap"] = _log(_gap(small, large, cues.COLOUR + 1, 2))
-    out["log_colour_gap"] = _log(_gap(small, large, cues.COLOUR, 3))
+    # With a literal count, numba would compile `_gap` again for each.
+    out["log_lightness_gap"] = _log(_gap(small, large, cues.COLOUR, signed(1)))
+    out["log_chroma_gap"] = _log(_gap(small, large, cues.COLOUR + 1, signed(2)))
+    out["log_colour_gap"] = _log(_gap(small, large, cues.COLOUR, signed(3)))
     out["appearance_gap"] = _gap(small, large, cues.APPEARANCE, cues.APPEARANCE_PLANES)
     out["log_appearance_gap"] = _log(out["appearance_gap"])
     out["edginess_gap"] = abs(first["log_edginess"] - second["log_edginess"])
@@ -192,9 +195,9 @@ def _fill_likeness(
         large_square += large[index] * large[index]
     first, second = np.sqrt(small_square) / small_area, np.sqrt(large_square) / large_area
     mean_product = product / (small_area * large_area)
-    out["cosine"] = mean_product / max(first * second, 1e-12)
+    out["cosine"] = mean_product / greater(first * second, 1e-12)
     out["log_cosine_distance"] = _log(1 - out["cosine"])
-    out["log_gap"] = _log(np.sqrt(max(first**2 + second**2 - 2 * mean_product, 0)))
+    out["log_gap"] = _log(np.sqrt(greater(first**2 + second**2 - 2 * mean_product, 0)))
     out["smaller_length"], out["larger_length"] = first, second
 
 
@@ -220,4 +223,4 @@ def _chi(first: Array, second: Array, start: int) -> float:
 @kernel(inline=True)
 def _log(value: float) -> float:
     """A logarithm that levels off at about one grey level."""
-    return float(np.log(np.float32(max(value, 0) + 0.005)))
+    return float(np.log(np.float32(greater(value, 0) + 0.005)))

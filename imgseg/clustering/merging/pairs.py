@@ -12,6 +12,7 @@ from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.clustering.merging.pair_inputs import Inputs, fill_inputs, update_profile
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, signed
 
 LEAST_HEIGHT = 1e-9  # Above the heights of the merges within a superpixel.
@@ -49,66 +50,58 @@ class _Scratch(NamedTuple):
     inputs: Inputs
     first: Array  # The outputs of the two rectified layers.
     second: Array
+    odds: Array  # For each edge.
+    edge_to: Array  # For each region, its edge to the latest union.
+
+    @classmethod
+    def of(cls, graph: RegionGraph, model: Perceptron) -> "_Scratch":
+        layers = model.first_biases.copy(), model.second_biases.copy()
+        odds = np.empty(len(graph.edges), np.float32)
+        return cls(Inputs.of(graph), *layers, odds, np.empty(len(graph.regions), np.int32))
 
 
 def merge_by_model(graph: RegionGraph, model: Perceptron, trace: Trace | None = None) -> Merges:
     """Merge until no two regions touch. A height is the model's chance that they should not."""
     graph = RegionGraph(*(array.copy() for array in graph))
-    scratch, odds = _score_all(graph, model, trace := trace or empty_trace(0, model))
-    merges = empty_merges(len(graph.regions))
-    done = _merge_all(graph, model, scratch, odds, merges, trace)
+    merges, scratch = empty_merges(len(graph.regions)), _Scratch.of(graph, model)
+    done = _merge_all(graph, model, scratch, merges, trace or empty_trace(0, model))
     chances = (1 + np.tanh(merges.heights[:done] / 2)) / 2
     return Merges(merges.pairs[:done], np.maximum(chances, LEAST_HEIGHT))
 
 
 def pair_odds(graph: RegionGraph, model: Perceptron) -> Array:
     """For each edge, the log odds that its two regions lie in different objects."""
-    return _score_all(graph, model, empty_trace(0, model))[1]
-
-
-def _score_all(graph: RegionGraph, model: Perceptron, trace: Trace) -> tuple[_Scratch, Array]:
-    scratch = _Scratch(Inputs.of(graph), model.first_biases.copy(), model.second_biases.copy())
-    odds = np.empty(len(graph.edges), np.float32)
-    _score_edges(graph, model, scratch, odds, trace)
-    return scratch, odds
-
-
-@kernel(allocates=False)
-def _score_edges(
-    graph: RegionGraph, model: Perceptron, scratch: _Scratch, odds: Array, trace: Trace
-) -> None:
-    """Fill in every region's profile, and then every edge's `odds`."""
-    for region in range(len(graph.regions)):
-        update_profile(graph, region, scratch.inputs)
-    for edge in range(len(odds)):
-        odds[edge] = _predict(graph, edge, model, scratch)
-        _record(trace, scratch.inputs.vector, graph.edges[edge], 0)
+    scratch = _Scratch.of(graph, model)
+    _merge_all(graph, model, scratch, empty_merges(0), empty_trace(0, model))
+    return scratch.odds
 
 
 @kernel
 def _merge_all(
-    graph: RegionGraph,
-    model: Perceptron,
-    scratch: _Scratch,
-    odds: Array,
-    merges: Merges,
-    trace: Trace,
+    graph: RegionGraph, model: Perceptron, scratch: _Scratch, merges: Merges, trace: Trace
 ) -> int:
-    """Merge at the edge of lowest `odds` until none is left. Returns the number of merges."""
-    regions, edges = graph.regions, graph.edges
-    edge_to = np.empty(len(regions), np.int32)
+    """Score every edge, then merge at the lowest odds while `merges` has room. Returns how many.
+
+    It is one kernel, since each that called the perceptron would compile it again.
+    """
+    regions, edges, odds = graph.regions, graph.edges, scratch.odds
+    for region in range(len(regions)):
+        update_profile(graph, signed(region), scratch.inputs)
     count, done, keeper = len(edges), signed(0), signed(-1)
-    for edge in range(count):
-        odds[edge] -= _speck_penalty(graph, edge)
     while count:
         best = 0
         for edge in range(count):
-            if edges[edge, 0] == keeper:
-                odds[edge] = _predict(graph, edge, model, scratch) - _speck_penalty(graph, edge)
+            if done == 0 or edges[edge, 0] == keeper:
+                fill_inputs(graph, edge, scratch.inputs)
+                odds[edge] = _predict(model, scratch)
                 _record(trace, scratch.inputs.vector, edges[edge], done)
+                if len(merges.heights):
+                    odds[edge] -= _speck_penalty(graph, edge)
             if odds[edge] < odds[best]:
                 best = edge
-        keeper, absorbed = edges[best, 0], edges[best, 1]
+        if done == len(merges.heights):
+            break
+        keeper, absorbed = signed(edges[best, 0]), signed(edges[best, 1])
         merges.pairs[done, 0], merges.pairs[done, 1] = keeper, absorbed
         merges.heights[done] = odds[best]
         done += 1
@@ -116,7 +109,7 @@ def _merge_all(
         _add(graph.features[keeper], graph.features[absorbed])
         regions[keeper, cues.PERIMETER] -= 2 * graph.boundaries[best, cues.LENGTH]
         update_profile(graph, keeper, scratch.inputs)
-        count = _rewire(graph, odds, count, keeper, absorbed, edge_to)
+        count = _rewire(graph, odds, count, keeper, absorbed, scratch.edge_to)
     return done
 
 
@@ -151,10 +144,9 @@ def _rewire(
     return count
 
 
-@kernel(allocates=False, fastmath=True)
-def _predict(graph: RegionGraph, edge: int, model: Perceptron, scratch: _Scratch) -> float:
-    """The log odds that a pixel from each of the edge's regions lies in different objects."""
-    fill_inputs(graph, edge, scratch.inputs)
+@kernel(inline=True, fastmath=True)
+def _predict(model: Perceptron, scratch: _Scratch) -> float:
+    """The log odds that a pixel from each of the inputs' regions lies in different objects."""
     _dense(scratch.inputs.vector, model.first, model.first_biases, scratch.first)
     _dense(scratch.first, model.second, model.second_biases, scratch.second)
     odds: float = model.last_biases[0]
@@ -167,8 +159,8 @@ def _predict(graph: RegionGraph, edge: int, model: Perceptron, scratch: _Scratch
 def _speck_penalty(graph: RegionGraph, edge: int) -> float:
     """What to take off the edge's odds if one of its regions is tiny."""
     areas = graph.regions[:, cues.AREA]
-    log_area: float = np.log(min(areas[graph.edges[edge, 0]], areas[graph.edges[edge, 1]]))
-    return min(max(_LOG_SPECK_AREA - log_area, 0) * _SPECK_SLOPE, _LARGEST_PENALTY)
+    log_area: float = np.log(lesser(areas[graph.edges[edge, 0]], areas[graph.edges[edge, 1]]))
+    return lesser(greater(_LOG_SPECK_AREA - log_area, 0) * _SPECK_SLOPE, _LARGEST_PENALTY)
 
 
 @kernel(inline=True, fastmath=True)
@@ -180,7 +172,7 @@ def _dense(inputs: Array, weights: Array, biases: Array, outputs: Array) -> None
         for unit in range(len(outputs)):
             outputs[unit] += value * weights[source, unit]
     for unit in range(len(outputs)):
-        outputs[unit] = max(outputs[unit], np.float32(0))
+        outputs[unit] = greater(outputs[unit], np.float32(0))
 
 
 @kernel(inline=True)

@@ -1,16 +1,35 @@
 """The connected pieces of a label map, and a record of merges carried over to them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges, find_root
 from imgseg.features.pieces import connected_pieces
 from imgseg.features.segments import look_up
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import row_bands
 
 # A cluster under this share of the picture, and under half of what it was, is a crumb.
 _CRUMB_SHARE = 0.002
+
+
+class _Tree(NamedTuple):
+    """Room for a tree of merges, whose first nodes are the regions."""
+
+    nodes: Array  # The node that each region's cluster is at.
+    parents: Array
+    sizes: Array
+
+
+class _Forest(NamedTuple):
+    """For each piece that is the root of a cluster, its area and the height at which it formed."""
+
+    parents: Array
+    areas: Array
+    formed: Array
 
 
 def find_pieces(labels: Array) -> tuple[Array, Array]:
@@ -46,7 +65,9 @@ def carry_merges(merges: Merges, areas: Array, pieces: Array, owners: Array) -> 
     """
     edges = adjacent_pairs(pieces, len(owners))
     steps, sides = np.empty(len(edges), np.int64), np.empty((len(edges), 2))
-    _find_meetings(merges.pairs, areas.astype(np.float64), owners[edges], steps, sides)
+    sizes = np.append(areas, np.zeros(len(areas)))
+    tree = _Tree(np.arange(len(areas)), np.empty(len(sizes), np.int64), sizes)
+    _find_meetings(merges.pairs, tree, owners[edges], steps, sides)
     crumb_areas = np.minimum(sides / 2, _CRUMB_SHARE * pieces.size)
     order = np.argsort(steps, kind="stable")
     heights = np.maximum.accumulate(merges.heights)[steps]
@@ -57,19 +78,17 @@ def carry_merges(merges: Merges, areas: Array, pieces: Array, owners: Array) -> 
     carried = empty_merges(len(owners))
     # The first pass lowers the crumbs' merges, and the second replays them in their new order.
     for limits in (crumb_areas, np.zeros_like(crumb_areas)):
-        order = order[: _span(edges, order, heights, limits, np.array(piece_areas), carried)]
+        lowest = np.full(len(owners), heights[order[0]] if len(order) else 0.0)
+        forest = _Forest(np.arange(len(owners), dtype=np.int32), np.array(piece_areas), lowest)
+        order = order[: _span(edges, order, heights, limits, forest, carried)]
         order = order[np.argsort(heights[order], kind="stable")]
     return Merges(carried.pairs[: len(order)], carried.heights[: len(order)])
 
 
 @kernel
-def _find_meetings(pairs: Array, areas: Array, wanted: Array, steps: Array, sides: Array) -> None:
+def _find_meetings(pairs: Array, tree: _Tree, wanted: Array, steps: Array, sides: Array) -> None:
     """For each `wanted` pair of regions: the merge that unites them, and each side's area then."""
-    count = len(areas)
-    nodes = np.empty(count, np.int64)  # The node of the tree that each region's cluster is at.
-    parents, sizes = np.empty(2 * count, np.int64), np.empty(2 * count, np.float64)
-    for region in range(count):
-        nodes[region], sizes[region] = region, areas[region]
+    (nodes, parents, sizes), count = tree, len(tree.nodes)
     for step in range(len(pairs)):
         a, b = nodes[pairs[step, 0]], nodes[pairs[step, 1]]
         parents[a] = parents[b] = nodes[pairs[step, 0]] = count + step
@@ -86,26 +105,23 @@ def _find_meetings(pairs: Array, areas: Array, wanted: Array, steps: Array, side
 
 @kernel
 def _span(
-    edges: Array, order: Array, heights: Array, limits: Array, areas: Array, merges: Merges
+    edges: Array, order: Array, heights: Array, limits: Array, forest: _Forest, merges: Merges
 ) -> int:
     """Kruskal's algorithm: merge along the edges in `order`, and keep there those that were used.
 
     Where a side's area is under the edge's limit for it, the edge's height drops to that at which
     the side was formed. Returns the number of merges.
     """
-    parents, formed = np.empty(len(areas), np.int32), np.empty(len(areas), np.float64)
-    for piece in range(len(areas)):
-        parents[piece], formed[piece] = piece, heights[order[0]]
-    done = 0
+    (parents, areas, formed), done = forest, 0
     for edge in order:
         a = find_root(parents, np.uint32(edges[edge, 0]))
         b = find_root(parents, np.uint32(edges[edge, 1]))
         if a != b:
             if areas[a] < limits[edge, 0]:
-                heights[edge] = min(heights[edge], formed[a])
+                heights[edge] = lesser(heights[edge], formed[a])
             if areas[b] < limits[edge, 1]:
-                heights[edge] = min(heights[edge], formed[b])
-            parents[b], formed[a] = a, max(formed[a], formed[b], heights[edge])
+                heights[edge] = lesser(heights[edge], formed[b])
+            parents[b], formed[a] = a, greater(greater(formed[a], formed[b]), heights[edge])
             areas[a] += areas[b]
             merges.pairs[done, 0], merges.pairs[done, 1] = a, b
             order[done], merges.heights[done] = edge, heights[edge]

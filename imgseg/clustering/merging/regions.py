@@ -27,6 +27,7 @@ from imgseg.io.read import as_image
 from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.runtime.errors import InputError, OptionError, check_choice
 from imgseg.runtime.notices import notice
+from imgseg.runtime.rehearsals import expect
 
 _ROUNDING = 1e-12  # Leaves of one float colour have means about this far apart, relative to size.
 
@@ -156,6 +157,8 @@ def dendrogram(
     if features and not classic:
         raise OptionError(f'`{min(features)}` needs a classic linkage, such as `linkage="ward"`')
     model = None if classic else model_for(picture, linkage)
+    if model:
+        expect("imgseg.clustering.merging.rehearsal:rehearse")
     picture, pyramid = mended_pyramid(picture, classic)
     leaves = pyramid.segment(threshold, min_block, max_block)
     if not adjacent and leaves.n_segments > MAX_LEAVES:

@@ -19,6 +19,7 @@ from imgseg.clustering.merging.graph import (
 )
 from imgseg.clustering.merging.ward import inline_ward_weight
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import BAND_PIXELS, spans
 
@@ -109,7 +110,7 @@ def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
     return cost
 
 
-@kernel(allocates=False)
+@kernel
 def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
     """Find each region's cheapest neighbour, and its cost."""
     costs, partners = choices
@@ -121,10 +122,10 @@ def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
         # Arithmetic, because branches here would be mispredicted.
         partners[a] += (b - partners[a]) * (cost < costs[a])
         partners[b] += (a - partners[b]) * (cost < costs[b])
-        costs[a], costs[b] = min(costs[a], cost), min(costs[b], cost)
+        costs[a], costs[b] = lesser(costs[a], cost), lesser(costs[b], cost)
 
 
-@kernel(allocates=False)
+@kernel
 def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
     """Merge all neighbours of equal colour. Returns the number of merges."""
     for region in range(len(parents)):
@@ -135,12 +136,12 @@ def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> 
         if _ward(regions, a, b) == 0:
             first, second = find_root(parents, a), find_root(parents, b)
             if first != second:
-                _join(regions, min(first, second), max(first, second), parents, pairs[done])
+                _join(regions, lesser(first, second), greater(first, second), parents, pairs[done])
                 done += 1
     return done
 
 
-@kernel(allocates=False)
+@kernel
 def _join_partners(
     regions: Array, choices: _Choices, limit: float, parents: Array, pairs: Array
 ) -> int:
@@ -154,7 +155,7 @@ def _join_partners(
             b = find_root(parents, np.uint32(choices.partners[region]))
             # The first goes unchecked, so that rounding can never stall a round.
             if a != b and (done == 0 or _ward(regions, a, b) <= limit):
-                _join(regions, min(a, b), max(a, b), parents, pairs[done])
+                _join(regions, lesser(a, b), greater(a, b), parents, pairs[done])
                 done += 1
     return done
 
@@ -169,7 +170,7 @@ def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Arra
         regions[a, axis] += share * (regions[b, axis] - regions[a, axis])
 
 
-@kernel(allocates=False)
+@kernel
 def _compact(regions: Array, names: Array, parents: Array, pairs: Array, numbers: Array) -> int:
     """Name the merged pairs by their leaves, then number and move up the regions that live on."""
     for pair in pairs:

@@ -27,7 +27,7 @@ def _neighbours(old: int, new: int) -> Array:
     return table
 
 
-@kernel(allocates=False)
+@kernel
 def _resample(labels: Array, odds: Array, rows: Array, columns: Array, result: Array) -> None:
     """Where the interpolated odds are positive, the label with most weight of the four nearest."""
     for y, row in enumerate(rows):

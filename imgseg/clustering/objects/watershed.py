@@ -83,7 +83,7 @@ def _highest_first(heights: Array) -> Array:
     return places
 
 
-@kernel(allocates=False)
+@kernel
 def _file_by_height(heights: Array, first: int, last: int, starts: Array, places: Array) -> None:
     """A counting sort's second pass: put each place at the next free slot of its height."""
     for place in range(first, last):
@@ -93,7 +93,7 @@ def _file_by_height(heights: Array, first: int, last: int, starts: Array, places
             starts[height] += 1
 
 
-@kernel(allocates=False)
+@kernel
 def _flood(heights: Array, places: Array, least_dip: int, basins: Basins, count: int) -> int:
     """Give each place to its highest flooded neighbour, or to a new basin. Returns their count."""
     labels, owners, peaks, areas = basins

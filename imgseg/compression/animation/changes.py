@@ -50,7 +50,7 @@ def outdated(now: Array, then: Array, tolerance: Tolerance) -> Array:
     return differs
 
 
-@kernel
+@kernel(allocates=True)
 def _mark_changes(now: Array, then: Array, differs: Array, limits: Tolerance, marks: Array) -> None:
     """Mark the 3×3 pixels around each that changed too much, and each block that has drifted."""
     height, width = differs.shape

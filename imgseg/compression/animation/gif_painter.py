@@ -100,7 +100,7 @@ def _kept_where_busy(choices: Choices) -> Array:
     return symbols
 
 
-@kernel(allocates=False)
+@kernel
 def _keep_busy_spans(own: Array, kept: Array, symbols: Array) -> None:
     """In each span of unchanged pixels, keep all after the first run, unless that is one run."""
     start = 1

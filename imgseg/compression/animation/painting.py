@@ -53,7 +53,7 @@ def exact_indices(colours: Array, palette: Array) -> Array:
     return found
 
 
-@kernel(allocates=False)
+@kernel
 def _find(colours: Array, entries: Array, numbers: Array, found: Array) -> None:
     """Look each colour up among the sorted entries by bisection, once for each run of it."""
     for at in range(len(colours)):

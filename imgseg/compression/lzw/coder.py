@@ -55,7 +55,7 @@ def encode(
     return Coded(indices, bytes([depth]) + b"".join(bytes([len(b)]) + b for b in blocks) + b"\0")
 
 
-@kernel(allocates=False)
+@kernel
 def _encode(
     known: Dictionary,
     choices: Choices,
@@ -107,7 +107,7 @@ def _encode(
     write_code(bits, clear + 1, min(count + 1, CODES))
 
 
-@kernel(allocates=False)
+@kernel
 def _cut_short(
     known: Dictionary,
     choices: Choices,

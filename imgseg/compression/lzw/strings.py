@@ -50,7 +50,7 @@ def empty_stack() -> Stack:
     return Stack(np.empty((CODES, 2), np.int32), np.empty((CODES, 4), np.float32))
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def best_string(
     known: Dictionary,
     choices: Choices,

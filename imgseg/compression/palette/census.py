@@ -13,6 +13,7 @@ from imgseg.io.clips import Clip
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import greater
 from imgseg.runtime.jit import kernel, signed, unrolled
 
 # By busyness. A poor palette shows as bands in smooth areas, so these count several times over.
@@ -113,7 +114,7 @@ def _add_censuses(first: Census, second: Census) -> Census:
     return Census(colours, *sums)
 
 
-@kernel(allocates=False)
+@kernel
 def _tally(
     pixels: Array, channels: Sized, index: Array, texture: Array, weights: Array, tallies: Array
 ) -> None:
@@ -123,8 +124,8 @@ def _tally(
             across = down = 0
             for channel in range(len(channels)):
                 value = signed(pixels[y, x, channel])
-                across = max(across, abs(value - signed(pixels[y, max(x - 1, 0), channel])))
-                down = max(down, abs(value - signed(pixels[max(y - 1, 0), x, channel])))
+                across = greater(across, abs(value - signed(pixels[y, greater(x - 1, 0), channel])))
+                down = greater(down, abs(value - signed(pixels[greater(y - 1, 0), x, channel])))
             tally = tallies[np.uint32(index[y, x])]
             tally[0] += weights[texture[y, x]]
             tally[1] += texture[y, x] == 0

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from imgseg.compression.palette.choose import Palette
-from imgseg.compression.palette.compressor import Compressor
+from imgseg.compression.palette.compressor import Compressor, best_result
 from imgseg.compression.palette.files import Original, compress_file
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.compression.palette.search import best_result
 from imgseg.io.files import read_bytes
 from imgseg.io.image import ImageLike
 from imgseg.io.limits import Request

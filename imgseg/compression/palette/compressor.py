@@ -10,7 +10,6 @@ from imgseg.compression.palette.census import take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette
 from imgseg.compression.palette.depth import eight_bit, unrounded
 from imgseg.compression.palette.fitted import FittedPalette, Pixels
-from imgseg.compression.palette.gif import encode_gif, remap_for_gif
 from imgseg.compression.palette.nine_patch import Frame
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.perception import busyness, over_grey
@@ -27,6 +26,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.rehearsals import expect
 from imgseg.runtime.threads import row_bands
 from imgseg.scoring.fidelity import fidelity
 
@@ -61,6 +61,7 @@ class Compressor:
         annotations: Sequence[Chunk] = (),
         exact_frame: bool = False,
     ) -> None:
+        expect("imgseg.compression.palette.rehearsal:rehearse")
         fixed = options.palette
         image = for_palette(image, file_format, srgb=fixed is not None)
         colours = eight_bit(image)
@@ -125,6 +126,8 @@ class Compressor:
         if self._ordered:
             indices = fitted.ordered(pixels, dither)
         elif self._format == "gif" and setting.loss and not fitted.exact:
+            from imgseg.compression.palette.gif import remap_for_gif
+
             indices = remap_for_gif(fitted, pixels, setting.loss, dither, self.census.is_drawn)
         else:
             indices = fitted.diffused(pixels, setting.loss, dither, self._effort)
@@ -140,6 +143,8 @@ class Compressor:
 
     def encode(self, picture: Indexed, deflate: int | Deflate | None = None) -> bytes:
         if self._format == "gif":  # Untidied, since LZW's strings were chosen for these indices.
+            from imgseg.compression.palette.gif import encode_gif
+
             return encode_gif(*picture, self._annotations)
         indices, palette = _tidied(picture) if self._fixed is None else picture
         metadata, deflate = self._image.metadata, deflate or self.deflate
@@ -157,6 +162,16 @@ class Compressor:
     @cached_property
     def _original(self) -> Image:
         return Image(unrounded(self._image, self.pixels.colours))
+
+
+def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
+    """At the given settings, or at the best that meet a limit."""
+    if options.limited:
+        from imgseg.compression.palette.search import within_limits
+
+        return within_limits(compressor, options)
+    loss = options.plain_loss(compressor.census.is_flat_art)
+    return compressor.run_plainly(options.k, loss, options.dither)
 
 
 def _tidied(picture: Indexed) -> Indexed:

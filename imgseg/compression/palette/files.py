@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.compressor import Compressed, Compressor
+from imgseg.compression.palette.compressor import Compressed, Compressor, best_result
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.compression.palette.search import best_result
 from imgseg.io import png
 from imgseg.io.annotations import read_annotations, without_orientation
 from imgseg.io.image import Image

@@ -1,4 +1,4 @@
-"""Compression at the given settings, or at the best that meet a limit on size or quality."""
+"""The best settings that meet a limit on size or quality."""
 
 import math
 from collections.abc import Iterator
@@ -27,10 +27,7 @@ _LAST_LOSS = 400  # With the fewest colours, when nothing else fits.
 _FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
 
-def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
-    if not options.limited:
-        loss = options.plain_loss(compressor.census.is_flat_art)
-        return compressor.run_plainly(options.k, loss, options.dither)
+def within_limits(compressor: Compressor, options: PaletteOptions) -> Compressed:
     search = _Search(compressor, options)
     result = search.best()
     if options.min_psnr is not None and result.psnr < options.min_psnr:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from imgseg.compression.palette.deflate.encoder import deflate_runs
 from imgseg.io import png
 from imgseg.runtime.arrays import Array
 
@@ -20,5 +19,7 @@ def deflate_at(effort: int, lines: Array) -> bytes:
     if _MOST_LEFT[effort - 1] and runs <= max(_MOST_RUNS * lines.size, _FEW_RUNS):
         quick = png.deflate(lines, 1)  # Unlike ours, it stores what cannot be compressed.
         if runs <= _FEW_RUNS or len(quick) <= _MOST_LEFT[effort - 1] * lines.size:
+            from imgseg.compression.palette.deflate.encoder import deflate_runs
+
             return min(deflate_runs(lines, effort // 2), quick, key=len)
     return png.deflate(lines, _LEVELS[effort - 1])

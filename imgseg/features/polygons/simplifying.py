@@ -35,7 +35,7 @@ def simplified(rings: Rings, shape: tuple[int, ...], tolerance: float) -> Rings:
     return rings._replace(points=rings.points[kept], junctions=rings.junctions[kept], starts=starts)
 
 
-@kernel(allocates=False)
+@kernel
 def _anchor_rings(points: Array, starts: Array, states: Array) -> None:
     """Keep three vertices of each ring at least, so that it cannot collapse into a line."""
     for number in range(len(starts) - 1):
@@ -61,7 +61,7 @@ def _anchor_rings(points: Array, starts: Array, states: Array) -> None:
             _set(states, ring, i, i + 1, _KEPT)
 
 
-@kernel(allocates=False)
+@kernel
 def _simplify_rings(points: Array, starts: Array, states: Array, tolerance: float) -> None:
     """Between each kept vertex and the next, drop the others, or keep the farthest and retry."""
     for number in range(len(starts) - 1):
@@ -84,7 +84,7 @@ def _simplify_rings(points: Array, starts: Array, states: Array, tolerance: floa
             first = last
 
 
-@kernel(allocates=False)
+@kernel
 def _farthest(ring: Array, first: int, last: int) -> tuple[int, float]:
     """Of the vertices between two, the one farthest from their chord, and its distance.
 
@@ -108,7 +108,7 @@ def _farthest(ring: Array, first: int, last: int) -> tuple[int, float]:
     return best, math.sqrt(most)
 
 
-@kernel(allocates=False)
+@kernel
 def _sweeps_a_vertex(ring: Array, first: int, last: int, reach: float, states: Array) -> bool:
     """Whether a vertex lies on a chord, or between it and the border, which is within `reach`."""
     (x0, y0), (x1, y1) = _point(ring, first), _point(ring, last)
@@ -133,7 +133,7 @@ def _sweeps_a_vertex(ring: Array, first: int, last: int, reach: float, states: A
     return False
 
 
-@kernel(allocates=False)
+@kernel
 def _winding(ring: Array, first: int, last: int, x: int, y: int) -> int:
     """How many times a stretch of the ring and its chord go round a point."""
     turns = 0

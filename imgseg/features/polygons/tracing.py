@@ -73,7 +73,7 @@ def trace(labels: Array) -> Rings:
     return found._replace(labels=label).take(np.lexsort((piece, label)))
 
 
-@kernel(allocates=False)
+@kernel
 def _trace_rows(
     pieces: Array, top: int, bottom: int, walked: Array, counts: Array, found: Rings
 ) -> None:
@@ -96,7 +96,7 @@ def _trace_rows(
                 counts[0] += 1
 
 
-@kernel(allocates=False)
+@kernel
 def _walk(
     pieces: Array, left: int, top: int, outer: bool, walked: Array, ring: int, found: Rings
 ) -> None:

@@ -37,7 +37,7 @@ def stroke(points: Array, radius: float, canvas: Array, value: int) -> None:
     _stroke(frozen(points, np.float64), float(radius), canvas, value)
 
 
-@kernel
+@kernel(allocates=True)
 def _fill(points: Array, starts: Array, as_coco: bool, canvas: Array, value: int) -> None:
     """Mark where each edge crosses the rows or columns of pixels, and draw between the marks."""
     low_x = high_x = points[0, 0]
@@ -116,7 +116,7 @@ def _span(low: float, high: float, size: int) -> tuple[int, int]:
     return min(max(math.floor(low), 0), size), min(max(math.ceil(high) + 1, 0), size)
 
 
-@kernel(allocates=False)
+@kernel
 def _stroke(points: Array, radius: float, canvas: Array, value: int) -> None:
     """Test each pixel around each stretch of the line for its distance."""
     for i in range(len(points)):

@@ -114,7 +114,14 @@ def _normalise(weights: Weights, name: str, tokens: Array) -> Array:
     return normal
 
 
-@kernel(allocates=False, fastmath=True)
+def compile_kernels() -> None:
+    """Without the weights."""
+    values = np.zeros((2, 2), np.float32)
+    _lower_rows(values, values.max(axis=1))
+    _gelu(values.reshape(-1))
+
+
+@kernel(fastmath=True)
 def _lower_rows(scores: Array, highest: Array) -> None:
     """Subtract each row's highest score from it, down to `_LEAST_SCORE` at most."""
     for row in range(len(scores)):
@@ -130,7 +137,7 @@ _ERFC = np.array(
 )
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _gelu(values: Array) -> None:
     """Multiply each value by the normal distribution function of it, in place."""
     for index in range(len(values)):

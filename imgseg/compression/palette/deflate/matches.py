@@ -61,7 +61,7 @@ def cheapest_tokens(matches: Matches, start: int, stop: int, costs: Costs) -> To
     return Tokens(last.lengths[first:].astype(np.intp), last.distances[first:].astype(np.intp))
 
 
-@kernel
+@kernel(allocates=True)
 def _find(matches: Matches, line: int, is_stop: Array) -> None:
     """Fill `firsts` and `found`, through chains of earlier runs and borders with the same bytes."""
     data, starts, firsts, found, _ = matches
@@ -145,7 +145,7 @@ def _agreeing(data: Array, starts: Array, run: int, source: int) -> int:
     return min(total, MAX_MATCH)
 
 
-@kernel(allocates=False)
+@kernel
 def _relax_all(
     matches: Matches,
     start: int,
@@ -202,7 +202,7 @@ def _offer(totals: Array, last: Tokens, at: int, length: int, distance: int, tot
         totals[end], last.lengths[end], last.distances[end] = total, length, distance
 
 
-@kernel(allocates=False)
+@kernel
 def _trace_back(last: Tokens) -> int:
     """Gather the tokens of the cheapest way at the end of the arrays, and return the first."""
     at, first = len(last.lengths) - 1, len(last.lengths)

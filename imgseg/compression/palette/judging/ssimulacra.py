@@ -79,7 +79,7 @@ def _halved(planes: Array) -> Array:
     return means
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
     """The mean of `table[:, index]` over each 2×2 block."""
     height, width = index.shape
@@ -94,7 +94,7 @@ def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
                 halved[cone, y, x] = np.float32(0.25) * total
 
 
-@kernel(fastmath=True)
+@kernel(allocates=True, fastmath=True)
 def _add_errors(original: Array, other: Array, sums: Array) -> None:
     """Sum the errors of structure, added edges and lost edges, and then their fourth powers."""
     height, width = original.shape

@@ -57,7 +57,7 @@ def apply_pattern(mixes: Array, index: Array) -> Array:
     return indices
 
 
-@kernel(fastmath=True)
+@kernel(allocates=True, fastmath=True)
 def _mix(targets: Array, nearest: Array, opaque: Array, entries: Entries, mixes: Array) -> None:
     """Fill each mix with the entries that in turn bring its sum nearest to the target's."""
     wanted, colours = np.empty(4, np.float32), entries.colours

@@ -13,6 +13,7 @@ import numpy as np
 
 from imgseg.compression.palette.remapping.prices import FIRST_IN_BYTE, MAX_COPY, NEVER, Prices
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import lesser
 from imgseg.runtime.jit import kernel
 
 RUN = 0  # The copy that repeats one colour.
@@ -104,7 +105,7 @@ def parse_row(
             cost += _advance(row, x, entries, copied, before, paths.errors[copy])
             length = 1 if restart else paths.lengths[copy] + 1
             paths.costs[copy], paths.lengths[copy] = cost, length
-            cost += prices.lengths[np.uint32(min(length >> stream.shift, MAX_COPY))]
+            cost += prices.lengths[np.uint32(lesser(length >> stream.shift, MAX_COPY))]
             wins = ends_byte & (cost < best)
             winner, index = (copy if wins else winner), (copied if wins else index)
             best = cost if wins else best

@@ -4,9 +4,12 @@ Loss and dither give pixels other entries than their nearest, so the centres of 
 longer the best. The new ones are a least-squares fit to the pixels and to their local means.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.extremes import lesser
 from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import parallel_map, spans
 
@@ -16,15 +19,21 @@ _BAND_ROWS = 64 * _SIDE
 _STEPS = 10
 
 
+class _Block(NamedTuple):
+    counts: Array  # Of each entry.
+    present: Array  # The entries whose count is not 0.
+    error: Array  # In each channel.
+
+
 def refit(palette: Array, movable: Array, pixels: Array, indices: Array, means: float) -> Array:
     """The palette with its `movable` entries improved. With `means` at 0, it has the best PSNR."""
     size = len(palette)
 
     def equations(rows: slice) -> Array:
         sums = np.zeros((size, size + 3))
-        _add_equations(
-            frozen(pixels[rows]), frozen(indices[rows]), frozen(palette), movable, means, sums
-        )
+        block = _Block(np.zeros(size, np.int64), np.zeros(_SIDE * _SIDE, np.uint8), np.zeros(3))
+        picture = frozen(pixels[rows]), frozen(indices[rows]), frozen(palette)
+        _add_equations(*picture, movable, means, block, sums)
         return sums
 
     sums = np.sum(parallel_map(equations, spans(len(indices), _BAND_ROWS)), axis=0)
@@ -39,17 +48,22 @@ def refit(palette: Array, movable: Array, pixels: Array, indices: Array, means: 
 
 @kernel
 def _add_equations(
-    pixels: Array, indices: Array, palette: Array, movable: Array, means: float, sums: Array
+    pixels: Array,
+    indices: Array,
+    palette: Array,
+    movable: Array,
+    means: float,
+    block: _Block,
+    sums: Array,
 ) -> None:
     """The normal equations of the entries' moves: their matrix, then a column for each channel."""
     (height, width), size = indices.shape, len(palette)
-    counts, present = np.zeros(size, np.int64), np.zeros(_SIDE * _SIDE, np.uint8)
-    block_error, weight = np.zeros(3), means / (_SIDE * _SIDE)
+    (counts, present, block_error), weight = block, means / (_SIDE * _SIDE)
     for top in range(0, height, _SIDE):
         for left in range(0, width, _SIDE):
             found = 0
-            for y in range(top, min(top + _SIDE, height)):
-                for x in range(left, min(left + _SIDE, width)):
+            for y in range(top, lesser(top + _SIDE, height)):
+                for x in range(left, lesser(left + _SIDE, width)):
                     entry = indices[y, x]
                     if not movable[entry]:
                         continue

@@ -17,6 +17,7 @@ from imgseg.compression.palette.remapping.prices import (
 )
 from imgseg.compression.palette.remapping.tradeoff import Tradeoff
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
@@ -201,4 +202,4 @@ def _measure_errors(work: _BandState, start: int) -> None:
         colour = work.entries.colours[work.stream.indices[start + x]]
         for axis in range(len(work.entries.axes)):
             wanted = row.targets[x, axis] + row.rightward[x] * errors[x, axis]
-            errors[x + 1, axis] = min(max(wanted - colour[axis], -spread), spread)
+            errors[x + 1, axis] = lesser(greater(wanted - colour[axis], -spread), spread)

@@ -55,7 +55,7 @@ class Learnt(NamedTuple):
     uses: Array  # For each band.
 
 
-@kernel(allocates=False)
+@kernel
 def code_classes(coder: Coder, models: int, count: int, classes: Array) -> None:
     """Each block's class in unary, in place, given the classes to its left and above."""
     for row in range(classes.shape[0]):
@@ -68,7 +68,7 @@ def code_classes(coder: Coder, models: int, count: int, classes: Array) -> None:
             classes[row, column] = kind
 
 
-@kernel
+@kernel(allocates=True)
 def code_plane(coder: Coder, plane: Plane, predictor: Predictor, learnt: Learnt) -> None:
     """Code the pixels that are present, in place, and fill the others and the margin."""
     height, width = plane.present.shape
@@ -101,7 +101,7 @@ def _spread_weights(weights: Array, classes: Array, words: Array) -> None:
             row[np.uint64(2 * block)] = row[np.uint64(2 * block + 1)] = word
 
 
-@kernel(allocates=False)
+@kernel
 def _add_terms(array: Array, start: int, offsets: Array, weights: Array, sums: Array) -> None:
     """Add to a row's sums the elements at these offsets, times their weights."""
     whole = len(offsets) // 4 * 4
@@ -117,7 +117,7 @@ def _add_terms(array: Array, start: int, offsets: Array, weights: Array, sums: A
             sums[x] += a[x] * p[x]
 
 
-@kernel(allocates=False)
+@kernel
 def _code_row(
     coder: Coder, plane: Plane, predictor: Predictor, learnt: Learnt, sums: Array, y: int
 ) -> None:
@@ -207,7 +207,7 @@ def _copy(plane: Plane, target: int, source: int) -> None:
     plane.misses[np.uint64(target)] = plane.misses[np.uint64(source)]
 
 
-@kernel(allocates=False)
+@kernel
 def _repeat_row(plane: Plane, start: int, direction: int) -> None:
     """Fill the margin above or below with the row at `start`."""
     for distance in range(1, MARGIN + 1):

@@ -80,7 +80,7 @@ def code_with_chance(coder: Coder, chance: int, bit: bool) -> bool:
     return mask != 0
 
 
-@kernel(allocates=False)
+@kernel
 def _renormalise(encoding: bool, data: Array, state: Array) -> None:
     """Pass on a carry, and move bytes out or in until the range has 24 bits again."""
     low, size, position = state[_LOW], state[_RANGE], state[_POSITION]
@@ -126,7 +126,7 @@ def _code_magnitude(coder: Coder, models: int, shift: int, value: int) -> int:
     return quotient
 
 
-@kernel(allocates=False)
+@kernel
 def code_gamma(coder: Coder, value: int, longest: int) -> int:
     """A number from 1, in Elias's gamma code, with at most `longest` bits after its first."""
     length = signed(0)
@@ -143,14 +143,14 @@ def code_even_bits(coder: Coder, number: int, count: int, value: int) -> int:
     return number
 
 
-@kernel(allocates=False)
+@kernel
 def code_low_bits(coder: Coder, count: int, numbers: Array) -> None:
     """The lowest `count` bits of each number, in place."""
     for at in range(len(numbers)):
         numbers[at] = code_even_bits(coder, signed(0), count, numbers[at])
 
 
-@kernel(allocates=False)
+@kernel
 def code_numbers(coder: Coder, models: int, numbers: Array) -> None:
     """Any 64-bit numbers, in place: each one's length in unary, and then its bits."""
     for at in range(len(numbers)):

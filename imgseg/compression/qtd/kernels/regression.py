@@ -9,7 +9,7 @@ from imgseg.runtime.jit import kernel
 _BATCH = 128  # Samples whose terms stay in the fastest cache.
 
 
-@kernel
+@kernel(allocates=True)
 def add_products(
     array: Array, terms: Array, places: Array, scales: Array, classes: Array, products: Array
 ) -> None:
@@ -31,7 +31,7 @@ def add_products(
             _add_batch(batch, len(part), products[kind])
 
 
-@kernel(allocates=False, fastmath=True)
+@kernel(fastmath=True)
 def _add_batch(batch: Array, count: int, matrix: Array) -> None:
     """Add the dot products of the batch's rows, over their first `count` columns."""
     for term in range(len(batch)):
@@ -42,7 +42,7 @@ def _add_batch(batch: Array, count: int, matrix: Array) -> None:
             matrix[other, term] = matrix[term, other] = matrix[term, other] + total
 
 
-@kernel
+@kernel(allocates=True)
 def measure_misses(
     values: Array, start: int, terms: Array, weights: Array, present: Array, misses: Array
 ) -> None:

@@ -23,7 +23,7 @@ from imgseg.runtime.jit import kernel, signed
 _WEIGHT_SHIFT = 2
 
 
-@kernel(allocates=False)
+@kernel
 def code_weights(coder: Coder, changes: Array) -> None:
     """Code the weights' differences from their defaults, in place."""
     for at in range(len(changes)):
@@ -32,7 +32,7 @@ def code_weights(coder: Coder, changes: Array) -> None:
         )
 
 
-@kernel(allocates=False)
+@kernel
 def code_tile(coder: Coder, rules: Rules, tile: Tile, source: Source) -> None:
     """Code every pixel that no earlier leaf covers, and the leaf that starts there."""
     plane, channels = tile.plane, len(tile.plane.channels)
@@ -101,7 +101,7 @@ def _code_leaf(
     return level
 
 
-@kernel(allocates=False)
+@kernel
 def _covers(
     rules: Rules, plane: Plane, source: Source, pixel: int, rows: int, columns: int
 ) -> bool:
@@ -114,7 +114,7 @@ def _covers(
     return True
 
 
-@kernel(allocates=False)
+@kernel
 def _fill_leaf(tile: Tile, pixel: int, y: int, x: int, level: int) -> None:
     """Give a leaf its first pixel's colour, and mark its cells as covered."""
     values, channels = tile.plane.values, len(tile.plane.channels)

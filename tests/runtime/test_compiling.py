@@ -1,0 +1,159 @@
+"""The kernel cache, and what shortens a first run."""
+
+import gc
+import os
+import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numba.core.registry import CPUDispatcher
+
+import imgseg
+from imgseg.runtime.extremes import greater, lesser
+from imgseg.runtime.jit import kernel
+
+KERNEL = """
+from imgseg.runtime.jit import kernel
+from constants import ANSWER
+@kernel
+def answer(): return ANSWER
+print(answer(), sum(answer.stats.cache_hits.values()))
+"""
+
+REHEARSED = """
+import sys
+from imgseg.runtime import children, rehearsals
+from imgseg.runtime.jit import kernel
+def first(): return 1
+first.__module__ = "imgseg.runtime"
+first = kernel(first)
+@kernel
+def last(): return 2
+def play():
+    rehearsals.usable_cores = lambda: 2
+    if sys.argv[1:]:
+        rehearsals.allow_rehearsals()
+    rehearsals.expect("stages:last")
+    first()
+    statuses = [child.wait() for child in children._started]
+    print(statuses, last(), sum(last.stats.cache_hits.values()))
+"""
+# Prints whether a real run loads its kernels, and which others its rehearsal then needs.
+SIGNATURES = """
+import gc, pkgutil, sys
+from numba.core.registry import CPUDispatcher
+from imgseg.cli.main import run
+from imgseg.runtime import jit, rehearsals
+def signatures():
+    kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
+    ours = [each for each in kernels if each.py_func.__module__.startswith("imgseg.")]
+    return {(each.__name__, types) for each in ours for types in each.signatures}
+rehearsals._allowed, jit.begin_rehearsals = True, lambda: None
+run(sys.argv[1:])
+real, [rehearsal] = signatures(), rehearsals._expected
+pkgutil.resolve_name(rehearsal)()
+print(len(real) > 10, [name for name, _ in signatures() - real])
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+
+
+def test_the_cache_notices_an_edit_next_door_and_two_first_runs_are_safe(tmp_path):
+    (tmp_path / "main.py").write_text(KERNEL)
+    (tmp_path / "constants.py").write_text("ANSWER = 1")
+    with ThreadPoolExecutor() as pool:
+        assert [ran.stdout[0] for ran in pool.map(python, [tmp_path / "main.py"] * 2)] == ["1", "1"]
+    assert python(tmp_path / "main.py").stdout == "1 1\n"
+    (tmp_path / "constants.py").write_text("ANSWER = 22")
+    assert python(tmp_path / "main.py").stdout == "22 0\n"
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "constants.py").write_text("ANSWER = 1")
+    (tmp_path / "main.py").write_text(KERNEL)
+    return tmp_path / "main.py"
+
+
+def test_damaged_cache_files_are_compiled_again(program, tmp_path):
+    python(program)
+    for pattern in ("*.nbi", "*.nbc"):
+        [cached] = tmp_path.rglob(pattern)
+        cached.write_bytes(b"")
+        assert python(program).stdout == "1 0\n"
+    assert python(program).stdout == "1 1\n"
+
+
+def test_a_cache_on_a_full_disk_is_done_without(program):
+    ran = python(program, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9)))
+    assert (ran.stdout, ran.stderr) == ("1 0\n", "")
+
+
+def test_an_unknown_numba_gets_its_own_cache(program):
+    pretence = "import numba; numba.__version__ = '0.999.0'"
+    program.write_text(f"{pretence}{KERNEL}print(type(answer._cache).__name__)")
+    assert [python(program).stdout for _ in range(2)] == [
+        f"1 {hits}\nFunctionCache\n" for hits in range(2)
+    ]
+
+
+def test_with_nowhere_to_cache_kernels_still_run(program, tmp_path):
+    (tmp_path / "__pycache__").touch()  # A file in the way stops even root.
+    blocked = str(tmp_path / "__pycache__")
+    environment = os.environ | {
+        "HOME": blocked,
+        "XDG_CACHE_HOME": blocked,
+        "NUMBA_CACHE_DIR": blocked,
+    }
+    assert [python(program, env=environment).stdout for _ in range(2)] == ["1 0\n"] * 2
+
+
+@pytest.mark.parametrize(("arguments", "printed"), [(["allow"], "[0] 2 1"), ([], "[] 2 0")])
+def test_a_command_has_its_later_stages_compiled_aside(tmp_path, arguments, printed):
+    (tmp_path / "stages.py").write_text(REHEARSED)
+    play = ("-c", "import stages; stages.play()", *arguments)
+    assert python(*play, cwd=tmp_path).stdout.strip() == printed
+    assert python(*play, cwd=tmp_path).stdout.strip() == "[] 2 1"
+
+
+@pytest.mark.parametrize("command", ["segment", "compress"])
+def test_a_rehearsal_compiles_only_what_the_default_run_needs(images, tmp_path, command):
+    ran = python("-c", SIGNATURES, command, images / "astronaut.png", "-d", tmp_path)
+    assert ran.stdout.splitlines()[-1] == "True []", ran.stderr
+
+
+def test_lesser_and_greater_are_min_and_max():
+    ours = kernel(lambda a, b: (lesser(a, b), greater(a, b)))
+    theirs = kernel(lambda a, b: (min(a, b), max(a, b)))
+    numbers = {
+        np.uint8: (0, 200),
+        np.int64: (-3, 7),
+        np.float32: (-0.5, np.inf, np.nan),
+    }
+    values = [kind(number) for kind, each in numbers.items() for number in each]
+    for pair in product(values, values):
+        assert np.array_equal(ours(*pair), theirs(*pair), equal_nan=True), pair
+    assert [each.return_type for each in ours.nopython_signatures] == [
+        each.return_type for each in theirs.nopython_signatures
+    ]
+
+
+def test_only_kernels_that_allocate_need_the_allocator(astronaut):
+    """It is not built for the others, so their cached code would not load if it called it."""
+    imgseg.merge(astronaut), imgseg.compress(astronaut), imgseg.encode_qtd(astronaut)
+    kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
+    calls = {True: [], False: []}
+    for each in kernels:
+        if each.py_func.__module__.startswith("imgseg.") and each.stats.cache_path:
+            pattern = f"*.{each.py_func.__qualname__}-*.nbc"
+            for file in Path(each.stats.cache_path).glob(pattern):
+                calls[each.targetoptions["_nrt"]].append(b"NRT_" in file.read_bytes())
+    assert len(calls[False]) > 30
+    assert (any(calls[True]), any(calls[False])) == (True, False)
