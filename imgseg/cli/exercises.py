@@ -28,7 +28,7 @@ EXERCISES = (
     "compare ../any --no-silhouette",
     "compress ../web ../flat --include *.png --dither-pattern ordered --effort 9 -d .",
     "segment ../any -m kmeans -k 3 --min-area 4 --export labels -d .",
-    "cutout ../pictures --box 8,8,40,40 -d .",
+    "cutout ../pictures --box 8,8,40,40 --keep 24,24 -d .",
     "segment ../pictures -m objects --export overlay,geojson --simplify 1 -d .",
     "segment ../web/photo.png --linkage average --export dendrogram --truth ../truth.json -d .",
 )

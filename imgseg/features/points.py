@@ -68,8 +68,8 @@ class FeatureMap:
     def points(self, image: Image) -> "Points":
         if (image.bands, white_level(image.samples.dtype)) != (self.bands, self.white):
             raise InputError(
-                f"has {image.bands} bands of {image.samples.dtype}, unlike the image that the "
-                f"centres are for, which has {self.bands} with white at {self.white:g}"
+                f"is a {image.bands}-band image of {image.samples.dtype}, but the centres are for "
+                f"a {self.bands}-band one with white at {self.white:g}"
             )
         colours, counts, rows = distinct_colours(image.samples, image.valid)
         values, weights = colours.astype(np.float64), counts.astype(np.float64)

@@ -166,7 +166,7 @@ def _decode_labels(file: BinaryIO, request: Request, origin: Source) -> tuple[Ar
         base = 1 << 8 * colour.itemsize
         numbers = colour @ np.array([1, base, base * base], np.int64)
     else:
-        raise InputError(f"has {image.bands} bands of {colour.dtype}; a mask is grey or RGB")
+        raise InputError(f"is a {image.bands}-band image of {colour.dtype}; a mask is grey or RGB")
     nodata = None if image.metadata.band_names == OWN_BAND else image.nodata
     labels = _whole(numbers, Image(colour, nodata=nodata, mask=image.mask).valid)
     return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels, image.metadata
