@@ -214,7 +214,7 @@ def test_shared_centers_are_those_of_the_library(cli, photo):
     Path("in/0 bad.png").write_text("broken")
     save("in/grey.png", photo[..., 0])
     ran = cli("segment in -m kmeans -k 5 --space lab --shared-centers -d out --json")
-    assert [row.get("error", "")[:11] for row in ran.rows[1:-1]] == ["", "", "", "has 1 bands"]
+    assert [row.get("error", "")[:11] for row in ran.rows[1:-1]] == ["", "", "", "is a 1-band"]
     centers = imgseg.shared_centers(pictures, 5, space="lab")
     for number, pixels in enumerate(pictures):
         labels = imgseg.read_labels(f"out/{number}.labels.png")

@@ -135,7 +135,7 @@ def test_another_image_gets_the_nearest_centres(photo, astronaut):
     gaps = np.linalg.norm(other[:, :, np.newaxis] - result.centers, axis=3)
     assert np.array_equal(result.predict(other), gaps.argmin(axis=2) + 1)
     for unlike in (other[..., 0], other / 255):
-        with pytest.raises(InputError, match="unlike"):
+        with pytest.raises(InputError, match="centres are for"):
             result.predict(unlike)
 
 
