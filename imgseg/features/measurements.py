@@ -8,7 +8,7 @@ from imgseg.features.segments import renumbered
 from imgseg.features.selection import plain_band_names
 from imgseg.features.shapes import Shapes, runs_of, shapes_of, statistics_of
 from imgseg.io.image import Image, ImageLike, Metadata
-from imgseg.io.labels import as_labels
+from imgseg.io.label_map import as_labels
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size

@@ -8,7 +8,8 @@ import PIL.Image
 from imgseg.features.display import stretched_pixels
 from imgseg.features.segments import boundaries, look_up, renumbered
 from imgseg.io.image import Image, ImageLike
-from imgseg.io.labels import as_labels, label_colours
+from imgseg.io.label_map import as_labels
+from imgseg.io.label_writing import label_colours
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size

@@ -10,7 +10,7 @@ import numpy as np
 
 from imgseg.features.points import Features, Points, feature_points
 from imgseg.io.image import ImageLike
-from imgseg.io.labels import as_labels
+from imgseg.io.label_map import as_labels
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import check_same_size
