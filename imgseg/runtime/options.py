@@ -1,11 +1,15 @@
 """An option as a plain record, from which a flag, its help and its checks follow."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from imgseg.runtime.errors import OptionError
+
 Values = Mapping[str, Any]  # Options' values, by name.
+_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
 
 class Option(NamedTuple):
@@ -42,6 +46,16 @@ def count(text: str) -> int | str:
     if text != "auto" and not (text.isdecimal() and int(text) > 0):
         raise ValueError(f"{text!r} is not a whole number from 1, or auto.")
     return text if text == "auto" else int(text)
+
+
+def byte_count(size: int | str | None) -> int | None:
+    """`max_bytes` as a number, if it was given as text."""
+    if not isinstance(size, str):
+        return size
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", size.strip().lower())
+    if not match:
+        raise OptionError(f"`max_bytes` must be a size such as 200KB, 1.5MB or 4096, not {size!r}")
+    return round(float(match[1]) * _UNITS[match[2] or ""])
 
 
 def late(name: str) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
-from imgseg import OutputError, compress
+from imgseg import OptionError, OutputError, compress, encode_qtd
 from imgseg.compression.palette import trials
 from imgseg.compression.palette.judging.ssimulacra import planes_of, ssimulacra2
 from imgseg.features.histogram import distinct_colours
@@ -129,3 +129,11 @@ def test_limits_on_odd_pictures(shape, random):
     pixels = random.integers(0, 256, shape, np.uint8)
     assert len(compress(pixels, max_bytes=200)) <= 200
     assert len(compress(pixels, min_psnr=20)) <= len(compress(pixels))
+
+
+@pytest.mark.parametrize("function", [compress, encode_qtd])
+def test_a_size_may_be_spelt_as_the_flag_takes_it(function, photo):
+    assert function(photo, max_bytes="2.5KB") == function(photo, max_bytes=2500)
+    assert function(photo, max_bytes="2.5KB") != function(photo)
+    with pytest.raises(OptionError, match="`max_bytes` must be a size"):
+        function(photo, max_bytes="small")

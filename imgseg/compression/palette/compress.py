@@ -16,6 +16,7 @@ from imgseg.io.read import as_clip, as_image, read_stored
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, PALETTE_IMAGE_FORMATS
 from imgseg.runtime.errors import OptionError, check_choice
+from imgseg.runtime.options import byte_count
 
 
 class _Default(str):
@@ -32,7 +33,7 @@ def compress(
     dither: float | None = None,
     loss: float | None = None,
     effort: int | None = None,
-    max_bytes: int | None = None,
+    max_bytes: int | str | None = None,
     min_psnr: float | None = None,
     palette: Any = None,
     format: str = _PNG_OR_ITS_OWN,
@@ -59,9 +60,9 @@ def compress(
     effort : int, optional
         From 1 to 10, by default 4, or 3 past 8 megapixels. More takes longer and saves a few
         percent.
-    max_bytes : int, optional
-        Find the picture that fits with the best SSIMULACRA2. A `dither` or `loss` that is given
-        stays fixed.
+    max_bytes : int or str, optional
+        Find the picture with the best SSIMULACRA2 that fits this size, such as 4096 or "200KB". A
+        `dither` or `loss` that is given stays fixed.
     min_psnr : float, optional
         Find the smallest file that reaches this many dB, measured over mid-grey.
     palette : Palette or array, optional
@@ -98,7 +99,7 @@ def compress(
         dither=dither,
         loss=loss,
         effort=effort,
-        max_bytes=max_bytes,
+        max_bytes=byte_count(max_bytes),
         min_psnr=min_psnr,
         palette=None if palette is None else _as_colours(palette),
         keep_metadata=keep_metadata,

@@ -24,6 +24,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.options import byte_count
 from imgseg.runtime.threads import parallel_map
 
 _TILE_SAMPLES = 3 << 18  # Of a frame. Enough to pay for weights and for learning the models.
@@ -38,7 +39,7 @@ class Encoded(NamedTuple):
 
 
 def encode_qtd(
-    image: ImageLike, max_error: float | str = 0, *, max_bytes: int | None = None
+    image: ImageLike, max_error: float | str = 0, *, max_bytes: int | str | None = None
 ) -> bytes:
     """The bytes of a .qtd file in which no sample is over `max_error` from the original.
 
@@ -52,8 +53,8 @@ def encode_qtd(
     max_error : float or str
         In sample units, or as in "0.1%" of the range from the least sample to the greatest.
         0 keeps every bit, and a larger bound gives a smaller file.
-    max_bytes : int, optional
-        Instead of `max_error`: use the smallest bound that fits in this size.
+    max_bytes : int or str, optional
+        Instead of `max_error`: use the smallest bound that fits this size, such as "200KB".
 
     Returns
     -------
@@ -65,7 +66,7 @@ def encode_qtd(
     array([[  7, 300]], dtype=int16)
     """
     picture = image if isinstance(image, Stack) else as_stored(image)
-    return encode_within(picture, max_error, max_bytes).data
+    return encode_within(picture, max_error, byte_count(max_bytes)).data
 
 
 def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Image:
