@@ -7,15 +7,15 @@ from imgseg.runtime.arrays import Array
 _RGB_TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
-RGB_TO_RELATIVE_XYZ = _RGB_TO_XYZ / _RGB_TO_XYZ.sum(axis=1, keepdims=True)  # D65 white is 1, 1, 1.
-RGB_TO_LMS = np.array(
+_RGB_TO_RELATIVE_XYZ = _RGB_TO_XYZ / _RGB_TO_XYZ.sum(axis=1, keepdims=True)  # White is 1, 1, 1.
+_RGB_TO_LMS = np.array(
     [
         [0.4122214708, 0.5363325363, 0.0514459929],
         [0.2119034982, 0.6806995451, 0.1073969566],
         [0.0883024619, 0.2817188376, 0.6299787005],
     ]
 )
-LMS_TO_OKLAB = np.array(
+_LMS_TO_OKLAB = np.array(
     [
         [0.2104542553, 0.7936177850, -0.0040720468],
         [1.9779984951, -2.4285922050, 0.4505937099],
@@ -38,7 +38,7 @@ def linear_light(rgb: Array) -> Array:
 
 def to_lab(rgb: Array) -> Array:
     """CIELAB under D65 from sRGB in 0 to 1. Lightness runs from 0 to 100."""
-    xyz = linear_light(rgb) @ RGB_TO_RELATIVE_XYZ.T
+    xyz = linear_light(rgb) @ _RGB_TO_RELATIVE_XYZ.T
     curved = np.where(xyz > _LAB_KNEE**3, np.cbrt(xyz), xyz / (3 * _LAB_KNEE**2) + 4 / 29)
     x, y, z = np.moveaxis(curved, -1, 0)
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], axis=-1)
@@ -46,5 +46,5 @@ def to_lab(rgb: Array) -> Array:
 
 def to_oklab(rgb: Array) -> Array:
     """Oklab from sRGB in 0 to 1, times 100 so that it has the scale of CIELAB."""
-    oklab: Array = np.cbrt(linear_light(rgb) @ RGB_TO_LMS.T) @ (100 * LMS_TO_OKLAB.T)
+    oklab: Array = np.cbrt(linear_light(rgb) @ _RGB_TO_LMS.T) @ (100 * _LMS_TO_OKLAB.T)
     return oklab

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from imgseg.io.png import SIGNATURE
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 class Chunk(NamedTuple):
@@ -30,10 +30,10 @@ def split_chunks(file: bytes) -> list[Chunk]:
     return chunks
 
 
-def join_chunks(chunks: Iterable[Chunk]) -> bytes:
+def join_chunks(chunks: Iterable[tuple[bytes, bytes]]) -> bytes:
     parts = [SIGNATURE]
     for name, data in [*chunks, (b"IEND", b"")]:
-        parts += [len(data).to_bytes(4), name, data, zlib.crc32(name + data).to_bytes(4)]
+        parts += [len(data).to_bytes(4), name, data, zlib.crc32(data, zlib.crc32(name)).to_bytes(4)]
     return b"".join(parts)
 
 

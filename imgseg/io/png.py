@@ -8,6 +8,8 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 
+from imgseg.io.chunks import SIGNATURE as SIGNATURE
+from imgseg.io.chunks import join_chunks
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.image import Image, Metadata
 from imgseg.io.limits import truncated
@@ -17,7 +19,6 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import row_bands
 
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 FILTER_NONE, FILTER_UP, FILTER_PAETH = 0, 2, 4
 
@@ -116,11 +117,7 @@ def assemble(
     chunks += [
         (b"IDAT", stream[at : at + _IDAT_BYTES]) for at in range(0, len(stream), _IDAT_BYTES)
     ]
-    parts = [SIGNATURE]
-    for name, data in [*chunks, (b"IEND", b"")]:
-        checksum = zlib.crc32(data, zlib.crc32(name))
-        parts += [struct.pack(">I4s", len(data), name), data, struct.pack(">I", checksum)]
-    return b"".join(parts)
+    return join_chunks(chunks)
 
 
 def _metadata_chunks(header: Header, metadata: Metadata) -> Iterator[tuple[bytes, bytes]]:

@@ -35,10 +35,8 @@ _NONE = 2**32 - 1  # The tables are unsigned, which spares each look-up a test f
 _OWNER = 0  # Of an end: its region, or _NONE once the edge is gone.
 _NEXT = 1  # The next end in that region's list, or _NONE.
 _FIRST, _DEGREE = 0, 1  # Of a region: the head of its list, and how many edges it has.
-_MARKED_BY, _MARKED_EDGE = (
-    2,
-    3,
-)  # The last merge that found it beside the keeper, and by which edge.
+# The last merge that found it beside the keeper, and by which edge.
+_MARKED_BY, _MARKED_EDGE = 2, 3
 _AREA = 0  # Of a cluster, under Ward.
 _MEAN = 1  # The first of its coordinates.
 

@@ -23,7 +23,7 @@ from imgseg.io.formats import formats
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, EFFORT
-from imgseg.runtime.errors import InputError, OutputError
+from imgseg.runtime.errors import InputError
 from imgseg.scoring.fidelity import peak_signal_to_noise
 
 _PAINTERS: dict[str, type[GifPainter | PngPainter]] = {
@@ -54,11 +54,7 @@ class ClipCompressor:
         else:
             rung = bisect_left(ladder, True, key=lambda each: run(*each).psnr < least)
             result = run(*ladder[max(rung - 1, 0)])
-            if result.psnr < least:
-                raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
-        if not options.allows(result.data):
-            remedy = "raise `max_bytes`" + " or lower `min_psnr`" * (least is not None)
-            raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
+        options.check_met(result.data, result.psnr)
         return result
 
     def run(self, k: int, loss: float) -> Compressed:

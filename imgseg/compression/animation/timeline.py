@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from imgseg.compression.animation.changes import packed
+from imgseg.compression.palette.compressor import hard_edged
 from imgseg.io.clips import TOO_SHORT, Screen
 from imgseg.runtime.notices import notice
 
@@ -39,10 +40,7 @@ def for_gif(screens: Iterable[Screen]) -> Iterator[Screen]:
     for pixels, delay, _ in screens:
         alpha = pixels[..., 3:]
         if alpha.min() < 255 and (alpha % 255).any():
-            notice(
-                "GIF has no partial transparency, so soft edges become hard; PNG and WebP keep them"
-            )
-            pixels = (pixels | np.array([0, 0, 0, 255], np.uint8)) * (alpha >= 128)
+            pixels = hard_edged(pixels)
         if delay <= TOO_SHORT:
             yield Screen(pixels, round(delay / _HUNDREDTH) * _HUNDREDTH)
             continue

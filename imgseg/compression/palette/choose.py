@@ -25,10 +25,8 @@ _SHADOW_ODDS, _SHADOW_POWER = 1.25, 1.7  # Over 1, since no texture hides a soft
 _LOST_DISTANCE, _LOST_RATIO = 40, 16
 _LOST_SHARE = 4e-5  # A smaller share of the pixels is a speck, and no detail.
 _ENTRIES_PER_DETAIL = 3
-_POINTS_PER_ENTRY, _FEW_POINTS = (
-    128,
-    6000,
-)  # Beyond both, close colours are pooled before clustering.
+# Beyond both, close colours are pooled before clustering.
+_POINTS_PER_ENTRY, _FEW_POINTS = 128, 6000
 _TOLERANCE = 1e-3
 
 

@@ -66,7 +66,7 @@ class Compressor:
         image = for_palette(image, file_format, srgb=fixed is not None)
         colours = eight_bit(image)
         if file_format == "gif" and colours.shape[2] == 4:
-            colours = _hard_edged(colours)
+            colours = hard_edged(colours)
         if fixed is not None:
             fixed = usable_palette(fixed, colours)
             colours = with_channels(colours, fixed.shape[1])
@@ -190,7 +190,8 @@ def _tidied(picture: Indexed) -> Indexed:
     return Indexed(look_up(places, indices), palette[order])
 
 
-def _hard_edged(pixels: Array) -> Array:
+def hard_edged(pixels: Array) -> Array:
+    """RGBA for a GIF, in which a pixel is opaque or invisible."""
     alpha = pixels[..., 3:]
     if ((alpha > 0) & (alpha < 255)).any():
         notice("GIF has no partial transparency, so soft edges become hard; PNG and WebP keep them")

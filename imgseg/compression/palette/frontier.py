@@ -18,10 +18,8 @@ from imgseg.compression.palette.limit import MOST_LOSS, Choice, Freedom, Limit
 _USUAL_LOSS, _ALL_COLOURS_DOWN_TO, _COLOURS_BY_SIZE = 50, 0.8, 1.3
 # The usual dither, by slopes for each edge. In texture it adds few bytes, and in haze many.
 _DITHER_BY_SLOPES = (0.2, 1, 5, 10), (0.85, 0.6, 0.6, 0.3)
-_DITHER_FADES = (
-    0.14,
-    0.26,
-)  # Between these shares of that size, since a tiny file cannot pay for it.
+# Between these shares of that size, since a tiny file cannot pay for it.
+_DITHER_FADES = 0.14, 0.26
 # For one size, the loss goes as this power of the colours, and grows by this share of the dither.
 _LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
 _FAR = 0.25  # A first guess that is this much too large has the wrong number of colours.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, LOSS
-from imgseg.runtime.errors import OptionError, check_choice, check_number
+from imgseg.runtime.errors import OptionError, OutputError, check_choice, check_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +49,13 @@ class PaletteOptions:
 
     def allows(self, file: bytes) -> bool:
         return self.max_bytes is None or len(file) <= self.max_bytes
+
+    def check_met(self, file: bytes, psnr: float) -> None:
+        """Refuse the nearest that a search came, if it misses a limit."""
+        if self.min_psnr is not None and psnr < self.min_psnr:
+            raise OutputError(f"the best reachable is {psnr:.2f} dB; lower `min_psnr`")
+        if not self.allows(file):
+            remedy = "raise `max_bytes`"
+            remedy += " or lower `min_psnr`" if self.min_psnr is not None else ""
+            remedy += " or use a smaller palette" if self.palette is not None else ""
+            raise OutputError(f"the smallest reachable is {len(file):,} bytes; {remedy}")

@@ -9,7 +9,6 @@ from imgseg.compression.palette.frontier import Frontier
 from imgseg.compression.palette.limit import MERIT_PER_SIZE, Freedom, Limit, Measure
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.trials import Trials
-from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 
 _DITHERS = (0, 0.3, 0.6, 0.85)
@@ -30,13 +29,7 @@ _FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 def within_limits(compressor: Compressor, options: PaletteOptions) -> Compressed:
     search = _Search(compressor, options)
     result = search.best()
-    if options.min_psnr is not None and result.psnr < options.min_psnr:
-        raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
-    if not options.allows(result.data):
-        remedy = "raise `max_bytes`"
-        remedy += " or lower `min_psnr`" if options.min_psnr is not None else ""
-        remedy += " or use a smaller palette" if options.palette is not None else ""
-        raise OutputError(f"the smallest reachable is {len(result.data):,} bytes; {remedy}")
+    options.check_met(result.data, result.psnr)
     if result.k == search.freedom.most:
         return result._replace(k=options.k)
     if options.min_psnr is None and result.k < _FEW_COLOURS:

@@ -7,6 +7,7 @@ published weights are under 0.01 are left out, which spares more than half of th
 
 import numpy as np
 
+from imgseg.features.colour_spaces import linear_light
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 
@@ -31,8 +32,7 @@ _TO_CONES = np.array(
     [[0.3, 0.622, 0.078], [0.23, 0.692, 0.078], [0.243423, 0.204767, 0.551810]], np.float32
 )
 _CONE_BIAS = np.float32(0.00379307)
-_LEVELS = np.arange(256) / 255
-_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+_LINEAR = linear_light(np.arange(256) / 255)
 _RADIUS = 5
 _GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
 _TAPS = (_GAUSSIAN / _GAUSSIAN.sum()).astype(np.float32)
