@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+XMP = b"XML:com.adobe.xmp"
+HEX_EXIF = b"Raw profile type exif"  # ImageMagick's way, from before PNG had an eXIf chunk.
 
 
 class Chunk(NamedTuple):

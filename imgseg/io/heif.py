@@ -35,7 +35,7 @@ def _decode_heic(file: BinaryIO, request: Request) -> Decoded:
         raise InputError("HEIC needs an optional package: pip install pillow-heif")
     from pillow_heif import HeifImageFile, register_heif_opener
 
-    register_heif_opener()  # For `read_annotations`.
+    register_heif_opener()  # For `read_notes`.
 
     header = _header(file)
     picture = HeifImageFile(file)

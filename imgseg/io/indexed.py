@@ -7,9 +7,9 @@ import numpy as np
 import PIL.Image
 
 from imgseg.io import png
-from imgseg.io.annotations import pillow_options
 from imgseg.io.chunks import Chunk, insert_chunks
 from imgseg.io.image import Metadata
+from imgseg.io.notes import pillow_options
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
 
@@ -30,7 +30,7 @@ def encode_indexed(
     metadata: Metadata,
     file_format: str,
     deflate: int | Deflate,
-    annotations: Sequence[Chunk] = (),
+    notes: Sequence[Chunk] = (),
 ) -> bytes:
     """`palette` is n×3 or n×4. `deflate` is an encoder, or libdeflate's level from 1 to 12."""
     if file_format == "png":
@@ -38,8 +38,8 @@ def encode_indexed(
         stream = deflate_rows(packed_rows(indices, depth), deflate)
         header = png.Header(indices.shape[1], indices.shape[0], depth, png.INDEXED)
         file = png.assemble(header, stream, metadata, palette)
-        return insert_chunks(file, annotations) if annotations else file
-    extras = pillow_options(annotations, file_format)
+        return insert_chunks(file, notes) if notes else file
+    extras = pillow_options(notes, file_format)
     extras["icc_profile"] = metadata.icc_profile or b""
     picture = PIL.Image.fromarray(palette[indices])
     return save_with_pillow(picture, "webp", lossless=True, exact=True, **extras)

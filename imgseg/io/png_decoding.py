@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from imgseg.io import apng, png
-from imgseg.io.chunks import Chunk, join_chunks, split_chunks
+from imgseg.io.chunks import HEX_EXIF, TEXT_CHUNKS, XMP, Chunk, join_chunks, split_chunks
 from imgseg.io.formats import Fact, Format
 from imgseg.io.image import Decoded, Image, Metadata
 from imgseg.io.limits import Request
@@ -27,8 +27,7 @@ Parsed = TypeVar("Parsed")
 
 # The last two are how drafts of the standard spelt the two before them.
 _COLOUR_CHUNKS = (b"cHRM", b"gAMA", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"mDCv", b"cLLi")
-_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
-_ORIENTING_TEXTS = (b"XML:com.adobe.xmp\0", b"Raw profile type exif\0")
+_ORIENTING_TEXTS = (XMP + b"\0", HEX_EXIF + b"\0")
 _ONE_PIXEL = (
     Chunk(b"IHDR", struct.pack(">IIBBxxx", 1, 1, 8, png.GREY)),
     Chunk(b"IDAT", zlib.compress(b"\0\0")),
@@ -102,13 +101,13 @@ def _dpi(data: bytes) -> tuple[float, float] | None:
 
 def _orientation(data: bytes, chunks: dict[bytes, memoryview]) -> object:
     """Pillow looks in EXIF and XMP. It would decode the picture first, so it gets a tiny one."""
-    if not any(name in chunks for name in (b"eXIf", *_TEXT_CHUNKS)):
+    if not any(name in chunks for name in (b"eXIf", *TEXT_CHUNKS)):
         return None
     notes = [
         chunk
         for chunk in split_chunks(data)
         if chunk.name == b"eXIf"
-        or (chunk.name in _TEXT_CHUNKS and chunk.data.startswith(_ORIENTING_TEXTS))
+        or (chunk.name in TEXT_CHUNKS and chunk.data.startswith(_ORIENTING_TEXTS))
     ]
     tiny = join_chunks([_ONE_PIXEL[0], *notes, _ONE_PIXEL[1]])
     try:

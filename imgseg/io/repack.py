@@ -13,7 +13,7 @@ _OUTDATED = (b"iDOT", b"caBX", b"dSIG", b"acTL", b"fcTL", b"fdAT")
 _ABOUT_THE_PALETTE = (b"bKGD", b"hIST")
 
 
-def repack(file: bytes, deflate: Deflate, keep_annotations: bool) -> bytes:
+def repack(file: bytes, deflate: Deflate, keep_notes: bool) -> bytes:
     """A PNG of up to 8 bits with the same samples, colour type and orientation tags.
 
     Indices lose the bits and the last entries that they do not use.
@@ -31,7 +31,7 @@ def repack(file: bytes, deflate: Deflate, keep_annotations: bool) -> bytes:
         Chunk(chunk.name, chunk.data[: lengths.get(chunk.name)])
         for chunk in chunks
         if chunk.name not in dropped
-        and (keep_annotations or not chunk.safe_to_copy or chunk.name == b"pHYs")
+        and (keep_notes or not chunk.safe_to_copy or chunk.name == b"pHYs")
     ]
     stream = deflate_rows(packed_rows(samples, depth), deflate, single_bytes=samples.ndim == 2)
     return join_chunks([Chunk(b"IHDR", bytes(start)), *kept, Chunk(b"IDAT", stream)])

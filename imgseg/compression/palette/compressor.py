@@ -58,7 +58,7 @@ class Compressor:
         image: Image,
         options: PaletteOptions,
         file_format: str,
-        annotations: Sequence[Chunk] = (),
+        notes: Sequence[Chunk] = (),
         exact_frame: bool = False,
     ) -> None:
         expect("imgseg.compression.palette.rehearsal:rehearse")
@@ -76,7 +76,7 @@ class Compressor:
         elif self._frame:
             self._frame.check_room(options.k)
         self._image, self._fixed, self._format = image, fixed, file_format
-        self._annotations, self._ordered = annotations, options.dither_pattern == "ordered"
+        self._notes, self._ordered = notes, options.dither_pattern == "ordered"
         self._means = MEANS_FOR_THE_EYE if options.min_psnr is None else 0.0
         large = image.width * image.height > LARGE_PIXELS
         self._effort = options.effort or (LARGE_EFFORT if large else EFFORT)
@@ -145,10 +145,10 @@ class Compressor:
         if self._format == "gif":  # Untidied, since LZW's strings were chosen for these indices.
             from imgseg.compression.palette.gif import encode_gif
 
-            return encode_gif(*picture, self._annotations)
+            return encode_gif(*picture, self._notes)
         indices, palette = _tidied(picture) if self._fixed is None else picture
         metadata, deflate = self._image.metadata, deflate or self.deflate
-        return encode_indexed(indices, palette, metadata, self._format, deflate, self._annotations)
+        return encode_indexed(indices, palette, metadata, self._format, deflate, self._notes)
 
     def header_bytes(self, palette: Array) -> int:
         """About what a file takes for all but its pixels."""

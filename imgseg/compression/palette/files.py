@@ -8,8 +8,8 @@ import numpy as np
 from imgseg.compression.palette.compressor import Compressed, Compressor, best_result
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.io import png
-from imgseg.io.annotations import read_annotations, without_orientation
 from imgseg.io.image import Image
+from imgseg.io.notes import read_notes, without_orientation
 from imgseg.io.repack import repack
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
@@ -85,9 +85,9 @@ def compress_in_place(original: Original, options: PaletteOptions) -> Compressed
 def _compressor(
     original: Original, options: PaletteOptions, file_format: str, keep_metadata: bool
 ) -> Compressor:
-    annotations = without_orientation(read_annotations(original.data)) if keep_metadata else []
+    notes = without_orientation(read_notes(original.data)) if keep_metadata else []
     nine_patch = original.name.lower().endswith(".9.png")
-    return Compressor(original.image, options, file_format, annotations, exact_frame=nine_patch)
+    return Compressor(original.image, options, file_format, notes, exact_frame=nine_patch)
 
 
 def _may_be_a_mask(compressor: Compressor) -> bool:
@@ -101,9 +101,9 @@ def _may_be_a_mask(compressor: Compressor) -> bool:
 def _with_stored_numbers(
     original: Original, options: PaletteOptions, compressor: Compressor, result: Compressed
 ) -> Compressed:
-    annotations = read_annotations(original.data)
+    notes = read_notes(original.data)
     # Stored numbers are not turned, so they need their orientation tag.
-    if options.keep_metadata or without_orientation(annotations) == annotations:
+    if options.keep_metadata or without_orientation(notes) == notes:
         data = repack(original.data, compressor.deflate, options.keep_metadata)
         if options.allows(data):
             return result._replace(data=data)

@@ -8,10 +8,10 @@ from imgseg.compression.lzw.coder import encode
 from imgseg.compression.lzw.loss import freedom_of, visibility
 from imgseg.compression.lzw.strings import Choices
 from imgseg.compression.palette.fitted import FittedPalette, Pixels
-from imgseg.io.annotations import pillow_options
 from imgseg.io.chunks import Chunk
 from imgseg.io.clips import Clip, Patch
 from imgseg.io.gif_clips import write_clip
+from imgseg.io.notes import pillow_options
 from imgseg.runtime.arrays import Array
 
 # A still is looked at for longer than a frame, and so is drawn this much closer.
@@ -30,9 +30,9 @@ def remap_for_gif(
     return encode(Choices(nearest, nearest), freedom).indices.reshape(nearest.shape)
 
 
-def encode_gif(indices: Array, palette: Array, annotations: Sequence[Chunk]) -> bytes:
+def encode_gif(indices: Array, palette: Array, notes: Sequence[Chunk]) -> bytes:
     height, width = indices.shape
-    pillow_options(annotations, "gif")  # Which says that they are dropped.
+    pillow_options(notes, "gif")  # Which says that they are dropped.
     invisible = np.flatnonzero(palette[:, 3:] == 0)
     data = encode(Choices(indices, indices), symbols=len(palette)).data
     patch = Patch(0, 0, width, height, data, transparent=next(iter(invisible.tolist()), None))

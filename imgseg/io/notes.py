@@ -13,12 +13,9 @@ from PIL import ExifTags
 from PIL.JpegImagePlugin import JpegImageFile
 
 from imgseg.io import png
-from imgseg.io.chunks import Chunk, split_chunks
+from imgseg.io.chunks import HEX_EXIF, TEXT_CHUNKS, XMP, Chunk, split_chunks
 from imgseg.runtime.notices import notice
 
-_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
-_XMP = b"XML:com.adobe.xmp"
-_HEX_EXIF = b"Raw profile type exif"  # ImageMagick's way, from before PNG had an eXIf chunk.
 _EXIF_PREFIX = b"Exif\0\0"
 _MAX_TEXT_BYTES = 1 << 26
 _XMP_ORIENTATION = re.compile(rb"(tiff:Orientation\s*(?:=\s*[\"']|>)\s*)[2-8]")
@@ -26,7 +23,7 @@ _XMP_ORIENTATION = re.compile(rb"(tiff:Orientation\s*(?:=\s*[\"']|>)\s*)[2-8]")
 _DESCRIPTIVE_TAGS = ("ImageDescription", "Make", "Model", "DateTime", "Artist", "Copyright")
 
 
-def read_annotations(file: bytes) -> list[Chunk]:
+def read_notes(file: bytes) -> list[Chunk]:
     """Of a PNG, every chunk that is safe to copy. Of other files, EXIF, XMP and the comment."""
     if file.startswith(png.SIGNATURE):
         return [chunk for chunk in split_chunks(file) if chunk.safe_to_copy]
@@ -35,7 +32,7 @@ def read_annotations(file: bytes) -> list[Chunk]:
     if exif := found.get("exif"):
         chunks.append(Chunk(b"eXIf", exif.removeprefix(_EXIF_PREFIX)))
     if xmp := found.get("xmp"):
-        chunks.append(_text_chunk(_XMP, xmp))
+        chunks.append(_text_chunk(XMP, xmp))
     if comment := found.get("comment"):
         chunks.append(_text_chunk(b"Comment", comment.decode(errors="replace").encode()))
     return chunks
@@ -52,9 +49,9 @@ def pillow_options(chunks: Iterable[Chunk], file_format: str) -> dict[str, bytes
     for chunk in chunks:
         if file_format == "webp" and chunk.name == b"eXIf":
             options["exif"] = chunk.data
-        elif file_format == "webp" and _keyword(chunk) == _XMP:
+        elif file_format == "webp" and _keyword(chunk) == XMP:
             options["xmp"] = _text(chunk)
-        elif chunk.name in (b"eXIf", *_TEXT_CHUNKS):
+        elif chunk.name in (b"eXIf", *TEXT_CHUNKS):
             lost = "text" if file_format == "webp" else "text, EXIF or XMP"
             notice(f"no {lost} is written to .{file_format}; PNG keeps it")
     return options
@@ -91,15 +88,15 @@ def _without_orientation(chunk: Chunk) -> Chunk:
     if chunk.name == b"eXIf":
         return Chunk(b"eXIf", _upright_exif(chunk.data))
     with suppress(zlib.error, ValueError):  # What is malformed gives no viewer an orientation.
-        if _keyword(chunk) == _XMP:
+        if _keyword(chunk) == XMP:
             text, turned = _XMP_ORIENTATION.subn(rb"\g<1>1", _text(chunk))
-            return _text_chunk(_XMP, text) if turned else chunk
-        if _keyword(chunk) == _HEX_EXIF:
+            return _text_chunk(XMP, text) if turned else chunk
+        if _keyword(chunk) == HEX_EXIF:
             _, _, _, digits = _text(chunk).split(b"\n", 3)
             exif = bytes.fromhex(digits.decode())
             if (upright := _upright_exif(exif)) != exif:
                 text = f"\nexif\n{len(upright):8}\n{upright.hex()}\n".encode()
-                return _text_chunk(_HEX_EXIF, text)
+                return _text_chunk(HEX_EXIF, text)
     return chunk
 
 
@@ -118,7 +115,7 @@ def _upright_exif(exif: bytes) -> bytes:
 
 
 def _keyword(chunk: Chunk) -> bytes:
-    return chunk.data.partition(b"\0")[0] if chunk.name in _TEXT_CHUNKS else b""
+    return chunk.data.partition(b"\0")[0] if chunk.name in TEXT_CHUNKS else b""
 
 
 def _text(chunk: Chunk) -> bytes:
