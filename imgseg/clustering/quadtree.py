@@ -8,7 +8,6 @@ import math
 import sys
 from collections.abc import Callable, Sized
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, unrolled
-from imgseg.runtime.threads import parallel_map, row_bands
+from imgseg.runtime.threads import cached, parallel_map, row_bands
 
 Threshold = float | str
 _ROUNDING = 2e-5  # Of a percentage threshold: more than float32 samples add to a block's range.
@@ -106,11 +105,11 @@ class Pyramid:
     def in_sample_units(self, threshold: Threshold) -> float:
         return _in_sample_units(threshold, lambda: self.value_range)
 
-    @cached_property
+    @cached
     def value_range(self) -> ValueRange:
         return value_range(self.image)
 
-    @cached_property
+    @cached
     def peak(self) -> float:
         """The distance from black to white, for PSNR."""
         return float(np.ptp(display_range(self.image)))

@@ -1,7 +1,6 @@
 """The result of every method."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from imgseg.io.colour import cast_samples
 from imgseg.io.image import Image, ImageLike
 from imgseg.runtime.arrays import Array, can_change, locked
 from imgseg.runtime.errors import OptionError
+from imgseg.runtime.threads import cached
 
 _NOTEBOOK_SIDE = 1200
 
@@ -68,7 +68,7 @@ class Segmentation:
         step = -(-max(self.labels.shape) // _NOTEBOOK_SIDE)
         return encode_png(Image(overlay(self.image, self)[::step, ::step]))
 
-    @cached_property
+    @cached
     def centers(self) -> Array:
         """n×C float64, in sample units: row i is the mean colour of label i + 1."""
         return segment_means(self.image.samples, self.labels, self.n_segments)[0]

@@ -1,9 +1,9 @@
 """The image that every layer works on: upright samples, and what they mean."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,25 +11,10 @@ from numpy.typing import DTypeLike
 from imgseg.io.metadata import Metadata as Metadata
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
-
-Value = TypeVar("Value")
+from imgseg.runtime.threads import cached
 
 # GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
 NEAR_LIMIT = 0.99999
-
-
-class cached(Generic[Value]):  # noqa: N801
-    """`functools.cached_property` without Python 3.11's lock, which a fork can inherit held."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, instance: object, owner: type | None = None) -> Value:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
-        return value
 
 
 @dataclass(frozen=True, eq=False)

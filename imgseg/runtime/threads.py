@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from imgseg.runtime.errors import check_number
 
@@ -21,6 +21,23 @@ Result = TypeVar("Result")
 BAND_PIXELS = 1 << 18
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+class cached(Generic[Result]):  # noqa: N801
+    """`functools.cached_property` without the lock that all instances share in Python 3.11.
+
+    That makes threads wait for each other, and a fork can inherit it held.
+    """
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def usable_cores() -> int:

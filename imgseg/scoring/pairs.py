@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.io.image import cached
 from imgseg.io.label_map import VOID, as_labels
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel
-from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
+from imgseg.runtime.threads import BAND_PIXELS, cached, parallel_map, spans
 from imgseg.scoring.numbering import small_numbers
 
 Ignore = int | Iterable[int] | None

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import imgseg
 from imgseg import Image, OptionError, quadtree
+from imgseg.clustering import segmentation
 from imgseg.clustering.leaf_errors import measure_leaves
 from imgseg.clustering.quadtree import Pyramid
 from imgseg.scoring.fidelity import fidelity
@@ -103,3 +107,11 @@ def test_leaf_errors_are_those_of_the_mean_picture(threshold, astronaut):
 def test_bad_options(options, photo):
     with pytest.raises(OptionError):
         quadtree(photo, **options)
+
+
+def test_two_results_work_out_their_centres_at_the_same_time(photo, monkeypatch):
+    both = threading.Barrier(2, timeout=10)
+    monkeypatch.setattr(segmentation, "segment_means", lambda *_: [both.wait()])
+    results = [imgseg.quadtree(photo) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda result: result.centers, results)) == [0, 1]

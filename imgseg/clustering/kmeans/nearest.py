@@ -5,7 +5,6 @@ when another is nearer to every corner of it: the filtering algorithm of Kanungo
 """
 
 from collections.abc import Sized
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel, signed, unrolled
-from imgseg.runtime.threads import parallel_map, spans
+from imgseg.runtime.threads import cached, parallel_map, spans
 
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
 _GROUP = 16  # Small boxes in a large one.
@@ -93,12 +92,12 @@ class PointSet:
         rest = np.vstack([self.coordinates.take(loose, axis=1), self.weights[loose]])
         return np.ascontiguousarray(np.hstack([means, rest]))
 
-    @cached_property
+    @cached
     def mean(self) -> Array:
         totals = self._blocks.totals.sum(axis=0)
         return np.asarray(totals[:-1] / totals[-1])
 
-    @cached_property
+    @cached
     def deviations(self) -> Array:
         """Each point's squared distance from the mean."""
         squares = np.zeros(len(self))

@@ -1,7 +1,6 @@
 """The dendrogram: built once, and cut as often as wanted."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import kernel
+from imgseg.runtime.threads import cached
 
 
 class _Tier(NamedTuple):
@@ -62,7 +62,7 @@ class Dendrogram:
         self._image, self._top, self._divide = image, _Tier.of(leaves, merges), divide
         self.auto_height = auto_height
 
-    @cached_property
+    @cached
     def _whole(self) -> _Tier:
         if self._divide is None:
             return self._top

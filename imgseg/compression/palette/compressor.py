@@ -1,7 +1,7 @@
 """One picture, prepared once and then compressed at any setting."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.rehearsals import expect
-from imgseg.runtime.threads import row_bands
+from imgseg.runtime.threads import cached, row_bands
 from imgseg.scoring.fidelity import fidelity
 
 _MANY_COLOURS = 128  # Whoever asks for no more wants them all.
@@ -159,7 +159,7 @@ class Compressor:
         shown = look_up(over_grey(picture.palette), picture.indices)
         return fidelity(self._original, shown, 255).psnr
 
-    @cached_property
+    @cached
     def _original(self) -> Image:
         return Image(unrounded(self._image, self.pixels.colours))
 
