@@ -12,13 +12,13 @@ from imgseg import Image, InputError
 from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.graph import Merges, number_clusters
 from imgseg.clustering.merging.hot_pixels import mended_pyramid
+from imgseg.clustering.merging.learned import superpixels_of
 from imgseg.clustering.merging.model import load_model
 from imgseg.clustering.merging.network import Layer, convolve, run_network
 from imgseg.clustering.merging.opponent import mix_opponent
 from imgseg.clustering.merging.pair_inputs import input_names
-from imgseg.clustering.merging.pairs import empty_trace, merge_by_model
+from imgseg.clustering.merging.pairs import empty_trace, merge_by_model, pair_odds
 from imgseg.clustering.merging.pieces import carry_merges, find_pieces
-from imgseg.clustering.merging.survey import survey
 from imgseg.runtime.notices import collect_notices
 from scripts.data import bsds
 from scripts.scenes import draw_scene
@@ -42,7 +42,7 @@ def test_the_network_equals_its_torch_twin():
 
 @pytest.fixture
 def superpixels(photo):
-    return survey(Image(photo)).superpixels
+    return superpixels_of(Image(photo), load_model())
 
 
 def test_sums_match_the_superpixels(superpixels):
@@ -75,30 +75,30 @@ def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpi
     assert not current
 
 
-def test_inputs_are_what_their_names_say(photo):
-    found = survey(Image(photo))
-    perceptron, graph = found.model.perceptron, found.superpixels.graph
-    trace = empty_trace(len(found.edges), perceptron)
+def test_inputs_are_what_their_names_say(superpixels):
+    perceptron, (labels, graph, _) = load_model().perceptron, superpixels
+    trace = empty_trace(len(graph.edges), perceptron)
     merge_by_model(graph, perceptron, trace)
     inputs = dict(zip(input_names(), trace.inputs.T, strict=True))
-    shares = np.bincount(found.labels.ravel())[1:][found.edges] / found.labels.size
+    shares = np.bincount(labels.ravel())[1:][graph.edges] / labels.size
     assert inputs["smaller_log_area"] == pytest.approx(np.log(shares.min(axis=1)), abs=1e-4)
     assert inputs["larger_root_area"] == pytest.approx(np.sqrt(shares.max(axis=1)), abs=1e-4)
-    lengths = np.exp(inputs["log_length"]) * np.sqrt(found.labels.size)
-    assert lengths == pytest.approx(found.lengths, rel=1e-4)
+    lengths = graph.boundaries[:, cues.LENGTH]
+    assert np.exp(inputs["log_length"]) == pytest.approx(lengths, rel=1e-4)
     gaps = [inputs[f"smaller_appearance_{i}"] - inputs[f"larger_appearance_{i}"] for i in range(6)]
     assert inputs["appearance_gap"] == pytest.approx(np.linalg.norm(gaps, axis=0), abs=1e-4)
 
 
-def test_a_survey_gives_high_odds_to_true_boundaries_and_no_edge_to_islands():
+def test_true_boundaries_have_high_odds_and_islands_no_edge():
     pixels, truth = draw_scene(3002, noise=5)
     mask = np.ones(truth.shape, bool)
     mask[:3, :3], mask[0, 0] = False, True
-    found = survey(Image(pixels, mask=mask))
-    assert found.labels[0, 0] == found.count + 1 == found.edges.max() + 2
-    owners = [np.bincount(truth[found.labels == at + 1]).argmax() for at in range(found.count)]
-    parted = np.not_equal(*np.take(owners, found.edges).T)
-    assert np.median(found.odds[parted]) > 0 > np.median(found.odds[~parted])
+    labels, graph, _ = superpixels_of(Image(pixels, mask=mask), load_model())
+    count, odds = len(graph.regions), pair_odds(graph, load_model().perceptron)
+    assert labels[0, 0] == count + 1 == graph.edges.max() + 2
+    owners = [np.bincount(truth[labels == at + 1]).argmax() for at in range(count)]
+    parted = np.not_equal(*np.take(owners, graph.edges).T)
+    assert np.median(odds[parted]) > 0 > np.median(odds[~parted])
 
 
 @pytest.mark.parametrize(("noise", "least"), [(0, 0.99), (10, 0.95)])

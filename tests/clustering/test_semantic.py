@@ -16,12 +16,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import imgseg
 from imgseg import Image
+from imgseg.clustering.merging.learned import superpixels_of
+from imgseg.clustering.merging.model import load_model
 from imgseg.clustering.merging.pair_inputs import input_names
 from imgseg.clustering.merging.pairs import empty_trace, merge_by_model
 from imgseg.clustering.merging.semantic import store, tokens, transformer
 from imgseg.clustering.merging.semantic.blas import one_blas_thread
 from imgseg.clustering.merging.semantic.features import patch_shares
-from imgseg.clustering.merging.survey import survey
 from imgseg.runtime.threads import thread_limit
 from scripts.data import bsds
 from scripts.scenes import draw_scene
@@ -58,7 +59,7 @@ def test_the_model_never_sees_many_more_than_its_patches(shape, monkeypatch):
 
 def test_shares_give_the_means_of_an_enlarged_grid(random):
     pixels, _ = draw_scene(3001, size=(240, 180), shapes=6)
-    labels, graph, _ = survey(Image(pixels)).superpixels
+    labels, graph, _ = superpixels_of(Image(pixels), load_model())
     grid = random.random((15, 20))
     enlarged = zoom(grid, 12, order=1, grid_mode=True, mode="nearest")
     areas = np.bincount(labels.ravel())[1:]
@@ -68,8 +69,8 @@ def test_shares_give_the_means_of_an_enlarged_grid(random):
 
 
 def test_semantic_inputs_follow_the_merged_means(small):
-    found = survey(Image(small), "semantic")
-    graph, perceptron = found.superpixels.graph, found.model.perceptron
+    model = load_model("semantic")
+    graph, perceptron = superpixels_of(Image(small), model).graph, model.perceptron
     trace = empty_trace(100_000, perceptron)
     merges = merge_by_model(graph, perceptron, trace)
     last = trace.size[0] - 1

@@ -9,8 +9,9 @@ from imgseg.clustering.cutout.colours import colour_bins, shared_colours
 from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.clustering.merging.graph import number_clusters
+from imgseg.clustering.merging.learned import superpixels_of
+from imgseg.clustering.merging.model import load_model
 from imgseg.clustering.merging.pairs import merge_by_model, pair_odds
-from imgseg.clustering.merging.survey import survey
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
@@ -43,8 +44,8 @@ def find_regions(pixels: Array) -> Regions | None:
     """The regions of H×W×3 `pixels`. None if it is flat."""
     if (pixels == pixels[0, 0]).all():
         return None
-    found = survey(Image(pixels))
-    (labels, graph, seen), model = found.superpixels, found.model
+    model = load_model()
+    labels, graph, seen = superpixels_of(Image(pixels), model)
     if len(graph.regions) < 2:
         return None
     merges = merge_by_model(graph, model.perceptron)

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgseg.clustering.merging.cues import AREA, Cues, RegionGraph, describe_regions, find_cues
 from imgseg.clustering.merging.graph import Merges, contacts, join_islands
+from imgseg.clustering.merging.hot_pixels import mended_pyramid
 from imgseg.clustering.merging.model import Model
 from imgseg.clustering.merging.opponent import to_opponent
 from imgseg.clustering.merging.outlines import smooth_outlines
@@ -23,6 +24,7 @@ from imgseg.features.segments import look_up, segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 
 SUPERPIXELS = 600
@@ -34,6 +36,12 @@ class Superpixels(NamedTuple):
     # nothing and so have no part in the graph.
     graph: RegionGraph
     cues: Cues
+
+
+def superpixels_of(image: Image, model: Model) -> Superpixels:
+    """Those that the default options give. The image must have a pixel that is not left out."""
+    _, pyramid = mended_pyramid(image, classic=False)
+    return find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
 
 
 def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: Model) -> Superpixels:
