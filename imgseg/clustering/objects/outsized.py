@@ -12,8 +12,8 @@ def add_outsized(labels: Array, sure: Array, large: Array) -> None:
     Item i of `sure` is of label i + 1. A large object replaces the doubtful ones in it, which are
     its fragments.
     """
-    inside = (large > 0).view(np.uint8)[..., np.newaxis]  # As bytes, it needs no further kernel.
-    covered = segment_means(inside, labels, len(sure))[0][:, 0] > 0.5
+    marked = (large > 0).view(np.uint8)[..., np.newaxis]  # As bytes, it needs no further kernel.
+    covered = segment_means(marked, labels, len(sure))[0][:, 0] > 0.5
     inside = look_up(np.append(False, covered), labels) & (large > 0)
     inner, outer = labels[inside], large[inside]
     refused = np.zeros(large.max() + 1, bool)
