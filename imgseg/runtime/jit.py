@@ -1,7 +1,7 @@
 """The project's one way to compile a function.
 
 Numba notices edits to a kernel's own file only. Here the cache is keyed on the kernel's whole
-folder and on this file, so a kernel may use callees and constants from its folder, and no other.
+folder, on this file and on `extremes.py`, so a kernel may use callees and constants from no other.
 """
 
 import zlib
@@ -26,6 +26,8 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 # Our cache and three speed switches lean on numba's internals. Any other version of numba gets
 # only what it documents, which gives the same results more slowly.
 _KNOWN_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
+
+_SHARED_SOURCES = (Path(__file__), Path(__file__).with_name("extremes.py"))
 
 # Lets float sums vectorise, and still honours infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
@@ -104,7 +106,7 @@ def can_share_cache() -> bool:
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = b"".join(map(Path.read_bytes, [Path(__file__), *sorted(folder.glob("*.py"))]))
+    sources = b"".join(map(Path.read_bytes, [*_SHARED_SOURCES, *sorted(folder.glob("*.py"))]))
     return f"{zlib.crc32(sources):08x}"
 
 
