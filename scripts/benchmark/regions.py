@@ -31,7 +31,7 @@ def measure() -> Iterator[Figure]:
     photos = bsds("val")
     results = [imgseg.merge(pixels) for pixels, _ in photos]
     scores = _mean_agreement(results, photos)
-    yield from _score_figures("BSDS500 val", scores, (0.582, 0.81, 1.58, 0.6))
+    yield from _score_figures("BSDS500 val", scores, (0.595, 0.81, 1.58, 0.6))
     length = np.mean([_outline_length(result.labels) for result in results])
     shown = f"{{:.2f}}× ({length:,.0f} pixels)"
     yield Figure("Outline length, against unsmoothed", length / _RAGGED_LENGTH, shown, None, 0.85)
