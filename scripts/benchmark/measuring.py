@@ -34,7 +34,7 @@ class Figure(NamedTuple):
 
     def __str__(self) -> str:
         limits = (("≥", self.at_least), ("≤", self.at_most))
-        bar = "".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
+        bar = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
         return (
             f"| {self.work} | {self.shown.format(self.value)} | {bar}{', MISSED' * self.missed} |"
         )
