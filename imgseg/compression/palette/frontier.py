@@ -24,6 +24,8 @@ _DITHER_FADES = 0.14, 0.26
 _LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
 _FAR = 0.25  # A first guess that is this much too large has the wrong number of colours.
 _SOME_LOSS = 25
+# With fewer slopes for each edge, texture hides bands: fewer colours cost less than more loss.
+_TEXTURED, _MUCH_LOSS = 2, 100
 _FULL_DEPTHS = (2, 4, 16)  # The most colours at each bit depth. Just above each, a file jumps.
 _ALIKE = 1.5  # If a neighbour's merit is this close, what lies between is no better.
 _FINEST_STEP = 1.1  # Between numbers of colours.
@@ -52,6 +54,8 @@ class Frontier:
         halvings = round(-_COLOURS_BY_SIZE * math.log2(share / _ALL_COLOURS_DOWN_TO))
         k = freedom.colours(freedom.most / 2**halvings)
         loss = _USUAL_LOSS / share * (k / freedom.most) ** _LOSS_BY_COLOURS
+        if self._smears_texture(loss):
+            k, loss = freedom.colours(k / 2), loss * 0.5**_LOSS_BY_COLOURS
         return Setting(k, min(loss, MOST_LOSS), dither)
 
     def climb(self, start: Setting) -> Setting:
@@ -72,6 +76,11 @@ class Frontier:
         choice = self._at_limit(setting)
         return choice.setting if choice.met else self.climb(setting)
 
+    def _smears_texture(self, loss: float) -> bool:
+        """Only the eye minds: under a limit on PSNR it is never so."""
+        textured = self._slopes < _TEXTURED and not self._flat
+        return self._limit.sign > 0 and textured and loss > _MUCH_LOSS
+
     def _at_limit(self, guess: Setting, rival: Choice | None = None) -> Choice:
         """By the loss, or by the colours where the loss is fixed or has nothing left to give."""
         if self._freedom.loss is None and not (guess.loss == 0 and rival is None):
@@ -88,7 +97,8 @@ class Frontier:
 
     def _best_colours(self, best: Choice) -> Choice:
         """Walk in steps of a factor, and then of its roots while the choice still matters."""
-        step, way = (1.5 if self._flat else 2), 1
+        step = 1.5 if self._flat else 2
+        way = -1 if self._smears_texture(best.setting.loss) else 1
         while step >= _FINEST_STEP:
             way, alike = (way if best.met else -self._limit.sign), False
             # With no loss left to give back, fewer colours can only be worse.
