@@ -2,13 +2,14 @@
 
 import io
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
-from imgseg import OptionError, OutputError, compress, encode_qtd
+from imgseg import OptionError, OutputError, compress, encode_qtd, read_image
 from imgseg.compression.palette import trials
 from imgseg.compression.palette.judging.ssimulacra import planes_of, ssimulacra2
 from imgseg.features.histogram import distinct_colours
@@ -75,6 +76,25 @@ def test_a_sample_of_rows_can_steer(astronaut, monkeypatch):
     sampled = compress(pixels, max_bytes=12_000)
     assert 11_400 < len(sampled) <= 12_000
     assert score(pixels, sampled) > score(pixels, whole) - 7  # So small a sample is rough.
+
+
+def test_a_textured_photo_gives_up_colours_before_it_smears(data):
+    pixels = read_image(data / "kodak" / "kodim06.png").pixels
+    rival, found = compress(pixels, 16, loss=90, dither=0.6), compress(pixels, max_bytes=35_000)
+    assert len(rival) <= 35_000
+    assert score(pixels, found) > score(pixels, rival)
+
+
+def test_a_page_whose_sample_misleads_gets_as_much_as_a_grid(astronaut, monkeypatch):
+    cat = read_image(Path(__file__).parents[2] / "images" / "cat.png").pixels
+    page = np.full((1200, 300, 3), 250, np.uint8)
+    page[60:260, 20:280], page[520:700, 20:280] = astronaut[20:220, 120:380], cat[60:240, 100:360]
+    monkeypatch.setattr(trials, "_FEWEST_PIXELS", 0)
+    settings = product((4, 8, 16, 32, 64, 128), (40, 70, 100))
+    files = [compress(page, k, loss=loss, dither=0) for k, loss in settings]
+    for budget in (8000, 12_000, 16_000):
+        best = max(score(page, file) for file in files if len(file) <= budget)
+        assert score(page, compress(page, max_bytes=budget)) > best - 1
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ _DITHER_FADES = 0.14, 0.26
 _LOSS_BY_COLOURS, _LOSS_BY_DITHER = 0.3, 0.9
 _FAR = 0.25  # A first guess that is this much too large has the wrong number of colours.
 _SOME_LOSS = 25
+_FLAT_LOSS = 70  # A flat picture is usually best near this.
 # With fewer slopes for each edge, texture hides bands: fewer colours cost less than more loss.
 _TEXTURED, _MUCH_LOSS = 2, 100
 _FULL_DEPTHS = (2, 4, 16)  # The most colours at each bit depth. Just above each, a file jumps.
@@ -32,12 +33,20 @@ _FINEST_STEP = 1.1  # Between numbers of colours.
 
 
 class Frontier:
-    """`spent` tells when it is time to settle for what has been found."""
+    """`spent` tells when it is time to settle for what has been found.
+
+    `sampled` trials see only some rows: they are cheap, but their sizes can be far off.
+    """
 
     def __init__(
-        self, limit: Limit, freedom: Freedom, census: Census, spent: Callable[[], bool]
+        self,
+        limit: Limit,
+        freedom: Freedom,
+        census: Census,
+        spent: Callable[[], bool],
+        sampled: bool,
     ) -> None:
-        self._limit, self._freedom, self._spent = limit, freedom, spent
+        self._limit, self._freedom, self._spent, self._sampled = limit, freedom, spent, sampled
         self._flat = census.is_mostly_flat  # Then fewer colours save more than loss does.
         self._slopes = census.slopes.sum() / (census.edges.sum() + 1)
 
@@ -46,8 +55,11 @@ class Frontier:
         usual = 0 if self._flat else float(np.interp(self._slopes, *_DITHER_BY_SLOPES))
         dither = freedom.dither(usual)
         if self._flat or freedom.loss is not None:
-            start = Setting(freedom.colours(freedom.most / 3), freedom.loss or 0, dither)
-            return self._limit.by_colours(start, freedom).setting
+            # Loss makes trials dear, and can ruin a small picture with too few left to mend it.
+            usual = _FLAT_LOSS if self._sampled or self._limit.sign < 0 else 0
+            loss = usual if freedom.loss is None else freedom.loss
+            start = Setting(freedom.colours(freedom.most / 3), loss, dither)
+            return self._limit.by_colours(start, freedom, roughly=self._sampled).setting
         excess = self._limit.measure(Setting(freedom.most, _USUAL_LOSS, dither)).excess
         share = math.exp(np.clip(-self._limit.sign * excess, -2, 2))
         dither = freedom.dither(usual * float(np.interp(share, _DITHER_FADES, (0, 1))))
@@ -60,7 +72,9 @@ class Frontier:
 
     def climb(self, start: Setting) -> Setting:
         too_large = self._limit.sign * self._limit.measure(start).excess
-        if too_large > _FAR and 0 < start.loss < MOST_LOSS and self._freedom.loss is None:
+        if self._flat and self._sampled:  # Now that an attempt has corrected the sizes.
+            start = self._limit.by_colours(start, self._freedom, roughly=True).setting
+        elif too_large > _FAR and 0 < start.loss < MOST_LOSS and self._freedom.loss is None:
             # Loss has saved less than it usually does, so fewer colours must do more.
             k = self._freedom.colours(start.k * max(math.exp(-3.5 * too_large), 0.3))
             start = Setting(k, start.loss * 0.6, start.dither)

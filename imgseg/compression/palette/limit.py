@@ -67,17 +67,23 @@ class Limit:
         excess, merit = self.measure(setting)
         return Choice(True, merit, setting) if excess <= 0 else Choice(False, -excess, setting)
 
-    def by_colours(self, guess: Setting, freedom: Freedom) -> Choice:
-        """The best number of colours at this loss and dither, within a shrinking bracket."""
+    def by_colours(self, guess: Setting, freedom: Freedom, roughly: bool = False) -> Choice:
+        """The best number of colours at this loss and dither, within a shrinking bracket.
+
+        With `roughly`, the first to come near the limit will do, on either side of it.
+        """
         low, high, k, best = freedom.fewest, freedom.most, guess.k, self.as_it_is(guess)
         while low <= high:
             choice = self.as_it_is(guess._replace(k=k))
             excess = self.measure(choice.setting).excess
+            if roughly and abs(excess) < _NEAR:
+                return choice
             best = choice if choice.beats(best) else best
             if -_SLACK < excess <= 0:
                 break
             low, high = (low, k - 1) if choice.met != (self.sign > 0) else (k + 1, high)
             wanted = k * math.exp(np.clip(-self.sign * excess / _SIZE_BY_COLOURS, -2, 2))
+            wanted = min(wanted, freedom.most)
             k = round(wanted if low - 1 < wanted < high + 1 else math.sqrt(low * high))
             k = min(max(k, low), high)
         return best

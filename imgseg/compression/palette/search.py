@@ -83,7 +83,7 @@ class _Search:
         trials, census = self._trials, self._compressor.census
         limit = Limit(self._measure, not self._by_psnr, census.flat_share)
         work = _MORE_WORK if self._by_psnr or census.is_mostly_flat else _WORK
-        frontier = Frontier(limit, self.freedom, census, lambda: trials.work > work)
+        frontier = Frontier(limit, self.freedom, census, lambda: trials.work > work, trials.sampled)
         setting = frontier.first_guess()
         tried: dict[Setting, float] = {}
         for count in range(1, _MOST_ATTEMPTS + 1):

@@ -40,7 +40,8 @@ class Trials:
         height, width = whole.census_rows.shape
         rows = _sample_rows(height, width, flat=compressor.census.is_mostly_flat)
         self._share = len(rows) / len(whole.census_rows)
-        self._sample = Pixels(*(array[rows] for array in whole)) if self._share < 1 else None
+        self.sampled = self._share < 1
+        self._sample = Pixels(*(array[rows] for array in whole)) if self.sampled else None
         colours, _, index = self._sample or whole
         self._on_grey = Image(over_grey(colours)) if by_psnr else None
         self._originals = [] if by_psnr else _views(compressor.census.colours, index)
