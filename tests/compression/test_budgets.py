@@ -2,7 +2,6 @@
 
 import io
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -85,8 +84,8 @@ def test_a_textured_photo_gives_up_colours_before_it_smears(data):
     assert score(pixels, found) > score(pixels, rival)
 
 
-def test_a_page_whose_sample_misleads_gets_as_much_as_a_grid(astronaut, monkeypatch):
-    cat = read_image(Path(__file__).parents[2] / "images" / "cat.png").pixels
+def test_a_page_whose_sample_misleads_gets_as_much_as_a_grid(astronaut, images, monkeypatch):
+    cat = read_image(images / "cat.png").pixels
     page = np.full((1200, 300, 3), 250, np.uint8)
     page[60:260, 20:280], page[520:700, 20:280] = astronaut[20:220, 120:380], cat[60:240, 100:360]
     monkeypatch.setattr(trials, "_FEWEST_PIXELS", 0)

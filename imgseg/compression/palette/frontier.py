@@ -56,8 +56,8 @@ class Frontier:
         dither = freedom.dither(usual)
         if self._flat or freedom.loss is not None:
             # Loss makes trials dear, and can ruin a small picture with too few left to mend it.
-            usual = _FLAT_LOSS if self._sampled or self._limit.sign < 0 else 0
-            loss = usual if freedom.loss is None else freedom.loss
+            free_loss = _FLAT_LOSS if self._sampled or self._limit.sign < 0 else 0
+            loss = free_loss if freedom.loss is None else freedom.loss
             start = Setting(freedom.colours(freedom.most / 3), loss, dither)
             return self._limit.by_colours(start, freedom, roughly=self._sampled).setting
         excess = self._limit.measure(Setting(freedom.most, _USUAL_LOSS, dither)).excess
