@@ -6,7 +6,7 @@ The names here are the public interface. Each is loaded when it is first used.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 if TYPE_CHECKING:
     from imgseg.clustering.cutout.finding import cutout as cutout

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +14,7 @@ from typing import Any, cast
 import imgseg
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.source_digest import source_digest
 from imgseg.workflows.batch import Workers, WorkersLostError, perform_on
 from imgseg.workflows.jobs import Job, Outcome, Task, failure
 
@@ -36,7 +38,7 @@ def dask_workers(address: str) -> Iterator[Workers]:
 
     def submit(task: Task, job: Job) -> Callable[[], Outcome]:
         with _watching(client):
-            remote = _RemoteJob(imgseg.__version__, task, replace(job, root=root))
+            remote = _RemoteJob(_version(), task, replace(job, root=root))
             future = client.submit(remote, pure=False, retries=_RETRIES)
         return lambda: _outcome(client, future, job)
 
@@ -57,8 +59,8 @@ class _RemoteJob:
         self.version, self.task, self.job = version, task, job
 
     def __call__(self) -> Outcome:
-        if self.version != imgseg.__version__:  # A worker may have joined since the check.
-            return failure(self.job, _mismatch(imgseg.__version__, self.version))
+        if self.version != _version():  # A worker may have joined since the check.
+            return failure(self.job, _mismatch(_version(), self.version))
         return perform_on(1, self.task, self.job)
 
 
@@ -113,15 +115,26 @@ def _check_workers(client: Any, address: str) -> None:
     if not _has_workers(client, _PATIENCE):
         raise OptionError(f"the cluster has no workers; start one: dask worker {address}")
 
+    module = __name__
+
     def installed() -> str:  # Local, so that it is sent whole and runs where imgseg is missing.
         try:
-            return str(__import__("imgseg").__version__)
+            number = str(import_module("imgseg").__version__)
         except ImportError:
             return "(none)"
+        try:
+            return str(import_module(module)._version())
+        except (ImportError, AttributeError):  # Another release may keep that function elsewhere.
+            return number
 
     for version in client.run(installed).values():
-        if version != imgseg.__version__:
-            raise OptionError(_mismatch(version, imgseg.__version__))
+        if version != _version():
+            raise OptionError(_mismatch(version, _version()))
+
+
+def _version() -> str:
+    """The version number and a digest of the files, since a checkout changes under one number."""
+    return f"{imgseg.__version__}+{source_digest()}"
 
 
 def _mismatch(theirs: str, ours: str) -> str:

@@ -53,6 +53,16 @@ def test_another_version_is_refused(cli, cluster, folder, monkeypatch):
     assert cli(f"segment in --scheduler {cluster.address}").refused(2, "0.0.1", "same version")
 
 
+def test_other_code_under_the_same_version_is_refused(cli, cluster, folder, monkeypatch):
+    theirs = f"{imgseg.__version__}+{dask_workers.source_digest()}"
+    monkeypatch.setattr(dask_workers, "source_digest", lambda: "edited")
+    line = f"segment in --scheduler {cluster.address}"
+    assert cli(line).refused(2, theirs, f"{imgseg.__version__}+edited")
+    monkeypatch.setattr(dask_workers, "_check_workers", lambda *_: None)  # As if they joined late.
+    late = cli(line)
+    assert (late.status, late.err.count(theirs)) == (1, 30)
+
+
 def test_a_killed_worker_loses_nothing(cli, cluster, folder):
     def kill_midway():
         deadline = time.monotonic() + 120
