@@ -29,13 +29,13 @@ def warm_up() -> int:
     """
     from imgseg.cli.exercises import EXERCISES, write_samples
     from imgseg.clustering.merging.semantic.transformer import compile_kernels
-    from imgseg.runtime.jit import can_cache, can_share_cache
+    from imgseg.runtime.jit import can_cache, shared_cache_folder
 
     started, printer = time.perf_counter(), Printer(as_json=False, quiet=False)
     if not can_cache():
         raise OutputError("no folder can hold the compiled code; set NUMBA_CACHE_DIR to one")
     compile_kernels()  # Apart, since a command would download the model.
-    processes = usable_cores() if can_share_cache() else 1
+    processes = usable_cores() if shared_cache_folder() else 1
     with TemporaryDirectory(prefix="imgseg-") as folder, thread_limit(processes):
         write_samples(Path(folder))
         for _ in range(_ROUNDS):

@@ -1,13 +1,12 @@
-"""The project's one way to compile a function.
+"""The project's one way to compile a function: the `kernel` decorator.
 
-Numba notices edits to a kernel's own file only. Here the cache is keyed on the kernel's whole
-folder, on this file and on `extremes.py`, so a kernel may use callees and constants from no other.
+A kernel may call other kernels and read constants from any package, because the cache key covers
+them all.
 """
 
-import zlib
 from collections.abc import Callable, Sized
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
@@ -17,6 +16,7 @@ from numba.core import event
 
 from imgseg.runtime.notices import COMPILING, logger
 from imgseg.runtime.rehearsals import begin_rehearsals
+from imgseg.runtime.source_digest import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,8 +26,6 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 # Our cache and three speed switches lean on numba's internals. Any other version of numba gets
 # only what it documents, which gives the same results more slowly.
 _KNOWN_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
-
-_SHARED_SOURCES = (Path(__file__), Path(__file__).with_name("extremes.py"))
 
 # Lets float sums vectorise, and still honours infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
@@ -55,8 +53,6 @@ def kernel(
     """
     if function is None:
         return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
-    # Numba names its cache files after this attribute.
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
     switches = {
         "no_cfunc_wrapper": True,
         "no_cpython_wrapper": inline,
@@ -73,11 +69,17 @@ def kernel(
     )
     # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
     compiled = jit()
-    if not inline and compiled is not function:
-        with suppress(RuntimeError):  # No folder is writable.
-            if not _KNOWN_NUMBA:
-                return jit(cache=True)
-            compiled._cache = _SturdyCache(function, allocates)
+    if inline or compiled is function:
+        return compiled
+    if _KNOWN_NUMBA:
+        from imgseg.runtime.kernel_cache import KernelCache
+
+        compiled._cache = KernelCache(compiled, allocates)
+        return compiled
+    # Numba names its cache files after this attribute, so any edit to imgseg renews them all.
+    function.__qualname__ += "_" + source_digest()
+    with suppress(RuntimeError):  # No folder is writable.
+        return jit(cache=True)
     return compiled
 
 
@@ -98,48 +100,16 @@ def can_cache() -> bool:
     return True
 
 
-@cache
-def can_share_cache() -> bool:
-    """Whether processes may compile side by side. Numba's own cache can mix up their code."""
-    return _KNOWN_NUMBA and can_cache()
+def shared_cache_folder() -> Path | None:
+    """The cache's folder, if processes may compile into it side by side.
 
+    Numba's own cache, which an unknown version of numba gets, can mix up their code.
+    """
+    if not _KNOWN_NUMBA:
+        return None
+    from imgseg.runtime.kernel_cache import cache_folder
 
-@cache
-def _digest(folder: Path) -> str:
-    sources = b"".join(map(Path.read_bytes, [*_SHARED_SOURCES, *sorted(folder.glob("*.py"))]))
-    return f"{zlib.crc32(sources):08x}"
-
-
-if _KNOWN_NUMBA:
-    from numba.core.caching import FunctionCache
-    from numba.core.runtime import rtsys
-
-    class _SturdyCache(FunctionCache):  # type: ignore[misc]
-        """Takes a damaged file or a full disk for a miss, and so compiles again.
-
-        It also loads machine code without importing the whole compiler, which takes half a second,
-        and builds numba's allocator only for a kernel that allocates.
-        """
-
-        def __init__(self, function: Any, allocates: bool) -> None:
-            super().__init__(function)
-            self.allocates = allocates
-
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            if self.allocates:
-                rtsys.initialize(context)
-            try:
-                loaded = self._load_overload(signature, context)
-            except Exception:  # Unpickling a damaged file raises nearly every kind.
-                with suppress(OSError):
-                    self.flush()
-                return None
-            # A write that failed halfway can leave the index pointing at other types' code.
-            return loaded if loaded and loaded.signature.args == signature else None
-
-        def save_overload(self, signature: Any, compiled: Any) -> None:
-            with suppress(Exception):  # The disk is full, or the index could not be mended.
-                super().save_overload(signature, compiled)
+    return cache_folder()
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -150,7 +120,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
         module = compilation.data["dispatcher"].py_func.__module__ or ""
         if module.startswith("imgseg."):
-            if can_share_cache():
+            if shared_cache_folder():
                 begin_rehearsals()
             if not self.said:
                 self.said = True

@@ -26,7 +26,7 @@ def test_it_fills_an_empty_cache_and_leaves_nothing_else(cli, few_samples, monke
     monkeypatch.setattr(exercises, "EXERCISES", [QUICK])
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     assert cli("warm-up").out.startswith("ready after")
-    assert list(tmp_path.rglob("quadtree._join_cells*.nbc"))
+    assert list(tmp_path.rglob("*quadtree._join_cells*.nbc"))
     assert [each.name for each in tmp_path.iterdir()] == ["cache"]
 
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import resource
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from numba.core.registry import CPUDispatcher
 import imgseg
 from imgseg.runtime.extremes import greater, lesser
 from imgseg.runtime.jit import kernel
+from imgseg.runtime.kernel_cache import KernelCache
 
 KERNEL = """
 from imgseg.runtime.jit import kernel
@@ -61,34 +63,92 @@ print(len(real) > 10, [name for name, _ in signatures() - real])
 """
 
 
+KEYS = """
+import importlib, pkgutil, imgseg, numba
+from imgseg.runtime.kernel_cache import KernelCache
+for found in pkgutil.walk_packages(imgseg.__path__, "imgseg."):
+    for value in vars(importlib.import_module(found.name)).values():
+        if numba.extending.is_jitted(value):
+            print(KernelCache(value, allocates=False).file_for(()).name)
+"""
+# A kernel in one package that reaches into another in each way that numba allows.
+CALLER = """
+import other.helpers
+from other.helpers import TABLE, Pair, outer
+from imgseg.runtime.jit import kernel
+@kernel
+def answer(pair):
+    "Its docstring."
+    return outer(1) + TABLE[1] + other.helpers.BY_ATTRIBUTE + pair.first
+print(answer(Pair(first=1, second=2)), sum(answer.stats.cache_hits.values()))
+"""
+HELPERS = """
+from typing import NamedTuple
+import numpy as np
+from imgseg.runtime.jit import kernel
+STEPS, TABLE, BY_ATTRIBUTE = (0, 10), np.array([0, 100]), 1000
+class Pair(NamedTuple):
+    first: int; second: int
+@kernel(inline=True)
+def inner(value, offset=0):
+    "Adds a step."
+    return value + STEPS[1] + offset
+@kernel
+def outer(value): return inner(value) * 1
+"""
+
+
 def python(*arguments, **options):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
 
 
-def test_the_cache_notices_an_edit_next_door_and_two_first_runs_are_safe(tmp_path):
-    (tmp_path / "main.py").write_text(KERNEL)
-    (tmp_path / "constants.py").write_text("ANSWER = 1")
-    with ThreadPoolExecutor() as pool:
-        assert [ran.stdout[0] for ran in pool.map(python, [tmp_path / "main.py"] * 2)] == ["1", "1"]
-    assert python(tmp_path / "main.py").stdout == "1 1\n"
-    (tmp_path / "constants.py").write_text("ANSWER = 22")
-    assert python(tmp_path / "main.py").stdout == "22 0\n"
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
 
 @pytest.fixture
-def program(tmp_path):
+def program(tmp_path, own_cache):
     (tmp_path / "constants.py").write_text("ANSWER = 1")
     (tmp_path / "main.py").write_text(KERNEL)
     return tmp_path / "main.py"
 
 
-def test_damaged_cache_files_are_compiled_again(program, tmp_path):
-    python(program)
-    for pattern in ("*.nbi", "*.nbc"):
-        [cached] = tmp_path.rglob(pattern)
-        cached.write_bytes(b"")
-        assert python(program).stdout == "1 0\n"
+def test_the_cache_key_covers_whatever_a_kernel_uses(tmp_path, own_cache):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "main.py").write_text(CALLER)
+    for old, new, printed in (
+        ("", "", "1112 0"),
+        ("Adds a step.", "A docstring changes no machine code.", "1112 1"),
+        ("(0, 10)", "(0, 20)", "1122 0"),
+        ("[0, 100]", "[0, 200]", "1212 0"),
+        ("1000", "2000", "2112 0"),
+        ("value + STEPS", "value - STEPS", "1092 0"),
+        ("offset=0", "offset=5", "1117 0"),
+        ("first: int; second: int", "second: int; first: int", "1112 0"),
+    ):
+        (tmp_path / "other" / "helpers.py").write_text(HELPERS.replace(old, new))
+        assert python(tmp_path / "main.py").stdout.strip() == printed, new
+
+
+def test_every_kernel_has_the_same_key_in_every_process():
+    """A key that held an address or a set's order would make each run compile again."""
+    keys = {python("-c", KEYS, env=os.environ | {"PYTHONHASHSEED": seed}).stdout for seed in "12"}
+    assert [len(each.split()) > 200 for each in keys] == [True]
+
+
+def test_two_first_runs_side_by_side_fill_the_cache(program):
+    with ThreadPoolExecutor() as pool:
+        assert [ran.stdout[0] for ran in pool.map(python, [program] * 2)] == ["1", "1"]
     assert python(program).stdout == "1 1\n"
+
+
+def test_a_damaged_cache_file_is_compiled_again(program, tmp_path):
+    python(program)
+    [cached] = tmp_path.rglob("*.nbc")
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert [python(program).stdout for _ in range(2)] == ["1 0\n", "1 1\n"]
 
 
 def test_a_cache_on_a_full_disk_is_done_without(program):
@@ -105,8 +165,10 @@ def test_an_unknown_numba_gets_its_own_cache(program):
 
 
 def test_with_nowhere_to_cache_kernels_still_run(program, tmp_path):
-    (tmp_path / "__pycache__").touch()  # A file in the way stops even root.
-    blocked = str(tmp_path / "__pycache__")
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(imgseg.__file__).parent, tmp_path / "imgseg", ignore=ignore)
+    blocked = str(tmp_path / "imgseg" / "runtime" / "__pycache__")
+    Path(blocked).touch()  # A file in the way stops even root.
     environment = os.environ | {
         "HOME": blocked,
         "XDG_CACHE_HOME": blocked,
@@ -116,7 +178,7 @@ def test_with_nowhere_to_cache_kernels_still_run(program, tmp_path):
 
 
 @pytest.mark.parametrize(("arguments", "printed"), [(["allow"], "[0] 2 1"), ([], "[] 2 0")])
-def test_a_command_has_its_later_stages_compiled_aside(tmp_path, arguments, printed):
+def test_a_command_has_its_later_stages_compiled_aside(tmp_path, own_cache, arguments, printed):
     (tmp_path / "stages.py").write_text(REHEARSED)
     play = ("-c", "import stages; stages.play()", *arguments)
     assert python(*play, cwd=tmp_path).stdout.strip() == printed
@@ -151,9 +213,8 @@ def test_only_kernels_that_allocate_need_the_allocator(astronaut):
     kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
     calls = {True: [], False: []}
     for each in kernels:
-        if each.py_func.__module__.startswith("imgseg.") and each.stats.cache_path:
-            pattern = f"*.{each.py_func.__qualname__}-*.nbc"
-            for file in Path(each.stats.cache_path).glob(pattern):
+        if each.py_func.__module__.startswith("imgseg.") and isinstance(each._cache, KernelCache):
+            for file in filter(Path.exists, map(each._cache.file_for, each.signatures)):
                 calls[each.targetoptions["_nrt"]].append(b"NRT_" in file.read_bytes())
     assert len(calls[False]) > 30
     assert (any(calls[True]), any(calls[False])) == (True, False)
