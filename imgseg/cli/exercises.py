@@ -15,23 +15,29 @@ SAMPLE_TYPES = ("uint8", "int8", "uint16", "int16", "float32", "float64")
 _CHANNELS = (1, 2, 3, 4, 5)  # Any more share the code for five.
 _SIDE = 48
 
-# Each runs in an empty folder beside the samples. The slowest come first, and neighbours share
-# few kernels, since they run side by side.
+# The slowest come first, and neighbours share few kernels, since they run side by side.
 EXERCISES = (
-    "segment ../any --export labels,mean,regions -d .",
-    "compress ../any -m qtd --max-error 1% -d .",
-    "compress ../flat ../any -m qtd -d .",
-    "compress ../web --max-bytes 1500 -d .",
-    "segment ../any -m qtd --export none --no-silhouette",
-    "compress ../web ../clips --include *.png --format gif -d .",
-    "compress ../clips --include *.png -d .",
-    "compare ../any --no-silhouette",
-    "compress ../web ../flat --include *.png --dither-pattern ordered --effort 9 -d .",
-    "segment ../any -m kmeans -k 3 --min-area 4 --export labels -d .",
-    "cutout ../pictures --box 8,8,40,40 --keep 24,24 -d .",
-    "segment ../pictures -m objects --export overlay,geojson --simplify 1 -d .",
-    "segment ../web/photo.png --linkage average --export dendrogram --truth ../truth.json -d .",
+    "segment {samples}/any --export labels,mean,regions -d {out}",
+    "compress {samples}/any -m qtd --max-error 1% -d {out}",
+    "compress {samples}/flat {samples}/any -m qtd -d {out}",
+    "compress {samples}/web --max-bytes 1500 -d {out}",
+    "segment {samples}/any -m qtd --export none --no-silhouette",
+    "compress {samples}/web {samples}/clips --include *.png --format gif -d {out}",
+    "compress {samples}/clips --include *.png -d {out}",
+    "compare {samples}/any --no-silhouette",
+    "compress {samples}/web {samples}/flat --include *.png --dither-pattern ordered"
+    " --effort 9 -d {out}",
+    "segment {samples}/any -m kmeans -k 3 --min-area 4 --export labels -d {out}",
+    "cutout {samples}/pictures --box 8,8,40,40 --keep 24,24 -d {out}",
+    "segment {samples}/pictures -m objects --export overlay,geojson --simplify 1 -d {out}",
+    "segment {samples}/web/photo.png --linkage average --export dendrogram -d {out}"
+    " --truth {samples}/truth.json",
 )
+
+
+def arguments_of(exercise: str, samples: Path, out: Path) -> list[str]:
+    """The words of a command, with its folders filled in."""
+    return [word.format(samples=samples, out=out) for word in exercise.split()]
 
 
 def write_samples(folder: Path) -> None:

@@ -9,13 +9,15 @@ _started: list[subprocess.Popen[bytes]] = []
 
 
 def start_python(
-    arguments: Sequence[str], cwd: str | None = None, stderr: int = subprocess.DEVNULL
+    arguments: Sequence[str], stderr: int = subprocess.DEVNULL
 ) -> subprocess.Popen[bytes]:
-    """`python *arguments`, which imports from the same places as this process, and no other."""
+    """`python *arguments`, which imports from the same places as this process, and no other.
+
+    It keeps the working directory, so relative paths in the environment mean the same to it.
+    """
     child = subprocess.Popen(
         [sys.executable, "-P", *arguments],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=stderr,

@@ -1,10 +1,22 @@
-from pathlib import Path
+import os
+import subprocess
+import sys
 
 import pytest
 
 from imgseg.cli import exercises
 
-QUICK = "segment ../flat/1.tif -m qtd --export none --no-silhouette"
+QUICK = "segment {samples}/flat/1.tif -m qtd --export none --no-silhouette"
+# Prints how many commands a warm-up with one exercise had to run.
+SHORT_WARM_UP = f"""
+from imgseg.cli import exercises, main
+from imgseg.clustering.merging.semantic import transformer
+from imgseg.runtime import children
+exercises.EXERCISES, exercises.SAMPLE_TYPES = [{QUICK!r}], ()
+transformer.compile_kernels = lambda: None
+main.run(["warm-up"])
+print(len(children._started))
+"""
 
 
 @pytest.fixture
@@ -14,24 +26,31 @@ def few_samples(monkeypatch):
 
 
 @pytest.mark.parametrize("exercise", exercises.EXERCISES)
-def test_each_exercise_runs(cli, few_samples, tmp_path, monkeypatch, exercise):
+def test_each_exercise_runs(cli, few_samples, tmp_path, exercise):
     exercises.write_samples(tmp_path)
-    Path("own").mkdir()
-    monkeypatch.chdir("own")
-    ran = cli(exercise)
+    ran = cli("", *exercises.arguments_of(exercise, tmp_path, tmp_path / "out"))
     assert ran.status == 0, ran.err
 
 
-def test_it_fills_an_empty_cache_and_leaves_nothing_else(cli, few_samples, monkeypatch, tmp_path):
-    monkeypatch.setattr(exercises, "EXERCISES", [QUICK])
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    assert cli("warm-up").out.startswith("ready after")
-    assert list(tmp_path.rglob("*quadtree._join_cells*.nbc"))
+def test_it_fills_a_relative_cache_folder_and_then_has_nothing_to_do(tmp_path):
+    def commands_run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
+        command = [sys.executable, "-c", SHORT_WARM_UP]
+        ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert ran.stdout.startswith("ready after"), ran.stderr
+        return int(ran.stdout.split()[-1])
+
+    assert [commands_run(), commands_run()] == [2, 0]
     assert [each.name for each in tmp_path.iterdir()] == ["cache"]
+    [compiled] = tmp_path.rglob("*quadtree._join_cells*.nbc")
+    compiled.unlink()
+    assert commands_run() == 2
+    assert compiled.exists()
 
 
 def test_a_failure_is_one_line(cli, few_samples, monkeypatch):
     monkeypatch.setattr(exercises, "EXERCISES", ["segment missing.png"])
+    monkeypatch.setattr("imgseg.runtime.jit.shared_cache_folder", lambda: None)
     assert cli("warm-up").refused(1, "segment missing.png", "failed")
     monkeypatch.setattr("imgseg.runtime.jit.can_cache", lambda: False)
     assert cli("warm-up").refused(1, "NUMBA_CACHE_DIR")
