@@ -6,47 +6,40 @@ from fractions import Fraction
 from itertools import count
 
 import imagecodecs
-import numpy as np
 
 from imgseg.io import apng, png
 from imgseg.io.chunks import Chunk, join_chunks, split_chunks
-from imgseg.io.clips import STAMP, Clip, Patch, Screen, screen_of
+from imgseg.io.clips import STAMP, Clip, Patch, Screen, screen_of, upright_clip
 from imgseg.io.indexed import bit_depth
 from imgseg.io.limits import Request
-from imgseg.io.png_decoding import metadata_of
+from imgseg.io.notes import without_orientation
+from imgseg.io.png_decoding import metadata_of, orientation_of
 from imgseg.runtime.arrays import Array
 
 _MOST = 65535  # Of either part of a delay.
 
 
 def read_clip(data: bytes, request: Request) -> Clip | None:
+    claimed = apng.claimed_frames(data)
     header, chunks = png.read_header(data), png.read_chunks(data)
     if b"acTL" not in chunks:
         return None
     request.check_size(header.width, header.height)
-    frames = apng.read_frames(data)
-    stored = split_chunks(data)
-    names = [chunk.name for chunk in stored]
-    if len(frames) < 2:
+    frames, unplayed = apng.read_frames(data)
+    if claimed < 2 and not unplayed and STAMP not in chunks:
         return None
-    if b"fcTL" not in names[: names.index(b"IDAT")]:  # That picture is for other viewers.
-        frames = frames[1:]
 
     def screens() -> Iterator[Screen]:
-        shown = apng.screens(header, frames, _with_alpha)
+        shown = apng.screens(header, frames, imagecodecs.png_decode)
         for (control, _), screen in zip(frames, shown, strict=True):
             yield screen_of(screen, Fraction(control.delay, control.delay_units or 100))
 
-    notes = [each for each in stored if each.safe_to_copy or each.name == STAMP]
-    plays = int.from_bytes(chunks[b"acTL"][4:8])
-    return Clip("png", *header[:2], len(frames), plays, screens, metadata_of(chunks), notes)
-
-
-def _with_alpha(file: bytes) -> Array:
-    """What a frame clears is transparent, even in a file without alpha."""
-    pixels = np.atleast_3d(imagecodecs.png_decode(file))
-    opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
-    return np.dstack([pixels, opaque]) if pixels.shape[2] % 2 else pixels
+    notes = without_orientation(
+        each for each in split_chunks(data) if each.safe_to_copy or each.name == STAMP
+    )
+    plays, metadata = int.from_bytes(chunks[b"acTL"][4:8]), metadata_of(chunks)
+    clip = Clip("png", *header[:2], len(frames), plays, screens, metadata, notes, unplayed)
+    return upright_clip(clip, orientation_of(data, chunks))
 
 
 def write_clip(clip: Clip, palette: Array, patches: Sequence[Patch]) -> bytes:

@@ -9,16 +9,19 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL.GifImagePlugin import GifImageFile
 
+from imgseg.io.clips import check_frames_so_far
 from imgseg.io.formats import Format
 from imgseg.io.image import Decoded, Image
 from imgseg.io.limits import Request, damaged, truncated
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import notice
 from imgseg.runtime.options import late
 
 _SCREEN_END = 13
 _EXTENSION, _FRAME, _END, _CONTROL = 0x21, 0x2C, 0x3B, 0xF9
 _HAS_TABLE = 0x80
 _CLEAR, _RESTORE = 2, 3  # What becomes of a frame before the next is drawn.
+_ALSO_RESTORE = 4  # Some encoders set the wrong bit for _RESTORE, and browsers accept it.
 
 
 class Frame(NamedTuple):
@@ -31,20 +34,29 @@ class Frame(NamedTuple):
 
     @property
     def disposal(self) -> int:
-        return self.control[0] >> 2 & 7
+        method = self.control[0] >> 2 & 7
+        return _RESTORE if method == _ALSO_RESTORE else method
 
     @property
     def transparent(self) -> int | None:
         return self.control[3] if self.control[0] & 1 else None
 
 
+class Contents(NamedTuple):
+    frames: list[Frame]
+    extensions: list[memoryview]  # All but the frames' controls, each from its introducing byte.
+    flaw: str  # Why these frames may not be all that was meant to be shown, or "".
+
+
 def _decode(file: BinaryIO, request: Request) -> Decoded:
     data = file.read()
     request.check_size(*struct.unpack_from("<HH", data, 6))
-    frames = list(read_frames(data))
+    frames, _, flaw = read_contents(data)
     if not frames:
         raise damaged("it has no frame")
     wanted = request.pick_frame(len(frames))
+    if flaw:
+        notice(flaw)
     screen = next(islice(screens(data, frames, request), wanted, None))
     if request.numbers:
         return Decoded(Image(screen[..., 0].copy()))
@@ -55,30 +67,35 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     return Decoded(Image(pixels[..., 0] if pixels.shape[2] == 1 else pixels, alpha))
 
 
-def read_blocks(data: bytes) -> Iterator[memoryview]:
-    """Each extension and each frame, from its introducing byte on."""
-    position = _SCREEN_END + _table_bytes(data[10])
+def read_contents(data: bytes) -> Contents:
+    """Split the file into its blocks, without decoding any pixels."""
+    frames: list[Frame] = []
+    extensions, flaw, control = [], "", bytes(4)
+    stray = False
+    view, position = memoryview(data), _SCREEN_END + _table_bytes(data[10])
     while position < len(data) and data[position] != _END:
-        start, position = position, position + 1
-        if data[start] == _EXTENSION:
-            position = _skip_blocks(data, start + 2)
-        elif data[start] == _FRAME:
-            [flags] = struct.unpack_from("9xB", data, start)
+        start = position
+        if data[start] == _FRAME:
+            check_frames_so_far(len(frames) + 1)
+            left, top, width, height, flags = struct.unpack_from("<x4HB", data, start)
             position = _skip_blocks(data, start + 11 + _table_bytes(flags))
-        else:
-            continue
-        yield memoryview(data)[start:position]
-
-
-def read_frames(data: bytes) -> Iterator[Frame]:
-    control = bytes(4)
-    for block in read_blocks(data):
-        if block[0] == _FRAME:
-            left, top, width, height = struct.unpack_from("<4H", block, 1)
-            yield Frame(left, top, width, height, control, block[9:])
+            frames.append(Frame(left, top, width, height, control, view[start + 9 : position]))
             control = bytes(4)
-        elif block[1] == _CONTROL:
-            control = bytes(block[3:7]).ljust(4, b"\0")
+            if stray:
+                flaw = "the GIF has stray bytes before a frame, at which some viewers stop"
+        elif data[start] == _EXTENSION:
+            position = _skip_blocks(data, start + 2)
+            if data[start + 1] == _CONTROL:
+                control = data[start:position][3:7].ljust(4, b"\0")
+            else:
+                extensions.append(view[start:position])
+        else:
+            position, stray = position + 1, True
+    if position >= len(data):
+        flaw = "the GIF has no end marker, so it may have been cut short"
+    elif data[position + 1 : position + 2] in (bytes([_EXTENSION]), bytes([_FRAME])):
+        flaw = "the GIF has further blocks after its end marker, which are not read"
+    return Contents(frames, extensions, flaw)
 
 
 def screen_size(data: bytes, frames: list[Frame], request: Request) -> tuple[int, int]:

@@ -20,7 +20,7 @@ _LOOPING = re.compile(rb"!\xff\x0b(?:NETSCAPE2\.0|ANIMEXTS1\.0)\x03\x01(..)", re
 
 
 def read_clip(data: bytes, request: Request) -> Clip | None:
-    frames = list(gif.read_frames(data))
+    frames, extensions, flaw = gif.read_contents(data)
     if len(frames) < 2:
         return None
 
@@ -30,7 +30,7 @@ def read_clip(data: bytes, request: Request) -> Clip | None:
             yield screen_of(screen, delay)
 
     repeats, notes = None, []
-    for block in (bytes(each) for each in gif.read_blocks(data) if each[:2] in _NOTES):
+    for block in (bytes(each) for each in extensions if each[:2] in _NOTES):
         if looping := _LOOPING.match(block):
             repeats = int.from_bytes(looping[1], "little")
         elif block.startswith(_STAMPED):
@@ -38,7 +38,8 @@ def read_clip(data: bytes, request: Request) -> Clip | None:
         else:
             notes.append(Chunk(b"", block))
     width, height = gif.screen_size(data, frames, request)
-    return Clip("gif", width, height, len(frames), gif_plays(repeats), screens, notes=notes)
+    plays = gif_plays(repeats)
+    return Clip("gif", width, height, len(frames), plays, screens, notes=notes, caveat=flaw)
 
 
 def write_clip(clip: Clip, palette: Array, patches: Sequence[Patch]) -> bytes:

@@ -4,6 +4,7 @@ Files are opened by their plug-in's class. `PIL.Image.open` would apply Pillow's
 which is a global that cannot be lifted for one thread.
 """
 
+import io
 from typing import BinaryIO
 
 import numpy as np
@@ -66,8 +67,13 @@ def _decode_jpeg(file: BinaryIO, request: Request) -> Decoded:
 def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
     from PIL.WebPImagePlugin import WebPImageFile
 
+    from imgseg.io import webp_clips
+
+    data = file.read()
     try:
-        return decode_picture(WebPImageFile(file), request)
+        if webp_clips.is_animated(data):
+            return webp_clips.decode_frame(data, request)
+        return decode_picture(WebPImageFile(io.BytesIO(data)), request)
     except PIL.Image.DecompressionBombError:  # Pillow 13 checks this even in the plug-in.
         raise InputError("too large for Pillow's WebP decoder, whatever `max_pixels` is") from None
 

@@ -41,12 +41,16 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     data = file.read()
     header = png.read_header(data)
     request.check_size(header.width, header.height)
+    apng.claimed_frames(data)  # This refuses too many frames before every chunk is visited.
     chunks = png.read_chunks(data)
     indices = request.numbers and header.colour_type == png.INDEXED
     if b"acTL" in chunks:
-        frames = apng.read_frames(data, indices)
+        frames, _ = apng.read_frames(data, indices)
         wanted = request.pick_frame(len(frames))
         pixels = next(islice(apng.screens(header, frames, _pixels), wanted, None))
+        has_alpha = header.colour_type in (png.GREY_ALPHA, png.RGB_ALPHA) or b"tRNS" in chunks
+        if not has_alpha and (request.numbers or pixels[..., -1].all()):
+            pixels = np.ascontiguousarray(pixels[..., :-1])
         pixels = pixels[..., 0] if indices or pixels.shape[2] == 1 else pixels
     else:
         request.pick_frame(1)
@@ -54,7 +58,7 @@ def _decode(file: BinaryIO, request: Request) -> Decoded:
     alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
     if request.numbers and header.colour_type == png.GREY and header.depth < 8:
         pixels = pixels // np.uint8(255 // (2**header.depth - 1))
-    return Decoded(Image(pixels, alpha, metadata=metadata_of(chunks)), _orientation(data, chunks))
+    return Decoded(Image(pixels, alpha, metadata=metadata_of(chunks)), orientation_of(data, chunks))
 
 
 def _pixels(data: bytes) -> Array:
@@ -99,7 +103,7 @@ def _dpi(data: bytes) -> tuple[float, float] | None:
     return (across / png.INCHES_PER_METRE, down / png.INCHES_PER_METRE) if known else None
 
 
-def _orientation(data: bytes, chunks: dict[bytes, memoryview]) -> object:
+def orientation_of(data: bytes, chunks: dict[bytes, memoryview]) -> object:
     """Pillow looks in EXIF and XMP. It would decode the picture first, so it gets a tiny one."""
     if not any(name in chunks for name in (b"eXIf", *TEXT_CHUNKS)):
         return None

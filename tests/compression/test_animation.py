@@ -1,11 +1,14 @@
 import base64
 import io
 import shutil
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import PIL.ImageSequence
 import pytest
 from playwright.sync_api import sync_playwright
@@ -14,6 +17,10 @@ import imgseg
 from imgseg.compression.lzw.coder import encode
 from imgseg.compression.lzw.strings import Choices
 from imgseg.compression.palette.gif import encode_gif
+from imgseg.io.chunks import join_chunks, split_chunks
+from imgseg.io.limits import MAX_FRAMES
+from imgseg.io.metadata import Metadata
+from imgseg.io.profiles import profile_of
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import files_under
 
@@ -30,10 +37,39 @@ DECODE = """async ([text, type]) => {
     const canvas = new OffscreenCanvas(width, height).getContext("2d");
     canvas.drawImage(image, 0, 0);
     const pixels = canvas.getImageData(0, 0, width, height).data;
-    frames.push([btoa(String.fromCharCode(...pixels)), image.duration]);
+    frames.push([btoa(String.fromCharCode(...pixels)), height, image.duration]);
   }
   return [frames, String(repetitionCount)];
 }"""
+
+
+class Shown(NamedTuple):
+    frames: np.ndarray  # N×H×W×4, in sRGB.
+    durations: list
+    repetitions: str
+
+
+@pytest.fixture(scope="module")
+def shown(tmp_path_factory):
+    """A function from a file's bytes to what Chromium plays."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("no chromium on PATH")
+    blank = tmp_path_factory.mktemp("page") / "blank.html"
+    blank.touch()
+
+    def play(data):
+        kind = {b"G": "image/gif", b"R": "image/webp"}.get(data[:1], "image/png")
+        frames, repetitions = page.evaluate(DECODE, [base64.b64encode(data).decode(), kind])
+        pixels = [
+            np.frombuffer(base64.b64decode(text), np.uint8).reshape(height, -1, 4)
+            for text, height, _ in frames
+        ]
+        return Shown(np.array(pixels), [duration for *_, duration in frames], repetitions)
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.goto(blank.as_uri())
+        yield play
 
 
 def animation(frames, file_format="png", duration=40, loop=0, **options):
@@ -207,7 +243,7 @@ def test_in_place_twice_loses_no_more_and_keeps_notes(cli, pan):
     notes = {
         "gif": {"comment": "(c) me"},
         "webp": {"xmp": b"(c) me"},
-        "png": {"exif": b"II*\0(c) me"},
+        "png": {"exif": b"II*\0\x08" + bytes(9) + b"(c) me"},
     }
     for name, options in notes.items():
         Path(f"a.{name}").write_bytes(animation(pan, name, **options))
@@ -265,9 +301,7 @@ def test_a_still_gif_is_smaller_than_one_that_was_priced_for_png(astronaut):
     assert errors[0] < 1.35 * errors[1]
 
 
-def test_chromium_shows_each_result_as_it_shows_the_source(random, tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("no chromium on PATH")
+def test_chromium_shows_each_result_as_it_shows_the_source(random, shown):
     frames, delays = sprites(random, 8, clear=True), [0, 0, 10, 10, 20, 30, 500, 40]
     frames[1], frames[3] = frames[0], frames[2]
     frames[1, 0, 0] = frames[3, 0, 0] = frames.max(axis=(0, 1, 2))
@@ -282,18 +316,208 @@ def test_chromium_shows_each_result_as_it_shows_the_source(random, tmp_path):
     ]
     sources.append(animation(frames, "png", delays[1:], default_image=True))
     sources.append(animation(frames, "webp", delays, 2))
-    (tmp_path / "blank.html").touch()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        page.goto((tmp_path / "blank.html").as_uri())
+    for number, source in enumerate(sources):
+        wanted = shown(source)
+        assert len(wanted.frames) > 6
+        for file_format in FORMATS:
+            result = shown(imgseg.compress(source, format=file_format))
+            assert np.array_equal(result.frames, wanted.frames), (number, file_format)
+            assert result[1:] == wanted[1:], (number, file_format)
 
-        def shown(data):
-            kind = f"image/{PIL.Image.open(io.BytesIO(data)).format.lower()}"
-            return page.evaluate(DECODE, [base64.b64encode(data).decode(), kind])
 
-        for number, source in enumerate(sources):
-            wanted = shown(source)
-            assert len(wanted[0]) > 6
-            for file_format in FORMATS:
-                result = imgseg.compress(source, format=file_format)
-                assert shown(result) == wanted, (number, file_format)
+def with_gif_disposal(data, disposal):
+    """Pillow writes no method above 3, so it is set in each frame after the first."""
+    first, second, *others = data.split(b"!\xf9\x04")
+    others = [bytes([rest[0] & ~0x1C | disposal << 2]) + rest[1:] for rest in others]
+    return b"!\xf9\x04".join([first, second, *others])
+
+
+def with_apng_count(data, count):
+    chunks = split_chunks(data)
+    return join_chunks(
+        (name, count.to_bytes(4) + body[4:] if name == b"acTL" else body) for name, body in chunks
+    )
+
+
+def with_webp_clearing(data):
+    """Every frame is cleared after it is shown, though the file does not declare any alpha."""
+    first, *frames = data.split(b"ANMF")
+    first = first[:20] + bytes([first[20] & ~0x10]) + first[21:]
+    return b"ANMF".join([first, *(f[:19] + bytes([f[19] | 1]) + f[20:] for f in frames)])
+
+
+def oriented(frames, file_format, orientation):
+    exif = PIL.Image.Exif()
+    exif[274], exif[315] = orientation, "(c) me"
+    return animation(frames, file_format, exif=exif.tobytes())
+
+
+def wide_gamut(frames, file_format):
+    display_p3 = Metadata(png_colour=((b"cICP", bytes([12, 13, 0, 1])),))
+    return animation(frames, file_format, icc_profile=profile_of(display_p3, 3))
+
+
+ODD_FILES = {
+    **{
+        f"gif disposal {n}": lambda frames, n=n: with_gif_disposal(animation(frames, "gif"), n)
+        for n in range(2, 8)
+    },
+    "apng default image": lambda frames: animation(frames, default_image=True),
+    "apng default image and one frame": lambda frames: animation(frames[:2], default_image=True),
+    "apng opaque, cleared": lambda frames: cleared_apng(frames),
+    "apng grey, cleared": lambda frames: cleared_apng(frames[..., 0]),
+    "apng undeclared frames": lambda frames: with_apng_count(animation(frames), 2),
+    "apng turned": lambda frames: oriented(frames, "png", 7),
+    "webp opaque, cleared": lambda frames: with_webp_clearing(animation(frames, "webp")),
+    "webp with a profile": lambda frames: wide_gamut(frames, "webp"),
+}
+
+
+def cleared_apng(frames):
+    """The first frame is cleared, and the others cover only part of the screen."""
+    first, *chunks = split_chunks(animation(frames))
+    return join_chunks(
+        [first]
+        + [(name, body[:24] + b"\1\0" if name == b"fcTL" else body) for name, body in chunks]
+    )
+
+
+@pytest.mark.parametrize("name", ODD_FILES)
+def test_each_frame_is_read_and_compressed_as_chromium_shows_it(random, shown, name):
+    data = ODD_FILES[name](sprites(random, 4)[..., :3])
+    wanted = shown(data).frames
+    assert ("cleared" in name) <= (not wanted[..., 3].all())
+    for number, frame in enumerate(wanted):
+        image = imgseg.read_image(data, frame=number)
+        assert image.metadata.icc_profile is None
+        assert np.array_equal(PIL.Image.fromarray(image.pixels).convert("RGBA"), frame)
+    with pytest.raises(imgseg.InputError, match="has no frame"):
+        imgseg.read_image(data, frame=len(wanted))
+    for file_format in FORMATS:
+        result = imgseg.compress(data, loss=0, format=file_format)
+        assert np.array_equal(shown(result).frames, wanted), file_format
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_chromium_shows_a_wide_gamut_in_the_same_colours(random, shown, file_format):
+    frames = sprites(random, 3)
+    wanted = shown(data := wide_gamut(frames, "png")).frames.astype(int)
+    result = imgseg.compress(data, loss=0, format=file_format)
+    assert np.abs(wanted - frames).max() > 20
+    assert np.abs(wanted - shown(result).frames).max() <= 3
+
+
+def test_a_webp_keeps_its_profile_only_as_a_webp(pan):
+    data = wide_gamut(pan, "webp")
+    with collect_notices() as notices:
+        results = [data, imgseg.compress(data), imgseg.compress(data, format="png")]
+    before, webp, png = (PIL.Image.open(io.BytesIO(d)).info.get("icc_profile") for d in results)
+    assert (results[1] != data, webp, png) == (True, before, None)
+    assert "profile of an animated WebP is ignored" in notices[0]
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("source", ["png", "webp"])
+def test_an_animation_is_turned_upright_once(pan, source, orientation):
+    data = oriented(pan[:2, :20, :30] // 64 * 64, source, orientation)
+    pictures = PIL.ImageSequence.Iterator(PIL.Image.open(io.BytesIO(data)))
+    wanted = np.array([PIL.ImageOps.exif_transpose(each).convert("RGB") for each in pictures])
+    assert np.array_equal(imgseg.read_image(data, frame=1).pixels[..., :3], wanted[1])
+    for given in (data, PIL.Image.open(io.BytesIO(data))):
+        assert np.array_equal(played(imgseg.compress(given, format="gif"))[0][..., :3], wanted)
+    colours = np.unique(wanted.reshape(-1, 3), axis=0)  # With a palette, no original is kept.
+    kept = imgseg.compress(data, palette=colours, loss=0, keep_metadata=True)
+    assert np.array_equal(played(kept)[0][..., :3], wanted)
+    assert dict(PIL.Image.open(io.BytesIO(kept)).getexif()) == {274: 1, 315: "(c) me"}
+
+
+@pytest.mark.parametrize("delay", [11, 14, 16])
+@pytest.mark.parametrize("count", range(2, 9))
+def test_a_fast_clip_keeps_its_first_and_last_frames_as_a_gif(random, count, delay):
+    frames = sprites(random, count)
+    with collect_notices() as notices:
+        data = imgseg.compress(animation(frames, duration=delay, loop=1), format="gif")
+    result, delays = played(data)
+    assert np.array_equal(result[[0, -1]], frames[[0, -1]])
+    assert sum(delays) == pytest.approx(max(count * delay, 40), abs=10)
+    assert bool(notices) == (len(result) < count)
+
+
+@pytest.mark.parametrize("limit", ["--max-bytes 1MB", "--loss 0"])
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_run_without_loss_does_not_stop_a_later_run(cli, pan, file_format, limit):
+    path = Path(f"a.{file_format}")
+    frames = played(animation(pan, "gif"))[0] if file_format == "gif" else pan
+    path.write_bytes(animation(frames, file_format, optimize=False))
+    runs = [cli(f"compress {path} --in-place {options}") for options in (limit, limit, "")]
+    assert [run.status for run in runs] == [0, 0, 0]
+    assert ["already compressed" in run.err for run in runs] == [False, True, False]
+
+
+@pytest.mark.parametrize("file_format", ["png", "webp"])
+def test_malformed_exif_does_not_stop_an_animation(random, file_format):
+    data = animation(frames := sprites(random), file_format, exif=b"not EXIF at all")
+    assert np.array_equal(played(imgseg.compress(data, format="gif"))[0], frames)
+
+
+@pytest.mark.parametrize("limit", ["--max-bytes 9KB", "--min-psnr 36"])
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_limit_in_place_takes_its_loss_once(cli, pan, file_format, limit):
+    path = Path(f"a.{file_format}")
+    path.write_bytes(original := animation(pan, file_format))
+    cli(f"compress {path} --in-place {limit}")
+    once = path.read_bytes()
+    assert "already compressed" in cli(f"compress {path} --in-place {limit}").err
+    assert path.read_bytes() == once != original
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_a_clip_that_merged_into_one_frame_is_left_in_place(cli, random, pan, file_format):
+    frames = pan[[0, 0]] // 64 * 64 + random.integers(0, 2, (2, 64, 80, 1), np.uint8)
+    path = Path(f"a.{file_format}")
+    path.write_bytes(animation(frames, file_format))
+    cli(f"compress {path} --in-place")
+    once = path.read_bytes()
+    assert len(played(once)[1]) == 1
+    assert cli(f"compress {path} --in-place").status == 0
+    assert path.read_bytes() == once
+
+
+def with_gif_insert(frames, inserted):
+    before, control, after = animation(frames, "gif").rpartition(b"!\xf9\x04")
+    return before + inserted + control + after
+
+
+PARTLY_READ = {
+    "cut short": lambda frames: animation(frames, "gif").rpartition(b"!\xf9\x04")[0],
+    "after its end marker": lambda frames: with_gif_insert(frames, b";"),
+    "stray bytes": lambda frames: with_gif_insert(frames, b"\0"),
+    "default image": lambda frames: animation(frames, default_image=True),
+    "separate default": lambda frames: animation(frames[:2], default_image=True),
+    "does not declare": lambda frames: with_apng_count(animation(frames), 1),
+    "orientation": lambda frames: oriented(frames, "webp", 6),
+}
+
+
+@pytest.mark.parametrize("reason", PARTLY_READ)
+def test_a_file_that_would_lose_something_is_left_in_place(cli, pan, reason):
+    Path("a").write_bytes(data := PARTLY_READ[reason](pan))
+    for options in ("--in-place", "-o b.gif"):
+        run = cli(f"compress a {options}")
+        assert (run.status, reason in run.err) == (0, True)
+    assert Path("a").read_bytes() == data
+
+
+@pytest.mark.parametrize("frame", [None, 0])
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_too_many_frames_are_refused_before_the_rest_is_read(file_format, frame):
+    """Each file is cut off just past the limit, which a reader that went on would report."""
+    data, count = animation(np.uint8([[[0]], [[255]]]), file_format), MAX_FRAMES + 1
+    if file_format == "png":
+        data = with_apng_count(data, count)
+    else:
+        start = data.rindex(b"!\xf9\x04" if file_format == "gif" else b"ANMF")
+        data = data[:start] + data[start:].removesuffix(b";") * count
+    read = imgseg.compress if frame is None else partial(imgseg.read_image, frame=frame)
+    with pytest.raises(imgseg.InputError, match="over the limit of 100,000"):
+        read(data[:-16])

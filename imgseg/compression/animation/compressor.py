@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from imgseg.compression.animation.survey import is_pixel_art, survey
 from imgseg.compression.animation.timeline import distinct, for_gif
 from imgseg.compression.palette.compressor import Compressed, usable_palette
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.io.clips import Clip, Patch, Screen
+from imgseg.io.chunks import Chunk
+from imgseg.io.clips import STAMP, Clip, Patch, Screen
 from imgseg.io.derived import for_palette
 from imgseg.io.formats import formats
 from imgseg.io.image import Image
@@ -35,9 +37,29 @@ _RUNGS = 32  # Of the ladder of settings, so that a search takes five or six tri
 _LOSS_BEFORE_COLOURS = 40  # Past this, the colours go down as the loss goes on rising.
 
 
+class Stamp(NamedTuple):
+    """The setting at which a file was compressed in place. It is stored in two bytes."""
+
+    loss: int
+    k: int
+
+    @classmethod
+    def of(cls, clip: Clip) -> "Stamp | None":
+        note = dict(clip.notes).get(STAMP, b"")
+        return cls(note[0], note[1] + 1) if len(note) == 2 else None
+
+    def as_note(self) -> Chunk:
+        return Chunk(STAMP, bytes([self.loss, self.k - 1]))
+
+
 class ClipCompressor:
-    def __init__(self, clip: Clip, options: PaletteOptions, file_format: str) -> None:
+    """With `stamped`, each result holds a note of the setting that made it."""
+
+    def __init__(
+        self, clip: Clip, options: PaletteOptions, file_format: str, stamped: bool = False
+    ) -> None:
         self._source, self._options, self._format = clip, options, file_format
+        self._stamped = stamped
         sample = self._in_file_colours(np.zeros((1, 1, 4), np.uint8))
         self._clip = replace(clip, metadata=sample.metadata)
         self._census = survey(self._screens(), clip.count)
@@ -72,6 +94,11 @@ class ClipCompressor:
             patches[len(patches) - merged :] = [patch]
             errors += frames * error
             samples += frames * 3 * clip.width * clip.height
+        if self._stamped:
+            # A result that has spent some of its `min_psnr` must not look exact to the next run.
+            spent = options.min_psnr is not None and errors > 0
+            stamp = Stamp(max(round(loss), int(spent)), k)
+            clip = replace(clip, notes=[*clip.notes, stamp.as_note()])
         write = formats()[self._format].write_clip
         assert write
         data = write(clip, painter.palette, patches)
@@ -103,7 +130,9 @@ class ClipCompressor:
 
     def _in_file_colours(self, pixels: Array) -> Image:
         image = Image(pixels, alpha=True, metadata=self._source.metadata)
-        return for_palette(image, self._format, srgb=self._options.palette is not None)
+        # Of the three formats, only APNG has a colour profile that every browser applies.
+        srgb = self._format != "png" or self._options.palette is not None
+        return for_palette(image, self._format, srgb)
 
     def _usable(self, palette: Array) -> Array:
         colours = self._census.colours

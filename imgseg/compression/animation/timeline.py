@@ -12,6 +12,8 @@ from imgseg.runtime.notices import notice
 
 _LONGEST = 600  # Seconds. GIF holds little more.
 _HUNDREDTH = Fraction(1, 100)
+_SHORTEST = 2 * _HUNDREDTH  # The shortest delay that browsers honour in a GIF.
+_TOO_FAST = "GIF plays at most 50 frames a second, so some are left out; PNG and WebP keep all"
 
 
 def can_merge(first: Fraction, second: Fraction) -> bool:
@@ -35,21 +37,32 @@ def distinct(screens: Iterable[Screen]) -> Iterator[Screen]:
 
 
 def for_gif(screens: Iterable[Screen]) -> Iterator[Screen]:
-    """With hard edges, and delays in hundredths of a second that keep to the clock."""
-    behind = Fraction(0)
+    """With hard edges, and delays in hundredths of a second that keep to the clock.
+
+    Frames that come too fast are left out, except the last, on which a clip may come to rest.
+    """
+    behind, kept = Fraction(0), 0
+    held = skipped = None
     for pixels, delay, _ in screens:
         alpha = pixels[..., 3:]
         if alpha.min() < 255 and (alpha % 255).any():
             pixels = hard_edged(pixels)
         if delay <= TOO_SHORT:
-            yield Screen(pixels, round(delay / _HUNDREDTH) * _HUNDREDTH)
+            shown = round(delay / _HUNDREDTH) * _HUNDREDTH
+        elif (behind := behind + delay) < _HUNDREDTH:
+            if skipped:
+                notice(_TOO_FAST)
+            skipped = Screen(pixels, _SHORTEST)
             continue
-        behind += delay
-        if behind < _HUNDREDTH:
-            notice(
-                "GIF plays at most 50 frames a second, so some are left out; PNG and WebP keep all"
-            )
-            continue
-        shown = max(round(behind / _HUNDREDTH), 2) * _HUNDREDTH
-        behind -= shown
-        yield Screen(pixels, shown)
+        else:
+            shown = max(round(behind / _HUNDREDTH) * _HUNDREDTH, _SHORTEST)
+            behind -= shown
+        if skipped:
+            notice(_TOO_FAST)
+        if held:
+            yield held
+        held, skipped, kept = Screen(pixels, shown), None, kept + 1
+    if held and skipped and kept > 1 and held.delay == _SHORTEST:
+        notice(_TOO_FAST)
+        held = None  # The last frame takes its place, so that the clip keeps its length.
+    yield from filter(None, [held, skipped])
