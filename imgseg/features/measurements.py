@@ -7,15 +7,15 @@ import numpy as np
 from imgseg.features.segments import renumbered
 from imgseg.features.selection import plain_band_names
 from imgseg.features.shapes import Shapes, runs_of, shapes_of, statistics_of
+from imgseg.io.georeferencing import system_of
 from imgseg.io.image import Image, ImageLike, Metadata
 from imgseg.io.label_map import as_labels
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size
+from imgseg.runtime.notices import notice
 
 Columns = dict[str, Array]
-
-_EQUATOR_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999  # Of WGS 84, in metres.
 
 
 def measure(labels: Any, image: ImageLike | None = None) -> Columns:
@@ -68,20 +68,24 @@ def measurements(labels: Array, image: Image | None, metadata: Metadata) -> Colu
     table["solidity"] = shapes.area / shapes.convex_area
     at_far_side = (y + height == labels.shape[0]) | (x + width == labels.shape[1])
     table["touches_border"] = (x == 0) | (y == 0) | at_far_side
-    return table | spreads | _in_the_world(shapes, metadata)
+    return table | spreads | _in_the_world(numbers, shapes, metadata)
 
 
-def _sizes(shapes: Shapes, steps: Array) -> Columns:
-    """`steps` is 2×2, or n×2×2. Its columns are one pixel across and one down, in the new unit."""
+def _sizes(shapes: Shapes, steps: Array, scales: Array | None = None) -> Columns:
+    """`steps` is 2×2, or n×2×2. Its columns are one pixel across and one down, in the new unit.
+
+    Where pixels differ in size within a segment, `scales` has their mean width, height and area.
+    """
     (a, b), (c, d) = np.moveaxis(steps, (-2, -1), (0, 1))
     xx, xy, yy = shapes.covariance.T
     # The covariance in the new unit, whose eigenvalues give the axes.
     uu, vv = a * a * xx + 2 * a * b * xy + b * b * yy, c * c * xx + 2 * c * d * xy + d * d * yy
     uv = a * c * xx + (a * d + b * c) * xy + b * d * yy
     middle, half_gap = (uu + vv) / 2, np.hypot((uu - vv) / 2, uv)
-    across, down = np.hypot(a, c), np.hypot(b, d)
+    uniform = np.hypot(a, c), np.hypot(b, d), np.abs(a * d - b * c)
+    across, down, pixel_area = uniform if scales is None else scales
     stretches = across, down, np.hypot(across, down) / np.sqrt(2)
-    area = shapes.area * np.abs(a * d - b * c)
+    area = shapes.area * pixel_area
     return {
         "area": area,
         "perimeter": sum(map(np.multiply, shapes.outline.T, stretches)),
@@ -91,25 +95,25 @@ def _sizes(shapes: Shapes, steps: Array) -> Columns:
     }
 
 
-def _in_the_world(shapes: Shapes, metadata: Metadata) -> Columns:
+def _in_the_world(numbers: Array, shapes: Shapes, metadata: Metadata) -> Columns:
     transform, size, places = metadata.transform, metadata.pixel_size, {}
+    x, y = shapes.centroid.T + 0.5
     if transform:
-        places["map_x"], places["map_y"] = transform.apply(*(shapes.centroid.T + 0.5))
+        places["map_x"], places["map_y"] = transform.apply(x, y)
         steps = np.array([[transform.a, transform.b], [transform.d, transform.e]])
     elif size:
         steps = np.diag([size.width, size.height])
     if not (size and size.unit):
         return places
-    unit = size.unit
-    if transform and unit == "degree":  # A square degree is no size, so measure on the ground.
-        steps, unit = _metres_a_degree(places["map_y"])[..., np.newaxis] * steps, "m"
-    sizes = {f"physical_{name}": column for name, column in _sizes(shapes, steps).items()}
+    unit, scales = size.unit, None
+    if transform and (crs := metadata.crs):
+        if (system := system_of(metadata.geotags)) is None:
+            notice("the map's projection is unknown, so sizes are on the map and not on the ground")
+        elif system.is_geographic or system.is_projected:  # A local grid is already true to scale.
+            from imgseg.features.ground import Ground
+
+            ground = Ground(system, transform, crs.metres or 1)
+            steps, scales = ground.steps(x, y), ground.mean_scales(numbers, len(x))
+            unit = "m" if crs.geographic else unit
+    sizes = {f"physical_{name}": column for name, column in _sizes(shapes, steps, scales).items()}
     return {"unit": np.full(len(shapes.area), unit), **sizes, **places}
-
-
-def _metres_a_degree(latitudes: Array) -> Array:
-    """n×2: of longitude, and of latitude."""
-    angles = np.radians(latitudes)
-    squash = 1 - _ECCENTRICITY_SQUARED * np.sin(angles) ** 2
-    radii = np.cos(angles) / np.sqrt(squash), (1 - _ECCENTRICITY_SQUARED) / squash**1.5
-    return np.column_stack([np.radians(_EQUATOR_RADIUS * each) for each in radii])

@@ -1,8 +1,12 @@
 """A picture's place on the map, as GeoTIFF's tags state it and as GDAL reads them."""
 
-from typing import Any, NamedTuple
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from imgseg.runtime.notices import notice
+
+if TYPE_CHECKING:
+    from pyproj import CRS
 
 GeoTag = tuple[int, int, str | tuple[float, ...]]  # A TIFF tag's code, type and value.
 GeoTags = tuple[GeoTag, ...]
@@ -13,23 +17,23 @@ _RPC = 50844  # A satellite's camera model.
 GEO_TAGS = (_SCALE, _TIE_POINTS, _MATRIX, _KEYS, _KEY_NUMBERS, _KEY_TEXTS, _RPC)
 _ASCII, _SHORT, _DOUBLE = 2, 3, 12  # TIFF types.
 
-# Entries of the key directory, and some of their values.
-_MODEL, _RASTER_TYPE, _GEOGRAPHIC_CODE, _ANGULAR_UNIT = 1024, 1025, 2048, 2054
-_PROJECTED_CODE, _PROJECTED_TEXT, _LINEAR_UNIT, _LINEAR_UNIT_SIZE = 3072, 3073, 3076, 3077
-_PROJECTED, _GEOGRAPHIC, _PIXEL_IS_POINT, _USER_DEFINED = 1, 2, 2, 32767
-_METRE, _DEGREE = 9001, 9102
-_LINEAR_UNITS = {
-    _METRE: ("m", 1.0),
-    9002: ("ft", 0.3048),
-    9003: ("us-ft", 1200 / 3937),
-    9036: ("km", 1000.0),
-}
-_ANGULAR_UNITS = {9101: "radian", _DEGREE: "degree", 9105: "grad", 9122: "degree"}
-# GeoTIFF 1.1 leaves the unit to the EPSG code. These are in metres: UTM on WGS 84, ETRS89 and
-# NAD83, Web Mercator, and the grids of Europe, the USA, Britain, France and the poles.
-_CODES_IN_METRES = frozenset(
-    [*range(32601, 32662), *range(32701, 32762), *range(25828, 25839), *range(26901, 26924)]
-) | {3857, 3035, 5070, 27700, 2154, 3031, 3413}
+_PIXEL_IS_POINT = 2
+USER_DEFINED = 32767  # In place of an EPSG code.
+ESRI_WKT = "ESRI PE String = "  # ArcGIS puts well-known text in a citation, and GDAL reads that.
+
+
+class Key(IntEnum):
+    """Entries of GeoTIFF's key directory."""
+
+    MODEL, RASTER_TYPE = 1024, 1025
+    GEODETIC_CRS, DATUM, ELLIPSOID, SEMI_MAJOR, SEMI_MINOR = 2048, 2050, 2056, 2057, 2058
+    INVERSE_FLATTENING, PRIME_MERIDIAN, TO_WGS84 = 2059, 2061, 2062
+    PROJECTED_CRS, PROJECTED_CITATION, PROJECTION, METHOD = 3072, 3073, 3074, 3075
+    LINEAR_UNIT, LINEAR_UNIT_SIZE = 3076, 3077
+
+
+class Model(IntEnum):
+    PROJECTED, GEOGRAPHIC = 1, 2
 
 
 class Transform(NamedTuple):
@@ -73,7 +77,7 @@ def shift(pixels: float) -> Transform:
 
 
 class Crs(NamedTuple):
-    """A coordinate system."""
+    """A coordinate system, without any vertical part."""
 
     epsg: int | None  # None for one that is defined by its parameters.
     geographic: bool  # Whether X and Y are longitude and latitude.
@@ -102,18 +106,21 @@ def transform_of(tags: GeoTags) -> Transform | None:
 
 
 def crs_of(tags: GeoTags) -> Crs | None:
+    return _coordinate_system(tags)[0]
+
+
+def system_of(tags: GeoTags) -> "CRS | None":
+    """The horizontal system as pyproj has it. None unless the tags define it fully."""
+    return _coordinate_system(tags)[1]
+
+
+def _coordinate_system(tags: GeoTags) -> "tuple[Crs | None, CRS | None]":
     keys = _keys(tags)
-    geographic = keys.get(_MODEL) == _GEOGRAPHIC or (
-        not {_MODEL, _PROJECTED_CODE} & set(keys) and _GEOGRAPHIC_CODE in keys
-    )
-    code = int(keys.get(_GEOGRAPHIC_CODE if geographic else _PROJECTED_CODE, 0))
-    epsg = code if 0 < code < _USER_DEFINED else None
-    if geographic:
-        return Crs(epsg, True, _ANGULAR_UNITS.get(int(keys.get(_ANGULAR_UNIT, _DEGREE))), None)
-    if not {_MODEL, _PROJECTED_CODE, _LINEAR_UNIT} & set(keys):
-        return None
-    unit = int(keys.get(_LINEAR_UNIT, _METRE if epsg in _CODES_IN_METRES else 0))
-    return Crs(epsg, False, *_LINEAR_UNITS.get(unit, (None, keys.get(_LINEAR_UNIT_SIZE))))
+    if not {Key.MODEL, Key.GEODETIC_CRS, Key.PROJECTED_CRS, Key.LINEAR_UNIT} & set(keys):
+        return None, None
+    from imgseg.io.projections import from_keys
+
+    return from_keys(tuple(keys.items()))
 
 
 def with_transform(tags: GeoTags, transform: Transform) -> GeoTags:
@@ -125,22 +132,24 @@ def with_transform(tags: GeoTags, transform: Transform) -> GeoTags:
     return placing + _without(tags, _SCALE, _TIE_POINTS, _MATRIX)
 
 
-def with_crs(tags: GeoTags, crs: Crs, wkt: str) -> GeoTags:
-    """The tags with this coordinate system. One with no EPSG code is stored as its `wkt`."""
-    keys = {_RASTER_TYPE: (0, 1, int(_keys(tags).get(_RASTER_TYPE, 1)))}
+def with_crs(tags: GeoTags, text: str) -> GeoTags | None:
+    """The tags with the system that a code or well-known text gives. None if it gives none."""
+    from imgseg.io.projections import describe, parse
+
+    if (system := parse(text)) is None or len(system.axis_info) < 2:
+        return None
+    crs = describe(system)
+    keys = {Key.RASTER_TYPE: (0, 1, _PIXEL_IS_POINT if _origin(tags) else 1)}
     texts: GeoTags = ()
-    if crs.epsg and crs.epsg < _USER_DEFINED:
-        keys[_MODEL] = 0, 1, _GEOGRAPHIC if crs.geographic else _PROJECTED
-        keys[_GEOGRAPHIC_CODE if crs.geographic else _PROJECTED_CODE] = 0, 1, crs.epsg
-    else:  # ArcGIS stores it so, and GDAL reads that.
-        text = f"ESRI PE String = {wkt}|"
-        texts = ((_KEY_TEXTS, _ASCII, text),)
-        keys[_MODEL] = 0, 1, _USER_DEFINED
-        keys[_PROJECTED_TEXT] = _KEY_TEXTS, len(text.encode()), 0
-    for code, (_, metres) in _LINEAR_UNITS.items():
-        if crs.metres and abs(crs.metres / metres - 1) < 1e-9:
-            keys[_LINEAR_UNIT] = 0, 1, code
-    directory = (1, 1, 0, len(keys), *(n for key in sorted(keys) for n in (key, *keys[key])))
+    if crs.epsg and crs.epsg < USER_DEFINED and not system.is_compound:
+        keys[Key.MODEL] = 0, 1, Model.GEOGRAPHIC if crs.geographic else Model.PROJECTED
+        keys[Key.GEODETIC_CRS if crs.geographic else Key.PROJECTED_CRS] = 0, 1, crs.epsg
+    else:
+        citation = f"{ESRI_WKT}{text if text.endswith(']') else system.to_wkt()}|"
+        texts = ((_KEY_TEXTS, _ASCII, citation),)
+        keys[Key.MODEL] = 0, 1, USER_DEFINED
+        keys[Key.PROJECTED_CITATION] = _KEY_TEXTS, len(citation.encode()), 0
+    directory = (1, 1, 0, len(keys), *(int(n) for key in sorted(keys) for n in (key, *keys[key])))
     return (*_without(tags, _KEYS, _KEY_NUMBERS, _KEY_TEXTS), (_KEYS, _SHORT, directory), *texts)
 
 
@@ -161,19 +170,22 @@ def rearranged(tags: GeoTags, to_old: Transform) -> GeoTags:
 
 def _origin(tags: GeoTags) -> float:
     """How far inside the first pixel the tags put (0, 0): at its corner, or at its centre."""
-    return 0.5 if _keys(tags).get(_RASTER_TYPE) == _PIXEL_IS_POINT else 0.0
+    return 0.5 if _keys(tags).get(Key.RASTER_TYPE) == _PIXEL_IS_POINT else 0.0
 
 
-def _keys(tags: GeoTags) -> dict[int, float]:
-    """The entries of the key directory that are numbers."""
+def _keys(tags: GeoTags) -> dict[int, Any]:
+    """The entries of the key directory: each is a code, a number, several numbers or a text."""
     directory, numbers = list(map(int, _numbers(tags, _KEYS))), _numbers(tags, _KEY_NUMBERS)
-    keys: dict[int, float] = {}
+    texts = next((str(value) for code, _, value in tags if code == _KEY_TEXTS), "").encode()
+    keys: dict[int, Any] = {}
     for at in range(4, len(directory) - 3, 4):
-        key, home, _, value = directory[at : at + 4]
+        key, home, count, value = directory[at : at + 4]
         if home == 0:
             keys[key] = value
-        elif home == _KEY_NUMBERS and value < len(numbers):
-            keys[key] = numbers[value]
+        elif home == _KEY_NUMBERS and (found := tuple(map(float, numbers[value : value + count]))):
+            keys[key] = found if count > 1 else found[0]
+        elif home == _KEY_TEXTS:
+            keys[key] = texts[value : value + count].decode(errors="replace")
     return keys
 
 

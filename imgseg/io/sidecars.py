@@ -2,14 +2,13 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from imgseg.io.files import Source, reading
 from imgseg.io.formats import formats
-from imgseg.io.georeferencing import Crs, GeoTags, Transform, shift, with_crs, with_transform
+from imgseg.io.georeferencing import GeoTags, Transform, shift, with_crs, with_transform
 from imgseg.io.image import Image
 from imgseg.io.limits import Request
 from imgseg.runtime.errors import InputError
@@ -26,7 +25,7 @@ def with_sidecars(image: Image, origin: Source, request: Request) -> Image:
     if image.metadata.transform is None and (world := _find(path, path.stem, world_files)):
         tags = _with_world_file(tags, world)
     if tags and image.metadata.crs is None and (prj := _find(path, path.stem, [".prj"])):
-        tags = _with_wkt(tags, _text(prj))
+        tags = _with_wkt(tags, _text(prj), prj)
     if pam := _find(path, path.name, [".aux.xml"]):
         image, tags = _with_pam(image, tags, pam)
     if image.mask is None and (mask := _find(path, path.name, [".msk"])):
@@ -69,23 +68,18 @@ def _with_pam(image: Image, tags: GeoTags, path: Path) -> tuple[Image, GeoTags]:
         if numbers := root.findtext("GeoTransform"):
             c, a, b, f, d, e = map(float, numbers.split(","))
             placed = with_transform(tags, Transform(a, b, c, d, e, f))
-        return with_pam_bands(image, root), _with_wkt(placed, root.findtext("SRS") or "")
+        return with_pam_bands(image, root), _with_wkt(placed, root.findtext("SRS") or "", path)
     except (ElementTree.ParseError, ValueError):
         notice(f"{path.name} is malformed and was ignored")
         return image, tags
 
 
-def _with_wkt(tags: GeoTags, wkt: str) -> GeoTags:
-    """Takes a coordinate system in well-known text. What is its own comes after its parts."""
-    wkt = wkt.strip()
-    if not wkt:
+def _with_wkt(tags: GeoTags, wkt: str, path: Path) -> GeoTags:
+    if not wkt.strip():
         return tags
-    geographic = wkt.startswith(("GEOGCS", "GEOGCRS"))
-    code = re.search(r'(?:AUTHORITY|ID)\["EPSG",\s*"?(\d+)"?\]\s*\]$', wkt)
-    units = re.findall(r'UNIT\["[^"]*",\s*(\d+\.?\d*)', wkt)
-    epsg = int(code[1]) if code and not wkt.startswith("COMP") else None
-    metres = float(units[-1]) if units and not geographic else None
-    return with_crs(tags, Crs(epsg, geographic, None, metres), wkt)
+    if (placed := with_crs(tags, wkt.strip())) is None:
+        notice(f"the coordinate system in {path.name} is not well-known text, and was ignored")
+    return placed or tags
 
 
 def _with_mask(image: Image, path: Path, request: Request) -> Image:

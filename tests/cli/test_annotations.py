@@ -51,7 +51,7 @@ def test_a_geotiff_comes_back_from_its_geojson(cli, photo):
     for each in content["features"]:
         whole = shapely.geometry.shape(each["geometry"])
         assert whole.is_valid
-        assert whole.area == each["properties"]["physical_area"]
+        assert whole.area / 0.9996**2 == pytest.approx(each["properties"]["physical_area"])
         assert shapely.equals_exact(whole, shapely.orient_polygons(whole))
     found, image = imgseg.read_labels("a.labels.tif"), imgseg.read_image("a.tif")
     geometries = json.loads(json.dumps(list(imgseg.polygons(found, image=image).values())))

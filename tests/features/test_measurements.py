@@ -80,7 +80,7 @@ def test_pixels_that_are_not_square(random, tmp_path):
 @pytest.mark.parametrize(
     ("crs", "transform", "area"),
     [
-        ("EPSG:32633", rasterio.Affine(6, 8, 500_000, 8, -6, 4_100_000), 600),
+        ("EPSG:32633", rasterio.Affine(6, 8, 500_000, 8, -6, 4_100_000), 600 / 0.9996**2),
         # At 60°, a degree is 55,800 m of longitude and 111,412 m of latitude.
         ("EPSG:4326", rasterio.Affine(1e-4, 0, 10, 0, -1e-4, 60), 6 * 5.58 * 11.1412),
     ],

@@ -194,11 +194,6 @@ def test_geojson_on_the_map(scene):
     nowhere = {"type": "Feature", "geometry": None, "properties": None}
     for more in ({"crs": UTM}, {}):
         assert np.array_equal(read(collection(raised, nowhere, **more), image=scene), expected)
-    degrees = feature(shapely.box(15, 37, 15.1, 37.1))
-    named = {"type": "name", "properties": {"name": "urn:ogc:def:crs:OGC:1.3:CRS84"}}
-    for more in ({"crs": named}, {}):
-        with pytest.raises(InputError, match="ogr2ogr -t_srs EPSG:32633"):
-            read(collection(degrees, **more), image=scene)
     with pytest.raises(InputError, match="no place on the map"):
         read(collection(raised, crs=UTM), image=BLANK)
     with pytest.raises(InputError, match="`image`"):

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from imgseg.io.georeferencing import Transform
+from imgseg.io.georeferencing import Transform, system_of
 from imgseg.io.shapes.drawing import as_points, fill, stroke
 from imgseg.io.shapes.sheet import OWN_KEY, Kind, Picture, Shape, Sheet, plain
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
+
+if TYPE_CHECKING:
+    from pyproj import CRS
 
 _GEOMETRIES = ("Point", "LineString", "Polygon")
 _TYPES = (*_GEOMETRIES, *(f"Multi{each}" for each in _GEOMETRIES), "GeometryCollection")
@@ -23,7 +26,9 @@ _CLASS_KEYS = (
     *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
 )
 _UNCLASSIFIED = Kind("unclassified", None)
-_LONGITUDE_LATITUDE = 4326
+_LONGITUDE_LATITUDE = "OGC:CRS84"  # What RFC 7946 prescribes.
+# The ways in which a coordinate system can make PROJ open a file.
+_NAMES_A_FILE = re.compile(r"(init|grids|file)\s*=(?!@null\s|epsg:)|parameterfile|_grids", re.I)
 _IN_PIXELS, _BELOW_THE_AXIS = Transform(1, 0, 0, 0, 1, 0), Transform(1, 0, 0, 0, -1, 0)
 
 
@@ -69,13 +74,17 @@ class GeoJson:
         if not size:
             return Sheet([], None)
         self._check_key(picture.class_key)
-        to_pixels = self._to_map(picture).inverse()
-        x, y = to_pixels.apply(self._boxes[:, [0, 0, 2, 2]], self._boxes[:, [1, 3, 1, 3]])
-        near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
-        near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
-        if self._features and not near.any():
-            self._explain_miss(picture)
-        features = [self._features[at] for at in np.flatnonzero(near)]
+        to_map = self._to_map(picture)
+        to_pixels = to_map.inverse()
+        features = self._reprojected(picture, to_map, size)
+        if features is None:
+            features = _within(self._features, self._boxes, to_pixels, size)
+        if self._features and not features:
+            notice("none of the GeoJSON's shapes lies in the picture")
+        elif missing := len(self._features) - len(features):
+            notice(
+                f"the picture misses {missing:,} of the GeoJSON's {len(self._features):,} shapes"
+            )
         shapes = [
             Shape(
                 _kind(properties, picture.class_key),
@@ -94,14 +103,11 @@ class GeoJson:
             raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
     def _to_map(self, picture: Picture) -> Transform:
-        transform, crs = picture.metadata.transform, picture.metadata.crs
+        transform = picture.metadata.transform
         own = self._own and self._own.get("transform")
         if not own and (self._own or self._from_qupath):
             return _IN_PIXELS
         if transform:
-            code = _epsg(self._crs)
-            if code and crs and crs.epsg and code != crs.epsg:
-                raise _other_system(f"EPSG:{code}", crs.epsg)
             return transform
         if own:
             return Transform(*as_points(np.reshape(own, (3, 2))).ravel().tolist())
@@ -110,31 +116,108 @@ class GeoJson:
             notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
             return _BELOW_THE_AXIS
         if self._crs:
-            raise InputError(f"is in {self._crs}, but the picture has no place on the map")
+            raise InputError(f"is in {self._crs[:60]}, but the picture has no place on the map")
         return _IN_PIXELS
 
-    def _explain_miss(self, picture: Picture) -> None:
-        crs, in_degrees = picture.metadata.crs, (np.abs(self._boxes) <= [180, 90] * 2).all()
-        if crs and not crs.geographic and in_degrees and not (self._crs or self._from_qupath):
-            raise _other_system("longitude and latitude", crs.epsg)
-        notice("none of the GeoJSON's shapes lies in the picture")
+    def _reprojected(
+        self, picture: Picture, to_map: Transform, size: tuple[int, ...]
+    ) -> list[_Feature] | None:
+        """The features near the picture, in its system. None if they need no reprojecting."""
+        crs = picture.metadata.crs
+        if not (self._features and crs and to_map == picture.metadata.transform):
+            return None
+        in_degrees = (np.abs(self._boxes) <= [360, 90] * 2).all()
+        if not self._crs and (self._own or not in_degrees):
+            return None
+        from imgseg.io.projections import can_reproject, describe, parse
+
+        name = self._crs or _LONGITUDE_LATITUDE
+        if name == crs.urn:
+            return None
+        if _NAMES_A_FILE.search(name) or (source := parse(name)) is None:
+            raise InputError(f"its coordinate system {name[:60]!r} is unknown; give an EPSG code")
+        source, target = source.to_2d(), system_of(picture.metadata.geotags)
+        if source == target or (crs.epsg and describe(source).epsg == crs.epsg):
+            return None
+        if target is None or not can_reproject(source, target):
+            notice(
+                f"the picture's coordinate system cannot be related to {source.name}, "
+                "so the GeoJSON's coordinates were taken to be the picture's"
+            )
+            return None
+        moved = _reproject(self._features, self._boxes, source, target, to_map, size)
+        if moved or self._crs or crs.geographic:
+            return moved
+        if _within(self._features, self._boxes, to_map.inverse(), size):  # A small local grid.
+            notice("the GeoJSON misses the picture in degrees, so it was read in the map's unit")
+        return None
 
 
-def _other_system(name: str, wanted: int | None) -> InputError:
-    remedy = f"ogr2ogr -t_srs EPSG:{wanted}" if wanted else "ogr2ogr or QGIS"
-    return InputError(f"is in {name}, and the picture is not; reproject it with {remedy}")
+def _within(
+    features: list[_Feature], boxes: Array, to_pixels: Transform, size: tuple[int, ...]
+) -> list[_Feature]:
+    """Those whose boxes meet the picture."""
+    x, y = to_pixels.apply(boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 1, 3]])
+    near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
+    near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
+    return [features[at] for at in np.flatnonzero(near)]
+
+
+def _reproject(
+    features: list[_Feature],
+    boxes: Array,
+    source: "CRS",
+    target: "CRS",
+    to_map: Transform,
+    size: tuple[int, ...],
+) -> list[_Feature]:
+    """Move the vertices of the features near the picture. As in GDAL, edges stay straight."""
+    from imgseg.io.projections import overlapping, reproject
+
+    # Shapes on the far side of the globe are dropped first, since a projection can tear them
+    # apart so that they seem to cover the picture.
+    x, y = to_map.apply(*np.meshgrid([0, size[1]], [0, size[0]]))
+    near = overlapping(boxes, source, (x.min(), y.min(), x.max(), y.max()), target)
+    features = [features[at] for at in np.flatnonzero(near)]
+    lines = [line for each in features for part in each.parts for line in part.lines]
+    if not lines:
+        return []
+    points, ends = np.concatenate(lines), np.cumsum([len(line) for line in lines])
+    moved = np.array(reproject(source, target, *points.T))
+
+    # How far the middle of each edge lands from the straight line between its ends, in pixels.
+    to_pixels = to_map.inverse()
+    middles = np.array(
+        to_pixels.apply(*reproject(source, target, *(points[1:] + points[:-1]).T / 2))
+    )
+    corners = np.array(to_pixels.apply(*moved))
+    chord, offset = np.diff(corners), middles - corners[:, :-1]
+    along = (chord * offset).sum(axis=0) / np.maximum((chord * chord).sum(axis=0), 1e-12)
+    bends = np.hypot(*(offset - along.clip(0, 1) * chord))
+    bends[ends[:-1] - 1] = 0  # These pairs of points join one line to the next.
+    if (worst := np.nanmax(bends, initial=0)) > 1:
+        notice(
+            f"the GeoJSON's long edges were drawn straight, up to {worst:,.0f} px from their "
+            "course in its own system; to follow that, add vertices with ogr2ogr -segmentize"
+        )
+
+    pieces = iter(np.split(moved.T, ends[:-1]))
+    features = [
+        _Feature(properties, [_Part(form, [next(pieces) for _ in old]) for form, old in parts])
+        for properties, parts in features
+    ]
+    boxes = np.array([_box(each.parts) for each in features])
+    if undefined := np.isnan(boxes).any(axis=1).sum():
+        notice(
+            f"{undefined:,} of the GeoJSON's shapes reach beyond where the picture's projection "
+            "is defined, and were left out; clip them with ogr2ogr -clipsrc"
+        )
+    return _within(features, boxes, to_pixels, size)
 
 
 def _crs_name(crs: Any) -> str | None:
     properties = (crs or {}).get("properties", {})
     return f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
-
-
-def _epsg(name: str | None) -> int | None:
-    if name and name.upper().endswith("CRS84"):
-        return _LONGITUDE_LATITUDE
-    match = re.search(r"EPSG.*\D(\d+)$", name or "", re.IGNORECASE)
-    return int(match[1]) if match else None
 
 
 def _is_qupath(entry: Any) -> bool:
@@ -185,7 +268,7 @@ def _parts(geometry: Any) -> Iterator[_Part]:
 
 
 def _box(parts: list[_Part]) -> list[float]:
-    points = np.concatenate([part.lines[0] for part in parts])
+    points = np.concatenate([line for part in parts for line in part.lines])
     return [*points.min(axis=0), *points.max(axis=0)]
 
 

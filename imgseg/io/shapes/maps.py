@@ -14,6 +14,7 @@ from imgseg.io.shapes.legend import IGNORED, Legend
 from imgseg.io.shapes.sheet import Kind, Picture, Shape
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
+from imgseg.runtime.notices import notice
 
 
 def draw_annotations(
@@ -76,6 +77,13 @@ def _draw(shapes: Sequence[Shape], size: tuple[int, ...]) -> tuple[Array, list[S
             firsts.append(shape)
             places[key] = len(firsts)
         shape.draw(canvas, places[key])
+    drawn = np.zeros(len(firsts) + 1, bool)
+    drawn[canvas] = True
+    if missing := np.count_nonzero(~drawn[1:]):
+        notice(
+            f"no pixel is drawn for {missing:,} of {len(firsts):,} annotated shapes: "
+            "too small, outside the picture, or covered by later ones"
+        )
     return canvas, firsts
 
 

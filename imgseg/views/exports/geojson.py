@@ -6,7 +6,9 @@ from typing import Any
 
 from imgseg.features.measurements import measurements
 from imgseg.features.polygons.geometries import geometries, rings_of
+from imgseg.io.georeferencing import system_of
 from imgseg.io.labels import label_colours
+from imgseg.io.metadata import Metadata
 from imgseg.io.shapes.sheet import OWN_KEY
 from imgseg.runtime.notices import notice
 from imgseg.views.exports.subject import Subject
@@ -20,10 +22,10 @@ def encode(subject: Subject, file_format: str, simplify: float) -> bytes:
     shapes = geometries(rings_of(outlined.labels, simplify), transform)
     table = measurements(outlined.labels, subject.study.source if subject.study else None, metadata)
     head: dict[str, Any] = {"type": "FeatureCollection"}
-    if transform and metadata.crs and metadata.crs.urn:
-        head["crs"] = {"type": "name", "properties": {"name": metadata.crs.urn}}
+    if transform and (name := _crs_name(metadata)):
+        head["crs"] = {"type": "name", "properties": {"name": name}}
     elif transform:
-        notice("the picture's coordinate system has no EPSG code, so the GeoJSON names none")
+        notice("the picture's coordinate system is unknown, so the GeoJSON names none")
     elif metadata.geotags:
         notice("control points do not place a picture on the map, so the GeoJSON is in pixels")
     head[OWN_KEY] = {"width": width, "height": height, "transform": transform}
@@ -43,6 +45,14 @@ def encode(subject: Subject, file_format: str, simplify: float) -> bytes:
         lines.append(json.dumps(feature, separators=(",", ":"), check_circular=False))
     features = ",\n".join(lines)  # One on each line, as GDAL writes them.
     return f'{json.dumps(head)[:-1]}, "features": [\n{features}\n]}}\n'.encode()
+
+
+def _crs_name(metadata: Metadata) -> str | None:
+    """The system's URN, or else its well-known text, which GDAL reads in the same place."""
+    if metadata.crs and metadata.crs.urn:
+        return metadata.crs.urn
+    system = system_of(metadata.geotags)
+    return system.to_wkt() if system else None
 
 
 def _known(value: Any) -> Any:
