@@ -95,6 +95,7 @@ ADDED_KEYWORDS = {
     "palette": "alpha=False",
     "read_image": "stored=False",
     "read_labels": f"{ANNOTATIONS} image=None image_name=None",
+    "read_markers": "frame=None",
     "write_labels": "grey=False image=None",
 }
 
@@ -162,6 +163,7 @@ EXPORT_NAMES = (
 AGREEMENT = "ari rand_index variation_of_information covering"
 SUMMARY = "summary done failed skipped"
 FAMILIES = f"segments {AGREEMENT} {CLASSES} {OBJECTS} {BOUNDARIES}"
+POOLED = "pooled_object_f1 pooled_panoptic_quality"
 SCORING = "--truth a.png --scores classes,objects,boundaries"
 SEGMENTED = f"{FILE} outputs method segments psnr largest_error"
 KEYS["compare a.png --truth a.png -t9"] += " winner command"
@@ -169,7 +171,7 @@ KEYS |= {
     "segment a.png -m kmeans -k 2 --no-silhouette": f"{SEGMENTED} k inertia",
     "segment a.png -m objects --truth a.png --no-silhouette": f"{SEGMENTED} {AGREEMENT} {OBJECTS}",
     f"score a.png {SCORING}": f"{FILE} {FAMILIES}",
-    f"score a.png b.qtd {SCORING}": f"{SUMMARY} {FAMILIES} seconds",
+    f"score a.png b.qtd {SCORING}": f"{SUMMARY} {FAMILIES} {POOLED} seconds",
     "cutout a.png --keep 3,3 --truth a.png": f"{FILE} outputs linkage area box iou",
     "export a.png --export regions": f"{FILE} outputs segments",
     "palette a.png b.qtd --shared-palette": SUMMARY,

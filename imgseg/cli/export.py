@@ -38,7 +38,7 @@ def export(**arguments: Any) -> int:
     chosen = chosen_exports(arguments, (), lambda need: None if arguments[need] else f"--{need}")
     if not (chosen or arguments["csv"]):
         raise click.UsageError("There is nothing to make: give --export, --csv or both.")
-    options.refuse_unused({("bands", "frame"): (bool(arguments["image"]), "--image")})
+    options.refuse_unused({("bands",): (bool(arguments["image"]), "--image")})
     judging = any(each.needs == "truth" for each in chosen)
     options.refuse_unused({("truth",): (judging, "--export disagreement")})
     sources = sources_of(arguments, label_maps=True)
@@ -51,13 +51,13 @@ def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:
     import numpy as np
 
     from imgseg.features.segments import renumbered
-    from imgseg.io.label_map import VOID
+    from imgseg.io.label_map import is_void
     from imgseg.runtime.errors import check_same_size
     from imgseg.views.exports.subject import Subject
 
     study = sources.study(job, "image") if "image" in job.companions else None
     read, truth = sources.label_map_and_truth(job, study)
-    read = read.changed(lambda labels: np.where(labels == VOID, 0, labels))
+    read = read.changed(lambda labels: np.where(is_void(labels), 0, labels))
     labels, metadata = read.labels, read.metadata
     if study:
         check_same_size("the label map", labels.shape, "the image", study.image.samples.shape[:2])

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.options import byte_count
 
 
 def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -23,10 +24,10 @@ def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def byte_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", text.strip().lower())
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.")
-    return round(float(match[1]) * _UNITS[match[2] or ""])
+    try:
+        return byte_count(text) or 0
+    except OptionError:
+        raise click.BadParameter(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.") from None
 
 
 def label_value(text: str) -> int | bytes:

@@ -16,6 +16,7 @@ from imgseg.io.formats import format_of
 from imgseg.io.limits import Request
 from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.errors import OptionError, OutputError
+from imgseg.scoring.table import POOLED
 from imgseg.views.text import class_lines
 from imgseg.workflows.batch import Workers, WorkersLostError, local_workers, run_batch
 from imgseg.workflows.inputs import Selection, find_jobs
@@ -113,6 +114,8 @@ class Run:
         for job, outcome in self.each(task, self.jobs):
             for text in outcome.notices:
                 self.printer.notice(f"{job.name}: {self.printer.with_flags(text)}")
+            if outcome.wrong_usage and not self.several:
+                raise OptionError(f"{job.name}: {outcome.error}")
             if outcome.error is not None:
                 outcome = failure(job, self.printer.with_flags(outcome.error))
             if outcome.streamed is not None:
@@ -147,8 +150,9 @@ class Run:
         extras = []
         printer, means, sizes = self.printer, Means(), {"bytes_in": 0, "bytes_out": 0}
         printer.start_table("input", [job.name for job in self.jobs])
-        for [row], *_, extra in self.successes(task):
-            extras += [extra] if gathered else []
+        for outcome in self.successes(task):
+            [row] = outcome.rows
+            extras += [outcome.extra] if gathered else []
             means.add(row)
             sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
             if not printer.as_json:
@@ -158,6 +162,8 @@ class Run:
             summary |= {**sizes, "ratio": sizes["bytes_out"] / sizes["bytes_in"]}
         if self._done > 1 and not (printer.as_json or show):
             printer.table_row("all", summary)
+            if pooled := {key: summary[e.key] for key, e in POOLED.items() if e.key in summary}:
+                printer.table_row("all", pooled, "pooled over the objects")
         for line in () if printer.as_json else class_lines(summary):
             printer.line(line)
         for text in means.caveats:

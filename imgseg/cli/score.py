@@ -46,9 +46,7 @@ def score(**arguments: Any) -> int:
 
     if not (arguments["image"] or arguments["truth"]):
         raise click.UsageError("There is nothing to score against: give --truth, --image or both.")
-    options.refuse_unused(
-        {(*FEATURE_NAMES, "exact", "frame"): (bool(arguments["image"]), "--image")}
-    )
+    options.refuse_unused({(*FEATURE_NAMES, "exact"): (bool(arguments["image"]), "--image")})
     by_class = arguments["confusion"] or "classes" in (arguments["scores"] or ())
     options.refuse_unused({("match",): (bool(by_class), "--scores classes")})
     features = named_features(arguments)
@@ -64,7 +62,7 @@ def score(**arguments: Any) -> int:
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     import numpy as np
 
-    from imgseg.io.label_map import VOID
+    from imgseg.io.label_map import VOID, signed_labels
 
     study = sources.study(job, "image") if "image" in job.companions else None
     result, truth = sources.label_map_and_truth(job, study)
@@ -75,7 +73,7 @@ def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
         scores, valid = sources.scoring.scores(result, truth), None
     height, width = result.labels.shape
     of_objects = "object_f1" in scores or sources.read_as == "objects"
-    labels = result.view("objects" if of_objects else None)
+    labels = signed_labels(result.view("objects" if of_objects else None))
     # Other tools number regions from 0, so it is a segment unless it is known to be the background.
     uncounted = [VOID, 0] if of_objects or job.has_own_labels else [VOID]
     segments = len(np.setdiff1d(labels if valid is None else labels[valid], uncounted))

@@ -75,5 +75,7 @@ def _segment_one(setting: Setting, sources: "Sources", exporter: Exporter, job: 
     from imgseg.views.exports.subject import Subject
 
     study = sources.study(job)
+    if not sources.scoring.silhouette:
+        study.refuse_unused_features(setting)
     result = study.run(setting)
     return exporter.product(result.row, Subject.found(job, study, result))

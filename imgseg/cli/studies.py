@@ -18,7 +18,10 @@ FEATURE_NAMES = tuple(each.name for each in FEATURES)
 
 def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
     silhouette = not arguments["no_silhouette"]
-    clustered = any(each.method.takes_features(each.values) for each in settings)
+    clustered = any(
+        each.method.takes_features(each.values) or each.method.may_take_features(each.values)
+        for each in settings
+    )
     refuse_unused(
         {
             FEATURE_NAMES: (silhouette or clustered, "kmeans, a classic linkage or the silhouette"),

@@ -36,6 +36,8 @@ class Method:
     adapt: Callable[["Image", Values], Values] = lambda image, values: values
     # Whether, with these options, the first stage takes the feature keywords.
     takes_features: Callable[[Values], bool] = lambda values: False
+    # Whether it may take them once `adapt` has settled the options for an image.
+    may_take_features: Callable[[Values], bool] = lambda values: False
     # Keys for the row of results, from the image, the first stage's result and the options.
     report: Callable[["Image", Any, Values], Values] = lambda image, reused, values: {}
     # More keys, from the first stage's result and the segmentation.

@@ -26,6 +26,7 @@ def without_small_pieces(labels: Array, min_area: int, *, drop: bool) -> Array:
 
     With `drop` it becomes 0 instead. Otherwise one that has no neighbour stays.
     """
+    min_area = min(int(min_area), labels.size + 1)  # So that it fits the kernel's int64.
     while True:
         pieces, count = connected_pieces(labels)
         areas, label_of = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int32)

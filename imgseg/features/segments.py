@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgseg.io.label_map import VOID
+from imgseg.io.label_map import exceeds_int64, is_void
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.jit import kernel
@@ -25,9 +25,10 @@ def renumbered(labels: Array) -> tuple[Array, Array]:
     if labels.ndim != 2 or not labels.size:
         raise InputError(f"a label map is H×W, but this is {labels.shape}")
     if labels.min() < 0 or labels.max() > labels.size:  # Too wide for a table of all numbers.
-        names = np.setdiff1d(labels, [0, VOID]).astype(np.int64)
-        numbers = np.searchsorted(names, labels) + 1
-        return np.where((labels == 0) | (labels == VOID), 0, numbers).astype(np.int32), names
+        labelled = (labels != 0) & ~is_void(labels)
+        names = np.unique(labels[labelled])
+        numbers = np.where(labelled, np.searchsorted(names, labels) + 1, 0).astype(np.int32)
+        return numbers, names if exceeds_int64(names) else names.astype(np.int64)
     present = np.zeros(int(labels.max()) + 1, bool)
     present[labels] = True
     present[0] = False

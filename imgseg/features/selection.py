@@ -36,7 +36,7 @@ def _band_index(image: Image, band: object) -> int:
         folded = [name.casefold() for name in names]
         if str(band).casefold() in folded and not str(band).isdecimal():
             return folded.index(str(band).casefold())
-    if str(band).isdecimal() and 1 <= int(str(band)) <= image.bands:
+    if str(band).isdecimal() and 1 <= float(str(band)) <= image.bands:
         return int(str(band)) - 1
     names = [name for name in image.metadata.band_names if name] or plain_band_names(image)
     raise InputError(

@@ -1,6 +1,7 @@
 """A label map in memory: its numbers, and all that its file says about them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,10 @@ from imgseg.io.shapes.sheet import NO_CLASS
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
-VOID = -(2**62)  # No mask has this label of its own.
+# The label of a missing pixel. Its bits are arbitrary, so that no map is likely to use it as an id,
+# and float64 holds it exactly. A uint64 map holds the same bits, so test for it with `is_void`.
+VOID = -0x5EED_1E55_C0FF_E000
+_LARGEST_FLOAT_LABEL = 2**62
 
 
 class LabelMap(NamedTuple):
@@ -50,13 +54,13 @@ class LabelMap(NamedTuple):
         from scipy import ndimage
 
         labels = self.labels
-        inside = (labels != 0) & (labels != VOID)
+        inside = (labels != 0) & ~is_void(labels)
         if labels.ndim == 3 and len(labels) > 1:
             return self
         if not inside.any() or (labels[inside] != labels[inside][0]).any():
             return self
         pieces, count = ndimage.label(inside)
-        objects = np.where(inside, pieces, labels)
+        objects = np.where(inside, pieces, signed_labels(labels))
         views, value = {"classes": labels, "objects": objects}, int(labels[inside][0])
         class_of = dict.fromkeys(range(1, count + 1), value) if self.names else {}
         return self._replace(labels=objects, views=views, class_of=class_of)
@@ -67,8 +71,15 @@ def as_labels(labels: ArrayLike) -> Array:
     if isinstance(labels, list | tuple) and any(map(np.ma.is_masked, labels)):
         return np.stack([as_labels(each).astype(np.int64) for each in labels])
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
-        return np.where(labels.mask, np.int64(VOID), as_labels(labels.filled(0)).astype(np.int64))
+        filled = as_labels(labels.filled(0))
+        marked = np.where(labels.mask, np.int64(VOID), filled.astype(np.int64))
+        return marked.view(np.uint64) if exceeds_int64(filled) else marked
     array = np.asarray(labels)
+    if isinstance(labels, list | tuple) and array.dtype.kind == "f" and (array >= 2**53).any():
+        # NumPy makes floats of a mixture of int64 and uint64, which would join neighbouring ids.
+        exact = np.array(labels, object)
+        if array.min() >= 0 and all(isinstance(each, Integral) for each in exact.flat):
+            array = exact.astype(np.uint64)
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
     if array.dtype.kind == "f" and is_whole(array).all():
@@ -78,7 +89,37 @@ def as_labels(labels: ArrayLike) -> Array:
     return array
 
 
+def signed_labels(labels: Array) -> Array:
+    """uint64 as int64 with the same bits, since NumPy turns a mixture of the two into floats."""
+    return labels.astype(np.int64) if _is_uint64(labels) else labels
+
+
+def exceeds_int64(labels: Array) -> bool:
+    """Whether some id is 2**63 or more, and so is negative in `signed_labels`."""
+    return _is_uint64(labels) and bool(((labels >= 2**63) & ~is_void(labels)).any())
+
+
+def is_void(labels: Array) -> Array:
+    """Where the label is missing."""
+    void: Array = labels == (VOID % 2**64 if _is_uint64(labels) else VOID)
+    return void
+
+
+def is_among(labels: Array, values: Iterable[int]) -> Array:
+    """As `np.isin`, but exact for integers of any size."""
+    found = np.zeros(labels.shape, bool)
+    for value in values:
+        found |= labels == value
+    return found
+
+
+def _is_uint64(labels: Array) -> bool:
+    return labels.dtype.kind == "u" and labels.itemsize == 8
+
+
 def is_whole(floats: Array) -> Array:
     """Where they are integers that int64 holds."""
-    whole: Array = (np.abs(floats) <= np.float64(-VOID)) & (floats == np.rint(floats))
+    whole: Array = (np.abs(floats) <= np.float64(_LARGEST_FLOAT_LABEL)) & (
+        floats == np.rint(floats)
+    )
     return whole

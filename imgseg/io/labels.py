@@ -9,13 +9,13 @@ from imgseg.io.colour import white_level
 from imgseg.io.files import PathLike, Source, reading
 from imgseg.io.image import Image, ImageLike, Metadata
 from imgseg.io.label_map import VOID as VOID
-from imgseg.io.label_map import LabelMap, is_whole
+from imgseg.io.label_map import LabelMap, is_void, is_whole
 from imgseg.io.label_map import as_labels as as_labels
 from imgseg.io.label_writing import MAX_PNG_LABEL, OWN_BAND
 from imgseg.io.label_writing import encode_labels as encode_labels
 from imgseg.io.label_writing import label_colours as label_colours
 from imgseg.io.label_writing import natural_label_format as natural_label_format
-from imgseg.io.limits import Request
+from imgseg.io.limits import Request, SeveralFramesError
 from imgseg.io.read import as_image, as_stored, decode, recognise
 from imgseg.io.shapes.legend import Names, given_legend
 from imgseg.io.shapes.recognition import READ_AS, is_json
@@ -98,26 +98,40 @@ def read_labels(
             if read_as != "objects":
                 return labels
             labels = LabelMap(as_labels(labels)).parted().labels
-    void = labels == VOID
+    void = is_void(labels)
     return np.ma.masked_array(np.where(void, 0, labels), void) if void.any() else labels
 
 
-def read_label_map(source: Source, max_pixels: int = MAX_PIXELS) -> tuple[Array, Metadata]:
+def has_frames(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
+    """Whether the file is a stack or an animation, of which one frame has to be picked."""
+    with reading(source) as file:
+        if is_json(file, source) or recognise(file).decode_masks:
+            return False
+        try:
+            decode(file, Request(None, max_pixels, numbers=True), source)
+        except SeveralFramesError:
+            return True
+    return False
+
+
+def read_label_map(
+    source: Source, max_pixels: int = MAX_PIXELS, frame: int | None = None
+) -> tuple[Array, Metadata]:
     """One H×W map, with `VOID` where it is missing, and its place on the map and pixel size."""
     with reading(source) as file:
-        labels, metadata = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
+        labels, metadata = _decode_labels(file, Request(frame, max_pixels, numbers=True), source)
         return _only(as_labels(labels)), metadata.placement()
 
 
-def read_mask(source: Source, max_pixels: int = MAX_PIXELS) -> Array:
+def read_mask(source: Source, max_pixels: int = MAX_PIXELS, frame: int | None = None) -> Array:
     """H×W, true where the stored number is not 0, and the pixel is not transparent or missing."""
-    request = Request(None, max_pixels, numbers=True)
+    request = Request(frame, max_pixels, numbers=True)
     with reading(source) as file:
         if decode_masks := recognise(file).decode_masks:
             stored = shown = Image(_only(decode_masks(file, request)))
         else:
             stored = decode(file, request, source)
-            shown = decode(file, Request(None, max_pixels), source)  # A palette has the opacity.
+            shown = decode(file, Request(frame, max_pixels), source)  # A palette has the opacity.
     marked: Array = np.any(stored.samples[..., : stored.bands], axis=2)
     return marked if shown.valid is None else marked & shown.valid
 
@@ -128,16 +142,21 @@ def _only(masks: Array) -> Array:
     return masks.reshape(masks.shape[-2:])
 
 
-def read_truths(source: Source, max_pixels: int = MAX_PIXELS, voids: Sequence[bytes] = ()) -> Array:
+def read_truths(
+    source: Source,
+    max_pixels: int = MAX_PIXELS,
+    voids: Sequence[bytes] = (),
+    frame: int | None = None,
+) -> Array:
     """Masks that people made, as T×H×W, with a notice if they look smoothed.
 
     The label is `VOID` where it is missing, and where the mask shows one of the RGB `voids`.
     """
     with reading(source) as file:
-        stored, _ = _decode_labels(file, Request(None, max_pixels, numbers=True), source)
+        stored, _ = _decode_labels(file, Request(frame, max_pixels, numbers=True), source)
         if stored.ndim == 3:
             return as_labels(stored)
-        shown = as_image(decode(file, Request(None, max_pixels), source)) if voids else None
+        shown = as_image(decode(file, Request(frame, max_pixels), source)) if voids else None
     truth, void = np.ma.filled(stored, 0), np.ma.getmaskarray(stored)
     # A grey mask that an editor saved as RGB keeps its grey values, so that they can be ignored.
     if truth.max() <= MAX_PNG_LABEL and not (truth % np.int32(0x010101)).any():
@@ -177,7 +196,8 @@ def _whole(numbers: Array, present: Array | None) -> Array:
     if present is None or present.all():
         return as_labels(numbers)
     if numbers.dtype.kind == "f":
-        numbers = np.where(present | is_whole(numbers), numbers, np.float64(VOID))
+        usable = present | is_whole(numbers)
+        numbers = np.where(usable, as_labels(np.where(usable, numbers, 0)), np.int64(VOID))
     return np.ma.masked_array(as_labels(numbers), ~present)
 
 

@@ -10,6 +10,10 @@ _CLIP_FACTOR = 20  # An animation is worked on frame by frame, so it may be so m
 _BANDS_PER_PIXEL = 4  # Beyond this, a pixel counts for more than one.
 
 
+class SeveralFramesError(InputError):
+    """A stack or an animation was read as one picture, and no frame was picked."""
+
+
 @dataclass(frozen=True)
 class Request:
     """Which frame to read, and how large it may be."""
@@ -37,7 +41,9 @@ class Request:
     def pick_frame(self, count: int) -> int:
         check_frames(count)
         if self.frame is None and count > 1:
-            raise InputError(f"has {count} frames; pick one with `frame=N` (0 to {count - 1})")
+            raise SeveralFramesError(
+                f"has {count} frames; pick one with `frame=N` (0 to {count - 1})"
+            )
         if not 0 <= (self.frame or 0) < count:
             raise InputError(f"has no frame {self.frame}; `frame` goes from 0 to {count - 1}")
         return self.frame or 0

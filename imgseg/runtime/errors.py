@@ -4,6 +4,7 @@ A message names an argument in backticks, as in `frame=N`, and the command line 
 """
 
 import math
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -20,6 +21,10 @@ class OptionError(ImgsegError, ValueError):
     """An argument is out of range, or does not go with another."""
 
 
+class UnsuitableOptionError(OptionError):
+    """An option does not go with a default that was chosen for this image."""
+
+
 class OutputError(ImgsegError):
     """A result cannot be written, or cannot meet the limit that was set for it."""
 
@@ -33,6 +38,8 @@ def check_number(
     name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False
 ) -> None:
     is_number = isinstance(value, Integral if whole else Real)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise OptionError(f"{name} has too many digits to compute with; give a smaller number")
     if not (is_number and low <= value <= high and value != math.inf):  # type: ignore[operator]
         kind = "a whole number" if whole else "a number"
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ def byte_count(size: int | str | None) -> int | None:
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", size.strip().lower())
     if not match:
         raise OptionError(f"`max_bytes` must be a size such as 200KB, 1.5MB or 4096, not {size!r}")
-    return round(float(match[1]) * _UNITS[match[2] or ""])
+    return round(Decimal(match[1]) * _UNITS[match[2] or ""])
 
 
 def late(name: str) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imgseg.io.label_map import VOID, LabelMap
+from imgseg.io.label_map import VOID, LabelMap, is_among
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 from imgseg.scoring.pairs import Numbering, Pair, pairs_of
@@ -31,6 +31,7 @@ class Against:
                 row.update(family.function(self.pairs(family.reads))._asdict())
         if "objects" in families:
             pair = self.pairs("objects")[0]
+            row["object_f1"].classes = _object_classes(self.result) | _object_classes(self.truth)
             if not self.truth.views:
                 _warn_of_classes("truth", pair.truth, pair.table.region, pair.kept)
             if not self.result.views and self.numbering is Numbering.CLASSES:
@@ -44,12 +45,17 @@ class Against:
         if key not in self._pairs:
             valid, ignore, classes = self.valid, self.ignore, self.truth.view("classes")
             if ignore and truths is not classes:
-                kept = ~np.isin(classes, ignore).reshape(classes.shape[-2:])
+                kept = ~is_among(classes, ignore).reshape(classes.shape[-2:])
                 valid, ignore = kept if valid is None else valid & kept, ()
             pairs = pairs_of(labels, truths, valid, ignore, self.numbering)
             names = {**self.result.names, **self.truth.names}
-            self._pairs[key] = [replace(pair, names=names) for pair in pairs]
+            self._pairs[key] = [replace(pair, names={**pair.names, **names}) for pair in pairs]
         return self._pairs[key]
+
+
+def _object_classes(labels: LabelMap) -> frozenset[int | str]:
+    numbers = set(labels.class_of.values()) - {0, VOID}
+    return frozenset(labels.names.get(number, number) for number in numbers)
 
 
 def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None) -> None:

@@ -1,4 +1,8 @@
-"""The boundary F-measure of the DAVIS benchmark (Perazzi et al., 2016)."""
+"""A boundary F-measure over all the labels of a map together.
+
+Its boundaries and its tolerance are those of DAVIS (Perazzi et al., 2016), which scores each object
+apart and averages. The two therefore agree only for one object on a background.
+"""
 
 import math
 from collections.abc import Sequence

@@ -7,12 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.io.label_map import VOID
+from imgseg.io.label_map import VOID, is_among
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
 from imgseg.scoring.pairs import Ignore, Numbering, Pair, Table, added, checked_pairs
 
 _MOST_MATRIX_CLASSES = 5000
+# The numbering is suspect if the regions have at least this ARI, and matching them to the classes
+# would add at least this much to the mean IoU of the average image.
+_GOOD_ARI, _TELLING_GAIN = 0.5, 0.1
+_NUMBERING_NOTE = (
+    "the regions fit the truth better than their numbers do; if the two number their classes "
+    "differently, as with 1 and 255, pair them with imgseg score --match"
+)
 
 
 class Confusion(NamedTuple):
@@ -21,11 +28,11 @@ class Confusion(NamedTuple):
     table: Table
     matched: bool  # Whether the labels were matched to the classes.
     clusters: Table | None = None  # Before that, if the labels mean the same in every image.
-    names: Mapping[int, str] = {}
+    names: Mapping[int, int | str] = {}
 
     @property
     def classes(self) -> Array:
-        """Those that the truth or the result has, in rising order."""
+        """Those that the truth or the result has, sorted as int64."""
         return np.setdiff1d(np.append(self.table.segment, self.table.region), VOID)
 
     def matrix(self) -> Array:
@@ -141,9 +148,17 @@ class Pool:
 
     def __init__(self) -> None:
         self._sum: Confusion | None = None
+        self._images, self._gain = 0, 0.0
+
+    @property
+    def caveats(self) -> list[str]:
+        return [_NUMBERING_NOTE] if self._gain >= _TELLING_GAIN * self._images else []
 
     def add(self, row: Mapping[str, Any]) -> None:
         new, old = row["iou_by_class"].confusion, self._sum
+        self._images += 1
+        if not new.matched and row["ari"] >= _GOOD_ARI and row["mean_iou"] <= 1 - _TELLING_GAIN:
+            self._gain += of_confusion(_matched(new, new.table)).mean_iou - row["mean_iou"]
         if old is not None:
             clusters = new.clusters and old.clusters and added([old.clusters, new.clusters])
             table, names = added([old.table, new.table]), {**old.names, **new.names}
@@ -154,16 +169,21 @@ class Pool:
         assert self._sum is not None
         confusion = self._sum
         if clusters := confusion.clusters:  # One matching has to serve all the images.
-            table = clusters._replace(segment=_one_to_one(clusters, clusters.segment))
-            confusion = confusion._replace(table=added([table]))
+            confusion = _matched(confusion, clusters)
         return of_confusion(confusion)._asdict()
+
+
+def _matched(confusion: Confusion, clusters: Table) -> Confusion:
+    """The confusion after the labels of `clusters` have been paired with the true classes."""
+    table = clusters._replace(segment=_one_to_one(clusters, clusters.segment))
+    return confusion._replace(table=added([table]))
 
 
 def classes_of(pair: Pair, labels: Array) -> Array:
     """The class that each of these labels stands for, or `VOID`."""
     table = pair.table
     if pair.numbering is Numbering.CLASSES:
-        return np.where(np.isin(labels, pair.ignored), np.int64(VOID), labels.astype(np.int64))
+        return np.where(is_among(labels, pair.ignored), np.int64(VOID), labels.astype(np.int64))
     if pair.numbering is not Numbering.OBJECTS:
         return _one_to_one(table, labels)
     kinds = np.setdiff1d(table.region, 0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.io.label_map import VOID, as_labels
+from imgseg.io.label_map import as_labels, exceeds_int64, is_among, is_void, signed_labels
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel
@@ -53,12 +53,14 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pair:
+    """Neither array is uint64. An id of 2**63 or more is negative here, and `names` has the id."""
+
     labels: Array
     truth: Array
     kept: Array | None  # Which pixels are scored, unless all are.
     ignored: Sequence[int]  # Values of the truth, which are no classes in the result either.
     numbering: Numbering
-    names: Mapping[int, str] = field(default_factory=dict)  # Of the classes.
+    names: Mapping[int, int | str] = field(default_factory=dict)  # Of the classes.
 
     @cached
     def table(self) -> Table:
@@ -91,18 +93,27 @@ def pairs_of(
     if truths.ndim != labels.ndim + 1:
         truths = truths[np.newaxis]
     check_same_size("the truth", truths.shape[1:], "the labels", labels.shape)
-    pairs = []
+    ids = _large_ids(labels) | _large_ids(truths)
+    ignored = [*ignore, *(number for number, own in ids.items() if own in ignore)]
+    pairs, signed = [], signed_labels(labels)
     for truth in truths if labels.size else ():
         kept = valid
-        for value in [*ignore, VOID] if truth.dtype == np.int64 else ignore:
-            kept = truth != value if kept is None else kept & (truth != value)
-        if kept is None or kept.all():
-            pairs.append(Pair(labels, truth, None, ignore, numbering))
-        elif kept.any():
-            pairs.append(Pair(labels, truth, kept, ignore, numbering))
+        if ignore or truth.itemsize == 8:
+            present = ~(is_among(truth, ignore) | is_void(truth))
+            kept = present if kept is None else kept & present
+        if kept is None or kept.any():
+            kept = None if kept is None or kept.all() else kept
+            pairs.append(Pair(signed, signed_labels(truth), kept, ignored, numbering, ids))
     if not pairs:
         raise InputError("no pixel is left to score: all are ignored or left out")
     return pairs
+
+
+def _large_ids(labels: Array) -> dict[int, int]:
+    """The ids of 2**63 or more, by the negative number that `signed_labels` makes of each."""
+    if not exceeds_int64(labels):
+        return {}
+    return {each - 2**64: each for each in np.unique(labels[labels >= 2**63]).tolist()}
 
 
 def contingency(labels: Array, truth: Array, kept: Array | None) -> Table:

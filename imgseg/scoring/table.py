@@ -23,7 +23,7 @@ class Family(NamedTuple):
     # Called with a `Pair` for each of an image's truths. It returns a named tuple of the keys.
     function: Callable[..., Any]
     reads: str | None = None  # "classes" or "objects", if it needs annotations numbered that way.
-    # Makes what sums up a folder, with `add(row)` and `row()`. Without it, each key is averaged.
+    # Makes what sums up a run, with `add(row)`, `row()` and `caveats`. Other keys are averaged.
     pool: Callable[[], Any] | None = None
 
 
@@ -79,6 +79,15 @@ _OBJECTS = (
     Score("object_f1", "F1", True, "The harmonic mean of the objects' precision and recall."),
     Score("panoptic_quality", "PQ", True, "F1 times the mean IoU of the objects that match."),
 )
+# A summary has these beside the means, by the key of the score that each one pools.
+POOLED = {
+    "object_f1": Score(
+        "pooled_object_f1", "pooled F1", True, "The F1 of all the images' objects together."
+    ),
+    "panoptic_quality": Score(
+        "pooled_panoptic_quality", "pooled PQ", True, "The PQ of all the images' objects together."
+    ),
+}
 _BOUNDARIES = (
     Score(
         "boundary_f",
@@ -93,7 +102,7 @@ ALWAYS = "regions"  # The family that every truth gives.
 _ROWS = (
     Family(ALWAYS, _REGIONS, _at("agreement:of_pairs")),
     Family("classes", _CLASSES, _at("classes:of_pairs"), "classes", _at("classes:Pool")),
-    Family("objects", _OBJECTS, _at("objects:of_pairs"), "objects"),
+    Family("objects", _OBJECTS, _at("objects:of_pairs"), "objects", _at("objects:Pool")),
     Family("boundaries", _BOUNDARIES, _at("boundaries:of_pairs")),
 )
 FAMILIES = {family.name: family for family in _ROWS}

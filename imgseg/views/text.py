@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from imgseg.scoring.table import SCORES, Score
+from imgseg.scoring.table import POOLED, SCORES, Score
 from imgseg.workflows.jobs import Row
 
 _MOST_CLASSES = 200  # More are no classes but objects, and would flood a terminal.
@@ -41,7 +41,7 @@ COLUMNS = (
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),
     Column("ratio", "ratio", 6, "{:.3f}".format),
-    *map(_score_column, SCORES.values()),
+    *map(_score_column, (*SCORES.values(), *POOLED.values())),
     Column("seconds", "seconds", 7, "{:.2f}".format),
 )
 

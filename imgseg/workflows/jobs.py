@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from imgseg.io.files import Source, write_files
 from imgseg.io.formats import format_of
-from imgseg.runtime.errors import ImgsegError
+from imgseg.runtime.errors import ImgsegError, UnsuitableOptionError
 from imgseg.runtime.notices import collect_notices
 
 STREAM = "-"  # Standard input or output.
@@ -68,6 +68,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     streamed: bytes | None = None  # For standard output.
     extra: Any = None
+    wrong_usage: bool = False  # Whether the error lies in the options rather than in the file.
 
 
 Task = Callable[[Job], Product]
@@ -86,7 +87,8 @@ def perform(task: Task, job: Job) -> Outcome:
             streamed = by_path.pop(STREAM, None)
             write_files({job.locate(path): data for path, data in by_path.items()})
         except ImgsegError as error:
-            return failure(job, str(error))
+            is_usage = isinstance(error, UnsuitableOptionError)
+            return failure(job, str(error))._replace(wrong_usage=is_usage)
         except MemoryError:
             return failure(job, "out of memory; use a smaller image, or fewer --jobs")
         except Exception as error:

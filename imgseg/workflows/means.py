@@ -44,6 +44,7 @@ class Means:
     @property
     def caveats(self) -> list[str]:
         texts = [text for key, text in _CAVEATS.items() if key in self._nulls and self._counts[key]]
+        texts += [text for pool in self._pools.values() for text in pool.caveats]
         return texts + [MATCHED_NOTE] * self._matched
 
     def row(self) -> Row:

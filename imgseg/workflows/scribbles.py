@@ -21,7 +21,9 @@ _MOSTLY = 0.95  # Of the pixels. More are marked where strokes were saved on whi
 _LEAST_BLENDS = 4  # Fewer values than this may be classes that were drawn thin and touching.
 
 
-def read_markers(source: Source, *, sides: bool = False, max_pixels: int = MAX_PIXELS) -> Array:
+def read_markers(
+    source: Source, *, sides: bool = False, max_pixels: int = MAX_PIXELS, frame: int | None = None
+) -> Array:
     """Read scribbles, for `markers`.
 
     What is transparent is unmarked, and so are the blends along the edge of a soft brush.
@@ -34,6 +36,8 @@ def read_markers(source: Source, *, sides: bool = False, max_pixels: int = MAX_P
         Read them for `cutout`: green and white are 1, to keep, and red is 2, to drop.
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
+    frame : int, optional
+        Which picture of an animation or a stack, from 0. Such a file needs it.
 
     Returns
     -------
@@ -55,8 +59,8 @@ def read_markers(source: Source, *, sides: bool = False, max_pixels: int = MAX_P
         row = recognise(file)
         if row.title == "JPEG":
             raise InputError("JPEG blurs the classes of `markers`; save the scribbles as PNG")
-        shown = None if row.decode_masks else decode(file, Request(None, max_pixels), source)
-    numbers = as_labels(read_labels(source, max_pixels=max_pixels)).astype(np.int64)
+        shown = None if row.decode_masks else decode(file, Request(frame, max_pixels), source)
+    numbers = as_labels(read_labels(source, frame=frame, max_pixels=max_pixels)).astype(np.int64)
     numbers[numbers == VOID] = 0
     if shown is not None and shown.alpha:
         opacity = shown.samples[..., -1]

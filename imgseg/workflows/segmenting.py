@@ -5,12 +5,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from imgseg.clustering.segmentation import Segmentation
-from imgseg.features.options import named_features
 from imgseg.features.selection import Bands
 from imgseg.io.image import ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.errors import OptionError
-from imgseg.runtime.notices import collect_notices
 from imgseg.workflows.settings import Setting, check_keywords
 from imgseg.workflows.study import Scoring, Study
 
@@ -58,11 +56,7 @@ def segment(
     setting = Setting.of(method, options | {"connected": connected, "min_area": min_area})
     setting.check()
     study = Study(as_image(image), Scoring(), bands=bands, mask=mask)
-    with collect_notices():  # The plan below gives the same ones.
-        values = setting.method.adapt(study.image, setting.values)
-    unused = set(options) - set(setting.given)
-    unused |= set() if setting.method.takes_features(values) else set(named_features(values))
-    if unused:
-        name = f"the {values['linkage']} linkage" if "linkage" in values else method
-        raise OptionError(f"`{min(unused)}` has no effect on {name}")
+    if unused := set(options) - set(setting.given):
+        raise OptionError(f"`{min(unused)}` has no effect on {method}")
+    study.refuse_unused_features(setting)
     return study.plan(setting).segmentation()

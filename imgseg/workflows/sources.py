@@ -9,13 +9,14 @@ import numpy as np
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.image import Image
 from imgseg.io.label_map import VOID, LabelMap
-from imgseg.io.labels import read_label_map, read_mask, read_truths
+from imgseg.io.labels import has_frames, read_label_map, read_mask, read_truths
 from imgseg.io.limits import Request
 from imgseg.io.read import read_image
 from imgseg.io.shapes.legend import Legend
 from imgseg.io.shapes.recognition import is_json, named_as_json, stem_of
 from imgseg.io.shapes.sheet import Picture
 from imgseg.runtime.arrays import Array, locked
+from imgseg.runtime.errors import InputError
 from imgseg.workflows.jobs import Job
 from imgseg.workflows.scribbles import read_markers
 from imgseg.workflows.study import Scoring, Study
@@ -56,6 +57,7 @@ class Sources:
         """For a job whose input is a label map. `study` is that of its image, if it has one."""
         if study:
             return self._label_map(job, None, study.source), study.truth
+        self._check_frame_is_used(job)
         truth = job.companions.get("truth")
         if truth and named_as_json(job.name) and not named_as_json(truth):
             grid = self._label_map(job, "truth", None)
@@ -69,7 +71,9 @@ class Sources:
         source = _rereadable(job.source("truth"))
         if drawn := self._drawn(job, "truth", source, grid, self.legend):
             return drawn.changed(lambda labels: labels[np.newaxis])
-        truths = read_truths(source, self.request.max_pixels, self.void_colours)
+        truths = read_truths(
+            source, self.request.max_pixels, self.void_colours, self._frame(source)
+        )
         return self._as_asked(LabelMap(truths))
 
     def mask(self, job: Job, grid: Grid) -> Array | None:
@@ -78,17 +82,33 @@ class Sources:
         source = _rereadable(job.source("mask"))
         if drawn := self._drawn(job, "mask", source, grid, Legend()):
             return np.isin(drawn.labels, [0, VOID], invert=True)
-        return read_mask(source, self.request.max_pixels)
+        return read_mask(source, self.request.max_pixels, self._frame(source))
 
     def markers(self, job: Job, grid: Grid) -> LabelMap | None:
         if "markers" not in job.companions:
             return None
         source = _rereadable(job.source("markers"))
-        marked = self._drawn(job, "markers", source, grid, self.legend) or self._as_asked(
-            LabelMap(read_markers(source, sides=self.sides, max_pixels=self.request.max_pixels))
-        )
+        marked = self._drawn(job, "markers", source, grid, self.legend)
+        if marked is None:
+            frame, max_pixels = self._frame(source), self.request.max_pixels
+            numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
+            marked = self._as_asked(LabelMap(numbers))
         names = marked.names if marked.labels is marked.view("classes") else {}
         return LabelMap(np.where(marked.labels == VOID, 0, marked.labels), names=names)
+
+    def _frame(self, source: Source) -> int | None:
+        """The frame to read from a label map. One that has no frames goes with any frame."""
+        frame = self.request.frame
+        return frame if frame is not None and has_frames(source, self.request.max_pixels) else None
+
+    def _check_frame_is_used(self, job: Job) -> None:
+        """For a job without an image, where only the labels or the truth can have frames."""
+        if not self.request.frame:
+            return
+        sources = [job.source(), *([job.source("truth")] if "truth" in job.companions else [])]
+        # A pipe is given the benefit of the doubt, since looking into it would empty it.
+        if all(_can_reread(each) and self._frame(each) is None for each in sources):
+            raise InputError(f"has no frame {self.request.frame}; leave out `frame`")
 
     def _drawn(
         self, job: Job, role: str | None, source: Source, grid: Grid, legend: Legend
@@ -105,7 +125,7 @@ class Sources:
     def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
         source = _rereadable(job.source(role))
         return self._drawn(job, role, source, grid, self.legend) or self._as_asked(
-            LabelMap(*read_label_map(source, self.request.max_pixels))
+            LabelMap(*read_label_map(source, self.request.max_pixels, self._frame(source)))
         )
 
     def _as_asked(self, stored: LabelMap) -> LabelMap:
@@ -136,4 +156,8 @@ class Sources:
 
 def _rereadable(source: Source) -> Source:
     """A pipe can be read only once."""
-    return source if isinstance(source, bytes) or Path(source).is_file() else read_bytes(source)
+    return source if _can_reread(source) else read_bytes(source)
+
+
+def _can_reread(source: Source) -> bool:
+    return isinstance(source, bytes) or Path(source).is_file()

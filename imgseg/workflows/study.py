@@ -20,8 +20,8 @@ from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.io.image import Image
 from imgseg.io.label_map import LabelMap
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import check_same_size
-from imgseg.runtime.notices import notice
+from imgseg.runtime.errors import UnsuitableOptionError, check_same_size
+from imgseg.runtime.notices import collect_notices, notice
 from imgseg.runtime.options import Values, values_of
 from imgseg.scoring.against import Against
 from imgseg.scoring.fidelity import fidelity, finite
@@ -110,6 +110,16 @@ class Study:
             keywords |= features
         segment = partial(method.function, reused, **keywords)
         return Plan(values, reused, cache(lambda: _tidied(segment(), values)))
+
+    def refuse_unused_features(self, setting: Setting) -> None:
+        """Raise if features are named that the method, as it is set for this image, ignores."""
+        with collect_notices():  # A plan gives the same ones.
+            values = setting.method.adapt(self.image, setting.values)
+        if (unused := named_features(values)) and not setting.method.takes_features(values):
+            name = setting.method.name
+            if "linkage" in values:
+                name = f'the {values["linkage"]} linkage; use a classic one, as in `linkage="ward"`'
+            raise UnsuitableOptionError(f"`{min(unused)}` has no effect on {name}")
 
     def run(self, setting: Setting) -> Result:
         started, image, method = time.perf_counter(), self.image, setting.method

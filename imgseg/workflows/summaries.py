@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from imgseg.features.options import named_features
 from imgseg.workflows.comparing import Sweep
 from imgseg.workflows.jobs import Row
 from imgseg.workflows.means import Means
@@ -14,12 +15,14 @@ class SweepSummary:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
         self._settings = {setting.name: Means() for setting in sweep.settings}
+        self._linkages: dict[str, set[str | None]] = {name: set() for name in self._settings}
         self._bests = {setting.method.name: Means() for setting in sweep.settings}
 
     def add(self, rows: Sequence[Row]) -> None:
         for row in rows:
             if row["setting"] in self._settings:  # Else it was searched for in this image alone.
                 self._settings[row["setting"]].add(row)
+                self._linkages[row["setting"]].add(row.get("linkage"))
             if row["recommended"]:
                 self._bests[row["method"]].add(row)
 
@@ -28,7 +31,11 @@ class SweepSummary:
         trials = []
         for setting in settings:
             row = _mean_row(setting.method.name, setting.name, self._settings[setting.name])
-            row.update(command=invocation.command(setting, setting.values), **counts)
+            values, linkages = setting.values, self._linkages[setting.name]
+            if named_features(values) and len(linkages) == 1 and None not in linkages:
+                # Whether the features had an effect depends on the linkage that the images got.
+                [values["linkage"]] = linkages
+            row.update(command=invocation.command(setting, values), **counts)
             trials.append(Trial(setting, row))
         rank(trials, goal)
         return trials

@@ -243,3 +243,48 @@ def test_a_count_of_none_names_the_option_that_may_find_some(cli, random):
     assert "no object was found" in ran.err
     assert "--diameter" in ran.err
     assert not cli(line, "--diameter", 20).err
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png"])
+def test_the_frame_is_picked_from_every_file_that_has_frames(cli, suffix):
+    def stack(name, frames):
+        rest = [PIL.Image.fromarray(frame) for frame in frames[1:]]
+        save(f"{name}.{suffix}", frames[0], save_all=True, append_images=rest, optimize=False)
+
+    left, top = halves(1, 2), halves(1, 2).T.copy()
+    stack("stack", [left * 100, top * 100])
+    stack("masks", [left, top])
+    stack("inside", [left * 0 + 1, top - 1])
+    save("still.png", top)
+    line = f"segment stack.{suffix} --frame 1 -d out --force --json"
+    for truth in (f"masks.{suffix}", "still.png"):
+        assert cli(f"{line} -m kmeans -k 2 --truth {truth}").row["ari"] == 1
+        assert cli(f"{line} --markers {truth} --truth still.png").row["ari"] == 1
+    assert cli(f"{line} -m qtd --mask inside.{suffix} --format png").status == 0
+    assert np.array_equal(imgseg.read_labels("out/stack.labels.png") > 0, top == 2)
+
+    for labels, truth in [(f"masks.{suffix}", "still.png"), ("still.png", f"masks.{suffix}")]:
+        line = f"score {labels} --truth {truth} --json"
+        assert cli(f"{line} --frame 1").row["ari"] == 1
+        assert cli(f"{line} --frame 0").row["ari"] < 0.1
+        assert "has no frame 2" in cli(f"{line} --frame 2").err
+        assert "--frame N" in cli(line).err
+    assert (
+        cli(f"export inside.{suffix} --frame 1 --csv -").out.splitlines()[1].split(",")[2] == "512"
+    )
+    assert cli("score still.png --truth still.png --frame 1").refused(1, "has no frame 1")
+
+
+@pytest.mark.parametrize("flags", ["--normalize zscore --no-silhouette", "--no-adjacent"])
+def test_options_are_checked_against_the_linkage_that_runs(cli, flags):
+    np.save("six.npy", halves([0] * 6, [90] * 6))
+    np.save("three.npy", halves([0] * 3, [90] * 3))
+    row = cli(f"segment six.npy {flags} --json").row
+    assert (row["linkage"], row["segments"]) == ("ward", 2)
+    for line in ("three.npy", "six.npy --bands 1,2,3 --force"):
+        assert cli(f"segment {line} {flags}").refused(2, "learned linkage", "--linkage ward")
+    mixed = cli(f"segment three.npy six.npy {flags} --force --json")
+    assert (mixed.status, mixed.rows[-1]["done"]) == (1, 1)
+    assert cli(f"segment six.npy {flags} --linkage learned").refused(2, "linkage")
+    summary = cli(f"compare six.npy six.npy -m merge {flags} --json").rows
+    assert all(flags.split()[0] in row["command"] for row in summary if row["command"])

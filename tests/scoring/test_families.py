@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import math
 import pickle
 import tracemalloc
@@ -213,4 +214,75 @@ def test_classes_that_are_scored_as_objects_get_a_notice(cli, result, truth, sai
     notices = cli("score a.npy --truth b.npy --scores objects").err
     assert said in notices
     assert len(notices.splitlines()) == bool(said)
-    assert not cli("score a.npy --truth b.npy --scores classes").err
+    assert "pieces" not in cli("score a.npy --truth b.npy --scores classes").err
+
+
+def test_empty_images_do_not_raise_the_pooled_scores(cli):
+    for name in "abcd":
+        save(f"found/{name}.png", halves(0, 0))
+        save(f"true/{name}.png", halves(0, name == "a"))
+    line = "score found --truth true --scores objects"
+    summary = cli(f"{line} --json").rows[-1]
+    assert (summary["object_f1"], summary["panoptic_quality"]) == (0.75, 0.75)
+    assert (summary["pooled_object_f1"], summary["pooled_panoptic_quality"]) == (0, 0)
+    [pooled] = [each for each in cli(line).out.splitlines() if "pooled" in each]
+    assert pooled.split()[:3] == ["all", "0.000", "0.000"]
+
+
+def test_pooled_scores_are_those_of_the_images_side_by_side():
+    truths = [blobs(seed, 3 + 4 * seed) for seed in range(3)]
+    found = [np.roll(truth, 2 + 3 * at, axis=1) for at, truth in enumerate(truths)]
+    means = Means()
+    for labels, truth in zip(found, truths, strict=True):
+        row = Scoring(families=["objects"]).scores(LabelMap(labels), LabelMap(truth))
+        means.add(pickle.loads(pickle.dumps(row)))
+    joined = (
+        np.hstack([each + 100 * at * (each > 0) for at, each in enumerate(maps)])
+        for maps in (found, truths)
+    )
+    whole, summary = object_scores(*joined), means.row()
+    assert summary["pooled_object_f1"] == pytest.approx(whole.object_f1)
+    assert summary["pooled_panoptic_quality"] == pytest.approx(whole.panoptic_quality)
+    assert summary["object_f1"] != pytest.approx(whole.object_f1)
+
+
+@pytest.mark.parametrize(
+    ("second", "under_it", "precision"),
+    [
+        ([2, 2, 2, 0], [9, 9, 0, 0], 1),  # Mostly ignored, so it is not counted.
+        ([2, 2, 2, 2], [9, 9, 0, 0], 0.5),  # One half is not enough.
+        ([2, 2, 2, 2], [9, 9, 9, 5], 1),  # It matches, so it counts however much is ignored.
+    ],
+)
+def test_an_object_that_is_mostly_ignored_is_not_false(second, under_it, precision):
+    labels, truth = [1, 1, *second], np.array([1, 1, *under_it])
+    scores = object_scores(labels, truth, ignore=9)
+    assert (scores.object_precision, scores.object_recall) == (precision, 1)
+    assert object_scores(labels, np.ma.masked_equal(truth, 9)) == scores
+    assert object_scores(labels, truth, where=truth != 9) == scores
+
+
+@pytest.mark.parametrize(("found", "said"), [("dog", True), ("cat", False)])
+def test_object_scores_say_that_they_disregard_classes(cli, found, said):
+    for name, label in (("found", found), ("true", "cat")):
+        box = {"label": label, "shape_type": "rectangle", "points": [[1, 1], [5, 5]]}
+        content = {"shapes": [box], "imageWidth": 8, "imageHeight": 8}
+        Path(f"{name}.json").write_text(json.dumps(content))
+    ran = cli("score found.json --truth true.json --scores objects --json")
+    assert (ran.row["object_f1"], "disregard classes" in ran.err) == (1, said)
+
+
+def test_other_numbers_for_the_same_classes_get_a_notice(cli):
+    truth = halves(0, 255)
+    save("truth.png", truth)
+    save("ones.png", truth // 255)
+    save("shifted.png", np.roll(truth, 1, axis=1))
+    line = "--truth truth.png --scores classes --json"
+    ones = cli(f"score ones.png {line}")
+    assert (ones.row["mean_iou"], "--match" in ones.err) == (pytest.approx(1 / 3), True)
+    assert "--match" not in cli(f"score ones.png {line} --match").err
+    assert not cli(f"score shifted.png {line}").err
+    # Missing rare classes also gives a high ARI and a low mean IoU, but matching would not help.
+    truth[0, :4] = 1, 2, 3, 4
+    save("rare.png", truth)
+    assert not cli("score truth.png --truth rare.png --scores classes").err

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.io.image import Image
-from imgseg.io.label_map import VOID, as_labels
+from imgseg.io.label_map import as_labels, is_void
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 
@@ -85,7 +85,7 @@ def as_markers(markers: ArrayLike, image: Image) -> Array:
     if numbers.ndim != 2:
         raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
     check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
-    marked = numbers != VOID if image.valid is None else (numbers != VOID) & image.valid
+    marked = ~is_void(numbers) if image.valid is None else ~is_void(numbers) & image.valid
     numbers = np.where(marked, numbers, 0)
     if not numbers.any():
         raise InputError(

@@ -14,6 +14,7 @@ from imgseg.runtime.errors import check_choice, check_number
 TOLERANCE = 1e-4
 _FEW_POINTS = 4096  # So few are cheap to iterate until nothing moves at all.
 _OVERSHOOT = 1.8  # Any factor below 2 still lowers the error, and this one about halves the steps.
+_MOST_RESTARTS = 10**9  # More would not finish on any image.
 _MAX_STEPS = 300
 _HOT_DEVIATIONS = 10  # Further from the mean than this, a pixel is hot,
 _MOST_HOT, _MOST_HOT_SHARE = 3, 1e-5  # unless so many are that they make an object.
@@ -64,7 +65,7 @@ def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> N
     if k != "auto":
         check_number("k", k, 1, whole=True)
     check_choice("init", init, INITS)
-    check_number("restarts", restarts, 1, whole=True)
+    check_number("restarts", restarts, 1, _MOST_RESTARTS, whole=True)
     check_number("seed", seed, 0, whole=True)
 
 

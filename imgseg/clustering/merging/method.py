@@ -40,7 +40,8 @@ def _check(values: Values) -> None:
 
     check_leaves(values)
     check_cut(values["k"], values.get("cut"), values.get("markers"))
-    check_linkage(values.get("linkage", "learned"), values["adjacent"], named_features(values))
+    if "linkage" in values:  # The default depends on the image, so it is checked with each one.
+        check_linkage(values["linkage"], values["adjacent"], named_features(values))
 
 
 def _choose_linkage(image: Any, values: Values) -> Values:
@@ -75,5 +76,6 @@ MERGE = Method(
     check=_check,
     adapt=_choose_linkage,
     takes_features=lambda values: values.get("linkage") in CLASSIC_LINKAGES,
+    may_take_features=lambda values: "linkage" not in values,
     report=_report,
 )

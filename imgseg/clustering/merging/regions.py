@@ -25,7 +25,7 @@ from imgseg.features.value_range import grain
 from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.defaults import LEAF_THRESHOLD
-from imgseg.runtime.errors import InputError, OptionError, check_choice
+from imgseg.runtime.errors import InputError, OptionError, UnsuitableOptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.rehearsals import expect
 
@@ -186,7 +186,9 @@ def check_linkage(linkage: str, adjacent: bool, features: Features) -> None:
     if linkage == "ward":
         distance.require_mean_centre("Ward")
     if not (adjacent or LINKAGES[linkage].classic):
-        raise OptionError(f'the {linkage} linkage joins neighbours only; use `linkage="ward"`')
+        raise UnsuitableOptionError(
+            f'the {linkage} linkage joins neighbours only; use `linkage="ward"`'
+        )
     if LINKAGES[linkage].transformer:
         load_transformer()  # So that a folder of images downloads it once, or fails once.
 

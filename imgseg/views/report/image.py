@@ -11,7 +11,8 @@ from imgseg.clustering.segmentation import Segmentation
 from imgseg.features.segments import renumbered
 from imgseg.features.value_range import display_range
 from imgseg.io.colour import white_level
-from imgseg.io.labels import VOID, label_colours
+from imgseg.io.label_map import is_among, is_void
+from imgseg.io.labels import label_colours
 from imgseg.runtime.arrays import Array
 from imgseg.views.pictures import as_hex, heat_colours, viewing_limits
 from imgseg.views.report.packing import pack, pack_labels
@@ -138,7 +139,7 @@ class ImagePage:
         for labels in map(self._reduced, stack.reshape(-1, *stack.shape[-2:])):
             numbers, names = renumbered(labels)
             unscored = len(names) + 1
-            numbers[np.isin(labels, [VOID, *self._study.scoring.ignore])] = unscored
+            numbers[is_void(labels) | is_among(labels, self._study.scoring.ignore)] = unscored
             packed = pack_labels(numbers, unscored)
             truths.append({"labels": packed, "names": [0, *names.tolist()], "unscored": unscored})
         return truths

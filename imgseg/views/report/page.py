@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from imgseg.scoring.table import SCORES
+from imgseg.scoring.table import POOLED, SCORES
 from imgseg.views.curves import charts_of, series_of
 from imgseg.views.text import cell, columns_of, printable
 from imgseg.views.verdict import Choice, badge, ranking_score, verdict_of
@@ -23,6 +23,7 @@ _MEANINGS = {
     "segments": "How many segments the setting gives.",
     "threshold": "The most that two pixels of one block may differ, in sample units.",
     **{key: score.meaning for key, score in SCORES.items()},
+    **{score.key: score.meaning for score in POOLED.values()},
     "seconds": "The time for the row, less what it could reuse from the rows before it.",
 }
 _INERTIA = "The summed squared distances of pixels from their centres. Look for its elbow."
