@@ -9,7 +9,12 @@ from imgseg.io.georeferencing import Crs, GeoTags, Transform, crs_of, transform_
 
 Entry = TypeVar("Entry")
 
-METRES = {"nm": 1e-9, "µm": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "inch": 0.0254}  # In each unit.
+# The metres in each unit of length.
+METRES = {
+    **{"am": 1e-18, "fm": 1e-15, "pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3},
+    **{"cm": 1e-2, "dm": 0.1, "m": 1.0, "dam": 10.0, "hm": 100.0, "km": 1e3},
+    **{"thou": 2.54e-5, "inch": 0.0254, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
+}
 
 
 class PixelSize(NamedTuple):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -57,6 +58,53 @@ def test_pixel_size_and_channels_pass_through_qtd_and_into_label_maps(options):
     assert said["Labels"] == NAMES
     as_png = PIL.Image.open(io.BytesIO(encode_labels(STACK[0], "png", image.metadata)))
     assert as_png.info["dpi"] == pytest.approx((25400 / 0.325, 25400 / 0.5))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ({"X": 500, "XUnit": "nm"}, (500, 500, "nm")),
+        ({"Y": 500, "YUnit": "nm"}, (500, 500, "nm")),
+        ({"X": 500, "XUnit": "nm", "YUnit": "mm"}, (500, 500, "nm")),
+        ({"X": 500, "XUnit": "nm", "Y": 0.25}, (500, 250, "nm")),
+        ({"X": 2, "XUnit": "nm", "Y": 30, "YUnit": "Å"}, (2, 3, "nm")),
+        ({"X": 2, "XUnit": "\N{ANGSTROM SIGN}", "Y": 300, "YUnit": "pm"}, (2, 3, "Å")),
+        ({"X": 1, "XUnit": "in", "Y": 50.8, "YUnit": "mm"}, (1, 2, "inch")),
+        ({"X": 2, "XUnit": "nm", "Y": 3, "YUnit": "pixel"}, None),
+        ({"X": 2, "XUnit": "reference frame"}, None),
+    ],
+)
+def test_ome_sides_are_converted_to_one_unit_that_outputs_keep(sizes, expected):
+    fields = {f"PhysicalSize{key}": value for key, value in sizes.items()}
+    image = read_image(tiff(STACK[0], ome=True, metadata=fields))
+    assert image.metadata.pixel_size == pytest.approx(expected)
+    assert read_image(encode_image(image, "tif")).metadata.pixel_size == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("unit", "height"), [("\\u00C5", 1e-4), ("Nanometers", 1e-3), ("\\u03BCm", 1), ("mm", 1e3)]
+)
+def test_imagejs_units_are_converted_however_they_are_spelled(unit, height):
+    data = tiff(STACK[0], imagej=True, resolution=(1, 1), metadata={"unit": "um", "yunit": unit})
+    assert read_image(data).metadata.pixel_size == pytest.approx((1, height, "µm"))
+
+
+@pytest.mark.parametrize(("mpp", "side"), [("0.4990", 0.499), ("0,25", 0.25), ("?", None)])
+def test_an_aperio_slide_is_found_and_has_its_pixel_size(cli, astronaut, mpp, side):
+    head, slide = "Aperio Image Library v12.0.15\r\n", astronaut[:128, :192]
+    fields = f"|AppMag = 20|MPP = {mpp}|Left = 25.7"
+    options = {"photometric": "rgb", "metadata": None}
+    Path("slides").mkdir()
+    with tifffile.TiffWriter("slides/a.svs") as file:
+        file.write(slide, tile=(64, 64), description=f"{head}192x128{fields}", **options)
+        file.write(slide[::8, ::8], description=f"{head}192x128 -> 24x16{fields}", **options)
+        file.write(slide[::4, ::4], tile=(64, 64), description=f"{head}-> 48x32", **options)
+        file.write(slide[:20, :20], subfiletype=1, description=f"{head}label 20x20", **options)
+    assert cli("compress slides --include *.svs -m qtd -d out").status == 0
+    image = read_image(next(Path("out").rglob("*.qtd")))
+    assert np.array_equal(image, slide)
+    assert image.metadata.pixel_size == (side and (side, side, "µm"))
+    assert read_image("slides/a.svs", frame=1).metadata.pixel_size is None  # The thumbnail.
 
 
 def test_a_masked_micrograph_keeps_its_mask_and_its_scale():

@@ -6,7 +6,7 @@ from imgseg.runtime.options import late
 FORMATS = (
     Format(
         "TIFF",
-        ("tif", "tiff"),
+        ("tif", "tiff", "btf", "svs"),
         b"II[*+]\0|MM\0[*+]",
         late("imgseg.io.tiff.reading:decode_tiff"),
         encode=late("imgseg.io.tiff.writing:encode_tiff"),

@@ -1,6 +1,8 @@
-"""What ImageJ and OME add to a TIFF: its planes, the size of a pixel, and the channels' names."""
+"""What ImageJ, OME and Aperio add to a TIFF: its planes, pixel size and channel names."""
 
 import math
+import re
+import unicodedata
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
@@ -9,9 +11,20 @@ from imgseg.io.limits import check_frames, damaged, truncated
 from imgseg.io.metadata import METRES, Metadata, PixelSize
 from imgseg.io.stacks import Axis
 from imgseg.runtime.errors import InputError
+from imgseg.runtime.notices import notice
 
 _MICROMETRE = "µm"
-_SPELLINGS = dict.fromkeys(["um", "micron", "microns", "μm", "\\u00B5m", "\\u00b5m"], _MICROMETRE)
+# ImageJ's unit is free text. These are its other spellings, in lower case.
+_SPELLINGS = {
+    **dict.fromkeys(["um", "μm", "micron", "micrometer", "micrometre"], _MICROMETRE),
+    **dict.fromkeys(["angstrom", "ångström"], "Å"),
+    **dict.fromkeys(["nanometer", "nanometre"], "nm"),
+    **dict.fromkeys(["millimeter", "millimetre"], "mm"),
+    **dict.fromkeys(["centimeter", "centimetre"], "cm"),
+    **dict.fromkeys(["meter", "metre"], "m"),
+    **dict.fromkeys(["in", "inches"], "inch"),
+}
+_NOT_LENGTHS = ("pixel", "pixels", "reference frame")
 _STRAIGHT_LINE = 0  # Of ImageJ's calibration functions.
 
 
@@ -67,7 +80,7 @@ def _check_ome_planes(image: ElementTree.Element, tiff: Any) -> None:
 def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
     said = page.parent.imagej_metadata or {}
     unit = str(said.get("unit", "pixel"))
-    if unit not in ("pixel", "pixels") and "XResolution" in page.tags and all(page.resolution):
+    if unit not in _NOT_LENGTHS and "XResolution" in page.tags and all(page.resolution):
         width, height = (float(f"{1 / count:.9g}") for count in page.resolution)  # Not 0.32499…
         size = _pixel_size(width, unit, height, str(said.get("yunit", unit)))
         metadata = replace(metadata, calibration=size, dpi=None)
@@ -102,7 +115,7 @@ def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
         depth = said.get("spacing"), said.get("zunit", said.get("unit"))
         time = said.get("finterval"), said.get("tunit", "s")
     return {
-        name: (float(spacing), _SPELLINGS.get(unit, str(unit)) if unit else None)
+        name: (float(spacing), _usual_spelling(str(unit)) if unit else None)
         for name, (spacing, unit) in (("Z", depth), ("T", time))
         if spacing
     }
@@ -110,20 +123,49 @@ def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
 
 def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
     pixels = _ome_pixels(series)
-    width = float(pixels.get("PhysicalSizeX", 0))
-    height = float(pixels.get("PhysicalSizeY", width))
-    across, down = (pixels.get(f"PhysicalSize{axis}Unit", _MICROMETRE) for axis in "XY")
-    if across != "pixel" and (size := _pixel_size(width, across, height, down)):
+    sides = [
+        (float(length), pixels.get(f"PhysicalSize{axis}Unit", _MICROMETRE))
+        for axis in "XY"
+        if (length := pixels.get(f"PhysicalSize{axis}"))
+    ]
+    # If only one side is given, the pixel is square.
+    if sides and (size := _pixel_size(*sides[0], *sides[-1])):
         metadata = replace(metadata, calibration=size, dpi=None)
     names = tuple(channel.get("Name", "") for channel in pixels.iterfind("{*}Channel"))
     return replace(metadata, band_names=names) if len(names) == bands and any(names) else metadata
 
 
+def with_aperio(metadata: Metadata, page: Any) -> Metadata:
+    """MPP is micrometres per pixel of the slide itself, though its thumbnail repeats it."""
+    slide = page.parent.pages.first
+    found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)\s*(\||$)", slide.description)
+    if not found or page.shape != slide.shape:
+        return metadata
+    side = float(found[1].replace(",", "."))  # Some scanners write their locale's decimal comma.
+    size = _pixel_size(side, _MICROMETRE, side, _MICROMETRE)
+    return replace(metadata, calibration=size, dpi=None) if size else metadata
+
+
 def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> PixelSize | None:
-    unit, height_unit = (_SPELLINGS.get(each, each) for each in (unit, height_unit))
-    if unit in METRES and height_unit in METRES:
+    """Both sides in the width's unit. None unless both are lengths."""
+    unit, height_unit = _usual_spelling(unit), _usual_spelling(height_unit)
+    if unit in _NOT_LENGTHS:
+        return None
+    if unit != height_unit:
+        if unit not in METRES or height_unit not in METRES:
+            notice(f"the pixel size was ignored: {height_unit!r} cannot be converted to {unit!r}")
+            return None
         height *= METRES[height_unit] / METRES[unit]
     return PixelSize(width, height, unit) if 0 < width < math.inf > height > 0 else None
+
+
+def _usual_spelling(unit: str) -> str:
+    """Also undo ImageJ's escapes, and turn the ångström sign into the letter Å."""
+    unit = re.sub(
+        r"\\u((?![dD][89a-fA-F])[0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit
+    )
+    unit = unicodedata.normalize("NFC", unit)
+    return _SPELLINGS.get(unit.lower()) or _SPELLINGS.get(unit.lower().removesuffix("s"), unit)
 
 
 def _imagej_unit(unit: str) -> str:
@@ -131,10 +173,13 @@ def _imagej_unit(unit: str) -> str:
     return "".join(c if " " <= c <= "~" else f"\\u{ord(c):04X}" for c in unit)
 
 
-def imagej_description(metadata: Metadata, channels: int, axes: tuple[Axis, ...] = ()) -> str:
+def imagej_description(
+    metadata: Metadata, channels: int, axes: tuple[Axis, ...] = (), *, count_pages: bool = True
+) -> str:
     """The text by which ImageJ knows the channels and frames, their units, and a shared scale."""
-    pages = channels * math.prod(axis.length for axis in axes)
-    said: dict[str, object] = {"ImageJ": "1.11a", "images": pages}
+    said: dict[str, object] = {"ImageJ": "1.11a"}
+    if count_pages:
+        said["images"] = channels * math.prod(axis.length for axis in axes)
     if channels > 1:
         said |= {"channels": channels, "hyperstack": "true", "mode": "grayscale"}
     if metadata.calibration:

@@ -64,7 +64,7 @@ def encode_stack(stack: Stack) -> bytes:
     """For ImageJ if it knows these axes in this order, and else as OME or in tifffile's way."""
     frames = [mask_as_alpha(frame) for frame in masked_alike(stack.frames)]
     first, names = frames[0], "".join(axis.name for axis in stack.axes)
-    paged = first.metadata.channel_pages and first.bands > 1 and not first.alpha
+    paged = writing.has_channel_pages(first) and first.bands > 1
     samples = np.array([frame.samples for frame in frames])
     samples = samples.reshape(*(axis.length for axis in stack.axes), *first.samples.shape)
     # ImageJ calls any lone axis Z, which is a small price for keeping the pixel size.
@@ -75,7 +75,10 @@ def encode_stack(stack: Stack) -> bytes:
     as_ome = names == "ZT" and samples.dtype in _OME_TYPES
     if for_imagej:
         channels = first.bands if paged else 1
-        options["description"] = microscopy.imagej_description(first.metadata, channels, stack.axes)
+        # ImageJ takes counted, uncompressed pages as one block, which it refuses for 16-bit colour.
+        options["description"] = microscopy.imagej_description(
+            first.metadata, channels, stack.axes, count_pages=bool(options["compression"])
+        )
     elif as_ome:
         options["metadata"] = {"axes": axes, **_ome_fields(first, stack.axes, paged)}
         # Otherwise it is made from the time, and the same stack would give another file.
@@ -98,7 +101,9 @@ def _ome_fields(first: Image, axes: tuple[Axis, ...], paged: bool) -> dict[str, 
     fields: dict[str, Any] = {}
     for key, (length, unit) in lengths.items():
         if length and math.isfinite(length):
-            fields |= {key: length, f"{key}Unit": unit} if unit else {key: length}
+            fields[key] = length
+            if unit:
+                fields[f"{key}Unit"] = "in" if unit == "inch" else unit
     if paged and first.metadata.band_names:
         fields["Channel"] = {"Name": list(first.metadata.band_names)}
     return fields

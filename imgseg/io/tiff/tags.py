@@ -10,7 +10,7 @@ from imgseg.io.gdal import with_tiff_bands
 from imgseg.io.georeferencing import GEO_TAGS, GeoTags
 from imgseg.io.metadata import Metadata
 from imgseg.io.orientation import ORIENTATION_TAG
-from imgseg.io.tiff.microscopy import with_imagej, with_ome
+from imgseg.io.tiff.microscopy import with_aperio, with_imagej, with_ome
 from imgseg.runtime.notices import notice
 
 GDAL_METADATA_TAG, NODATA_TAG = 42112, 42113
@@ -29,6 +29,8 @@ def metadata_of(series: Any, channels: int) -> Metadata:
         channel_pages="C" in series.axes.partition("Y")[0] and channels > page.samplesperpixel,
     )
     bands = [at for at in range(channels) if at != alpha_of(page, channels)]
+    if page.parent.is_svs:
+        metadata = with_aperio(metadata, page)
     if page.parent.is_imagej:
         metadata = with_imagej(metadata, page, len(bands))
     if series.kind == "ome":

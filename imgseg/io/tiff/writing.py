@@ -1,4 +1,4 @@
-"""Writing a deflated TIFF of any sample type and band count, for GDAL and for ImageJ."""
+"""Writing a TIFF of any sample type and band count, for GDAL and for ImageJ."""
 
 import io
 import math
@@ -27,7 +27,7 @@ def encode_tiff(image: Image) -> bytes:
     samples, metadata = image.samples, image.metadata
     # ImageJ would take a mask for one more plane, and GDAL sees only the first of several.
     for_imagej = image.mask is None and not metadata.geotags
-    paged = for_imagej and metadata.channel_pages and not image.alpha
+    paged = for_imagej and has_channel_pages(image)
     options = options_for(image, samples, paged, for_imagej)
     if paged or (metadata.calibration and for_imagej):
         options["description"] = imagej_description(metadata, image.bands if paged else 1)
@@ -37,6 +37,18 @@ def encode_tiff(image: Image) -> bytes:
         if image.mask is not None:
             tiff.write(image.mask, photometric="mask", subfiletype=FILETYPE.MASK, **_COMMON)
     return file.getvalue()
+
+
+def has_channel_pages(image: Image) -> bool:
+    """Whether each band gets a page. ImageJ reads bands within a page only as unsigned RGB."""
+    metadata = image.metadata
+    if image.alpha:
+        return False
+    if metadata.channel_pages:
+        return True
+    is_rgb = image.bands == 3 and image.samples.dtype in (np.uint8, np.uint16)
+    is_colour = image.cmyk or (is_rgb and not (metadata.band_names or metadata.scales))
+    return bool(metadata.calibration and not metadata.geotags and image.bands > 1 and not is_colour)
 
 
 def writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
@@ -49,7 +61,14 @@ def options_for(image: Image, samples: Array, paged: bool, for_imagej: bool) -> 
     metadata, size = image.metadata, image.metadata.calibration
     options = _paged_layout(samples) if paged else _layout(image, samples)
     options |= {"extratags": _tags(image), "resolution": metadata.dpi, "maxworkers": 1, **_COMMON}
-    options["predictor"] = samples.dtype.kind in "ui" and samples.itemsize < 8
+    # Only maps get a predictor. ImageJ ignores it with deflate before version 1.53v, and so shows
+    # wrong pixels, and later versions refuse it for 16-bit colour.
+    integers = samples.dtype.kind in "ui" and samples.itemsize < 8
+    options["predictor"] = integers and bool(metadata.geotags)
+    # Of deflated 16-bit colour, ImageJ reads only one frame of three channels correctly.
+    misread = image.channels == 4 or (image.channels == 3 and samples.ndim > 3)
+    if misread and samples.dtype == np.uint16 and not (paged or metadata.geotags):
+        options["compression"] = None
     options["iccprofile"] = profile_of(metadata, image.bands)
     if paged and metadata.band_names:
         names = {"Labels": list(metadata.band_names) * math.prod(samples.shape[:-3])}
