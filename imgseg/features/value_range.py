@@ -31,7 +31,9 @@ def value_range(image: Image) -> ValueRange:
     if not (high > low).any():
         low, high = least, most
     bands = slice(image.bands)
-    return ValueRange(float(low[bands].min()), float(high[bands].max()), float((high - low).max()))
+    with np.errstate(over="ignore"):
+        span = min(float((high - low).max()), float(np.finfo(float).max))
+    return ValueRange(float(low[bands].min()), float(high[bands].max()), span)
 
 
 def display_range(image: Image) -> tuple[float, float]:

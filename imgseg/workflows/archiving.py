@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from imgseg.compression.qtd.bounds import bound_of
+from imgseg.compression.qtd.bounds import bound_of, measured_range
 from imgseg.compression.qtd.codec import encode_within
 from imgseg.compression.qtd.decoding import decode_frame, decode_stack
 from imgseg.io.files import read_bytes, reading
@@ -27,8 +27,12 @@ def compress_by_quadtree(
 ) -> Product:
     original = read_bytes(job.source())
     picture = read_whole(original, request, origin=job.source())
-    exact = max_bytes is None and not bound_of(max_error, frames_of(picture))
-    if isinstance(picture, Image) and exact and has_indices(original):
+    if (
+        isinstance(picture, Image)
+        and has_indices(original)
+        and max_bytes is None
+        and not bound_of(max_error, [picture])
+    ):
         numbers = read_stored(original, replace(request, numbers=True))
         picture = remember_indices(picture, numbers.pixels)
     data, bound, decoded = encode_within(picture, max_error, max_bytes)
@@ -38,7 +42,7 @@ def compress_by_quadtree(
         )
     tall = _one_above_another(frames_of(picture))
     decoded = decoded.reshape(tall.samples.shape)
-    psnr, _ = fidelity(tall, decoded)
+    psnr, _ = fidelity(_without_outliers(tall) if bound else tall, decoded)
     row = _sides(picture) | {"method": "qtd", "max_error": bound, "psnr": finite(psnr)}
     row["largest_error"] = _largest_error(tall.samples, decoded)
     return Product([row | sizes_row(len(original), len(data))], {job.targets["image"]: data})
@@ -68,6 +72,17 @@ def _one_above_another(frames: tuple[Image, ...]) -> Image:
     masks = [frame.mask for frame in masked_alike(frames) if frame.mask is not None]
     pixels = np.concatenate([frame.pixels for frame in frames])
     return replace(frames[0], pixels=pixels, mask=np.concatenate(masks) if masks else None)
+
+
+def _without_outliers(image: Image) -> Image:
+    """An undeclared fill value would be PSNR's peak, and make any error look small."""
+    low, high, outliers = measured_range([image])
+    if not outliers.size:
+        return image
+    bands = image.samples[..., : image.bands]
+    inside = (bands >= low) & (bands <= high)
+    # If a whole band lies far from the others, no pixel would be left to measure.
+    return image.within(keep) if (keep := inside.all(axis=2)).any() else image
 
 
 def _largest_error(samples: Array, decoded: Array) -> float:

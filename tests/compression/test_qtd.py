@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from imgseg import Image, InputError, OptionError, OutputError, decode_qtd, encode_qtd
+from imgseg.compression.qtd.bounds import measured_range
 from imgseg.io.read import read_stack
 from imgseg.runtime.threads import thread_limit
 from scripts.fuzz_qtd import resealed
@@ -93,6 +94,62 @@ def test_a_percentage_is_of_the_range_of_the_measurements(random):
     for wrong in ("much", "-1%", "101%", float("nan"), -1):
         with pytest.raises(OptionError, match="max_error"):
             encode_qtd(image, wrong)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "fills"),
+    [
+        ("f4", 1e-9, [9.96921e36]),
+        ("f4", 1, [-9999, -8888, 1e20]),
+        ("f8", 1, [1e160]),
+        ("i2", 1, [-32768, 32767]),
+        ("u2", 1, [65535]),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 30])
+def test_undeclared_fill_values_set_neither_bound_nor_psnr(cli, random, dtype, scale, fills, rows):
+    pixels = (random.uniform(100, 900, (40, 40)) * scale).astype(dtype)
+    gaps = np.zeros(pixels.shape, bool)
+    gaps[:rows] = random.random((rows, 40)) < 0.8
+    pixels[gaps] = random.choice(fills, gaps.sum())
+    np.save("filled.npy", pixels)
+    ran = cli("compress filled.npy -m qtd --max-error 1% -o filled.qtd --json")
+    assert "far from the other samples" in ran.err + ran.out
+    assert 6.9 * scale < ran.row["max_error"] <= 8 * scale
+    assert 40 < ran.row["psnr"] < (55 if dtype[0] == "f" else 90)
+    decoded = decode_qtd("filled.qtd").pixels
+    assert np.array_equal(decoded[gaps], pixels[gaps])
+    assert np.abs(decoded.astype(float) - pixels).max() <= 8 * scale
+
+
+def test_resampled_fill_values_are_left_out_of_the_range_and_of_max_bytes(random):
+    pixels = random.uniform(100, 300, (40, 40))
+    pixels[0, :2], pixels[1] = (100, 300), random.uniform(0.01, 1, 40) * 9.96921e36
+    assert encode_qtd(pixels, "0.5%") == encode_qtd(pixels, 1)
+    decoded = decode_qtd(encode_qtd(pixels, max_bytes=2500)).pixels
+    assert np.abs(decoded - pixels).max() < 2
+
+
+def test_max_bytes_is_met_where_the_outliers_are_the_data(random):
+    pixels = random.uniform(0, 1e-9, (40, 40))
+    pixels[:8] = random.uniform(100, 300, (8, 40))
+    assert len(encode_qtd(pixels, max_bytes=600)) <= 600
+
+
+def test_ordinary_data_has_no_outliers(random, photo):
+    for pixels in (photo, terrain(random), random.poisson(0.3, (50, 50)), np.eye(9), [[0, 4, 9]]):
+        low, high, outliers = measured_range([Image(np.array(pixels))])
+        assert (low, high, outliers.size) == (np.min(pixels), np.max(pixels), 0)
+
+
+@pytest.mark.parametrize("scale", [1e-290, 1e160, 8e307])
+def test_psnr_does_not_depend_on_the_scale_of_float64(cli, random, scale):
+    pixels, rows = random.uniform(-1, 1, (20, 20)), []
+    for name, factor in (("plain", 1), ("scaled", scale)):
+        np.save(name, pixels * factor)
+        rows.append(cli(f"compress {name}.npy -m qtd --max-error 1% --json").row)
+    assert rows[1]["max_error"] == pytest.approx(rows[0]["max_error"] * scale, abs=0, rel=1e-6)
+    assert rows[1]["psnr"] == pytest.approx(rows[0]["psnr"], abs=0.1)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])

@@ -119,6 +119,21 @@ def test_pillow_opens_stacks_and_every_mode(movie, photo):
         PIL.Image.open(io.BytesIO(encode_qtd(photo.astype("u2"))))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [lambda opened: opened.thumbnail((5, 5)), lambda opened: opened.putalpha(9)],
+    ids=["thumbnail", "putalpha"],
+)
+def test_pillow_seeks_a_whole_frame_after_a_change_in_place(random, change):
+    register_qtd_opener()
+    frames = random.integers(0, 256, (2, 20, 30, 3), np.uint8)
+    with PIL.Image.open(io.BytesIO(encode_qtd(Stack(frames)))) as opened:
+        for frame in (1, 0):
+            change(opened)
+            opened.seek(frame)
+            assert np.array_equal(opened, frames[frame])
+
+
 def test_a_stack_of_rgba_arrays_has_alpha_as_one_array_has(random):
     frames = random.integers(1, 256, (2, 9, 9, 4), np.uint8)
     restored = np.asarray(read_stack(encode_qtd(Stack(frames), max_error=8)))

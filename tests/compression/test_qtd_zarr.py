@@ -5,6 +5,7 @@ from pathlib import Path
 import dask.array
 import numpy as np
 import pytest
+import xarray
 import zarr
 
 from imgseg import OptionError, decode_qtd
@@ -37,6 +38,46 @@ def test_dask_writes_and_reads_an_array_of_several_chunks(tmp_path, random):
     assert 0.04 < np.nanmax(np.abs(restored - field)) <= 0.05
     assert np.array_equal(decode_qtd(tmp_path / "c/0/0/0", frame=1), restored[1, :32, :32])
     assert sum(path.stat().st_size for path in tmp_path.glob("c/*/*/*")) < field.nbytes / 4
+
+
+def through_xarray(path, heights, max_error, **encoding):
+    qtd = {"name": "imgseg.qtd", "configuration": {"max_error": max_error}}
+    encoding |= {"serializer": qtd, "compressors": None, "chunks": (16, 16)}
+    dataset = xarray.Dataset({"height": (("y", "x"), heights)})
+    dataset.to_zarr(path, encoding={"height": encoding}, consolidated=False)
+    restored = xarray.open_zarr(path, consolidated=False, chunks=None)["height"].to_numpy()
+    assert np.array_equal(np.isnan(restored), np.isnan(heights))
+    assert 0 < np.nanmax(np.abs(restored - heights)) <= max_error
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "max_error"),
+    [
+        ("f8", -9999, 0.01),
+        ("f4", -999.9, 0.01),
+        ("f4", 1e20, 2),
+        ("f4", 9.96921e36, 0.01),
+        ("i2", -9999, 3),
+        ("u2", 65535, 3),
+        ("u1", 255, 3),
+    ],
+)
+def test_xarrays_gaps_come_back_though_the_codec_cannot_see_their_value(
+    tmp_path, random, dtype, fill, max_error
+):
+    heights = random.uniform(20, 100, (70, 50))
+    heights = heights.astype(dtype).astype(float)
+    heights[np.arange(50) < random.integers(17, 40, (70, 1))] = np.nan  # A ragged coast.
+    heights[20, 3], heights[40, 3:6], heights[5, 45] = 31, (40, 41, 77), np.nan  # Islands, a lake.
+    through_xarray(tmp_path, heights, max_error, dtype=dtype, _FillValue=fill)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.parametrize("fill", [0, -1])
+def test_a_fill_value_among_the_data_is_exact_and_nothing_becomes_it(tmp_path, random, dtype, fill):
+    heights = random.integers(-30, 30, (40, 40)).astype(float)
+    heights[heights == fill] = np.nan
+    through_xarray(tmp_path, heights, 4, dtype=dtype, _FillValue=fill, fill_value=fill)
 
 
 @pytest.mark.parametrize("shape", [(), (9,), (7, 9), (7, 9, 4), (2, 3, 7, 9)])

@@ -51,7 +51,8 @@ def encode_qtd(
     image : Image, Stack, Pillow image or array
         Floats, or integers of up to 32 bits, in any number of channels.
     max_error : float or str
-        In sample units, or as in "0.1%" of the range from the least sample to the greatest.
+        In sample units, or as in "0.1%" of the range from the least sample to the greatest,
+        without outliers such as an undeclared fill value.
         0 keeps every bit, and a larger bound gives a smaller file.
     max_bytes : int or str, optional
         Instead of `max_error`: use the smallest bound that fits this size, such as "200KB".
@@ -124,7 +125,7 @@ def encode_within(picture: Image | Stack, max_error: float | str, max_bytes: int
             raise OutputError(
                 f"the smallest reachable is {len(encode(rank).data):,} bytes; raise `max_bytes`"
             )
-        too_small, rank = rank, 2 * rank + 1
+        too_small, rank = rank, min(2 * rank + 1, last)
     return encode(bisect_left(range(rank), True, too_small + 1, key=fits))
 
 

@@ -53,15 +53,11 @@ class _File(ImageFile.ImageFile):
                 contents, _ = container.read_contents(file, Request(None, _NO_LIMIT))
         except InputError as error:
             raise OSError(str(error)) from error
-        self._size, self._mode = (contents.header.width, contents.header.height), _mode(contents)
+        self._contents = contents
         self.n_frames, self.is_animated = contents.frames, contents.frames > 1
         metadata = contents.metadata
         known = {"icc_profile": metadata.icc_profile, "dpi": metadata.dpi}
         self.info.update({key: value for key, value in known.items() if value})
-        if self.mode == "P":
-            self.palette = ImagePalette.raw(
-                "RGB", np.array(metadata.colour_table, np.uint8).tobytes()
-            )
         self._choose(0)
 
     def seek(self, frame: int) -> None:
@@ -75,7 +71,12 @@ class _File(ImageFile.ImageFile):
         return self._frame
 
     def _choose(self, frame: int) -> None:
-        self._frame = frame
+        """Start afresh, since `thumbnail`, `putalpha` and others change the image in place."""
+        header, table = self._contents.header, self._contents.metadata.colour_table
+        self._frame, self._im = frame, None
+        self._size, self._mode = (header.width, header.height), _mode(self._contents)
+        colours = np.array(table, np.uint8).tobytes()
+        self.palette = ImagePalette.raw("RGB", colours) if self.mode == "P" else None
         self.tile = [ImageFile._Tile(self.format, (0, 0, *self.size), 0, (self._data, frame))]
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.compression.qtd.ladder import Ladder, ladder_of
-from imgseg.compression.qtd.rounding import round_within, tally_of
+from imgseg.compression.qtd.outliers import values_to_round
+from imgseg.compression.qtd.rounding import Tally, round_within, tally_of
 from imgseg.io.image import NEAR_LIMIT
 from imgseg.runtime.arrays import Array
 
@@ -16,6 +17,7 @@ _LARGEST_COUNT = 2.0**52  # Of such units, that a float64 holds exactly.
 _FEW = 0.01  # The share of samples that may miss the bound, and be listed instead.
 _BIAS = 0.05
 _FILL_VALUES = 16
+_RESAMPLED = 0.1  # The largest share of samples that resampling may have mixed with a fill value.
 _PADDING_SHARE, _PADDING_EDGE = 0.02, 8  # Padding is this common, and ends in so many steps.
 
 
@@ -69,10 +71,15 @@ def from_rungs(scale: Scale, rungs: Array, dtype: np.dtype) -> Array:
 def _round_floats(
     samples: Array, special: Array, bound: float, nodata: float | None
 ) -> tuple[Scale, Array] | None:
-    """None if the bound is so near the type's own precision that exact samples serve better."""
+    """None if exact samples serve better, as when the bound is near the type's own precision."""
+    values = np.unique(samples[~special])
+    if not (values := values[values_to_round(values, bound)]).size:
+        return None
+    special = special | (samples < values[0]) | (samples > values[-1])
     wide = samples.astype(np.float64)
     vast = ~special & (np.abs(wide) > bound * _LARGEST_COUNT / (4 * _FINE))
-    if len(np.unique(samples[vast])) <= _FILL_VALUES:  # Such as 1e30, which no tag declares.
+    # These are fill values such as 1e30, which no tag declares, or what resampling made of them.
+    if vast.mean() < _RESAMPLED or len(np.unique(samples[vast])) <= _FILL_VALUES:
         special = special | vast
     if not (sizes := np.abs(samples[~special])).size:
         return None
@@ -104,7 +111,12 @@ def _on_a_ladder(
     """Round the `numbers` that stand for the samples, other than the special ones."""
     ordinary = numbers[~special] if special.any() else numbers.reshape(-1)
     tally, places = tally_of(ordinary if ordinary.size else np.zeros(1, np.int64))
-    levels, step = round_within(tally, bound, avoid)
+    # An integer outlier is exact on a level of its own. A float one is already an exception.
+    inner = slice(None) if unit or not bound else values_to_round(tally.values, bound)
+    levels, step = tally.values.copy(), 1
+    if levels[inner].size:
+        inliers = Tally(tally.values[inner], tally.counts[inner])
+        levels[inner], step = round_within(inliers, bound, avoid)
     ladder, rungs = ladder_of(levels, tally.counts, step)
     if ordinary.size < numbers.size:
         places = places[np.maximum(np.cumsum(~special) - 1, 0)]

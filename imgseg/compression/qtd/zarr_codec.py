@@ -33,7 +33,8 @@ class QtdCodec(ArrayBytesCodec):
     """Stores a Zarr array's chunks so that no sample is over `max_error` from the original.
 
     A chunk's last two axes are a picture, or its last three if the very last has up to four
-    elements. The axes before them make a stack. Samples equal to the fill value stay exact.
+    elements. The axes before them make a stack. Samples equal to the fill value stay exact,
+    and no other sample becomes it.
 
     Parameters
     ----------
@@ -77,7 +78,7 @@ class QtdCodec(ArrayBytesCodec):
         shape = (1, 1, *chunk.shape)[-axes:]
         if chunk.size > MAX_FRAMES * math.prod(shape):  # Too many for a stack, so join them.
             shape = (chunk.size // math.prod(shape[1:]), *shape[1:])
-        nodata = float(chunk_spec.fill_value) or None  # Zeros are exact in any case.
+        nodata = float(chunk_spec.fill_value)
         stack = Stack(Image(frame, nodata=nodata) for frame in chunk.reshape(-1, *shape))
         picture = stack if len(stack.frames) > 1 else stack.frames[0]
         data = await asyncio.to_thread(encode_qtd, picture, self.max_error)
