@@ -80,9 +80,9 @@ def _without_outliers(image: Image) -> Image:
     if not outliers.size:
         return image
     bands = image.samples[..., : image.bands]
-    inside = (bands >= low) & (bands <= high)
+    inside = np.asarray(((bands >= low) & (bands <= high)).all(axis=2))
     # If a whole band lies far from the others, no pixel would be left to measure.
-    return image.within(keep) if (keep := inside.all(axis=2)).any() else image
+    return image.within(inside) if inside.any() else image
 
 
 def _largest_error(samples: Array, decoded: Array) -> float:
