@@ -8,7 +8,7 @@ import numpy as np
 
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.image import Image
-from imgseg.io.label_map import VOID, LabelMap
+from imgseg.io.label_map import LabelMap, is_void
 from imgseg.io.labels import has_frames, read_label_map, read_mask, read_truths
 from imgseg.io.limits import Request
 from imgseg.io.read import read_image
@@ -81,7 +81,7 @@ class Sources:
             return None
         source = _rereadable(job.source("mask"))
         if drawn := self._drawn(job, "mask", source, grid, Legend()):
-            return np.isin(drawn.labels, [0, VOID], invert=True)
+            return np.logical_and(drawn.labels, ~is_void(drawn.labels))
         return read_mask(source, self.request.max_pixels, self._frame(source))
 
     def markers(self, job: Job, grid: Grid) -> LabelMap | None:
@@ -94,7 +94,7 @@ class Sources:
             numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
             marked = self._as_asked(LabelMap(numbers))
         names = marked.names if marked.labels is marked.view("classes") else {}
-        return LabelMap(np.where(marked.labels == VOID, 0, marked.labels), names=names)
+        return LabelMap(np.where(is_void(marked.labels), 0, marked.labels), names=names)
 
     def _frame(self, source: Source) -> int | None:
         """The frame to read from a label map. One that has no frames goes with any frame."""

@@ -64,8 +64,9 @@ def test_commands_keep_large_ids_apart(cli, ids, name):
         cli(f"export {both} --export {kinds} --numbers --fill -d out --json").row["segments"] == 3
     )
     for path in map(Path("out").joinpath, files_under("out")):
-        if path.name.endswith((".geojson", ".coco.json")):
-            assert all(f":{each}," in path.read_text().replace(" ", "") for each in names)
+        if path.name.endswith((".geojson", ".coco.json", ".labelme.json")):
+            drawn = imgseg.read_labels(path, read_as="objects", image=SMALL)
+            assert drawn.tolist() == ids[SMALL].tolist()
     [written] = Path("out").glob("*.labels.*")
     assert imgseg.read_labels(written).tolist() == ids[SMALL].tolist()
 

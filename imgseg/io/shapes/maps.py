@@ -98,6 +98,9 @@ def _object_numbers(firsts: Sequence[Shape], classes: Sequence[int]) -> list[int
 
 
 def _painted(numbers: Sequence[int], canvas: Array) -> Array:
+    if max(numbers, default=0) >= 2**63:
+        unsigned = [VOID % 2**64 if number == VOID else number for number in numbers]
+        return np.array([0, *unsigned], np.uint64).take(canvas)
     table = np.array([0, *numbers], np.int64)
     small = table.astype(np.int32)
     painted: Array = (small if np.array_equal(small, table) else table)[canvas]
