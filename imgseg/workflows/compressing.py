@@ -5,7 +5,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from imgseg.compression.palette.compressor import Compressed
+from imgseg.compression.palette.compressor import Compressed, vetted
 from imgseg.compression.palette.files import (
     ONLY_SHALLOW_PNGS,
     Original,
@@ -48,6 +48,7 @@ def compress_by_palette(
             result = compress_file(original, options, target.file_format)
     else:
         result = _compress_clip(picture, data, options, None if in_place else target.file_format)
+    result = vetted(result, replaces=data if in_place else None)
     row: Row = {**picture_row(picture), "method": "palette"}
     row.update(k=result.k, psnr=finite(result.psnr), **sizes_row(len(data), len(result.data)))
     return Product([row], {} if in_place and result.data == data else {target: result.data})

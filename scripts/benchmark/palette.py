@@ -13,8 +13,9 @@ import oxipng
 import PIL.Image
 
 import imgseg
+from imgseg.compression.palette.damage import DamageCheck
 from scripts.benchmark.looks import Judge
-from scripts.benchmark.measuring import IMGSEG, Figure, race_commands
+from scripts.benchmark.measuring import IMGSEG, Figure, race, race_commands
 from scripts.benchmark.web_assets import draw_web_assets
 from scripts.data import mosaic, pngs
 
@@ -83,6 +84,17 @@ def measure_speed() -> Iterator[Figure]:
     )
     ratio = Path("out/mosaic.png").stat().st_size / Path("mosaic-fs8.png").stat().st_size
     yield Figure("The mosaic, bytes", ratio, "{:.3f}×")
+    yield safety_net_share(pngs("kodak")[0])
+
+
+def safety_net_share(path: Path) -> Figure:
+    pixels = np.asarray(PIL.Image.open(path))
+    check, whole = race(
+        lambda: DamageCheck(256, 0).compare(pixels, pixels), lambda: imgseg.compress(pixels)
+    )
+    return Figure(
+        "One Kodak file, the safety net's share of time", check / whole, "{:.1%}", None, 0.05
+    )
 
 
 def contest(k: int, path: Path) -> list[float]:

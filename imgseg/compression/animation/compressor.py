@@ -17,6 +17,7 @@ from imgseg.compression.animation.png_painter import PngPainter, WebpPainter
 from imgseg.compression.animation.survey import is_pixel_art, survey
 from imgseg.compression.animation.timeline import distinct, for_gif
 from imgseg.compression.palette.compressor import Compressed, usable_palette
+from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.io.chunks import Chunk
 from imgseg.io.clips import STAMP, Clip, Patch, Screen
@@ -90,7 +91,9 @@ class ClipCompressor:
         tolerance = tolerance_at(loss, is_pixel_art(self._census))
         patches: list[Patch] = []
         errors = samples = 0
-        for patch, merged, error, frames in steps(self._screens(), painter, tolerance):
+        check = DamageCheck(k, loss, self._fixed is not None)
+        for patch, merged, error, frames, *pictures in steps(self._screens(), painter, tolerance):
+            check.compare(*pictures)
             patches[len(patches) - merged :] = [patch]
             errors += frames * error
             samples += frames * 3 * clip.width * clip.height
@@ -102,7 +105,7 @@ class ClipCompressor:
         write = formats()[self._format].write_clip
         assert write
         data = write(clip, painter.palette, patches)
-        return Compressed(data, peak_signal_to_noise(255, errors, samples), k)
+        return Compressed(data, peak_signal_to_noise(255, errors, samples), k, check.damage)
 
     def _ladder(self) -> list[tuple[int, float]]:
         """Colours and loss, from the best picture to the smallest file. What was given stays."""

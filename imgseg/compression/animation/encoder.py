@@ -21,6 +21,8 @@ class Step(NamedTuple):
     merged: bool  # Whether it takes the place of the last patch, with a longer delay.
     squared_error: int  # Of the frame as it is now shown, over mid-grey.
     frames: int  # How many of the source's frames have that error.
+    wanted: Array  # The frame,
+    shown: Array  # and what the screen shows for it. The next step overwrites this.
 
 
 def steps(
@@ -50,7 +52,7 @@ def steps(
             np.copyto(packed(reference[box]), packed(source), where=stale[box])
             place = box[1].start, box[0].start, source.shape[1], source.shape[0]
             last = Patch(*place, data, delay, transparent, clears, palette)
-        yield Step(last, merged, _squared_error(pixels, shown), frames)
+        yield Step(last, merged, _squared_error(pixels, shown), frames, pixels, shown)
         if clears:
             shown[box] = reference[box] = 0
 

@@ -16,6 +16,7 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.extremes import greater
 from imgseg.runtime.jit import kernel, signed, unrolled
 
+NEARLY_OPAQUE = 241  # Background removers give a solid subject any alpha from this to 255.
 # By busyness. A poor palette shows as bands in smooth areas, so these count several times over.
 # Whole numbers, so that censuses add exactly.
 _WEIGHTS = np.rint(16 * (1 + 6 / (1 + (np.arange(256) / 3) ** 2))).astype(np.int64)
@@ -35,6 +36,10 @@ class Census(NamedTuple):
     flats: Array  # How many of them lie in flat areas.
     slopes: Array  # How often the pixel to the left or above differs a little,
     edges: Array  # and how often by more.
+
+    def only(self, rows: Array) -> "Census":
+        """The census of some of the colours, given as a mask or as row numbers."""
+        return Census(*(column[rows] for column in self))
 
     @property
     def backgrounds(self) -> Array:
@@ -94,6 +99,14 @@ def total_census(censuses: Iterable[Census]) -> Census | None:
     remaining = iter(censuses)
     first = next(remaining, None)
     return None if first is None else reduce(_add_censuses, remaining, first)
+
+
+def without_alpha(census: Census) -> Census:
+    """The visible colours of an RGBA census as opaque ones, each counted by its opacity."""
+    alpha = census.colours[:, 3]
+    colours, _, index = distinct_colours(census.colours[np.newaxis, alpha > 0, :3])
+    sums = (np.bincount(index[0], (column * (alpha / 255))[alpha > 0]) for column in census[1:])
+    return Census(colours, *sums)
 
 
 def with_channels(colours: Array, channels: int) -> Array:

@@ -7,7 +7,15 @@ import numpy as np
 
 from imgseg.clustering.kmeans.lloyd import cluster_points
 from imgseg.clustering.kmeans.nearest import nearest_centres
-from imgseg.compression.palette.census import Census, census_of_clip, census_of_image, total_census
+from imgseg.compression.palette.census import (
+    NEARLY_OPAQUE,
+    Census,
+    census_of_clip,
+    census_of_image,
+    total_census,
+    without_alpha,
+)
+from imgseg.compression.palette.flat_colours import flat_colours, solid_flat_rows
 from imgseg.compression.palette.perception import perceptual
 from imgseg.features.histogram import distinct_colours
 from imgseg.io.image import ImageLike
@@ -28,6 +36,14 @@ _ENTRIES_PER_DETAIL = 3
 # Beyond both, close colours are pooled before clustering.
 _POINTS_PER_ENTRY, _FEW_POINTS = 128, 6000
 _TOLERANCE = 1e-3
+_OPAQUE_SHARE = 0.3  # An entry is opaque if this much of what it stands for is.
+_UNSEEN_SHIFT = 12  # Any other may be made opaque only if that moves it no further than this.
+_MINORITY_POWER = 0.25  # Far below 1, because a small patch of a wrong colour is still seen.
+# An opaque colour needs an entry of its own if the opaque entries are so many times as far away
+# as its cluster's centre, plus this distance.
+_STRANDED_RATIO, _STRANDED_DISTANCE = 1.5, 12
+_FEW_ENTRIES = 32  # In a larger palette, a logo's edges and flat colours do not compete.
+_PINNED = 1e3  # A flat colour weighs this many times the whole picture, so that no edge drags it.
 
 
 class Palette(NamedTuple):
@@ -54,7 +70,8 @@ def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool =
         A set may mix sizes, and an iterator is read one picture at a time. Every frame of an
         animation counts.
     k : int
-        How many colours, from 1 to 256. A picture that has fewer gives all of its own.
+        How many colours, from 1 to 256. A picture that has no more gives all of its own. Any
+        other logo gives only its flat colours, without the blends along its edges.
     alpha : bool
         If false, colours are opaque, pixels count by their opacity, and the most common colour
         comes first. If true, this is the palette that `compress` would choose: with transparent
@@ -81,9 +98,16 @@ def palette(image: ImageLike | Iterable[ImageLike], k: int = K, *, alpha: bool =
 
 
 def palette_of_census(census: Census, k: int, alpha: bool) -> Palette:
-    if census.colours.shape[1] == 4 and not alpha:
-        census = _without_alpha(census)
-    colours = choose_palette(census, k, details=alpha)
+    if alpha:
+        colours = choose_palette(census, k)
+    else:
+        if not _alpha(census.colours).any():
+            raise InputError("every pixel is transparent, so there are no colours to list")
+        flat = flat_colours(census)
+        census = without_alpha(census) if census.colours.shape[1] == 4 else census
+        # The blends along a logo's edges are not among its main colours.
+        is_logo = len(flat.colours) > 0 and len(census.colours) > k
+        colours = choose_palette(flat if is_logo else census, k, details=False)
     counts = np.bincount(nearest_entries(census.colours, colours), census.counts, len(colours))
     order = np.arange(len(colours)) if alpha else np.argsort(-counts, kind="stable")
     order = order[counts[order] > 0]
@@ -98,7 +122,7 @@ def choose_palette(census: Census, k: int, details: bool = True) -> Array:
     colours = census.colours
     if len(colours) > k:
         invisible = _alpha(colours) == 0
-        visible = Census(*(column[~invisible] for column in census))
+        visible = census.only(~invisible)
         colours = np.vstack(
             [colours[invisible], _cluster(visible, k - int(invisible.any()), details)]
         )
@@ -106,6 +130,12 @@ def choose_palette(census: Census, k: int, details: bool = True) -> Array:
     return colours[
         np.lexsort([perceptual(colours)[0], np.sign(_alpha(colours)) + _is_opaque(colours)])
     ]
+
+
+def pinned_colours(census: Census, k: int) -> Array:
+    """The rows of the colours that `k` entries should hold exactly: those of a logo, if all fit."""
+    rows = solid_flat_rows(census) if k <= _FEW_ENTRIES else np.empty(0, np.intp)
+    return rows if len(rows) <= k else rows[:0]
 
 
 def nearest_entries(colours: Array, entries: Array) -> Array:
@@ -144,23 +174,74 @@ def _is_a_set(image: ImageLike) -> bool:
 def _cluster(census: Census, k: int, details: bool) -> Array:
     """At most `k` entries for visible colours, by k-means in the perceptual space."""
     colours, weights = census.colours, _importance(census)
-    pulls = _with_shadows(census, weights, _flattened(colours, weights))
+    pulls = _flattened(colours, weights)
+    if len(pinned := pinned_colours(census, k)):
+        # The remaining entries should smooth the edges, not copy the faint ringing beside them.
+        weights, pulls = (each * (_alpha(colours) / 255) for each in (weights, pulls))
+        pulls[pinned] = _PINNED * pulls.sum()
+    else:
+        pulls = _with_shadows(census, weights, pulls)
     nearest, errors = _k_means(colours, pulls, k)
-    if details and (boost := _detail_boost(census, pulls, errors, k)).max() > 1:
+    if details and not len(pinned) and (boost := _detail_boost(census, pulls, errors, k)).max() > 1:
         weights *= boost
-        nearest, _ = _k_means(colours, pulls * boost, k)
-    totals, opacity = np.bincount(nearest, weights), _alpha(colours) / 255
-    # Faint pixels have little say in the hue, so the black behind a soft edge leaves no fringe.
-    coverage = np.bincount(nearest, weights * opacity)
-    means = [np.bincount(nearest, weights * opacity * band) / coverage for band in colours.T[:3]]
-    entries = np.rint(np.column_stack([*means, 255 * coverage / totals])).astype(np.uint8)
-    opaque_share = np.bincount(nearest, weights * _is_opaque(colours)) / totals
-    solid = (opaque_share > 0) & (opaque_share >= min(0.3, opaque_share.max()))
+        nearest, errors = _k_means(colours, pulls * boost, k)
+    entries = _mean_colours(colours, weights, nearest)
     # An entry takes a background's exact colour if that is most of what it stands for.
-    snapped = census.backgrounds & (weights > totals[nearest] / 2)
-    entries[nearest[snapped], : colours.shape[1]] = colours[snapped]
-    entries[solid, 3] = 255
-    return np.ascontiguousarray(entries[:, : colours.shape[1]])
+    snapped = census.backgrounds & (weights > np.bincount(nearest, weights)[nearest] / 2)
+    snapped[pinned] = True
+    entries[nearest[snapped]] = colours[snapped]
+    opaque = _is_opaque(colours)
+    if opaque.all() or not opaque.any():
+        return entries
+    # k-means does not know that an opaque pixel may take only an opaque entry. So the clusters
+    # that hold such pixels are made opaque where that does no harm, and the opaque colours that
+    # are still left far from any such entry are clustered apart from the rest.
+    entries[_opaque_clusters(colours, weights, nearest, entries) | (k == 1), 3] = 255
+    stranded = _stranded(colours, errors, entries) & ~_is_opaque(entries)[nearest]
+    if not stranded.any():
+        return entries
+    room = min(len(np.unique(nearest[stranded])), max(k // _ENTRIES_PER_DETAIL, 1))
+    own = choose_palette(census.only(stranded), room, details)
+    return np.vstack([own, choose_palette(census.only(~stranded), k - len(own), details)])
+
+
+def _mean_colours(colours: Array, weights: Array, nearest: Array) -> Array:
+    """Each cluster's colour. Faint pixels have little say in the hue, so edges get no fringe."""
+    covering = weights * (_alpha(colours) / 255)
+    coverage = np.bincount(nearest, covering)
+    means = [np.bincount(nearest, covering * band) / coverage for band in colours.T[:3]]
+    means.append(255 * coverage / np.bincount(nearest, weights))
+    return np.rint(np.column_stack(means[: colours.shape[1]])).astype(np.uint8)
+
+
+def _opaque_clusters(colours: Array, weights: Array, nearest: Array, entries: Array) -> Array:
+    """Which entries to make opaque: those whose opaque pixels gain more than their others lose."""
+    held = weights * _is_opaque(colours)
+    totals = np.bincount(nearest, held)
+    shares = totals / np.bincount(nearest, weights)
+    wanted = np.array([np.bincount(nearest, held * axis) for axis in perceptual(colours)])
+    wanted /= np.where(totals, totals, 1)
+    if_opaque = perceptual(entries | np.array([0, 0, 0, 255], np.uint8))
+    shifts = np.square(if_opaque - perceptual(entries)).sum(axis=0)
+    # The squared error of each cluster's opaque pixels (rows) in each entry (columns).
+    errors = np.square(wanted[:, :, np.newaxis] - if_opaque[:, np.newaxis]).sum(axis=0)
+    chosen: Array = (shares >= _OPAQUE_SHARE) | _is_opaque(entries)
+    undecided = np.flatnonzero(~chosen & (shares > 0) & (shifts <= _UNSEEN_SHIFT**2))
+    for cluster in undecided[np.argsort(-shares[undecided], kind="stable")]:
+        gain = errors[cluster, chosen].min(initial=np.inf) - errors[cluster, cluster]
+        chosen[cluster] = gain * shares[cluster] ** _MINORITY_POWER > shifts[cluster]
+    return chosen
+
+
+def _stranded(colours: Array, errors: Array, entries: Array) -> Array:
+    """Which opaque colours are much further from the opaque entries than k-means has them."""
+    stranded, usable = _is_opaque(colours), entries[_is_opaque(entries)]
+    if len(usable):
+        opaque = colours[stranded]
+        gaps = perceptual(opaque) - perceptual(usable)[:, nearest_entries(opaque, usable)]
+        limits = _STRANDED_RATIO * np.sqrt(errors[stranded]) + _STRANDED_DISTANCE
+        stranded[stranded] = np.linalg.norm(gaps, axis=0) > limits
+    return stranded
 
 
 def _importance(census: Census) -> Array:
@@ -182,7 +263,7 @@ def _flattened(colours: Array, weights: Array) -> Array:
 
 def _with_shadows(census: Census, weights: Array, flattened: Array) -> Array:
     """Gives soft shadows their share back: beside a photo, their few colours are all common."""
-    shadow = ~_is_opaque(census.colours) & (census.slopes > census.edges)
+    shadow = (_alpha(census.colours) < NEARLY_OPAQUE) & (census.slopes > census.edges)
     if shadow.all() or not shadow.any():
         return flattened
     due, held = (each[shadow].sum() / each[~shadow].sum() for each in (weights, flattened))
@@ -213,16 +294,6 @@ def _k_means(colours: Array, weights: Array, k: int) -> tuple[Array, Array]:
     means = np.column_stack([np.bincount(pool, weights * axis) / totals for axis in points])
     centres, nearest = cluster_points(means, totals, k, tolerance=_TOLERANCE)
     return nearest[pool], np.square(means - centres[nearest]).sum(axis=1)[pool]
-
-
-def _without_alpha(census: Census) -> Census:
-    """The visible colours as opaque ones, each counted by its opacity."""
-    alpha = _alpha(census.colours)
-    if not alpha.any():
-        raise InputError("every pixel is transparent, so there are no colours to list")
-    colours, _, index = distinct_colours(census.colours[np.newaxis, alpha > 0, :3])
-    sums = (np.bincount(index[0], (column * (alpha / 255))[alpha > 0]) for column in census[1:])
-    return Census(colours, *sums)
 
 
 def _cubes(colours: Array, shift: int) -> Array:

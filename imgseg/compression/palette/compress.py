@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imgseg.compression.palette.choose import Palette
-from imgseg.compression.palette.compressor import Compressor, best_result
+from imgseg.compression.palette.compressor import Compressor, best_result, vetted
 from imgseg.compression.palette.files import Original, compress_file
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.io.files import read_bytes
@@ -112,12 +112,12 @@ def compress(
         from imgseg.compression.animation.files import compress_clip
 
         file_format = clip.file_format if format is _PNG_OR_ITS_OWN else format
-        return compress_clip(clip, data, options, file_format).data
+        return vetted(compress_clip(clip, data, options, file_format)).data
     if data is None:
-        return best_result(Compressor(as_image(image), options, format), options).data
+        return vetted(best_result(Compressor(as_image(image), options, format), options)).data
     name = "" if isinstance(image, bytes) else os.fspath(image)
     original = Original(name, data, as_image(read_stored(data, Request(), image)))
-    return compress_file(original, options, format).data
+    return vetted(compress_file(original, options, format)).data
 
 
 def _as_colours(palette: Any) -> Array:

@@ -1,5 +1,6 @@
 """One picture, prepared once and then compressed at any setting."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from imgseg.compression.palette.census import take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette
+from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.depth import eight_bit, unrounded
 from imgseg.compression.palette.fitted import FittedPalette, Pixels
 from imgseg.compression.palette.nine_patch import Frame
@@ -48,6 +50,7 @@ class Compressed(NamedTuple):
     data: bytes
     psnr: float  # As seen on mid-grey. Infinite if no pixel changed.
     k: int  # The most colours that it was allowed.
+    damage: str | None = None  # What is wrong, if some block is far worse than it should be.
 
 
 class Compressor:
@@ -106,8 +109,18 @@ class Compressor:
         if self.census.is_flat_art and self._fixed is None and not fitted.exact:
             fewer = max(round(k * share_of_colours(fitted.error, loss)), self.fewest)
             fitted = self.fit(fewer) if k > _MANY_COLOURS and fewer < k else fitted
-        picture = self.remap(fitted, Setting(k, loss, dither))
-        return Compressed(self.encode(picture), self.psnr(picture), k)
+        setting = Setting(k, loss, dither)
+        return self.finish(self.remap(fitted, setting), setting)
+
+    def finish(self, picture: Indexed, setting: Setting, data: bytes | None = None) -> Compressed:
+        """The picture's file, which may be given as `data`, and how true it is to the original."""
+        shown = look_up(picture.palette, picture.indices)
+        # A nine-patch's frame takes entries that the picture within it cannot use.
+        free = setting.k - self._frame.fewest + 1 if self._frame else setting.k
+        check = DamageCheck(max(free, 1), setting.loss, self._fixed is not None)
+        check.compare(self.pixels.colours, shown)
+        psnr = self.psnr(picture) if shown.shape[2] == 4 else self._psnr(shown)
+        return Compressed(data or self.encode(picture), psnr, setting.k, check.damage)
 
     def fit(self, k: int) -> FittedPalette:
         if self._fixed is not None:
@@ -156,8 +169,10 @@ class Compressor:
         return len(self.encode(Indexed(every_entry, palette), 1)) - len(palette)
 
     def psnr(self, picture: Indexed) -> float:
-        shown = look_up(over_grey(picture.palette), picture.indices)
-        return fidelity(self._original, shown, 255).psnr
+        return self._psnr(look_up(over_grey(picture.palette), picture.indices))
+
+    def _psnr(self, on_grey: Array) -> float:
+        return fidelity(self._original, on_grey, 255).psnr
 
     @cached
     def _original(self) -> Image:
@@ -172,6 +187,17 @@ def best_result(compressor: Compressor, options: PaletteOptions) -> Compressed:
         return within_limits(compressor, options)
     loss = options.plain_loss(compressor.census.is_flat_art)
     return compressor.run_plainly(options.k, loss, options.dither)
+
+
+def vetted(result: Compressed, replaces: bytes | None = None) -> Compressed:
+    """The result, with a notice if it is damaged. A damaged one never `replaces` a file."""
+    if result.damage is None:
+        return result
+    if replaces is None:
+        notice(f"check the result, since {result.damage}")
+        return result
+    notice(f"the original is kept, since in the result {result.damage}")
+    return Compressed(replaces, math.inf, result.k)
 
 
 def _tidied(picture: Indexed) -> Indexed:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.census import Census
-from imgseg.compression.palette.choose import nearest_entries
+from imgseg.compression.palette.census import NEARLY_OPAQUE, Census
+from imgseg.compression.palette.choose import nearest_entries, pinned_colours
 from imgseg.compression.palette.perception import perceptual
 from imgseg.compression.palette.remapping.ordered import MIXED_ENTRIES, apply_pattern, mix_colours
 from imgseg.compression.palette.remapping.remap import Picture, entries_of, remap
@@ -32,10 +32,14 @@ class FittedPalette:
         self.exact = not errors.any()
         # Colours that keep their nearest entry, whatever the dither and the loss.
         self._kept = (errors == 0) & census.backgrounds
+        pinned = np.empty(0, np.intp) if self.exact else pinned_colours(census, len(palette))
+        self._kept[pinned] = errors[pinned] == 0
+        # If a logo has all its flat colours, dither could only fray its edges.
+        self._is_whole_logo = len(pinned) > 0 and not errors[pinned].any()
         if palette.shape[1] == 4:
             self._kept |= census.colours[:, 3] == 0
         # Entries that a refit may move.
-        self.movable = (palette[:, 3:] == 255).all(axis=1)
+        self.movable = (palette[:, 3:] >= NEARLY_OPAQUE).all(axis=1)
         self.movable[self._nearest[self._kept]] = False
         free = ~self._kept
         self.error = (
@@ -50,6 +54,7 @@ class FittedPalette:
     def diffused(self, pixels: Pixels, loss: float, dither: float | None, effort: int) -> Array:
         """H×W indices, with error diffusion and loss."""
         census, (nearest, kept) = self._census, self.nearest_and_kept(pixels, dither)
+        dither = 0 if dither is None and self._is_whole_logo else dither
         if self.exact or (loss == 0 and dither == 0):
             return nearest
         tradeoff = choose_tradeoff(self.error, census.flat_share, loss, dither, effort)

@@ -35,7 +35,7 @@ class Frame:
     def choose_palette(self, census: Census, k: int) -> Array:
         """The reserved colours, and as many for the others as there is room for."""
         room = max(k, self.fewest) - len(self._reserved)
-        others = Census(*(column[~_among(census.colours, self._reserved)] for column in census))
+        others = census.only(~_among(census.colours, self._reserved))
         return np.vstack([self._reserved, choose_palette(others, room)]) if room else self._reserved
 
     def added_to(self, palette: Array) -> Array:

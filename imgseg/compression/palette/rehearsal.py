@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.remapping.refit import refit
 from imgseg.compression.palette.remapping.remap import Picture, remap
 from imgseg.compression.palette.remapping.tradeoff import choose_tradeoff
@@ -14,4 +15,5 @@ def rehearse() -> None:
     pixels, tradeoff = palette[indices], choose_tradeoff(1.0, 0.0, 30, None, 4)
     remap(Picture(pixels, indices, indices, indices > 0), palette, 8, tradeoff)
     refit(palette, np.ones(3, bool), pixels, indices, 0.0)
+    DamageCheck(3, 0).compare(pixels, pixels)
     fidelity(Image(pixels), pixels)

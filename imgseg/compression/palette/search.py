@@ -61,8 +61,7 @@ class _Search:
     def best(self) -> Compressed:
         """The best result that meets the limit, or else the one that comes nearest."""
         setting, picture, data, _ = self._best_attempt()
-        data = data or self._compressor.encode(picture)
-        return Compressed(data, self._compressor.psnr(picture), setting.k)
+        return self._compressor.finish(picture, setting, data)
 
     def _best_attempt(self) -> _Attempt:
         fewest, most, dithers, loss = self.freedom

@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
     targets: Array  # W×4: its colour, plus the error diffused from above.
     weights: Array  # W×4: what a squared error costs on each axis, in bits.
-    rightward: Array  # The share of its left neighbour's error that it takes on.
+    rightward: Array  # W×4: the share of its left neighbour's error that it takes on.
     nearest: Array  # The palette entry nearest to its own colour.
 
 
@@ -136,9 +136,10 @@ def _best_literal(
 @kernel(inline=True, fastmath=True)
 def _cost(row: Row, x: int, entries: Entries, index: np.uint8, before: Array) -> np.float32:
     """What the error of giving pixel x this index costs, after the error `before` it."""
-    cost, carried = np.float32(0), row.rightward[x]
+    cost = np.float32(0)
     for axis in range(len(entries.axes)):
-        error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
+        wanted = row.targets[x, axis] + row.rightward[x, axis] * before[axis]
+        error = wanted - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error
     return cost
 
@@ -148,9 +149,10 @@ def _advance(
     row: Row, x: int, entries: Entries, index: np.uint8, before: Array, after: Array
 ) -> np.float32:
     """As `_cost`, and leave the error in `after`."""
-    cost, carried = np.float32(0), row.rightward[x]
+    cost = np.float32(0)
     for axis in range(len(entries.axes)):
-        error = row.targets[x, axis] + carried * before[axis] - entries.colours[index, axis]
+        wanted = row.targets[x, axis] + row.rightward[x, axis] * before[axis]
+        error = wanted - entries.colours[index, axis]
         cost += row.weights[x, axis] * error * error
         after[axis] = error
     return cost

@@ -111,7 +111,7 @@ def _remap_band(picture: Picture, entries: Entries, depth: int, tradeoff: Tradeo
         Row(
             np.zeros((width, 4), np.float32),
             np.zeros((width, 4), np.float32),
-            np.zeros(width, np.float32),
+            np.zeros((width, 4), np.float32),
             np.zeros(width, "u1"),
         ),
         Paths(np.zeros(copies, np.float32), np.zeros(copies, int), np.zeros((copies + 1, 4), "f4")),
@@ -165,14 +165,17 @@ def _set_targets(strip: _Strip, y: int, work: _BandState) -> None:
     """Fill `work.row` with what is wanted of row y: its colours plus the errors from above."""
     row, errors, axes = work.row, work.errors, len(work.entries.axes)
     for x in range(len(row.nearest)):
-        row.rightward[x], row.nearest[x] = strip.rightward[y, x], strip.nearest[y, x]
+        row.nearest[x] = strip.nearest[y, x]
         for axis in range(axes):
             above = _DOWNWARD[0] * errors[x + 2, axis] + _DOWNWARD[1] * errors[x + 1, axis]
             above += _DOWNWARD[2] * errors[x, axis]
             row.targets[x, axis] = strip.colours[axis, y, x] + strip.downward[y, x] * above
             row.weights[x, axis] = strip.weights[y, x]
+            row.rightward[x, axis] = strip.rightward[y, x]
         if axes == 4 and strip.fixed_alpha[y, x]:
             row.targets[x, 3], row.weights[x, 3] = strip.colours[3, y, x], _CERTAIN * _CERTAIN
+            # At that weight, a neighbour's error in alpha would drown every cost in colour.
+            row.rightward[x, 3] = 0
 
 
 @kernel(inline=True)
@@ -201,5 +204,5 @@ def _measure_errors(work: _BandState, start: int) -> None:
     for x in range(len(row.nearest)):
         colour = work.entries.colours[work.stream.indices[start + x]]
         for axis in range(len(work.entries.axes)):
-            wanted = row.targets[x, axis] + row.rightward[x] * errors[x, axis]
+            wanted = row.targets[x, axis] + row.rightward[x, axis] * errors[x, axis]
             errors[x + 1, axis] = lesser(greater(wanted - colour[axis], -spread), spread)
