@@ -27,7 +27,7 @@ def warm_up() -> int:
 
     Example: imgseg warm-up
     """
-    from imgseg.runtime.jit import can_cache, shared_cache_folder
+    from imgseg.runtime.compiler import can_cache, shared_cache_folder
 
     started, printer = time.perf_counter(), Printer(as_json=False, quiet=False)
     if not can_cache():

@@ -20,8 +20,7 @@ from imgseg.io.image import Image, ImageLike
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 from imgseg.runtime.threads import cached, parallel_map, row_bands
 
 Threshold = float | str

@@ -4,8 +4,7 @@ import numpy as np
 
 from imgseg.features.segments import look_up
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.runtime.threads import row_bands
 
 

@@ -1,34 +1,46 @@
-"""The project's one way to compile a function: the `kernel` decorator.
+"""The `kernel` decorator, which compiles a function with numba, and the helpers that kernels use.
+
+Importing numba takes longer than many commands do, so nothing here imports it until a kernel is
+first called. Any module can therefore define kernels and still be imported by `--help`.
 
 A kernel may call other kernels and read constants from any package, because the cache key covers
-them all.
+them all. `compiler.py` is the side that knows numba.
 """
 
 from collections.abc import Callable, Sized
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, overload
 
-import numba
 import numpy as np
-from numba.core import event
 
-from imgseg.runtime.notices import COMPILING, logger
-from imgseg.runtime.rehearsals import begin_rehearsals
-from imgseg.runtime.source_digest import source_digest
+from imgseg.runtime.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba makes a float of a signed and an unsigned integer, and its `int` keeps the sign as it is.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
-# Our cache and three speed switches lean on numba's internals. Any other version of numba gets
-# only what it documents, which gives the same results more slowly.
-_KNOWN_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
 
-# Lets float sums vectorise, and still honours infinity and NaN.
-_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+class Kernel:
+    """A function that is compiled, or loaded from the cache, when it is first needed."""
+
+    def __init__(self, function: Any, inline: bool, allocates: bool, fastmath: bool) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.inline, self.allocates, self.fastmath = inline, allocates, fastmath
+
+    @property
+    def dispatcher(self) -> Any:
+        """Numba's object, which holds the machine code for each set of argument types."""
+        if "_dispatcher" not in vars(self):
+            from imgseg.runtime.compiler import make_dispatcher
+
+            # If two threads get here at once, both use the one that was stored first.
+            vars(self).setdefault("_dispatcher", make_dispatcher(self))
+        return vars(self)["_dispatcher"]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.dispatcher(*arguments, **keywords)
 
 
 @overload
@@ -48,39 +60,12 @@ def kernel(
     """Compile on first call, release the GIL, and cache on disk wherever a folder is writable.
 
     Only a kernel that `allocates` may make or return arrays, or call one that does. The others are
-    spared all reference counting, and compile and load sooner. `inline` is for the steps of an
-    inner loop. `fastmath` allows float reordering.
+    spared all reference counting, and compile and load sooner. An `inline` kernel is a step of an
+    inner loop, which only other kernels can call. `fastmath` allows float sums to be reordered.
     """
     if function is None:
         return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
-    switches = {
-        "no_cfunc_wrapper": True,
-        "no_cpython_wrapper": inline,
-        "_nrt": allocates,
-    }
-    jit = partial(
-        numba.njit,
-        function,
-        nogil=True,
-        error_model="numpy",
-        forceinline=inline,
-        fastmath=_REORDERING if fastmath else False,
-        **(switches if _KNOWN_NUMBA else {}),
-    )
-    # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
-    compiled = jit()
-    if inline or compiled is function:
-        return compiled
-    if _KNOWN_NUMBA:
-        from imgseg.runtime.kernel_cache import KernelCache
-
-        compiled._cache = KernelCache(compiled, allocates)
-        return compiled
-    # Numba names its cache files after this attribute, so any edit to imgseg renews them all.
-    function.__qualname__ += "_" + source_digest()
-    with suppress(RuntimeError):  # No folder is writable.
-        return jit(cache=True)
-    return compiled
+    return Kernel(function, inline, allocates, fastmath)
 
 
 def unrolled(count: int) -> Sized:
@@ -91,43 +76,19 @@ def unrolled(count: int) -> Sized:
     return (0,) * count if count <= 4 else np.zeros(count)
 
 
-def can_cache() -> bool:
-    """Whether numba finds a writable folder for compiled code."""
-    try:
-        numba.njit(cache=True)(can_cache)
-    except RuntimeError:
-        return False
-    return True
+def lesser(first: Any, second: Any) -> Any:
+    """`min` of two numbers, for the kernels that a first run compiles.
 
-
-def shared_cache_folder() -> Path | None:
-    """The cache's folder, if processes may compile into it side by side.
-
-    Numba's own cache, which an unknown version of numba gets, can mix up their code.
+    Numba compiles its own `min` and `max` as functions, again for each pair of types, which takes
+    a tenth of a first run. `lesser` and `greater` become two instructions in place.
     """
-    if not _KNOWN_NUMBA:
-        return None
-    from imgseg.runtime.kernel_cache import cache_folder
-
-    return cache_folder()
+    return min(first, second)
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """When a kernel is not in the cache, explains the pause, once, and shortens it."""
-
-    said = False
-
-    def on_start(self, compilation: Any) -> None:
-        module = compilation.data["dispatcher"].py_func.__module__ or ""
-        if module.startswith("imgseg."):
-            if shared_cache_folder():
-                begin_rehearsals()
-            if not self.said:
-                self.said = True
-                logger.info(COMPILING)
-
-    def on_end(self, compilation: Any) -> None:
-        pass
+def greater(first: Any, second: Any) -> Any:
+    """`max` of two numbers, which compiles as quickly as `lesser`."""
+    return max(first, second)
 
 
-event.register("numba:compile", _CompileNotice())
+def prefetch(table: Array, row: int) -> None:
+    """Start to load a row into the processor's cache. It changes no result, even out of bounds."""

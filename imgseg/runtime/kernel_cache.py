@@ -7,7 +7,7 @@ read, the argument types, the processor, and the versions of Python, NumPy and n
 therefore share helpers across packages, processes can compile side by side with no index to
 corrupt, and the cache survives a reinstall.
 
-This module relies on numba's internals, so `jit.py` uses it only with versions that were tested.
+This module relies on numba's internals, so `compiler.py` uses it only with tested versions.
 """
 
 import hashlib
@@ -29,6 +29,8 @@ from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
+
+from imgseg.runtime.jit import Kernel
 
 _LIBRARIES = ("builtins", "math", "numba", "numpy")  # Their version stands for their code.
 
@@ -52,7 +54,8 @@ def platform_digest() -> str:
     """A hash of what all machine code depends on: the processor and the compiler."""
     processor = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
     versions = sys.implementation.cache_tag, np.__version__, numba.__version__
-    return _digest([processor, versions, numba.config.BOUNDSCHECK])
+    our_compiler = Path(__file__).with_name("compiler.py").read_bytes()
+    return _digest([processor, versions, numba.config.BOUNDSCHECK, our_compiler])
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
@@ -62,19 +65,18 @@ class KernelCache(NullCache):  # type: ignore[misc]
     builds numba's allocator only for a kernel that allocates.
     """
 
-    def __init__(self, dispatcher: Any, allocates: bool) -> None:
-        self._dispatcher = dispatcher
-        self._allocates = allocates
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
 
     def file_for(self, signature: Any) -> Path | None:
         if (folder := cache_folder()) is None:
             return None
-        function = self._dispatcher.py_func
-        key = _digest([platform_digest(), _describe(self._dispatcher), _describe(tuple(signature))])
+        function = self._kernel.function
+        key = _digest([platform_digest(), _describe(self._kernel), _describe(tuple(signature))])
         return folder / f"{function.__module__}.{function.__name__.strip('<>')}-{key}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if self._allocates:
+        if self._kernel.allocates:
             rtsys.initialize(context)
         if file := self.file_for(signature):
             with suppress(Exception):  # Unpickling a damaged file raises nearly every kind.
@@ -109,18 +111,14 @@ def _describe(value: Any) -> object:
         return _describe(type(value)), [_describe(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    if isinstance(value, dict):
-        return [(key, _describe(item)) for key, item in sorted(value.items())]
     if isinstance(value, type):
         return value.__module__, value.__qualname__, getattr(value, "_fields", None)
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, _describe(value.co_consts)
     if isinstance(value, ModuleType):
         return value.__name__
-    if isinstance(value, numba.core.dispatcher.Dispatcher):
-        return _describe(value.targetoptions), _describe_function(value.py_func)
-    if isinstance(value, numba.core.extending._Intrinsic):
-        return _describe_function(value._defn)
+    if isinstance(value, Kernel):
+        return value.inline, value.allocates, value.fastmath, _describe_function(value.function)
     if isinstance(value, FunctionType):
         return _describe_function(value)
     return repr(value)

@@ -9,8 +9,7 @@ import numpy as np
 from imgseg.features.value_range import display_range
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel
 from imgseg.runtime.threads import parallel_map, row_bands
 
 # Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.

@@ -10,8 +10,7 @@ import numpy as np
 
 from imgseg.features.points import Points
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import parallel_map, spans
 
 _STRIP = 1024  # Distances summed in float32 at a time: fits the L1 cache, and keeps 7 digits.

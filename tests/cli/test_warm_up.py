@@ -50,7 +50,7 @@ def test_it_fills_a_relative_cache_folder_and_then_has_nothing_to_do(tmp_path):
 
 def test_a_failure_is_one_line(cli, few_samples, monkeypatch):
     monkeypatch.setattr(exercises, "EXERCISES", ["segment missing.png"])
-    monkeypatch.setattr("imgseg.runtime.jit.shared_cache_folder", lambda: None)
+    monkeypatch.setattr("imgseg.runtime.compiler.shared_cache_folder", lambda: None)
     assert cli("warm-up").refused(1, "segment missing.png", "failed")
-    monkeypatch.setattr("imgseg.runtime.jit.can_cache", lambda: False)
+    monkeypatch.setattr("imgseg.runtime.compiler.can_cache", lambda: False)
     assert cli("warm-up").refused(1, "NUMBA_CACHE_DIR")

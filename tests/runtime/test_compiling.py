@@ -15,8 +15,7 @@ import pytest
 from numba.core.registry import CPUDispatcher
 
 import imgseg
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.kernel_cache import KernelCache
 
 KERNEL = """
@@ -24,7 +23,7 @@ from imgseg.runtime.jit import kernel
 from constants import ANSWER
 @kernel
 def answer(): return ANSWER
-print(answer(), sum(answer.stats.cache_hits.values()))
+print(answer(), sum(answer.dispatcher.stats.cache_hits.values()))
 """
 
 REHEARSED = """
@@ -43,19 +42,19 @@ def play():
     rehearsals.expect("stages:last")
     first()
     statuses = [child.wait() for child in children._started]
-    print(statuses, last(), sum(last.stats.cache_hits.values()))
+    print(statuses, last(), sum(last.dispatcher.stats.cache_hits.values()))
 """
 # Prints whether a real run loads its kernels, and which others its rehearsal then needs.
 SIGNATURES = """
 import gc, pkgutil, sys
 from numba.core.registry import CPUDispatcher
 from imgseg.cli.main import run
-from imgseg.runtime import jit, rehearsals
+from imgseg.runtime import compiler, rehearsals
 def signatures():
     kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
     ours = [each for each in kernels if each.py_func.__module__.startswith("imgseg.")]
     return {(each.__name__, types) for each in ours for types in each.signatures}
-rehearsals._allowed, jit.begin_rehearsals = True, lambda: None
+rehearsals._allowed, compiler.begin_rehearsals = True, lambda: None
 run(sys.argv[1:])
 real, [rehearsal] = signatures(), rehearsals._expected
 pkgutil.resolve_name(rehearsal)()
@@ -64,12 +63,13 @@ print(len(real) > 10, [name for name, _ in signatures() - real])
 
 
 KEYS = """
-import importlib, pkgutil, imgseg, numba
+import importlib, pkgutil, imgseg
+from imgseg.runtime.jit import Kernel
 from imgseg.runtime.kernel_cache import KernelCache
 for found in pkgutil.walk_packages(imgseg.__path__, "imgseg."):
     for value in vars(importlib.import_module(found.name)).values():
-        if numba.extending.is_jitted(value):
-            print(KernelCache(value, allocates=False).file_for(()).name)
+        if isinstance(value, Kernel):
+            print(KernelCache(value).file_for(()).name)
 """
 # A kernel in one package that reaches into another in each way that numba allows.
 CALLER = """
@@ -80,7 +80,7 @@ from imgseg.runtime.jit import kernel
 def answer(pair):
     "Its docstring."
     return outer(1) + TABLE[1] + other.helpers.BY_ATTRIBUTE + pair.first
-print(answer(Pair(first=1, second=2)), sum(answer.stats.cache_hits.values()))
+print(answer(Pair(first=1, second=2)), sum(answer.dispatcher.stats.cache_hits.values()))
 """
 HELPERS = """
 from typing import NamedTuple
@@ -158,7 +158,7 @@ def test_a_cache_on_a_full_disk_is_done_without(program):
 
 def test_an_unknown_numba_gets_its_own_cache(program):
     pretence = "import numba; numba.__version__ = '0.999.0'"
-    program.write_text(f"{pretence}{KERNEL}print(type(answer._cache).__name__)")
+    program.write_text(f"{pretence}{KERNEL}print(type(answer.dispatcher._cache).__name__)")
     assert [python(program).stdout for _ in range(2)] == [
         f"1 {hits}\nFunctionCache\n" for hits in range(2)
     ]
@@ -202,8 +202,8 @@ def test_lesser_and_greater_are_min_and_max():
     values = [kind(number) for kind, each in numbers.items() for number in each]
     for pair in product(values, values):
         assert np.array_equal(ours(*pair), theirs(*pair), equal_nan=True), pair
-    assert [each.return_type for each in ours.nopython_signatures] == [
-        each.return_type for each in theirs.nopython_signatures
+    assert [each.return_type for each in ours.dispatcher.nopython_signatures] == [
+        each.return_type for each in theirs.dispatcher.nopython_signatures
     ]
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, signed, unrolled
+from imgseg.runtime.jit import greater, kernel, lesser, signed, unrolled
 from imgseg.runtime.threads import cached, parallel_map, spans
 
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.

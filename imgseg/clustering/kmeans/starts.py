@@ -6,8 +6,7 @@ import numpy as np
 
 from imgseg.clustering.kmeans.nearest import PointSet
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import greater, kernel, lesser, signed
 
 _BINS = 64  # Candidate cuts along an axis; Lloyd's iteration corrects what is left.
 _POWER_STEPS = 12  # Where this is too few, the leading axes are nearly as good as each other.

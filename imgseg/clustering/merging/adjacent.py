@@ -7,11 +7,10 @@ import numpy as np
 from imgseg.clustering.merging.edge_queue import CURSOR, Queue, next_batch, pop, remove, reprice
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
-from imgseg.clustering.merging.prefetch import prefetch
 from imgseg.clustering.merging.ward import inline_ward_weight, ward_weight
 from imgseg.features.distances import Distance
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import kernel, prefetch, signed
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
 
 _SINGLE, _COMPLETE, _AVERAGE, _WEIGHTED, _WARD = range(len(CLASSIC_LINKAGES))

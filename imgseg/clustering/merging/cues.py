@@ -17,8 +17,7 @@ from imgseg.features.segments import segment_means
 from imgseg.features.value_range import ValueRange
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 
 WORKING_PIXELS = 481 * 321

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.runtime.threads import parallel_map, row_bands
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from imgseg.clustering.quadtree import Pyramid
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen, locked
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import parallel_map, row_bands
 
 # The fitted linkages take a pixel for hot if it stands out by this share of the value range. The

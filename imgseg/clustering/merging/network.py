@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import parallel_map, spans
 
 _SCALES = 4

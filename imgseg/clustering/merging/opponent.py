@@ -10,8 +10,7 @@ from imgseg.features.value_range import ValueRange, grain
 from imgseg.io.colour import white_level
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 
 # About CIELAB's scale over 50, with chroma weighted up: it tells objects from their shading.
 _RGB_TO_OPPONENT = np.array([[0.6, 1.18, 0.22], [3.0, -3.0, 0.0], [1.75, 1.75, -3.5]], np.float32)

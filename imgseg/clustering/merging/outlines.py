@@ -17,8 +17,7 @@ from imgseg.clustering.merging.graph import Merges, number_clusters
 from imgseg.features.segments import look_up, segment_means
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import lesser
-from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.jit import kernel, lesser, unrolled
 from imgseg.runtime.threads import row_bands
 
 _GROUPS = 64  # The outlines of cuts into up to this many regions are smoothed. It fits a byte.

@@ -11,8 +11,7 @@ import numpy as np
 from imgseg.clustering.merging import cues
 from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import greater, kernel, signed
 
 
 def _floats(*names: str) -> np.dtype:

@@ -12,8 +12,7 @@ from imgseg.clustering.merging.cues import RegionGraph
 from imgseg.clustering.merging.graph import Merges, empty_merges
 from imgseg.clustering.merging.pair_inputs import Inputs, fill_inputs, update_profile
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import greater, kernel, lesser, signed
 
 LEAST_HEIGHT = 1e-9  # Above the heights of the merges within a superpixel.
 # Specks hardly change a score, so fitting does not learn to remove them. A region under this share

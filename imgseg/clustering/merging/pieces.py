@@ -8,8 +8,7 @@ from imgseg.clustering.merging.graph import Merges, adjacent_pairs, empty_merges
 from imgseg.features.pieces import connected_pieces
 from imgseg.features.segments import look_up
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import row_bands
 
 # A cluster under this share of the picture, and under half of what it was, is a crumb.

@@ -19,8 +19,7 @@ from imgseg.clustering.merging.graph import (
 )
 from imgseg.clustering.merging.ward import inline_ward_weight
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import BAND_PIXELS, spans
 
 _SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.

@@ -13,8 +13,7 @@ from imgseg.io.clips import Clip
 from imgseg.io.colour import to_srgb
 from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import greater
-from imgseg.runtime.jit import kernel, signed, unrolled
+from imgseg.runtime.jit import greater, kernel, signed, unrolled
 
 NEARLY_OPAQUE = 241  # Background removers give a solid subject any alpha from this to 255.
 # By busyness. A poor palette shows as bands in smooth areas, so these count several times over.

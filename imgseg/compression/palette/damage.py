@@ -11,8 +11,7 @@ import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.defaults import COLORS, LOSS
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 
 _SIDE = 4  # Of a block, in pixels. In a larger one, the errors of a flat blob cancel out.
 # How many levels a block's mean may be off with 256 colours at the default loss. It is about the

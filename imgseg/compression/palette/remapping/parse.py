@@ -13,8 +13,7 @@ import numpy as np
 
 from imgseg.compression.palette.remapping.prices import FIRST_IN_BYTE, MAX_COPY, NEVER, Prices
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import lesser
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import kernel, lesser
 
 RUN = 0  # The copy that repeats one colour.
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.extremes import lesser
-from imgseg.runtime.jit import kernel, signed
+from imgseg.runtime.jit import kernel, lesser, signed
 from imgseg.runtime.threads import parallel_map, spans
 
 MEANS_FOR_THE_EYE = 4.0  # It blurs dither, so an error in a block's mean counts this much more.

@@ -17,8 +17,7 @@ from imgseg.compression.palette.remapping.prices import (
 )
 from imgseg.compression.palette.remapping.tradeoff import Tradeoff
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.extremes import greater, lesser
-from imgseg.runtime.jit import kernel, unrolled
+from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
 # Where copies read, as (rows up, bytes left), most useful first.

@@ -1,0 +1,155 @@
+"""The side of `jit.py` that knows numba. It is imported when the first kernel is called.
+
+It turns a `Kernel` into numba's dispatcher, and teaches numba the helpers that kernels use. The
+cache and three switches that shorten compilation rely on numba's internals. A version of numba
+that has not been tested gets only what numba documents, which gives the same results more slowly.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import event
+from numba.extending import intrinsic, lower_builtin, overload, type_callable, typeof_impl
+
+from imgseg.runtime.jit import Kernel, greater, lesser, prefetch
+from imgseg.runtime.notices import COMPILING, logger
+from imgseg.runtime.rehearsals import begin_rehearsals
+from imgseg.runtime.source_digest import source_digest
+
+_IS_TESTED_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
+
+# These flags let float sums vectorise, and still honour infinity and NaN.
+_REORDERING = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def make_dispatcher(kernel: Kernel) -> Any:
+    """Numba's compiled form of a kernel, with a disk cache wherever a folder is writable."""
+    switches = {
+        "no_cfunc_wrapper": True,
+        "no_cpython_wrapper": kernel.inline,
+        "_nrt": kernel.allocates,
+    }
+    jit = partial(
+        numba.njit,
+        kernel.function,
+        nogil=True,
+        error_model="numpy",
+        forceinline=kernel.inline,
+        fastmath=_REORDERING if kernel.fastmath else False,
+        **(switches if _IS_TESTED_NUMBA else {}),
+    )
+    # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
+    dispatcher = jit()
+    if kernel.inline or dispatcher is kernel.function:
+        return dispatcher
+    if _IS_TESTED_NUMBA:
+        from imgseg.runtime.kernel_cache import KernelCache
+
+        dispatcher._cache = KernelCache(kernel)
+        return dispatcher
+    # Numba names its cache files after this attribute, so any edit to imgseg renews them all.
+    kernel.function.__qualname__ += "_" + source_digest()
+    with suppress(RuntimeError):  # No folder is writable.
+        return jit(cache=True)
+    return dispatcher
+
+
+def can_cache() -> bool:
+    """Whether there is a writable folder for compiled code."""
+    try:
+        numba.njit(cache=True)(can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+def shared_cache_folder() -> Path | None:
+    """The cache's folder, if processes may compile into it side by side.
+
+    Numba's own cache, which an untested version of numba gets, can mix up their code.
+    """
+    if not _IS_TESTED_NUMBA:
+        return None
+    from imgseg.runtime.kernel_cache import cache_folder
+
+    return cache_folder()
+
+
+@typeof_impl.register(Kernel)  # type: ignore[untyped-decorator]
+def _type_of_kernel(kernel: Kernel, _context: Any) -> Any:
+    """Let one kernel call another."""
+    return types.Dispatcher(kernel.dispatcher)
+
+
+def _compile_as_select(function: Callable[[Any, Any], Any], comparison: str) -> None:
+    """Compile `function(first, second)` to: `second` if it passes the comparison, else `first`."""
+
+    def common_type(first: Any, second: Any) -> Any:
+        return numba.from_dtype(np.result_type(first.name, second.name))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        common = signature.return_type
+        first, second = (
+            context.cast(builder, value, given, common)
+            for value, given in zip(arguments, signature.args, strict=True)
+        )
+        if isinstance(common, types.Float):
+            compare = builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if common.signed else builder.icmp_unsigned
+        return builder.select(compare(comparison, second, first), second, first)
+
+    type_callable(function)(lambda _context: common_type)
+    lower_builtin(function, types.Number, types.Number)(emit)
+
+
+_compile_as_select(lesser, "<")
+_compile_as_select(greater, ">")
+
+
+@overload(prefetch)  # type: ignore[untyped-decorator]
+def _compile_prefetch(table: Any, row: Any) -> Any:
+    def compiled(table: Any, row: Any) -> Any:
+        _prefetch_at(table.ctypes.data + types.uintp(row * table.strides[0]))
+
+    return compiled
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch_at(_context: Any, address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # The flags mean: for reading, into every level of cache, as data.
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(address), emit
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """When a kernel is not in the cache, explains the pause once, and starts precompiling."""
+
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("imgseg."):
+            if shared_cache_folder():
+                begin_rehearsals()
+            if not self.said:
+                self.said = True
+                logger.info(COMPILING)
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
