@@ -19,9 +19,9 @@ def main() -> NoReturn:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _stop)
     from imgseg.cli.main import run
-    from imgseg.runtime.rehearsals import allow_rehearsals
+    from imgseg.runtime.precompile import allow_precompiling
 
-    allow_rehearsals()
+    allow_precompiling()
     _exit(run())
 
 
@@ -48,7 +48,7 @@ def _stop(number: int, _: object) -> NoReturn:
 def _exit(status: int) -> NoReturn:
     """Leave at once, without waiting for kernels to return or for numba to be taken apart."""
     from imgseg.io.files import discard_unfinished
-    from imgseg.runtime.children import stop_children
+    from imgseg.runtime.precompile import stop_children
 
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, RuntimeError):  # A closed pipe, or a signal during a write.

@@ -12,8 +12,8 @@ import pytest
 import tifffile
 
 import imgseg
+from imgseg.batch.exports.table import EXPORTS
 from imgseg.cli.main import cli as commands
-from imgseg.views.exports.table import EXPORTS
 from tests import helpers
 from tests.helpers import save
 

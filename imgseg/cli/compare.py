@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.outputs import check_shared_outputs
+from imgseg.batch.text import printable
 from imgseg.cli import options, parsing, scoring, tables
 from imgseg.cli.options import Arguments, option, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
 from imgseg.cli.segment import segment
 from imgseg.cli.studies import check_scoring, sources_of
-from imgseg.clustering.table import METHODS
+from imgseg.comparison.commands import Invocation
+from imgseg.comparison.kinds import comparison_targets
+from imgseg.comparison.ranking import RANKABLE, Goal
 from imgseg.runtime.errors import OptionError
-from imgseg.views.kinds import comparison_targets
-from imgseg.views.text import printable
-from imgseg.workflows.commands import Invocation
-from imgseg.workflows.outputs import check_shared_outputs
-from imgseg.workflows.ranking import RANKABLE, Goal
-from imgseg.workflows.settings import options_of
+from imgseg.segmentation.methods import METHODS
+from imgseg.segmentation.settings import options_of
 
 if TYPE_CHECKING:
-    from imgseg.views.sweeps import Findings, Targets
-    from imgseg.workflows.comparing import Sweep
-    from imgseg.workflows.sources import Sources
+    from imgseg.batch.sources import Sources
+    from imgseg.comparison.sweep import Sweep
+    from imgseg.comparison.sweeps import Findings, Targets
 
 # Of what `segment` takes too, these have no bearing on a result, or are the setting's to give.
 _NOT_PASSED_ON = {
@@ -83,7 +83,7 @@ def compare(**arguments: Any) -> int:
 
     Example: imgseg compare photo.png -t 8,16,32 --report photo.html
     """
-    from imgseg.workflows.comparing import Sweep, plan_sweep
+    from imgseg.comparison.sweep import Sweep, plan_sweep
 
     methods = arguments["method"]
     settings = plan_sweep(methods, tables.method_values(arguments, methods))
@@ -116,7 +116,7 @@ def _invocation(arguments: Arguments) -> Invocation:
 def _compare_single(
     run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets", is_local: bool
 ) -> "Findings | None":
-    from imgseg.views.sweeps import sweep_file
+    from imgseg.comparison.sweeps import sweep_file
 
     with run.printer.progress(len(sweep.settings), "settings") as step:
         task = partial(sweep_file, sources, sweep, targets, step if is_local else None)
@@ -127,7 +127,7 @@ def _compare_single(
 def _compare_several(
     run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets"
 ) -> "Findings | None":
-    from imgseg.views.sweeps import Survey, sweep_one_of_several, title_of_means
+    from imgseg.comparison.sweeps import Survey, sweep_one_of_several, title_of_means
 
     printer, survey = run.printer, Survey(sweep, targets)
     printer.start_table("input", [job.name for job in run.jobs])
@@ -148,7 +148,7 @@ def _compare_several(
 
 
 def _show(printer: Printer, findings: "Findings") -> None:
-    from imgseg.views.verdict import badge
+    from imgseg.comparison.verdict import badge
 
     if printer.as_json:
         return

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from imgseg.batch.inputs import Selection
+from imgseg.batch.outputs import Kind
 from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
 from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime import defaults
-from imgseg.workflows.inputs import Selection
-from imgseg.workflows.outputs import Kind
 
 _PALETTE_ONLY = (
     "k",
@@ -143,11 +143,11 @@ def compress(**arguments: Any) -> int:
 
 
 def _by_palette(arguments: Arguments) -> int:
+    from imgseg.batch.compressing import animated_format, compress_by_palette
     from imgseg.compression.palette.census import total_census
     from imgseg.compression.palette.choose import palette_of_census
     from imgseg.compression.palette.options import PaletteOptions
     from imgseg.io.palettes import read_palette
-    from imgseg.workflows.compressing import animated_format, compress_by_palette
 
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
@@ -158,7 +158,7 @@ def _by_palette(arguments: Arguments) -> int:
     kind = kind._replace(format_for=partial(animated_format, run.request))
     run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:
-        from imgseg.workflows.palettes import census_of
+        from imgseg.batch.palettes import census_of
 
         outcomes = run.each(partial(census_of, run.request), everything)
         # A file that cannot be read fails again in its turn, with its own message.
@@ -168,8 +168,8 @@ def _by_palette(arguments: Arguments) -> int:
 
 
 def _by_quadtree(arguments: Arguments) -> int:
+    from imgseg.batch.archiving import compress_by_quadtree
     from imgseg.compression.qtd.bounds import check_limits
-    from imgseg.workflows.archiving import compress_by_quadtree
 
     check_limits(arguments["max_error"], arguments["max_bytes"])
     run = Run(arguments)

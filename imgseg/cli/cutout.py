@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import Job, Product
 from imgseg.cli import options, scoring
 from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
 from imgseg.cli.studies import sources_of
-from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES, LINKAGES
-from imgseg.views.exports.table import EXPORTS
-from imgseg.workflows.inputs import Selection
-from imgseg.workflows.jobs import Job, Product
+from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 
 if TYPE_CHECKING:
-    from imgseg.clustering.cutout.hints import Hints
-    from imgseg.workflows.sources import Sources
+    from imgseg.batch.sources import Sources
+    from imgseg.segmentation.cutout.hints import Hints
 
 _DEFAULT_EXPORTS = ("cutout",)
 # The others are for many segments, or show how a method got its result.
@@ -72,7 +72,7 @@ def cutout(**arguments: Any) -> int:
 
     Example: imgseg cutout photo.jpg --box 40,20,400,380 --drop 90,300 --crop
     """
-    from imgseg.clustering.cutout.hints import Hints
+    from imgseg.segmentation.cutout.hints import Hints
 
     hints = Hints.of(arguments["box"], arguments["keep"], arguments["drop"])
     chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, lambda need: None)
@@ -86,8 +86,8 @@ def cutout(**arguments: Any) -> int:
 def _cut_one(
     hints: "Hints", linkage: str, sources: "Sources", exporter: Exporter, job: Job
 ) -> Product:
-    from imgseg.views.exports.cutouts import HintedSubject
-    from imgseg.workflows.cutting import cut_out
+    from imgseg.batch.cutting import cut_out
+    from imgseg.batch.exports.cutouts import HintedSubject
 
     study = sources.study(job)
     hints = hints.on(study.image, study.markers)

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from imgseg.batch.inputs import Selection
+from imgseg.batch.outputs import Kind
 from imgseg.cli import options
 from imgseg.cli.running import Run
 from imgseg.runtime.defaults import LOSSLESS_FORMATS
-from imgseg.workflows.inputs import Selection
-from imgseg.workflows.outputs import Kind
 
 
 @click.command(cls=options.Command, short_help="Restore images from .qtd files.")
@@ -24,7 +24,7 @@ def decompress(**arguments: Any) -> int:
 
     Example: imgseg decompress scan.qtd -o scan.tif
     """
-    from imgseg.workflows.archiving import restore
+    from imgseg.batch.archiving import restore
 
     run = Run(arguments, Selection({"qtd"}))
     run.plan_outputs([Kind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.io.write import write_image
 from imgseg.runtime.arrays import Array
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import Job, Product
 from imgseg.cli import options, scoring
 from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
 from imgseg.cli.studies import sources_of
-from imgseg.views.exports.table import EXPORTS
-from imgseg.workflows.inputs import Selection
-from imgseg.workflows.jobs import Job, Product
 
 if TYPE_CHECKING:
-    from imgseg.workflows.sources import Sources
+    from imgseg.batch.sources import Sources
 
 # The others show how a method got its result, which a label map does not tell.
 _OFFERED = [name for name, export in EXPORTS.items() if export.needs in (None, "image", "truth")]
@@ -50,10 +50,10 @@ def export(**arguments: Any) -> int:
 def _export_one(sources: "Sources", exporter: Exporter, job: Job) -> Product:
     import numpy as np
 
-    from imgseg.features.segments import renumbered
-    from imgseg.io.label_map import is_void
+    from imgseg.batch.exports.subject import Subject
+    from imgseg.core.label_map import is_void
+    from imgseg.labels.segments import renumbered
     from imgseg.runtime.errors import check_same_size
-    from imgseg.views.exports.subject import Subject
 
     study = sources.study(job, "image") if "image" in job.companions else None
     read, truth = sources.label_map_and_truth(job, study)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.exports.table import EXPORTS, Export, export_named
+from imgseg.batch.jobs import Product, Row
+from imgseg.batch.outputs import named_target
 from imgseg.cli import options
 from imgseg.cli.options import Arguments, Decorator, option
 from imgseg.cli.running import Run
 from imgseg.cli.tables import flags, typed_values
 from imgseg.runtime.options import Values, values_of
-from imgseg.views.exports.table import EXPORTS, Export, export_named
-from imgseg.workflows.jobs import Product, Row
-from imgseg.workflows.outputs import named_target
 
 if TYPE_CHECKING:
-    from imgseg.views.exports.subject import Subject
+    from imgseg.batch.exports.subject import Subject
 
 
 def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[Any]:

@@ -5,6 +5,9 @@ from typing import Any
 
 import click
 
+from imgseg.batch.jobs import Job, Row
+from imgseg.batch.outputs import Kind
+from imgseg.batch.text import printable
 from imgseg.cli import options
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
@@ -12,9 +15,6 @@ from imgseg.cli.running import Run
 from imgseg.compression.palette.defaults import PALETTE_FILE_FORMATS
 from imgseg.runtime import defaults
 from imgseg.runtime.errors import OutputError
-from imgseg.views.text import printable
-from imgseg.workflows.jobs import Job, Row
-from imgseg.workflows.outputs import Kind
 
 _SWATCH = " " * 8
 _SHARED = "shared"
@@ -40,7 +40,7 @@ def palette(**arguments: Any) -> int:
 
     Example: imgseg palette logo.png -k 5 -o logo.gpl
     """
-    from imgseg.workflows.palettes import list_colours
+    from imgseg.batch.palettes import list_colours
 
     run = Run(arguments)
     saves = bool(arguments["output"] or arguments["directory"] or arguments["file_format"])
@@ -55,8 +55,8 @@ def palette(**arguments: Any) -> int:
 
 def _list_shared(run: Run, kinds: list[Kind], k: int) -> int:
     """The set's output is named as that of one input called "shared" would be."""
+    from imgseg.batch.palettes import census_of, list_census
     from imgseg.compression.palette.census import total_census
-    from imgseg.workflows.palettes import census_of, list_census
 
     inputs, whole = run.jobs, Job(_SHARED, _SHARED)
     run.jobs = [whole]

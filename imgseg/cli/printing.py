@@ -10,10 +10,10 @@ from itertools import takewhile
 
 import click
 
+from imgseg.batch.jobs import STREAM, Row
+from imgseg.batch.text import Column, cell, columns_of, printable
 from imgseg.cli.options import Command
 from imgseg.runtime.notices import logger
-from imgseg.views.text import Column, cell, columns_of, printable
-from imgseg.workflows.jobs import STREAM, Row
 
 _WIDEST_NAME = 48  # Longer names push their own line along, and no other.
 _SHORT_FOLDER = 12

@@ -9,26 +9,26 @@ from typing import Any
 
 import click
 
-from imgseg.cli.options import Arguments, refuse_unused
-from imgseg.cli.printing import Printer
-from imgseg.io.files import write_files
-from imgseg.io.formats import format_of
-from imgseg.io.limits import Request
-from imgseg.runtime.defaults import FIGURE_FORMATS
-from imgseg.runtime.errors import OptionError, OutputError
-from imgseg.scoring.table import POOLED
-from imgseg.views.text import class_lines
-from imgseg.workflows.batch import Workers, WorkersLostError, local_workers, run_batch
-from imgseg.workflows.inputs import Selection, find_jobs
-from imgseg.workflows.jobs import STREAM, Job, Outcome, Row, Task, failure
-from imgseg.workflows.means import Means
-from imgseg.workflows.outputs import (
+from imgseg.batch.inputs import Selection, find_jobs
+from imgseg.batch.jobs import STREAM, Job, Outcome, Row, Task, failure
+from imgseg.batch.means import Means
+from imgseg.batch.outputs import (
     Destination,
     Kind,
     assign_targets,
     check_shared_outputs,
     named_target,
 )
+from imgseg.batch.runner import Workers, WorkersLostError, local_workers, run_batch
+from imgseg.batch.text import class_lines
+from imgseg.cli.options import Arguments, refuse_unused
+from imgseg.cli.printing import Printer
+from imgseg.io.files import write_files
+from imgseg.io.formats import format_of
+from imgseg.io.limits import Request
+from imgseg.metrics.table import POOLED
+from imgseg.runtime.defaults import FIGURE_FORMATS
+from imgseg.runtime.errors import OptionError, OutputError
 
 _COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a file for each input.
 _NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")
@@ -173,7 +173,7 @@ class Run:
         if extras:
             self.write({path: gathered[path]([each[path] for each in extras]) for path in gathered})
         if self._confusion and self._done:
-            from imgseg.views.confusion import encode_confusion
+            from imgseg.batch.confusion import encode_confusion
 
             path, file_format, _ = self._confusion
             self.write({path: encode_confusion(summary["iou_by_class"].confusion, file_format)})
@@ -197,6 +197,6 @@ class Run:
     def _workers(self, jobs: int) -> AbstractContextManager[Workers]:
         if self._arguments["scheduler"] is None:
             return local_workers(self._arguments["jobs"], jobs)
-        from imgseg.workflows.dask_workers import dask_workers
+        from imgseg.batch.dask_workers import dask_workers
 
         return dask_workers(self._arguments["scheduler"])

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import Job, Product
 from imgseg.cli import options, scoring, tables
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
 from imgseg.cli.studies import FEATURE_NAMES, sources_of
 from imgseg.features.options import named_features
 from imgseg.runtime.notices import notice
-from imgseg.workflows.inputs import Selection
-from imgseg.workflows.jobs import Job, Product
 
 if TYPE_CHECKING:
+    from imgseg.batch.sources import Sources
     from imgseg.features.points import Features
-    from imgseg.workflows.sources import Sources
 
 
 @click.command(cls=options.Command, short_help="Score label maps from any tool.")
@@ -62,7 +62,7 @@ def score(**arguments: Any) -> int:
 def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
     import numpy as np
 
-    from imgseg.io.label_map import VOID, signed_labels
+    from imgseg.core.label_map import VOID, signed_labels
 
     study = sources.study(job, "image") if "image" in job.companions else None
     result, truth = sources.label_map_and_truth(job, study)

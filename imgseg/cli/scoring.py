@@ -1,9 +1,9 @@
 """The flags that give a truth and choose the scores."""
 
+from imgseg.annotations.recognition import READ_AS
 from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, bundle, option
-from imgseg.io.shapes.recognition import READ_AS
-from imgseg.scoring.table import ALWAYS, FAMILIES
+from imgseg.metrics.table import ALWAYS, FAMILIES
 
 _OPTIONAL = [name for name in FAMILIES if name != ALWAYS]
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.jobs import Job, Product
 from imgseg.cli import options, scoring, tables
 from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
 from imgseg.cli.studies import check_scoring, sources_of
-from imgseg.clustering.table import METHODS
-from imgseg.views.exports.table import EXPORTS
-from imgseg.workflows.jobs import Job, Product
-from imgseg.workflows.settings import Setting, methods_taking
+from imgseg.segmentation.methods import METHODS
+from imgseg.segmentation.settings import Setting, methods_taking
 
 if TYPE_CHECKING:
-    from imgseg.workflows.sources import Sources
+    from imgseg.batch.sources import Sources
 
 _DEFAULT_EXPORTS = ("labels", "overlay")
 
@@ -56,7 +56,7 @@ def segment(**arguments: Any) -> int:
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same centres.
     exporter = Exporter.plan(run, arguments, chosen)
     if arguments["shared_centers"] and run.jobs:
-        from imgseg.workflows.sharing import with_shared_centers
+        from imgseg.batch.sharing import with_shared_centers
 
         setting = with_shared_centers(setting, sources, everything, run.each)
     return run.tabulate(
@@ -72,7 +72,7 @@ def _lacking(arguments: Arguments, need: str) -> str | None:
 
 
 def _segment_one(setting: Setting, sources: "Sources", exporter: Exporter, job: Job) -> Product:
-    from imgseg.views.exports.subject import Subject
+    from imgseg.batch.exports.subject import Subject
 
     study = sources.study(job)
     if not sources.scoring.silhouette:

@@ -8,10 +8,10 @@ from imgseg.cli.options import Arguments, refuse_unused
 from imgseg.cli.scoring import chosen_families
 from imgseg.features.options import FEATURES
 from imgseg.io.limits import Request
-from imgseg.workflows.settings import Setting
+from imgseg.segmentation.settings import Setting
 
 if TYPE_CHECKING:
-    from imgseg.workflows.sources import Sources
+    from imgseg.batch.sources import Sources
 
 FEATURE_NAMES = tuple(each.name for each in FEATURES)
 
@@ -32,9 +32,9 @@ def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
 
 def sources_of(arguments: Arguments, *, label_maps: bool = False) -> "Sources":
     """`label_maps` says that the inputs are such."""
-    from imgseg.workflows.legends import legend_of_run
-    from imgseg.workflows.sources import Sources
-    from imgseg.workflows.study import Scoring
+    from imgseg.batch.legends import legend_of_run
+    from imgseg.batch.sources import Sources
+    from imgseg.segmentation.pipeline import Scoring
 
     ignored = arguments.get("ignore", ())
     scoring = Scoring(

@@ -5,11 +5,11 @@ from typing import Any
 
 from imgseg.cli import options, parsing
 from imgseg.cli.options import Arguments, Decorator, bundle, option, refuse_unused, was_given
-from imgseg.clustering.method import Method
-from imgseg.clustering.table import METHODS
 from imgseg.features.options import FEATURES
 from imgseg.runtime.options import Option
-from imgseg.workflows.settings import TIDYING, methods_taking
+from imgseg.segmentation.method import Method
+from imgseg.segmentation.methods import METHODS
+from imgseg.segmentation.settings import TIDYING, methods_taking
 
 
 def flag(section: str, record: Option, *, listed: bool = False, **changes: Any) -> Decorator[Any]:

@@ -12,9 +12,9 @@ import click
 
 from imgseg.cli import options
 from imgseg.cli.printing import Printer
-from imgseg.runtime.children import start_python
 from imgseg.runtime.errors import ImgsegError, OutputError
 from imgseg.runtime.notices import COMPILING
+from imgseg.runtime.precompile import start_python
 from imgseg.runtime.source_digest import source_digest
 from imgseg.runtime.threads import parallel_map, thread_limit, usable_cores
 
@@ -62,7 +62,7 @@ def _is_complete(cache: Path) -> bool:
 def _compile_all(printer: Printer, processes: int) -> None:
     """Run every exercise. If any had to compile, a second round shows that the code was kept."""
     from imgseg.cli.exercises import EXERCISES, write_samples
-    from imgseg.clustering.merging.semantic.transformer import compile_kernels
+    from imgseg.nn.dinov2 import compile_kernels
 
     compile_kernels()  # Apart, since a command would download the model.
     with TemporaryDirectory(prefix="imgseg-") as folder, thread_limit(processes):

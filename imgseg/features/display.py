@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from imgseg.core.image import Image
 from imgseg.features.colour_spaces import as_rgb
 from imgseg.features.value_range import display_range
 from imgseg.io.colour import white_level
-from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import row_bands
 

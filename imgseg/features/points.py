@@ -5,15 +5,15 @@ from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
+from imgseg.core.image import Image
 from imgseg.features.colour_spaces import as_rgb, to_lab, to_oklab
 from imgseg.features.distances import Distance, parse_distance
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.options import NORMALIZATIONS, SPACES
 from imgseg.features.scaling import Scaling, normalizing, whitening
-from imgseg.features.segments import look_up, segment_means
 from imgseg.features.value_range import display_range, value_range
 from imgseg.io.colour import white_level
-from imgseg.io.image import Image
+from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice, check_number
 

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.runtime.arrays import locked
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 

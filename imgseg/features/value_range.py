@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.core.image import Image
 from imgseg.io.colour import white_level
-from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import row_bands

@@ -7,9 +7,9 @@ from itertools import count
 
 import imagecodecs
 
+from imgseg.core.animation import STAMP, Clip, Patch, Screen, screen_of, upright_clip
 from imgseg.io import apng, png
 from imgseg.io.chunks import Chunk, join_chunks, split_chunks
-from imgseg.io.clips import STAMP, Clip, Patch, Screen, screen_of, upright_clip
 from imgseg.io.indexed import bit_depth
 from imgseg.io.limits import Request
 from imgseg.io.notes import without_orientation

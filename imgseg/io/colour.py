@@ -6,7 +6,7 @@ from dataclasses import replace
 import imagecodecs
 import numpy as np
 
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.io.profiles import colour_space_of, is_hdr, profile_of
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice

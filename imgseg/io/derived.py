@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgseg.core.image import Image
+from imgseg.core.metadata import Metadata
 from imgseg.io.colour import to_srgb
 from imgseg.io.formats import Fact, formats
-from imgseg.io.image import Image
-from imgseg.io.metadata import Metadata
 from imgseg.io.profiles import colour_space_of, profile_of
 from imgseg.io.write import announce_dropped
 from imgseg.runtime.arrays import Array

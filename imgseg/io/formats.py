@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from imgseg.io.limits import Request
 
 if TYPE_CHECKING:
-    from imgseg.io.clips import Clip, Patch
-    from imgseg.io.image import Decoded, Image
-    from imgseg.io.stacks import Stack
+    from imgseg.core.animation import Clip, Patch
+    from imgseg.core.image import Decoded, Image
+    from imgseg.core.stack import Stack
     from imgseg.runtime.arrays import Array
 
 # The modules that have `FORMATS`. A file is read by the first row that recognises it.

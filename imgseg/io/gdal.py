@@ -5,8 +5,8 @@ from dataclasses import replace
 from html import escape, unescape
 from xml.etree import ElementTree
 
-from imgseg.io.image import Image
-from imgseg.io.metadata import Metadata
+from imgseg.core.image import Image
+from imgseg.core.metadata import Metadata
 from imgseg.runtime.notices import notice
 
 # By GDAL's name for it: the field of `Metadata`, and its value for a band that does not say.

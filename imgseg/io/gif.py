@@ -9,9 +9,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL.GifImagePlugin import GifImageFile
 
-from imgseg.io.clips import check_frames_so_far
+from imgseg.core.animation import check_frames_so_far
+from imgseg.core.image import Decoded, Image
 from imgseg.io.formats import Format
-from imgseg.io.image import Decoded, Image
 from imgseg.io.limits import Request, damaged, truncated
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from imgseg.core.animation import STAMP, Clip, Patch, Screen, gif_plays, screen_of
 from imgseg.io import gif
 from imgseg.io.chunks import Chunk
-from imgseg.io.clips import STAMP, Clip, Patch, Screen, gif_plays, screen_of
 from imgseg.io.limits import Request
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import PIL.Image
 
+from imgseg.core.image import Decoded
 from imgseg.io.formats import Format
-from imgseg.io.image import Decoded
 from imgseg.io.limits import Request
 from imgseg.io.pillow import decode_picture
 from imgseg.io.profiles import is_hdr, profile_of

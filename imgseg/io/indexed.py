@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import PIL.Image
 
+from imgseg.core.image import Metadata
 from imgseg.io import png
 from imgseg.io.chunks import Chunk, insert_chunks
-from imgseg.io.image import Metadata
 from imgseg.io.notes import pillow_options
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgseg.core.image import Image
 from imgseg.io import png
-from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from imgseg.core.image import Image, ImageLike, Metadata
+from imgseg.core.label_map import as_labels
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.formats import format_of, formats
-from imgseg.io.image import Image, ImageLike, Metadata
 from imgseg.io.indexed import encode_indexed
-from imgseg.io.label_map import as_labels
 from imgseg.io.png import QUICK_LEVEL, encode_png
 from imgseg.io.read import as_stored
 from imgseg.io.write import announce_dropped, encode_image

@@ -5,21 +5,21 @@ from typing import BinaryIO
 
 import numpy as np
 
+from imgseg.annotations.legend import Names, given_legend
+from imgseg.annotations.recognition import READ_AS, is_json
+from imgseg.annotations.sheet import Picture
+from imgseg.core.image import Image, ImageLike, Metadata
+from imgseg.core.label_map import VOID as VOID
+from imgseg.core.label_map import LabelMap, is_void, is_whole
+from imgseg.core.label_map import as_labels as as_labels
 from imgseg.io.colour import white_level
 from imgseg.io.files import PathLike, Source, reading
-from imgseg.io.image import Image, ImageLike, Metadata
-from imgseg.io.label_map import VOID as VOID
-from imgseg.io.label_map import LabelMap, is_void, is_whole
-from imgseg.io.label_map import as_labels as as_labels
 from imgseg.io.label_writing import MAX_PNG_LABEL, OWN_BAND
 from imgseg.io.label_writing import encode_labels as encode_labels
 from imgseg.io.label_writing import label_colours as label_colours
 from imgseg.io.label_writing import natural_label_format as natural_label_format
 from imgseg.io.limits import Request, SeveralFramesError
 from imgseg.io.read import as_image, as_stored, decode, recognise
-from imgseg.io.shapes.legend import Names, given_legend
-from imgseg.io.shapes.recognition import READ_AS, is_json
-from imgseg.io.shapes.sheet import Picture
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, check_choice
@@ -90,7 +90,7 @@ def read_labels(
         picture = picture._replace(size=stored.pixels.shape[:2], metadata=stored.metadata)
     with reading(source) as file:
         if is_json(file, source):
-            from imgseg.io.shapes.maps import draw_annotations
+            from imgseg.annotations.maps import draw_annotations
 
             labels = draw_annotations(file, source, picture, legend, read_as).labels
         else:

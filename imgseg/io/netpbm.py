@@ -7,9 +7,9 @@ from typing import BinaryIO
 import numpy as np
 from PIL.PpmImagePlugin import PpmImageFile
 
+from imgseg.core.image import Decoded
 from imgseg.io.colour import cast_samples, white_level
 from imgseg.io.formats import Format
-from imgseg.io.image import Decoded
 from imgseg.io.limits import Request
 from imgseg.io.pillow import decode_picture
 from imgseg.runtime.notices import notice

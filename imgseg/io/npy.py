@@ -7,12 +7,12 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from imgseg.core.image import Decoded, Image
+from imgseg.core.image import from_array as from_array
+from imgseg.core.stack import Stack, masked_alike
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
-from imgseg.io.image import Decoded, Image
-from imgseg.io.image import from_array as from_array
 from imgseg.io.limits import Request, truncated
-from imgseg.io.stacks import Stack, masked_alike
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from imgseg.core.image import Image
+from imgseg.core.metadata import Metadata, PixelSize
 from imgseg.io.georeferencing import Transform, rearranged
-from imgseg.io.image import Image
-from imgseg.io.metadata import Metadata, PixelSize
 from imgseg.runtime.arrays import Array
 
 ORIENTATION_TAG = 274

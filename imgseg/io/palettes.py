@@ -10,9 +10,9 @@ from typing import BinaryIO
 import numpy as np
 import PIL.Image
 
+from imgseg.core.image import Metadata
 from imgseg.io.files import PathLike, reading
 from imgseg.io.formats import format_of, image_formats
-from imgseg.io.image import Metadata
 from imgseg.io.indexed import encode_indexed
 from imgseg.io.limits import Request
 from imgseg.io.read import decode

@@ -11,9 +11,9 @@ import numpy as np
 import PIL.Image
 from PIL import JpegImagePlugin
 
+from imgseg.core.image import Decoded, Image, Metadata
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.formats import Fact, Format
-from imgseg.io.image import Decoded, Image, Metadata
 from imgseg.io.indexed import save_with_pillow
 from imgseg.io.limits import Request
 from imgseg.io.orientation import ORIENTATION_TAG

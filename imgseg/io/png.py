@@ -8,12 +8,12 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 
+from imgseg.core.image import Image, Metadata
+from imgseg.core.metadata import METRES
 from imgseg.io.chunks import SIGNATURE as SIGNATURE
 from imgseg.io.chunks import join_chunks
 from imgseg.io.colour import mask_as_alpha
-from imgseg.io.image import Image, Metadata
 from imgseg.io.limits import truncated
-from imgseg.io.metadata import METRES
 from imgseg.io.profiles import colour_space_of
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError

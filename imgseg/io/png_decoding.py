@@ -11,10 +11,10 @@ import imagecodecs
 import numpy as np
 import PIL.Image
 
+from imgseg.core.image import Decoded, Image, Metadata
 from imgseg.io import apng, png
 from imgseg.io.chunks import HEX_EXIF, TEXT_CHUNKS, XMP, Chunk, join_chunks, split_chunks
 from imgseg.io.formats import Fact, Format
-from imgseg.io.image import Decoded, Image, Metadata
 from imgseg.io.limits import Request
 from imgseg.io.orientation import ORIENTATION_TAG
 from imgseg.io.pillow import from_pillow

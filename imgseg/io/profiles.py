@@ -6,7 +6,7 @@ from functools import lru_cache
 import imagecodecs
 import numpy as np
 
-from imgseg.io.metadata import Metadata
+from imgseg.core.metadata import Metadata
 
 # The x and y of white, red, green and blue, by their code in ITU-T H.273, which cICP uses.
 _D65 = (0.3127, 0.3290)

@@ -9,17 +9,17 @@ from typing import BinaryIO
 import numpy as np
 import PIL.Image
 
-from imgseg.io.clips import Clip, Screen, pillow_clip
+from imgseg.core.animation import Clip, Screen, pillow_clip
+from imgseg.core.image import Image, ImageLike
+from imgseg.core.stack import Stack
 from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import Source, reading
 from imgseg.io.formats import SIGNATURE_BYTES, Format, formats
-from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.npy import from_array
 from imgseg.io.orientation import upright
 from imgseg.io.pillow import from_pillow
 from imgseg.io.sidecars import with_sidecars
-from imgseg.io.stacks import Stack
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice

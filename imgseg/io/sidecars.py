@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from imgseg.core.image import Image
 from imgseg.io.files import Source, reading
 from imgseg.io.formats import formats
 from imgseg.io.georeferencing import GeoTags, Transform, shift, with_crs, with_transform
-from imgseg.io.image import Image
 from imgseg.io.limits import Request
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 from PIL.WebPImagePlugin import WebPImageFile
 
-from imgseg.io.chunks import Chunk
-from imgseg.io.clips import (
+from imgseg.core.animation import (
     PROFILE_IGNORED,
     STAMP,
     WEBP_PROFILE,
@@ -18,7 +17,8 @@ from imgseg.io.clips import (
     pillow_clip,
     pillow_orientation,
 )
-from imgseg.io.image import Decoded, Image
+from imgseg.core.image import Decoded, Image
+from imgseg.io.chunks import Chunk
 from imgseg.io.limits import Request
 from imgseg.io.notes import pillow_options, read_notes, without_orientation
 from imgseg.runtime.arrays import Array

@@ -3,15 +3,15 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from imgseg.core.image import Image, ImageLike
+from imgseg.core.stack import Stack
 from imgseg.io import png
 from imgseg.io.colour import look_up_colours, to_srgb
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.formats import Fact, format_of, formats
-from imgseg.io.image import Image, ImageLike
 from imgseg.io.indices import as_indices
 from imgseg.io.profiles import is_hdr, profile_of
 from imgseg.io.read import as_stored
-from imgseg.io.stacks import Stack
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 

@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, overload, type_callable, t
 
 from imgseg.runtime.jit import Kernel, greater, lesser, prefetch
 from imgseg.runtime.notices import COMPILING, logger
-from imgseg.runtime.rehearsals import begin_rehearsals
+from imgseg.runtime.precompile import start_precompiling
 from imgseg.runtime.source_digest import source_digest
 
 _IS_TESTED_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
@@ -143,7 +143,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
         module = compilation.data["dispatcher"].py_func.__module__ or ""
         if module.startswith("imgseg."):
             if shared_cache_folder():
-                begin_rehearsals()
+                start_precompiling()
             if not self.said:
                 self.said = True
                 logger.info(COMPILING)

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 # Code, weights and the report's templates. Bytecode and compiled kernels differ between machines.
-_SUFFIXES = {".py", ".json", ".npz", ".html", ".css", ".js"}
+_SUFFIXES = {".py", ".pyi", ".json", ".npz", ".html", ".css", ".js"}
 
 
 @cache

@@ -6,9 +6,9 @@ import numpy as np
 import PIL.Image
 from ssimulacra2 import compute_ssimulacra2
 
-from imgseg.compression.palette.judging.ssimulacra import planes_of, ssimulacra2
 from imgseg.compression.palette.perception import over_grey
 from imgseg.features.histogram import distinct_colours
+from imgseg.metrics.ssimulacra2 import planes_of, ssimulacra2
 
 _BACKDROPS = (0, 220, 255)
 _PSNR_CAP = 55

@@ -11,9 +11,9 @@ from skimage.metrics import contingency_table
 from skimage.segmentation import felzenszwalb, slic
 
 import imgseg
-from imgseg.clustering.merging.linkages import CLASSIC_LINKAGES
-from imgseg.features.segments import boundaries
+from imgseg.labels.segments import boundaries
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES
 from scripts.benchmark.measuring import IMGSEG, Figure, race, run
 from scripts.data import bsds, mosaic, rgb
 from scripts.scenes import draw_scene

@@ -9,9 +9,9 @@ import tempfile
 from itertools import chain
 from pathlib import Path
 
-from imgseg.clustering.merging.model import LEARNED_WEIGHTS, SEMANTIC_WEIGHTS, load_model
-from imgseg.clustering.merging.pairs import Perceptron
-from imgseg.clustering.merging.semantic.features import mean_tokens, with_features
+from imgseg.segmentation.merging.embeddings import mean_tokens, with_features
+from imgseg.segmentation.merging.model import LEARNED_WEIGHTS, SEMANTIC_WEIGHTS, load_model
+from imgseg.segmentation.merging.pairs import Perceptron
 from scripts.data import bsds
 from scripts.fit.network import fit_network
 from scripts.fit.perceptron import Picture, best_cut, fit_perceptron, prepare

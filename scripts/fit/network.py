@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from imgseg.clustering.merging.network import Layer
-from imgseg.clustering.merging.opponent import mix_opponent
+from imgseg.nn.unet import Layer
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.merging.opponent import mix_opponent
 from scripts.fit.pictures import SEED, resized
 from scripts.scenes import draw_scene
 
@@ -50,7 +50,7 @@ class _Layer(nn.Module):
 
 
 class _Network(nn.Module):
-    """The twin of `imgseg.clustering.merging.network.run_network`."""
+    """The twin of `imgseg.nn.unet.run_network`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,17 +6,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from imgseg.clustering.merging.cues import RegionGraph
-from imgseg.clustering.merging.graph import Merges, number_clusters
-from imgseg.clustering.merging.hot_pixels import mended_pyramid
-from imgseg.clustering.merging.learned import find_superpixels
-from imgseg.clustering.merging.model import Model
-from imgseg.clustering.merging.pair_inputs import input_names
-from imgseg.clustering.merging.pairs import Perceptron, empty_trace, merge_by_model
-from imgseg.io.image import Image
+from imgseg.core.image import Image
+from imgseg.metrics.agreement import Table, score_table
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LEAF_THRESHOLD
-from imgseg.scoring.agreement import Table, score_table
+from imgseg.segmentation.merging.cues import RegionGraph
+from imgseg.segmentation.merging.graph import Merges, number_clusters
+from imgseg.segmentation.merging.hot_pixels import mended_pyramid
+from imgseg.segmentation.merging.learned import find_superpixels
+from imgseg.segmentation.merging.model import Model
+from imgseg.segmentation.merging.pair_inputs import input_names
+from imgseg.segmentation.merging.pairs import Perceptron, empty_trace, merge_by_model
 from scripts.fit.pictures import SEED
 
 _HIDDEN = (32, 16)

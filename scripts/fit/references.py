@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from imgseg.clustering.merging.model import load_model
-from imgseg.clustering.merging.opponent import mix_opponent
-from imgseg.clustering.merging.semantic.store import MODEL
 from imgseg.io.read import read_image
+from imgseg.nn.store import MODEL
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.merging.model import load_model
+from imgseg.segmentation.merging.opponent import mix_opponent
 from scripts.fit.network import twin_of
 
 _ROOT = Path(__file__).parents[2]

@@ -8,16 +8,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from imgseg.clustering.merging.cues import AREA, X, Y, find_cues
-from imgseg.clustering.merging.graph import number_clusters
-from imgseg.clustering.merging.model import Model, load_model
-from imgseg.clustering.merging.pairs import merge_by_model
-from imgseg.clustering.merging.semantic.features import mean_tokens, with_features
-from imgseg.clustering.merging.semantic.store import load_transformer
-from imgseg.clustering.merging.semantic.tokens import patch_tokens
+from imgseg.core.image import Image
 from imgseg.features.value_range import value_range
-from imgseg.io.image import Image
+from imgseg.nn.store import load_transformer
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.merging.cues import AREA, X, Y, find_cues
+from imgseg.segmentation.merging.embeddings import mean_tokens, with_features
+from imgseg.segmentation.merging.graph import number_clusters
+from imgseg.segmentation.merging.model import Model, load_model
+from imgseg.segmentation.merging.pairs import merge_by_model
+from imgseg.segmentation.merging.tokens import patch_tokens
 from scripts.fit.perceptron import Picture, prepare
 from scripts.fit.pictures import SEED
 

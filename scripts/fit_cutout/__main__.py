@@ -1,4 +1,4 @@
-"""Refit imgseg/clustering/cutout/weights.npz on BSDS500 train and on composed pictures.
+"""Refit imgseg/segmentation/cutout/weights.npz on BSDS500 train and on composed pictures.
 
 Needs the extra `fit`, IMGSEG_DATA, about 10 GB of memory and twenty minutes of one core.
 """
@@ -12,10 +12,10 @@ from itertools import chain
 import numpy as np
 import torch
 
-from imgseg.clustering.cutout.meanings import find_tokens
-from imgseg.clustering.cutout.network import WEIGHTS, Weights
-from imgseg.clustering.cutout.pixels import opponent_colours
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.meanings import find_tokens
+from imgseg.segmentation.cutout.network import WEIGHTS, Weights
+from imgseg.segmentation.cutout.pixels import opponent_colours
 from scripts.data import bsds
 from scripts.fit_cutout.graphs import Sample, fit_network
 from scripts.fit_cutout.pixels import fit_pixels

@@ -9,12 +9,12 @@ import torch
 from numpy.random import Generator
 from scipy import ndimage
 
-from imgseg.clustering.cutout.hints import Hints
-from imgseg.clustering.cutout.inputs import Inputs, gather_inputs
-from imgseg.clustering.cutout.meanings import Meanings, find_meanings
-from imgseg.clustering.cutout.network import SHARED, run_rounds
-from imgseg.clustering.cutout.regions import MOST_REGIONS, Regions, find_regions
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.hints import Hints
+from imgseg.segmentation.cutout.inputs import Inputs, gather_inputs
+from imgseg.segmentation.cutout.meanings import Meanings, find_meanings
+from imgseg.segmentation.cutout.network import SHARED, run_rounds
+from imgseg.segmentation.cutout.regions import MOST_REGIONS, Regions, find_regions
 from scripts.fit_cutout.samples import Picture, random_box
 from scripts.fit_cutout.scenes import grown_box
 

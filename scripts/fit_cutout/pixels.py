@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from imgseg.clustering.cutout.finding import spread_odds
-from imgseg.clustering.cutout.network import Weights, region_odds
-from imgseg.clustering.cutout.pixels import SUREST, opponent_colours, overrule, pixel_inputs
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.finding import spread_odds
+from imgseg.segmentation.cutout.network import Weights, region_odds
+from imgseg.segmentation.cutout.pixels import SUREST, opponent_colours, overrule, pixel_inputs
 from scripts.fit_cutout.graphs import Attempt, Sample, random_layer
 
 _HIDDEN = 24

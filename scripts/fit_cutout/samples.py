@@ -8,8 +8,8 @@ import PIL.Image
 from numpy.random import Generator
 from scipy import ndimage
 
-from imgseg.clustering.cutout.window import Window, bounds, resized
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.window import Window, bounds, resized
 from scripts.fit_cutout.scenes import compose, drawn_thing, grown_box, lifted
 
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.

@@ -9,8 +9,8 @@ import PIL.ImageDraw
 from numpy.random import Generator
 from scipy import ndimage
 
-from imgseg.clustering.cutout.window import bounds
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.window import bounds
 
 _SIDE = 400  # Of the canvas that a thing is drawn on.
 

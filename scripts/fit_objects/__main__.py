@@ -15,9 +15,9 @@ import numpy as np
 import PIL.Image
 import torch
 
-from imgseg.clustering.objects.network import WEIGHTS, compand
-from imgseg.clustering.objects.planes import MOST_PLANES
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.objects.network import WEIGHTS, compand
+from imgseg.segmentation.objects.planes import MOST_PLANES
 from scripts.data import pngs
 from scripts.fit_objects.nuclei import KINDS, nuclei
 from scripts.fit_objects.scenes import draw_objects

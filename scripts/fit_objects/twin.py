@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from imgseg.clustering.merging.network import Layer
-from imgseg.clustering.objects.planes import MOST_PLANES
+from imgseg.nn.unet import Layer
+from imgseg.segmentation.objects.planes import MOST_PLANES
 from scripts.fit_objects.views import Batch
 
 _WIDTHS = (12, 24, 48, 48)
@@ -18,7 +18,7 @@ _MUON_RATE, _ADAM_RATE = 0.012, 0.003
 
 
 class Twin(nn.Module):
-    """What `imgseg.clustering.objects.network` computes, for sides that are multiples of 16."""
+    """What `imgseg.segmentation.objects.network` computes, for sides that are multiples of 16."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from imgseg.clustering.objects.network import compand
-from imgseg.clustering.objects.planes import MOST_PLANES, leans_dark, shrink, to_planes
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
+from imgseg.segmentation.objects.network import compand
+from imgseg.segmentation.objects.planes import MOST_PLANES, leans_dark, shrink, to_planes
 
 # Diameters in a view. An object is to be found between the inner two, is background outside the
 # outer two, and may be either in between.

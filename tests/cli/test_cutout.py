@@ -4,8 +4,8 @@ import pytest
 from scipy import ndimage
 
 import imgseg
-from imgseg.clustering.cutout.finding import cutout
-from imgseg.clustering.cutout.matting import matte
+from imgseg.segmentation.cutout.finding import cutout
+from imgseg.segmentation.cutout.matting import matte
 from tests.helpers import files_under, save
 
 LEFT, RIGHT = np.zeros((2, 60, 100), bool)

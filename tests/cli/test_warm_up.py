@@ -10,12 +10,12 @@ QUICK = "segment {samples}/flat/1.tif -m qtd --export none --no-silhouette"
 # Prints how many commands a warm-up with one exercise had to run.
 SHORT_WARM_UP = f"""
 from imgseg.cli import exercises, main
-from imgseg.clustering.merging.semantic import transformer
-from imgseg.runtime import children
+from imgseg.nn import dinov2 as transformer
+from imgseg.runtime import precompile
 exercises.EXERCISES, exercises.SAMPLE_TYPES = [{QUICK!r}], ()
 transformer.compile_kernels = lambda: None
 main.run(["warm-up"])
-print(len(children._started))
+print(len(precompile._children))
 """
 
 

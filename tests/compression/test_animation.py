@@ -14,12 +14,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import imgseg
-from imgseg.compression.lzw.coder import encode
-from imgseg.compression.lzw.strings import Choices
+from imgseg.compression.entropy.coder import encode
+from imgseg.compression.entropy.strings import Choices
 from imgseg.compression.palette.gif import encode_gif
+from imgseg.core.metadata import Metadata
 from imgseg.io.chunks import join_chunks, split_chunks
 from imgseg.io.limits import MAX_FRAMES
-from imgseg.io.metadata import Metadata
 from imgseg.io.profiles import profile_of
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import files_under

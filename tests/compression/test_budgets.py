@@ -10,8 +10,8 @@ from skimage.metrics import peak_signal_noise_ratio as psnr
 
 from imgseg import OptionError, OutputError, compress, encode_qtd, read_image
 from imgseg.compression.palette import trials
-from imgseg.compression.palette.judging.ssimulacra import planes_of, ssimulacra2
 from imgseg.features.histogram import distinct_colours
+from imgseg.metrics.ssimulacra2 import planes_of, ssimulacra2
 from tests.helpers import rgba
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgseg.compression.palette.deflate import encoder
-from imgseg.compression.palette.deflate.encoder import deflate_runs
-from imgseg.compression.palette.deflate.huffman import SYMBOLS, best_code
+from imgseg.compression.entropy import encoder
+from imgseg.compression.entropy.encoder import deflate_runs
+from imgseg.compression.entropy.huffman import SYMBOLS, best_code
 
 RUN = st.tuples(st.integers(0, 3) | st.integers(0, 255), st.integers(1, 5) | st.integers(250, 800))
 

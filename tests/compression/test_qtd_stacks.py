@@ -8,8 +8,8 @@ import tifffile
 
 from imgseg import Image, InputError, decode_qtd, encode_qtd, read_image, read_labels
 from imgseg.compression.qtd.pillow_plugin import register_qtd_opener
+from imgseg.core.stack import Stack
 from imgseg.io.read import read_stack
-from imgseg.io.stacks import Stack
 from tests.compression import reference_decoder
 
 SIZES = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 1.5, "TimeIncrement": 2.0}

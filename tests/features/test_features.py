@@ -12,8 +12,8 @@ from imgseg.features.colour_spaces import to_lab, to_oklab
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.points import feature_points
 from imgseg.features.scaling import Scaling, normalizing
-from imgseg.features.segments import segment_means
 from imgseg.features.value_range import display_range, value_range
+from imgseg.labels.segments import segment_means
 
 shapes = st.tuples(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, 3, 4]))
 

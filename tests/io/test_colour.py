@@ -10,9 +10,9 @@ import pytest
 from PIL import ImageCms
 
 from imgseg import Image, read_image
+from imgseg.core.metadata import Metadata
 from imgseg.io.colour import to_srgb
 from imgseg.io.derived import as_overlay, for_palette
-from imgseg.io.metadata import Metadata
 from imgseg.io.write import encode_image
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import png_chunk, swapped_profile

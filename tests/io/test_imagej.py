@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from imgseg import Image, Stack, read_stack, write_image
+from imgseg.core.metadata import Metadata, PixelSize
 from imgseg.io.label_writing import encode_labels
-from imgseg.io.metadata import Metadata, PixelSize
 
 JAR = Path("/usr/share/java/ij.jar")
 pytestmark = pytest.mark.skipif(

@@ -26,9 +26,9 @@ def answer(): return ANSWER
 print(answer(), sum(answer.dispatcher.stats.cache_hits.values()))
 """
 
-REHEARSED = """
+PRECOMPILED = """
 import sys
-from imgseg.runtime import children, rehearsals
+from imgseg.runtime import precompile
 from imgseg.runtime.jit import kernel
 def first(): return 1
 first.__module__ = "imgseg.runtime"
@@ -36,28 +36,28 @@ first = kernel(first)
 @kernel
 def last(): return 2
 def play():
-    rehearsals.usable_cores = lambda: 2
+    precompile.usable_cores = lambda: 2
     if sys.argv[1:]:
-        rehearsals.allow_rehearsals()
-    rehearsals.expect("stages:last")
+        precompile.allow_precompiling()
+    precompile.precompile_if_needed(last)
     first()
-    statuses = [child.wait() for child in children._started]
+    statuses = [child.wait() for child in precompile._children]
     print(statuses, last(), sum(last.dispatcher.stats.cache_hits.values()))
 """
-# Prints whether a real run loads its kernels, and which others its rehearsal then needs.
+# Prints whether a real run loads its kernels, and which others its precompilation then needs.
 SIGNATURES = """
-import gc, pkgutil, sys
+import gc, sys
 from numba.core.registry import CPUDispatcher
 from imgseg.cli.main import run
-from imgseg.runtime import compiler, rehearsals
+from imgseg.runtime import compiler, precompile
 def signatures():
     kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
     ours = [each for each in kernels if each.py_func.__module__.startswith("imgseg.")]
     return {(each.__name__, types) for each in ours for types in each.signatures}
-rehearsals._allowed, compiler.begin_rehearsals = True, lambda: None
+precompile._allowed, compiler.start_precompiling = True, lambda: None
 run(sys.argv[1:])
-real, [rehearsal] = signatures(), rehearsals._expected
-pkgutil.resolve_name(rehearsal)()
+real, [later_stages] = signatures(), precompile._announced
+later_stages()
 print(len(real) > 10, [name for name, _ in signatures() - real])
 """
 
@@ -179,14 +179,14 @@ def test_with_nowhere_to_cache_kernels_still_run(program, tmp_path):
 
 @pytest.mark.parametrize(("arguments", "printed"), [(["allow"], "[0] 2 1"), ([], "[] 2 0")])
 def test_a_command_has_its_later_stages_compiled_aside(tmp_path, own_cache, arguments, printed):
-    (tmp_path / "stages.py").write_text(REHEARSED)
+    (tmp_path / "stages.py").write_text(PRECOMPILED)
     play = ("-c", "import stages; stages.play()", *arguments)
     assert python(*play, cwd=tmp_path).stdout.strip() == printed
     assert python(*play, cwd=tmp_path).stdout.strip() == "[] 2 1"
 
 
 @pytest.mark.parametrize("command", ["segment", "compress"])
-def test_a_rehearsal_compiles_only_what_the_default_run_needs(images, tmp_path, command):
+def test_precompiling_compiles_only_what_the_default_run_needs(images, tmp_path, command):
     ran = python("-c", SIGNATURES, command, images / "astronaut.png", "-d", tmp_path)
     assert ran.stdout.splitlines()[-1] == "True []", ran.stderr
 

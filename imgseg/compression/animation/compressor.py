@@ -19,15 +19,15 @@ from imgseg.compression.animation.timeline import distinct, for_gif
 from imgseg.compression.palette.compressor import Compressed, usable_palette
 from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.core.animation import STAMP, Clip, Patch, Screen
+from imgseg.core.image import Image
 from imgseg.io.chunks import Chunk
-from imgseg.io.clips import STAMP, Clip, Patch, Screen
 from imgseg.io.derived import for_palette
 from imgseg.io.formats import formats
-from imgseg.io.image import Image
+from imgseg.metrics.fidelity import peak_signal_to_noise
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, EFFORT
 from imgseg.runtime.errors import InputError
-from imgseg.scoring.fidelity import peak_signal_to_noise
 
 _PAINTERS: dict[str, type[GifPainter | PngPainter]] = {
     "gif": GifPainter,

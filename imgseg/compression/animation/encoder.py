@@ -12,7 +12,7 @@ from imgseg.compression.animation.painting import Change
 from imgseg.compression.animation.png_painter import PngPainter
 from imgseg.compression.animation.timeline import can_merge
 from imgseg.compression.palette.perception import over_grey
-from imgseg.io.clips import Patch, Screen
+from imgseg.core.animation import Patch, Screen
 from imgseg.runtime.arrays import Array
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from imgseg.compression.animation.compressor import ClipCompressor, Stamp
 from imgseg.compression.palette.compressor import Compressed
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.io.clips import PROFILE_IGNORED, STAMP, WEBP_PROFILE, Clip
+from imgseg.core.animation import PROFILE_IGNORED, STAMP, WEBP_PROFILE, Clip
 from imgseg.runtime.defaults import COLORS
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice

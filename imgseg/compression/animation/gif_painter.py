@@ -6,9 +6,9 @@ from imgseg.compression.animation.changes import packed
 from imgseg.compression.animation.gif_palettes import GifPalettes
 from imgseg.compression.animation.painting import Change, Painted, Style, exact_indices, remapped
 from imgseg.compression.animation.survey import is_pixel_art
-from imgseg.compression.lzw.coder import Coded, encode
-from imgseg.compression.lzw.loss import freedom_of, visibility
-from imgseg.compression.lzw.strings import Choices, Freedom
+from imgseg.compression.entropy.coder import Coded, encode
+from imgseg.compression.entropy.loss import freedom_of, visibility
+from imgseg.compression.entropy.strings import Choices, Freedom
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import nearest_entries
 from imgseg.features.histogram import distinct_colours

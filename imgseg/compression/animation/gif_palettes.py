@@ -4,7 +4,7 @@ import numpy as np
 
 from imgseg.compression.animation.painting import exact_indices
 from imgseg.compression.animation.survey import pooled_census
-from imgseg.compression.lzw.loss import error_scale
+from imgseg.compression.entropy.loss import error_scale
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette, nearest_entries
 from imgseg.compression.palette.perception import perceptual

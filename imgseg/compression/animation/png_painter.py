@@ -5,11 +5,11 @@ import PIL.Image
 
 from imgseg.compression.animation.changes import packed
 from imgseg.compression.animation.painting import Change, Painted, Style, exact_indices, remapped
-from imgseg.compression.lzw.loss import error_scale
+from imgseg.compression.entropy.loss import error_scale
+from imgseg.compression.entropy.streams import deflate_at
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette
 from imgseg.compression.palette.fitted import FittedPalette
-from imgseg.compression.palette.streams import deflate_at
 from imgseg.io.indexed import bit_depth, deflate_rows, packed_rows, save_with_pillow
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS

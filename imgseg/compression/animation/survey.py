@@ -7,8 +7,8 @@ import numpy as np
 from imgseg.compression.animation.changes import box_around, packed
 from imgseg.compression.palette.census import Census, take_census, total_census
 from imgseg.compression.palette.perception import busyness
+from imgseg.core.animation import Screen
 from imgseg.features.histogram import distinct_colours
-from imgseg.io.clips import Screen
 from imgseg.runtime.arrays import Array
 
 _WHOLE_FRAMES = 12  # Still areas are seen all the time, so they count in so many frames.

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgseg.compression.animation.changes import packed
 from imgseg.compression.palette.compressor import hard_edged
-from imgseg.io.clips import TOO_SHORT, Screen
+from imgseg.core.animation import TOO_SHORT, Screen
 from imgseg.runtime.notices import notice
 
 _LONGEST = 600  # Seconds. GIF holds little more.

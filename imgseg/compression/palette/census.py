@@ -8,10 +8,10 @@ import numpy as np
 
 from imgseg.compression.palette.depth import eight_bit
 from imgseg.compression.palette.perception import busyness
+from imgseg.core.animation import Clip
+from imgseg.core.image import Image
 from imgseg.features.histogram import Histogram, distinct_colours
-from imgseg.io.clips import Clip
 from imgseg.io.colour import to_srgb
-from imgseg.io.image import Image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, signed, unrolled
 

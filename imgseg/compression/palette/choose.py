@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.clustering.kmeans.lloyd import cluster_points
-from imgseg.clustering.kmeans.nearest import nearest_centres
 from imgseg.compression.palette.census import (
     NEARLY_OPAQUE,
     Census,
@@ -17,12 +15,14 @@ from imgseg.compression.palette.census import (
 )
 from imgseg.compression.palette.flat_colours import flat_colours, solid_flat_rows
 from imgseg.compression.palette.perception import perceptual
+from imgseg.core.image import ImageLike
 from imgseg.features.histogram import distinct_colours
-from imgseg.io.image import ImageLike
 from imgseg.io.read import as_clip, as_image, read_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, K
 from imgseg.runtime.errors import InputError, check_number
+from imgseg.segmentation.kmeans.lloyd import cluster_points
+from imgseg.segmentation.kmeans.nearest import nearest_centres
 
 # Below 1, a common colour and a crowded cube of colours yield entries to rarer ones.
 _COMMON_POWER, _CROWDING_POWER = 0.75, 0.87

@@ -9,8 +9,8 @@ from imgseg.compression.palette.choose import Palette
 from imgseg.compression.palette.compressor import Compressor, best_result, vetted
 from imgseg.compression.palette.files import Original, compress_file
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.core.image import ImageLike
 from imgseg.io.files import read_bytes
-from imgseg.io.image import ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.read import as_clip, as_image, read_stored
 from imgseg.runtime.arrays import Array

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.entropy.streams import deflate_at
 from imgseg.compression.palette.census import take_census, with_channels
 from imgseg.compression.palette.choose import choose_palette
 from imgseg.compression.palette.damage import DamageCheck
@@ -17,20 +18,19 @@ from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.perception import busyness, over_grey
 from imgseg.compression.palette.remapping.refit import MEANS_FOR_THE_EYE, refit
 from imgseg.compression.palette.remapping.tradeoff import share_of_colours
-from imgseg.compression.palette.streams import deflate_at
+from imgseg.core.image import Image
 from imgseg.features.histogram import distinct_colours
-from imgseg.features.segments import look_up
 from imgseg.io.chunks import Chunk
 from imgseg.io.derived import for_palette
-from imgseg.io.image import Image
 from imgseg.io.indexed import Deflate, bit_depth, encode_indexed
+from imgseg.labels.segments import look_up
+from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS, EFFORT, LARGE_EFFORT, LARGE_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
-from imgseg.runtime.rehearsals import expect
+from imgseg.runtime.precompile import precompile_if_needed
 from imgseg.runtime.threads import cached, row_bands
-from imgseg.scoring.fidelity import fidelity
 
 _MANY_COLOURS = 128  # Whoever asks for no more wants them all.
 
@@ -64,7 +64,9 @@ class Compressor:
         notes: Sequence[Chunk] = (),
         exact_frame: bool = False,
     ) -> None:
-        expect("imgseg.compression.palette.rehearsal:rehearse")
+        from imgseg.compression.palette.rehearsal import rehearse
+
+        precompile_if_needed(rehearse)
         fixed = options.palette
         image = for_palette(image, file_format, srgb=fixed is not None)
         colours = eight_bit(image)

@@ -7,8 +7,8 @@ import numpy as np
 
 from imgseg.compression.palette.compressor import Compressed, Compressor, best_result
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.core.image import Image
 from imgseg.io import png
-from imgseg.io.image import Image
 from imgseg.io.notes import read_notes, without_orientation
 from imgseg.io.repack import repack
 from imgseg.runtime.errors import InputError, OutputError

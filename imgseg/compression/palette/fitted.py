@@ -10,8 +10,8 @@ from imgseg.compression.palette.perception import perceptual
 from imgseg.compression.palette.remapping.ordered import MIXED_ENTRIES, apply_pattern, mix_colours
 from imgseg.compression.palette.remapping.remap import Picture, entries_of, remap
 from imgseg.compression.palette.remapping.tradeoff import choose_tradeoff
-from imgseg.features.segments import look_up
 from imgseg.io.indexed import bit_depth
+from imgseg.labels.segments import look_up
 from imgseg.runtime.arrays import Array
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgseg.compression.lzw.coder import encode
-from imgseg.compression.lzw.loss import freedom_of, visibility
-from imgseg.compression.lzw.strings import Choices
+from imgseg.compression.entropy.coder import encode
+from imgseg.compression.entropy.loss import freedom_of, visibility
+from imgseg.compression.entropy.strings import Choices
 from imgseg.compression.palette.fitted import FittedPalette, Pixels
+from imgseg.core.animation import Clip, Patch
 from imgseg.io.chunks import Chunk
-from imgseg.io.clips import Clip, Patch
 from imgseg.io.gif_clips import write_clip
 from imgseg.io.notes import pillow_options
 from imgseg.runtime.arrays import Array

@@ -4,7 +4,7 @@ import numpy as np
 
 from imgseg.compression.palette.census import Census
 from imgseg.compression.palette.choose import choose_palette
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS
 from imgseg.runtime.errors import OutputError

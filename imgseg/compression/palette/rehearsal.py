@@ -1,4 +1,4 @@
-"""What follows the choice of a palette, on a few pixels. See `runtime.rehearsals`."""
+"""What follows the choice of a palette, on a few pixels. See `runtime.precompile`."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.remapping.refit import refit
 from imgseg.compression.palette.remapping.remap import Picture, remap
 from imgseg.compression.palette.remapping.tradeoff import choose_tradeoff
-from imgseg.io.image import Image
-from imgseg.scoring.fidelity import fidelity
+from imgseg.core.image import Image
+from imgseg.metrics.fidelity import fidelity
 
 
 def rehearse() -> None:

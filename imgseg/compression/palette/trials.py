@@ -8,12 +8,12 @@ import numpy as np
 
 from imgseg.compression.palette.compressor import Compressor, Indexed, Setting
 from imgseg.compression.palette.fitted import Pixels
-from imgseg.compression.palette.judging.ssimulacra import Planes, planes_of, ssimulacra2
 from imgseg.compression.palette.perception import over_grey
-from imgseg.features.segments import look_up
-from imgseg.io.image import Image
+from imgseg.core.image import Image
+from imgseg.labels.segments import look_up
+from imgseg.metrics.fidelity import fidelity
+from imgseg.metrics.ssimulacra2 import Planes, planes_of, ssimulacra2
 from imgseg.runtime.arrays import Array
-from imgseg.scoring.fidelity import fidelity
 
 _STRIP_ROWS = 32  # Two rows of SSIMULACRA2's coarsest scale, and a line of text.
 # A sample has this many pixels times the picture's to this power: a tenth of 12 megapixels.

@@ -9,7 +9,7 @@ import numpy as np
 
 from imgseg.compression.qtd.outliers import values_in_range
 from imgseg.compression.qtd.samples import is_measured
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.notices import notice

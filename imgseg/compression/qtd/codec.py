@@ -14,12 +14,12 @@ from imgseg.compression.qtd.bounds import bound_of, check_limits, rising_bounds
 from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header, Place
 from imgseg.compression.qtd.decoding import decode_frame
 from imgseg.compression.qtd.tiles import encode_tile
+from imgseg.core.image import Image, ImageLike
+from imgseg.core.stack import Stack, frames_of, masked_alike
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.files import Source, reading
-from imgseg.io.image import Image, ImageLike
 from imgseg.io.limits import Request
 from imgseg.io.read import as_stored
-from imgseg.io.stacks import Stack, frames_of, masked_alike
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError

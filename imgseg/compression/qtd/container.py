@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from imgseg.core.metadata import Metadata, PixelSize
+from imgseg.core.stack import Axis, axes_of
 from imgseg.io.limits import Request, check_frames
-from imgseg.io.metadata import Metadata, PixelSize
 from imgseg.io.qtd import MAGIC
-from imgseg.io.stacks import Axis, axes_of
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import spans
 

@@ -8,10 +8,10 @@ import numpy as np
 from imgseg.compression.qtd import container
 from imgseg.compression.qtd.container import SAMPLE_TYPES, Contents, Place
 from imgseg.compression.qtd.tiles import decode_tile, decode_version_1
-from imgseg.io.image import Decoded, Image
+from imgseg.core.image import Decoded, Image
+from imgseg.core.stack import Stack
 from imgseg.io.indices import as_indices
 from imgseg.io.limits import Request
-from imgseg.io.stacks import Stack
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map
 

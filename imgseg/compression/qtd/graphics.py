@@ -9,7 +9,6 @@ from enum import Enum
 
 import numpy as np
 
-from imgseg.clustering.quadtree import Pyramid
 from imgseg.compression.qtd.kernels.layout import (
     CACHE_BITS,
     MIN_LEVEL,
@@ -22,9 +21,10 @@ from imgseg.compression.qtd.kernels.predictor import MARGIN, Plane, default_weig
 from imgseg.compression.qtd.kernels.range_coder import Coder, new_models
 from imgseg.compression.qtd.kernels.scan import code_tile, code_weights
 from imgseg.compression.qtd.stream import Family, put, take_field
-from imgseg.io.image import Image
+from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import unrolled
+from imgseg.segmentation.quadtree import Pyramid
 
 HIGHEST = 65535
 _NO_LEVELS = np.empty((0, 0), np.uint8)

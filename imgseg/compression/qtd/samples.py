@@ -8,7 +8,7 @@ import numpy as np
 from imgseg.compression.qtd.ladder import Ladder, ladder_of
 from imgseg.compression.qtd.outliers import values_to_round
 from imgseg.compression.qtd.rounding import Tally, round_within, tally_of
-from imgseg.io.image import NEAR_LIMIT
+from imgseg.core.image import NEAR_LIMIT
 from imgseg.runtime.arrays import Array
 
 ORDINARY, COMMON, LISTED = range(3)  # A sample has a rung, is the first exception, or the next.

@@ -9,10 +9,10 @@ import numpy as np
 
 from imgseg.compression.qtd.codec import encode_qtd
 from imgseg.compression.qtd.container import SAMPLE_TYPES
-from imgseg.io.image import Image
+from imgseg.core.image import Image
+from imgseg.core.stack import Stack
 from imgseg.io.limits import MAX_FRAMES
 from imgseg.io.read import read_stack
-from imgseg.io.stacks import Stack
 from imgseg.runtime.errors import InputError, OptionError, check_number
 
 try:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
+from imgseg.core.metadata import METRES, Metadata, PixelSize
+from imgseg.core.stack import Axis
 from imgseg.io.limits import check_frames, damaged, truncated
-from imgseg.io.metadata import METRES, Metadata, PixelSize
-from imgseg.io.stacks import Axis
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 

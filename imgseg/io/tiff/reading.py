@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from imgseg.io.image import Decoded
+from imgseg.core.image import Decoded
 from imgseg.io.limits import Request, check_frames, truncated
 from imgseg.io.tiff import microscopy
 from imgseg.io.tiff.integrity import check_directories, check_tags

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from imgseg.core.image import Image, Metadata
 from imgseg.io.colour import cast_samples, lab_to_srgb, unpremultiply, white_level
-from imgseg.io.image import Image, Metadata
 from imgseg.io.tiff.tags import alpha_of, nodata_of
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from imgseg.core.image import Image
+from imgseg.core.metadata import METRES
+from imgseg.core.stack import Axis, Stack, masked_alike
 from imgseg.io.colour import mask_as_alpha
-from imgseg.io.image import Image
 from imgseg.io.limits import Request
-from imgseg.io.metadata import METRES
 from imgseg.io.orientation import upright
-from imgseg.io.stacks import Axis, Stack, masked_alike
 from imgseg.io.tiff import microscopy, reading, writing
 from imgseg.io.tiff.tags import metadata_of, nodata_of
 from imgseg.runtime.errors import InputError

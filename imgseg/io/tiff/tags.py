@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
+from imgseg.core.metadata import Metadata
 from imgseg.io.gdal import with_tiff_bands
 from imgseg.io.georeferencing import GEO_TAGS, GeoTags
-from imgseg.io.metadata import Metadata
 from imgseg.io.orientation import ORIENTATION_TAG
 from imgseg.io.tiff.microscopy import with_aperio, with_imagej, with_ome
 from imgseg.runtime.notices import notice

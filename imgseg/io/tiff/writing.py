@@ -9,9 +9,9 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, FILETYPE
 
+from imgseg.core.image import Image
+from imgseg.core.metadata import METRES
 from imgseg.io.gdal import describe_bands
-from imgseg.io.image import Image
-from imgseg.io.metadata import METRES
 from imgseg.io.profiles import profile_of
 from imgseg.io.tiff.microscopy import imagej_description
 from imgseg.io.tiff.tags import GDAL_METADATA_TAG, NODATA_TAG

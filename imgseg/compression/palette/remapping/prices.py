@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.deflate.symbols import (
+from imgseg.compression.entropy.symbols import (
     DISTANCE_EXTRA,
     DISTANCE_SYMBOL,
     LENGTH_EXTRA,

@@ -1,0 +1,51 @@
+"""The public names. `__init__.py` loads each from its module when it is first used."""
+
+from .annotations.scribbles import read_markers as read_markers
+from .batch.exports.writing import write_polygons as write_polygons
+from .comparison.compare import compare as compare
+from .compression.palette.choose import Palette as Palette
+from .compression.palette.choose import palette as palette
+from .compression.palette.compress import compress as compress
+from .compression.qtd.codec import decode_qtd as decode_qtd
+from .compression.qtd.codec import encode_qtd as encode_qtd
+from .compression.qtd.pillow_plugin import register_qtd_opener as register_qtd_opener
+from .core.image import Image as Image
+from .core.stack import Stack as Stack
+from .io.label_writing import write_labels as write_labels
+from .io.labels import read_labels as read_labels
+from .io.palettes import read_palette as read_palette
+from .io.read import read_image as read_image
+from .io.read import read_stack as read_stack
+from .io.write import write_image as write_image
+from .labels.geometries import polygons as polygons
+from .labels.measurements import measure as measure
+from .labels.overlays import overlay as overlay
+from .metrics.agreement import Agreement as Agreement
+from .metrics.agreement import agreement as agreement
+from .metrics.boundaries import BoundaryScores as BoundaryScores
+from .metrics.boundaries import boundary_scores as boundary_scores
+from .metrics.classes import ClassScores as ClassScores
+from .metrics.classes import class_scores as class_scores
+from .metrics.objects import ObjectScores as ObjectScores
+from .metrics.objects import object_scores as object_scores
+from .metrics.silhouette import Silhouette as Silhouette
+from .metrics.silhouette import silhouette as silhouette
+from .runtime.errors import ImgsegError as ImgsegError
+from .runtime.errors import InputError as InputError
+from .runtime.errors import OptionError as OptionError
+from .runtime.errors import OutputError as OutputError
+from .runtime.threads import thread_limit as thread_limit
+from .segmentation.cutout.finding import cutout as cutout
+from .segmentation.cutout.matting import matte as matte
+from .segmentation.kmeans.centers import Centers as Centers
+from .segmentation.kmeans.centers import shared_centers as shared_centers
+from .segmentation.kmeans.pixels import kmeans as kmeans
+from .segmentation.merging.regions import dendrogram as dendrogram
+from .segmentation.merging.regions import merge as merge
+from .segmentation.merging.tree import Dendrogram as Dendrogram
+from .segmentation.objects.finding import objects as objects
+from .segmentation.quadtree import quadtree as quadtree
+from .segmentation.result import Segmentation as Segmentation
+from .segmentation.segmenting import segment as segment
+
+__version__: str

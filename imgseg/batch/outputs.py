@@ -1,0 +1,181 @@
+"""Names each job's outputs, and makes sure before any work that nothing will be lost."""
+
+import os
+import tempfile
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from imgseg.annotations.recognition import stem_of
+from imgseg.batch.jobs import STREAM, Job, Target
+from imgseg.io.formats import format_of
+from imgseg.runtime.errors import OptionError
+
+
+class Kind(NamedTuple):
+    """One kind of output."""
+
+    name: str
+    formats: Sequence[str]  # The first is the default.
+    infix: str  # Between the stem and the extension.
+    follows_data: bool = False  # Whether TIFF input, or what PNG cannot hold, makes it a TIFF.
+    format_for: Callable[[Job], str | None] = lambda job: None  # Another default, for some inputs.
+
+
+@dataclass(frozen=True)
+class Destination:
+    file: str | None = None
+    folder: str | None = None
+    file_format: str | None = None
+    force: bool = False
+    skip_existing: bool = False
+    in_place: bool = False
+    from_label_maps: bool = False  # Then a.labels.png gives a.overlay.png.
+
+    def __post_init__(self) -> None:
+        if (self.file is not None) + (self.folder is not None) + self.in_place > 1:
+            raise OptionError("give only one of -o, -d and --in-place")
+        if self.skip_existing and self.in_place:
+            raise OptionError("--skip-existing would skip every file under --in-place; drop one")
+        if self.file not in (None, STREAM) and Path(self.file).is_dir():
+            raise OptionError(f"-o takes a file, and {self.file} is a folder; use -d")
+
+
+def assign_targets(
+    jobs: list[Job], kinds: Sequence[Kind], destination: Destination, also_read: Iterable[str] = ()
+) -> list[Job]:
+    """The jobs that are left to do, each with its targets."""
+    _check_formats(kinds, destination)
+    if destination.file is not None and (len(jobs) != 1 or len(kinds) != 1):
+        raise OptionError(
+            f"-o writes one file, and this run makes {len(jobs) * len(kinds)}; use -d"
+        )
+    for job in jobs:
+        if job.relative:
+            job.targets = {kind.name: _target(job, kind, destination) for kind in kinds}
+    _check_distinct(jobs)
+    if not destination.in_place:
+        _check_not_read((path for job in jobs for path in _paths(job)), jobs, also_read)
+    if destination.skip_existing:
+        jobs = [job for job in jobs if not _is_done(job)]
+    elif not (destination.force or destination.in_place or destination.file):
+        _protect_own_folders(jobs)
+    return jobs
+
+
+def _check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[str] = ()) -> None:
+    sources = [path for job in jobs for path in (job.name, *job.companions.values())]
+    read = {_file_id(path) for path in (*sources, *also_read)} - {None}
+    for path in outputs:
+        if _file_id(path) in read:
+            raise OptionError(f"{path} is read by this run and would be replaced; write elsewhere")
+
+
+def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
+    """The files of the whole run must replace nothing that it reads or writes, nor each other."""
+    if not outputs:
+        return
+    _check_not_read(outputs, jobs)
+    taken = {os.path.realpath(path) for job in jobs for path in _paths(job) if path != STREAM}
+    for path in (path for path in outputs if path != STREAM):
+        if os.path.realpath(path) in taken:
+            raise OptionError(f"this run would write {path} twice; choose another name")
+        taken.add(os.path.realpath(path))
+
+
+def named_target(path: str, kind: Kind, fallback: str | None = None) -> Target:
+    """A file that the user named. Its extension picks the format."""
+    extension = "" if path == STREAM else format_of(PurePath(path))
+    is_device = path == STREAM or (Path(path).exists() and not Path(path).is_file())
+    file_format = extension or fallback or (kind.formats[0] if is_device else "")
+    if file_format not in kind.formats or fallback not in (None, file_format):
+        allowed = ", ".join(f".{each}" for each in ([fallback] if fallback else kind.formats))
+        raise OptionError(f"{path}: {kind.name} cannot be written under that name; use {allowed}")
+    return Target(path, file_format)
+
+
+def _check_formats(kinds: Sequence[Kind], destination: Destination) -> None:
+    wanted = destination.file_format
+    if not kinds and (destination.file or destination.folder or wanted):
+        raise OptionError("nothing is exported, so -o, -d and --format have no use; drop them")
+    # One format need not suit every kind, but labels must never end up in an unexpected one.
+    unsuited = [kind for kind in kinds if wanted and wanted not in kind.formats]
+    if unsuited and (len(unsuited) == len(kinds) or wanted == "jpg"):
+        name, formats = unsuited[0].name, ", ".join(unsuited[0].formats)
+        raise OptionError(f"{name} cannot be written as {wanted}; use --format {formats}")
+
+
+def _target(job: Job, kind: Kind, destination: Destination) -> Target:
+    if own := not destination.in_place and kind.format_for(job):
+        kind = kind._replace(formats=list(dict.fromkeys([own, *kind.formats])))
+    if destination.file is not None:
+        return named_target(destination.file, kind, destination.file_format)
+    if job.name == STREAM and destination.folder is None:
+        raise OptionError("standard input has no folder to write beside; give -o or -d")
+    if destination.in_place:
+        return Target(job.name, kind.formats[0])
+    chosen = destination.file_format if destination.file_format in kind.formats else None
+    natural = "tif" if kind.follows_data and job.input_format == "tif" else kind.formats[0]
+    file_format = chosen or natural
+    place = Path(job.name) if destination.folder is None else Path(destination.folder, job.relative)
+    stem = stem_of(place) if destination.from_label_maps else place.stem
+    path = place.parent / f"{stem}{kind.infix}.{file_format}"
+    return Target(str(path), file_format, kind.follows_data and not chosen and natural == "png")
+
+
+def _paths(job: Job) -> Iterator[str]:
+    for target in job.targets.values():
+        yield target.path
+        if target.may_be_tiff:
+            yield target.as_tiff().path
+
+
+def _check_distinct(jobs: list[Job]) -> None:
+    writers: dict[str, Job] = {}
+    spellings: dict[str, str] = {}
+    ignores_case = cache(_ignores_case)
+    for job in jobs:
+        for path in _paths(job):
+            real = os.path.realpath(path)
+            alike = spellings.setdefault(unicodedata.normalize("NFC", real).casefold(), real)
+            same = alike if alike != real and ignores_case(Path(real).parent) else real
+            if (other := writers.setdefault(same, job)) is not job:
+                raise OptionError(
+                    f"{other.name} and {job.name} would both write {path}; rename one"
+                )
+
+
+def _ignores_case(folder: Path) -> bool:
+    """Only trying tells, since one system can have disks of both kinds."""
+    existing = next(each for each in (folder, *folder.parents) if each.is_dir())
+    try:
+        with tempfile.NamedTemporaryFile(prefix=".imgseg-", suffix=".tmp", dir=existing) as probe:
+            return (existing / Path(probe.name).name.upper()).exists()
+    except OSError:  # Then the outputs cannot be written either, and each will say so.
+        return False
+
+
+def _is_done(job: Job) -> bool:
+    return bool(job.targets) and all(
+        Path(target.path).is_file() or Path(target.as_tiff().path).is_file()
+        for target in job.targets.values()
+    )
+
+
+def _protect_own_folders(jobs: list[Job]) -> None:
+    folders = {Path(job.name).parent.resolve() for job in jobs if job.name != STREAM}
+    for job in jobs:
+        for path in map(Path, _paths(job)):
+            if job.error is None and path.exists() and path.parent.resolve() in folders:
+                job.error = f"{path} exists; replace it with --force, or write elsewhere with -d"
+
+
+def _file_id(path: str) -> tuple[int, int] | None:
+    """The same for every name of a file, through links or in another case."""
+    if path == STREAM or not Path(path).is_file():
+        return None
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino

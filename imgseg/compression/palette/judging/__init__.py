@@ -1,1 +1,0 @@
-"""How good a compressed picture looks."""

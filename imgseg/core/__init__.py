@@ -1,0 +1,1 @@
+"""The data model: images, label maps, their metadata, stacks and animations."""

@@ -1,0 +1,141 @@
+"""The image that every layer works on: upright samples, and what they mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from imgseg.core.metadata import Metadata as Metadata
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import InputError
+from imgseg.runtime.threads import cached
+
+# GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
+NEAR_LIMIT = 0.99999
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """Upright pixels, and what they mean. `np.asarray(image)` gives them.
+
+    Parameters
+    ----------
+    pixels : ndarray, H×W or H×W×C
+        Integers or floats.
+    alpha : bool
+        Whether the last channel is opacity, not premultiplied. Where it is 0, a pixel is left out.
+    nodata : float, optional
+        The sample value that marks a missing measurement.
+    cmyk : bool
+        Whether the four bands are inks.
+    metadata : Metadata
+        The place on the map, pixel size, colour profile and so on. Pass that of another image.
+    mask : ndarray of bool, H×W, optional
+        False where a pixel is left out, whatever its samples.
+
+    Examples
+    --------
+    >>> Image(np.array([[12, -9999]]), nodata=-9999).valid
+    array([[ True, False]])
+    """
+
+    pixels: Array = field(repr=False)
+    alpha: bool = False
+    nodata: float | None = None
+    cmyk: bool = False
+    metadata: Metadata = field(default=Metadata(), repr=False)
+    mask: Array | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        pixels = self.pixels
+        if pixels.dtype.kind not in "buif":
+            raise InputError(f"samples must be integers or floats, not {pixels.dtype}")
+        if pixels.ndim not in (2, 3) or pixels.size == 0:
+            raise InputError(f"an image is H×W or H×W×C and not empty, but this is {pixels.shape}")
+        if self.alpha and self.channels < 2:
+            raise InputError("an image with alpha needs at least two channels")
+        if not isinstance(self.nodata, Real | None):
+            raise InputError(f"nodata must be a number, not {self.nodata!r}")
+        mask, grid = self.mask, pixels.shape[:2]
+        if mask is not None and (mask.dtype != bool or mask.shape != grid):
+            raise InputError(f"`mask` must be bool of shape {grid}, not {mask.dtype} {mask.shape}")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.pixels, dtype=dtype, copy=copy)
+
+    @property
+    def height(self) -> int:
+        return int(self.pixels.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.pixels.shape[1])
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.pixels.ndim == 2 else int(self.pixels.shape[2])
+
+    @property
+    def bands(self) -> int:
+        """The number of channels other than alpha."""
+        return self.channels - self.alpha
+
+    @cached
+    def samples(self) -> Array:
+        """The pixels as kernels take them: H×W×C, contiguous, read-only, in native byte order."""
+        dtype = self.pixels.dtype.newbyteorder("=")
+        if dtype.kind == "b":
+            dtype = np.dtype(np.uint8)
+        elif dtype.kind == "f":
+            dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+        return frozen(self.pixels, dtype).reshape(self.height, self.width, self.channels)
+
+    @cached
+    def valid(self) -> Array | None:
+        """H×W, false where a pixel is masked, transparent, NaN, huge or nodata. None if none is."""
+        samples = self.samples
+        tests = [] if self.mask is None else [self.mask]
+        if self.alpha:
+            tests.append(samples[..., -1] != 0)
+        if samples.dtype.kind == "f":
+            tests.append((np.abs(samples) < NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
+        if self.nodata is not None:
+            measured = samples[..., : self.bands] != self.nodata
+            # In 8 bits the nodata value is also an ordinary level: pure red is not missing.
+            tests.append(measured.any(axis=2) if samples.itemsize == 1 else measured.all(axis=2))
+        if all(test.all() for test in tests):
+            return None
+        return frozen(np.logical_and.reduce(tests))
+
+    def within(self, keep: Array) -> "Image":
+        """The image with pixels left out where `keep`, of H×W bool, is false."""
+        if keep.all():
+            return self
+        return replace(self, mask=keep if self.mask is None else keep & self.mask)
+
+    def take_bands(self, bands: Sequence[int]) -> "Image":
+        """These bands, counted from 0, with their names and scales. Alpha is kept."""
+        if list(bands) == list(range(self.bands)):
+            return self
+        pixels = self.samples[..., [*bands, *range(self.bands, self.channels)]]
+        pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        return replace(self, pixels=pixels, cmyk=False, metadata=self.metadata.of_bands(bands))
+
+
+def from_array(pixels: Array) -> Image:
+    """Only four channels of uint8 are taken to have alpha."""
+    return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
+
+
+class Decoded(NamedTuple):
+    """What a decoder gives: pixels in the file's order, and how to turn them upright."""
+
+    image: Image
+    orientation: object = None  # As in EXIF, from 1 to 8.
+
+
+# An `Image`, a Pillow image, or anything that `np.asarray` makes pixels of.
+ImageLike = Any

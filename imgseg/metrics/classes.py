@@ -1,0 +1,213 @@
+"""Scores of semantic segmentation, from the confusion matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imgseg.core.label_map import VOID, is_among
+from imgseg.metrics.pairs import Ignore, Numbering, Pair, Table, added, checked_pairs
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import OutputError
+
+_MOST_MATRIX_CLASSES = 5000
+# The numbering is suspect if the regions have at least this ARI, and matching them to the classes
+# would add at least this much to the mean IoU of the average image.
+_GOOD_ARI, _TELLING_GAIN = 0.5, 0.1
+_NUMBERING_NOTE = (
+    "the regions fit the truth better than their numbers do; if the two number their classes "
+    "differently, as with 1 and 255, pair them with imgseg score --match"
+)
+
+
+class Confusion(NamedTuple):
+    """Pixels by found and true class. The found class is `VOID` for a label that has none."""
+
+    table: Table
+    matched: bool  # Whether the labels were matched to the classes.
+    clusters: Table | None = None  # Before that, if the labels mean the same in every image.
+    names: Mapping[int, int | str] = {}
+
+    @property
+    def classes(self) -> Array:
+        """Those that the truth or the result has, sorted as int64."""
+        return np.setdiff1d(np.append(self.table.segment, self.table.region), VOID)
+
+    def matrix(self) -> Array:
+        classes, (found, true, overlap) = self.classes, self.table
+        if len(classes) > _MOST_MATRIX_CLASSES:
+            raise OutputError(f"{len(classes):,} classes are too many for a confusion matrix")
+        columns = np.where(found == VOID, len(classes), classes.searchsorted(found))
+        matrix = np.zeros((len(classes), max(len(classes), columns.max() + 1)), np.int64)
+        matrix[classes.searchsorted(true), columns] = overlap
+        return matrix
+
+
+class ByClass(dict[int | str, float]):
+    """A score for each class. It carries its counts, so that rows of results can be pooled."""
+
+    confusion: Confusion
+
+
+class ClassScores(NamedTuple):
+    """What `class_scores` gives. The means are over the classes that either map has."""
+
+    mean_iou: float
+    mean_dice: float
+    pixel_accuracy: float
+    iou_by_class: ByClass
+    dice_by_class: dict[int | str, float]
+    classes_matched: bool  # Whether the labels were first matched to the classes.
+
+    @property
+    def confusion(self) -> Array:
+        """Pixels by true class (row) and found class (column), in the order of `iou_by_class`.
+
+        If some pixels were given no class, a last column counts them.
+        """
+        return self.iou_by_class.confusion.matrix()
+
+
+def class_scores(
+    labels: Any,
+    truth: Any,
+    ignore: Ignore = None,
+    *,
+    where: ArrayLike | None = None,
+    match: bool | None = None,
+) -> ClassScores:
+    """Score classes by intersection over union, Dice's coefficient and pixel accuracy.
+
+    Parameters
+    ----------
+    labels : Segmentation or array of integers
+        The class of each pixel. 0 is a class like any other.
+    truth : array of integers
+        A stack or list of truths is pooled. Masked pixels are not scored.
+    ignore : int or list of int, optional
+        Do not score the pixels where the truth has such a value. Elsewhere that label is a miss.
+    where : array of bool, optional
+        Score only the pixels where this is true.
+    match : bool, optional
+        First pair labels with classes one to one, so that the most pixels agree. A label that is
+        left over is wrong everywhere. By default only a clustering's `Segmentation` is matched.
+
+    Returns
+    -------
+    ClassScores
+
+    Examples
+    --------
+    >>> class_scores([1, 1, 1, 2], [1, 1, 2, 2]).iou_by_class
+    {1: 0.6666666666666666, 2: 0.5}
+    >>> [class_scores([2, 2, 1], [1, 1, 2], match=each).mean_iou for each in (False, True)]
+    [0.0, 1.0]
+    """
+    pairs = checked_pairs(labels, truth, ignore, where)
+    if match is not None and match == (pairs[0].numbering is Numbering.CLASSES):
+        numbering = Numbering.CLUSTERS if match else Numbering.CLASSES
+        pairs = [replace(pair, numbering=numbering) for pair in pairs]
+    return of_pairs(pairs)
+
+
+def of_pairs(pairs: Sequence[Pair]) -> ClassScores:
+    tables = [pair.table._replace(segment=classes_of(pair, pair.table.segment)) for pair in pairs]
+    numbering, clusters = pairs[0].numbering, None
+    if numbering is Numbering.SHARED_CLUSTERS:
+        clusters = added([pair.table for pair in pairs])
+    matched = numbering is not Numbering.CLASSES
+    return of_confusion(Confusion(added(tables), matched, clusters, pairs[0].names))
+
+
+def of_confusion(confusion: Confusion) -> ClassScores:
+    classes, (found, true, overlap) = confusion.classes, confusion.table
+
+    def pixels(numbers: Array, counted: Array) -> Array:
+        return np.bincount(classes.searchsorted(numbers), overlap * counted, len(classes))
+
+    right = pixels(true, found == true)
+    both = pixels(true, true != VOID) + pixels(found, found != VOID)
+    iou, dice = right / (both - right), 2 * right / both
+    keys = [confusion.names.get(number, number) for number in classes.tolist()]
+    iou_by_class = ByClass(zip(keys, iou.tolist(), strict=True))
+    iou_by_class.confusion = confusion
+    return ClassScores(
+        float(iou.mean()),
+        float(dice.mean()),
+        float(right.sum() / overlap.sum()),
+        iou_by_class,
+        dict(zip(keys, dice.tolist(), strict=True)),
+        confusion.matched,
+    )
+
+
+class Pool:
+    """The scores of a folder from the sum of its confusion matrices, as in PASCAL VOC."""
+
+    def __init__(self) -> None:
+        self._sum: Confusion | None = None
+        self._images, self._gain = 0, 0.0
+
+    @property
+    def caveats(self) -> list[str]:
+        return [_NUMBERING_NOTE] if self._gain >= _TELLING_GAIN * self._images else []
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        new, old = row["iou_by_class"].confusion, self._sum
+        self._images += 1
+        if not new.matched and row["ari"] >= _GOOD_ARI and row["mean_iou"] <= 1 - _TELLING_GAIN:
+            self._gain += of_confusion(_matched(new, new.table)).mean_iou - row["mean_iou"]
+        if old is not None:
+            clusters = new.clusters and old.clusters and added([old.clusters, new.clusters])
+            table, names = added([old.table, new.table]), {**old.names, **new.names}
+            new = Confusion(table, old.matched or new.matched, clusters, names)
+        self._sum = new
+
+    def row(self) -> dict[str, Any]:
+        assert self._sum is not None
+        confusion = self._sum
+        if clusters := confusion.clusters:  # One matching has to serve all the images.
+            confusion = _matched(confusion, clusters)
+        return of_confusion(confusion)._asdict()
+
+
+def _matched(confusion: Confusion, clusters: Table) -> Confusion:
+    """The confusion after the labels of `clusters` have been paired with the true classes."""
+    table = clusters._replace(segment=_one_to_one(clusters, clusters.segment))
+    return confusion._replace(table=added([table]))
+
+
+def classes_of(pair: Pair, labels: Array) -> Array:
+    """The class that each of these labels stands for, or `VOID`."""
+    table = pair.table
+    if pair.numbering is Numbering.CLASSES:
+        return np.where(is_among(labels, pair.ignored), np.int64(VOID), labels.astype(np.int64))
+    if pair.numbering is not Numbering.OBJECTS:
+        return _one_to_one(table, labels)
+    kinds = np.setdiff1d(table.region, 0)
+    in_front = Table(*(each[(table.segment != 0) & (table.region != 0)] for each in table))
+    found = kinds[0] if len(kinds) == 1 else _one_to_one(in_front, labels)
+    return np.where(labels == 0, np.int64(VOID if 0 in pair.ignored else 0), found)
+
+
+def _one_to_one(table: Table, labels: Array) -> Array:
+    """The partner of each of these labels, in the matching under which the most pixels agree."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    if not len(table.overlap):
+        return np.full(labels.shape, VOID)
+    segments, columns = np.unique(table.segment, return_inverse=True)
+    regions, rows = np.unique(table.region, return_inverse=True)
+    # Each class has a spare column of its own, and so may go without. A weight of 0 is no edge.
+    spares = np.arange(len(regions))
+    places = np.append(rows, spares), np.append(columns, len(segments) + spares)
+    weights = np.append(table.overlap, np.zeros(len(regions))) + 1
+    graph = csr_array((weights, tuple(each.astype(np.int32) for each in places)))
+    rows, columns = min_weight_full_bipartite_matching(graph, maximize=True)
+    partners = np.full(graph.shape[1], VOID)
+    partners[columns] = regions[rows]
+    places_of_labels = segments.searchsorted(labels).clip(max=len(segments) - 1)
+    return np.where(segments[places_of_labels] == labels, partners[places_of_labels], VOID)

@@ -1,0 +1,231 @@
+"""Quad-tree decomposition under a Chebyshev threshold.
+
+Choose it for a bound on the error inside every segment, or for a map of local detail. One
+min/max pyramid, built in linear time, serves every threshold.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.core.image import Image, ImageLike
+from imgseg.features.value_range import ValueRange, display_range, value_range
+from imgseg.io.read import as_image
+from imgseg.labels.segments import renumbered
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import OptionError, check_number
+from imgseg.runtime.jit import greater, kernel, lesser, unrolled
+from imgseg.runtime.threads import cached, parallel_map, row_bands
+from imgseg.segmentation.quadtree_method import THRESHOLD
+from imgseg.segmentation.result import Segmentation, unchanging
+
+Threshold = float | str
+_ROUNDING = 2e-5  # Of a percentage threshold: more than float32 samples add to a block's range.
+
+
+def quadtree(
+    image: ImageLike,
+    threshold: Threshold = THRESHOLD.default,
+    *,
+    min_block: int = 1,
+    max_block: int | None = None,
+) -> Segmentation:
+    """Split the image into square blocks until none holds two pixels over `threshold` apart.
+
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    threshold : float or str
+        In sample units or, as in "5%", a share of the value range. Higher gives fewer blocks.
+    min_block : int
+        No block is split below this side, a power of two.
+    max_block : int, optional
+        No block is kept above this side, a power of two.
+
+    Returns
+    -------
+    Segmentation
+        Labels follow the blocks' top left corners in reading order.
+
+    Examples
+    --------
+    >>> quadtree(np.array([[0, 0, 9, 0], [0, 0, 0, 0]]), threshold=8).labels
+    array([[1, 1, 2, 3],
+           [1, 1, 4, 5]], dtype=int32)
+    """
+    return Pyramid(as_image(image)).segment(threshold, min_block, max_block)
+
+
+def parse_threshold(threshold: Threshold) -> tuple[float, bool]:
+    """The number, and whether it is a percentage."""
+    with suppress(ValueError, TypeError):
+        is_text = isinstance(threshold, str)
+        number = float(str(threshold).strip().removesuffix("%") if is_text else threshold)
+        if 0 <= number < math.inf:
+            return number, "%" in str(threshold)
+    raise OptionError(f"a threshold is 0 or more, like 16 or 5%, not {threshold!r}")
+
+
+def in_sample_units(threshold: Threshold, image: Image) -> float:
+    return _in_sample_units(threshold, lambda: value_range(image))
+
+
+def _in_sample_units(threshold: Threshold, limits: Callable[[], ValueRange]) -> float:
+    number, is_percentage = parse_threshold(threshold)
+    return min(number * limits().span / 100, sys.float_info.max) if is_percentage else number
+
+
+def check_blocks(min_block: int, max_block: int | None) -> None:
+    for name, side in (("the smallest block", min_block), ("the largest block", max_block)):
+        if side is not None:
+            check_number(name, side, 1, whole=True)
+            if side & (side - 1):
+                raise OptionError(f"{name} must be a power of two, such as 8, not {side}")
+    if max_block is not None and max_block < min_block:
+        raise OptionError(f"the largest block, {max_block}, is below the smallest, {min_block}")
+
+
+class Pyramid:
+    """The Chebyshev range of every block. `spreads[i]` is for blocks of side 2^(i+1)."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image = unchanging(image)
+        self.spreads: list[Array] = []
+        level = _Level(*(side.reshape(image.height, -1) for side in _extremes(image)))
+        while not self.spreads or self.spreads[-1].size > 1:
+            level, spread = _halve(level, image.channels)
+            self.spreads.append(spread)
+
+    def in_sample_units(self, threshold: Threshold) -> float:
+        return _in_sample_units(threshold, lambda: self.value_range)
+
+    @cached
+    def value_range(self) -> ValueRange:
+        return value_range(self.image)
+
+    @cached
+    def peak(self) -> float:
+        """The distance from black to white, for PSNR."""
+        return float(np.ptp(display_range(self.image)))
+
+    def limit(self, threshold: Threshold) -> float:
+        """The widest range that a leaf may have, in sample units."""
+        limit = self.in_sample_units(threshold)
+        if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
+            limit *= 1 + _ROUNDING  # So 8-bit levels divided by 255 tie as the levels do.
+        return limit
+
+    def leaf_levels(
+        self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
+    ) -> Array:
+        """For each 2×2 cell of pixels, log₂ of the side of the leaves that lie in it."""
+        check_blocks(min_block, max_block)
+        limit = self.limit(threshold)
+        levels: Array = np.zeros((1, 1), np.uint8)
+        for level, spread in reversed(list(enumerate(self.spreads, 1))):
+            parents, levels = levels, np.empty(spread.shape, np.uint8)
+            allowed = math.inf if 1 << level <= min_block else limit
+            too_large = max_block is not None and 1 << level > max_block
+            _descend(parents, spread, -math.inf if too_large else allowed, level, levels)
+        return levels
+
+    def segment(
+        self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
+    ) -> Segmentation:
+        image = self.image
+        levels = self.leaf_levels(threshold, min_block, max_block)
+        labels = np.empty((image.height, image.width), np.int32)
+        count = 0
+        for rows in row_bands(labels.shape):
+            count = _number_leaves(levels, rows.start, rows.stop, count, labels)
+        if image.valid is not None:
+            labels *= image.valid
+            labels, names = renumbered(labels)
+            count = len(names)
+        return Segmentation(image, labels, count)
+
+
+def _extremes(image: Image) -> tuple[Array, Array]:
+    """Each pixel's minimum and maximum. One that is left out wins neither comparison."""
+    samples = image.samples
+    if image.valid is None:
+        return samples, samples
+    limits = np.finfo(samples.dtype) if samples.dtype.kind == "f" else np.iinfo(samples.dtype)
+    valid = image.valid[..., np.newaxis]
+    return np.where(valid, samples, limits.max), np.where(valid, samples, limits.min)
+
+
+class _Level(NamedTuple):
+    low: Array  # Rows are flat: width × channels.
+    high: Array
+
+
+def _halve(level: _Level, channels: int) -> tuple[_Level, Array]:
+    """The next level up, and the range of each of its blocks."""
+    low, high = map(frozen, level)
+    height, width = (len(low) + 1) // 2, (low.shape[1] // channels + 1) // 2
+    halved = _Level(*np.empty((2, height, width * channels), low.dtype))
+    spread = np.empty((height, width), low.dtype if low.dtype.kind == "u" else np.float64)
+
+    def halve_band(rows: slice) -> None:
+        source = slice(2 * rows.start, 2 * rows.stop)
+        target = _Level(halved.low[rows], halved.high[rows])
+        band = _Level(low[source], high[source])
+        row = np.empty((2, low.shape[1] + channels), low.dtype)
+        _join_cells(band, unrolled(channels), _Level(*row), target, spread[rows])
+
+    parallel_map(halve_band, row_bands((height, width)))
+    return halved, spread
+
+
+@kernel
+def _join_cells(
+    source: _Level, channel_range: Sized, row: _Level, target: _Level, spread: Array
+) -> None:
+    """Join 2×2 cells, down and then across. An odd last row or column pairs with itself."""
+    channels, length, (lows, highs) = len(channel_range), source.low.shape[1], row
+    for y in range(len(spread)):
+        below = lesser(2 * y + 1, len(source.low) - 1)
+        for i in range(length):
+            lows[i] = lesser(source.low[2 * y, i], source.low[below, i])
+            highs[i] = greater(source.high[2 * y, i], source.high[below, i])
+        for i in range(length, length + channels):
+            lows[i], highs[i] = lows[i - channels], highs[i - channels]
+        for x in range(spread.shape[1]):
+            widest = spread.dtype.type(0)
+            for channel in range(channels):
+                left = np.uint64(2 * x * channels + channel)
+                right = np.uint64((2 * x + 1) * channels + channel)
+                least, most = lesser(lows[left], lows[right]), greater(highs[left], highs[right])
+                at = np.uint64(x * channels + channel)
+                target.low[y, at], target.high[y, at] = least, most
+                gap = spread.dtype.type(greater(most, least)) - spread.dtype.type(least)
+                widest = greater(widest, spread.dtype.type(gap))
+            spread[y, x] = widest
+
+
+@kernel
+def _descend(parents: Array, spread: Array, limit: float, level: int, levels: Array) -> None:
+    """A block lies in its parent's leaf, or is a leaf itself, or (as 0) splits further."""
+    height, width = spread.shape
+    for y in range(height):
+        for x in range(width):
+            levels[y, x] = greater(parents[y >> 1, x >> 1], level * (spread[y, x] <= limit))
+
+
+@kernel
+def _number_leaves(levels: Array, top: int, bottom: int, count: int, labels: Array) -> int:
+    """Label these rows, numbering each leaf at its top left corner. Returns the count so far."""
+    for y in range(top, bottom):
+        cells, above, row = levels[y >> 1], labels[greater(y - 1, 0)], labels[y]
+        for x in range(len(row)):
+            inside = (1 << cells[x >> 1]) - 1
+            count += (x | y) & inside == 0
+            # Arithmetic, because a branch here is mispredicted at every other leaf.
+            row[x] = count + (above[x] - count) * (y & inside != 0)
+    return count

@@ -1,0 +1,114 @@
+"""The result of every method."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from imgseg.core.image import Image, ImageLike
+from imgseg.io.colour import cast_samples
+from imgseg.labels.segments import look_up, renumbered, segment_means
+from imgseg.runtime.arrays import Array, can_change, locked
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.threads import cached
+
+_NOTEBOOK_SIDE = 1200
+
+
+class Segmentation:
+    """A partition of an image's pixels. `np.asarray` gives its labels.
+
+    In a notebook it shows as its overlay.
+
+    Attributes
+    ----------
+    labels : H×W int32
+        From 1 to `n_segments`, with 0 where a pixel is left out or is background.
+    n_segments : int
+        The highest label.
+
+    Examples
+    --------
+    >>> import imgseg
+    >>> result = imgseg.kmeans(np.array([[9, 0, 2, 11]]), k=2)
+    >>> result.labels, result.mean_image()
+    (array([[2, 1, 1, 2]], dtype=int32), array([[10,  1,  1, 10]]))
+    """
+
+    model: Any = None  # The fitted `Centers`, if k-means made this.
+
+    def __init__(
+        self,
+        image: Image,
+        labels: Array,
+        n_segments: int,
+        centers: Array | None = None,
+        *,
+        background: bool = False,
+        fixed: bool = False,
+    ) -> None:
+        self.image = unchanging(image)
+        self.labels = labels
+        self.n_segments = n_segments
+        self.background = background  # Whether the segments are objects, with 0 behind them.
+        self.fixed = fixed  # Whether labels were numbered beforehand, so that some may be absent.
+        if centers is not None:
+            self.centers = centers
+
+    def __repr__(self) -> str:
+        return f"<Segmentation of {self.image.width}×{self.image.height} in {self.n_segments}>"
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.labels, dtype=dtype, copy=copy)
+
+    def _repr_png_(self) -> bytes:
+        from imgseg.io.png import encode_png
+        from imgseg.labels.overlays import overlay
+
+        step = -(-max(self.labels.shape) // _NOTEBOOK_SIDE)
+        return encode_png(Image(overlay(self.image, self)[::step, ::step]))
+
+    @cached
+    def centers(self) -> Array:
+        """n×C float64, in sample units: row i is the mean colour of label i + 1."""
+        return segment_means(self.image.samples, self.labels, self.n_segments)[0]
+
+    def predict(self, image: ImageLike) -> "Segmentation":
+        """Label another image with the classes that k-means found in this one.
+
+        Parameters
+        ----------
+        image : array, Pillow image or Image
+            With the same bands and sample range.
+        """
+        if self.model is None:
+            raise OptionError("only a result of k-means can label another image")
+        result: Segmentation = self.model.predict(image)
+        return result
+
+    def mean_image(self) -> Array:
+        """Each segment, and any background, in its mean colour, in the input's shape and type.
+
+        Pixels that are left out become transparent, nodata, NaN, or failing those 0.
+        """
+        if self.fixed and self.n_segments > self.labels.size:  # Too sparse for a table of all.
+            labels, names = renumbered(self.labels)
+            return Segmentation(self.image, labels, len(names)).mean_image()
+        image, labels, centers = self.image, self.labels, self.centers
+        if self.background:
+            behind = labels == 0 if image.valid is None else (labels == 0) & image.valid
+            centers = np.vstack([centers, segment_means(image.samples, behind, 1)[0]])
+            labels = np.where(behind, len(centers), labels)
+        dtype = image.samples.dtype
+        palette = np.zeros((len(centers) + 1, image.channels), dtype)
+        palette[1:] = cast_samples(centers, dtype)
+        if image.valid is not None and not image.alpha:
+            missing = np.nan if dtype.kind == "f" else 0
+            palette[0] = missing if image.nodata is None else image.nodata
+        painted = look_up(palette, labels).reshape(image.pixels.shape)
+        return painted.astype(image.pixels.dtype, copy=False)
+
+
+def unchanging(image: Image) -> Image:
+    """The image, or a copy if its owner may write to it while a result still has to read it."""
+    return replace(image, pixels=locked(image.pixels.copy())) if can_change(image.pixels) else image
