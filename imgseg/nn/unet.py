@@ -5,10 +5,10 @@ down, and one at each on the way up.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import parallel_map, spans
@@ -16,11 +16,6 @@ from imgseg.runtime.threads import parallel_map, spans
 _SCALES = 4
 _OUTPUTS_AT_ONCE = 4  # They share each load of the input, and their sums fit the registers.
 _STRIP = 1024  # Positions at a time, so that those sums stay in the L1 cache.
-
-
-class Layer(NamedTuple):
-    weights: Array  # float32: outputs × inputs, and × 3 × 3 for a convolution.
-    biases: Array
 
 
 def run_network(layers: Sequence[Layer], colours: Array) -> Array:

@@ -7,8 +7,8 @@ to full size, so the time hardly grows with the picture.
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.features.display import stretched_pixels
@@ -127,7 +127,7 @@ def _look(pixels: Array, window: Window, hints: Hints, linkage: str) -> Array:
         labels = np.zeros(pixels.shape[:2], np.uint8)
         odds = np.full(labels.shape, SUREST if len(hints.keep) else -SUREST)
     insist_on_pixels(odds, labels, colours, hints)
-    sides = ndimage.gaussian_filter(np.tanh(odds / 2), _SMOOTHING)
+    sides = scipy.ndimage.gaussian_filter(np.tanh(odds / 2), _SMOOTHING)
     chances = hints.imposed(np.rint(127.5 + 127.5 * sides).astype(np.uint8), 255)
     return _without_specks(chances, hints)
 
@@ -143,11 +143,11 @@ def spread_odds(odds: Array, labels: Array, hints: Hints) -> Array:
 def _without_specks(chances: Array, hints: Hints) -> Array:
     """Clear away tiny pieces, and fill the holes that are tiny or in doubt, unless hinted at."""
     least = _SPECK * np.count_nonzero(chances > 127)
-    pieces, _ = ndimage.label(chances > 127, np.ones((3, 3)))
+    pieces, _ = scipy.ndimage.label(chances > 127, np.ones((3, 3)))
     cleared = np.bincount(pieces.ravel()) < least
     cleared[0] = cleared[at(pieces, hints.keep)] = False
     chances[cleared[pieces]] = 0
-    holes, _ = ndimage.label(chances <= 127)
+    holes, _ = scipy.ndimage.label(chances <= 127)
     areas, sums = np.bincount(holes.ravel()), np.bincount(holes.ravel(), chances.ravel())
     filled = (areas < least / 4) | (sums > _DOUBTFUL * areas)
     filled[0] = filled[at(holes, hints.drop)] = False

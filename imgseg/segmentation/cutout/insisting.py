@@ -3,8 +3,7 @@
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.hints import Hints, at
@@ -47,7 +46,9 @@ def _piece(regions: Regions, members: Array, start: int) -> Array:
     members, links = members | (own == start), np.zeros((len(own), len(own)), bool)
     first, slot = np.nonzero(regions.shares)
     links[first, regions.neighbours[first, slot]] = True
-    _, pieces = connected_components(links & np.outer(members, members), directed=False)
+    _, pieces = scipy.sparse.csgraph.connected_components(
+        links & np.outer(members, members), directed=False
+    )
     reached: Array = pieces == pieces[start]
     return reached
 
@@ -61,7 +62,7 @@ def insist_on_pixels(odds: Array, labels: Array, colours: Array, hints: Hints) -
         return
     signs, owners = np.repeat([1, -1], [len(hints.keep), len(hints.drop)]), at(labels, points)
     # The point's own odds were imposed, so ask the pixels around it.
-    ignored = signs * at(ndimage.uniform_filter(np.sign(odds), 3), points) < 0
+    ignored = signs * at(scipy.ndimage.uniform_filter(np.sign(odds), 3), points) < 0
     contested = np.intersect1d(owners[signs > 0], owners[signs < 0])
     chosen = np.isin(owners, contested) | ignored
     if chosen.any():

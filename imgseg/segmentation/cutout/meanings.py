@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.regions import Regions, mean_weights, regression_weights
@@ -76,7 +76,7 @@ def _patch_shares(regions: Regions, rows: int, columns: int) -> Array:
     down, across = _tents(height, rows), _tents(width, columns)
     y, x = np.indices((height, width)).reshape(2, -1)
     lines = regions.labels.ravel().astype(np.intp) * height + y  # One for each row of each region.
-    owned = sparse.coo_array((np.ones(len(x), np.float32), (lines, x)))
+    owned = scipy.sparse.coo_array((np.ones(len(x), np.float32), (lines, x)))
     owned.resize(len(regions.areas) * height, width)
     shares = down.T @ (owned @ across).reshape(-1, height, columns)
     flat: Array = shares.reshape(len(shares), -1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.hints import at
@@ -28,5 +28,5 @@ def nearest_marks(
         return np.column_stack([places, shades, _APART * at(labels, points)])
 
     points = np.argwhere(np.isin(labels, at(labels, marks)))[:, ::-1]
-    distances, nearest = KDTree(described(marks)).query(described(points))
+    distances, nearest = scipy.spatial.KDTree(described(marks)).query(described(points))
     return points, nearest, distances

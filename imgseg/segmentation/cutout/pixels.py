@@ -1,7 +1,7 @@
 """From the regions' odds to each pixel's, by a perceptron that weighs its colour and its place."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
@@ -31,8 +31,8 @@ def pixel_odds(weights: Weights, colours: Array, odds: Array) -> Array:
 
 def overrule(weights: Weights, rows: Array) -> Array:
     """What to add to the odds of the pixels with these inputs. It takes torch's tensors too."""
-    hidden = dense(weights["pixels"], rows).clip(min=0)
-    change: Array = dense(weights["pixel_odds"], hidden)[:, 0]
+    hidden = dense(weights, "pixel_hidden", rows).clip(min=0)
+    change: Array = dense(weights, "pixel_logits", hidden)[:, 0]
     return change
 
 
@@ -69,7 +69,7 @@ def spiral(count: int, radius: float) -> Array:
 
 
 def _blurred(plane: Array, side: int) -> Array:
-    blurred: Array = ndimage.uniform_filter(plane, side)
+    blurred: Array = scipy.ndimage.uniform_filter(plane, side)
     return blurred
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
@@ -59,7 +59,7 @@ def find_regions(pixels: Array) -> Regions | None:
     means = sums / areas[:, np.newaxis]
     centres = means[:, [cues.X, cues.Y]] * np.asarray(labels.shape[::-1], np.float32)
     boxes = np.asarray(
-        [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(labels + 1)],
+        [(x.start, y.start, x.stop, y.stop) for y, x in scipy.ndimage.find_objects(labels + 1)],
         np.float32,
     )
     clusters, cluster_boxes, joined = _clusters_of(numbers[merges.pairs[early:]], boxes)

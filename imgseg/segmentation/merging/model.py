@@ -1,35 +1,33 @@
-"""The fitted weights of the learned and the semantic linkage.
+"""The trained models of the learned and the semantic linkage.
 
-`python -m scripts.fit` writes the two files, which also say how they were made, and from what.
+Their weights and model cards are `merge` and `semantic` in `imgseg/nn/pretrained/`.
 """
 
-import json
 from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from imgseg.core.image import Image
-from imgseg.nn.unet import Layer
+from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.segmentation.merging.linkages import LINKAGES
 from imgseg.segmentation.merging.pairs import Perceptron
 
-LEARNED_WEIGHTS = Path(__file__).with_name("weights.json")
-SEMANTIC_WEIGHTS = Path(__file__).with_name("semantic.json")
+
+class MergeModel(NamedTuple):
+    """Everything that a trained linkage needs in order to merge regions."""
+
+    network: list[Layer]  # The U-Net that predicts boundaries and appearance.
+    perceptron: Perceptron  # It scores a pair of adjacent regions.
+    cut: float  # The height at which cutting the tree scored best on the training data.
+    head: Array | None  # The projection of DINOv2's tokens, which only the semantic linkage has.
 
 
-class Model(NamedTuple):
-    network: list[Layer]
-    perceptron: Perceptron
-    cut: float  # The height that scored best on the fitting data.
-    head: Array | None  # Semantic only: the projection of the transformer's tokens.
+Model = MergeModel  # SHIM
 
 
-def model_for(image: Image, linkage: str) -> Model:
-    """A fitted linkage's model, if it can take this image."""
+def model_for(image: Image, linkage: str) -> MergeModel:
+    """Return a trained linkage's model, or raise an error if the image has too many bands."""
     if image.bands > 3:
         raise InputError(
             f'the {linkage} linkage takes 3 bands, not {image.bands}; use `linkage="ward"`'
@@ -38,20 +36,10 @@ def model_for(image: Image, linkage: str) -> Model:
 
 
 @cache
-def load_model(linkage: str = "learned") -> Model:
-    stored = json.loads(LEARNED_WEIGHTS.read_bytes())
-    if LINKAGES[linkage].transformer:  # It shares the network, and has the rest of its own.
-        stored |= json.loads(SEMANTIC_WEIGHTS.read_bytes())
-    perceptron = Perceptron(*(array for layer in _layers(stored["perceptron"]) for array in layer))
-    head = np.array(stored["head"], np.float32).T if "head" in stored else None
-    return Model(_layers(stored["network"]), perceptron, stored["cut"], head)
-
-
-def _layers(stored: list[dict[str, Any]]) -> list[Layer]:
-    return [
-        Layer(
-            np.array(layer["weights"], np.float32).reshape(layer["shape"]),
-            np.array(layer["biases"], np.float32),
-        )
-        for layer in stored
-    ]
+def load_model(linkage: str = "learned") -> MergeModel:
+    """Return the shipped model of a trained linkage. Both linkages share one U-Net."""
+    network = unpack_layers(pretrained_weights("merge"), "unet")
+    weights = pretrained_weights("semantic" if LINKAGES[linkage].transformer else "merge")
+    layers = unpack_layers(weights, "perceptron")
+    perceptron = Perceptron(*(array for layer in layers for array in layer))
+    return MergeModel(network, perceptron, float(weights["cut"]), weights.get("head"))

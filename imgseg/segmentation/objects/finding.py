@@ -5,7 +5,7 @@ of pixels, and is less where the objects are large.
 """
 
 import numpy as np
-from scipy.ndimage import binary_dilation
+import scipy
 
 from imgseg.core.image import ImageLike
 from imgseg.io.read import as_image
@@ -72,7 +72,7 @@ def objects(
 def _cut_off(labels: Array, valid: Array | None) -> Array:
     edges = [labels[0], labels[-1], labels[:, 0], labels[:, -1]]
     if valid is not None:
-        edges.append(labels[binary_dilation(~valid) & valid])
+        edges.append(labels[scipy.ndimage.binary_dilation(~valid) & valid])
     return np.concatenate(edges)
 
 

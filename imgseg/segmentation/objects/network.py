@@ -3,19 +3,17 @@
 `python -m scripts.fit_objects` refits weights.npz. weights.json says how, and on what data.
 """
 
-from functools import cache
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.nn.unet import Layer, convolve, run_network
+from imgseg.nn.unet import convolve, run_network
+from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
 from imgseg.segmentation.objects.planes import shrink
 
-WEIGHTS = Path(__file__).with_name("weights.npz")
 TOP = 255  # The height of the middle of an object that is beyond doubt.
 
 # Both are multiples of 16, so that every tile is pooled on the same grid.
@@ -32,13 +30,8 @@ class Maps(NamedTuple):
     heights: Array  # 0 outside objects, and within each from 1 at its edge to `TOP` at its middle.
 
 
-@cache
 def load_layers() -> list[Layer]:
-    with np.load(WEIGHTS) as stored:
-        return [
-            Layer(*(stored[f"{part}{at}"].astype(np.float32) for part in Layer._fields))
-            for at in range(len(stored) // 2)
-        ]
+    return unpack_layers(pretrained_weights("objects"), "unet")
 
 
 def compand(planes: Array) -> Array:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 import PIL.Image
-from scipy.ndimage import uniform_filter
+import scipy
 
 from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
@@ -59,7 +59,7 @@ def to_planes(image: Image) -> Array:
 def leans_dark(plane: Array) -> bool:
     """Whether what stands out from its surroundings is mostly darker than they are."""
     small = shrink(plane[np.newaxis], max(1, math.sqrt(plane.size / _SAMPLE / 2)))[0]
-    detail = (small - uniform_filter(small, max(small.shape) // 4 + 1)).clip(-1, 1)
+    detail = (small - scipy.ndimage.uniform_filter(small, max(small.shape) // 4 + 1)).clip(-1, 1)
     return bool((detail * detail * detail).sum() < 0)
 
 
