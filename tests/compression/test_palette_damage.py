@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import PIL.ImageFont
 import pytest
 from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import gaussian_filter
@@ -138,6 +139,19 @@ def test_a_logo_keeps_its_flat_colours_exactly(ground, resample):
     visible = {colour[:3] for colour in flat if colour[3]}
     for k in (len(visible), 8):
         assert set(map(tuple, imgseg.palette(pixels, k).colors.tolist())) == visible
+
+
+@pytest.mark.parametrize("size", [120, 400])
+def test_lettering_that_rings_after_scaling_keeps_its_colours(size):
+    picture, font = PIL.Image.new("RGBA", (6 * size, 2 * size)), PIL.ImageFont.load_default(size)
+    flat = [[20, 90, 200], [200, 30, 40]]
+    for place, colour in enumerate(flat):
+        PIL.ImageDraw.Draw(picture).text((3 * size * place, 0), "Logo", tuple(colour), font)
+    picture = picture.resize((size * 3 // 2, size // 2), PIL.Image.LANCZOS)
+    listed = sorted(imgseg.palette(picture).colors.tolist())
+    used = np.unique(rgba(compress(picture, 3)).reshape(-1, 4), axis=0)[1:, :3]
+    # Pillow scales premultiplied colours, which rounds those of a thin stroke by a level.
+    assert np.abs(np.array([listed, used]) - flat).max() <= 1
 
 
 def test_a_gradient_between_flat_colours_is_not_taken_for_an_edge():

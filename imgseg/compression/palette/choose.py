@@ -220,7 +220,7 @@ def _opaque_clusters(colours: Array, weights: Array, nearest: Array, entries: Ar
     totals = np.bincount(nearest, held)
     shares = totals / np.bincount(nearest, weights)
     wanted = np.array([np.bincount(nearest, held * axis) for axis in perceptual(colours)])
-    wanted /= np.where(totals, totals, 1)
+    wanted = wanted / np.where(totals, totals, 1)
     if_opaque = perceptual(entries | np.array([0, 0, 0, 255], np.uint8))
     shifts = np.square(if_opaque - perceptual(entries)).sum(axis=0)
     # The squared error of each cluster's opaque pixels (rows) in each entry (columns).

@@ -36,9 +36,9 @@ class DamageCheck:
         if self._skipped:
             return
         height, width, channels = original.shape
-        rows = (frozen(each).reshape(height, -1) for each in (original, result))
+        before, after = (frozen(each).reshape(height, -1) for each in (original, result))
         columns = np.empty(width * channels, np.int32)
-        error, x, y = _worst_block(*rows, unrolled(channels), columns)
+        error, x, y = _worst_block(before, after, unrolled(channels), columns)
         if error > self.worst:
             self.worst, self._corner = error, (x, y)
 

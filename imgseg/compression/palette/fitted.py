@@ -33,13 +33,14 @@ class FittedPalette:
         # Colours that keep their nearest entry, whatever the dither and the loss.
         self._kept = (errors == 0) & census.backgrounds
         pinned = np.empty(0, np.intp) if self.exact else pinned_colours(census, len(palette))
-        self._kept[pinned] = errors[pinned] == 0
+        held = (palette[self._nearest[pinned], :3] == census.colours[pinned, :3]).all(axis=1)
+        self._kept[pinned] = held
         # If a logo has all its flat colours, dither could only fray its edges.
-        self._is_whole_logo = len(pinned) > 0 and not errors[pinned].any()
+        self._is_whole_logo = len(pinned) > 0 and held.all()
         if palette.shape[1] == 4:
             self._kept |= census.colours[:, 3] == 0
         # Entries that a refit may move.
-        self.movable = (palette[:, 3:] >= NEARLY_OPAQUE).all(axis=1)
+        self.movable: Array = np.all(palette[:, 3:] >= NEARLY_OPAQUE, axis=1)
         self.movable[self._nearest[self._kept]] = False
         free = ~self._kept
         self.error = (

@@ -14,7 +14,8 @@ from imgseg.runtime.arrays import Array
 
 _MOST_COLOURS = 16
 _FEWEST_PIXELS = 8  # Of a flat colour.
-_NOISE = 14  # Resampling and rounding move a colour this far in RGB,
+_ROUNDING = 2  # Colours no further apart than this are one colour, rounded two ways.
+_NOISE = 14  # Resampling moves a colour this far in RGB,
 _OVERSHOOT = 0.15  # and ringing carries a blend this share of its line past either end.
 # A peak has at least this share of the pixels within the noise of it. Ringing spreads a thin
 # stroke's peak more than a fill's.
@@ -42,11 +43,14 @@ def solid_flat_rows(census: Census) -> Array:
     solid = alpha >= NEARLY_OPAQUE
     if not (solid.any() and _lie_on_edges(census, (alpha >= _FAINT_ALPHA) & ~solid)):
         return np.empty(0, np.intp)
-    pixels = [
-        census.counts * (solid & (census.colours[:, :3] == colour).all(axis=1))
-        for colour in flat_colours(census).colours
+    # No solid pixel of a hairline may have its exact colour, so the nearest one stands for it.
+    rows = np.flatnonzero(solid)
+    rows = rows[np.argsort(-census.counts[rows], kind="stable")]
+    points = census.colours[rows, :3].astype(np.float32)
+    nearest = [
+        np.square(points - each).sum(axis=1).argmin() for each in flat_colours(census).colours
     ]
-    return np.array([each.argmax() for each in pixels if each.any()], np.intp)
+    return np.unique(rows[nearest])
 
 
 def _flat_rows(census: Census) -> Array:
@@ -58,14 +62,18 @@ def _flat_rows(census: Census) -> Array:
     fills = np.flatnonzero(census.flats > _FEWEST_PIXELS)
     if len(fills) > 4 * _MOST_COLOURS:  # These are the steps of a gradient.
         return none
-    rows = [row for row in fills if counts[row] >= _FILL_PEAK * _around(points, counts, row)]
+    rows: list[int] = []
+    for row in fills[np.argsort(-counts[fills], kind="stable")].tolist():
+        is_new = not _are_near(points[[row]], points[rows], _ROUNDING)[0]
+        if is_new and counts[row] >= _FILL_PEAK * _around(points, counts, row):
+            rows.append(row)
     wide = len(rows)
     if wide > _MOST_COLOURS:
         return none
     # A thin stroke has no flat area, so it is found as the commonest colour that is no blend.
     left = np.flatnonzero(~_are_blends(points, points[rows]))
     while len(left) and len(rows) < _MOST_COLOURS:
-        row = left[counts[left].argmax()]
+        row = int(left[counts[left].argmax()])
         if counts[row] < max(_STROKE_PEAK * _around(points, counts, row), _FEWEST_PIXELS):
             break
         rows.append(row)
@@ -73,11 +81,10 @@ def _flat_rows(census: Census) -> Array:
     for row in rows[wide:]:  # A blend along a straight edge can be commoner than its stroke.
         others = [other for other in rows if other != row]
         rows = others if _are_blends(points[[row]], points[others])[0] else rows
-    blends = ~_are_near(points, points[rows])
     is_logo = (
         counts[left].sum() <= _MOST_UNEXPLAINED * total
-        and counts[~blends].sum() >= _LEAST_FILLED * total
-        and _lie_on_edges(census, blends)
+        and counts[_are_near(points, points[rows])].sum() >= _LEAST_FILLED * total
+        and _lie_on_edges(census, ~_are_near(points, points[rows], _ROUNDING))
     )
     return np.array(rows, np.intp) if is_logo else none
 
@@ -91,17 +98,19 @@ def _around(points: Array, counts: Array, row: int) -> float:
     return float(counts[_are_near(points, points[[row]])].sum())
 
 
-def _are_near(points: Array, colours: Array) -> Array:
+def _are_near(points: Array, colours: Array, reach: float = _NOISE) -> Array:
     near = np.zeros(len(points), bool)
     for colour in colours:
-        near |= np.square(points - colour).sum(axis=1) <= _NOISE**2
+        near |= np.square(points - colour).sum(axis=1) <= reach**2
     return near
 
 
 def _are_blends(points: Array, colours: Array) -> Array:
     """Whether each point is, within the noise, one of the colours or a mix of two."""
     blends = _are_near(points, colours)
-    for start, end in combinations(colours, 2):
+    # Beside transparency, ringing in premultiplied colour shows as a brighter shade.
+    brighter = [(colour, colour * (1 + _OVERSHOOT)) for colour in colours if colour.any()]
+    for start, end in [*combinations(colours, 2), *brighter]:
         offsets, line = points[~blends] - start, end - start
         shares = np.clip(offsets @ line / (line @ line), -_OVERSHOOT, 1 + _OVERSHOOT)
         blends[~blends] = np.square(offsets - np.outer(shares, line)).sum(axis=1) <= _NOISE**2
