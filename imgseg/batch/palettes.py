@@ -26,7 +26,7 @@ def list_colours(k: int, request: Request, job: Job) -> Product:
 def list_census(k: int, census: Census, job: Job) -> Product:
     colours, shares = palette_of_census(census, k, alpha=False)
     if len(colours) < k:
-        notice(f"only {len(colours)} of {k} colours: there are no more")
+        notice(f"only {len(colours)} of {k} colours: there are no other main colours")
     name = Path(job.relative).stem
     files = {
         target: encode_palette(colours, shares, name, target.file_format)
