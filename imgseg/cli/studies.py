@@ -19,7 +19,7 @@ FEATURE_NAMES = tuple(each.name for each in FEATURES)
 def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
     silhouette = not arguments["no_silhouette"]
     clustered = any(
-        each.method.takes_features(each.values) or each.method.may_take_features(each.values)
+        each.method.takes_features(each.values) is not False
         for each in settings
     )
     refuse_unused(

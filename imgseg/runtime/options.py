@@ -1,5 +1,6 @@
-"""An option as a plain record, from which a flag, its help and its checks follow."""
+"""Options as plain records, from which the command line derives flags, help and checks."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -14,10 +15,11 @@ _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**
 
 
 class Option(NamedTuple):
-    """The keyword argument `name`, and the flag `--name`, or `--no-name` if the default is True."""
+    """A keyword argument and its flag, which is `--name`, or `--no-name` if the default is True."""
 
     name: str
-    parse: Callable[[str], Any]  # bool for a switch, or what reads the text or raises ValueError.
+    # This converts the text after the flag, or raises ValueError. `bool` makes the flag a switch.
+    parse: Callable[[str], Any]
     default: Any  # None is never passed on, which leaves the choice to the function.
     help: str
     metavar: str = "N"
@@ -34,8 +36,14 @@ class Option(NamedTuple):
         return (self.short, long) if self.short else (long,)
 
 
+def with_defaults(function: Callable[..., Any], *options: Option) -> list[Option]:
+    """Give each option the default of the function's parameter of the same name."""
+    parameters = inspect.signature(function).parameters
+    return [option._replace(default=parameters[option.name].default) for option in options]
+
+
 def values_of(options: Sequence[Option], given: Values) -> dict[str, Any]:
-    """The keyword arguments for these options: what was given, or else the default."""
+    """Give each option its given value or else its default, and leave out those that are None."""
     values = {
         each.name: each.default if given.get(each.name) is None else given[each.name]
         for each in options
@@ -44,13 +52,14 @@ def values_of(options: Sequence[Option], given: Values) -> dict[str, Any]:
 
 
 def count(text: str) -> int | str:
+    """Parse a positive whole number or the word "auto"."""
     if text != "auto" and not (text.isdecimal() and int(text) > 0):
         raise ValueError(f"{text!r} is not a whole number from 1, or auto.")
     return text if text == "auto" else int(text)
 
 
 def byte_count(size: int | str | None) -> int | None:
-    """`max_bytes` as a number, if it was given as text."""
+    """Convert a size such as "200KB" or "1.5MiB" to bytes. A number or None is returned as it is."""
     if not isinstance(size, str):
         return size
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", size.strip().lower())

@@ -1,8 +1,273 @@
-"""The table of methods. Nothing here imports NumPy, so `--help` stays quick."""
+"""The table of segmentation methods, and `segment`, which runs any of them by name.
 
-from imgseg.segmentation.kmeans.method import KMEANS
-from imgseg.segmentation.merging.method import MERGE
-from imgseg.segmentation.objects.method import OBJECTS
-from imgseg.segmentation.quadtree_method import QTD
+Each row calls the method's public function, or the two stages that the function consists of, so
+that a sweep can reuse the first. The options take their defaults from that function's signature.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from imgseg.core.image import Image, ImageLike
+from imgseg.features.points import check_features
+from imgseg.features.selection import Bands
+from imgseg.io.read import as_image
+from imgseg.runtime.errors import OptionError, check_choice
+from imgseg.runtime.notices import notice
+from imgseg.runtime.options import Option, Values, count, with_defaults
+from imgseg.segmentation.kmeans.lloyd import check_kmeans_options
+from imgseg.segmentation.kmeans.method import INITS
+from imgseg.segmentation.kmeans.nearest import nearest_centres
+from imgseg.segmentation.kmeans.pixels import kmeans, pixel_points, segment_points
+from imgseg.segmentation.leaf_errors import score_leaves
+from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
+from imgseg.segmentation.merging.regions import check_linkage, cut_regions, default_linkage, dendrogram, merge
+from imgseg.segmentation.merging.tree import Dendrogram, check_cut
+from imgseg.segmentation.objects.finding import objects
+from imgseg.segmentation.objects.method import POLARITIES, check_options
+from imgseg.segmentation.pipeline import Method, Pipeline, Result, Scoring, Setting, explain_flat_image, named_features, options_of
+from imgseg.segmentation.quadtree import Pyramid, check_blocks, in_sample_units, parse_threshold, quadtree
+from imgseg.segmentation.result import Segmentation
+
+# Options and hooks that two methods share.
+
+_K = Option("k", count, None, "Number of segments.", "N|auto", sweepable=True)
+_QUADTREE_OPTIONS = (
+    Option("threshold", str, None, "Block range, like 16 or 5%.", "T", short="-t", sweepable=True),
+    Option("min_block", int, None, "Smallest block side, a power of two."),
+    Option("max_block", int, None, "Largest block side, a power of two."),
+)
+
+
+def _check_quadtree(values: Values) -> None:
+    parse_threshold(values["threshold"])
+    check_blocks(values["min_block"], values.get("max_block"))
+
+
+def _chosen_k(result: Result) -> Any:
+    """The number of segments that was asked for, or the number that "auto" found."""
+    return result.count if result.values["k"] == "auto" else result.values["k"]
+
+
+def _explain_automatic_k(result: Result) -> str | None:
+    """Explain a flat image only under k="auto", since the method reports a k that it misses."""
+    return explain_flat_image(result) if result.values["k"] == "auto" else None
+
+
+# The quad-tree.
+
+QTD = Method(
+    "qtd",
+    "blocks",
+    Pyramid.segment,
+    with_defaults(quadtree, *_QUADTREE_OPTIONS),
+    sweep={"threshold": [f"{n}%" for n in (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)]},
+    prepare=Pyramid,
+    shortcut=score_leaves,
+    check=_check_quadtree,
+    report=lambda result: {"threshold": result.prepared.in_sample_units(result.values["threshold"])},
+    exports=("depth",),
+)
+
+# Region merging.
+
+
+def _cut_dendrogram(
+    tree: Dendrogram, k: int | str, cut: float | None = None, markers: ArrayLike | None = None
+) -> Segmentation:
+    return cut_regions(tree, k, cut, markers)
+
+
+def _check_merge(values: Values) -> None:
+    _check_quadtree(values)
+    check_cut(values["k"], values.get("cut"), values.get("markers"))
+    if "linkage" in values:  # The default depends on the image, so it is checked with each one.
+        check_linkage(values["linkage"], values["adjacent"], named_features(values))
+
+
+def _choose_linkage(image: Image, values: Values) -> Values:
+    linkage = values.get("linkage") or default_linkage(image)
+    if linkage not in CLASSIC_LINKAGES and named_features(values):
+        notice(f"the {linkage} linkage has its own features; yours apply to the silhouette only")
+    return {**values, "linkage": linkage}
+
+
+def _has_classic_linkage(values: Values) -> bool | None:
+    return values["linkage"] in CLASSIC_LINKAGES if "linkage" in values else None
+
+
+def _report_merge(result: Result) -> Values:
+    threshold = in_sample_units(result.values["threshold"], result.image)
+    return {"linkage": result.values["linkage"], "threshold": threshold, "k": _chosen_k(result)}
+
+
+MERGE = Method(
+    "merge",
+    "regions",
+    _cut_dendrogram,
+    with_defaults(
+        merge,
+        _K,
+        Option("cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True),
+        # The flag names a file for each input. The pipeline passes its content on as an array.
+        Option("markers", str, None, "Grow these scribbles into their classes.", "PATH"),
+    ),
+    sweep={"k": ("auto",)},
+    prepare=dendrogram,
+    prepare_options=with_defaults(
+        merge,
+        *_QUADTREE_OPTIONS,
+        Option("linkage", str, None, f"{', '.join(LINKAGES)}.", "NAME", tuple(LINKAGES), shown_default="learned", sweepable=True),
+        Option("adjacent", bool, None, "Join any two clusters, not only neighbours."),
+    ),
+    check=_check_merge,
+    adapt=_choose_linkage,
+    takes_features=_has_classic_linkage,
+    features_error='the {linkage} linkage; use a classic one, as in `linkage="ward"`',
+    report=_report_merge,
+    explain=_explain_automatic_k,
+    exports=("depth", "dendrogram"),
+)
+
+# k-means.
+
+
+def _check_kmeans(values: Values) -> None:
+    check_features(named_features(values)).require_mean_centre("k-means")
+    check_kmeans_options(values["k"], values["init"], values["restarts"], values["seed"])
+
+
+def _inertia(result: Result) -> float:
+    """Sum, over the pixels, the squared distance in feature space to the nearest centre."""
+    _, points = result.prepared
+    centres = result.segmentation.model.values
+    if not len(centres):
+        return 0.0
+    residuals = centres[nearest_centres(points.values, centres)]
+    residuals -= points.values
+    return float(np.einsum("n,nd,nd->", points.weights, residuals, residuals))
+
+
+KMEANS = Method(
+    "kmeans",
+    "colours",
+    segment_points,
+    with_defaults(
+        kmeans,
+        _K,
+        Option("init", str, None, "split, kmeans++ or random.", "NAME", INITS),
+        Option("restarts", int, None, "Keep the best of N runs."),
+        Option("seed", int, None, "Seed of the random starts."),
+    ),
+    sweep={"k": (2, 3, 4, 6, 8, 12, 16)},
+    prepare=pixel_points,
+    check=_check_kmeans,
+    takes_features=lambda values: True,
+    report=lambda result: {"inertia": _inertia(result), "k": _chosen_k(result)},
+    explain=_explain_automatic_k,
+    by_class=True,
+    shares_centers=True,
+)
+
+# Objects on a background.
+
+
+def _parse_diameter(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number of pixels, or auto.") from None
+
+
+def _explain_objects(result: Result) -> str | None:
+    if flat := explain_flat_image(result):
+        return flat
+    if not result.count and result.values["diameter"] == "auto":
+        return "no object was found; if there are some, give their width with `diameter`"
+    return None
+
+
+OBJECTS = Method(
+    "objects",
+    "cells, grains or coins on a background",
+    objects,
+    with_defaults(
+        objects,
+        Option("polarity", str, None, "Keep only bright or dark objects.", "NAME", POLARITIES),
+        Option("diameter", _parse_diameter, None, "Width of a typical object.", "PX|auto", sweepable=True),
+        Option("drop_border", bool, None, "Leave out objects that the edge cuts."),
+    ),
+    sweep={"diameter": ("auto", 8, 16, 32, 64, 128)},
+    check=check_options,
+    explain=_explain_objects,
+)
 
 METHODS = {method.name: method for method in (MERGE, QTD, KMEANS, OBJECTS)}
+
+
+def segment(
+    image: ImageLike,
+    method: str = "merge",
+    *,
+    bands: Bands | None = None,
+    mask: ArrayLike | None = None,
+    connected: bool = False,
+    min_area: int = 1,
+    **options: Any,
+) -> Segmentation:
+    """Segment by any method, as the command `imgseg segment` does.
+
+    Parameters
+    ----------
+    image : array, Pillow image or Image
+        H×W or H×W×C, of any sample type.
+    method : {"merge", "qtd", "kmeans", "objects"}
+        Finds regions, blocks, colours, or objects on a background.
+    bands : list of int or str, optional
+        Use only these, by name or by number from 1.
+    mask : H×W array, optional
+        Segment only where this is not 0. The rest gets label 0.
+    connected : bool
+        Give each connected piece of a class its own label.
+    min_area : int
+        A piece of fewer pixels joins its largest neighbour, and such an object is dropped.
+    **options
+        Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`.
+
+    Returns
+    -------
+    Segmentation
+
+    Examples
+    --------
+    >>> stripes = np.array([[0, 0, 9, 9, 0, 0, 9]])
+    >>> segment(stripes, "kmeans", k=2, connected=True, min_area=2).labels
+    array([[1, 1, 2, 2, 3, 3, 3]], dtype=int32)
+    """
+    check_keywords(options)
+    given = options | {"connected": connected, "min_area": min_area}
+    setting = Setting.of(method_named(method), given)
+    setting.check()
+    pipeline = Pipeline(as_image(image), Scoring(), bands=bands, mask=mask)
+    if unused := set(options) - set(setting.given):
+        raise OptionError(f"`{min(unused)}` has no effect on {method}")
+    pipeline.refuse_unused_features(setting)
+    return pipeline.apply(setting).segmentation
+
+
+def method_named(name: str) -> Method:
+    check_choice("method", name, METHODS)
+    return METHODS[name]
+
+
+def methods_taking(option: str) -> list[str]:
+    """The names of the methods that have an option of this name."""
+    return [method.name for method in METHODS.values() if method.takes(option)]
+
+
+def check_keywords(keywords: Values) -> None:
+    """Raise a `TypeError`, as Python would, for a keyword argument that no method has."""
+    known = {option.name for method in METHODS.values() for option in options_of(method)}
+    if unknown := set(keywords) - known:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -1,49 +1,190 @@
-"""The one pipeline: an image is segmented under a setting, and the result is scored.
+"""The pipeline that segments one image by any method, and scores the result.
 
-`segment` and `compare`, in Python and as commands, all come through a `Study`.
+A `Method` describes an algorithm, and a `Setting` gives values to its options. A `Pipeline` holds
+one image and turns each setting into a `Result`. Both `segment` and `compare` use it, from Python
+and as commands. The methods themselves are listed in `methods.py`.
 """
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.batch.jobs import Row
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
-from imgseg.features.options import named_features
-from imgseg.features.points import Features
+from imgseg.features.options import NORMALIZATIONS, SPACES
+from imgseg.features.points import Features, check_features
 from imgseg.features.selection import Bands, under_mask, with_bands
+from imgseg.labels.components import connected_pieces, without_small_pieces
+from imgseg.labels.segments import renumbered
 from imgseg.metrics.against import Against
-from imgseg.metrics.fidelity import fidelity, finite
+from imgseg.metrics.fidelity import Fidelity, fidelity, finite
 from imgseg.metrics.pairs import Numbering
 from imgseg.metrics.silhouette import silhouette_of_labels
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import UnsuitableOptionError, check_same_size
+from imgseg.runtime.errors import UnsuitableOptionError, check_number, check_same_size
 from imgseg.runtime.notices import collect_notices, notice
-from imgseg.runtime.options import Values, values_of
-from imgseg.segmentation.kmeans.method import POINTS
+from imgseg.runtime.options import Option, Values, values_of
+from imgseg.runtime.threads import cached
+from imgseg.segmentation.kmeans.pixels import pixel_points
 from imgseg.segmentation.result import Segmentation, unchanging
-from imgseg.segmentation.settings import Setting
+
+Row = dict[str, Any]  # One result, under the keys that --json prints.
+
+# These options choose the feature space for clustering and for the silhouette. Without them, a
+# pixel's features are its samples.
+FEATURES = (
+    Option("space", str, None, "rgb, lab or oklab.", "NAME", SPACES, shown_default="rgb", sweepable=True),
+    Option("spatial", float, None, "Weight of position.", "W"),
+    Option("texture", float, None, "Weight of local contrast.", "W"),
+    Option("normalize", str, None, "none, minmax or zscore.", "NAME", NORMALIZATIONS, shown_default="none"),
+    Option(
+        "distance",
+        str,
+        None,
+        "Also cityblock, chebyshev, minkowski:P, mahalanobis, correlation.",
+        "NAME",
+        shown_default="euclidean",
+    ),
+)
+# These options are applied to the labels after any method.
+POSTPROCESSING = (
+    Option("connected", bool, False, "Give each connected piece its own label."),
+    Option("min_area", int, 1, "Join smaller pieces to a neighbour; drop smaller objects."),
+)
+
+
+def explain_flat_image(result: "Result") -> str | None:
+    """Say why there are fewer than two segments, if the image is empty or of a single colour."""
+    if result.count >= 2 or result.errors.largest_error != 0:
+        return None
+    valid = result.image.valid
+    is_empty = valid is not None and not valid.any()
+    return "every pixel is left out" if is_empty else "the image is one flat colour"
+
+
+@dataclass(frozen=True)
+class Method:
+    """A segmentation algorithm, from which flags, help and sweeps are derived.
+
+    Only the first three fields are required.
+    """
+
+    name: str
+    finds: str  # What the method finds, in a few words for the help.
+    # This is called with the image, or with the result of `prepare`, and `options` as keywords.
+    function: Callable[..., Segmentation]
+    options: Sequence[Option] = ()
+    # The values of each option that `compare` tries unless it is given others.
+    sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    # A costly first stage, which is called with the image and `prepare_options` as keywords.
+    # Settings that agree on those options share its result.
+    prepare: Callable[..., Any] | None = None
+    prepare_options: Sequence[Option] = ()
+    # This is called like `function`, and gives the count and errors without making the labels.
+    shortcut: Callable[..., tuple[int, Fidelity]] | None = None
+
+    # This raises for options that would fail on every image. It runs before any file is read.
+    check: Callable[[Values], None] = lambda values: None
+    # This fills in the options whose defaults depend on the image.
+    adapt: Callable[[Image, Values], Values] = lambda image, values: values
+    # Whether the method uses `FEATURES` under these options, or None if the image decides that.
+    takes_features: Callable[[Values], bool | None] = lambda values: False
+    # This completes the error "... has no effect on", with options' values in the braces.
+    features_error: str = ""
+    # This gives the method's own keys for the row of results.
+    report: Callable[["Result"], Values] = lambda result: {}
+    # This gives a notice for a result that may surprise the user, and otherwise None.
+    explain: Callable[["Result"], str | None] = explain_flat_image
+
+    by_class: bool = False  # Whether a label is a class, which may occur all over the image.
+    shares_centers: bool = False  # Whether one set of centres can be fitted to several images.
+    exports: Sequence[str] = ()  # The exports that show this method's intermediate results.
+
+    @property
+    def all_options(self) -> list[Option]:
+        return [*self.prepare_options, *self.options]
+
+    def takes(self, name: str) -> bool:
+        return any(option.name == name for option in self.all_options)
+
+
+def options_of(method: Method) -> list[Option]:
+    """The method's own options, followed by those that go with every method."""
+    return [*method.all_options, *FEATURES, *POSTPROCESSING]
+
+
+def named_features(values: Values) -> Any:
+    """Pick out the values that belong to `FEATURES`, as keyword arguments."""
+    return values_of(FEATURES, values)
+
+
+class Setting(NamedTuple):
+    """A method together with values for its options."""
+
+    method: Method
+    given: Values  # An option that is missing here has its default.
+    named: tuple[str, ...] = ()  # The options in which it differs from the rest of a sweep.
+
+    @classmethod
+    def of(cls, method: Method, given: Values) -> "Setting":
+        """Make a setting from those of the given values that apply to the method."""
+        if isinstance(method, str):  # SHIM
+            method = __import__("imgseg.segmentation.methods", fromlist="_").method_named(method)  # SHIM
+        names = {option.name for option in options_of(method)}
+        return cls(method, {key: value for key, value in given.items() if key in names})
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The given values, with defaults for the other options."""
+        return values_of(options_of(self.method), self.given)
+
+    @property
+    def name(self) -> str:
+        """The method and the options that a sweep varies, as they are typed after -m."""
+        varied = {key: self.given[key] for key in self.named}
+        return " ".join([self.method.name, *self.flags(varied)])
+
+    def flags(self, values: Values) -> list[str]:
+        """Spell these values of the method's options as the words of a command line."""
+        words = []
+        for option in options_of(self.method):
+            if (value := values.get(option.name)) is not None:
+                words.append(option.flags[0])
+                if option.parse is not bool:
+                    words.append(str(value))
+        return words
+
+    def at(self, **values: Any) -> "Setting":
+        """A copy of the setting with these values changed."""
+        return self._replace(given={**self.given, **values})
+
+    def check(self) -> None:
+        """Raise an `OptionError` for values that would fail on every image."""
+        values = self.values
+        check_features(named_features(values))
+        check_number("`min_area`", values["min_area"], 1, whole=True)
+        self.method.check(values)
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """Which scores a study gives."""
+    """Which scores to compute, and how to read the ground truth for them."""
 
     silhouette: bool = True
-    exact: bool | None = None
-    ignore: Sequence[int] = ()  # Values of the truth.
-    families: Sequence[str] | None = None  # By default "objects", if that is what was found.
-    match: bool = False  # Whether the numbers of a label map are clusters, and not classes.
+    exact: bool | None = None  # Whether the silhouette must use every pixel instead of a sample.
+    ignore: Sequence[int] = ()  # Pixels where the truth has one of these values are not scored.
+    families: Sequence[str] | None = None  # None gives the object scores if objects were found.
+    match: bool = False  # Whether labels are clusters, which must be matched to the true classes.
 
     def against(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
     ) -> Against:
+        """Pair a result with its ground truth, over the valid pixels."""
         numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
         labelled = result if isinstance(result, LabelMap) else LabelMap(result.labels)
         return Against(labelled, truth, valid, self.ignore, numbering)
@@ -51,28 +192,62 @@ class Scoring:
     def scores(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
     ) -> Row:
-        against = self.against(result, truth, valid)
-        default = ["objects"] if against.numbering is Numbering.OBJECTS else []
-        return against.scores(default if self.families is None else self.families)
+        """Score a result against its ground truth, over the valid pixels."""
+        evaluation = self.against(result, truth, valid)
+        default = ["objects"] if evaluation.numbering is Numbering.OBJECTS else []
+        return evaluation.scores(default if self.families is None else self.families)
 
 
-class Plan(NamedTuple):
-    """A setting as it applies to one image."""
+@dataclass
+class Result:
+    """A setting applied to one image. The labels are computed only when they are first needed."""
 
-    values: Values  # Every option, with those that depend on the image settled.
-    reused: Any  # What the method's first stage made, or else the image.
-    segmentation: Callable[[], Segmentation]  # Made on demand, since a shortcut may do without.
+    image: Image
+    setting: Setting
+    values: Values  # Every option's value, including the defaults that depend on the image.
+    prepared: Any  # The result of the method's first stage, or the image if it has none.
+    keywords: Values  # The keyword arguments of the method's function.
+    row: Row = field(default_factory=dict)  # `Pipeline.run` puts the scores here.
+
+    @cached
+    def segmentation(self) -> Segmentation:
+        found = self.setting.method.function(self.prepared, **self.keywords)
+        if not self._is_postprocessed:
+            return found
+        return _postprocess(found, self.values["connected"], self.values["min_area"])
+
+    @property
+    def count(self) -> int:
+        """The number of labels that occur."""
+        return self._count_and_errors[0]
+
+    @property
+    def errors(self) -> Fidelity:
+        """How far the image is from its segments painted in their mean colours."""
+        return self._count_and_errors[1]
+
+    @property
+    def plan(self) -> Any:  # SHIM
+        return _Plan(self.values, self.prepared, lambda: self.segmentation)  # SHIM
+
+    @property
+    def _is_postprocessed(self) -> bool:
+        return bool(self.values["connected"] or self.values["min_area"] > 1)
+
+    @cached
+    def _count_and_errors(self) -> tuple[int, Fidelity]:
+        shortcut = self.setting.method.shortcut
+        if shortcut and not self._is_postprocessed:
+            return shortcut(self.prepared, **self.keywords)
+        found = self.segmentation
+        return _count_labels(found), fidelity(self.image, found.mean_image())
 
 
-class Result(NamedTuple):
-    row: Row
-    plan: Plan
+class Pipeline:
+    """Segments and scores one image under any number of settings, which share first stages.
 
-
-class Study:
-    """One image under any number of settings, which share what their methods can reuse.
-
-    `source` is the image as it came, `shown` its chosen bands, and `image` those under the mask.
+    `source` is the image as it was given, `shown` holds only its chosen bands, and `image` is those
+    bands with the pixels outside the mask left out.
     """
 
     def __init__(
@@ -94,94 +269,98 @@ class Study:
         self.marker_names = markers.names if isinstance(markers, LabelMap) else {}
         self.shown = with_bands(self.source, bands)
         self.image = under_mask(self.shown, mask)
-        self._kept: dict[Callable[..., Any], tuple[Values, Any]] = {}
+        self._first_stages: dict[Callable[..., Any], tuple[Values, Any]] = {}
 
-    def plan(self, setting: Setting) -> Plan:
+    def apply(self, setting: Setting) -> Result:
+        """Segment the image under this setting, without scoring the result."""
         method = setting.method
         values = method.adapt(self.image, setting.values)
         if self.markers is not None:
             values = {**values, "markers": self.markers}
         features = named_features(values) if method.takes_features(values) else {}
-        keywords, reused = values_of(method.options, values), self.image
-        if method.reuse:
-            first = values_of(method.reuse.options, values) | features
-            reused = self._reuse(method.reuse.function, first)
-        else:
-            keywords |= features
-        segment = partial(method.function, reused, **keywords)
-        return Plan(values, reused, cache(lambda: _tidied(segment(), values)))
+        keywords = values_of(method.options, values)
+        if method.prepare is None:
+            return Result(self.image, setting, values, self.image, keywords | features)
+        first_keywords = values_of(method.prepare_options, values) | features
+        prepared = self._prepare(method.prepare, first_keywords)
+        return Result(self.image, setting, values, prepared, keywords)
 
-    def refuse_unused_features(self, setting: Setting) -> None:
-        """Raise if features are named that the method, as it is set for this image, ignores."""
-        with collect_notices():  # A plan gives the same ones.
-            values = setting.method.adapt(self.image, setting.values)
-        if (unused := named_features(values)) and not setting.method.takes_features(values):
-            name = setting.method.name
-            if "linkage" in values:
-                name = f'the {values["linkage"]} linkage; use a classic one, as in `linkage="ward"`'
-            raise UnsuitableOptionError(f"`{min(unused)}` has no effect on {name}")
+    def plan(self, setting: Setting) -> Any:  # SHIM
+        return self.apply(setting).plan  # SHIM
 
     def run(self, setting: Setting) -> Result:
-        started, image, method = time.perf_counter(), self.image, setting.method
-        values, reused, segmentation = plan = self.plan(setting)
-        row: Row = {"width": image.width, "height": image.height, "method": method.name}
-        row.update(method.report(image, reused, values))
-        if method.shortcut and not _needs_tidying(values):
-            count, errors = method.shortcut(reused, **values_of(method.options, values))
-        else:
-            count, errors = _count(segmentation()), fidelity(image, segmentation().mean_image())
-            row.update(method.assess(reused, segmentation()))
-        k = values.get("k", "auto")
-        if method.takes("k"):
-            row["k"] = count if k == "auto" else k
-        if count < 2 and errors.largest_error == 0 and k == "auto":
-            is_empty = image.valid is not None and not image.valid.any()
-            notice("every pixel is left out" if is_empty else "the image is one flat colour")
-        elif not count and values.get("diameter") == "auto":
-            notice("no object was found; if there are some, give their width with `diameter`")
-        row.update(segments=count, psnr=finite(errors.psnr), largest_error=errors.largest_error)
+        """Segment the image under this setting, and put the scores in the result's `row`."""
+        started, method = time.perf_counter(), setting.method
+        result = self.apply(setting)
+        row, errors = result.row, result.errors
+        row.update(width=self.image.width, height=self.image.height, method=method.name)
+        row.update(method.report(result))
+        row.update(segments=result.count, psnr=finite(errors.psnr))
+        row.update(largest_error=errors.largest_error)
+        if explanation := method.explain(result):
+            notice(explanation)
         if self.scoring.silhouette or self.truth is not None:
-            row.update(self.score(segmentation(), named_features(values)))
-        return Result(row | {"seconds": time.perf_counter() - started}, plan)
+            row.update(self.score(result.segmentation, named_features(result.values)))
+        row["seconds"] = time.perf_counter() - started
+        return result
 
     def score(self, result: Segmentation | LabelMap, features: Features) -> Row:
+        """Compute the silhouette of any labels of this image, and their scores against its truth."""
         row: Row = {}
         if self.scoring.silhouette:
-            _, points = self._reuse(POINTS.function, features)
+            _, points = self._prepare(pixel_points, features)  # k-means may have made these.
             value, margin = silhouette_of_labels(points, result.labels, self.scoring.exact)
             row.update(silhouette=value, silhouette_margin=margin)
         if self.truth is not None:
             row.update(self.scoring.scores(result, self.truth, self.image.valid))
         return row
 
-    def _reuse(self, function: Callable[..., Any], keywords: Values) -> Any:
-        """`function(image, **keywords)`. Only each function's last result is kept."""
-        if function not in self._kept or self._kept[function][0] != keywords:
-            self._kept.pop(function, None)
-            self._kept[function] = keywords, function(self.image, **keywords)
-        return self._kept[function][1]
+    def refuse_unused_features(self, setting: Setting) -> None:
+        """Raise if the setting names features that its method would ignore on this image."""
+        method = setting.method
+        with collect_notices():  # `apply` gives the same notices, so these are dropped.
+            values = method.adapt(self.image, setting.values)
+        if (unused := named_features(values)) and not method.takes_features(values):
+            subject = method.features_error.format_map(values) or method.name
+            raise UnsuitableOptionError(f"`{min(unused)}` has no effect on {subject}")
+
+    def _prepare(self, stage: Callable[..., Any], keywords: Values) -> Any:
+        """Call a first stage on the image, or reuse its last result if the keywords are the same."""
+        if stage not in self._first_stages or self._first_stages[stage][0] != keywords:
+            self._first_stages.pop(stage, None)  # Free the old result before making the new one.
+            self._first_stages[stage] = keywords, stage(self.image, **keywords)
+        return self._first_stages[stage][1]
 
 
-def _needs_tidying(values: Values) -> bool:
-    return bool(values["connected"] or values["min_area"] > 1)
+def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segmentation:
+    """Remove connected components below `min_area`, and optionally label each of the rest."""
+    labels, count, fixed = found.labels, found.n_segments, found.fixed
+    if min_area > 1:
+        labels = without_small_pieces(labels, min_area, drop=found.background)
+    if connected:
+        labels, count = connected_pieces(labels)
+        fixed = False
+    elif not fixed:
+        labels, originals = renumbered(labels)
+        count = len(originals)
+    result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
+    result.model = found.model
+    if (found.fixed or found.model is not None) and not connected:
+        before, after = _count_labels(found), _count_labels(result)
+        if after < before:
+            notice(
+                f"`min_area` leaves {after:,} of the {before:,} classes, since the rest lay "
+                "only in smaller pieces; lower it to keep them"
+            )
+    return result
 
 
-def _tidied(result: Segmentation, values: Values) -> Segmentation:
-    if not _needs_tidying(values):
-        return result
-    from imgseg.segmentation.tidying import tidied
-
-    tidy = tidied(result, values["connected"], values["min_area"])
-    has_classes = result.fixed or result.model is not None
-    if has_classes and not values["connected"] and (left := _count(tidy)) < _count(result):
-        notice(
-            f"`min_area` leaves {left:,} of the {_count(result):,} classes, since the rest lay "
-            "only in smaller pieces; lower it to keep them"
-        )
-    return tidy
-
-
-def _count(result: Segmentation) -> int:
+def _count_labels(result: Segmentation) -> int:
+    """Count the labels that occur. Classes that were numbered beforehand may be absent."""
     if result.fixed:
         return int(np.count_nonzero(np.bincount(result.labels.ravel())[1:]))
     return result.n_segments
+
+
+_Plan = __import__("collections").namedtuple("_Plan", "values reused segmentation")  # SHIM
+Study = Pipeline  # SHIM
