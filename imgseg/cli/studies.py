@@ -8,7 +8,7 @@ from imgseg.cli.options import Arguments, refuse_unused
 from imgseg.cli.scoring import chosen_families
 from imgseg.features.options import FEATURES
 from imgseg.io.limits import Request
-from imgseg.segmentation.settings import Setting
+from imgseg.segmentation.pipeline import Setting
 
 if TYPE_CHECKING:
     from imgseg.batch.sources import Sources
@@ -18,10 +18,7 @@ FEATURE_NAMES = tuple(each.name for each in FEATURES)
 
 def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
     silhouette = not arguments["no_silhouette"]
-    clustered = any(
-        each.method.takes_features(each.values) is not False
-        for each in settings
-    )
+    clustered = any(each.method.takes_features(each.values) is not False for each in settings)
     refuse_unused(
         {
             FEATURE_NAMES: (silhouette or clustered, "kmeans, a classic linkage or the silhouette"),

@@ -36,7 +36,7 @@ def in_one_pass(settings: Sequence[Setting], study: Study) -> Sequence[Setting]:
 
 def in_sample_units(setting: Setting, study: Study) -> float:
     values, pyramid, _ = study.plan(setting)
-    return float(setting.method.report(study.image, pyramid, values)["threshold"])
+    return float(pyramid.in_sample_units(values["threshold"]))
 
 
 def threshold_for(goal: Goal, study: Study, setting: Setting) -> str:

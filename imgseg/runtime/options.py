@@ -59,7 +59,7 @@ def count(text: str) -> int | str:
 
 
 def byte_count(size: int | str | None) -> int | None:
-    """Convert a size such as "200KB" or "1.5MiB" to bytes. A number or None is returned as it is."""
+    """Convert a size such as "200KB" or "1.5MiB" to bytes. A number or None is kept."""
     if not isinstance(size, str):
         return size
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmg]i?)?b?", size.strip().lower())

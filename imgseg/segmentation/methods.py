@@ -22,12 +22,33 @@ from imgseg.segmentation.kmeans.nearest import nearest_centres
 from imgseg.segmentation.kmeans.pixels import kmeans, pixel_points, segment_points
 from imgseg.segmentation.leaf_errors import score_leaves
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
-from imgseg.segmentation.merging.regions import check_linkage, cut_regions, default_linkage, dendrogram, merge
+from imgseg.segmentation.merging.regions import (
+    check_linkage,
+    cut_regions,
+    default_linkage,
+    dendrogram,
+    merge,
+)
 from imgseg.segmentation.merging.tree import Dendrogram, check_cut
 from imgseg.segmentation.objects.finding import objects
 from imgseg.segmentation.objects.method import POLARITIES, check_options
-from imgseg.segmentation.pipeline import Method, Pipeline, Result, Scoring, Setting, explain_flat_image, named_features, options_of
-from imgseg.segmentation.quadtree import Pyramid, check_blocks, in_sample_units, parse_threshold, quadtree
+from imgseg.segmentation.pipeline import (
+    Method,
+    Pipeline,
+    Result,
+    Scoring,
+    Setting,
+    explain_flat_image,
+    named_features,
+    options_of,
+)
+from imgseg.segmentation.quadtree import (
+    Pyramid,
+    check_blocks,
+    in_sample_units,
+    parse_threshold,
+    quadtree,
+)
 from imgseg.segmentation.result import Segmentation
 
 # Options and hooks that two methods share.
@@ -66,7 +87,9 @@ QTD = Method(
     prepare=Pyramid,
     shortcut=score_leaves,
     check=_check_quadtree,
-    report=lambda result: {"threshold": result.prepared.in_sample_units(result.values["threshold"])},
+    report=lambda result: {
+        "threshold": result.prepared.in_sample_units(result.values["threshold"])
+    },
     exports=("depth",),
 )
 
@@ -109,7 +132,9 @@ MERGE = Method(
     with_defaults(
         merge,
         _K,
-        Option("cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True),
+        Option(
+            "cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True
+        ),
         # The flag names a file for each input. The pipeline passes its content on as an array.
         Option("markers", str, None, "Grow these scribbles into their classes.", "PATH"),
     ),
@@ -118,7 +143,16 @@ MERGE = Method(
     prepare_options=with_defaults(
         merge,
         *_QUADTREE_OPTIONS,
-        Option("linkage", str, None, f"{', '.join(LINKAGES)}.", "NAME", tuple(LINKAGES), shown_default="learned", sweepable=True),
+        Option(
+            "linkage",
+            str,
+            None,
+            f"{', '.join(LINKAGES)}.",
+            "NAME",
+            tuple(LINKAGES),
+            shown_default="learned",
+            sweepable=True,
+        ),
         Option("adjacent", bool, None, "Join any two clusters, not only neighbours."),
     ),
     check=_check_merge,
@@ -195,7 +229,14 @@ OBJECTS = Method(
     with_defaults(
         objects,
         Option("polarity", str, None, "Keep only bright or dark objects.", "NAME", POLARITIES),
-        Option("diameter", _parse_diameter, None, "Width of a typical object.", "PX|auto", sweepable=True),
+        Option(
+            "diameter",
+            _parse_diameter,
+            None,
+            "Width of a typical object.",
+            "PX|auto",
+            sweepable=True,
+        ),
         Option("drop_border", bool, None, "Leave out objects that the edge cuts."),
     ),
     sweep={"diameter": ("auto", 8, 16, 32, 64, 128)},

@@ -37,10 +37,27 @@ Row = dict[str, Any]  # One result, under the keys that --json prints.
 # These options choose the feature space for clustering and for the silhouette. Without them, a
 # pixel's features are its samples.
 FEATURES = (
-    Option("space", str, None, "rgb, lab or oklab.", "NAME", SPACES, shown_default="rgb", sweepable=True),
+    Option(
+        "space",
+        str,
+        None,
+        "rgb, lab or oklab.",
+        "NAME",
+        SPACES,
+        shown_default="rgb",
+        sweepable=True,
+    ),
     Option("spatial", float, None, "Weight of position.", "W"),
     Option("texture", float, None, "Weight of local contrast.", "W"),
-    Option("normalize", str, None, "none, minmax or zscore.", "NAME", NORMALIZATIONS, shown_default="none"),
+    Option(
+        "normalize",
+        str,
+        None,
+        "none, minmax or zscore.",
+        "NAME",
+        NORMALIZATIONS,
+        shown_default="none",
+    ),
     Option(
         "distance",
         str,
@@ -134,7 +151,9 @@ class Setting(NamedTuple):
     def of(cls, method: Method, given: Values) -> "Setting":
         """Make a setting from those of the given values that apply to the method."""
         if isinstance(method, str):  # SHIM
-            method = __import__("imgseg.segmentation.methods", fromlist="_").method_named(method)  # SHIM
+            method = __import__("imgseg.segmentation.methods", fromlist="_").method_named(
+                method
+            )  # SHIM
         names = {option.name for option in options_of(method)}
         return cls(method, {key: value for key, value in given.items() if key in names})
 
@@ -208,11 +227,12 @@ class Result:
     prepared: Any  # The result of the method's first stage, or the image if it has none.
     keywords: Values  # The keyword arguments of the method's function.
     row: Row = field(default_factory=dict)  # `Pipeline.run` puts the scores here.
+    measured: tuple[int, Fidelity] | None = None  # The count and errors, if they are known.
 
     @cached
     def segmentation(self) -> Segmentation:
         found = self.setting.method.function(self.prepared, **self.keywords)
-        if not self._is_postprocessed:
+        if not self.is_postprocessed:
             return found
         return _postprocess(found, self.values["connected"], self.values["min_area"])
 
@@ -231,14 +251,15 @@ class Result:
         return _Plan(self.values, self.prepared, lambda: self.segmentation)  # SHIM
 
     @property
-    def _is_postprocessed(self) -> bool:
+    def is_postprocessed(self) -> bool:
+        """Whether `POSTPROCESSING` changes the labels that the method gives."""
         return bool(self.values["connected"] or self.values["min_area"] > 1)
 
     @cached
     def _count_and_errors(self) -> tuple[int, Fidelity]:
         shortcut = self.setting.method.shortcut
-        if shortcut and not self._is_postprocessed:
-            return shortcut(self.prepared, **self.keywords)
+        if shortcut and not self.is_postprocessed:
+            return self.measured or shortcut(self.prepared, **self.keywords)
         found = self.segmentation
         return _count_labels(found), fidelity(self.image, found.mean_image())
 
@@ -288,10 +309,14 @@ class Pipeline:
     def plan(self, setting: Setting) -> Any:  # SHIM
         return self.apply(setting).plan  # SHIM
 
-    def run(self, setting: Setting) -> Result:
-        """Segment the image under this setting, and put the scores in the result's `row`."""
+    def run(self, setting: Setting, measured: tuple[int, Fidelity] | None = None) -> Result:
+        """Segment the image under this setting, and put the scores in the result's `row`.
+
+        `measured` is what the method's `shortcut` would return, if a sweep already knows that.
+        """
         started, method = time.perf_counter(), setting.method
         result = self.apply(setting)
+        result.measured = measured
         row, errors = result.row, result.errors
         row.update(width=self.image.width, height=self.image.height, method=method.name)
         row.update(method.report(result))
@@ -305,7 +330,7 @@ class Pipeline:
         return result
 
     def score(self, result: Segmentation | LabelMap, features: Features) -> Row:
-        """Compute the silhouette of any labels of this image, and their scores against its truth."""
+        """Compute the silhouette of labels of this image, and score them against its truth."""
         row: Row = {}
         if self.scoring.silhouette:
             _, points = self._prepare(pixel_points, features)  # k-means may have made these.
@@ -325,7 +350,7 @@ class Pipeline:
             raise UnsuitableOptionError(f"`{min(unused)}` has no effect on {subject}")
 
     def _prepare(self, stage: Callable[..., Any], keywords: Values) -> Any:
-        """Call a first stage on the image, or reuse its last result if the keywords are the same."""
+        """Call a first stage on the image, or reuse its last result if the keywords agree."""
         if stage not in self._first_stages or self._first_stages[stage][0] != keywords:
             self._first_stages.pop(stage, None)  # Free the old result before making the new one.
             self._first_stages[stage] = keywords, stage(self.image, **keywords)
