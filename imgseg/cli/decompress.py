@@ -7,6 +7,7 @@ import click
 
 from imgseg.batch.inputs import Selection
 from imgseg.batch.outputs import Kind
+from imgseg.batch.qtd_tasks import decompress_task
 from imgseg.cli import options
 from imgseg.cli.running import Run
 from imgseg.runtime.defaults import LOSSLESS_FORMATS
@@ -24,8 +25,6 @@ def decompress(**arguments: Any) -> int:
 
     Example: imgseg decompress scan.qtd -o scan.tif
     """
-    from imgseg.batch.archiving import restore
-
     run = Run(arguments, Selection({"qtd"}))
     run.plan_outputs([Kind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
-    return run.tabulate(partial(restore, run.request))
+    return run.tabulate(partial(decompress_task, run.request))

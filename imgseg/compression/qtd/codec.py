@@ -1,23 +1,31 @@
-"""Compression with a guaranteed bound on every sample's error.
+"""The .qtd codec, which compresses with a guaranteed bound on the error of every sample.
 
-Choose it for measurements, scans and maps. Tiles are independent, so threads share the work.
+Choose it for measurements, scans and maps. An image is cut into independent tiles, so threads share
+the work, and reading one frame of a stack decodes only the tiles that hold it.
 """
 
 from bisect import bisect_left
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from imgseg.compression.qtd import container
-from imgseg.compression.qtd.bounds import bound_of, check_limits, rising_bounds
-from imgseg.compression.qtd.container import SAMPLE_TYPES, TILE_UNIT, Contents, Header, Place
-from imgseg.compression.qtd.decoding import decode_frame
-from imgseg.compression.qtd.tiles import encode_tile
-from imgseg.core.image import Image, ImageLike
+from imgseg.compression.qtd.bounds import absolute_bound, candidate_bounds, check_limits
+from imgseg.compression.qtd.container import (
+    SAMPLE_TYPES,
+    TILE_UNIT,
+    QtdContents,
+    QtdHeader,
+    TileSlices,
+)
+from imgseg.compression.qtd.tiles import decode_tile, decode_version_1, encode_tile
+from imgseg.core.image import Decoded, Image, ImageLike
 from imgseg.core.stack import Stack, frames_of, masked_alike
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.files import Source, reading
+from imgseg.io.indices import as_indices
 from imgseg.io.limits import Request
 from imgseg.io.read import as_stored
 from imgseg.runtime.arrays import Array
@@ -27,21 +35,26 @@ from imgseg.runtime.notices import notice
 from imgseg.runtime.options import byte_count
 from imgseg.runtime.threads import parallel_map
 
-_TILE_SAMPLES = 3 << 18  # Of a frame. Enough to pay for weights and for learning the models.
+# A tile has about this many samples per frame, which is enough to pay for storing its weights and
+# training its models.
+_TILE_SAMPLES = 3 << 18
 _WIDEST_TILE = 1024
-_TILE_DEPTH = 8  # A frame needs those before it in its tile, so seven at most.
+# A tile holds up to this many frames. Decoding one needs all before it in its tile.
+_TILE_DEPTH = 8
 
 
-class Encoded(NamedTuple):
+class QtdEncoding(NamedTuple):
+    """The bytes of a .qtd file, the error bound that was used, and the samples that they hold."""
+
     data: bytes
     max_error: float
-    decoded: Array  # The samples that decoding will give, frames × H × W × C.
+    decoded: Array  # These are the samples that `data` decodes to, frames × H × W × C.
 
 
 def encode_qtd(
     image: ImageLike, max_error: float | str = 0, *, max_bytes: int | str | None = None
 ) -> bytes:
-    """The bytes of a .qtd file in which no sample is over `max_error` from the original.
+    """Encode an image as a .qtd file in which no sample is over `max_error` from the original.
 
     Zeros, NaN, infinities, nodata, alpha and class numbers are always exact, the mean error is
     under a twentieth of the bound, and the image's metadata is kept.
@@ -51,8 +64,8 @@ def encode_qtd(
     image : Image, Stack, Pillow image or array
         Floats, or integers of up to 32 bits, in any number of channels.
     max_error : float or str
-        In sample units, or as in "0.1%" of the range from the least sample to the greatest,
-        without outliers such as an undeclared fill value.
+        The bound in sample units, or a percentage such as "0.1%" of the samples' range. That
+        range leaves out outliers, such as an undeclared fill value.
         0 keeps every bit, and a larger bound gives a smaller file.
     max_bytes : int or str, optional
         Instead of `max_error`: use the smallest bound that fits this size, such as "200KB".
@@ -71,7 +84,7 @@ def encode_qtd(
 
 
 def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Image:
-    """The image in a .qtd file, as it was stored.
+    """Decode the image in a .qtd file, with the sample type and metadata that it was stored with.
 
     Parameters
     ----------
@@ -95,7 +108,10 @@ def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MA
         return decode_frame(file, Request(frame, max_pixels)).image
 
 
-def encode_within(picture: Image | Stack, max_error: float | str, max_bytes: int | None) -> Encoded:
+def encode_within(
+    picture: Image | Stack, max_error: float | str, max_bytes: int | None
+) -> QtdEncoding:
+    """Do the work of `encode_qtd`, and also return the bound used and the decoded samples."""
     check_limits(max_error, max_bytes)
     frames = frames_of(picture)
     first = frames[0]
@@ -106,14 +122,15 @@ def encode_within(picture: Image | Stack, max_error: float | str, max_bytes: int
         )
     if first.channels + any(each.mask is not None for each in frames) > container.MAX_CHANNELS:
         raise InputError(f".qtd holds up to {container.MAX_CHANNELS} channels; split the image")
-    has_classes = bool(first.metadata.colour_table)  # A number near a class's is another class.
+    # Class numbers must stay exact, because a nearby number is another class.
+    has_classes = bool(first.metadata.colour_table)
     if max_bytes is None:
-        bound = bound_of(max_error, frames)
+        bound = absolute_bound(max_error, frames)
         if bound and has_classes:
             notice("class numbers are stored exactly, so `max_error` has no effect")
-        return _encode(picture, 0 if has_classes else bound)
-    bound_at, last = (int, 0) if has_classes else rising_bounds(frames)
-    encode = lru_cache(1)(lambda rank: _encode(picture, bound_at(int(rank))))
+        return _encode_at_bound(picture, 0 if has_classes else bound)
+    bound_at, last = (int, 0) if has_classes else candidate_bounds(frames)
+    encode = lru_cache(1)(lambda rank: _encode_at_bound(picture, bound_at(int(rank))))
 
     def fits(rank: int) -> bool:
         return len(encode(rank).data) <= max_bytes
@@ -129,16 +146,20 @@ def encode_within(picture: Image | Stack, max_error: float | str, max_bytes: int
     return encode(bisect_left(range(rank), True, too_small + 1, key=fits))
 
 
-def _encode(picture: Image | Stack, bound: float) -> Encoded:
+def _encode_at_bound(picture: Image | Stack, bound: float) -> QtdEncoding:
+    """Cut an image or a stack into tiles, and encode them with a bound in sample units."""
     given = masked_alike(frames_of(picture))
     frames = [mask_as_alpha(frame) for frame in given]
     first = frames[0]
-    halves = given[0].pixels.dtype.newbyteorder("=") == np.float16  # `samples` widens them.
-    decoded = np.empty((len(frames), *first.samples.shape), "f2" if halves else first.samples.dtype)
+    # `Image.samples` widens float16 to float32, but the file keeps the original type.
+    is_float16 = given[0].pixels.dtype.newbyteorder("=") == np.float16
+    decoded = np.empty(
+        (len(frames), *first.samples.shape), "f2" if is_float16 else first.samples.dtype
+    )
     flags = container.ALPHA * first.alpha + container.CMYK * first.cmyk
     width, height = _tile_size(first)
     deepest = container.MAX_TILE_SAMPLES // (width * height * first.channels)
-    header = Header(
+    header = QtdHeader(
         container.VERSION,
         SAMPLE_TYPES.index(decoded.dtype),
         flags + container.NO_CHANNEL_AXIS * (first.pixels.ndim == 2),
@@ -151,19 +172,21 @@ def _encode(picture: Image | Stack, bound: float) -> Encoded:
     )
     nodata = None if first.nodata is None else float(first.nodata)
     axes = picture.axes if isinstance(picture, Stack) else ()
-    contents = Contents(header, bound, nodata, first.metadata, first.alpha > given[0].alpha, axes)
+    contents = QtdContents(
+        header, bound, nodata, first.metadata, first.alpha > given[0].alpha, axes
+    )
 
-    def encode(place: Place) -> bytes:
+    def encode(place: TileSlices) -> bytes:
         samples = np.array([frame.pixels[place[1:]] for frame in frames[place[0]]], decoded.dtype)
         part = decoded[place]
         return encode_tile(samples.reshape(part.shape), part, header.bands, bound, nodata)
 
     data = container.pack(contents, parallel_map(encode, contents.tiles()))
-    return Encoded(data, bound, decoded[..., : given[0].channels])
+    return QtdEncoding(data, bound, decoded[..., : given[0].channels])
 
 
 def _tile_size(image: Image) -> tuple[int, int]:
-    """Sides that divide the image about evenly."""
+    """Choose a width and a height of tile that divide the image into nearly equal parts."""
 
     def even_side(length: int, longest: int) -> int:
         parts = -(-length // max(longest // TILE_UNIT * TILE_UNIT, TILE_UNIT))
@@ -172,3 +195,72 @@ def _tile_size(image: Image) -> tuple[int, int]:
     pixels = _TILE_SAMPLES // max(image.channels, 3)
     width = even_side(image.width, min(_WIDEST_TILE, pixels // TILE_UNIT))
     return width, even_side(image.height, pixels // width)
+
+
+def decode_frame(file: BinaryIO, request: Request) -> Decoded:
+    """Decode the one frame that `request` asks for, reading only the tiles that hold it."""
+    contents, offsets = container.read_contents(file, request)
+    frame = request.pick_frame(contents.frames)
+    first = frame - frame % contents.header.tile_depth
+    request.check_clip(contents.header.width, contents.header.height, frame + 1 - first)
+    samples = _decode_frames(file, contents, offsets, range(first, frame + 1))
+    image = _image(samples[0] if frame == first else samples[-1].copy(), contents)
+    if request.numbers:
+        image = as_indices(image)
+        image = replace(image, metadata=replace(image.metadata, colour_table=()))
+    return Decoded(image)
+
+
+def decode_stack(file: BinaryIO, request: Request) -> Stack | None:
+    """Decode every frame of a stack. Returns None if the file holds a single image."""
+    contents, offsets = container.read_contents(file, request)
+    if not contents.axes:
+        return None
+    request.check_clip(contents.header.width, contents.header.height, contents.frames)
+    samples = _decode_frames(file, contents, offsets, range(contents.frames))
+    return Stack((_image(frame, contents) for frame in samples), contents.axes)
+
+
+def decode_whole(file: BinaryIO, request: Request) -> Image | Stack:
+    """Decode all that a file holds, or only the frame that `request` names, if it names one."""
+    stack = decode_stack(file, request) if request.frame is None else None
+    return stack or decode_frame(file, request).image
+
+
+def _decode_frames(
+    file: BinaryIO, contents: QtdContents, offsets: list[int], wanted: range
+) -> Array:
+    """Decode the `wanted` frames to an array of frames × H × W × C.
+
+    The first of them must be the first frame of its tile.
+    """
+    header = contents.header
+    shape = (len(wanted), header.height, header.width, header.channels)
+    samples = np.empty(shape, SAMPLE_TYPES[header.sample_type])
+
+    def restore(task: tuple[TileSlices, bytes]) -> None:
+        (frames, rows, columns), data = task
+        part = samples[frames.start - wanted.start : frames.stop - wanted.start, rows, columns]
+        if header.version == 1:
+            decode_version_1(data, part[0], header.bands, contents.max_error, contents.nodata)
+        else:
+            decode_tile(data, part, header.bands, whole=frames.stop <= wanted.stop)
+
+    tasks = [
+        (place, container.read_tile(file, header, *offsets[number : number + 2]))
+        for number, place in enumerate(contents.tiles())
+        if place[0].start in wanted
+    ]
+    parallel_map(restore, tasks)
+    return samples
+
+
+def _image(samples: Array, contents: QtdContents) -> Image:
+    """Wrap one frame's decoded samples in an `Image` with the file's metadata and mask."""
+    flags, nodata, metadata = contents.header.flags, contents.nodata, contents.metadata
+    pixels = samples[..., 0] if flags & container.NO_CHANNEL_AXIS else samples
+    alpha, cmyk = bool(flags & container.ALPHA), bool(flags & container.CMYK)
+    if contents.masked and alpha:
+        pixels = samples[..., :-1] if samples.shape[2] > 2 else samples[..., 0]
+        return Image(pixels, False, nodata, cmyk, metadata, samples[..., -1] != 0)
+    return Image(pixels, alpha, nodata, cmyk, metadata)

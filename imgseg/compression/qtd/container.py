@@ -1,4 +1,8 @@
-"""The bytes around the tiles: header, metadata, tile lengths and checksums."""
+"""The container of a .qtd file: its header, metadata, table of tile lengths and checksums.
+
+docs/qtd-format.md gives the layout. Everything that is read is validated here, so that a damaged
+file raises `InputError` before any tile is decoded.
+"""
 
 import base64
 import io
@@ -20,50 +24,57 @@ from imgseg.runtime.threads import spans
 
 VERSION = 2
 SAMPLE_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8")))
-_VERSION_1_TYPES = 4
-ALPHA, CMYK, NO_CHANNEL_AXIS = 1, 2, 4  # Flags.
+_VERSION_1_TYPES = 4  # Version 1 has only this many of the sample types.
+ALPHA, CMYK, NO_CHANNEL_AXIS = 1, 2, 4  # These are the bits of the header's flags.
 MAX_CHANNELS = 4096
-TILE_UNIT = 64  # The side of the largest leaf.
+TILE_UNIT = 64  # A tile's sides are multiples of this, the side of the largest quad-tree leaf.
 MAX_TILE_SAMPLES = TILE_UNIT * TILE_UNIT * MAX_CHANNELS
 
 _HEADER = struct.Struct("<8sBBBHIIHHHI")
 _WORD = struct.Struct("<I")
 
-Place = tuple[slice, slice, slice]  # A tile's frames, rows and columns.
+TileSlices = tuple[slice, slice, slice]  # A tile's frames, rows and columns.
 
 
-class Header(NamedTuple):
+class QtdHeader(NamedTuple):
+    """The fixed-size fields at the start of a file, in the order in which they are stored."""
+
     version: int
     sample_type: int
     flags: int
     channels: int
     width: int
     height: int
-    tile_depth: int  # In frames. Version 1 stores its bound here, and has one frame.
+    tile_depth: int  # This counts frames. Version 1 has one frame, and stores its bound here.
     tile_width: int
     tile_height: int
 
     @property
     def bands(self) -> int:
+        """The number of channels other than alpha."""
         return self.channels - (self.flags & ALPHA)
 
 
-class Contents(NamedTuple):
-    header: Header
+class QtdContents(NamedTuple):
+    """Everything that a file says about its image, apart from the samples."""
+
+    header: QtdHeader
     max_error: float
     nodata: float | None
     metadata: Metadata
-    masked: bool  # Whether the alpha channel only stands for the image's mask.
-    axes: tuple[Axis, ...]  # Empty, unless it is a stack.
+    masked: bool  # If true, the alpha channel is not part of the image, but holds its mask.
+    axes: tuple[Axis, ...]  # This is empty unless the file holds a stack.
 
     @property
     def frames(self) -> int:
         return math.prod(axis.length for axis in self.axes)
 
-    def tiles(self) -> list[Place]:
+    def tiles(self) -> list[TileSlices]:
+        """Return the frames, rows and columns of every tile, in the order of the file."""
         return list(product(*self.spans()))  # type: ignore[arg-type]
 
     def spans(self) -> list[list[slice]]:
+        """Return the slices into which the tiles divide the frames, the rows and the columns."""
         header = self.header
         return [
             spans(self.frames, header.tile_depth),
@@ -72,17 +83,25 @@ class Contents(NamedTuple):
         ]
 
 
-def pack(contents: Contents, tiles: list[bytes]) -> bytes:
-    """Each tile has a checksum of its own, so that one frame can be read without the rest."""
-    described = _describe(contents)
+def pack(contents: QtdContents, tiles: list[bytes]) -> bytes:
+    """Assemble a file from its description and its encoded tiles.
+
+    Each tile has its own checksum, so that one frame can be read without the rest.
+    """
+    metadata_json = _metadata_json(contents)
     lengths = (_WORD.pack(len(tile) + _WORD.size) for tile in tiles)
-    start = b"".join([_HEADER.pack(MAGIC, *contents.header, len(described)), described, *lengths])
-    sealed = (part for tile in tiles for part in (tile, _checksum(tile)))
-    return b"".join([start, *sealed, _checksum(start)])
+    start = b"".join(
+        [_HEADER.pack(MAGIC, *contents.header, len(metadata_json)), metadata_json, *lengths]
+    )
+    with_checksums = (part for tile in tiles for part in (tile, _checksum(tile)))
+    return b"".join([start, *with_checksums, _checksum(start)])
 
 
-def read_contents(file: BinaryIO, request: Request) -> tuple[Contents, list[int]]:
-    """Also where the tiles start and end. This checks all that it can without reading them."""
+def read_contents(file: BinaryIO, request: Request) -> tuple[QtdContents, list[int]]:
+    """Read and validate a file's header and metadata, without decoding its tiles.
+
+    Also returns the byte offset at which each tile starts, followed by the end of the last.
+    """
     end = file.seek(0, io.SEEK_END) - _WORD.size
     start = _read(file, 0, _HEADER.size)
     if not start.startswith(MAGIC):
@@ -91,26 +110,27 @@ def read_contents(file: BinaryIO, request: Request) -> tuple[Contents, list[int]
         raise InputError(f"has format version {version}, which is newer than this imgseg; upgrade")
     if end < _HEADER.size:
         raise _wrong_checksum()
-    _, *fields, described = _HEADER.unpack(start)
-    header, table = Header(*fields), _HEADER.size + described
+    _, *fields, metadata_size = _HEADER.unpack(start)
+    header, table = QtdHeader(*fields), _HEADER.size + metadata_size
     if table > end:
         raise _wrong_checksum()
     contents = _parse(header, _read(file, _HEADER.size, table))
     request.check_size(header.width, header.height, header.channels)
-    if not _is_sound(contents.header):
+    if not _is_valid(contents.header):
         raise InputError("the header is damaged; get a good copy")
     check_frames(contents.frames)
     first = table + _WORD.size * math.prod(map(len, contents.spans()))
     checked = _read(file, 0, end if header.version == 1 else min(first, end))
     if first > end or _checksum(checked) != _read(file, end, end + _WORD.size):
         raise _wrong_checksum()
-    bounds = list(accumulate(np.frombuffer(checked[table:first], "<u4").tolist(), initial=first))
-    if bounds[-1] != end:
+    offsets = list(accumulate(np.frombuffer(checked[table:first], "<u4").tolist(), initial=first))
+    if offsets[-1] != end:
         raise InputError("the table of tiles is damaged; get a good copy")
-    return contents, bounds
+    return contents, offsets
 
 
-def read_tile(file: BinaryIO, header: Header, start: int, stop: int) -> bytes:
+def read_tile(file: BinaryIO, header: QtdHeader, start: int, stop: int) -> bytes:
+    """Read the tile between two byte offsets, and verify and remove its checksum."""
     data = _read(file, start, stop)
     if header.version == 1:
         return data
@@ -132,7 +152,8 @@ def _wrong_checksum() -> InputError:
     return InputError("truncated or damaged (the checksum is wrong); get a good copy")
 
 
-def _is_sound(header: Header) -> bool:
+def _is_valid(header: QtdHeader) -> bool:
+    """Return whether the header's fields are within the format's limits and agree with each other."""
     tile_sides = (header.tile_width, header.tile_height)
     bands = header.bands
     return (
@@ -146,7 +167,7 @@ def _is_sound(header: Header) -> bool:
     )
 
 
-def _describe(contents: Contents) -> bytes:
+def _metadata_json(contents: QtdContents) -> bytes:
     _, max_error, nodata, metadata, masked, axes = contents
     fields = {
         "max_error": max_error or None,
@@ -171,21 +192,21 @@ def _describe(contents: Contents) -> bytes:
 
 
 def _packed_table(colours: tuple[tuple[int, int, int], ...]) -> str:
-    """Black entries at the end are left off: most of a class map's table is such padding."""
+    """Encode a colour table in Base64, without the black entries that pad the end of most tables."""
     table = bytes(level for colour in colours for level in colour)
     entries = max(-(-len(table.rstrip(b"\0")) // 3), 1)
     return base64.b64encode(table[: 3 * entries]).decode()
 
 
-def _parse(header: Header, described: bytes) -> Contents:
+def _parse(header: QtdHeader, metadata_json: bytes) -> QtdContents:
     try:
-        fields = json.loads(described)
+        fields = json.loads(metadata_json)
         max_error, axes = float(fields.get("max_error", 0)), axes_of(fields.get("axes", ()))
         if header.version == 1:
             header, max_error, axes = header._replace(tile_depth=1), header.tile_depth, ()
         nodata = float(fields["nodata"]) if "nodata" in fields else None
         masked = bool(fields.get("mask"))
-        return Contents(header, max_error, nodata, _metadata(fields), masked, axes)
+        return QtdContents(header, max_error, nodata, _metadata(fields), masked, axes)
     except (AttributeError, LookupError, TypeError, ValueError, struct.error):
         raise InputError("the metadata is damaged; get a good copy") from None
 

@@ -1,4 +1,4 @@
-"""Lets Pillow open .qtd files."""
+"""A Pillow plugin that lets `PIL.Image.open` read .qtd files."""
 
 import io
 from typing import IO, cast
@@ -8,19 +8,20 @@ import PIL.Image
 from PIL import ImageFile, ImagePalette
 
 from imgseg.compression.qtd import container
-from imgseg.compression.qtd.container import SAMPLE_TYPES, Contents
-from imgseg.compression.qtd.decoding import decode_frame
+from imgseg.compression.qtd.codec import decode_frame
+from imgseg.compression.qtd.container import SAMPLE_TYPES, QtdContents
 from imgseg.io.colour import mask_as_alpha
 from imgseg.io.files import reading
 from imgseg.io.limits import Request
 from imgseg.io.qtd import MAGIC
 from imgseg.runtime.errors import InputError
 
-# Pillow checks a picture's size against its own limit.
+# Our limit on pixels is lifted, because Pillow applies its own.
 _NO_LIMIT = 2**64
 _GREY_MODES = {"uint8": "L", "uint16": "I;16", "int8": "I", "int16": "I", "int32": "I"}
 _GREY_MODES |= {"float16": "F", "float32": "F"}
-_COLOUR_MODES = {(1, True): "LA", (3, False): "RGB", (3, True): "RGBA"}  # By bands and alpha.
+# The keys are the number of bands and whether there is alpha.
+_COLOUR_MODES = {(1, True): "LA", (3, False): "RGB", (3, True): "RGBA"}
 _RAW_TYPES = {"I;16": "<u2", "I": "=i4", "F": "=f4"}
 
 
@@ -36,12 +37,16 @@ def register_qtd_opener() -> None:
     >>> PIL.Image.open(io.BytesIO(imgseg.encode_qtd(np.ones((2, 3), np.float32)))).mode
     'F'
     """
-    PIL.Image.register_open(_File.format, _File, lambda start: start.startswith(MAGIC))
-    PIL.Image.register_extension(_File.format, ".qtd")
-    PIL.Image.register_decoder(_File.format, _Decoder)
+    PIL.Image.register_open(
+        _QtdImageFile.format, _QtdImageFile, lambda start: start.startswith(MAGIC)
+    )
+    PIL.Image.register_extension(_QtdImageFile.format, ".qtd")
+    PIL.Image.register_decoder(_QtdImageFile.format, _QtdDecoder)
 
 
-class _File(ImageFile.ImageFile):
+class _QtdImageFile(ImageFile.ImageFile):
+    """An opened .qtd file. Its header is read at once, and a frame when Pillow loads it."""
+
     format = "QTD"
     format_description = "imgseg's format with a bounded error"
 
@@ -58,20 +63,24 @@ class _File(ImageFile.ImageFile):
         metadata = contents.metadata
         known = {"icc_profile": metadata.icc_profile, "dpi": metadata.dpi}
         self.info.update({key: value for key, value in known.items() if value})
-        self._choose(0)
+        self._select_frame(0)
 
     def seek(self, frame: int) -> None:
         if not 0 <= frame < self.n_frames:
             raise EOFError(f"there is no frame {frame}")
         if frame != self._frame:
-            self._choose(frame)
+            self._select_frame(frame)
             self.fp = self.fp or io.BytesIO(self._data)
 
     def tell(self) -> int:
         return self._frame
 
-    def _choose(self, frame: int) -> None:
-        """Start afresh, since `thumbnail`, `putalpha` and others change the image in place."""
+    def _select_frame(self, frame: int) -> None:
+        """Make `frame` the one that Pillow loads next.
+
+        The size, mode and palette are all reset, because methods such as `thumbnail` and `putalpha`
+        change them in place.
+        """
         header, table = self._contents.header, self._contents.metadata.colour_table
         self._frame, self._im = frame, None
         self._size, self._mode = (header.width, header.height), _mode(self._contents)
@@ -80,7 +89,9 @@ class _File(ImageFile.ImageFile):
         self.tile = [ImageFile._Tile(self.format, (0, 0, *self.size), 0, (self._data, frame))]
 
 
-class _Decoder(ImageFile.PyDecoder):
+class _QtdDecoder(ImageFile.PyDecoder):
+    """Decodes one frame, and hands its pixels to Pillow."""
+
     _pulls_fd = True
 
     def decode(self, buffer: object) -> tuple[int, int]:
@@ -94,7 +105,8 @@ class _Decoder(ImageFile.PyDecoder):
         return -1, 0
 
 
-def _mode(contents: Contents) -> str:
+def _mode(contents: QtdContents) -> str:
+    """Return the Pillow mode that holds a file's samples, or raise `OSError` if there is none."""
     header = contents.header
     kind, mode = SAMPLE_TYPES[header.sample_type].name, None
     if header.channels == 1:

@@ -1,4 +1,4 @@
-"""The Zarr 3 codec `imgseg.qtd`. Each chunk is a .qtd file."""
+"""The Zarr 3 codec `imgseg.qtd`, which stores each chunk of an array as a .qtd file."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from zarr.core.array_spec import ArraySpec
 
 NAME = "imgseg.qtd"
-_COLOUR_CHANNELS = 4  # A last axis that is no longer holds channels.
+_COLOUR_CHANNELS = 4  # A last axis of up to this length is taken to hold channels.
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class QtdCodec(ArrayBytesCodec):
     is_fixed_size = False
 
     def __post_init__(self) -> None:
-        check_number("max_error", self.max_error, 0)  # No percentage: chunks differ in range.
+        # A percentage is refused, because each chunk has a different range.
+        check_number("max_error", self.max_error, 0)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -76,7 +77,8 @@ class QtdCodec(ArrayBytesCodec):
         chunk = chunk_data.as_numpy_array()
         axes = 3 if chunk.ndim > 2 and chunk.shape[-1] <= _COLOUR_CHANNELS else 2
         shape = (1, 1, *chunk.shape)[-axes:]
-        if chunk.size > MAX_FRAMES * math.prod(shape):  # Too many for a stack, so join them.
+        # If there are too many frames for a stack, they are joined into one tall picture.
+        if chunk.size > MAX_FRAMES * math.prod(shape):
             shape = (chunk.size // math.prod(shape[1:]), *shape[1:])
         nodata = float(chunk_spec.fill_value)
         stack = Stack(Image(frame, nodata=nodata) for frame in chunk.reshape(-1, *shape))

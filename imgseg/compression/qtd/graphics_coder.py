@@ -1,0 +1,531 @@
+"""Coding of screenshots, maps and masks, with a colour cache and a quad-tree of flat blocks.
+
+Pixels are coded in reading order, with all their channels together. A pixel takes a colour that the
+cache offers, or else each sample is coded as its residual from a short linear predictor. Flags
+after a pixel may then extend its colour over a square leaf, whose other pixels are skipped.
+
+The coder can also quantise each residual within a bound, as near-lossless JPEG-LS does. This
+closed-loop quantisation suits colour photos at a large bound. Every tile of a version 1 file uses
+this coder.
+"""
+
+from collections.abc import Sequence, Sized
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.qtd.range_coder import (
+    SIGNED_MODELS,
+    NumberFamily,
+    RangeCoder,
+    code_bit,
+    code_signed,
+    error_bucket,
+    new_models,
+    read_at,
+    read_field,
+    write_numbers,
+)
+from imgseg.core.image import Image
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.jit import kernel, signed, unrolled
+from imgseg.segmentation.quadtree import Pyramid
+
+MAX_GRAPHICS_VALUE = 65535
+
+# These are the medians of weights fitted to photos at a bound of 8. The rows are for green, red and
+# every later channel.
+_CLOSED_LOOP_WEIGHTS = np.array(
+    [
+        [35, -5, 15, -3, 3, -8, -2, -5, 1, 2, 1, 2, 7, 9, 11],
+        [31, -3, 16, 46, -21, -1, -13, -2, -1, 5, 5, 1, 5, 2, 10],
+        [29, -2, 13, 30, -14, 0, -10, 20, -10, 5, 5, 1, 18, 2, 11],
+    ]
+)
+
+# Each channel, in coding order, has an error bound and a value to keep exact, or −1 for none.
+ChannelLimits = Sequence[tuple[int, int]]
+
+TAPS, FEATURES = 9, 6  # This many terms predict a value, and this many the size of its residual.
+WEIGHT_BITS = 6  # The weights are in 64ths.
+MARGIN = 2  # A tile is padded by this many pixels above it and on either side.
+
+# These are the columns of the channel table, which has a row for each channel in coding order.
+CHANNEL, PREVIOUS, SECOND_PREVIOUS, BOUND, NODATA, RECIPROCAL = range(6)
+# With this many bits, multiplying by a reciprocal divides any 18-bit number exactly.
+RECIPROCAL_BITS = 36
+
+MIN_LEVEL, MAX_LEVEL = 2, 6  # Leaves are single pixels, or from 4 to 64 on a side.
+CACHE_BITS = 14  # Each of the cache's two hash tables has an index of this many bits.
+CANDIDATES, CACHE_CONTEXTS, LEAF_CONTEXTS, BUCKETS = 4, 512, 12, 64
+
+# These say where each family of adaptive models starts.
+LEAF_MODELS = 0
+CACHE_MODELS = LEAF_MODELS + (MAX_LEVEL + 1) * LEAF_CONTEXTS
+NODATA_MODELS = CACHE_MODELS + CANDIDATES * CACHE_CONTEXTS
+WEIGHT_MODELS = NODATA_MODELS + 9
+SAMPLE_MODELS = WEIGHT_MODELS + SIGNED_MODELS
+
+_WEIGHT_SHIFT = 2  # This is the parameter of the Golomb code for the weights.
+
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+_SHIFT_OF_BUCKET = np.maximum(np.arange(BUCKETS) - 17, 0) // 3
+
+
+class GraphicsStyle(Enum):
+    """The encoder's two settings: one for flat graphics, and one for quantising photos."""
+
+    CACHED = "the colour cache, and the default weights"
+    CLOSED_LOOP = "weights for photos at a large bound"
+
+
+class GraphicsPlane(NamedTuple):
+    """A tile's pixels with their margin, as flat uint16 arrays with interleaved channels."""
+
+    values: Array  # These are the samples decoded so far.
+    residuals: Array  # These are their absolute differences from their predictions.
+    stride: int  # This is the offset from one row to the next.
+    channels: Sized
+
+
+class ChannelRules(NamedTuple):
+    """The coding order, bound and nodata value of each channel, and the largest value of any."""
+
+    table: Array  # `_channel_table` makes this.
+    max_value: int
+
+
+class GraphicsTile(NamedTuple):
+    """The state that the encoder and the decoder both keep while they code a tile."""
+
+    height: int
+    width: int
+    plane: GraphicsPlane
+    levels: Array  # Each 4×4 cell has log₂ of the side of the leaf that covers it, or 0.
+    hits: Array  # Each column has the cache candidate that it last took, from 1, or 0 for none.
+    # This maps a hash of the neighbours to the pixel that last had them. It is empty if the cache
+    # is off.
+    cache: Array
+    weights: Array
+
+
+class EncoderInput(NamedTuple):
+    """The original samples and their quad-tree. When decoding, the arrays are empty."""
+
+    samples: Array  # These are the original samples, laid out as the plane is.
+    flat: Array  # Each 2×2 cell has the level of the largest block around it that is one colour.
+    close: Array  # This is the same for the largest block whose range is small enough for a leaf.
+
+
+_NO_LEVELS = np.empty((0, 0), np.uint8)
+_NO_SOURCE = EncoderInput(np.empty(0, np.uint16), _NO_LEVELS, _NO_LEVELS)
+
+
+def write_graphics(
+    coder: RangeCoder,
+    values: Array,
+    max_value: int,
+    limits: ChannelLimits = (),
+    style: GraphicsStyle = GraphicsStyle.CACHED,
+) -> Array:
+    """Write H×W×C values, whose channels are in coding order, and return what they decode to.
+
+    Without `limits`, the coding is lossless.
+    """
+    cached, channels = style == GraphicsStyle.CACHED, values.shape[2]
+    limits = limits or [(0, -1)] * channels
+    write_numbers(coder, NumberFamily.FIELD, np.r_[cached, np.ravel(limits)])
+    padded = np.pad(values.astype(np.uint16, "C"), ((MARGIN, 0), (MARGIN, MARGIN), (0, 0)))
+    pyramid = Pyramid(Image(padded[MARGIN:, MARGIN:-MARGIN]))
+    # Only a block whose range is at most twice the bound can be one colour.
+    flat, close = (pyramid.leaf_levels(limit) for limit in (0, 2 * limits[0][0]))
+    source = EncoderInput(padded.reshape(-1), flat, close)
+    weights = (
+        _CLOSED_LOOP_WEIGHTS[np.minimum(range(channels), 2)]
+        if style == GraphicsStyle.CLOSED_LOOP
+        else None
+    )
+    rules = channel_rules(range(channels), limits, max_value)
+    return code_pixels(coder, rules, values.shape, cached, source, weights)
+
+
+def read_graphics(coder: RangeCoder, shape: tuple[int, ...], max_value: int) -> Array:
+    """Read what `write_graphics` wrote, and return the H×W×C values."""
+    cached = bool(read_field(coder, 0, 1))
+    limits = [
+        (read_field(coder, 0, MAX_GRAPHICS_VALUE), read_field(coder, -1, max_value))
+        for _ in range(shape[2])
+    ]
+    return code_pixels(coder, channel_rules(range(shape[2]), limits, max_value), shape, cached)
+
+
+def channel_rules(order: Sequence[int], limits: ChannelLimits, max_value: int) -> ChannelRules:
+    """Build the kernels' rules from the order of the channels and the limits of each."""
+    bounds, kept = zip(*limits, strict=True)
+    return ChannelRules(_channel_table(list(order), list(bounds), list(kept)), max_value)
+
+
+def code_pixels(
+    coder: RangeCoder,
+    rules: ChannelRules,
+    shape: tuple[int, ...],
+    cached: bool,
+    source: EncoderInput = _NO_SOURCE,
+    wanted: Array | None = None,
+) -> Array:
+    """Encode or decode the weights and the pixels with fresh models, and return the decoded values.
+
+    An encoder passes the `source`, and the weights that are `wanted` if they are not the defaults.
+    """
+    height, width, channels = shape
+    coder = coder._replace(models=new_models(_model_count(channels)))
+    changes = np.zeros_like(weights := _default_weights(channels))
+    if wanted is not None:
+        changes[:] = wanted - weights
+    _code_weights(coder, changes.reshape(-1))
+    values, residuals = np.zeros((2, height + MARGIN, width + 2 * MARGIN, channels), np.uint16)
+    cell = 1 << MIN_LEVEL
+    tile = GraphicsTile(
+        height,
+        width,
+        GraphicsPlane(
+            values.reshape(-1), residuals.reshape(-1), values[0].size, unrolled(channels)
+        ),
+        levels=np.zeros((-(-height // cell), -(-width // cell)), np.uint8),
+        hits=np.zeros(width + 1, np.uint8),
+        cache=np.zeros(cached * 2 << CACHE_BITS, np.int32),
+        weights=weights + changes,
+    )
+    _code_tile(coder, rules, tile, source)
+    decoded: Array = values[MARGIN:, MARGIN:-MARGIN]
+    return decoded
+
+
+def _channel_table(order: list[int], errors: list[int], nodata: list[int]) -> Array:
+    """Build the channel table. All three lists are in coding order, and a nodata of −1 is none."""
+    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * error + 1) + 1 for error in errors]
+    return np.column_stack(
+        [order, np.roll(order, 1), np.roll(order, 2), errors, nodata, reciprocals]
+    )
+
+
+def _default_weights(channels: int) -> Array:
+    """Return the default weights, from which a tile stores its own as differences.
+
+    Each channel has a row, with the weights of the taps and then those of the context features.
+    """
+    weights = np.zeros((channels, TAPS + FEATURES), np.int32)
+    weights[:, :3] = 40, -16, 12
+    weights[1:, 3:7] = 56, -35, 14, -10
+    weights[:, TAPS:] = 11, 8, 5, 7, 4, 16
+    return weights
+
+
+@kernel(inline=True)
+def _gather_terms(
+    plane: GraphicsPlane, pixel: int, position: int, row: Array
+) -> tuple[int, tuple[int, ...]]:
+    """Return the sample to the north of a pixel, and the predictor's taps and context features.
+
+    `position` is the channel's place in the coding order, and `row` is its row of the channel
+    table.
+    """
+    values, residuals, up, left = plane.values, plane.residuals, plane.stride, len(plane.channels)
+    at, first, second = pixel + row[CHANNEL], pixel + row[PREVIOUS], pixel + row[SECOND_PREVIOUS]
+    north, north1, north2 = (
+        read_at(values, at - up),
+        read_at(values, first - up),
+        read_at(values, second - up),
+    )
+    west = read_at(values, at - left) - north
+    north_west = read_at(values, at - up - left) - north
+    north_east = read_at(values, at - up + left) - north
+    # Where no earlier channel is known at this pixel, look two pixels back instead.
+    here1 = (
+        read_at(values, first) - north1 if position > 0 else read_at(values, at - 2 * left) - north
+    )
+    here2 = (
+        read_at(values, second) - north2 if position > 1 else read_at(values, at - 2 * up) - north
+    )
+    return north, (
+        west,
+        north_west,
+        north_east,
+        here1,
+        read_at(values, first - left) - north1,
+        read_at(values, first - up - left) - north1,
+        read_at(values, first - up + left) - north1,
+        here2,
+        read_at(values, second - left) - north2,
+        read_at(residuals, at - left),
+        read_at(residuals, at - up),
+        read_at(residuals, at - up + left),
+        read_at(residuals, first),  # This is still 0 for the first channel.
+        abs(west - north_west) + abs(north_west) + abs(north_east),
+        2 * row[BOUND] + 1,
+    )
+
+
+def _model_count(channels: int) -> int:
+    return SAMPLE_MODELS + channels * BUCKETS * SIGNED_MODELS
+
+
+@kernel(inline=True)
+def _colour_key(plane: GraphicsPlane, pixel: int) -> int:
+    """Return a hash of a decoded pixel's colour. It has no collisions for up to three channels."""
+    key = 0
+    for channel in range(len(plane.channels)):
+        key = key * 65537 + signed(plane.values[np.uint64(pixel + channel)])
+    return key
+
+
+@kernel(inline=True)
+def _is_within_bound(
+    rules: ChannelRules, plane: GraphicsPlane, colour: int, source: EncoderInput, pixel: int
+) -> bool:
+    """Return whether the decoded pixel at `colour` is within the bound of the original at `pixel`.
+
+    Each channel must also be nodata in both pixels or in neither.
+    """
+    fits = True
+    for position in range(len(plane.channels)):
+        row = rules.table[position]
+        value = signed(plane.values[np.uint64(colour + row[CHANNEL])])
+        wanted = signed(source.samples[np.uint64(pixel + row[CHANNEL])])
+        fits &= abs(value - wanted) <= row[BOUND]
+        fits &= (value == row[NODATA]) == (wanted == row[NODATA])
+    return fits
+
+
+@kernel
+def _code_weights(coder: RangeCoder, changes: Array) -> None:
+    """Code the differences between the weights and their defaults. Decoding fills `changes`."""
+    for at in range(len(changes)):
+        changes[at] = code_signed(
+            coder, signed(WEIGHT_MODELS), signed(_WEIGHT_SHIFT), signed(changes[at])
+        )
+
+
+@kernel
+def _code_tile(
+    coder: RangeCoder, rules: ChannelRules, tile: GraphicsTile, source: EncoderInput
+) -> None:
+    """Code every pixel that no earlier leaf covers, and the size of the leaf that starts there."""
+    plane, channels = tile.plane, len(tile.plane.channels)
+    for y in range(tile.height):
+        start = (y + MARGIN) * plane.stride + MARGIN * channels
+        _extend_sides(plane, start, tile.width)
+        levels, x = tile.levels[y >> MIN_LEVEL], signed(0)
+        while x < tile.width:
+            level = signed(levels[np.uint64(x >> MIN_LEVEL)])
+            if level == 0:
+                pixel = start + x * channels
+                if y == 0:
+                    _extend_top(plane, pixel)
+                if not (len(tile.cache) and _code_from_cache(coder, rules, tile, source, pixel, x)):
+                    for position in range(channels):
+                        _code_sample(coder, rules, tile, source, pixel, position)
+                if (x | y) & (1 << MIN_LEVEL) - 1 == 0:
+                    level = _code_leaf(coder, rules, tile, source, pixel, y, x)
+            x += 1 << level
+
+
+@kernel(inline=True)
+def _extend_sides(plane: GraphicsPlane, start: int, width: int) -> None:
+    """Fill the margin to the left of the row at `start`, and to the right of the row above it."""
+    values, up, left = plane.values, plane.stride, len(plane.channels)
+    for at in range(start, start + left):
+        values[at - left] = values[at - 2 * left] = values[at - up]
+        end = at - up + width * left
+        values[end] = values[end - left]
+
+
+@kernel(inline=True)
+def _extend_top(plane: GraphicsPlane, pixel: int) -> None:
+    """Fill the margin above a pixel of the first row with the colour of its western neighbour."""
+    values, up, left = plane.values, plane.stride, len(plane.channels)
+    for at in range(pixel, pixel + left):
+        values[at - up - left] = values[at - up] = values[at - up + left] = values[at - left]
+        values[at - 2 * up] = values[at - left]
+
+
+@kernel(inline=True)
+def _code_leaf(
+    coder: RangeCoder,
+    rules: ChannelRules,
+    tile: GraphicsTile,
+    source: EncoderInput,
+    pixel: int,
+    y: int,
+    x: int,
+) -> int:
+    """Code the size of the leaf that starts at a pixel, fill the leaf, and return its level.
+
+    There is one flag for each doubling of the side. The level is log₂ of the side, or 0 for a
+    single pixel.
+    """
+    plane, row, column = tile.plane, y >> MIN_LEVEL, x >> MIN_LEVEL
+    above = tile.levels[row - 1, column] if row else 0
+    left = tile.levels[row, column - 1] if column else 0
+    key = _colour_key(plane, pixel)
+    equal_neighbours = signed(key == _colour_key(plane, pixel - plane.stride))
+    equal_neighbours += key == _colour_key(plane, pixel - len(plane.channels))
+    level = signed(0)
+    for larger in range(MIN_LEVEL, MAX_LEVEL + 1):
+        if (x | y) & (1 << larger) - 1:
+            break
+        fits = coder.encoding and larger <= source.close[y >> 1, x >> 1]
+        if fits and larger > source.flat[y >> 1, x >> 1]:
+            rows, columns = min(1 << larger, tile.height - y), min(1 << larger, tile.width - x)
+            fits = _covers(rules, plane, source, pixel, rows, columns)
+        context = 4 * equal_neighbours + 2 * (above >= larger) + (left >= larger)
+        if not code_bit(coder, LEAF_MODELS + LEAF_CONTEXTS * larger + context, fits):
+            break
+        level = larger
+    if level:
+        _fill_leaf(tile, pixel, y, x, level)
+    return level
+
+
+@kernel
+def _covers(
+    rules: ChannelRules,
+    plane: GraphicsPlane,
+    source: EncoderInput,
+    pixel: int,
+    rows: int,
+    columns: int,
+) -> bool:
+    """Return whether a decoded pixel is within the bound of the whole block that starts at it."""
+    for down in range(rows):
+        for across in range(columns):
+            inside = pixel + down * plane.stride + across * len(plane.channels)
+            if not _is_within_bound(rules, plane, pixel, source, inside):
+                return False
+    return True
+
+
+@kernel
+def _fill_leaf(tile: GraphicsTile, pixel: int, y: int, x: int, level: int) -> None:
+    """Fill a leaf with the colour of its top left pixel, and mark its cells as covered."""
+    values, channels = tile.plane.values, len(tile.plane.channels)
+    rows, columns = min(1 << level, tile.height - y), min(1 << level, tile.width - x)
+    top = values[pixel : pixel + columns * channels]
+    for at in range(np.uint64(channels), np.uint64(len(top))):
+        top[at] = top[at - np.uint64(channels)]
+    for down in range(1, rows):
+        below = values[pixel + down * tile.plane.stride :]
+        for at in range(np.uint64(len(top))):
+            below[at] = top[at]
+    for row in range(y >> MIN_LEVEL, (y + rows - 1 >> MIN_LEVEL) + 1):
+        for column in range(x >> MIN_LEVEL, (x + columns - 1 >> MIN_LEVEL) + 1):
+            tile.levels[row, column] = level
+
+
+@kernel(inline=True)
+def _code_sample(
+    coder: RangeCoder,
+    rules: ChannelRules,
+    tile: GraphicsTile,
+    source: EncoderInput,
+    pixel: int,
+    position: int,
+) -> None:
+    """Code a sample as a quantised residual from its prediction, and store the decoded value."""
+    plane, row, weights = (
+        tile.plane,
+        rules.table[np.uint64(position)],
+        tile.weights[np.uint64(position)],
+    )
+    at = np.uint64(pixel + row[CHANNEL])
+    wanted = signed(source.samples[at]) if coder.encoding else 0
+    error, nodata, reciprocal = row[BOUND], row[NODATA], row[RECIPROCAL]
+    if nodata >= 0:
+        context = plane.values[signed(at) - len(plane.channels)] == nodata
+        context += 2 * (plane.values[signed(at) - plane.stride] == nodata)
+        context += 4 * (position > 0 and plane.values[pixel + row[PREVIOUS]] == nodata)
+        if code_bit(coder, NODATA_MODELS + context, wanted == nodata):
+            plane.values[at] = nodata
+            return
+    north, terms = _gather_terms(plane, pixel, position, row)
+    change, expected = 1 << WEIGHT_BITS - 1, 0
+    for term in range(TAPS):
+        change += weights[term] * terms[term]
+    for term in range(TAPS, TAPS + FEATURES):
+        expected += weights[term] * terms[term]
+    predicted = min(max(north + (change >> WEIGHT_BITS), 0), rules.max_value)
+
+    size = min(max(expected, 0), 1 << 26) * reciprocal >> RECIPROCAL_BITS + 1
+    bucket = min(error_bucket(size), BUCKETS - 1)  # The size is in 32nds of a quantiser step.
+    steps = (abs(wanted - predicted) + error) * reciprocal >> RECIPROCAL_BITS
+    models = SAMPLE_MODELS + (position * BUCKETS + bucket) * SIGNED_MODELS
+    shift = _SHIFT_OF_BUCKET[np.uint64(bucket)]
+    steps = code_signed(coder, models, shift, -steps if wanted < predicted else steps)
+    value = min(max(predicted + steps * (2 * error + 1), 0), rules.max_value)
+    if value == nodata:  # The sample is known not to be nodata, so move it toward the original.
+        value += 1 if code_bit(coder, NODATA_MODELS + 8, wanted > nodata) else -1
+    plane.values[at], plane.residuals[at] = value, abs(value - predicted)
+
+
+@kernel(inline=True)
+def _code_from_cache(
+    coder: RangeCoder,
+    rules: ChannelRules,
+    tile: GraphicsTile,
+    source: EncoderInput,
+    pixel: int,
+    x: int,
+) -> bool:
+    """Try to code a pixel as a copy of an earlier one, and return whether that succeeded.
+
+    The four candidates are the pixel that last had the same six neighbours, the one that last had
+    the same two, and the pixels to the west and the north. Each distinct colour costs one flag.
+    """
+    plane, left, up = tile.plane, len(tile.plane.channels), tile.plane.stride
+    west, north = _colour_key(plane, pixel - left), _colour_key(plane, pixel - up)
+    north_west = _colour_key(plane, pixel - up - left)
+    near = _hash(_hash(0, west), north)
+    wide = _hash(_hash(near, north_west), _colour_key(plane, pixel - up + left))
+    wide = _hash(
+        _hash(wide, _colour_key(plane, pixel - 2 * left)), _colour_key(plane, pixel - 2 * up)
+    )
+    slots = _slot(wide), _slot(near) + np.uint64(1 << CACHE_BITS)
+    places = signed(tile.cache[slots[0]]), signed(tile.cache[slots[1]]), pixel - left, pixel - up
+    tile.cache[slots[0]] = tile.cache[slots[1]] = pixel
+    first, second = _colour_key(plane, places[0]), _colour_key(plane, places[1])
+    keys = first, second, west, north
+    offered = (
+        True,
+        second != first,
+        (west != first) & (west != second),
+        ((north != first) & (north != second) & (north != west)),
+    )
+    hits = tile.hits[x:]
+    context = 4 * min(hits[0], 3) + min(hits[1], 3)
+    context = 8 * context + 4 * (first == second) + 2 * (west == north) + (north == north_west)
+    hits[1] = 0
+    for rank in range(CANDIDATES):
+        if offered[rank]:
+            model = CACHE_MODELS + rank * CACHE_CONTEXTS + 4 * context
+            model += 2 * (keys[rank] == west) + (keys[rank] == north)
+            fits = coder.encoding and _is_within_bound(rules, plane, places[rank], source, pixel)
+            if code_bit(coder, model, fits):
+                for channel in range(left):
+                    value = plane.values[np.uint64(places[rank] + channel)]
+                    plane.values[np.uint64(pixel + channel)] = value
+                hits[1] = rank + 1
+                return True
+    return False
+
+
+@kernel(inline=True)
+def _hash(state: int, key: int) -> int:
+    """Combine a hash with the key of one more colour."""
+    return (state + key) * _HASH_MULTIPLIER
+
+
+@kernel(inline=True)
+def _slot(state: int) -> np.uint64:
+    """Return the index that a hash has in one of the cache's tables."""
+    return np.uint64(state) >> np.uint64(64 - CACHE_BITS)

@@ -1,1 +1,0 @@
-"""The inner loops of the .qtd codec. Those named `code_…` both encode and decode."""

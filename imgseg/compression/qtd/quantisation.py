@@ -1,0 +1,279 @@
+"""Quantisation of one channel of a tile within an error bound, and its inverse.
+
+A uniform scalar quantiser moves each sample to a level, and histogram packing turns the levels into
+the indices that the pixel coders store exactly. Floats are first converted to fixed point. Zero
+stays zero, and the levels are placed so that the mean error is close to zero.
+
+A sample that must not or cannot be rounded, such as NaN or nodata, is an exception: it is stored
+exactly, in a list beside the indices. Only `dequantise` is fixed by the format.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from imgseg.compression.qtd.bounds import is_measured, values_to_round
+from imgseg.compression.qtd.histogram_packing import HistogramPacking, pack_histogram
+from imgseg.runtime.arrays import Array
+
+# These are the kinds of sample. An ordinary one has an index, a common one equals the first
+# exception, and a listed one takes the next exception in the list.
+ORDINARY, COMMON, LISTED = range(3)
+# Floats are converted to multiples of a unit, and the bound is this many units.
+_UNITS_PER_BOUND = 64
+_LARGEST_COUNT = 2.0**52  # A float64 holds integers up to this exactly.
+# If more of the floats than this miss the bound, the whole plane is stored exactly.
+_MAX_LISTED_SHARE = 0.01
+_MAX_FLOAT_BIAS = 0.05  # So it is if their mean error reaches this share of the bound.
+_FILL_VALUES = 16  # Up to this many distinct huge values are taken to be fill values.
+# Any number of huge values are exceptions, as long as they are under this share of the samples.
+_MAX_RESAMPLED_SHARE = 0.1
+# Padding covers at least this share of a plane, and its edge jumps by this many quantiser steps.
+_PADDING_SHARE, _PADDING_EDGE = 0.02, 8
+
+_MAX_BIAS = 0.04  # The mean error may be this share of the bound. Floats add under 0.01 to it.
+_PHASES = 17  # This many offsets of the grid of levels are tried.
+_HEAVY = 0.02  # A level with this share of the samples is worth moving off the grid.
+_PEAKED = 0.25  # If one level has this share of the samples, other offsets are tried too.
+# An offset must save this many bits per sample, since tiles and channels gain by sharing a grid.
+_PHASE_COST = 0.03
+_MAX_BINCOUNT_RANGE = 1 << 20  # Values with a wider range are counted by sorting.
+
+
+class Quantiser(NamedTuple):
+    """Everything besides the indices that is needed to reconstruct a plane's samples."""
+
+    unit: float  # A float is its level times this. If this is 0, the level holds the sample's bits.
+    packing: HistogramPacking
+    exceptions: Array  # These are exact samples, as `_ordered` gives them.
+    kinds: Array  # This is H×W, and says whether each sample is ORDINARY, COMMON or LISTED.
+
+
+class _ValueCounts(NamedTuple):
+    values: Array  # They are distinct and sorted.
+    counts: Array
+
+
+class _Rounding(NamedTuple):
+    """One candidate way to round a plane's values, with the measures by which it is judged."""
+
+    bits: float  # This is the entropy of the levels, plus `_PHASE_COST` if the grid is offset.
+    bias: float  # This is the size of the mean error.
+    heaviest: float  # This is the share of the samples on the most common level.
+    levels: Array
+
+
+def quantise(samples: Array, bound: float, nodata: float | None) -> tuple[Quantiser, Array]:
+    """Quantise H×W samples within `bound`, and return the quantiser and each sample's index.
+
+    A sample that is stored as an exception gets the index of the sample before it.
+    """
+    with np.errstate(all="ignore"):
+        special = ~is_measured(samples, nodata)
+        special |= _padding(samples, special, bound)
+        if samples.dtype.kind != "f":
+            whole = nodata is not None and abs(nodata) <= 2**32 and float(nodata).is_integer()
+            avoid = int(nodata or 0) if whole else None
+            return _quantise_integers(
+                samples, _ordered(samples), special, 0.0, int(min(bound, 2**32)), avoid
+            )
+        rounded = _quantise_floats(samples, special, bound, nodata) if bound else None
+        return rounded or _quantise_integers(samples, _ordered(samples), special, 0.0, 0, None)
+
+
+def dequantise(quantiser: Quantiser, indices: Array, dtype: np.dtype) -> Array:
+    """Reconstruct a plane's samples from their indices."""
+    unit, packing, exceptions, kinds = quantiser
+    tabled = packing.max_index < indices.size
+    levels = packing.levels(np.arange(packing.max_index + 1) if tabled else indices)
+    with np.errstate(all="ignore"):
+        samples: Array = (levels * unit).astype(dtype) if unit else _from_ordered(levels, dtype)
+    if tabled:
+        samples = samples.take(indices.astype(np.intp, copy=False), mode="clip")
+    if len(exceptions):
+        exact = _from_ordered(exceptions, dtype)
+        samples[kinds == COMMON], samples[kinds == LISTED] = exact[:1], exact[1:]
+    return samples
+
+
+def _quantise_floats(
+    samples: Array, special: Array, bound: float, nodata: float | None
+) -> tuple[Quantiser, Array] | None:
+    """Quantise floats through fixed point, and check every result against the bound.
+
+    Samples that are `special`, or that fail the check, become exceptions. Returns None if the plane
+    is better stored exactly, as when the bound is close to the precision of the type.
+    """
+    values = np.unique(samples[~special])
+    if not (values := values[values_to_round(values, bound)]).size:
+        return None
+    special = special | (samples < values[0]) | (samples > values[-1])
+    wide = samples.astype(np.float64)
+    huge = ~special & (np.abs(wide) > bound * _LARGEST_COUNT / (4 * _UNITS_PER_BOUND))
+    # These are fill values such as 1e30, which no tag declares, or what resampling made of them.
+    if huge.mean() < _MAX_RESAMPLED_SHARE or len(np.unique(samples[huge])) <= _FILL_VALUES:
+        special = special | huge
+    if not (sizes := np.abs(samples[~special])).size:
+        return None
+    # Leave room for rounding to the type, and for whoever checks the bound in that type.
+    bound *= 1 - float(np.finfo(samples.dtype).eps)
+    large = np.quantile(sizes, 1 - _MAX_LISTED_SHARE / 10, method="lower")
+    unit = (bound - min(bound / 2, float(np.spacing(large)))) / (_UNITS_PER_BOUND + 0.5)
+    if not np.finfo(np.float64).tiny < unit < math.inf:
+        return None
+    counts = np.rint(wide / unit)
+    listed = ~special & ~(np.abs(counts) < _LARGEST_COUNT)
+    numbers = np.where(special | listed, 0, counts).astype(np.int64)
+    in_reach = nodata is not None and abs(nodata / unit) < _LARGEST_COUNT
+    avoid = round((nodata or 0) / unit) if in_reach else None
+    quantiser, indices = _quantise_integers(
+        samples, numbers, special | listed, unit, _UNITS_PER_BOUND, avoid
+    )
+    decoded = dequantise(quantiser, indices, samples.dtype)
+    errors = decoded - wide
+    wrong = ~(np.abs(errors) <= bound) | (decoded == nodata) | ((samples == 0) & (decoded != 0))
+    listed |= wrong & ~special
+    bias = abs((errors[~special & ~listed] / bound).sum()) / sizes.size
+    if listed.sum() > _MAX_LISTED_SHARE * sizes.size or bias >= _MAX_FLOAT_BIAS:
+        return None
+    return Quantiser(unit, quantiser.packing, *_exceptions(samples, special | listed)), indices
+
+
+def _quantise_integers(
+    samples: Array, numbers: Array, special: Array, unit: float, bound: int, avoid: int | None
+) -> tuple[Quantiser, Array]:
+    """Quantise `numbers`, the integers that stand for the samples, so that none becomes `avoid`.
+
+    The samples that are `special` become exceptions.
+    """
+    ordinary = numbers[~special] if special.any() else numbers.reshape(-1)
+    histogram, places = _count_values(ordinary if ordinary.size else np.zeros(1, np.int64))
+    # An integer outlier is exact on a level of its own. A float one is already an exception.
+    inner = slice(None) if unit or not bound else values_to_round(histogram.values, bound)
+    levels, step = histogram.values.copy(), 1
+    if levels[inner].size:
+        inliers = _ValueCounts(histogram.values[inner], histogram.counts[inner])
+        levels[inner], step = _choose_levels(inliers, bound, avoid)
+    packing, indices = pack_histogram(levels, histogram.counts, step)
+    if ordinary.size < numbers.size:
+        places = places[np.maximum(np.cumsum(~special) - 1, 0)]
+    quantiser = Quantiser(unit, packing, *_exceptions(samples, special))
+    return quantiser, indices[places].reshape(samples.shape)
+
+
+def _exceptions(samples: Array, special: Array) -> tuple[Array, Array]:
+    """Return the list of the special samples' exact values, and the kind of every sample.
+
+    The most common value is listed once, first. The others follow in reading order.
+    """
+    kinds, exact = np.zeros(samples.shape, np.uint8), _ordered(samples[special])
+    if not exact.size:
+        return exact, kinds
+    values, counts = np.unique(exact, return_counts=True)
+    common = values[counts.argmax()]
+    kinds[special] = np.where(exact == common, COMMON, LISTED)
+    return np.r_[common, exact[exact != common]], kinds
+
+
+def _padding(samples: Array, special: Array, bound: float) -> Array | bool:
+    """Find padding, such as surrounds a scan, so that it can be kept exact.
+
+    Padding is the plane's lowest value, where that fills solid areas with abrupt edges. Returns its
+    mask, or False if there is none.
+    """
+    if special.any():
+        return False
+    lowest = samples == samples.min()
+    count = np.count_nonzero(lowest)
+    if not _PADDING_SHARE * samples.size < count < samples.size or samples.itemsize == 1:
+        return False
+    edges = lowest[:, 1:] != lowest[:, :-1]
+    if not 0 < np.count_nonzero(edges) < count / 10:
+        return False
+    jumps = np.abs(samples[:, 1:][edges].astype(float) - samples[:, :-1][edges])
+    step = 2 * bound + (samples.dtype.kind != "f")
+    return lowest if np.median(jumps) > _PADDING_EDGE * step else False
+
+
+def _ordered(samples: Array) -> Array:
+    """Convert samples to int64 without loss, so that the integers sort as the samples do.
+
+    A float gives its bit pattern, with all but the sign bit inverted if it is negative.
+    """
+    if samples.dtype.kind == "f":
+        samples = _invert_negatives(samples.view(f"i{samples.itemsize}"))
+    return samples.astype(np.int64)
+
+
+def _from_ordered(levels: Array, dtype: np.dtype) -> Array:
+    """Convert the integers that `_ordered` made back to samples."""
+    if dtype.kind != "f":
+        return levels.astype(dtype)
+    return _invert_negatives(levels.astype(f"i{dtype.itemsize}")).view(dtype)
+
+
+def _invert_negatives(bits: Array) -> Array:
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def _count_values(numbers: Array) -> tuple[_ValueCounts, Array]:
+    """Return the histogram of `numbers`, and the position of each number among its values."""
+    lowest = int(numbers.min())
+    if int(numbers.max()) - lowest > min(_MAX_BINCOUNT_RANGE, 16 * numbers.size):
+        values, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+        return _ValueCounts(values, counts), places
+    above = numbers - lowest
+    counts = np.bincount(above)
+    used = np.flatnonzero(counts)
+    return _ValueCounts(used + lowest, counts[used]), (np.cumsum(counts > 0) - 1)[above]
+
+
+def _choose_levels(histogram: _ValueCounts, bound: int, avoid: int | None) -> tuple[Array, int]:
+    """Return a level within `bound` of each value, and the usual step between the levels.
+
+    No level equals `avoid`. The widest step is tried first. If that leaves a biased mean error, the
+    grid of levels is offset, and only if no offset removes the bias is the step narrowed.
+    """
+    step = 2 * bound + 1
+    while step > 1:
+        trials = [_round_to_grid(histogram, bound, avoid, step, 0)]
+        if trials[0].bias > _MAX_BIAS * bound or trials[0].heaviest > _PEAKED:
+            commonest = int(histogram.values[histogram.counts.argmax()]) % step
+            phases = {step * part // _PHASES for part in range(_PHASES)} | {commonest}
+            trials += [
+                _round_to_grid(histogram, bound, avoid, step, phase)
+                for phase in sorted(phases - {0})
+            ]
+        if unbiased := [trial for trial in trials if trial.bias <= _MAX_BIAS * bound]:
+            return min(unbiased, key=lambda trial: trial.bits).levels, step
+        step = step * 3 // 4
+    return histogram.values, 1
+
+
+def _round_to_grid(
+    histogram: _ValueCounts, bound: int, avoid: int | None, step: int, phase: int
+) -> _Rounding:
+    """Round the values to a grid of levels that are `step` apart and offset by `phase`."""
+    values, counts = histogram
+    levels = (values - phase + step // 2) // step * step + phase
+    has_zero = 0 in values and avoid != 0
+    if has_zero:
+        near = (levels == levels[values == 0]) & (np.abs(values) <= step // 2)
+        levels[near] = 0
+    starts = np.flatnonzero(np.r_[True, levels[1:] != levels[:-1]])
+    sizes = np.diff(starts, append=len(values))
+    shares = np.add.reduceat(counts, starts) / counts.sum()
+    # A heavy level goes as near to the mean of its samples as the bound allows.
+    mean_offset = np.add.reduceat((values - levels) * (counts / counts.sum()), starts) / shares
+    centres, lowest, highest = levels[starts], values[starts], values[starts + sizes - 1]
+    movable = (shares > _HEAVY) & ~(has_zero & (centres == 0))
+    movable &= np.abs(mean_offset) > _MAX_BIAS * bound
+    moved = (centres + np.rint(mean_offset).astype(np.int64)).clip(highest - bound, lowest + bound)
+    levels = np.repeat(np.where(movable, moved, centres), sizes).clip(values[0], values[-1])
+    if avoid is not None:
+        levels = np.where(levels == avoid, np.where(values < avoid, avoid - 1, avoid + 1), levels)
+    # Zeros are left out, or a large background would hide a bias in all the rest.
+    bias = abs(((levels - values) * (counts / max(counts[values != 0].sum(), 1))).sum())
+    bits = -(shares * np.log2(shares)).sum() + _PHASE_COST * bool(phase)
+    return _Rounding(bits, bias, shares.max(), levels)
