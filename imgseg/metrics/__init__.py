@@ -1,1 +1,1 @@
-"""Silhouette, agreement with a truth, and fidelity."""
+"""Scores: the silhouette, agreement with a ground truth, and the fidelity of compression."""

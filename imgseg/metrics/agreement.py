@@ -1,4 +1,9 @@
-"""How well a segmentation agrees with a truth: four scores from one contingency table."""
+"""Region scores: how well a segmentation agrees with a ground truth, whatever labels each uses.
+
+These are the adjusted Rand index (Hubert and Arabie, 1985), the Rand index, the variation of
+information (Meilă, 2007) and segmentation covering (Arbeláez et al., 2011). All four come from one
+contingency table, which a library would count again for each.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,17 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.metrics.numbering import small_numbers
-from imgseg.metrics.pairs import Ignore, Pair, Table, checked_pairs
+from imgseg.metrics.contingency import (
+    ContingencyTable,
+    Ignore,
+    LabelPair,
+    checked_pairs,
+    label_indices,
+)
 
 
 class Agreement(NamedTuple):
-    """Four scores, as `agreement` gives them."""
+    """The four region scores that `agreement` returns."""
 
-    ari: float  # Adjusted Rand index: 1 is perfect, and 0 is chance.
-    rand_index: float  # The share of pixel pairs that both join or both part.
-    variation_of_information: float  # In bits: 0 is perfect.
-    covering: float  # The mean over true regions, by area, of the best intersection over union.
+    ari: float  # The adjusted Rand index is 1 for a perfect match, and about 0 for a random one.
+    rand_index: float  # This is the share of pixel pairs that both maps join or both separate.
+    variation_of_information: float  # This is in bits, and 0 is perfect.
+    covering: float  # This is each true region's best IoU with a segment, averaged by area.
 
 
 def agreement(
@@ -48,21 +58,23 @@ def agreement(
     >>> agreement([1, 1, 0, 2, 2], [1, 1, 2, 2, 2], where=[1, 1, 0, 1, 1]).ari
     1.0
     """
-    return of_pairs(checked_pairs(labels, truth, ignore, where))
+    return agreement_of_pairs(checked_pairs(labels, truth, ignore, where))
 
 
-def of_pairs(pairs: Sequence[Pair]) -> Agreement:
+def agreement_of_pairs(pairs: Sequence[LabelPair]) -> Agreement:
+    """Return the region scores of a label map, averaged over its ground truths."""
     return Agreement(*np.mean([score_table(pair.table) for pair in pairs], axis=0).tolist())
 
 
-def score_table(table: Table) -> Agreement:
+def score_table(table: ContingencyTable) -> Agreement:
+    """Compute the four region scores from a contingency table."""
     overlap = table.overlap
-    segment, region = (small_numbers(each, 4 * len(overlap))[0] for each in table[:2])
+    segment, region = (label_indices(each, 4 * len(overlap))[0] for each in table[:2])
     segment_areas = np.bincount(segment, overlap).astype(np.int64)
     region_areas = np.bincount(region, overlap).astype(np.int64)
     total = int(overlap.sum())
 
-    # Python integers, because products of pair counts overflow 64 bits.
+    # These are Python integers, because products of pair counts overflow 64 bits.
     pairs = total * (total - 1)
     both, ours, theirs = (int(n @ (n - 1)) for n in (overlap, segment_areas, region_areas))
     possible = (ours + theirs) * pairs - 2 * ours * theirs
@@ -75,3 +87,6 @@ def score_table(table: Table) -> Agreement:
     np.maximum.at(best, region, overlap / (in_segment + in_region - overlap))
     variation, covering = (overlap * bits).sum() / total, (best * region_areas).sum() / total
     return Agreement(ari, rand_index, variation, covering)
+
+
+Table = ContingencyTable  # SHIM

@@ -1,7 +1,7 @@
-"""A boundary F-measure over all the labels of a map together.
+"""The boundary F-measure, computed over all the labels of a map together.
 
-Its boundaries and its tolerance are those of DAVIS (Perazzi et al., 2016), which scores each object
-apart and averages. The two therefore agree only for one object on a background.
+The boundaries and the tolerance are those of the DAVIS benchmark (Perazzi et al., 2016). DAVIS
+scores each object separately and averages, so the two agree only for one object on a background.
 """
 
 import math
@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.metrics.pairs import Ignore, Pair, checked_pairs
+from imgseg.metrics.contingency import Ignore, LabelPair, checked_pairs
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
-_TOLERANCE = 0.008  # Of the diagonal.
+_TOLERANCE = 0.008  # Boundaries match within this share of the image's diagonal.
 
 
 class BoundaryScores(NamedTuple):
-    """What `boundary_scores` gives."""
+    """The scores that `boundary_scores` returns."""
 
     boundary_f: float  # The harmonic mean of the two below.
     boundary_precision: float  # The share of the found boundary that is near a true one.
@@ -52,14 +52,15 @@ def boundary_scores(
     >>> boundary_scores([[1, 1, 2, 2, 2, 2, 3]], [[4, 4, 4, 5, 5, 5, 5]])
     BoundaryScores(boundary_f=0.6666666666666666, boundary_precision=0.5, boundary_recall=1.0)
     """
-    return of_pairs(checked_pairs(labels, truth, ignore, where))
+    return boundary_scores_of_pairs(checked_pairs(labels, truth, ignore, where))
 
 
-def of_pairs(pairs: Sequence[Pair]) -> BoundaryScores:
-    return BoundaryScores(*np.mean([_of_pair(pair) for pair in pairs], axis=0).tolist())
+def boundary_scores_of_pairs(pairs: Sequence[LabelPair]) -> BoundaryScores:
+    """Return the boundary scores of a label map, averaged over its ground truths."""
+    return BoundaryScores(*np.mean([_score_pair(pair) for pair in pairs], axis=0).tolist())
 
 
-def _of_pair(pair: Pair) -> BoundaryScores:
+def _score_pair(pair: LabelPair) -> BoundaryScores:
     if pair.labels.ndim != 2:
         raise InputError(f"boundaries need an H×W label map, but this is {pair.labels.shape}")
     radius = math.ceil(_TOLERANCE * math.hypot(*pair.labels.shape))
@@ -78,7 +79,7 @@ def _of_pair(pair: Pair) -> BoundaryScores:
 
 
 def _boundary(labels: Array) -> Array:
-    """True where the pixel to the right, below, or below and to the right has another label."""
+    """Mark the pixels whose neighbour to the right, below or below right has another label."""
     edges = np.zeros(labels.shape, bool)
     edges[:, :-1] = labels[:, :-1] != labels[:, 1:]
     edges[:-1] |= labels[:-1] != labels[1:]
@@ -87,14 +88,20 @@ def _boundary(labels: Array) -> Array:
 
 
 def _share_near(edges: Array, others: Array, radius: int) -> float:
-    """The share of `edges` with one of `others` in a disc about it, taken a row at a time."""
+    """Return the share of the pixels of `edges` that have a pixel of `others` within `radius`.
+
+    The disc is searched one row at a time, nearest first, and a pixel drops out once it has a
+    match.
+    """
     y, x = edges.nonzero()
     total, (height, width) = len(y), edges.shape
-    before = np.zeros((height, width + 1), np.int32)  # How many others a row has left of each x.
+    # This counts, in each row, the pixels of `others` to the left of each column.
+    before = np.zeros((height, width + 1), np.int32)
     np.cumsum(others, axis=1, out=before[:, 1:])
     for down in sorted(range(-radius, radius + 1), key=abs):
         reach = math.isqrt(radius**2 - down**2)
-        rows = (y + down).clip(0, height - 1)  # Clipped, it is a nearer row with a shorter reach.
+        # Clipping is harmless: it gives a nearer row, which has already been searched more widely.
+        rows = (y + down).clip(0, height - 1)
         left, right = (x - reach).clip(min=0), (x + reach + 1).clip(max=width)
         alone = before[rows, left] == before[rows, right]
         y, x = y[alone], x[alone]

@@ -1,4 +1,8 @@
-"""Scores of semantic segmentation, from the confusion matrix."""
+"""Scores of semantic segmentation: IoU, Dice and pixel accuracy, from the confusion matrix.
+
+The labels of a clustering are arbitrary, so they are first assigned to the true classes by a
+maximum-weight bipartite matching.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +12,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.label_map import VOID, is_among
-from imgseg.metrics.pairs import Ignore, Numbering, Pair, Table, added, checked_pairs
+from imgseg.metrics.contingency import (
+    ContingencyTable,
+    Ignore,
+    LabelPair,
+    Numbering,
+    checked_pairs,
+    sum_tables,
+)
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
 
-_MOST_MATRIX_CLASSES = 5000
-# The numbering is suspect if the regions have at least this ARI, and matching them to the classes
-# would add at least this much to the mean IoU of the average image.
-_GOOD_ARI, _TELLING_GAIN = 0.5, 0.1
+_MAX_MATRIX_CLASSES = 5000
+# The user is warned that the two maps may number their classes differently if the regions have at
+# least this ARI, and matching would raise the average image's mean IoU by at least this much.
+_GOOD_ARI, _SUSPECT_GAIN = 0.5, 0.1
 _NUMBERING_NOTE = (
     "the regions fit the truth better than their numbers do; if the two number their classes "
     "differently, as with 1 and 255, pair them with imgseg score --match"
@@ -23,21 +34,26 @@ _NUMBERING_NOTE = (
 
 
 class Confusion(NamedTuple):
-    """Pixels by found and true class. The found class is `VOID` for a label that has none."""
+    """A sparse confusion matrix, which counts pixels by their found and their true class.
 
-    table: Table
-    matched: bool  # Whether the labels were matched to the classes.
-    clusters: Table | None = None  # Before that, if the labels mean the same in every image.
+    A label that was matched to no class has the found class `VOID`.
+    """
+
+    table: ContingencyTable
+    matched: bool  # This is true if the labels were matched to the classes.
+    # This is the table before matching. It is kept only if the labels mean the same in every image.
+    clusters: ContingencyTable | None = None
     names: Mapping[int, int | str] = {}
 
     @property
     def classes(self) -> Array:
-        """Those that the truth or the result has, sorted as int64."""
+        """The classes that occur in the ground truth or the result, sorted, as int64."""
         return np.setdiff1d(np.append(self.table.segment, self.table.region), VOID)
 
     def matrix(self) -> Array:
+        """Return the dense matrix. Its rows are true classes, and its columns found ones."""
         classes, (found, true, overlap) = self.classes, self.table
-        if len(classes) > _MOST_MATRIX_CLASSES:
+        if len(classes) > _MAX_MATRIX_CLASSES:
             raise OutputError(f"{len(classes):,} classes are too many for a confusion matrix")
         columns = np.where(found == VOID, len(classes), classes.searchsorted(found))
         matrix = np.zeros((len(classes), max(len(classes), columns.max() + 1)), np.int64)
@@ -46,24 +62,24 @@ class Confusion(NamedTuple):
 
 
 class ByClass(dict[int | str, float]):
-    """A score for each class. It carries its counts, so that rows of results can be pooled."""
+    """A dictionary of scores by class, which carries its confusion matrix for pooling."""
 
     confusion: Confusion
 
 
 class ClassScores(NamedTuple):
-    """What `class_scores` gives. The means are over the classes that either map has."""
+    """The scores that `class_scores` returns. Means are over the classes that either map has."""
 
     mean_iou: float
     mean_dice: float
     pixel_accuracy: float
     iou_by_class: ByClass
     dice_by_class: dict[int | str, float]
-    classes_matched: bool  # Whether the labels were first matched to the classes.
+    classes_matched: bool  # This is true if the labels were first matched to the classes.
 
     @property
     def confusion(self) -> Array:
-        """Pixels by true class (row) and found class (column), in the order of `iou_by_class`.
+        """The pixel counts by true class (row) and found class (column), as in `iou_by_class`.
 
         If some pixels were given no class, a last column counts them.
         """
@@ -109,19 +125,20 @@ def class_scores(
     if match is not None and match == (pairs[0].numbering is Numbering.CLASSES):
         numbering = Numbering.CLUSTERS if match else Numbering.CLASSES
         pairs = [replace(pair, numbering=numbering) for pair in pairs]
-    return of_pairs(pairs)
+    return class_scores_of_pairs(pairs)
 
 
-def of_pairs(pairs: Sequence[Pair]) -> ClassScores:
+def class_scores_of_pairs(pairs: Sequence[LabelPair]) -> ClassScores:
+    """Return the class scores of a label map, from its confusion summed over its ground truths."""
     tables = [pair.table._replace(segment=classes_of(pair, pair.table.segment)) for pair in pairs]
     numbering, clusters = pairs[0].numbering, None
     if numbering is Numbering.SHARED_CLUSTERS:
-        clusters = added([pair.table for pair in pairs])
+        clusters = sum_tables([pair.table for pair in pairs])
     matched = numbering is not Numbering.CLASSES
-    return of_confusion(Confusion(added(tables), matched, clusters, pairs[0].names))
+    return _scores_of_confusion(Confusion(sum_tables(tables), matched, clusters, pairs[0].names))
 
 
-def of_confusion(confusion: Confusion) -> ClassScores:
+def _scores_of_confusion(confusion: Confusion) -> ClassScores:
     classes, (found, true, overlap) = confusion.classes, confusion.table
 
     def pixels(numbers: Array, counted: Array) -> Array:
@@ -143,8 +160,8 @@ def of_confusion(confusion: Confusion) -> ClassScores:
     )
 
 
-class Pool:
-    """The scores of a folder from the sum of its confusion matrices, as in PASCAL VOC."""
+class ClassPool:
+    """Computes the class scores of many images from their summed confusion, as PASCAL VOC does."""
 
     def __init__(self) -> None:
         self._sum: Confusion | None = None
@@ -152,16 +169,16 @@ class Pool:
 
     @property
     def caveats(self) -> list[str]:
-        return [_NUMBERING_NOTE] if self._gain >= _TELLING_GAIN * self._images else []
+        return [_NUMBERING_NOTE] if self._gain >= _SUSPECT_GAIN * self._images else []
 
     def add(self, row: Mapping[str, Any]) -> None:
         new, old = row["iou_by_class"].confusion, self._sum
         self._images += 1
-        if not new.matched and row["ari"] >= _GOOD_ARI and row["mean_iou"] <= 1 - _TELLING_GAIN:
-            self._gain += of_confusion(_matched(new, new.table)).mean_iou - row["mean_iou"]
+        if not new.matched and row["ari"] >= _GOOD_ARI and row["mean_iou"] <= 1 - _SUSPECT_GAIN:
+            self._gain += _scores_of_confusion(_matched(new, new.table)).mean_iou - row["mean_iou"]
         if old is not None:
-            clusters = new.clusters and old.clusters and added([old.clusters, new.clusters])
-            table, names = added([old.table, new.table]), {**old.names, **new.names}
+            clusters = new.clusters and old.clusters and sum_tables([old.clusters, new.clusters])
+            table, names = sum_tables([old.table, new.table]), {**old.names, **new.names}
             new = Confusion(table, old.matched or new.matched, clusters, names)
         self._sum = new
 
@@ -170,30 +187,35 @@ class Pool:
         confusion = self._sum
         if clusters := confusion.clusters:  # One matching has to serve all the images.
             confusion = _matched(confusion, clusters)
-        return of_confusion(confusion)._asdict()
+        return _scores_of_confusion(confusion)._asdict()
 
 
-def _matched(confusion: Confusion, clusters: Table) -> Confusion:
-    """The confusion after the labels of `clusters` have been paired with the true classes."""
-    table = clusters._replace(segment=_one_to_one(clusters, clusters.segment))
-    return confusion._replace(table=added([table]))
+def _matched(confusion: Confusion, clusters: ContingencyTable) -> Confusion:
+    """Return the confusion after matching the labels of `clusters` to the true classes."""
+    table = clusters._replace(segment=_match_labels(clusters, clusters.segment))
+    return confusion._replace(table=sum_tables([table]))
 
 
-def classes_of(pair: Pair, labels: Array) -> Array:
-    """The class that each of these labels stands for, or `VOID`."""
+def classes_of(pair: LabelPair, labels: Array) -> Array:
+    """Return the true class that each of the result's `labels` stands for, or `VOID` if none."""
     table = pair.table
     if pair.numbering is Numbering.CLASSES:
         return np.where(is_among(labels, pair.ignored), np.int64(VOID), labels.astype(np.int64))
     if pair.numbering is not Numbering.OBJECTS:
-        return _one_to_one(table, labels)
+        return _match_labels(table, labels)
     kinds = np.setdiff1d(table.region, 0)
-    in_front = Table(*(each[(table.segment != 0) & (table.region != 0)] for each in table))
-    found = kinds[0] if len(kinds) == 1 else _one_to_one(in_front, labels)
+    foreground = ContingencyTable(
+        *(each[(table.segment != 0) & (table.region != 0)] for each in table)
+    )
+    found = kinds[0] if len(kinds) == 1 else _match_labels(foreground, labels)
     return np.where(labels == 0, np.int64(VOID if 0 in pair.ignored else 0), found)
 
 
-def _one_to_one(table: Table, labels: Array) -> Array:
-    """The partner of each of these labels, in the matching under which the most pixels agree."""
+def _match_labels(table: ContingencyTable, labels: Array) -> Array:
+    """Match labels to classes one to one so that the most pixels agree.
+
+    Returns the class of each of `labels`, or `VOID` for one that is left over.
+    """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -201,7 +223,8 @@ def _one_to_one(table: Table, labels: Array) -> Array:
         return np.full(labels.shape, VOID)
     segments, columns = np.unique(table.segment, return_inverse=True)
     regions, rows = np.unique(table.region, return_inverse=True)
-    # Each class has a spare column of its own, and so may go without. A weight of 0 is no edge.
+    # Each class gets a spare column, so that it can stay unmatched. All weights are raised by 1,
+    # because SciPy takes a weight of 0 to mean no edge.
     spares = np.arange(len(regions))
     places = np.append(rows, spares), np.append(columns, len(segments) + spares)
     weights = np.append(table.overlap, np.zeros(len(regions))) + 1

@@ -1,4 +1,8 @@
-"""How far a reconstruction lies from its original."""
+"""The peak signal-to-noise ratio (PSNR) and the largest error of a reconstructed image.
+
+One kernel measures both in a single pass, without the float copies of the image that NumPy would
+make.
+"""
 
 import math
 import sys
@@ -12,17 +16,23 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel
 from imgseg.runtime.threads import parallel_map, row_bands
 
-# Lanes of whole pixels keep the loop contiguous, so it vectorises for any channel count.
+# Errors are summed in separate lanes for this many pixels. That keeps the loop contiguous, so it
+# vectorises for any number of channels.
 _LANE_PIXELS = 64
 
 
 class Fidelity(NamedTuple):
-    psnr: float  # In dB, over the bands other than alpha. Infinite if they are equal.
-    largest_error: float  # In sample units, over every channel.
+    """How far a reconstruction is from its original."""
+
+    psnr: float  # This is in dB, and leaves out alpha. It is infinite if there is no error.
+    largest_error: float  # This is in sample units, over every channel.
 
 
 def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> Fidelity:
-    """Compare over the valid pixels. `peak` defaults to the distance from black to white."""
+    """Measure the PSNR and the largest error of a reconstruction, over the image's valid pixels.
+
+    The PSNR's `peak` defaults to the difference between the image's black and its white.
+    """
     samples, valid = image.samples, image.valid
     other = frozen(reconstruction, samples.dtype).reshape(samples.shape)
     if peak is None:
@@ -46,12 +56,13 @@ def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> 
     return Fidelity(psnr, float(largest.max()))
 
 
-def finite(value: float) -> float | None:
-    """As JSON has it."""
+def finite_or_none(value: float) -> float | None:
+    """Return `value`, or None if it is infinite or NaN, which JSON cannot hold."""
     return value if math.isfinite(value) else None
 
 
 def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> float:
+    """Return the PSNR in dB, given the sum of the squared errors and the number of samples."""
     if not squared_error:
         return math.inf
     return 20 * math.log10(peak) - 10 * (math.log10(squared_error) - math.log10(samples))
@@ -59,7 +70,10 @@ def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> f
 
 @kernel
 def _add_errors(ours: Array, theirs: Array, scale: float, squares: Array, largest: Array) -> None:
-    """Deal the samples out to lanes, and keep each lane's sum of squared errors and its largest."""
+    """Accumulate the sum of squared errors and the largest error, separately in each lane.
+
+    Sample i goes to lane i modulo the number of lanes.
+    """
     lanes = len(squares)
     for start in range(0, len(ours), lanes):
         first, second = ours[start : start + lanes], theirs[start : start + lanes]
@@ -67,3 +81,6 @@ def _add_errors(ours: Array, theirs: Array, scale: float, squares: Array, larges
             error = abs(np.float64(first[lane]) - np.float64(second[lane]))
             squares[lane] += (error * scale) ** 2
             largest[lane] = greater(largest[lane], error)
+
+
+finite = finite_or_none  # SHIM

@@ -1,4 +1,8 @@
-"""Scores of instance segmentation, in which an object is found if its IoU is over one half."""
+"""Scores of instance segmentation: precision, recall, F1 and panoptic quality.
+
+A found object matches a true one if their intersection over union (IoU) is above one half, which
+makes the matching unique (Kirillov et al., "Panoptic segmentation", 2019).
+"""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -8,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.label_map import VOID
-from imgseg.metrics.pairs import Ignore, Pair, checked_pairs
+from imgseg.metrics.contingency import Ignore, LabelPair, checked_pairs
 
 _CLASSES_NOTE = (
     "the object scores disregard classes, so an object with the wrong class still matches; "
@@ -16,24 +20,28 @@ _CLASSES_NOTE = (
 )
 
 
-class Counts(NamedTuple):
-    """All that the scores follow from. Those of several images add up."""
+class ObjectCounts(NamedTuple):
+    """The counts from which the object scores are computed. They can be added over images."""
 
     found: float
     true: float
     matches: float
-    iou_sum: float  # Over the matches.
+    iou_sum: float  # This is the sum of the matches' IoU.
 
 
 class CountedF1(float):
-    """An F1 that carries its counts, so that rows of results can be pooled."""
+    """An F1 score that carries the counts behind it, so that it can be pooled over images."""
 
-    counts: Counts
-    classes: frozenset[int | str] = frozenset()  # Of the objects in either map, if they have any.
+    counts: ObjectCounts
+    # These are the classes of the objects in either map, if they have classes.
+    classes: frozenset[int | str] = frozenset()
 
 
 class ObjectScores(NamedTuple):
-    """What `object_scores` gives. With no object in either map, the four shares are 1."""
+    """The scores that `object_scores` returns.
+
+    If neither map has an object, the first four are 1.
+    """
 
     object_precision: float  # The share of found objects that match a true one.
     object_recall: float  # The share of true objects that a found one matches.
@@ -72,24 +80,29 @@ def object_scores(
     >>> scores.object_precision, scores.object_recall, scores.panoptic_quality, scores.true_objects
     (1.0, 0.5, 0.5, 2)
     """
-    return of_pairs(checked_pairs(labels, truth, ignore, where))
+    return object_scores_of_pairs(checked_pairs(labels, truth, ignore, where))
 
 
-def of_pairs(pairs: Sequence[Pair]) -> ObjectScores:
-    counts = [_count(pair) for pair in pairs]
-    each = [_of_counts(one) for one in counts]
+def object_scores_of_pairs(pairs: Sequence[LabelPair]) -> ObjectScores:
+    """Return the object scores of a label map, averaged over its ground truths."""
+    counts = [_count_matches(pair) for pair in pairs]
+    each = [_scores_of_counts(one) for one in counts]
     scores = each[0] if len(each) == 1 else ObjectScores(*np.mean(each, axis=0).tolist())
     f1 = CountedF1(scores.object_f1)
-    # The mean, so that an image weighs the same in a pool however many truths it has.
-    f1.counts = Counts(*np.mean(counts, axis=0).tolist())
+    # The counts are averaged, so that an image's weight in a pool does not depend on how many
+    # truths it has.
+    f1.counts = ObjectCounts(*np.mean(counts, axis=0).tolist())
     return scores._replace(object_f1=f1)
 
 
-class Pool:
-    """The scores of all of a folder's objects together, to which an empty image adds nothing."""
+class ObjectPool:
+    """Computes the object scores of many images by counting all their objects together.
+
+    Unlike in a mean over images, an image with no objects has no effect.
+    """
 
     def __init__(self) -> None:
-        self._sum = Counts(0, 0, 0, 0.0)
+        self._sum = ObjectCounts(0, 0, 0, 0.0)
         self._classes: set[int | str] = set()
 
     @property
@@ -98,23 +111,25 @@ class Pool:
 
     def add(self, row: Mapping[str, Any]) -> None:
         f1 = row["object_f1"]
-        self._sum = Counts(*map(operator.add, self._sum, f1.counts))
+        self._sum = ObjectCounts(*map(operator.add, self._sum, f1.counts))
         self._classes |= f1.classes
 
     def row(self) -> dict[str, Any]:
-        scores = _of_counts(self._sum)
+        scores = _scores_of_counts(self._sum)
         return {
             "pooled_object_f1": scores.object_f1,
             "pooled_panoptic_quality": scores.panoptic_quality,
         }
 
 
-def _count(pair: Pair) -> Counts:
+def _count_matches(pair: LabelPair) -> ObjectCounts:
+    """Count the found objects, the true objects and the matches between them."""
     segment, region, overlap = pair.table
     scored_area, true_area = pair.table.areas()
     union = scored_area + true_area - overlap
     is_object = (segment != 0) & (segment != VOID)
-    match = is_object & (region != 0) & (2 * overlap > union)  # So no object can have two.
+    # An IoU above one half means that no object can match twice.
+    match = is_object & (region != 0) & (2 * overlap > union)
     counted = is_object
     if pair.kept is not None:
         # As in Kirillov et al., an unmatched object is not false if most of it is not scored.
@@ -123,10 +138,10 @@ def _count(pair: Pair) -> Counts:
         mostly_unscored = (labels[at] == segment) & (areas[at] > scored_area)
         counted = match | (is_object & ~mostly_unscored)
     found, true = len(np.unique(segment[counted])), len(np.setdiff1d(region, [0, VOID]))
-    return Counts(found, true, int(match.sum()), float((overlap[match] / union[match]).sum()))
+    return ObjectCounts(found, true, int(match.sum()), float((overlap[match] / union[match]).sum()))
 
 
-def _of_counts(counts: Counts) -> ObjectScores:
+def _scores_of_counts(counts: ObjectCounts) -> ObjectScores:
     found, true, hits, iou_sum = counts
     if not found + true:
         return ObjectScores(1.0, 1.0, 1.0, 1.0, 0)

@@ -1,6 +1,10 @@
-"""The silhouette over all pixels: exact where that is quick, else sampled with a margin.
+"""The silhouette score (Rousseeuw, 1987) of a segmentation, over all of an image's pixels.
 
-Pixels that share a colour and a label share a score, so the work is over distinct pairs.
+scikit-learn's version compares every pair of pixels, which is far too slow for an image. This one
+saves work in three ways. Pixels with the same features and label have the same score, so each such
+group is scored once. Every distance here is convex, so the mean distance to a cluster is at least
+the distance to its centroid, which rules out most clusters as the nearest one. If the work is still
+too great, a sample of pixels is scored, and a margin of error is given.
 """
 
 import math
@@ -12,31 +16,72 @@ from imgseg.core.image import ImageLike
 from imgseg.core.label_map import as_labels
 from imgseg.features.points import Features, Points, feature_points
 from imgseg.io.read import as_image
-from imgseg.metrics.numbering import small_numbers
-from imgseg.metrics.silhouette_widths import Groups, group_points, widths
+from imgseg.metrics.contingency import label_indices
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import check_same_size
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
+from imgseg.runtime.threads import parallel_map, spans
 
-_EXACT_BUDGET = 4e9  # Operations: about half a second on two cores.
-_SAMPLE_BUDGET = 1e9
-_PILOT = 256  # Pixels scored first, to count the operations that one takes.
-_SAMPLE = 4096  # Gives a margin under 0.01 on most photos.
+# The score is exact up to this many operations, which take about half a second on two cores.
+_EXACT_BUDGET = 4e9
+_SAMPLE_BUDGET = 1e9  # A sampled score stops at this many operations.
+_PILOT = 256  # This many pixels are scored first, to estimate the cost of one.
+_SAMPLE = 4096  # A sample of this many pixels gives a margin under 0.01 on most photos.
 _Z_95 = 1.96
-_PLOT_SAMPLE, _PLOT_FEWEST = 1024, 24  # Pixels in all, and of each cluster.
+# A plot shows about this many pixels in all, and at least this many of each cluster.
+_PLOT_SAMPLE, _PLOT_FEWEST = 1024, 24
+
+# This many distances are summed in float32 at a time, which fits the L1 cache and keeps 7 digits.
+_STRIP = 1024
+_PAIRS_PER_CALL = 1 << 23  # One kernel call handles at most about this many pairs of points.
+_VISIT_COST = 100  # Starting on a cluster takes as long as this many of its points.
+_POWER_COST = 100  # A general Minkowski power costs this many times as much as a square.
 
 
 class Silhouette(NamedTuple):
-    """A score with its margin of error, as `silhouette` gives it."""
+    """The score and its margin of error, as `silhouette` returns them."""
 
     value: float | None  # From −1 to 1. None for one cluster, or one cluster per pixel.
     margin: float | None  # Half the 95% confidence interval: 0 when the value is exact.
 
 
 class ClusterWidths(NamedTuple):
+    """One cluster's part of a silhouette plot."""
+
     label: int
-    share: float  # Of all pixels.
+    share: float  # This is the cluster's share of all pixels.
     widths: Array  # The silhouettes of some of its pixels, highest first.
+
+
+class _Minkowski(NamedTuple):
+    """A Minkowski distance of some order, which may be squared.
+
+    For the usual Euclidean distance in three dimensions, the kernels are given None instead, and
+    compile a faster loop.
+    """
+
+    order: float
+    squared: bool
+
+
+class _WidthBuffers(NamedTuple):
+    """The working arrays and the output of one call to `_fill_widths`."""
+
+    bounds: Array  # This holds the distance to each of the k centroids.
+    strip: Array
+    scores: Array
+
+
+class _ClusteredPoints(NamedTuple):
+    """Distinct feature points with their pixel counts, sorted by cluster."""
+
+    coordinates: Array  # This is D×n float32.
+    weights: Array  # This counts each point's pixels, as float32.
+    starts: Array  # These say where each of the k clusters starts, and where the last ends.
+    centroids: Array  # This is D×k float32.
+    sizes: Array  # This counts each cluster's pixels.
+    order: float
+    squared: bool
 
 
 def silhouette(
@@ -70,51 +115,55 @@ def silhouette(
 
 
 def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None) -> Silhouette:
+    """Return the silhouette of a label map, given the feature points of its image."""
     labels = as_labels(labels)
     check_same_size("the label map", labels.shape, "the image", points.rows.shape)
     if not len(points.weights):
         return Silhouette(None, None)
-    return _score(_grouped(points, labels)[0], exact)
+    return _score(_group_by_label(points, labels)[0], exact)
 
 
 def silhouettes_by_cluster(points: Points, labels: Array) -> list[ClusterWidths]:
-    """What a silhouette plot shows, from evenly spaced pixels of each of two or more clusters."""
-    groups, names = _grouped(points, labels)
+    """Return the data of a silhouette plot, from evenly spaced pixels of two or more clusters."""
+    groups, names = _group_by_label(points, labels)
     totals, shares = groups.weights.cumsum(dtype=np.float64), groups.sizes / groups.sizes.sum()
     firsts, clusters = groups.sizes.cumsum() - groups.sizes, []
     for name, first, size, share in zip(names, firsts, groups.sizes, shares, strict=True):
         count = max(round(share * _PLOT_SAMPLE), _PLOT_FEWEST)
         pixels = first + (np.arange(count) + 0.5) * size / count
-        scores, _ = widths(groups, np.searchsorted(totals, pixels, "right"))
+        scores, _ = _widths(groups, np.searchsorted(totals, pixels, "right"))
         clusters.append(ClusterWidths(int(name), float(share), np.sort(scores)[::-1]))
     return clusters
 
 
 def silhouette_of_clusters(points: Points, nearest: Array) -> Silhouette:
-    """The same, where each point lies wholly in the cluster that `nearest` gives."""
+    """Return the silhouette of a clustering in which `nearest` gives the cluster of each point."""
     if not len(nearest):
         return Silhouette(None, None)
     members = np.argsort(nearest, kind="stable")
     starts = np.append(0, np.bincount(nearest).cumsum())
-    return _score(group_points(points, members, points.weights[members], starts), None)
+    return _score(_cluster_points(points, members, points.weights[members], starts), None)
 
 
-def _grouped(points: Points, labels: Array) -> tuple[Groups, Array]:
-    """The distinct points under each label that occurs, and those labels."""
+def _group_by_label(points: Points, labels: Array) -> tuple[_ClusteredPoints, Array]:
+    """Group the distinct points by label. Also returns the labels that occur, in the same order."""
     index, labels = points.rows.ravel(), labels.ravel()
     if points.weights.sum() < index.size:
         index, labels = index[index >= 0], labels[index >= 0]
-    numbers, names = small_numbers(labels, labels.size + 1)
+    numbers, names = label_indices(labels, labels.size + 1)
     starts = np.zeros(len(names) + 1, np.int64)
     members, counts = np.empty((2, index.size), np.int32)
     last_seen = np.full(len(points.weights), -1, np.int32)
     _distinct_pairs(frozen(index), frozen(numbers), starts, last_seen, members, counts)
     occurs = starts[1:] > starts[:-1]
     starts = starts[np.append(True, occurs)]
-    return group_points(points, members[: starts[-1]], counts[: starts[-1]], starts), names[occurs]
+    return _cluster_points(points, members[: starts[-1]], counts[: starts[-1]], starts), names[
+        occurs
+    ]
 
 
-def _score(groups: Groups, exact: bool | None) -> Silhouette:
+def _score(groups: _ClusteredPoints, exact: bool | None) -> Silhouette:
+    """Return the mean silhouette, which is exact or sampled as `exact` and the cost decide."""
     pixels = int(groups.sizes.sum())
     if not 1 < len(groups.sizes) < pixels:
         return Silhouette(None, None)
@@ -122,15 +171,15 @@ def _score(groups: Groups, exact: bool | None) -> Silhouette:
     if not exact:
         draws = np.random.default_rng(0).integers(pixels, size=_SAMPLE)
         sample = np.searchsorted(groups.weights.cumsum(dtype=np.float64), draws, "right")
-        pilot, operations = widths(groups, sample[:_PILOT])
+        pilot, operations = _widths(groups, sample[:_PILOT])
         cost = max(operations, 1) / _PILOT
         if exact is not None or cost * pairs > _EXACT_BUDGET:
-            rest, _ = widths(groups, sample[_PILOT : int(_SAMPLE_BUDGET / cost)])
+            rest, _ = _widths(groups, sample[_PILOT : int(_SAMPLE_BUDGET / cost)])
             scores = np.concatenate([pilot, rest])
             # By the rule of three, pixels unlike any that were drawn can still number 3 in n.
             margin = max(_Z_95 * scores.std(ddof=1) / math.sqrt(len(scores)), 3 / len(scores))
             return Silhouette(float(scores.mean()), float(margin))
-    scores, _ = widths(groups, np.arange(pairs))
+    scores, _ = _widths(groups, np.arange(pairs))
     return Silhouette(float((scores * groups.weights).sum() / pixels), 0.0)
 
 
@@ -138,7 +187,10 @@ def _score(groups: Groups, exact: bool | None) -> Silhouette:
 def _distinct_pairs(
     index: Array, labels: Array, starts: Array, last_seen: Array, members: Array, counts: Array
 ) -> None:
-    """Counting-sort the pixels' points by label, then fold the repeats within each label."""
+    """List the distinct points under each label in `members`, with their pixel counts in `counts`.
+
+    The pixels are counting-sorted by label, and repeats within a label are then merged.
+    """
     for label in labels:
         starts[label + 1] += 1
     for label in range(1, len(starts)):
@@ -157,3 +209,151 @@ def _distinct_pairs(
             counts[last_seen[point]] += 1
             pixel += 1
     starts[-1] = found
+
+
+def _cluster_points(
+    points: Points, members: Array, counts: Array, starts: Array
+) -> _ClusteredPoints:
+    """Gather the points `members`, which are sorted by cluster, and compute the centroids."""
+    values = points.distance.embed(points.values)
+    sizes = np.add.reduceat(counts, starts[:-1], dtype=np.float64)
+    coordinates = np.empty((values.shape[1], len(members)), np.float32)
+    centroids = np.empty((values.shape[1], len(sizes)), np.float32)
+    # Centred, and scaled by a power of two, any data fits float32 and whole numbers stay exact.
+    middle = np.median(values[:: len(values) // 101 + 1], axis=0)
+    scale = 2.0 ** -np.frexp(np.ptp(values))[1]
+    for axis, column in enumerate(values.T):
+        coordinates[axis] = ((column - middle[axis]) * scale).astype(np.float32)[members]
+        weighted = np.multiply(coordinates[axis], counts, dtype=np.float64)
+        centroids[axis] = np.add.reduceat(weighted, starts[:-1]) / sizes
+    order, squared = points.distance.order, points.distance.squared
+    return _ClusteredPoints(
+        coordinates, counts.astype(np.float32), starts, centroids, sizes, order, squared
+    )
+
+
+def _widths(groups: _ClusteredPoints, queries: Array) -> tuple[Array, int]:
+    """Return the silhouette of each queried point, and the number of operations that this took."""
+    scores = np.empty(len(queries))
+    queries = frozen(queries, np.int64)
+    owners = np.searchsorted(groups.starts, queries, "right") - 1
+    metric = _Minkowski(groups.order, groups.squared)
+    usual = metric == (2, False) and len(groups.coordinates) == 3
+
+    def score(part: slice) -> int:
+        bounds, strip = np.empty(len(groups.sizes), np.float32), np.empty(_STRIP, np.float32)
+        scratch = _WidthBuffers(bounds, strip, scores[part])
+        return _fill_widths(groups, None if usual else metric, queries[part], owners[part], scratch)
+
+    step = max(1, _PAIRS_PER_CALL // len(groups.weights))
+    visited = sum(parallel_map(score, spans(len(queries), step)))
+    cost = 1 if groups.order in (1, 2, np.inf) else _POWER_COST
+    return scores, visited * cost * max(len(groups.coordinates), 3)
+
+
+@kernel
+def _fill_widths(
+    groups: _ClusteredPoints,
+    metric: _Minkowski | None,
+    queries: Array,
+    owners: Array,
+    scratch: _WidthBuffers,
+) -> int:
+    """Write each queried point's silhouette to `scratch.scores`, and return the work done."""
+    bounds, strip, scores = scratch
+    visited = 0
+    for i in range(len(queries)):
+        point, own = queries[i], owners[i]
+        scores[i] = 0.0
+        if groups.sizes[own] == 1:
+            continue
+        _distances(groups, metric, point, groups.centroids, np.uint64(0), bounds)
+        bounds[own] = np.inf
+        closest, least = own, np.inf
+        for cluster in range(len(bounds)):
+            if bounds[cluster] < least:
+                closest, least = cluster, bounds[cluster]
+        within = _distance_sum(groups, metric, point, own, strip) / (groups.sizes[own] - 1)
+        between = _distance_sum(groups, metric, point, closest, strip) / groups.sizes[closest]
+        visited += 4 * len(bounds) + _cost(groups, own) + _cost(groups, closest)
+        for cluster in range(len(bounds)):
+            if bounds[cluster] < between and cluster != closest:
+                mean = _distance_sum(groups, metric, point, cluster, strip) / groups.sizes[cluster]
+                between = lesser(between, mean)
+                visited += _cost(groups, cluster)
+        if within != between:
+            scores[i] = (between - within) / greater(within, between)
+    return visited
+
+
+@kernel(inline=True)
+def _cost(groups: _ClusteredPoints, cluster: int) -> int:
+    """Return the work of measuring the distance to a whole cluster, counted in points."""
+    return int(groups.starts[cluster + 1] - groups.starts[cluster] + _VISIT_COST)
+
+
+@kernel(fastmath=True)
+def _distance_sum(
+    groups: _ClusteredPoints, metric: _Minkowski | None, point: int, cluster: int, strip: Array
+) -> float:
+    """Return the sum of the distances from a point to every pixel of a cluster."""
+    total, stop = 0.0, groups.starts[cluster + 1]
+    for start in range(groups.starts[cluster], stop, _STRIP):
+        distances, weights = strip[: stop - start], groups.weights[start:]
+        _distances(groups, metric, point, groups.coordinates, np.uint64(start), distances)
+        partial = np.float32(0)
+        for i in range(len(distances)):
+            partial += distances[i] * weights[i]
+        total += float(partial)
+    return total
+
+
+@kernel(inline=True, fastmath=True)
+def _distances(
+    groups: _ClusteredPoints,
+    metric: _Minkowski | None,
+    point: int,
+    others: Array,
+    first: np.uint64,
+    out: Array,
+) -> None:
+    """Fill `out` with the distances from a point to the columns of `others` from `first` on."""
+    origin = groups.coordinates[:, point]
+    if metric is None:
+        r, g, b = origin[0], origin[1], origin[2]
+        for i in range(np.uint64(len(out))):
+            x, y, z = others[0, first + i] - r, others[1, first + i] - g, others[2, first + i] - b
+            out[i] = np.sqrt(x * x + y * y + z * z)
+    else:
+        _any_distances(metric, origin, others, first, out)
+
+
+@kernel(fastmath=True)
+def _any_distances(
+    metric: _Minkowski, origin: Array, others: Array, first: np.uint64, out: Array
+) -> None:
+    """Fill `out` with the Minkowski distances from `origin` to the columns of `others`.
+
+    The columns start at `first`. This is the general case, for any order and any number of
+    dimensions.
+    """
+    order, size = metric.order, np.uint64(len(out))
+    for i in range(size):
+        out[i] = 0
+    for axis in range(len(others)):
+        position = origin[axis]
+        for i in range(size):
+            gap = abs(others[axis, first + i] - position)
+            if order == 2:
+                out[i] += gap * gap
+            else:
+                out[i] = out[i] + gap if order == 1 else greater(out[i], gap)
+    if order == 2 and not metric.squared:
+        for i in range(size):
+            out[i] = np.sqrt(out[i])
+    elif order != 1 and order != 2 and order != np.inf:
+        for i in range(size):  # Relative to the largest gap, no power overflows.
+            total = 0.0
+            for axis in range(len(others) if out[i] > 0 else 0):
+                total += (abs(others[axis, first + i] - origin[axis]) / out[i]) ** order
+            out[i] *= total ** (1 / order)

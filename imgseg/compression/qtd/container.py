@@ -153,7 +153,7 @@ def _wrong_checksum() -> InputError:
 
 
 def _is_valid(header: QtdHeader) -> bool:
-    """Return whether the header's fields are within the format's limits and agree with each other."""
+    """Return whether the header's fields are consistent and within the format's limits."""
     tile_sides = (header.tile_width, header.tile_height)
     bands = header.bands
     return (
@@ -192,7 +192,7 @@ def _metadata_json(contents: QtdContents) -> bytes:
 
 
 def _packed_table(colours: tuple[tuple[int, int, int], ...]) -> str:
-    """Encode a colour table in Base64, without the black entries that pad the end of most tables."""
+    """Encode a colour table in Base64, without the black entries that pad its end."""
     table = bytes(level for colour in colours for level in colour)
     entries = max(-(-len(table.rstrip(b"\0")) // 3), 1)
     return base64.b64encode(table[: 3 * entries]).decode()

@@ -107,7 +107,7 @@ class PlaneLayout(NamedTuple):
 
 
 def _disc(reach: int) -> list[tuple[int, int]]:
-    """Return the offsets (down, across) whose squared length is at most `reach`, in reading order."""
+    """Return the offsets (down, across) within a squared distance `reach`, in reading order."""
     near = range(-MARGIN, MARGIN + 1)
     return [(y, x) for y in near for x in near if y * y + x * x <= reach]
 
@@ -252,7 +252,7 @@ def _solve(products: Array) -> Array:
 
 
 def _squared_error(products: Array, count: int | None = None) -> float:
-    """Return the squared error left by a least-squares fit of the first `count` terms, or of all."""
+    """Return the squared error left by fitting the first `count` terms, or of all."""
     kept = [*range(len(products) - 1)][:count]
     part = products[np.ix_([*kept, -1], [*kept, -1])]
     return float(part[-1, -1] - (_solve(part[np.newaxis])[0] * part[-1, :-1]).sum())

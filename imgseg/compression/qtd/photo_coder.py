@@ -217,7 +217,7 @@ def _code_classes(coder: RangeCoder, models: int, count: int, classes: Array) ->
 def _code_plane(
     coder: RangeCoder, plane: PhotoPlane, predictor: ExpandedPredictor, mixer: MixerState
 ) -> None:
-    """Code the pixels that are present, and fill the others and the margin from their neighbours."""
+    """Code the pixels that are present, and fill the rest and the margin from neighbours."""
     height, width = plane.present.shape
     taps = len(predictor.taps)
     words = np.empty((predictor.weights.shape[1], 2 * predictor.classes.shape[1]), np.int64)
@@ -409,7 +409,7 @@ def _code_mixed(coder: RangeCoder, mix: MixerInput, node: int, bit: bool) -> boo
 
 @kernel(inline=True)
 def _code_residual(coder: RangeCoder, mix: MixerInput, shift: int, value: int) -> int:
-    """Code a residual as whether it is 0, then its sign, and then its magnitude in a Golomb code."""
+    """Code a residual as whether it is 0, its sign, and its magnitude in a Golomb code."""
     if not _code_mixed(coder, mix, signed(_ZERO), value != 0):
         return 0
     negative = _code_mixed(coder, mix, signed(_SIGN), value < 0)

@@ -73,7 +73,7 @@ def finish_encoding(coder: RangeCoder) -> bytes | None:
 
 
 def consumed_exactly(coder: RangeCoder) -> bool:
-    """Return whether a decoder ended exactly at the end of its stream, as it does in a valid tile."""
+    """Return whether a decoder ended exactly at the end of its stream, as in a valid tile."""
     return bool(coder.state[_POSITION] == len(coder.data) and coder.state[_LOW] == 0)
 
 
@@ -173,7 +173,7 @@ def _code_magnitude(coder: RangeCoder, models: int, shift: int, value: int) -> i
 
 @kernel
 def code_gamma(coder: RangeCoder, value: int, longest: int) -> int:
-    """Code a positive integer in Elias's gamma code, with at most `longest` bits after its first."""
+    """Code a positive integer in Elias's gamma code, with up to `longest` bits after its first."""
     length = signed(0)
     while length < longest and code_with_probability(coder, _HALF, value >> length > 1):
         length += 1
@@ -248,7 +248,7 @@ def read_numbers(coder: RangeCoder, family: NumberFamily, count: int) -> Array:
 
 
 def read_field(coder: RangeCoder, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
-    """Read one integer, and raise `InputError` if it is outside the range that the format allows."""
+    """Read one integer, and raise `InputError` if it is outside the allowed range."""
     number = int(read_numbers(coder, NumberFamily.FIELD, 1)[0])
     if not lowest <= number <= highest:
         raise damaged_tile()

@@ -16,9 +16,9 @@ from imgseg.compression.qtd.bounds import measured_range
 from imgseg.io.read import read_stack
 from imgseg.runtime.threads import thread_limit
 from scripts.fuzz_qtd import resealed
-from tests.compression import reference_decoder
+from tests.compression.qtd import reference_decoder
 
-GOLDEN = sorted(Path(__file__).with_name("golden").glob("*.qtd"))
+GOLDEN = sorted(Path(__file__).parent.with_name("golden").glob("*.qtd"))
 shapes = st.tuples(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 3, 4, 5, 9]))
 pictures = arrays(st.sampled_from(["u1", "i1", "u2", "i2", "u4", "i4"]), shapes)
 floats = arrays(st.sampled_from(["f2", "f4", "f8"]), st.tuples(*[st.integers(1, 14)] * 2))
@@ -249,7 +249,7 @@ def test_damage_is_refused(photo):
 
 def test_fuzzing_with_bounds_checked():
     command = [sys.executable, "-m", "scripts.fuzz_qtd", "600", "--only", "*rgb-*"]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert int(result.stdout.split()[0]) > 450
 

@@ -10,7 +10,7 @@ from imgseg import Image, InputError, decode_qtd, encode_qtd, read_image, read_l
 from imgseg.compression.qtd.pillow_plugin import register_qtd_opener
 from imgseg.core.stack import Stack
 from imgseg.io.read import read_stack
-from tests.compression import reference_decoder
+from tests.compression.qtd import reference_decoder
 
 SIZES = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 1.5, "TimeIncrement": 2.0}
 IMAGEJ = {"spacing": 1.5, "unit": "um", "finterval": 2.0}

@@ -19,7 +19,7 @@ class Bits:
         self.code, self.range = int.from_bytes(data[:4]), 2**32 - 1
         self.models = defaultdict(lambda: (32768, 0))
 
-    def even(self, p=32768):
+    def raw(self, p=32768):
         split = (self.range >> 16) * p
         bit = self.code >= split
         self.code, self.range = (
@@ -31,7 +31,7 @@ class Bits:
 
     def bit(self, *model):
         p, n = self.models[model]
-        bit = self.even(p)
+        bit = self.raw(p)
         self.models[model] = p + ((32 if bit else 65535) - p >> log2(n + 2)), min(n + 1, 255)
         return bit
 
@@ -43,18 +43,18 @@ class Bits:
             q += 1
         if q == 10:
             count, number = 0, 1
-            while count < 17 and self.even():
+            while count < 17 and self.raw():
                 count += 1
             for _ in range(count):
-                number = 2 * number + self.even()
+                number = 2 * number + self.raw()
             q += number - 1
         for place in range(shift):
-            q = 2 * q + (self.even() if place else self.bit(family, "remainder", q > 0))
+            q = 2 * q + (self.raw() if place else self.bit(family, "remainder", q > 0))
         return sign * (q + 1)
 
     def append(self, number, count):
         for _ in range(count):
-            number = 2 * number + self.even()
+            number = 2 * number + self.raw()
         return number
 
     def number(self, family="field"):
@@ -79,17 +79,17 @@ def clamp(number, low, high):
     return min(max(number, low), high)
 
 
-def band_of(size):
+def error_bucket(size):
     halvings = max(size.bit_length() - 10, 0)
     return log2(((size >> halvings) + 1) ** 3) + 3 * halvings
 
 
 class Graphics:
-    def __init__(self, bits, cached, shape, turns, top):
-        self.cached, self.bits, self.turns, self.top = cached, bits, turns, top
+    def __init__(self, bits, cached, shape, channel_order, max_index):
+        self.cached, self.bits, self.channel_order, self.max_value = cached, bits, channel_order, max_index
         self.outer_models, bits.models = bits.models, defaultdict(lambda: (32768, 0))
         self.height, self.width = shape
-        self.values, self.misses = (defaultdict(lambda: [0] * len(turns)) for _ in range(2))
+        self.values, self.residuals = (defaultdict(lambda: [0] * len(channel_order)) for _ in range(2))
         self.levels, self.hits, self.tables = defaultdict(int), defaultdict(int), ({}, {})
         first, others = [40, -16, 12, 0, 0, 0, 0, 0, 0], [40, -16, 12, 56, -35, 14, -10, 0, 0]
         self.weights = [
@@ -97,7 +97,7 @@ class Graphics:
                 w + self.bits.signed("weights", 2)
                 for w in [*(others if t else first), 11, 8, 5, 7, 4, 16]
             ]
-            for t in range(len(turns))
+            for t in range(len(channel_order))
         ]
 
     def place(self, offset):
@@ -121,15 +121,15 @@ class Graphics:
             for offset in (NW, N, NE, NN) if y == 0 else ():
                 values[self.place(offset)] = list(values[self.place(W)])
             if not (self.cached and self.from_cache()):
-                for turn in range(len(self.turns)):
-                    self.sample(turn)
+                for position in range(len(self.channel_order)):
+                    self.sample(position)
             self.leaf()
         self.bits.models = self.outer_models
         return [[values[y, x] for x in range(self.width)] for y in range(self.height)]
 
     def sample(self, t):
-        channel, bound, nodata = self.turns[t]
-        channels = [self.turns[(t - back) % len(self.turns)][0] for back in range(3)]
+        channel, bound, nodata = self.channel_order[t]
+        channels = [self.channel_order[(t - back) % len(self.channel_order)][0] for back in range(3)]
         offsets = (HERE, W, N, NW, NE, WW, NN)
         v, a, b = ({at: self.values[self.place(at)][c] for at in offsets} for c in channels)
         bit, here, step = self.bits.bit, self.place(HERE), 2 * bound + 1
@@ -141,17 +141,17 @@ class Graphics:
         x = [v[at] - v[N] for at in (W, NW, NE)]
         x += [a[HERE] - a[N] if t > 0 else v[WW] - v[N], *(a[at] - a[N] for at in (W, NW, NE))]
         x += [b[HERE] - b[N] if t > 1 else v[NN] - v[N], b[W] - b[N]]
-        x += [self.misses[self.place(at)][channel] for at in (W, N, NE)]
-        x += [self.misses[here][channels[1]], abs(x[0] - x[1]) + abs(x[1]) + abs(x[2]), step]
+        x += [self.residuals[self.place(at)][channel] for at in (W, N, NE)]
+        x += [self.residuals[here][channels[1]], abs(x[0] - x[1]) + abs(x[1]) + abs(x[2]), step]
         terms = [w * each for w, each in zip(self.weights[t], x, strict=True)]
-        predicted = min(max(v[N] + (32 + sum(terms[:9]) >> 6), 0), self.top)
+        predicted = min(max(v[N] + (32 + sum(terms[:9]) >> 6), 0), self.max_value)
         size = min(max(sum(terms[9:]), 0), 2**26) * (2**36 // step + 1) >> 37
-        band = min(band_of(size), 63)
-        q = self.bits.signed(("sample", t, band), max(band - 17, 0) // 3)
-        value = min(max(predicted + q * step, 0), self.top)
+        bucket = min(error_bucket(size), 63)
+        q = self.bits.signed(("sample", t, bucket), max(bucket - 17, 0) // 3)
+        value = min(max(predicted + q * step, 0), self.max_value)
         if value == nodata:
             value += 1 if bit("nudge") else -1
-        self.values[here][channel], self.misses[here][channel] = value, abs(value - predicted)
+        self.values[here][channel], self.residuals[here][channel] = value, abs(value - predicted)
 
     def from_cache(self):
         state, states, keys = 0, [], [self.key(self.place(at)) for at in (W, N, NW, NE, WW, NN)]
@@ -182,10 +182,10 @@ class Graphics:
 
     def leaf(self):
         here, sides, level = self.place(HERE), (self.place(N), self.place(W)), 1
-        calm = sum(self.key(side) == self.key(here) for side in sides)
+        equal_neighbours = sum(self.key(side) == self.key(here) for side in sides)
         while level < 6 and not (self.x | self.y) % 2 ** (level + 1):
             if not self.bits.bit(
-                "leaf", level + 1, calm, *(self.levels[side] > level for side in sides)
+                "leaf", level + 1, equal_neighbours, *(self.levels[side] > level for side in sides)
             ):
                 break
             level += 1
@@ -195,11 +195,11 @@ class Graphics:
             self.levels[self.place(offset)] = level
 
 
-def graphics(bits, shape, channels, top):
+def graphics(bits, shape, channels, max_index):
     cached = bits.number()
     limits = [bits.numbers("field", 2) for _ in range(channels)]
-    turns = [(t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)]
-    return Graphics(bits, cached, shape, turns, top).decode()
+    channel_order = [(t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)]
+    return Graphics(bits, cached, shape, channel_order, max_index).decode()
 
 
 def disc(reach):
@@ -210,31 +210,31 @@ def before(reach):
     return [(0, -x) for x in (1, 2, 3) if x * x <= reach] + [at for at in disc(reach) if at[0] < 0]
 
 
-TAPS, CLUES = [before(10), disc(4), disc(2), disc(2)], [before(5), disc(2), disc(1), disc(1)]
+TAPS, FEATURES = [before(10), disc(4), disc(2), disc(2)], [before(5), disc(2), disc(1), disc(1)]
 ODDS = list(itertools.accumulate(range(703), lambda odds, _: odds - (odds >> 6), initial=2**32))
-CHANCES = [2**48 // (2**32 + odds) for odds in ODDS]
+SIGMOID = [2**48 // (2**32 + odds) for odds in ODDS]
 
 
 class Predicted:
-    """One plane. `cells` has the value and the miss at each place."""
+    """One plane. `cells` has the value and the absolute residual at each place."""
 
-    def __init__(self, bits, earlier, learnt):
-        self.bits, self.earlier, self.learnt = bits, earlier, learnt
+    def __init__(self, bits, earlier, mixer):
+        self.bits, self.earlier, self.mixer = bits, earlier, mixer
         self.cells = defaultdict(lambda: (0, 0))
 
-    def decode(self, kinds, top):
+    def decode(self, kinds, max_index):
         height, width = kinds.shape
-        if top == 0:
+        if max_index == 0:
             return np.zeros(kinds.shape, object)
-        bits, cells, low = self.bits, self.cells, max(top.bit_length() - 31, 0)
-        self.top = top >> low
+        bits, cells, low = self.bits, self.cells, max(max_index.bit_length() - 31, 0)
+        self.max_value = max_index >> low
         self.planes = [cells] + [self.earlier[-bits.number()] for _ in range(bits.number())]
         count, precision = bits.number(), bits.number()
         numbered, bases = range(len(self.planes)), [N, HERE, HERE, HERE]
         taps = [(n, at, bases[n]) for n in numbered for at in TAPS[n] if at != bases[n]]
-        clues = [(n, at) for n in numbered for at in CLUES[n]]
+        features = [(n, at) for n in numbered for at in FEATURES[n]]
         tap_weights = [bits.numbers("tap", len(taps)) for _ in range(count)]
-        clue_weights = [bits.numbers("clue", len(clues) + 1) for _ in range(count)]
+        feature_weights = [bits.numbers("feature", len(features) + 1) for _ in range(count)]
         classes = defaultdict(int)
         for y, x in np.ndindex(-(-height // 8), -(-width // 8)):
             context = "class", classes[y, x - 1], classes[y - 1, x]
@@ -254,11 +254,11 @@ class Predicted:
                     terms = [self.at(n, at) - self.at(n, base) for n, at, base in taps]
                     change = sum(w * t for w, t in zip(tap_weights[kind], terms, strict=True))
                     predicted = 16 * self.at(0, N) + ((change << 12 - precision) + 128 >> 8)
-                    predicted = clamp(predicted, 0, 16 * self.top)
-                    terms = [self.at(n, at, 1) for n, at in clues] + [64]
-                    expected = sum(w * t for w, t in zip(clue_weights[kind], terms, strict=True))
+                    predicted = clamp(predicted, 0, 16 * self.max_value)
+                    terms = [self.at(n, at, 1) for n, at in features] + [64]
+                    expected = sum(w * t for w, t in zip(feature_weights[kind], terms, strict=True))
                     expected = clamp(expected >> 6, 0, 2**31 - 1)
-                value = self.value(predicted, band_of(expected))
+                value = self.value(predicted, error_bucket(expected))
                 for back in range(min(gap, 3) + 1):
                     cells[y, x - back] = value, min(abs(16 * value - predicted), 2**31 - 1)
                 gap = 0
@@ -267,16 +267,16 @@ class Predicted:
                     cells[-step, x] = cells[y, x]
                 if y == height - 1:
                     cells[y + step, x] = cells[y, x]
-        rungs = np.zeros(kinds.shape, object)
+        indices = np.zeros(kinds.shape, object)
         for y, x in np.argwhere(kinds == 0).tolist():
-            rungs[y, x] = bits.append(cells[y, x][0], low)
-        return rungs
+            indices[y, x] = bits.append(cells[y, x][0], low)
+        return indices
 
     def at(self, plane, offset, part=0):
         return self.planes[plane][self.y + offset[0], self.x + offset[1]][part]
 
-    def value(self, predicted, band):
-        centre, shift, at = predicted + 8 >> 4, max(band - 11, 0) // 3, self.at
+    def value(self, predicted, bucket):
+        centre, shift, at = predicted + 8 >> 4, max(bucket - 11, 0) // 3, self.at
         fraction = predicted - 16 * centre
         side, fraction = (-1, -1 - fraction) if fraction < 0 else (1, fraction)
         if len(self.planes) > 1:
@@ -290,12 +290,12 @@ class Predicted:
             for guess in guesses
         ]
         self.contexts = [
-            ("band", band, 0 if shift else fraction >> 1),
-            ("guesses", min(band // 3, 7), *places),
+            ("bucket", bucket, 0 if shift else fraction >> 1),
+            ("guesses", min(bucket // 3, 7), *places),
             ("colour", (2 * colour + (side < 0)) * 2654435761 % 2**32 >> 20),
         ]
-        self.rate = 24 + 4096 // (min(self.learnt["uses", band], 4095) + 24)
-        self.learnt["uses", band] += 1
+        self.rate = 24 + 4096 // (min(self.mixer["uses", bucket], 4095) + 24)
+        self.mixer["uses", bucket] += 1
         if not self.mixed("zero"):
             return centre
         negative, q = self.mixed("sign"), 0
@@ -303,37 +303,37 @@ class Predicted:
             q += 1
         if q == 12:
             count = 0
-            while count < 31 and self.bits.even():
+            while count < 31 and self.bits.raw():
                 count += 1
             q += self.bits.append(1, count) - 1
         if shift:
             q = self.bits.append(2 * q + self.mixed(("remainder", q > 0)), shift - 1)
-        return clamp(centre + side * (-1 if negative else 1) * (q + 1), 0, self.top)
+        return clamp(centre + side * (-1 if negative else 1) * (q + 1), 0, self.max_value)
 
     def mixed(self, name):
-        k = clamp(sum(self.learnt[each, name] for each in self.contexts) >> 10, -704, 703)
-        p = CHANCES[k] if k >= 0 else 65536 - CHANCES[-1 - k]
-        bit = self.bits.even(p)
+        k = clamp(sum(self.mixer[each, name] for each in self.contexts) >> 10, -704, 703)
+        p = SIGMOID[k] if k >= 0 else 65536 - SIGMOID[-1 - k]
+        bit = self.bits.raw(p)
         for each in self.contexts:
-            self.learnt[each, name] += ((0 if bit else 65536) - p) * self.rate + 512 >> 10
+            self.mixer[each, name] += ((0 if bit else 65536) - p) * self.rate + 512 >> 10
         return bit
 
 
-class Scale:
+class Quantiser:
     def __init__(self, bits, shape):
         unit, self.first, count, listed = bits.numbers("field", 4)
         (self.unit,) = struct.unpack("<d", struct.pack("<q", unit))
         self.runs = [(run + 1) % 2**64 for run in bits.numbers("run", count)]
         self.strides = list(itertools.accumulate(bits.numbers("stride", count)))
         self.exceptions = list(itertools.accumulate(bits.numbers("exception", listed)))
-        self.top, self.kinds = sum(self.runs), np.zeros(shape, int)
+        self.max_value, self.kinds = sum(self.runs), np.zeros(shape, int)
         if listed:
             self.kinds = np.array(graphics(bits, shape, 1, 2))[..., 0]
 
-    def samples(self, rungs, dtype):
+    def samples(self, indices, dtype):
         listed, stored = iter(self.exceptions[1:]), []
-        for rung, kind in zip(rungs.flat, self.kinds.flat, strict=True):
-            level = next(listed) if kind == 2 else self.exceptions[0] if kind else self.level(rung)
+        for index, kind in zip(indices.flat, self.kinds.flat, strict=True):
+            level = next(listed) if kind == 2 else self.exceptions[0] if kind else self.level(index)
             level = (level + 2**63) % 2**64 - 2**63
             if self.unit and not kind:
                 stored.append(struct.pack(f"<{dtype.char}", level * self.unit))
@@ -341,37 +341,37 @@ class Scale:
             if dtype.kind == "f" and level < 0:
                 level ^= 2 ** (8 * dtype.itemsize - 1) - 1
             stored.append((level % 256**dtype.itemsize).to_bytes(dtype.itemsize, "little"))
-        return np.frombuffer(b"".join(stored), dtype).reshape(rungs.shape)
+        return np.frombuffer(b"".join(stored), dtype).reshape(indices.shape)
 
-    def level(self, rung):
+    def level(self, index):
         level = self.first
         for run, stride in zip(self.runs, self.strides, strict=True):
-            level, rung = level + min(run, rung) * stride, max(rung - run, 0)
+            level, index = level + min(run, index) * stride, max(index - run, 0)
         return level
 
 
 def version_2(tile, part, order):
     assert zlib.crc32(tile[:-4]) == int.from_bytes(tile[-4:], "little")
     bits, shape, earlier = Bits(tile[1:-4]), part.shape[1:3], []
-    learnt = [defaultdict(int) for _ in range(4)]
+    mixer = [defaultdict(int) for _ in range(4)]
     for frame in part:
-        scales = [Scale(bits, shape) for _ in order]
+        quantisers = [Quantiser(bits, shape) for _ in order]
         if tile[0]:
-            top = max(scale.top for scale in scales)
-            drawn = np.array(graphics(bits, shape, len(order), top), object)
-        for t, (channel, scale) in enumerate(zip(order, scales, strict=True)):
-            plane = Predicted(bits, earlier, learnt[min(t, 3)])
-            rungs = drawn[..., t] if tile[0] else plane.decode(scale.kinds, scale.top)
+            max_index = max(quantiser.max_index for quantiser in quantisers)
+            all_indices = np.array(graphics(bits, shape, len(order), max_index), object)
+        for t, (channel, quantiser) in enumerate(zip(order, quantisers, strict=True)):
+            plane = Predicted(bits, earlier, mixer[min(t, 3)])
+            indices = all_indices[..., t] if tile[0] else plane.decode(quantiser.kinds, quantiser.max_index)
             earlier.append(plane.cells)
-            frame[..., channel] = scale.samples(rungs, part.dtype)
+            frame[..., channel] = quantiser.samples(indices, part.dtype)
     bits.finish()
 
 
 def version_1(tile, part, order, bands, bound, nodata):
     limits, bits = np.iinfo(part.dtype), Bits(tile[1:])
     nodata = None if nodata is None else int(nodata) - limits.min
-    turns = [(c, bound, nodata) if c < bands else (c, 0, None) for c in order]
-    values = Graphics(bits, tile[0], part.shape[1:3], turns, limits.max - limits.min).decode()
+    channel_order = [(c, bound, nodata) if c < bands else (c, 0, None) for c in order]
+    values = Graphics(bits, tile[0], part.shape[1:3], channel_order, limits.max - limits.min).decode()
     part[0] = np.array(values) + limits.min
     bits.finish()
 

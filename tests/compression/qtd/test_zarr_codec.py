@@ -15,7 +15,7 @@ from imgseg.compression.qtd.zarr_codec import QtdCodec
 @pytest.fixture(autouse=True)
 def registered():
     """As installing does. The environment may be older than this checkout's entry point."""
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     for name, target in project["entry-points"]["zarr.codecs"].items():
         zarr.registry.register_codec(name, pkgutil.resolve_name(target))
 

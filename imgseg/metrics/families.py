@@ -1,0 +1,205 @@
+"""The table of scores and their families, and the evaluation of a result against a ground truth.
+
+A family is a group of scores that are computed together, and that `--scores` names. To add one,
+write its module and give it a row in `FAMILIES`. Commands and reports take their columns from here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgseg.core.label_map import VOID, LabelMap, is_among
+from imgseg.labels.components import connected_pieces
+from imgseg.labels.segments import renumbered
+from imgseg.metrics.agreement import agreement_of_pairs
+from imgseg.metrics.boundaries import boundary_scores_of_pairs
+from imgseg.metrics.classes import ClassPool, class_scores_of_pairs
+from imgseg.metrics.contingency import LabelPair, Numbering, pairs_of
+from imgseg.metrics.objects import ObjectPool, object_scores_of_pairs
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import notice
+
+_MAX_CLASS_VALUES = 32  # A label map with no more values than this may hold classes, not objects.
+
+
+class Score(NamedTuple):
+    """How one score is named, explained, printed and ranked."""
+
+    key: str  # This is the score's key in a row of results.
+    heading: str
+    higher_is_better: bool | None  # This is None for a number that cannot rank results.
+    meaning: str  # This explains the score to a reader in one sentence.
+    # This is the format. It is empty for a count or an amount, whose digits depend on its size.
+    form: str = "{:.3f}"
+    width: int = 5
+
+
+class ScoreFamily(NamedTuple):
+    """A group of scores against a ground truth that one function computes together."""
+
+    name: str
+    scores: Sequence[Score]
+    # This takes a `LabelPair` for each of an image's truths, and returns a named tuple of scores.
+    function: Callable[..., Any]
+    # This is "classes" or "objects" if annotations must be numbered that way for the family.
+    reads: str | None = None
+    # This makes an object that pools the scores of many images, with `add(row)`, `row()` and
+    # `caveats`. Scores that it does not give are averaged.
+    pool: Callable[[], Any] | None = None
+
+
+_WITHOUT_TRUTH = (
+    Score(
+        "psnr",
+        "PSNR",
+        True,
+        "How closely the segments' mean colours give the picture back, in dB.",
+        "{:.2f}",
+        6,
+    ),
+    Score("largest_error", "max error", False, "The largest error of any sample.", ""),
+    Score(
+        "silhouette",
+        "silhouette",
+        True,
+        "How much nearer pixels are in colour to their own segment than to the next, from −1 to 1.",
+        width=13,
+    ),
+)
+_REGIONS = (
+    Score(
+        "ari",
+        "ARI",
+        True,
+        "Agreement with the truth on which pixels belong together: 1 is perfect, and 0 is chance.",
+        width=6,
+    ),
+    Score("rand_index", "Rand", True, "The share of pixel pairs that both join or both part."),
+    Score(
+        "variation_of_information",
+        "VI",
+        False,
+        "The bits that the result and the truth do not share: 0 is perfect.",
+        width=6,
+    ),
+    Score("covering", "covering", True, "How well each true region's best segment overlaps it."),
+)
+_CLASSES = (
+    Score("mean_iou", "mIoU", True, "Each class's intersection over union, averaged."),
+    Score("mean_dice", "Dice", True, "Each class's intersection over its mean area, averaged."),
+    Score("pixel_accuracy", "accuracy", True, "The share of pixels that have their true class."),
+)
+_OBJECTS = (
+    Score("true_objects", "true", None, "How many objects the truth has.", "", 7),
+    Score("object_precision", "precision", True, "The share of found objects that are true ones."),
+    Score("object_recall", "recall", True, "The share of true objects that were found."),
+    Score("object_f1", "F1", True, "The harmonic mean of the objects' precision and recall."),
+    Score("panoptic_quality", "PQ", True, "F1 times the mean IoU of the objects that match."),
+)
+# A summary shows these beside the means. Each is keyed by the score that it pools.
+POOLED = {
+    "object_f1": Score(
+        "pooled_object_f1", "pooled F1", True, "The F1 of all the images' objects together."
+    ),
+    "panoptic_quality": Score(
+        "pooled_panoptic_quality", "pooled PQ", True, "The PQ of all the images' objects together."
+    ),
+}
+_BOUNDARIES = (
+    Score(
+        "boundary_f",
+        "boundary F",
+        True,
+        "How much of the found and the true boundaries lies close to the other, from 0 to 1.",
+    ),
+)
+_IOU = Score("iou", "IoU", True, "The cut-out's intersection over union with the true object.")
+
+DEFAULT_FAMILY = "regions"  # This family is computed whenever there is a ground truth.
+_ROWS = (
+    ScoreFamily(DEFAULT_FAMILY, _REGIONS, agreement_of_pairs),
+    ScoreFamily("classes", _CLASSES, class_scores_of_pairs, "classes", ClassPool),
+    ScoreFamily("objects", _OBJECTS, object_scores_of_pairs, "objects", ObjectPool),
+    ScoreFamily("boundaries", _BOUNDARIES, boundary_scores_of_pairs),
+)
+FAMILIES = {family.name: family for family in _ROWS}
+# This has every score by its key, in the order of the printed columns.
+SCORES = {
+    score.key: score
+    for score in (*_WITHOUT_TRUTH, *(each for row in _ROWS for each in row.scores), _IOU)
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A result and its ground truth, from which any family of scores can be computed."""
+
+    result: LabelMap
+    truth: LabelMap
+    valid: Array | None  # This marks the image's valid pixels. None means all of them.
+    # These values of the truth are not scored. For annotations, they are class numbers.
+    ignore: Sequence[int]
+    numbering: Numbering
+    _pairs: dict[tuple[int, int], list[LabelPair]] = field(default_factory=dict)
+
+    def scores(self, families: Sequence[str]) -> dict[str, Any]:
+        """Return the region scores and those of the named families, as one row of results."""
+        row = {}
+        for family in FAMILIES.values():
+            if family.name == DEFAULT_FAMILY or family.name in families:
+                row.update(family.function(self.pairs(family.reads))._asdict())
+        if "objects" in families:
+            pair = self.pairs("objects")[0]
+            row["object_f1"].classes = _object_classes(self.result) | _object_classes(self.truth)
+            if not self.truth.views:
+                _warn_of_classes("truth", pair.truth, pair.table.region, pair.kept)
+            if not self.result.views and self.numbering is Numbering.CLASSES:
+                _warn_of_classes("result", pair.labels, pair.table.segment, pair.kept)
+        return row
+
+    def pairs(self, view: str | None) -> list[LabelPair]:
+        """Pair the result with each truth, with both numbered by "classes", by "objects" or as
+        given.
+
+        The pairs are cached, so families that read the same arrays share one contingency table.
+        """
+        labels, truths = self.result.view(view), self.truth.view(view)
+        key = id(labels), id(truths)
+        if key not in self._pairs:
+            valid, ignore, classes = self.valid, self.ignore, self.truth.view("classes")
+            if ignore and truths is not classes:
+                kept = ~is_among(classes, ignore).reshape(classes.shape[-2:])
+                valid, ignore = kept if valid is None else valid & kept, ()
+            pairs = pairs_of(labels, truths, valid, ignore, self.numbering)
+            names = {**self.result.names, **self.truth.names}
+            self._pairs[key] = [replace(pair, names={**pair.names, **names}) for pair in pairs]
+        return self._pairs[key]
+
+
+def _object_classes(labels: LabelMap) -> frozenset[int | str]:
+    numbers = set(labels.class_of.values()) - {0, VOID}
+    return frozenset(labels.names.get(number, number) for number in numbers)
+
+
+def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None) -> None:
+    """Warn if a map that is scored as objects looks like a map of classes.
+
+    The sign of this is a few values that form many connected components. `scored` lists the values
+    among the `kept` pixels.
+    """
+    values = len(np.setdiff1d(scored, [0, VOID]))
+    if not 0 < values <= _MAX_CLASS_VALUES:
+        return
+    _, count = connected_pieces(renumbered(labels if kept is None else labels * kept)[0])
+    if values == 1 and count > 1:
+        notice(
+            f"the {role} has one value in {count:,} pieces, which are scored as one object; "
+            '`read_as="objects"` parts them'
+        )
+    elif count >= 2 * values:
+        notice(
+            f"the {role} has {values} values in {count:,} pieces, and each value is scored as one "
+            "object; if they are classes, the object scores mean nothing"
+        )
