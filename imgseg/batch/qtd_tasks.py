@@ -10,7 +10,7 @@ from imgseg.core.stack import Stack, frames_of
 from imgseg.io.files import reading
 from imgseg.io.limits import Request
 from imgseg.io.write import encode_image, natural_format
-from imgseg.metrics.fidelity import finite
+from imgseg.metrics.fidelity import finite_or_none
 
 
 def compress_qtd_task(
@@ -21,7 +21,7 @@ def compress_qtd_task(
     row = _dimensions(result.original) | {
         "method": "qtd",
         "max_error": result.max_error,
-        "psnr": finite(result.psnr),
+        "psnr": finite_or_none(result.psnr),
         "largest_error": result.largest_error,
     }
     row |= sizes_row(result.original_bytes, len(result.data))

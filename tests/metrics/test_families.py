@@ -23,8 +23,8 @@ from imgseg.batch.means import Means
 from imgseg.core.label_map import LabelMap
 from imgseg.metrics.boundaries import boundary_scores
 from imgseg.metrics.classes import class_scores
+from imgseg.metrics.families import FAMILIES
 from imgseg.metrics.objects import object_scores
-from imgseg.metrics.table import FAMILIES
 from imgseg.segmentation.pipeline import Scoring
 from tests.helpers import halves, save
 

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score, rand_score, silhouette_score
 
 import imgseg
 from imgseg import InputError, agreement, silhouette
-from imgseg.metrics.agreement import Table, score_table
+from imgseg.metrics.agreement import ContingencyTable, score_table
 from imgseg.runtime.threads import thread_limit
 from tests.helpers import halves
 
@@ -25,7 +25,7 @@ def test_worked_examples():
 
 
 def test_no_overflow_at_400_megapixels():
-    quarters = Table(np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), np.full(4, 10**8))
+    quarters = ContingencyTable(np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), np.full(4, 10**8))
     assert score_table(quarters).ari == pytest.approx(-1 / (4e8 - 2), rel=1e-12)
 
 

@@ -86,10 +86,17 @@ def error_bucket(size):
 
 class Graphics:
     def __init__(self, bits, cached, shape, channel_order, max_index):
-        self.cached, self.bits, self.channel_order, self.max_value = cached, bits, channel_order, max_index
+        self.cached, self.bits, self.channel_order, self.max_value = (
+            cached,
+            bits,
+            channel_order,
+            max_index,
+        )
         self.outer_models, bits.models = bits.models, defaultdict(lambda: (32768, 0))
         self.height, self.width = shape
-        self.values, self.residuals = (defaultdict(lambda: [0] * len(channel_order)) for _ in range(2))
+        self.values, self.residuals = (
+            defaultdict(lambda: [0] * len(channel_order)) for _ in range(2)
+        )
         self.levels, self.hits, self.tables = defaultdict(int), defaultdict(int), ({}, {})
         first, others = [40, -16, 12, 0, 0, 0, 0, 0, 0], [40, -16, 12, 56, -35, 14, -10, 0, 0]
         self.weights = [
@@ -129,7 +136,9 @@ class Graphics:
 
     def sample(self, t):
         channel, bound, nodata = self.channel_order[t]
-        channels = [self.channel_order[(t - back) % len(self.channel_order)][0] for back in range(3)]
+        channels = [
+            self.channel_order[(t - back) % len(self.channel_order)][0] for back in range(3)
+        ]
         offsets = (HERE, W, N, NW, NE, WW, NN)
         v, a, b = ({at: self.values[self.place(at)][c] for at in offsets} for c in channels)
         bit, here, step = self.bits.bit, self.place(HERE), 2 * bound + 1
@@ -198,7 +207,9 @@ class Graphics:
 def graphics(bits, shape, channels, max_index):
     cached = bits.number()
     limits = [bits.numbers("field", 2) for _ in range(channels)]
-    channel_order = [(t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)]
+    channel_order = [
+        (t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)
+    ]
     return Graphics(bits, cached, shape, channel_order, max_index).decode()
 
 
@@ -361,7 +372,11 @@ def version_2(tile, part, order):
             all_indices = np.array(graphics(bits, shape, len(order), max_index), object)
         for t, (channel, quantiser) in enumerate(zip(order, quantisers, strict=True)):
             plane = Predicted(bits, earlier, mixer[min(t, 3)])
-            indices = all_indices[..., t] if tile[0] else plane.decode(quantiser.kinds, quantiser.max_index)
+            indices = (
+                all_indices[..., t]
+                if tile[0]
+                else plane.decode(quantiser.kinds, quantiser.max_index)
+            )
             earlier.append(plane.cells)
             frame[..., channel] = quantiser.samples(indices, part.dtype)
     bits.finish()
@@ -371,7 +386,9 @@ def version_1(tile, part, order, bands, bound, nodata):
     limits, bits = np.iinfo(part.dtype), Bits(tile[1:])
     nodata = None if nodata is None else int(nodata) - limits.min
     channel_order = [(c, bound, nodata) if c < bands else (c, 0, None) for c in order]
-    values = Graphics(bits, tile[0], part.shape[1:3], channel_order, limits.max - limits.min).decode()
+    values = Graphics(
+        bits, tile[0], part.shape[1:3], channel_order, limits.max - limits.min
+    ).decode()
     part[0] = np.array(values) + limits.min
     bits.finish()
 
