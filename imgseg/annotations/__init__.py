@@ -1,1 +1,6 @@
-"""Annotations from other tools, drawn as label maps: labelme, COCO and GeoJSON."""
+"""Annotations that other tools read and write: COCO, labelme, GeoJSON, YOLO and scribbles.
+
+Each format has one module. A reader turns a file into the shapes of `model`, which `rasterise`
+draws as a label map, with the class numbers of `class_map`. A writer traces a label map. `files`
+recognises the formats and holds the public entry points.
+"""

@@ -1,5 +1,7 @@
-"""GeoJSON: in map coordinates from GDAL and QGIS, or in pixels from QuPath."""
+"""Reading and writing GeoJSON, in map coordinates for GDAL and QGIS, or in pixels for QuPath."""
 
+import json
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -7,9 +9,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from imgseg.annotations.drawing import as_points, fill, stroke
-from imgseg.annotations.sheet import OWN_KEY, Kind, Picture, Shape, Sheet, plain
+from imgseg.annotations.model import (
+    IMGSEG_KEY,
+    AnnotatedImage,
+    AnnotationRequest,
+    ClassLabel,
+    Shape,
+    normalise_name,
+)
+from imgseg.annotations.rasterise import as_points, draw_polyline, fill_polygon
+from imgseg.core.image import Image
+from imgseg.core.label_map import LabelMap
+from imgseg.core.metadata import Metadata
 from imgseg.io.georeferencing import Transform, system_of
+from imgseg.io.label_maps import label_colours
+from imgseg.labels.contours import find_contours, to_geometries
+from imgseg.labels.measurements import measurement_table
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
@@ -25,24 +40,32 @@ _CLASS_KEYS = (
     *("classification", "class", "class_name", "classname", "category", "label"),
     *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
 )
-_UNCLASSIFIED = Kind("unclassified", None)
-_LONGITUDE_LATITUDE = "OGC:CRS84"  # What RFC 7946 prescribes.
-# The ways in which a coordinate system can make PROJ open a file.
+_UNCLASSIFIED = ClassLabel("unclassified", None)
+_LONGITUDE_LATITUDE = "OGC:CRS84"  # This is the default of RFC 7946.
+# These are the ways in which a coordinate system can make PROJ open a file, which is refused.
 _NAMES_A_FILE = re.compile(r"(init|grids|file)\s*=(?!@null\s|epsg:)|parameterfile|_grids", re.I)
-_IN_PIXELS, _BELOW_THE_AXIS = Transform(1, 0, 0, 0, 1, 0), Transform(1, 0, 0, 0, -1, 0)
+_IN_PIXELS, _NEGATED_ROWS = Transform(1, 0, 0, 0, 1, 0), Transform(1, 0, 0, 0, -1, 0)
+# With more objects than this, they are written as QuPath detections, since annotations are slow.
+_MAX_QUPATH_ANNOTATIONS = 1000
 
 
-class _Part(NamedTuple):
+class _Primitive(NamedTuple):
+    """A single Point, LineString or Polygon."""
+
     type: str
     lines: list[Array]  # A polygon's rings, or the one line or point.
 
 
 class _Feature(NamedTuple):
-    properties: dict[str, Any]  # Those that have a value, by their names in lower case.
-    parts: list[_Part]
+    """A GeoJSON feature, with its geometry flattened into primitives."""
+
+    properties: dict[str, Any]  # Keys are in lower case, and empty values are left out.
+    parts: list[_Primitive]
 
 
-class GeoJson:
+class GeoJsonFile:
+    """A parsed GeoJSON file, whose features can be placed on any image that they overlap."""
+
     title, is_data_set = "GeoJSON", False
 
     @staticmethod
@@ -57,28 +80,33 @@ class GeoJson:
         top = content if isinstance(content, dict) else {}
         entries = top["features"] if top.get("type") == "FeatureCollection" else content
         entries = entries if isinstance(entries, list) else [entries]
-        self._own, self._crs = top.get(OWN_KEY), _crs_name(top.get("crs"))
+        self._imgseg_header, self._crs = top.get(IMGSEG_KEY), _parse_crs_name(top.get("crs"))
         self._from_qupath = not self._crs and any(map(_is_qupath, entries))
-        self._features = [each for each in map(_feature, entries) if each.parts]
-        self._boxes = np.array([_box(each.parts) for each in self._features]).reshape(-1, 4)
+        self._features = [each for each in map(_parse_feature, entries) if each.parts]
+        self._boxes = np.array([_bounding_box(each.parts) for each in self._features]).reshape(
+            -1, 4
+        )
 
-    def kinds(self, class_key: str | None) -> set[Kind]:
-        kinds = {_kind(each.properties, class_key) for each in self._features}
-        return {kind for kind in kinds if kind.name or not self._own}
+    def classes(self, class_key: str | None) -> set[ClassLabel]:
+        classes = {_class_label(each.properties, class_key) for each in self._features}
+        return {category for category in classes if category.name or not self._imgseg_header}
 
     def pictures(self) -> list[str]:
         return []
 
-    def sheet(self, picture: Picture) -> Sheet:
-        size = picture.size or (self._own and (int(self._own["height"]), int(self._own["width"])))
+    def read(self, request: AnnotationRequest) -> AnnotatedImage:
+        size = request.size or (
+            self._imgseg_header
+            and (int(self._imgseg_header["height"]), int(self._imgseg_header["width"]))
+        )
         if not size:
-            return Sheet([], None)
-        self._check_key(picture.class_key)
-        to_map = self._to_map(picture)
+            return AnnotatedImage([], None)
+        self._check_key(request.class_key)
+        to_map = self._to_map(request)
         to_pixels = to_map.inverse()
-        features = self._reprojected(picture, to_map, size)
+        features = self._reprojected(request, to_map, size)
         if features is None:
-            features = _within(self._features, self._boxes, to_pixels, size)
+            features = _overlapping_features(self._features, self._boxes, to_pixels, size)
         if self._features and not features:
             notice("none of the GeoJSON's shapes lies in the picture")
         elif missing := len(self._features) - len(features):
@@ -87,25 +115,30 @@ class GeoJson:
             )
         shapes = [
             Shape(
-                _kind(properties, picture.class_key),
+                _class_label(properties, request.class_key),
                 partial(_draw, parts, to_pixels),
-                label=_whole(properties.get("label")),
+                label=_as_integer(properties.get("label")),
             )
             for properties, parts in features
         ]
-        if self._own and not self._own.get("transform"):  # In pixels, it fits one size only.
-            size = int(self._own["height"]), int(self._own["width"])
-        return Sheet(shapes, size)
+        # An export in pixels fits only an image of the size that it records.
+        if self._imgseg_header and not self._imgseg_header.get("transform"):
+            size = int(self._imgseg_header["height"]), int(self._imgseg_header["width"])
+        return AnnotatedImage(shapes, size)
 
     def _check_key(self, key: str | None) -> None:
+        """Raise an error if the user named a class property that no feature has."""
         if key and self._features and all(key.lower() not in f.properties for f in self._features):
             others = ", ".join(list(self._features[0].properties)[:10]) or "none"
             raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
-    def _to_map(self, picture: Picture) -> Transform:
-        transform = picture.metadata.transform
-        own = self._own and self._own.get("transform")
-        if not own and (self._own or self._from_qupath):
+    def _to_map(self, request: AnnotationRequest) -> Transform:
+        """Return the transform from the image's pixels to map coordinates, or to the file's own
+        pixels.
+        """
+        transform = request.metadata.transform
+        own = self._imgseg_header and self._imgseg_header.get("transform")
+        if not own and (self._imgseg_header or self._from_qupath):
             return _IN_PIXELS
         if transform:
             return transform
@@ -114,20 +147,23 @@ class GeoJson:
         tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
         if len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0:
             notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
-            return _BELOW_THE_AXIS
+            return _NEGATED_ROWS
         if self._crs:
-            raise InputError(f"is in {self._crs[:60]}, but the picture has no place on the map")
+            raise InputError(f"is in {self._crs[:60]}, but the picture is not georeferenced")
         return _IN_PIXELS
 
     def _reprojected(
-        self, picture: Picture, to_map: Transform, size: tuple[int, ...]
+        self, request: AnnotationRequest, to_map: Transform, size: tuple[int, ...]
     ) -> list[_Feature] | None:
-        """The features near the picture, in its system. None if they need no reprojecting."""
-        crs = picture.metadata.crs
-        if not (self._features and crs and to_map == picture.metadata.transform):
+        """Return the features near the image, reprojected into the image's coordinate system.
+
+        Returns None if the coordinates are to be used as they stand.
+        """
+        crs = request.metadata.crs
+        if not (self._features and crs and to_map == request.metadata.transform):
             return None
         in_degrees = (np.abs(self._boxes) <= [360, 90] * 2).all()
-        if not self._crs and (self._own or not in_degrees):
+        if not self._crs and (self._imgseg_header or not in_degrees):
             return None
         from imgseg.io.projections import can_reproject, describe, parse
 
@@ -136,7 +172,7 @@ class GeoJson:
             return None
         if _NAMES_A_FILE.search(name) or (source := parse(name)) is None:
             raise InputError(f"its coordinate system {name[:60]!r} is unknown; give an EPSG code")
-        source, target = source.to_2d(), system_of(picture.metadata.geotags)
+        source, target = source.to_2d(), system_of(request.metadata.geotags)
         if source == target or (crs.epsg and describe(source).epsg == crs.epsg):
             return None
         if target is None or not can_reproject(source, target):
@@ -148,15 +184,16 @@ class GeoJson:
         moved = _reproject(self._features, self._boxes, source, target, to_map, size)
         if moved or self._crs or crs.geographic:
             return moved
-        if _within(self._features, self._boxes, to_map.inverse(), size):  # A small local grid.
+        # The coordinates look like degrees, but belong to a small local grid.
+        if _overlapping_features(self._features, self._boxes, to_map.inverse(), size):
             notice("the GeoJSON misses the picture in degrees, so it was read in the map's unit")
         return None
 
 
-def _within(
+def _overlapping_features(
     features: list[_Feature], boxes: Array, to_pixels: Transform, size: tuple[int, ...]
 ) -> list[_Feature]:
-    """Those whose boxes meet the picture."""
+    """Return the features whose bounding boxes overlap the image."""
     x, y = to_pixels.apply(boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 1, 3]])
     near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
     near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
@@ -171,7 +208,7 @@ def _reproject(
     to_map: Transform,
     size: tuple[int, ...],
 ) -> list[_Feature]:
-    """Move the vertices of the features near the picture. As in GDAL, edges stay straight."""
+    """Reproject the vertices of the features near the image. As in GDAL, edges stay straight."""
     from imgseg.io.projections import overlapping, reproject
 
     # Shapes on the far side of the globe are dropped first, since a projection can tear them
@@ -201,82 +238,153 @@ def _reproject(
             "course in its own system; to follow that, add vertices with ogr2ogr -segmentize"
         )
 
-    pieces = iter(np.split(moved.T, ends[:-1]))
+    moved_lines = iter(np.split(moved.T, ends[:-1]))
     features = [
-        _Feature(properties, [_Part(form, [next(pieces) for _ in old]) for form, old in parts])
+        _Feature(
+            properties,
+            [
+                _Primitive(geometry_type, [next(moved_lines) for _ in old])
+                for geometry_type, old in parts
+            ],
+        )
         for properties, parts in features
     ]
-    boxes = np.array([_box(each.parts) for each in features])
+    boxes = np.array([_bounding_box(each.parts) for each in features])
     if undefined := np.isnan(boxes).any(axis=1).sum():
         notice(
             f"{undefined:,} of the GeoJSON's shapes reach beyond where the picture's projection "
             "is defined, and were left out; clip them with ogr2ogr -clipsrc"
         )
-    return _within(features, boxes, to_pixels, size)
+    return _overlapping_features(features, boxes, to_pixels, size)
 
 
-def _crs_name(crs: Any) -> str | None:
+def _parse_crs_name(crs: Any) -> str | None:
+    """Return the name of the coordinate system in a file's `crs` member, if there is one."""
     properties = (crs or {}).get("properties", {})
     return f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
 
 
 def _is_qupath(entry: Any) -> bool:
+    """Return whether a feature was written by QuPath, whose coordinates are always pixels."""
     by_id = re.fullmatch(r"Path\w+Object", str(entry.get("id")))
     return bool(by_id or {"objectType", "object_type"} & set(entry.get("properties") or ()))
 
 
-def _feature(entry: Any) -> _Feature:
+def _parse_feature(entry: Any) -> _Feature:
     geometry = entry["geometry"] if entry["type"] == "Feature" else entry
     given = entry.get("properties") or {}
     properties = {key.lower(): value for key, value in given.items() if value not in (None, "")}
-    return _Feature(properties, list(_parts(geometry)))
+    return _Feature(properties, list(_primitives(geometry)))
 
 
-def _kind(properties: dict[str, Any], class_key: str | None) -> Kind:
+def _class_label(properties: dict[str, Any], class_key: str | None) -> ClassLabel:
+    """Return a feature's class, from the property `class_key` or else from one of the usual
+    properties.
+    """
     number_keys, class_keys = (
         ((), [class_key.lower()]) if class_key else (_NUMBER_KEYS, _CLASS_KEYS)
     )
-    number = next((_whole(properties[key]) for key in number_keys if key in properties), None)
+    number = next((_as_integer(properties[key]) for key in number_keys if key in properties), None)
     name = next((properties[key] for key in class_keys if key in properties), None)
-    if isinstance(name, dict):  # QuPath's, where a derived class has a list of names.
+    # QuPath stores a dictionary, in which a derived class has a list of names.
+    if isinstance(name, dict):
         name = name.get("name") or ": ".join(map(str, name.get("names") or ())) or None
-    if name is not None and _whole(name) is None:
-        return Kind(plain(name), number)
-    number = _whole(name) if number is None else number
-    return _UNCLASSIFIED if number is None else Kind(None, number)
+    if name is not None and _as_integer(name) is None:
+        return ClassLabel(normalise_name(name), number)
+    number = _as_integer(name) if number is None else number
+    return _UNCLASSIFIED if number is None else ClassLabel(None, number)
 
 
-def _whole(value: object) -> int | None:
+def _as_integer(value: object) -> int | None:
+    """Return the integer that a value such as 3, 3.0 or "3" stands for, or else None."""
     match = re.fullmatch(r"(-?\d+)(\.0*)?", str(value))
     return int(match[1]) if match else None
 
 
-def _parts(geometry: Any) -> Iterator[_Part]:
+def _primitives(geometry: Any) -> Iterator[_Primitive]:
+    """Yield the points, lines and polygons of a geometry, flattening collections and Multi
+    types.
+    """
     if geometry is None:
         return
-    if (form := geometry["type"]) not in _TYPES:
-        raise ValueError(f"{form!r} is no type of geometry")
-    if form == "GeometryCollection":
+    if (geometry_type := geometry["type"]) not in _TYPES:
+        raise ValueError(f"{geometry_type!r} is no type of geometry")
+    if geometry_type == "GeometryCollection":
         for each in geometry["geometries"]:
-            yield from _parts(each)
+            yield from _primitives(each)
         return
-    single = form.removeprefix("Multi")
-    for coordinates in [geometry["coordinates"]] if form == single else geometry["coordinates"]:
+    single = geometry_type.removeprefix("Multi")
+    for coordinates in (
+        [geometry["coordinates"]] if geometry_type == single else geometry["coordinates"]
+    ):
         nested = {"Point": [[coordinates]], "LineString": [coordinates], "Polygon": coordinates}
         if lines := [points for points in map(as_points, nested[single]) if len(points)]:
-            yield _Part(single, lines)
+            yield _Primitive(single, lines)
 
 
-def _box(parts: list[_Part]) -> list[float]:
+def _bounding_box(parts: list[_Primitive]) -> list[float]:
     points = np.concatenate([line for part in parts for line in part.lines])
     return [*points.min(axis=0), *points.max(axis=0)]
 
 
-def _draw(parts: list[_Part], to_pixels: Transform, canvas: Array, value: int) -> None:
-    for form, lines in parts:
+def _draw(parts: list[_Primitive], to_pixels: Transform, canvas: Array, value: int) -> None:
+    for geometry_type, lines in parts:
         if to_pixels != _IN_PIXELS:
             lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
-        if form == "Polygon":
-            fill(lines, canvas, value)
-        else:  # One pixel wide, through the pixels that hold its points.
-            stroke(np.floor(lines[0]) + 0.5, 0.5, canvas, value)
+        if geometry_type == "Polygon":
+            fill_polygon(lines, canvas, value)
+        # Lines and points are drawn one pixel wide, through the pixels that hold their vertices.
+        else:
+            draw_polyline(np.floor(lines[0]) + 0.5, 0.5, canvas, value)
+
+
+def encode_geojson(
+    label_map: LabelMap, metadata: Metadata, image: Image | None, simplify: float
+) -> bytes:
+    """Return a GeoJSON file with a feature for each label, whose properties are its measurements.
+
+    If `metadata` is georeferenced, coordinates are on the map, for QGIS. Otherwise they are pixels,
+    and the features have the properties that QuPath reads. `image` adds intensity statistics.
+    """
+    (height, width), transform = label_map.labels.shape, metadata.transform
+    shapes = to_geometries(find_contours(label_map.labels, simplify), transform)
+    table = measurement_table(label_map.labels, image, metadata)
+    head: dict[str, Any] = {"type": "FeatureCollection"}
+    if transform and (name := _name_crs(metadata)):
+        head["crs"] = {"type": "name", "properties": {"name": name}}
+    elif transform:
+        notice("the picture's coordinate system is unknown, so the GeoJSON names none")
+    elif metadata.geotags:
+        notice("control points do not place a picture on the map, so the GeoJSON is in pixels")
+    head[IMGSEG_KEY] = {"width": width, "height": height, "transform": transform}
+    object_type = "annotation" if len(shapes) <= _MAX_QUPATH_ANNOTATIONS else "detection"
+    colours, lines = label_colours()[1:].tolist(), []
+    for values in zip(*(column.tolist() for column in table.values()), strict=True):
+        row = {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
+        properties, (number, name) = dict(row), label_map.class_number_and_name(row["label"])
+        if label_map.has_classes:
+            properties |= {"class_id": number, "class": name}
+        if not transform:
+            numbers = {key: value for key, value in row.items() if type(value) in (int, float)}
+            properties |= {"objectType": object_type, "measurements": numbers}
+        if label_map.has_classes and not transform:
+            properties["classification"] = {"name": name, "color": colours[(number - 1) % 255]}
+        feature = {"type": "Feature", "properties": properties, "geometry": shapes[row["label"]]}
+        lines.append(json.dumps(feature, separators=(",", ":"), check_circular=False))
+    features = ",\n".join(lines)  # Each feature gets a line, as in GDAL's output.
+    return f'{json.dumps(head)[:-1]}, "features": [\n{features}\n]}}\n'.encode()
+
+
+def _name_crs(metadata: Metadata) -> str | None:
+    """Return the URN of the image's coordinate system, or else its WKT, which GDAL also accepts
+    as a name.
+    """
+    if metadata.crs and metadata.crs.urn:
+        return metadata.crs.urn
+    system = system_of(metadata.geotags)
+    return system.to_wkt() if system else None
+
+
+def _finite_or_none(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON cannot hold, by None."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,32 +1,38 @@
-"""Reading scribbles as a paint program saves them."""
+"""Reading scribbles as a paint program saves them, with transparency and soft edges."""
 
 import numpy as np
 
-from imgseg.annotations.recognition import is_json
-from imgseg.annotations.sheet import Picture
+from imgseg.annotations.files import draw_annotations, is_json, read_labels
+from imgseg.annotations.model import (
+    DROP,
+    KEEP,
+    AnnotationRequest,
+)
+from imgseg.core.label_map import VOID, as_labels
 from imgseg.io.files import Source, reading
-from imgseg.io.labels import VOID, as_labels, read_labels
 from imgseg.io.limits import Request
 from imgseg.io.read import decode, recognise
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
-from imgseg.segmentation.cutout.hints import DROP, KEEP
 
-_GREY = 0x010101
-_SIDES = {0xFFFFFF: KEEP, 0x00FF00: KEEP, 0x0000FF: DROP}  # Red is the lowest byte.
-_AROUND = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
-_MOSTLY = 0.95  # Of the pixels. More are marked where strokes were saved on white, or on the photo.
-_LEAST_BLENDS = 4  # Fewer values than this may be classes that were drawn thin and touching.
+_GREY = 0x010101  # A colour's number is a multiple of this if the colour is grey.
+_CUTOUT_COLOURS = {0xFFFFFF: KEEP, 0x00FF00: KEEP, 0x0000FF: DROP}  # Red is the lowest byte.
+_NEIGHBOURHOOD = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
+# If a larger fraction of the pixels is marked, the strokes were probably saved on white, or on the
+# photo.
+_MAX_MARKED_SHARE = 0.95
+# With fewer suspect values than this, they may be real classes that were drawn thin and touching.
+_MIN_BLENDS = 4
 
 
 def read_markers(
     source: Source, *, sides: bool = False, max_pixels: int = MAX_PIXELS, frame: int | None = None
 ) -> Array:
-    """Read scribbles, for `markers`.
+    """Read painted scribbles as an array to pass as `markers`.
 
-    What is transparent is unmarked, and so are the blends along the edge of a soft brush.
+    Transparent pixels are unmarked, and so are the blended colours along the edge of a soft brush.
 
     Parameters
     ----------
@@ -52,19 +58,20 @@ def read_markers(
     """
     with reading(source) as file:
         if is_json(file, source):
-            from imgseg.annotations.maps import draw_annotations
-
-            picture = Picture(max_pixels=max_pixels, as_markers=True)
-            return np.maximum(draw_annotations(file, source, picture, None, None).labels, 0)
-        row = recognise(file)
-        if row.title == "JPEG":
+            request = AnnotationRequest(max_pixels=max_pixels, as_markers=True)
+            return np.maximum(draw_annotations(file, source, request, None, None).labels, 0)
+        file_format = recognise(file)
+        if file_format.title == "JPEG":
             raise InputError("JPEG blurs the classes of `markers`; save the scribbles as PNG")
-        shown = None if row.decode_masks else decode(file, Request(frame, max_pixels), source)
+        shown = (
+            None if file_format.decode_masks else decode(file, Request(frame, max_pixels), source)
+        )
     numbers = as_labels(read_labels(source, frame=frame, max_pixels=max_pixels)).astype(np.int64)
     numbers[numbers == VOID] = 0
     if shown is not None and shown.alpha:
         opacity = shown.samples[..., -1]
-        # Labels count opacity above the colour's own bits, which a brush's pressure must not do.
+        # `read_labels` encodes opacity above the 24 bits of colour. Those bits are dropped, so that
+        # a brush's pressure does not make new classes.
         numbers %= 1 << 24
         painted = opacity > opacity.max() / 2
         if not painted.all() and not numbers[painted].all():
@@ -75,8 +82,10 @@ def read_markers(
     elif shown is not None and shown.bands == 3 and sides:
         # The faint edge of a red brush has the lowest numbers, and must not pass for a side.
         numbers[numbers <= DROP] = 0
-        numbers = np.select([numbers == colour for colour in _SIDES], [*_SIDES.values()], numbers)
-    if not sides and np.count_nonzero(numbers) > _MOSTLY * numbers.size:
+        numbers = np.select(
+            [numbers == colour for colour in _CUTOUT_COLOURS], [*_CUTOUT_COLOURS.values()], numbers
+        )
+    if not sides and np.count_nonzero(numbers) > _MAX_MARKED_SHARE * numbers.size:
         notice(
             "`markers` marks nearly every pixel; if these are scribbles, save their layer alone, "
             "on black or transparency"
@@ -85,20 +94,23 @@ def read_markers(
 
 
 def _without_blends(numbers: Array) -> Array:
-    """A blend is a value that only ever lies beside another, and is rare."""
+    """Unmark the values that a soft brush leaves along the edges of its strokes.
+
+    A value is taken to be such a blend if nearly all of its pixels touch another marked value.
+    """
     if numbers.ndim != 2:
         return numbers
     padded, (y, x) = np.pad(numbers, 1), np.nonzero(numbers)
     values = numbers[y, x]
     alone = np.ones(len(values), bool)
-    for down, across in _AROUND:
+    for down, across in _NEIGHBOURHOOD:
         beside = padded[y + 1 + down, x + 1 + across]
         alone &= (beside == values) | (beside == 0)
-    names, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    solid = np.bincount(places, alone, len(names)) > counts / 20
-    if solid.any() and (blends := np.count_nonzero(~solid)) >= _LEAST_BLENDS:
+    distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    solid = np.bincount(inverse, alone, len(distinct)) > counts / 20
+    if solid.any() and (blends := np.count_nonzero(~solid)) >= _MIN_BLENDS:
         notice(
             f"{blends:,} values of `markers` are only the edges of a soft brush, and were ignored"
         )
-        numbers[y, x] = values * solid[places]
+        numbers[y, x] = values * solid[inverse]
     return numbers

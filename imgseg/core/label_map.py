@@ -1,4 +1,4 @@
-"""A label map in memory: its numbers, and all that its file says about them."""
+"""The `LabelMap` record, and helpers for integer labels of any type with missing pixels."""
 
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.annotations.sheet import NO_CLASS
 from imgseg.core.metadata import Metadata
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
@@ -15,59 +14,57 @@ from imgseg.runtime.errors import InputError
 # The label of a missing pixel. Its bits are arbitrary, so that no map is likely to use it as an id,
 # and float64 holds it exactly. A uint64 map holds the same bits, so test for it with `is_void`.
 VOID = -0x5EED_1E55_C0FF_E000
-_LARGEST_FLOAT_LABEL = 2**62
+_LARGEST_FLOAT_LABEL = 2**62  # Floats beyond this are not converted to int64 labels.
+DEFAULT_CLASS = "object"  # The class given to a segment without one, where a format demands it.
 
 
 class LabelMap(NamedTuple):
-    labels: Array  # H×W, or T×H×W for truths.
+    """An array of labels together with its georeferencing and what is known about its classes."""
+
+    labels: Array  # H×W, or T×H×W for a ground truth by T annotators.
     metadata: Metadata = Metadata()
     # Annotations can be numbered as "classes" and as "objects". `labels` is one of the two.
     views: Mapping[str, Array] = {}
-    class_of: Mapping[int, int] = {}  # By object.
-    names: Mapping[int, str] = {}  # By class.
+    class_of: Mapping[int, int] = {}  # The class number of each object.
+    names: Mapping[int, str] = {}  # The name of each class number.
     picture: str | None = None  # The file name of the picture that was annotated.
     by_class: bool = False  # Whether the user has said that each label is a class.
 
     def view(self, kind: str | None) -> Array:
+        """Return the labels numbered as "classes" or as "objects", or `labels` if there is no
+        such view.
+        """
         return self.views.get(kind or "", self.labels)
 
     @property
     def has_classes(self) -> bool:
+        """Whether the class of each label is known."""
         return self.by_class or bool(self.class_of or (self.views and self.names))
 
-    def kind(self, label: int) -> tuple[int, str]:
-        """The number and the name of the class of one of `labels`, which may be an object."""
+    def class_number_and_name(self, label: int) -> tuple[int, str]:
+        """Return the number and the name of the class that a label belongs to."""
         if not self.has_classes:
-            return 1, NO_CLASS
+            return 1, DEFAULT_CLASS
         number = label if self.by_class else self.class_of[label]
         return number, self.names.get(number, str(number))
 
     def changed(self, change: Callable[[Array], Array]) -> "LabelMap":
-        """With this done to each numbering."""
+        """Return a copy in which `change` has been applied to `labels` and to each of the views."""
         arrays = {id(each): each for each in (self.labels, *self.views.values())}
         done = {key: change(each) for key, each in arrays.items()}
         views = {kind: done[id(each)] for kind, each in self.views.items()}
         return self._replace(labels=done[id(self.labels)], views=views)
 
-    def parted(self) -> "LabelMap":
-        """If this is a mask of one value, each of its connected pieces becomes an object."""
-        from scipy import ndimage
+    def parted(self) -> "LabelMap":  # SHIM
+        from imgseg.labels.components import split_binary_mask  # SHIM
 
-        labels = self.labels
-        inside = (labels != 0) & ~is_void(labels)
-        if labels.ndim == 3 and len(labels) > 1:
-            return self
-        if not inside.any() or (labels[inside] != labels[inside][0]).any():
-            return self
-        pieces, count = ndimage.label(inside)
-        objects = np.where(inside, pieces, signed_labels(labels))
-        views, value = {"classes": labels, "objects": objects}, int(labels[inside][0])
-        class_of = dict.fromkeys(range(1, count + 1), value) if self.names else {}
-        return self._replace(labels=objects, views=views, class_of=class_of)
+        return split_binary_mask(self)  # SHIM
 
 
 def as_labels(labels: ArrayLike) -> Array:
-    """An array of integers. Floats are accepted if they are whole. What is masked is `VOID`."""
+    """Convert labels to an integer array. Whole floats are accepted, and masked pixels become
+    `VOID`.
+    """
     if isinstance(labels, list | tuple) and any(map(np.ma.is_masked, labels)):
         return np.stack([as_labels(each).astype(np.int64) for each in labels])
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
@@ -90,23 +87,27 @@ def as_labels(labels: ArrayLike) -> Array:
 
 
 def signed_labels(labels: Array) -> Array:
-    """uint64 as int64 with the same bits, since NumPy turns a mixture of the two into floats."""
+    """Reinterpret uint64 labels as int64, since NumPy turns a mixture of the two types into
+    floats.
+    """
     return labels.astype(np.int64) if _is_uint64(labels) else labels
 
 
 def exceeds_int64(labels: Array) -> bool:
-    """Whether some id is 2**63 or more, and so is negative in `signed_labels`."""
+    """Return whether any id is 2**63 or more, and so would be negative as int64."""
     return _is_uint64(labels) and bool(((labels >= 2**63) & ~is_void(labels)).any())
 
 
 def is_void(labels: Array) -> Array:
-    """Where the label is missing."""
+    """Return a mask of the pixels whose label is missing."""
     void: Array = labels == (VOID % 2**64 if _is_uint64(labels) else VOID)
     return void
 
 
 def is_among(labels: Array, values: Iterable[int]) -> Array:
-    """As `np.isin`, but exact for integers of any size."""
+    """Return a mask of the pixels that have one of `values`. Unlike `np.isin`, it is exact at 64
+    bits.
+    """
     found = np.zeros(labels.shape, bool)
     for value in values:
         found |= labels == value
@@ -118,7 +119,7 @@ def _is_uint64(labels: Array) -> bool:
 
 
 def is_whole(floats: Array) -> Array:
-    """Where they are integers that int64 holds."""
+    """Return a mask of the floats that are whole numbers small enough for int64."""
     whole: Array = (np.abs(floats) <= np.float64(_LARGEST_FLOAT_LABEL)) & (
         floats == np.rint(floats)
     )

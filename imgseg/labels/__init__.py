@@ -1,1 +1,1 @@
-"""The outlines of a label map as polygons."""
+"""Operations on label maps: connected components, measurements, contours and overlays."""

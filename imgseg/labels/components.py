@@ -1,113 +1,149 @@
-"""The connected pieces of a label map. Pixels are neighbours if they share an edge."""
+"""Connected components of a label map, and the sieve that removes small ones.
+
+Pixels are connected if they share an edge (4-connectivity). Labelling is the two-pass algorithm of
+Rosenfeld and Pfaltz (1966) with a union-find forest. It gives the same result as
+`skimage.measure.label`, but is a kernel because the default `segment` command needs it and would
+otherwise have to import SciPy. Tracing and sieving load numba for their own kernels anyway, so they
+use it too.
+"""
 
 import numpy as np
+import skimage
 
+from imgseg.core.label_map import LabelMap, is_void, signed_labels
 from imgseg.labels.segments import look_up
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.runtime.threads import row_bands
+from imgseg.runtime.union_find import find_root
 
 
-def connected_pieces(labels: Array) -> tuple[Array, int]:
-    """Each piece numbered from 1, in reading order of its first pixel, and the count. 0 stays."""
-    labels = frozen(labels, np.int32)
-    pieces = np.empty(labels.shape, np.int32)
-    parents = np.zeros(labels.size + 1, np.int32)  # Only the part that is used takes memory.
-    started = 0
-    for rows in row_bands(labels.shape):
-        started = _link_rows(labels, rows.start, rows.stop, started, pieces, parents)
-    count = _number_roots(parents[: started + 1])
-    return look_up(parents, pieces, out=pieces), count
+def connected_components(labels: Array) -> tuple[Array, int]:
+    """Give each connected region of equal labels its own number, and return the map and the count.
 
-
-def without_small_pieces(labels: Array, min_area: int, *, drop: bool) -> Array:
-    """Each piece under `min_area` pixels takes the label of its largest neighbour, as in GDAL.
-
-    With `drop` it becomes 0 instead. Otherwise one that has no neighbour stays.
+    Components are numbered from 1, in raster order of their first pixels. Background (0) stays 0.
     """
-    min_area = min(int(min_area), labels.size + 1)  # So that it fits the kernel's int64.
+    labels = frozen(labels, np.int32)
+    components = np.empty(labels.shape, np.int32)
+    parents = np.zeros(labels.size + 1, np.int32)  # Only the pages that are written to take memory.
+    issued = 0
+    for rows in row_bands(labels.shape):
+        issued = _link_rows(labels, rows.start, rows.stop, issued, components, parents)
+    count = _number_roots(parents[: issued + 1])
+    return look_up(parents, components, out=components), count
+
+
+def sieve(labels: Array, min_area: int, *, drop: bool) -> Array:
+    """Remove the connected components that have fewer than `min_area` pixels.
+
+    Each takes the label of its largest neighbour, as in GDAL's sieve filter, and one without a
+    neighbour stays. With `drop`, small components become background instead.
+    """
+    min_area = min(int(min_area), labels.size + 1)  # The kernel needs it to fit in int64.
     while True:
-        pieces, count = connected_pieces(labels)
+        components, count = connected_components(labels)
         areas, label_of = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int32)
-        np.add.at(areas, pieces.ravel(), 1)
-        label_of[pieces] = labels
+        np.add.at(areas, components.ravel(), 1)
+        label_of[components] = labels
         if drop:
-            return look_up(label_of * (areas >= min_area), pieces, out=pieces)
+            return look_up(label_of * (areas >= min_area), components, out=components)
         own = np.arange(count + 1, dtype=np.int32)
-        hosts = own.copy()
-        for rows in row_bands(pieces.shape):
-            _find_hosts(pieces, rows.start, rows.stop, areas, min_area, hosts)
-        if np.array_equal(hosts, own):
+        targets = own.copy()
+        for rows in row_bands(components.shape):
+            _find_merge_targets(components, rows.start, rows.stop, areas, min_area, targets)
+        if np.array_equal(targets, own):
             return labels
-        while not np.array_equal(further := hosts[hosts], hosts):  # A host may move as well.
-            hosts = further
-        labels = look_up(label_of[hosts], pieces, out=pieces)
+        # A target may itself be merged into another, so follow each chain to its end.
+        while not np.array_equal(further := targets[targets], targets):
+            targets = further
+        labels = look_up(label_of[targets], components, out=components)
+
+
+def split_binary_mask(label_map: LabelMap) -> LabelMap:
+    """Turn each connected component of a binary mask into an object of its own.
+
+    A map with several foreground values, or a stack of several maps, is returned unchanged.
+    """
+    labels = label_map.labels
+    inside = (labels != 0) & ~is_void(labels)
+    if labels.ndim == 3 and len(labels) > 1:
+        return label_map
+    if not inside.any() or (labels[inside] != labels[inside][0]).any():
+        return label_map
+    # This spares commands that only convert or score masks from loading numba.
+    components, count = skimage.measure.label(inside, connectivity=1, return_num=True)
+    objects = np.where(inside, components, signed_labels(labels))
+    views, value = {"classes": labels, "objects": objects}, int(labels[inside][0])
+    class_of = dict.fromkeys(range(1, count + 1), value) if label_map.names else {}
+    return label_map._replace(labels=objects, views=views, class_of=class_of)
 
 
 @kernel
 def _link_rows(
-    labels: Array, top: int, bottom: int, started: int, pieces: Array, parents: Array
+    labels: Array, top: int, bottom: int, issued: int, components: Array, parents: Array
 ) -> int:
-    """Number each run of a label as the one above it, or anew, and unite the numbers that touch.
+    """Give provisional component numbers to the rows from `top` to `bottom` (the first pass).
 
-    Returns how many numbers have been given out. A parent is never higher than its child.
+    A run of equal labels takes the number of the matching pixel above it, or else a new one.
+    Numbers that turn out to touch are united in the union-find forest `parents`, where a parent is
+    never higher than its child. Returns how many numbers have been issued so far.
     """
     for y in range(top, bottom):
-        piece = 0
+        component = 0
         for x in range(labels.shape[1]):
             label = labels[y, x]
             continues = x > 0 and labels[y, x - 1] == label
             if label == 0:
-                piece = 0
+                component = 0
             elif y > 0 and labels[y - 1, x] == label:
                 if not continues:
-                    piece = pieces[y - 1, x]
-                elif piece != pieces[y - 1, x]:
-                    ours = _root(parents, signed(piece))
-                    theirs = _root(parents, signed(pieces[y - 1, x]))
+                    component = components[y - 1, x]
+                elif component != components[y - 1, x]:
+                    ours = find_root(parents, signed(component))
+                    theirs = find_root(parents, signed(components[y - 1, x]))
                     parents[greater(ours, theirs)] = lesser(ours, theirs)
-                    piece = pieces[y - 1, x]
+                    component = components[y - 1, x]
             elif not continues:
-                started += 1
-                piece = parents[started] = started
-            pieces[y, x] = piece
-    return started
-
-
-@kernel(inline=True)
-def _root(parents: Array, piece: int) -> int:
-    """The lowest number of a piece. The path to it is halved on the way."""
-    while parents[piece] != piece:
-        parents[piece] = parents[parents[piece]]
-        piece = parents[piece]
-    return piece
+                issued += 1
+                component = parents[issued] = issued
+            components[y, x] = component
+    return issued
 
 
 @kernel
 def _number_roots(parents: Array) -> int:
-    """Replace each parent by its piece's final number, and count the pieces."""
+    """Turn the union-find forest into a table of final component numbers, and return their
+    count.
+    """
     count = 0
-    for piece in range(1, len(parents)):
-        if parents[piece] == piece:
+    for component in range(1, len(parents)):
+        if parents[component] == component:
             count += 1
-            parents[piece] = count
+            parents[component] = count
         else:
-            parents[piece] = parents[parents[piece]]
+            parents[component] = parents[parents[component]]
     return count
 
 
 @kernel
-def _find_hosts(
-    pieces: Array, top: int, bottom: int, areas: Array, min_area: int, hosts: Array
+def _find_merge_targets(
+    components: Array, top: int, bottom: int, areas: Array, min_area: int, targets: Array
 ) -> None:
-    """Point each small piece at the largest among its neighbours and itself."""
-    height, width = pieces.shape
+    """For each small component, record the largest of its neighbours and itself in `targets`."""
+    height, width = components.shape
     for y in range(top, bottom):
         for x in range(width):
-            piece = pieces[y, x]
-            if piece == 0 or areas[piece] >= min_area:
+            component = components[y, x]
+            if component == 0 or areas[component] >= min_area:
                 continue
             for row, column in ((y - 1, x), (y, x - 1), (y, x + 1), (y + 1, x)):
-                other = pieces[row, column] if 0 <= row < height and 0 <= column < width else 0
-                if other and (areas[other], other) > (areas[hosts[piece]], hosts[piece]):
-                    hosts[piece] = other
+                other = components[row, column] if 0 <= row < height and 0 <= column < width else 0
+                if other and (areas[other], other) > (
+                    areas[targets[component]],
+                    targets[component],
+                ):
+                    targets[component] = other
+
+
+connected_pieces = connected_components  # SHIM
+without_small_pieces = sieve  # SHIM

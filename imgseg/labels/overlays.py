@@ -1,4 +1,6 @@
-"""A segmentation drawn on its picture, to be checked by eye."""
+"""Overlays: the outlines, tints and numbers of segments drawn on their image, to be checked by
+eye.
+"""
 
 from typing import Any
 
@@ -8,27 +10,32 @@ import PIL.Image
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import as_labels
 from imgseg.features.display import stretched_pixels
-from imgseg.io.label_writing import label_colours
+from imgseg.io.label_maps import label_colours
 from imgseg.io.read import as_image
-from imgseg.labels.segments import boundaries, look_up, renumbered
+from imgseg.labels.segments import boundaries, look_up, relabel_sequential
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import parallel_map, row_bands
 
-Coat = tuple[Array, Array, int]  # A mask, one RGBA colour or a picture, and an opacity in 256ths.
+# A layer is a mask, the RGBA colour or image to paint there, and an opacity out of 256.
+OverlayLayer = tuple[Array, Array, int]
 
 BLACK = np.array([0, 0, 0, 255], np.uint8)
 _YELLOW = np.array([255, 230, 0, 255], np.uint8)
 _VIOLET = np.array([110, 0, 200, 255], np.uint8)
 _BACKDROP = np.array([221, 221, 221], np.uint8)
-SPARSE = 0.06  # With more of the picture under lines, they lose their rims,
-_CROWDED = 0.25  # and with more than this they turn translucent.
-_PIXELS_PER_THICKNESS = 900  # Lines stay visible when a large picture is shown to fit a screen.
-_PALE = 170  # On a picture whose green is above this, a yellow line needs a rim to show.
-_FILL_OPACITY = 115
-_MOST_NUMBERS = 20_000
-_SMALLEST_TYPE = 12  # Pixels.
+# If lines cover more than this fraction of the image, they are drawn without a dark halo.
+SPARSE_LINES = 0.06
+_CROWDED_LINES = 0.25  # If they cover more than this fraction, they are also translucent.
+# Lines get one pixel thicker for each this many pixels of the image's longer side, so that they
+# stay visible when it is shrunk to fit a screen.
+_PIXELS_PER_THICKNESS = 900
+# Where the green channel is above this, yellow would not show without a halo, so violet is used.
+_PALE = 170
+_FILL_OPACITY = 115  # The opacity of the tint, out of 256.
+_MAX_NUMBERS = 20_000  # With more segments than this, their numbers are not drawn.
+_MIN_FONT_SIZE = 12  # In pixels.
 
 
 def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool = False) -> Array:
@@ -37,8 +44,8 @@ def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool 
     Parameters
     ----------
     image : array, Pillow image or Image
-        Dim, 16-bit, float and multispectral data is stretched to show. What is transparent or
-        left out is laid over light grey.
+        Dim, 16-bit, float and multispectral data is stretched to be visible. Transparent and
+        missing pixels are laid over light grey.
     labels : Segmentation or H×W integers
         0 is the background.
     fill : bool
@@ -63,57 +70,67 @@ def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool 
 
 
 def draw_overlay(image: Image, labels: Array, fill: bool, numbers: bool) -> Array:
-    """As `overlay`, but RGBA if anything is transparent or left out."""
+    """Draw the segments' outlines on the image, as RGB, or as RGBA if any pixel is transparent
+    or missing.
+    """
     check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
     pixels = stretched_pixels(image)
     if fill:
         colours = np.column_stack([label_colours()[1:], np.full(255, 255, np.uint8)])
         tints = look_up(colours, (labels.astype(np.int64) - 1) % 255)
-        pixels = painted(pixels, [(labels != 0, tints, _FILL_OPACITY)])
-    pixels = painted(pixels, _lines(pixels, boundaries(labels)))
-    return _numbered(pixels, labels) if numbers else pixels
+        pixels = composite(pixels, [(labels != 0, tints, _FILL_OPACITY)])
+    pixels = composite(pixels, _boundary_layers(pixels, boundaries(labels)))
+    return _draw_numbers(pixels, labels) if numbers else pixels
 
 
-def _lines(pixels: Array, lines: Array) -> list[Coat]:
-    """Yellow with a dark rim shows on any colour. Without room for a rim, the ink has to vary."""
+def _boundary_layers(pixels: Array, lines: Array) -> list[OverlayLayer]:
+    """Return the layers that draw the boundary mask `lines` so that it shows on any colour.
+
+    Sparse lines are yellow with a dark halo. Dense lines leave no room for a halo, so they are
+    yellow on dark pixels and violet on pale ones.
+    """
     share = max(int(np.count_nonzero(lines)), 1) / lines.size
-    thickness = min(1 + max(lines.shape) // _PIXELS_PER_THICKNESS, int(SPARSE / share))
+    thickness = min(1 + max(lines.shape) // _PIXELS_PER_THICKNESS, int(SPARSE_LINES / share))
     if not thickness:
-        pale, opacity = pixels[..., 1] > _PALE, 256 if share <= _CROWDED else 100
+        pale, opacity = pixels[..., 1] > _PALE, 256 if share <= _CROWDED_LINES else 100
         return [(lines & ~pale, _YELLOW, opacity), (lines & pale, _VIOLET, opacity)]
     for step in range(1, thickness):
-        lines = widened(lines, (step % 2 * 2 - 1,))
-    rims = lines
+        lines = dilate(lines, (step % 2 * 2 - 1,))
+    halo = lines
     for _ in range(-(-thickness // 3)):
-        rims = widened(rims, (1, -1))
-    return [(rims, BLACK, 140), (lines, _YELLOW, 256)]
+        halo = dilate(halo, (1, -1))
+    return [(halo, BLACK, 140), (lines, _YELLOW, 256)]
 
 
-def _numbered(pixels: Array, labels: Array) -> Array:
+def _draw_numbers(pixels: Array, labels: Array) -> Array:
+    """Return the image with each segment's label written inside that segment."""
     from PIL import ImageDraw, ImageFont
 
-    numbers, names = renumbered(labels)
-    if len(names) > _MOST_NUMBERS:
-        notice(f"{len(names):,} numbers would hide the picture, so the overlay has none")
-    if not 0 < len(names) <= _MOST_NUMBERS:
+    numbers, ids = relabel_sequential(labels)
+    if len(ids) > _MAX_NUMBERS:
+        notice(f"{len(ids):,} numbers would hide the picture, so the overlay has none")
+    if not 0 < len(ids) <= _MAX_NUMBERS:
         return pixels
-    places = _deepest_points(numbers, len(names))
+    places = _interior_points(numbers, len(ids))
     side = np.sqrt(np.median(np.bincount(numbers.ravel())[1:]))
-    size = round(max(min(side / 2, max(labels.shape) / 40), _SMALLEST_TYPE))
+    size = round(max(min(side / 2, max(labels.shape) / 40), _MIN_FONT_SIZE))
     picture = PIL.Image.fromarray(pixels)
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(size)
-    for (x, y), text in zip(places, map(str, names), strict=True):
-        # A number at the edge moves in, so that none is cut off.
+    for (x, y), text in zip(places, map(str, ids), strict=True):
+        # A number near the edge is moved inwards, so that it is not cut off.
         half = font.getlength(text) / 2 + 1
         x = min(max(x, half), picture.width - half)
         y = min(max(y, size / 2), picture.height - size / 2)
-        rim: Any = {"stroke_width": 1 + size // 20, "stroke_fill": "black"}
-        pen.text((round(x), round(y)), text, "white", font, anchor="mm", **rim)
+        halo: Any = {"stroke_width": 1 + size // 20, "stroke_fill": "black"}
+        pen.text((round(x), round(y)), text, "white", font, anchor="mm", **halo)
     return np.array(picture)
 
 
-def _deepest_points(numbers: Array, count: int) -> Array:
-    """count×2: x and y far from each label's outline, since its centroid may lie outside it."""
+def _interior_points(numbers: Array, count: int) -> Array:
+    """Return, for each label, the x and y of a point that is as far as possible from its outline.
+
+    The centroid would not do, since it may lie outside the segment.
+    """
     from scipy.ndimage import distance_transform_cdt
 
     depths = distance_transform_cdt(np.pad(~boundaries(numbers), 1))[1:-1, 1:-1].ravel()
@@ -126,8 +143,8 @@ def _deepest_points(numbers: Array, count: int) -> Array:
     return np.column_stack([x + 1, y + 1])
 
 
-def widened(mask: Array, directions: tuple[int, ...]) -> Array:
-    """One pixel wider: 1 is down and to the right, and −1 up and to the left."""
+def dilate(mask: Array, directions: tuple[int, ...]) -> Array:
+    """Grow a mask by one pixel. The direction 1 is down and right, and −1 is up and left."""
     wider = mask.copy()
     for source, target in ((mask, wider), (mask.T, wider.T)):
         if 1 in directions:
@@ -137,13 +154,14 @@ def widened(mask: Array, directions: tuple[int, ...]) -> Array:
     return wider
 
 
-def painted(pixels: Array, coats: list[Coat]) -> Array:
+def composite(pixels: Array, layers: list[OverlayLayer]) -> Array:
+    """Return a copy of an 8-bit image with the layers alpha-blended over it, in order."""
     result = np.empty(pixels.shape, np.uint8)
 
     def paint(rows: slice) -> None:
         for channel in range(pixels.shape[2]):
             plane: Array = pixels[rows, :, channel].astype(np.uint16)
-            for mask, colour, opacity in coats:
+            for mask, colour, opacity in layers:
                 share = mask[rows] * np.uint16(opacity)
                 ink = colour[channel] if colour.ndim == 1 else colour[rows, :, channel]
                 plane = (plane * (256 - share) + ink * share) >> 8
@@ -151,3 +169,9 @@ def painted(pixels: Array, coats: list[Coat]) -> Array:
 
     parallel_map(paint, row_bands(pixels.shape))
     return result
+
+
+Coat = OverlayLayer  # SHIM
+painted = composite  # SHIM
+widened = dilate  # SHIM
+SPARSE = SPARSE_LINES  # SHIM

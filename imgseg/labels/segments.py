@@ -1,4 +1,4 @@
-"""Statistics of the pixels under each label, and painting them back."""
+"""Basic operations on the segments of a label map: relabelling, means, boundaries and lookup."""
 
 import numpy as np
 
@@ -9,8 +9,32 @@ from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, row_bands
 
 
+def relabel_sequential(labels: Array) -> tuple[Array, Array]:
+    """Renumber an H×W label map so that its labels run from 1 without gaps, in the same order.
+
+    Returns the new int32 map and the original ids, where `ids[i]` became label `i + 1`. Background
+    (0) and void pixels become 0. Unlike scikit-image's function of this name, this accepts negative
+    ids and ids of 64 bits.
+    """
+    if labels.ndim != 2 or not labels.size:
+        raise InputError(f"a label map is H×W, but this is {labels.shape}")
+    # The ids span too wide a range for a lookup table, so they are sorted instead.
+    if labels.min() < 0 or labels.max() > labels.size:
+        labelled = (labels != 0) & ~is_void(labels)
+        ids = np.unique(labels[labelled])
+        numbers = np.where(labelled, np.searchsorted(ids, labels) + 1, 0).astype(np.int32)
+        return numbers, ids if exceeds_int64(ids) else ids.astype(np.int64)
+    present = np.zeros(int(labels.max()) + 1, bool)
+    present[labels] = True
+    present[0] = False
+    return look_up(present.cumsum(dtype=np.int32), labels), np.flatnonzero(present)
+
+
 def segment_means(samples: Array, labels: Array, count: int) -> tuple[Array, Array]:
-    """The mean of H×W×C `samples` (count×C) and the area under each of the labels 1…count."""
+    """Return the mean colour and the area of each of the segments labelled 1 to `count`.
+
+    `samples` is H×W×C, and the means are count×C. A label without pixels has the mean 0.
+    """
     sums = np.zeros((count + 1, samples.shape[2]))
     areas = np.zeros(count + 1, np.int64)
     samples, labels = frozen(samples), frozen(labels, np.int32)
@@ -20,23 +44,8 @@ def segment_means(samples: Array, labels: Array, count: int) -> tuple[Array, Arr
     return sums[1:], areas[1:]
 
 
-def renumbered(labels: Array) -> tuple[Array, Array]:
-    """H×W labels from any tool as int32 from 1 without gaps, and their old numbers. 0 stays 0."""
-    if labels.ndim != 2 or not labels.size:
-        raise InputError(f"a label map is H×W, but this is {labels.shape}")
-    if labels.min() < 0 or labels.max() > labels.size:  # Too wide for a table of all numbers.
-        labelled = (labels != 0) & ~is_void(labels)
-        names = np.unique(labels[labelled])
-        numbers = np.where(labelled, np.searchsorted(names, labels) + 1, 0).astype(np.int32)
-        return numbers, names if exceeds_int64(names) else names.astype(np.int64)
-    present = np.zeros(int(labels.max()) + 1, bool)
-    present[labels] = True
-    present[0] = False
-    return look_up(present.cumsum(dtype=np.int32), labels), np.flatnonzero(present)
-
-
 def boundaries(labels: Array) -> Array:
-    """True where a pixel's label differs from that to its right or below."""
+    """Return a mask of the pixels whose label differs from the one to the right or below."""
     edges = np.zeros(labels.shape, bool)
     edges[:, :-1] = labels[:, 1:] != labels[:, :-1]
     edges[:-1] |= labels[1:] != labels[:-1]
@@ -44,7 +53,11 @@ def boundaries(labels: Array) -> Array:
 
 
 def look_up(table: Array, index: Array, out: Array | None = None) -> Array:
-    """`table[index]` for an H×W index, without NumPy's 64-bit copy of it. `out` may be `index`."""
+    """Return `table[index]` for an H×W array of indices, computed in bands of rows on threads.
+
+    This avoids the 64-bit copy of the whole index that NumPy would make. `out` may be `index`
+    itself.
+    """
     result = np.empty(index.shape + table.shape[1:], table.dtype) if out is None else out
 
     def fill(rows: slice) -> None:
@@ -56,7 +69,7 @@ def look_up(table: Array, index: Array, out: Array | None = None) -> Array:
 
 @kernel
 def _add_pixels(samples: Array, labels: Array, sums: Array, areas: Array) -> None:
-    """Add each pixel to its label's sums and area."""
+    """Add each pixel's samples to the sums of its label, and count it in that label's area."""
     height, width, channels = samples.shape
     for y in range(height):
         for x in range(width):
@@ -64,3 +77,6 @@ def _add_pixels(samples: Array, labels: Array, sums: Array, areas: Array) -> Non
             areas[label] += 1
             for channel in range(channels):
                 sums[label, channel] += samples[y, x, channel]
+
+
+renumbered = relabel_sequential  # SHIM

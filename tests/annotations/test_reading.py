@@ -19,7 +19,7 @@ from rasterio import Affine
 from rasterio.features import rasterize
 
 from imgseg import InputError, read_image, read_labels
-from imgseg.annotations.run_lengths import counts_as_text, counts_of_text
+from imgseg.annotations.coco import decode_run_lengths, encode_run_lengths
 from tests.annotating import box, labelme, write_json
 from tests.helpers import GEOTAGS
 
@@ -75,8 +75,8 @@ def test_coco_polygons_equal_pycocotools(random, step):
 @given(arrays(bool, SIZE))
 def test_both_kinds_of_run_length_equal_pycocotools(mask):
     text = coco.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()
-    counts = counts_of_text(text)
-    assert counts_as_text(counts) == text
+    counts = decode_run_lengths(text)
+    assert encode_run_lengths(counts) == text
     for each in (text, counts.tolist()):
         assert np.array_equal(read(data_set({"size": SIZE, "counts": each}, iscrowd=1)), 3 * mask)
 
@@ -85,8 +85,8 @@ def test_both_kinds_of_run_length_equal_pycocotools(mask):
 @given(st.lists(st.integers(0, 10**7), min_size=1, max_size=9))
 def test_long_runs_are_written_as_pycocotools_writes_them(counts):
     text = coco.frPyObjects({"counts": counts, "size": [1, sum(counts)]}, 1, sum(counts))["counts"]
-    assert counts_as_text(np.array(counts)) == text.decode()
-    assert counts_of_text(text.decode()).tolist() == counts
+    assert encode_run_lengths(np.array(counts)) == text.decode()
+    assert decode_run_lengths(text.decode()).tolist() == counts
 
 
 def test_coco_boxes_ids_and_pictures():
@@ -194,7 +194,7 @@ def test_geojson_on_the_map(scene):
     nowhere = {"type": "Feature", "geometry": None, "properties": None}
     for more in ({"crs": UTM}, {}):
         assert np.array_equal(read(collection(raised, nowhere, **more), image=scene), expected)
-    with pytest.raises(InputError, match="no place on the map"):
+    with pytest.raises(InputError, match="not georeferenced"):
         read(collection(raised, crs=UTM), image=BLANK)
     with pytest.raises(InputError, match="`image`"):
         read(collection(raised))

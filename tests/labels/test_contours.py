@@ -11,8 +11,7 @@ from scipy import ndimage
 from shapely.geometry import shape
 
 from imgseg import OptionError
-from imgseg.labels.geometries import polygons, rings_of
-from imgseg.labels.slits import slit_polygons
+from imgseg.labels.contours import find_contours, polygons, slit_polygons
 
 sides = array_shapes(min_dims=2, max_dims=2, max_side=9)
 labellings = arrays(np.int32, sides, elements=st.sampled_from([0, 1, 5, -2]), fill=st.nothing())
@@ -72,7 +71,7 @@ def test_speckled_maps(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_slits_enclose_the_same_area(seed, tolerance):
     labels = speckled(seed)
-    slit = list(slit_polygons(rings_of(labels, tolerance)))
+    slit = list(slit_polygons(find_contours(labels, tolerance)))
     parts = [
         (label, part)
         for label, geometry in polygons(labels, tolerance).items()

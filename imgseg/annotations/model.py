@@ -1,0 +1,104 @@
+"""The records that all annotation formats are read into, and the interface of a format's reader."""
+
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple, Protocol
+
+from imgseg.core.metadata import Metadata
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import MAX_PIXELS
+
+IMGSEG_KEY = "imgseg"  # The top-level JSON key that marks a file as written by imgseg.
+KEEP, DROP = 1, 2  # The marker numbers that tell `cutout` what is foreground and what is not.
+_EXPORT_SUFFIXES = (".labels", ".labelme", ".coco")  # Exports are named like `cat.labels.png`.
+
+DrawShape = Callable[[Array, int], None]  # Sets a shape's pixels on a canvas to the given value.
+
+
+class ClassLabel(NamedTuple):
+    """A class as a file identifies it: by name, by number, or by both."""
+
+    name: str | None
+    number: int | None
+
+
+class Shape(NamedTuple):
+    """One annotated shape, with its class and a function that draws it."""
+
+    category: ClassLabel
+    draw: DrawShape
+    # Shapes with the same class and group form one object. With None, the shape stands alone.
+    group: Hashable = None
+    label: int | None = None  # The object's number, if the file gives one.
+
+
+class AnnotatedImage(NamedTuple):
+    """The annotations of one image. Later shapes are drawn over earlier ones."""
+
+    shapes: Sequence[Shape]
+    size: tuple[int, ...] | None  # The height and width, if the file gives them.
+    picture: str | None = None  # The path of the image, as the file gives it.
+    has_classes: bool = True  # False for segments that imgseg exported without classes.
+
+
+class AnnotationRequest(NamedTuple):
+    """Which image's annotations are wanted, what is known about that image, and how to read
+    them.
+    """
+
+    name: str | None = None  # The path of the image, or of a label map of it.
+    size: tuple[int, ...] | None = None
+    metadata: Metadata = Metadata()
+    # Whether a file that annotates a single image is accepted even if it names a different one.
+    alone: bool = True
+    max_pixels: int = MAX_PIXELS
+    class_key: str | None = None  # The property of GeoJSON's features that holds their class.
+    as_markers: bool = False  # Whether the shapes are scribbles, in which 0 means unmarked.
+
+
+class AnnotationFile(Protocol):
+    """A parsed annotation file. The reader of each format is a class with this interface."""
+
+    title: str
+    is_data_set: bool  # Whether one file can annotate many images, and so numbers its own classes.
+
+    def __init__(self, content: Any) -> None: ...
+
+    @staticmethod
+    def recognises(content: Any) -> bool:
+        """Return whether parsed JSON is in this format."""
+
+    def classes(self, class_key: str | None) -> set[ClassLabel]:
+        """Return the classes to count when class numbers are assigned for the file's whole
+        folder.
+        """
+
+    def pictures(self) -> list[str]:
+        """Return the paths of the annotated images. They are only compared as text, and never
+        opened.
+        """
+
+    def read(self, request: AnnotationRequest) -> AnnotatedImage:
+        """Return the annotations of the image that `request` describes."""
+
+
+def normalise_name(text: object) -> str:
+    """Strip a name and convert it to Unicode NFC, since macOS stores accents apart from their
+    letters.
+    """
+    return unicodedata.normalize("NFC", str(text)).strip()
+
+
+def normalise_path(text: object) -> str:
+    """Normalise a path as a name, and turn Windows backslashes into slashes."""
+    return normalise_name(text).replace("\\", "/")
+
+
+def stem_of(path: str | PurePath) -> str:
+    """Return the part of a file name that an image shares with its label maps and annotations.
+
+    It is `cat` for `cat.jpg`, `cat.labels.png` and `cat.coco.json` alike.
+    """
+    name = PurePath(PurePath(path).stem)
+    return name.stem if name.suffix in _EXPORT_SUFFIXES else str(name)

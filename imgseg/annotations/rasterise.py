@@ -1,0 +1,247 @@
+"""Rasterising: drawing annotated shapes as a label map.
+
+A pixel belongs to a polygon if its centre is inside, as in GDAL. COCO's polygons follow the rule of
+pycocotools instead. The kernels reproduce both rules without depending on either library, and the
+tests use the libraries as oracles.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from imgseg.annotations.class_map import IGNORE_CLASS, ClassMap
+from imgseg.annotations.model import AnnotatedImage, ClassLabel, Shape
+from imgseg.core.label_map import VOID, LabelMap
+from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.errors import InputError
+from imgseg.runtime.jit import kernel
+from imgseg.runtime.notices import notice
+
+_MAX_COORDINATE = 1e12  # This is beyond any image or map, but still fits the kernels' integers.
+_COCO_STEPS = 5  # pycocotools snaps a polygon to fifths of a pixel.
+
+
+def rasterise(
+    annotated: AnnotatedImage, size: tuple[int, ...], class_map: ClassMap, read_as: str | None
+) -> LabelMap:
+    """Draw an image's shapes as a label map that is numbered both by class and by object.
+
+    `read_as` chooses which of the two views becomes `labels`. By default it is the classes, if the
+    shapes have any. Shapes of the ignored class become `VOID`.
+    """
+    canvas, objects = _draw_objects(annotated.shapes, size)
+    class_numbers = [
+        VOID if each.category.name == IGNORE_CLASS else class_map.number(each.category)
+        for each in objects
+    ]
+    object_numbers = _object_numbers(objects, class_numbers)
+    views = {
+        "classes": _apply_numbers(class_numbers, canvas),
+        "objects": _apply_numbers(object_numbers, canvas),
+    }
+    has_classes = annotated.has_classes
+    return LabelMap(
+        views[read_as or ("classes" if has_classes else "objects")],
+        views=views,
+        class_of=dict(zip(object_numbers, class_numbers, strict=True)) if has_classes else {},
+        names=class_map.names(drawn_classes(annotated)) if has_classes else {},
+        picture=annotated.picture and PurePosixPath(annotated.picture).name,
+        by_class=read_as == "classes",
+    )
+
+
+def drawn_classes(annotated: AnnotatedImage) -> set[ClassLabel]:
+    """Return the classes of an image's shapes, except the one that marks pixels to ignore."""
+    return {shape.category for shape in annotated.shapes if shape.category.name != IGNORE_CLASS}
+
+
+def _draw_objects(shapes: Sequence[Shape], size: tuple[int, ...]) -> tuple[Array, list[Shape]]:
+    """Draw the shapes in order, numbering each object from 1 by its position in the file.
+
+    Returns the canvas and the first shape of each object. A notice counts the objects that end up
+    with no pixel.
+    """
+    canvas, objects = np.zeros(size, np.int32), []
+    indices: dict[Hashable, int] = {}
+    for index, shape in enumerate(shapes):
+        key = index if shape.group is None else (shape.category, shape.group)
+        if key not in indices:
+            objects.append(shape)
+            indices[key] = len(objects)
+        shape.draw(canvas, indices[key])
+    drawn = np.zeros(len(objects) + 1, bool)
+    drawn[canvas] = True
+    if missing := np.count_nonzero(~drawn[1:]):
+        notice(
+            f"no pixel is drawn for {missing:,} of {len(objects):,} annotated shapes: "
+            "too small, outside the picture, or covered by later ones"
+        )
+    return canvas, objects
+
+
+def _object_numbers(objects: Sequence[Shape], class_numbers: Sequence[int]) -> list[int]:
+    """Return each object's label: the file's own ids if they are all distinct, or else 1, 2, 3 and
+    so on.
+
+    Shapes of the background and of the ignored class keep their class number, 0 or `VOID`.
+    """
+    foreground = [at for at, number in enumerate(class_numbers) if number not in (0, VOID)]
+    labels = [objects[at].label or 0 for at in foreground]
+    if len(set(labels) - {0}) < len(labels):
+        labels = list(range(1, len(foreground) + 1))
+    numbers = dict(zip(foreground, labels, strict=True))
+    return [numbers.get(at, number) for at, number in enumerate(class_numbers)]
+
+
+def _apply_numbers(numbers: Sequence[int], canvas: Array) -> Array:
+    """Replace each value `i` on the canvas by `numbers[i - 1]`, in an integer type that holds
+    them all.
+    """
+    if max(numbers, default=0) >= 2**63:
+        unsigned = [VOID % 2**64 if number == VOID else number for number in numbers]
+        return np.array([0, *unsigned], np.uint64).take(canvas)
+    table = np.array([0, *numbers], np.int64)
+    small = table.astype(np.int32)
+    painted: Array = (small if np.array_equal(small, table) else table)[canvas]
+    return painted
+
+
+def as_points(pairs: Any) -> Array:
+    """Convert coordinate pairs from JSON to an n×2 float array, dropping any third coordinate."""
+    points = np.array(pairs, np.float64)
+    if points.size and (points.ndim != 2 or points.shape[1] < 2):
+        raise ValueError("points must be pairs of numbers")
+    if not np.abs(points).max(initial=0) < _MAX_COORDINATE:
+        raise InputError("a coordinate is missing, infinite or far outside any picture")
+    return points[:, :2] if points.size else np.empty((0, 2))
+
+
+def fill_polygon(
+    rings: Sequence[Array], canvas: Array, value: int, *, as_coco: bool = False
+) -> None:
+    """Set the pixels inside a polygon to `value`, by the even-odd rule, so that inner rings are
+    holes.
+
+    With `as_coco`, coordinates are rounded as pycocotools rounds them.
+    """
+    if any(map(len, rings)):
+        starts = np.array([0, *accumulate(map(len, rings))])
+        _fill_rings(frozen(np.concatenate(rings), np.float64), starts, as_coco, canvas, value)
+
+
+def draw_polyline(points: Array, radius: float, canvas: Array, value: int) -> None:
+    """Set the pixels within `radius` of a line through the points to `value`. One point gives a
+    disc.
+    """
+    _fill_near_line(frozen(points, np.float64), float(radius), canvas, value)
+
+
+@kernel(allocates=True)
+def _fill_rings(points: Array, starts: Array, as_coco: bool, canvas: Array, value: int) -> None:
+    """Fill a polygon by scan lines: mark where edges cross each line, and fill between pairs of
+    marks.
+
+    The scan lines are rows of pixels, or columns with `as_coco`.
+    """
+    low_x = high_x = points[0, 0]
+    low_y = high_y = points[0, 1]
+    for i in range(len(points)):
+        low_x, high_x = min(low_x, points[i, 0]), max(high_x, points[i, 0])
+        low_y, high_y = min(low_y, points[i, 1]), max(high_y, points[i, 1])
+    left, right = _span(low_x, high_x, canvas.shape[1])
+    top, bottom = _span(low_y, high_y, canvas.shape[0])
+    flips = np.zeros((bottom - top + 1, right - left + 1), np.bool_)
+    for ring in range(len(starts) - 1):
+        for i in range(starts[ring], starts[ring + 1]):
+            start, end = points[i], points[i + 1 if i + 1 < starts[ring + 1] else starts[ring]]
+            if as_coco:
+                _cross_columns(start, end, left, top, flips)
+            else:
+                _cross_rows(start, end, left, top, flips)
+    for y in range(bottom - top):
+        for x in range(right - left):
+            if flips[y, x]:
+                canvas[top + y, left + x] = value
+                flips[y + as_coco, x + 1 - as_coco] ^= True
+
+
+@kernel(inline=True)
+def _cross_rows(start: Array, end: Array, left: int, top: int, flips: Array) -> None:
+    """For each row whose centre line an edge crosses, toggle the mark of the first pixel to its
+    right.
+    """
+    if start[1] > end[1]:  # An edge must round alike for the polygons on both its sides.
+        start, end = end, start
+    x0, y0, x1, y1 = start[0], start[1], end[0], end[1]
+    last = min(math.ceil(y1 - 0.5), top + flips.shape[0] - 1)
+    for y in range(max(math.ceil(y0 - 0.5), top), last):
+        x = math.floor(x0 + (y + 0.5 - y0) * (x1 - x0) / (y1 - y0) + 0.5)
+        flips[y - top, min(max(x - left, 0), flips.shape[1] - 1)] ^= True
+
+
+@kernel(inline=True)
+def _cross_columns(start: Array, end: Array, left: int, top: int, flips: Array) -> None:
+    """For each column that an edge crosses, toggle the mark of the first pixel below it, by COCO's
+    rule.
+
+    The edge is a digital line on a grid five times as fine. It crosses a column between the third
+    and the fourth of that column's five steps, at the smaller of its two y values there.
+    """
+    x0, y0, x1, y1 = _snap(start[0]), _snap(start[1]), _snap(end[0]), _snap(end[1])
+    steep = abs(y1 - y0) > abs(x1 - x0)
+    if y0 > y1 if steep else x0 > x1:
+        x0, y0, x1, y1 = x1, y1, x0, y0
+    last = min((max(x0, x1) + 2) // _COCO_STEPS, left + flips.shape[1] - 1)
+    for column in range(max((min(x0, x1) + 2) // _COCO_STEPS, left), last):
+        before = _COCO_STEPS * column + 2
+        if steep:
+            slope, low, high = (x1 - x0) / (y1 - y0), 0, y1 - y0
+            while high - low > 1:
+                middle = (low + high) // 2
+                if (int(x0 + slope * middle + 0.5) <= before) == (x0 < x1):
+                    low = middle
+                else:
+                    high = middle
+            height = y0 + low
+        else:
+            slope = (y1 - y0) / (x1 - x0)
+            height = int(y0 + slope * (before - x0 + (slope < 0)) + 0.5)
+        y = (height + 2) // _COCO_STEPS
+        flips[min(max(y - top, 0), flips.shape[0] - 1), column - left] ^= True
+
+
+@kernel(inline=True)
+def _snap(coordinate: float) -> int:
+    """Convert a coordinate to the nearest step of COCO's finer grid, truncating towards zero as
+    C does.
+    """
+    return int(_COCO_STEPS * coordinate + 0.5)
+
+
+@kernel(inline=True)
+def _span(low: float, high: float, size: int) -> tuple[int, int]:
+    """Return the range of pixel indices that covers `low` to `high`, clipped to an axis of
+    `size` pixels.
+    """
+    return min(max(math.floor(low), 0), size), min(max(math.ceil(high) + 1, 0), size)
+
+
+@kernel
+def _fill_near_line(points: Array, radius: float, canvas: Array, value: int) -> None:
+    """Set each pixel whose centre is within `radius` of a segment of the polyline to `value`."""
+    for i in range(len(points)):
+        x0, y0 = points[max(i - 1, 0), 0], points[max(i - 1, 0), 1]
+        dx, dy = points[i, 0] - x0, points[i, 1] - y0
+        left, right = _span(x0 + min(dx, 0) - radius, x0 + max(dx, 0) + radius, canvas.shape[1])
+        top, bottom = _span(y0 + min(dy, 0) - radius, y0 + max(dy, 0) + radius, canvas.shape[0])
+        length = max(dx * dx + dy * dy, 1e-12)
+        for y in range(top, bottom):
+            for x in range(left, right):
+                across, down = x + 0.5 - x0, y + 0.5 - y0
+                along = min(max((across * dx + down * dy) / length, 0.0), 1.0)
+                if (across - along * dx) ** 2 + (down - along * dy) ** 2 <= radius * radius:
+                    canvas[y, x] = value
