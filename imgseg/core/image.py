@@ -1,4 +1,4 @@
-"""The image that every layer works on: upright samples, and what they mean."""
+"""The image that every layer works on: upright samples, their validity and their metadata."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from imgseg.core.metadata import Metadata as Metadata
+from imgseg.core.metadata import Metadata
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import cached
 
-# GIS tools mark missing data with the float type's limit, declared to six digits or not at all.
+# GIS tools mark missing data with the largest value of the float type, which they declare to six
+# digits or not at all. A sample beyond this share of that limit therefore counts as missing.
 NEAR_LIMIT = 0.99999
 
 
@@ -85,7 +86,7 @@ class Image:
 
     @cached
     def samples(self) -> Array:
-        """The pixels as kernels take them: H×W×C, contiguous, read-only, in native byte order."""
+        """The pixels in the form that kernels take: H×W×C, contiguous, read-only, native order."""
         dtype = self.pixels.dtype.newbyteorder("=")
         if dtype.kind == "b":
             dtype = np.dtype(np.uint8)
@@ -95,7 +96,10 @@ class Image:
 
     @cached
     def valid(self) -> Array | None:
-        """H×W, false where a pixel is masked, transparent, NaN, huge or nodata. None if none is."""
+        """An H×W mask of the pixels that hold data, or None if all of them do.
+
+        A pixel is invalid if it is masked, transparent, NaN, nodata, or at the float type's limit.
+        """
         samples = self.samples
         tests = [] if self.mask is None else [self.mask]
         if self.alpha:
@@ -111,13 +115,13 @@ class Image:
         return frozen(np.logical_and.reduce(tests))
 
     def within(self, keep: Array) -> "Image":
-        """The image with pixels left out where `keep`, of H×W bool, is false."""
+        """Return the image with pixels masked out wherever the H×W array `keep` is false."""
         if keep.all():
             return self
         return replace(self, mask=keep if self.mask is None else keep & self.mask)
 
     def take_bands(self, bands: Sequence[int]) -> "Image":
-        """These bands, counted from 0, with their names and scales. Alpha is kept."""
+        """Return the bands with these indices, with their names and scales. Alpha is kept."""
         if list(bands) == list(range(self.bands)):
             return self
         pixels = self.samples[..., [*bands, *range(self.bands, self.channels)]]
@@ -126,16 +130,16 @@ class Image:
 
 
 def from_array(pixels: Array) -> Image:
-    """Only four channels of uint8 are taken to have alpha."""
+    """Wrap an array as an image. Only a uint8 array with four channels is taken to have alpha."""
     return Image(pixels, alpha=pixels.dtype == np.uint8 and pixels.shape[2:] == (4,))
 
 
 class Decoded(NamedTuple):
-    """What a decoder gives: pixels in the file's order, and how to turn them upright."""
+    """A decoder's result: the image as the file stores it, and the file's orientation tag."""
 
     image: Image
-    orientation: object = None  # As in EXIF, from 1 to 8.
+    orientation: object = None  # An EXIF orientation, from 1 to 8.
 
 
-# An `Image`, a Pillow image, or anything that `np.asarray` makes pixels of.
+# An `Image`, a Pillow image, or anything that `np.asarray` converts to pixels.
 ImageLike = Any

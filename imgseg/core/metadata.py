@@ -1,15 +1,22 @@
-"""The one record of what makes samples mean something. Readers fill it and writers carry it."""
+"""An image's metadata: colour space, georeferencing, pixel size and band descriptions.
+
+Readers fill in one `Metadata` record whatever the format, and writers store what they can of it.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from imgseg.io.georeferencing import Crs, GeoTags, Transform, crs_of, transform_of
+from imgseg.core.geotags import Crs, GeoKey, GeoTags, Transform, geo_keys, transform_of
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
 
 Entry = TypeVar("Entry")
 
-# The metres in each unit of length.
+# The length of each unit in metres.
 METRES = {
     **{"am": 1e-18, "fm": 1e-15, "pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3},
     **{"cm": 1e-2, "dm": 0.1, "m": 1.0, "dam": 10.0, "hm": 100.0, "km": 1e3},
@@ -17,54 +24,76 @@ METRES = {
 }
 
 
+class Chunk(NamedTuple):
+    """A named block of bytes from a PNG, WebP or GIF file."""
+
+    name: bytes
+    data: bytes
+
+    @property
+    def safe_to_copy(self) -> bool:
+        """Whether a PNG chunk stays valid after re-encoding, which the case of its name tells."""
+        return self.name[:1].islower() and self.name[3:].islower()
+
+
 class PixelSize(NamedTuple):
+    """The physical width and height of one pixel."""
+
     width: float
     height: float
-    unit: str | None  # Such as "µm", "m" or "degree". None for a map that does not say.
+    unit: str | None  # Such as "µm", "m" or "degree". None if a map does not state its unit.
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """What outputs carry over from their input. All of it describes the upright picture."""
+    """The metadata that outputs inherit from their input. It describes the upright image."""
 
     icc_profile: bytes | None = None
-    png_colour: tuple[tuple[bytes, bytes], ...] = ()  # gAMA, cICP and the like, as (name, data).
+    # PNG's colour chunks, such as gAMA and cICP, as (name, data).
+    png_colour: tuple[tuple[bytes, bytes], ...] = ()
     dpi: tuple[float, float] | None = None
-    geotags: GeoTags = ()  # Read them through `transform` and `crs`.
-    calibration: PixelSize | None = None  # A microscope's. Read it through `pixel_size`.
-    # These have an entry for each band, or none. A sample stands for sample × scale + offset.
+    geotags: GeoTags = ()  # The raw GeoTIFF tags, which `transform` and `crs` interpret.
+    calibration: PixelSize | None = None  # A microscope's pixel size. See `pixel_size`.
+    # Each of the next four is empty or has one entry per band. The physical value of a sample is
+    # sample × scale + offset.
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
     units: tuple[str, ...] = ()
     band_names: tuple[str, ...] = ()
-    colour_table: tuple[tuple[int, int, int], ...] = ()  # If the samples are class numbers.
-    channel_pages: bool = False  # Whether bands are a microscope's channels, a TIFF page each.
-    indices: bytes = b""  # If the samples are a palette's colours: index, red, green, blue of each.
+    # The colour of each class, if the samples are class numbers.
+    colour_table: tuple[tuple[int, int, int], ...] = ()
+    # Whether the bands are microscope channels, which a TIFF stores on separate pages.
+    channel_pages: bool = False
+    # If the image was expanded from a palette, four bytes for each entry: index, red, green, blue.
+    indices: bytes = b""
 
     @property
     def transform(self) -> Transform | None:
-        """From pixels to the map."""
+        """The affine transform from pixel to map coordinates, if the image is georeferenced."""
         return transform_of(self.geotags)
 
     @property
     def crs(self) -> Crs | None:
-        """The map's coordinate system."""
+        """The coordinate reference system of the map, if the image states one."""
         return crs_of(self.geotags)
 
     @property
     def pixel_size(self) -> PixelSize | None:
-        """On the map or under the microscope. DPI is only a size for printing, and is not used."""
+        """The size of a pixel on the map or under the microscope, if it is known.
+
+        DPI is ignored, because it gives only a size for printing.
+        """
         if (transform := self.transform) is None:
             return self.calibration
         a, b, _, d, e, _ = transform
         return PixelSize(math.hypot(a, d), math.hypot(b, e), self.crs.unit if self.crs else None)
 
     def placement(self) -> "Metadata":
-        """Where the pixels are and how large: all that holds for other samples on the same grid."""
+        """Return only the position and size of the pixels, shared by any raster on this grid."""
         return Metadata(dpi=self.dpi, geotags=self.geotags, calibration=self.calibration)
 
     def of_bands(self, bands: Sequence[int]) -> "Metadata":
-        """For these bands in this order, which the colour profile no longer describes."""
+        """Return the metadata for a selection of bands, without the colour profile."""
 
         def picked(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
             return tuple(entries[band] for band in bands) if entries else ()
@@ -77,3 +106,24 @@ class Metadata:
             band_names=picked(self.band_names),
             channel_pages=self.channel_pages,
         )
+
+
+def crs_of(tags: GeoTags) -> Crs | None:
+    """Return a summary of the coordinate system that GeoTIFF tags state, if they state one."""
+    return _coordinate_system(tags)[0]
+
+
+def system_of(tags: GeoTags) -> "CRS | None":
+    """Return the horizontal system as a pyproj `CRS`, or None unless the tags fully define it."""
+    return _coordinate_system(tags)[1]
+
+
+def _coordinate_system(tags: GeoTags) -> "tuple[Crs | None, CRS | None]":
+    keys = geo_keys(tags)
+    if not {GeoKey.MODEL, GeoKey.GEODETIC_CRS, GeoKey.PROJECTED_CRS, GeoKey.LINEAR_UNIT} & set(
+        keys
+    ):
+        return None, None
+    from imgseg.core.crs import crs_from_keys  # This imports pyproj, which is slow.
+
+    return crs_from_keys(tuple(keys.items()))

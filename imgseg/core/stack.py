@@ -1,4 +1,4 @@
-"""A Z or time stack: frames of one size and meaning, and the axes that they lie along."""
+"""A Z stack or time series: frames of one size and type, and the axes along which they lie."""
 
 import math
 from collections.abc import Iterable
@@ -9,15 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from imgseg.core.image import Image, ImageLike, from_array
-from imgseg.io.limits import check_frames
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
+MAX_FRAMES = 100_000
+
 
 class Axis(NamedTuple):
-    name: str  # A letter, as in tifffile: T for time, Z for depth, Q if nobody knows.
+    """One axis of a stack, such as time or depth."""
+
+    name: str  # A letter, as in tifffile: T for time, Z for depth, or Q if it is unknown.
     length: int
-    spacing: float | None = None  # From one frame to the next.
+    spacing: float | None = None  # The distance or time between consecutive frames.
     unit: str | None = None
 
 
@@ -67,6 +70,7 @@ class Stack:
 
 
 def axes_of(given: Iterable[tuple[object, ...]]) -> tuple[Axis, ...]:
+    """Validate tuples of (name, length[, spacing[, unit]]) and convert them to axes."""
     return tuple(map(_axis, given))
 
 
@@ -74,7 +78,7 @@ def _axis(given: tuple[object, ...]) -> Axis:
     name, length, spacing, unit = (*given, None, None, None, None)[:4]
     if (
         isinstance(name, str)
-        and name in set("ABDFGHIJKLMNOPQRTUVWZ")  # The others are axes of a frame.
+        and name in set("ABDFGHIJKLMNOPQRTUVWZ")  # The other letters name axes within a frame.
         and isinstance(length, int | np.integer)
         and length > 0
         and (spacing is None or isinstance(spacing, int | float | np.integer | np.floating))
@@ -85,12 +89,24 @@ def _axis(given: tuple[object, ...]) -> Axis:
 
 
 def frames_of(picture: Image | Stack) -> tuple[Image, ...]:
+    """Return the frames of a stack, or a single image as the only frame."""
     return picture.frames if isinstance(picture, Stack) else (picture,)
 
 
-def masked_alike(frames: tuple[Image, ...]) -> tuple[Image, ...]:
-    """If one frame has a mask, give the others one that leaves nothing out."""
+def with_uniform_masks(frames: tuple[Image, ...]) -> tuple[Image, ...]:
+    """If any frame has a mask, give every frame without one a mask that keeps all its pixels."""
     if all(frame.mask is None for frame in frames):
         return frames
     everything = np.ones(frames[0].pixels.shape[:2], bool)
     return tuple(replace(each, mask=everything) if each.mask is None else each for each in frames)
+
+
+def check_frames(count: int) -> None:
+    """Refuse a file or a stack that has more frames than the limit."""
+    if count > MAX_FRAMES:
+        raise InputError(
+            f"claims {count:,} frames, which is over the limit of {MAX_FRAMES:,}; split the stack"
+        )
+
+
+masked_alike = with_uniform_masks  # SHIM

@@ -1,1 +1,5 @@
-"""Files in and out: images, masks, label maps and palettes."""
+"""Reading and writing image files.
+
+`read` and `write` are the entry points. They find each format's decoder and encoder in the table in
+`formats`.
+"""

@@ -1,4 +1,4 @@
-"""Pictures made from an image, each with as much of its metadata as is still true of it."""
+"""Deciding which metadata an output keeps, for mean images, overlays and palette images."""
 
 from dataclasses import replace
 
@@ -6,17 +6,21 @@ import numpy as np
 
 from imgseg.core.image import Image
 from imgseg.core.metadata import Metadata
-from imgseg.io.colour import to_srgb
-from imgseg.io.formats import Fact, formats
-from imgseg.io.profiles import colour_space_of, profile_of
+from imgseg.io.colour import colour_space_of, profile_of, to_srgb
+from imgseg.io.formats import FORMATS, Capability
 from imgseg.io.write import announce_dropped
 from imgseg.runtime.arrays import Array
 
-_FLOAT_STEP = 2e-6  # GDAL takes a float within a few parts in ten million of nodata for nodata.
+# GDAL treats a float within a few parts in ten million of the nodata value as nodata. A relative
+# step of this size is enough to get clear of that.
+_FLOAT_STEP = 2e-6
 
 
 def as_mean(image: Image, pixels: Array) -> Image:
-    """`pixels` are means in the image's units. One that equals nodata by chance is moved off it."""
+    """Wrap `pixels`, which hold the mean of each segment, with the metadata of `image`.
+
+    A mean that happens to equal the nodata value is nudged away from it, so that it stays valid.
+    """
     mean = replace(image, pixels=pixels)
     if image.nodata is None or not np.isfinite(image.nodata):
         return mean
@@ -35,10 +39,15 @@ def as_mean(image: Image, pixels: Array) -> Image:
 
 
 def as_overlay(image: Image, pixels: Array, file_format: str) -> Image:
-    """`pixels` show the image in 8-bit RGB or RGBA. They are for the eye, so no loss is told."""
-    holds, source = formats()[file_format].holds, image.metadata
-    metadata = source.placement() if Fact.GEOREFERENCING in holds else Metadata(dpi=source.dpi)
-    if Fact.TRANSPARENCY not in holds:
+    """Wrap an 8-bit RGB or RGBA rendering of `image` with the metadata that still applies to it.
+
+    An overlay is only for viewing, so whatever `file_format` cannot hold is dropped silently.
+    """
+    holds, source = FORMATS[file_format].holds, image.metadata
+    metadata = (
+        source.placement() if Capability.GEOREFERENCING in holds else Metadata(dpi=source.dpi)
+    )
+    if Capability.TRANSPARENCY not in holds:
         pixels = pixels[..., :3]
     if colour_space_of(source.icc_profile) == "gray":
         ramp = Image(np.arange(256, dtype=np.uint8)[np.newaxis], metadata=source)
@@ -49,16 +58,20 @@ def as_overlay(image: Image, pixels: Array, file_format: str) -> Image:
 
 
 def for_palette(image: Image, file_format: str, srgb: bool = False) -> Image:
-    """The image as a palette file can show it, with a notice for what that file drops.
+    """Prepare an image to be saved with a palette, with a notice of the metadata that is lost.
 
-    Colours become sRGB if `srgb` asks for it, or if the file could not say what they mean.
+    Colours are converted to sRGB if `srgb` is set, or if the format cannot hold their profile.
     """
     # A palette is RGB, so a grey profile does not suit it. GIF holds no profile at all.
     if srgb or file_format == "gif" or colour_space_of(image.metadata.icc_profile) == "gray":
         image = to_srgb(image)
     source = image.metadata
-    holds = {Fact.NODATA, Fact.TRANSPARENCY, Fact.COLOUR_PROFILE}  # Nodata becomes transparent.
-    holds |= {Fact.HDR} if file_format == "png" else set()
+    holds = {
+        Capability.NODATA,
+        Capability.TRANSPARENCY,
+        Capability.COLOUR_PROFILE,
+    }  # Nodata becomes transparent.
+    holds |= {Capability.HDR} if file_format == "png" else set()
     announce_dropped(image, file_format, holds, keeper="qtd")  # `compress` writes no TIFF.
     profile = source.icc_profile if file_format == "png" else profile_of(source, 3)
     return replace(image, metadata=Metadata(profile, source.png_colour, source.dpi))

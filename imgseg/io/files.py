@@ -1,4 +1,4 @@
-"""Opening a file so that any failure names it, and writing one so that nothing is lost."""
+"""Safe file access: read errors that name the file, and atomic writes that lose nothing."""
 
 import io
 import os
@@ -13,15 +13,15 @@ from imgseg.runtime.errors import ImgsegError, InputError, OutputError
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes  # A file's path, or its content.
 
-# These tell of a mistake in a program. They say nothing about the file.
-_MISTAKES = (AttributeError, TypeError, NameError, ImportError, AssertionError, Warning)
+# These exceptions point to a bug in the program, and not to a damaged file.
+_PROGRAMMING_ERRORS = (AttributeError, TypeError, NameError, ImportError, AssertionError, Warning)
 
 _unfinished: set[Path] = set()
 
 
 @contextmanager
 def reading(source: Source) -> Iterator[BinaryIO]:
-    """Open `source`. Whatever goes wrong inside the block becomes one `InputError`."""
+    """Open a path or bytes. Any failure in the block becomes an `InputError` naming the file."""
     if not isinstance(source, str | bytes | os.PathLike):
         raise InputError(f"expected a path or a file's bytes, not {type(source).__name__}")
     name = "" if isinstance(source, bytes) else f"{os.fspath(source)}: "
@@ -32,11 +32,11 @@ def reading(source: Source) -> Iterator[BinaryIO]:
         raise
     except ImgsegError as error:
         raise InputError(f"{name}{error}") from error
-    except Exception as error:  # Decoders raise nearly every kind on a damaged file.
+    except Exception as error:  # Decoders raise almost any exception on a damaged file.
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}{error.strerror.lower()}; check the path") from error
         cause = " ".join(str(error).split()) or type(error).__name__
-        if isinstance(error, _MISTAKES):
+        if isinstance(error, _PROGRAMMING_ERRORS):
             kind = type(error).__name__
             raise InputError(f"{name}unexpected {kind} ({cause}); please report it") from error
         if isinstance(error, NotImplementedError):
@@ -45,19 +45,20 @@ def reading(source: Source) -> Iterator[BinaryIO]:
 
 
 def read_bytes(source: Source) -> bytes:
+    """Return the content of a file, or raise an `InputError` that names it."""
     with reading(source) as file:
         return file.read()
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
-    """Write each beside its target, and rename them only when all are complete."""
+    """Write files atomically: each goes to a temporary file, and all are renamed at the end."""
     staged: dict[Path, Path] = {}
     try:
         for path, data in contents.items():
             if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
                 path.write_bytes(data)
                 continue
-            target = path.resolve()  # Keeps a symbolic link a link.
+            target = path.resolve()  # Write through a symbolic link instead of replacing it.
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary = target.with_name(f".imgseg-{os.urandom(8).hex()}.tmp")
             staged[temporary] = target
@@ -75,8 +76,10 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 
 def _stage(temporary: Path, target: Path, data: bytes) -> None:
+    """Write the temporary file that will replace `target`, with the same owner and permissions."""
     with temporary.open("xb") as file:
-        if replacing := target.exists():  # First, so that private content is never readable.
+        # Permissions are set before writing, so that private content is never exposed.
+        if replacing := target.exists():
             _copy_owner_and_mode(target.stat(), temporary)
         file.write(data)
         if replacing:  # The old content is about to go, so the new must be on the disk.
@@ -85,15 +88,16 @@ def _stage(temporary: Path, target: Path, data: bytes) -> None:
 
 
 def _copy_owner_and_mode(old: os.stat_result, path: Path) -> None:
-    if hasattr(os, "chown"):  # Apart, since anyone may change to a group of theirs.
+    # Group and owner are set separately, because a user may be allowed to change only the group.
+    if hasattr(os, "chown"):
         for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
             with suppress(OSError):
                 os.chown(path, owner, group)
     path.chmod(stat.S_IMODE(old.st_mode))
 
 
-def reason_to_leave(path: Path) -> str | None:
-    """Why replacing this file would change more than its content, if it would."""
+def reason_not_to_replace(path: Path) -> str | None:
+    """Return the reason why a file should not be replaced in place, or None if it is safe to."""
     status = path.stat()
     if status.st_nlink > 1:
         return "it has other hard links, which would keep the old content"
@@ -108,3 +112,6 @@ def discard_unfinished() -> None:
     """Remove the temporary files of writes in progress, ahead of an abrupt exit."""
     for temporary in list(_unfinished):
         temporary.unlink(missing_ok=True)
+
+
+reason_to_leave = reason_not_to_replace  # SHIM

@@ -1,27 +1,46 @@
-"""The table of file formats. Each row stands beside its code, and is loaded on first use."""
+"""The table of file formats: how each is recognised, read and written, and what it can store.
+
+To add a format, write its decoder and encoder in a module of this package, and add a row here.
+"""
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from functools import cache
-from importlib import import_module
 from pathlib import PurePath
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from imgseg.io.limits import Request
+from imgseg.core.animation import Animation, DeltaFrame
+from imgseg.core.image import Decoded, Image
+from imgseg.core.stack import Stack
+from imgseg.io import qtd, tiff
+from imgseg.io.decoding import ReadOptions
+from imgseg.io.gif import decode_gif, read_gif_animation, write_gif_animation
+from imgseg.io.matlab import decode_matlab
+from imgseg.io.npy import decode_npy, encode_npy, encode_npy_stack
+from imgseg.io.pillow import (
+    decode_avif,
+    decode_bmp,
+    decode_heic,
+    decode_jpeg,
+    decode_netpbm,
+    encode_jpeg,
+    is_8_bit_picture,
+)
+from imgseg.io.png.apng import read_apng_animation, write_apng_animation
+from imgseg.io.png.chunks import SIGNATURE
+from imgseg.io.png.reading import decode_png
+from imgseg.io.png.writing import encode_png, png_holds
+from imgseg.io.webp import decode_webp, encode_webp, read_webp_animation, write_webp_animation
+from imgseg.runtime.arrays import Array
 
-if TYPE_CHECKING:
-    from imgseg.core.animation import Clip, Patch
-    from imgseg.core.image import Decoded, Image
-    from imgseg.core.stack import Stack
-    from imgseg.runtime.arrays import Array
+LOSSLESS_FORMATS = ("png", "tif", "npy")  # The formats in which exact samples can be exported.
+PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")  # The formats that palette compression writes.
 
-# The modules that have `FORMATS`. A file is read by the first row that recognises it.
-_HOMES = ("png_decoding", "pillow", "tiff", "heif", "gif", "netpbm", "npy", "qtd", "matlab")
-SIGNATURE_BYTES = 64
+SIGNATURE_BYTES = 64  # How much of the start of a file is matched against the signatures.
+_ANY_BRAND = b"....ftyp(?:....)*?"  # Precedes the main brand or a compatible brand of a HEIF file.
 
 
-class Fact(StrEnum):
-    """What an image can carry and a format may not hold, in the words of a notice."""
+class Capability(StrEnum):
+    """A kind of metadata that only some formats can store. The value is its name in a notice."""
 
     GEOREFERENCING = "georeferencing"
     NODATA = "nodata value"
@@ -34,45 +53,132 @@ class Fact(StrEnum):
     HDR = "HDR colour"
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
+    """One row of the format table. A function is None if the format does not support it."""
+
     title: str
     extensions: tuple[str, ...]  # The first is the format's name.
-    signature: bytes  # A regular expression for the start of a file.
-    decode: "Callable[[BinaryIO, Request], Decoded] | None" = None
-    decode_masks: "Callable[[BinaryIO, Request], Array] | None" = None  # If it has no picture.
-    encode: "Callable[[Image], bytes] | None" = None
-    holds_samples: "Callable[[Image], bool]" = lambda image: True
-    holds: frozenset[Fact] = frozenset()
-    # If it can be animated: a file's frames, or None of a still; and a file around coded patches.
-    read_clip: "Callable[[bytes, Request], Clip | None] | None" = None
-    write_clip: "Callable[[Clip, Array, Sequence[Patch]], bytes] | None" = None
-    # If it holds stacks: a file's frames, upright, or None of an image; and the file of a stack.
-    decode_stack: "Callable[[BinaryIO, Request], Stack | None] | None" = None
-    encode_stack: "Callable[[Stack], bytes] | None" = None
-    is_archive: bool = False  # Whether, in a folder, it is likely a copy of a file beside it.
+    signature: bytes  # A regular expression that matches the start of a file.
+    decode: Callable[[BinaryIO, ReadOptions], Decoded] | None = None
+    # This replaces `decode` in a format that holds only masks.
+    decode_masks: Callable[[BinaryIO, ReadOptions], Array] | None = None
+    encode: Callable[[Image], bytes] | None = None
+    holds_samples: Callable[[Image], bool] = lambda image: True
+    holds: frozenset[Capability] = frozenset()
+    # The readers of animations and stacks return None for a file that is a single image.
+    read_animation: Callable[[bytes, ReadOptions], Animation | None] | None = None
+    write_animation: Callable[[Animation, Array, Sequence[DeltaFrame]], bytes] | None = None
+    decode_stack: Callable[[BinaryIO, ReadOptions], Stack | None] | None = None
+    encode_stack: Callable[[Stack], bytes] | None = None
+    is_archive: bool = False  # Whether such a file is probably a copy of an image beside it.
+
+    write_clip = property(lambda self: self.write_animation)  # TRANSITIONAL
 
 
-@cache
-def formats() -> dict[str, Format]:
-    """Every format, by name. This imports NumPy, so `--help` must not call it."""
-    rows = (row for home in _HOMES for row in import_module(f"imgseg.io.{home}").FORMATS)
-    return {row.extensions[0]: row for row in rows}
+# A file is read by the first row whose signature matches.
+_ROWS = (
+    FileFormat(
+        "PNG",
+        ("png", "apng"),
+        SIGNATURE,
+        decode_png,
+        encode=encode_png,
+        holds_samples=png_holds,
+        holds=frozenset(
+            [
+                Capability.COLOUR_TABLE,
+                Capability.TRANSPARENCY,
+                Capability.COLOUR_PROFILE,
+                Capability.HDR,
+            ]
+        ),
+        read_animation=read_apng_animation,
+        write_animation=write_apng_animation,
+    ),
+    FileFormat(
+        "JPEG",
+        ("jpg", "jpeg", "jfif", "mpo"),
+        b"\xff\xd8\xff",
+        decode_jpeg,
+        encode=encode_jpeg,
+        holds_samples=is_8_bit_picture,
+        holds=frozenset([Capability.COLOUR_PROFILE]),
+    ),
+    FileFormat(
+        "WebP",
+        ("webp",),
+        b"RIFF....WEBP",
+        decode_webp,
+        encode=encode_webp,
+        holds_samples=is_8_bit_picture,
+        holds=frozenset([Capability.COLOUR_PROFILE, Capability.TRANSPARENCY]),
+        read_animation=read_webp_animation,
+        write_animation=write_webp_animation,
+    ),
+    FileFormat("BMP", ("bmp",), b"BM", decode_bmp),
+    FileFormat(
+        "TIFF",
+        ("tif", "tiff", "btf", "svs"),
+        b"II[*+]\0|MM\0[*+]",
+        tiff.decode,
+        encode=tiff.encode,
+        holds=frozenset(Capability) - {Capability.HDR},
+        decode_stack=tiff.decode_stack,
+        encode_stack=tiff.encode_stack,
+    ),
+    FileFormat("AVIF", ("avif",), _ANY_BRAND + b"avi[fs]", decode_avif),
+    FileFormat("HEIC", ("heic", "heif"), _ANY_BRAND + b"(?:he[iv][cxms]|m[is]f1)", decode_heic),
+    FileFormat(
+        "GIF",
+        ("gif",),
+        b"GIF8[79]a",
+        decode_gif,
+        read_animation=read_gif_animation,
+        write_animation=write_gif_animation,
+    ),
+    FileFormat("PPM", ("ppm", "pgm", "pbm", "pnm"), b"P[1-6f]", decode_netpbm),
+    FileFormat(
+        ".npy",
+        ("npy",),
+        b"\x93NUMPY",
+        decode_npy,
+        encode=encode_npy,
+        holds=frozenset([Capability.TRANSPARENCY]),
+        encode_stack=encode_npy_stack,
+    ),
+    FileFormat(
+        ".qtd",
+        ("qtd",),
+        qtd.MAGIC,
+        qtd.decode,
+        encode=qtd.encode,
+        holds=frozenset(Capability),
+        decode_stack=qtd.decode_stack,
+        encode_stack=qtd.encode,
+        is_archive=True,
+    ),
+    FileFormat("MATLAB", ("mat",), b"MATLAB", decode_masks=decode_matlab),
+)
+FORMATS = {row.extensions[0]: row for row in _ROWS}
+formats = FORMATS.copy  # TRANSITIONAL
 
 
 def image_formats() -> frozenset[str]:
-    """Those that count as a folder's pictures."""
-    return frozenset(name for name, row in formats().items() if row.decode and not row.is_archive)
+    """Return the names of the formats that count as images when a folder is searched."""
+    return frozenset(name for name, row in FORMATS.items() if row.decode and not row.is_archive)
 
 
 def mask_formats() -> frozenset[str]:
-    return image_formats() | {name for name, row in formats().items() if row.decode_masks}
+    """Return the names of the formats that count as masks when a folder is searched."""
+    return image_formats() | {name for name, row in FORMATS.items() if row.decode_masks}
 
 
 def archive_formats() -> frozenset[str]:
-    return frozenset(name for name, row in formats().items() if row.is_archive)
+    """Return the names of the formats that hold compressed copies of other images."""
+    return frozenset(name for name, row in FORMATS.items() if row.is_archive)
 
 
 def format_of(path: PurePath) -> str:
-    """The extension in its usual spelling: "jpg" for photo.JPEG."""
+    """Return a path's extension in its usual spelling, such as "jpg" for photo.JPEG."""
     extension = path.suffix[1:].lower()
-    return next((name for name, row in formats().items() if extension in row.extensions), extension)
+    return next((name for name, row in FORMATS.items() if extension in row.extensions), extension)

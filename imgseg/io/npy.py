@@ -1,4 +1,4 @@
-"""NumPy's .npy files, never pickled."""
+"""Reading and writing NumPy's .npy files. Pickled objects are never loaded."""
 
 import io
 import math
@@ -7,19 +7,18 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from imgseg.core.image import Decoded, Image
-from imgseg.core.image import from_array as from_array
-from imgseg.core.stack import Stack, masked_alike
+from imgseg.core.image import Decoded, Image, from_array
+from imgseg.core.stack import Stack, with_uniform_masks
 from imgseg.io.colour import mask_as_alpha
-from imgseg.io.formats import Fact, Format
-from imgseg.io.limits import Request, truncated
+from imgseg.io.decoding import ReadOptions, truncated
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 _COLOUR_CHANNELS, _MULTISPECTRAL_BANDS = 4, 16
 
 
-def decode_npy(file: BinaryIO, request: Request) -> Decoded:
+def decode_npy(file: BinaryIO, options: ReadOptions) -> Decoded:
+    """Decode an H×W or H×W×C array, checking its header before any data is loaded."""
     if npy_format.read_magic(file) == (1, 0):
         shape, _, dtype = npy_format.read_array_header_1_0(file)
     else:
@@ -31,8 +30,8 @@ def decode_npy(file: BinaryIO, request: Request) -> Decoded:
             f"has the shape {shape}, which looks like C×H×W, and an image is H×W×C; "
             "save array.transpose(1, 2, 0), or a TIFF if the shape is right"
         )
-    request.check_size(shape[1], shape[0], math.prod(shape[2:]))
-    request.pick_frame(1)
+    options.check_size(shape[1], shape[0], math.prod(shape[2:]))
+    options.pick_frame(1)
     if file.tell() + math.prod(shape) * dtype.itemsize > file.seek(0, io.SEEK_END):
         raise truncated()
     file.seek(0)
@@ -40,7 +39,7 @@ def decode_npy(file: BinaryIO, request: Request) -> Decoded:
 
 
 def _channels_first(first: int, middle: int, last: int) -> bool:
-    """Whether the first axis is too short to be rows, or the other two make a square picture."""
+    """Guess whether a shape is C×H×W: its first axis is very short, or the other two are equal."""
     for few in (_COLOUR_CHANNELS, _MULTISPECTRAL_BANDS):
         if first <= few < min(middle, last):
             return True
@@ -52,11 +51,11 @@ def encode_npy(image: Image) -> bytes:
 
 
 def encode_npy_stack(stack: Stack) -> bytes:
-    return _saved(np.asarray(Stack(map(_unmasked, masked_alike(stack.frames)), stack.axes)))
+    return _saved(np.asarray(Stack(map(_unmasked, with_uniform_masks(stack.frames)), stack.axes)))
 
 
 def _unmasked(image: Image) -> Array:
-    """Masked pixels become NaN, or in integers get a last channel of 0, as alpha."""
+    """Return pixels with the mask folded in: as NaN for floats, or as alpha for integers."""
     if image.mask is not None and image.samples.dtype.kind == "f":
         pixels = np.where(image.mask[..., np.newaxis], image.samples, np.nan)
         return pixels.reshape(image.pixels.shape)
@@ -67,16 +66,3 @@ def _saved(pixels: Array) -> bytes:
     file = io.BytesIO()
     np.save(file, pixels, allow_pickle=False)
     return file.getvalue()
-
-
-FORMATS = (
-    Format(
-        ".npy",
-        ("npy",),
-        b"\x93NUMPY",
-        decode_npy,
-        encode=encode_npy,
-        holds=frozenset([Fact.TRANSPARENCY]),
-        encode_stack=encode_npy_stack,
-    ),
-)

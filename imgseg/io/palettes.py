@@ -1,4 +1,4 @@
-"""Palette files: GIMP's .gpl, JASC's .pal, Adobe's .act, .hex, JSON, and a picture."""
+"""Reading and writing palette files: GIMP .gpl, JASC .pal, Adobe .act, .hex, JSON and images."""
 
 import json
 import re
@@ -10,11 +10,11 @@ from typing import BinaryIO
 import numpy as np
 import PIL.Image
 
-from imgseg.core.image import Metadata
+from imgseg.core.metadata import Metadata
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import PathLike, reading
 from imgseg.io.formats import format_of, image_formats
-from imgseg.io.indexed import encode_indexed
-from imgseg.io.limits import Request
+from imgseg.io.png.writing import encode_indexed
 from imgseg.io.read import decode
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import COLORS
@@ -65,6 +65,10 @@ def read_palette(path: PathLike) -> Array:
 
 
 def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -> bytes:
+    """Encode n×3 colours as a palette file.
+
+    `shares` gives the fraction of pixels that have each colour, which .gpl and .json record.
+    """
     codes = hex_codes(colours)
     if file_format == "png":
         strip = np.arange(len(colours), dtype=np.uint8).repeat(_SWATCH_SIDE)
@@ -73,7 +77,7 @@ def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -
         return colours.tobytes().ljust(_ACT_BYTES, b"\0") + struct.pack(
             ">HH", len(colours), _NO_INDEX
         )
-    if file_format == "pal":  # Its first readers were Windows programs.
+    if file_format == "pal":  # JASC palettes come from Windows, so lines end in CRLF.
         lines = [_JASC, "0100", str(len(colours)), *(f"{r} {g} {b}" for r, g, b in colours)]
         return "\r\n".join([*lines, ""]).encode()
     if file_format == "json":
@@ -89,12 +93,13 @@ def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -
 
 
 def hex_codes(colours: Array) -> list[str]:
+    """Format each colour as "#rrggbb", or as "#rrggbbaa" if it has alpha."""
     return ["#" + colour.tobytes().hex() for colour in colours]
 
 
 def _read_colours(file: BinaryIO, kind: str) -> Iterable[Colour]:
     if kind in image_formats():
-        samples = decode(file, Request()).samples
+        samples = decode(file, ReadOptions()).samples
         return (kind in ("png", "gif", "bmp") and _colour_table(file)) or _picture_colours(samples)
     data = file.read()
     if kind == "act":
@@ -108,7 +113,7 @@ def _read_colours(file: BinaryIO, kind: str) -> Iterable[Colour]:
 
 
 def _act_colours(data: bytes) -> list[Colour]:
-    """256 colours, and then perhaps how many are used and which is transparent."""
+    """Parse an Adobe .act file: 256 colours, then an optional count and transparent index."""
     if len(data) not in (_ACT_BYTES, _ACT_BYTES + 4):
         raise InputError(f"an .act has 768 or 772 bytes, not {len(data):,}; get a complete copy")
     count, clear = struct.unpack(">HH", data[_ACT_BYTES:] or b"\0\0\xff\xff")
@@ -117,7 +122,10 @@ def _act_colours(data: bytes) -> list[Colour]:
 
 
 def _jasc_colours(text: str) -> list[Colour]:
-    """After its name, a version and the count. Aseprite adds alpha as a fourth number."""
+    """Parse a JASC .pal file, whose colours follow three lines: signature, version and count.
+
+    Aseprite adds alpha to a colour as a fourth number.
+    """
     numbered = enumerate(map(str.strip, text.splitlines()), 1)
     lines = [(number, line) for number, line in numbered if line and not _COMMENT.match(line)]
     colours = []
@@ -139,6 +147,7 @@ def _bad_line(number: int, line: str, example: str) -> InputError:
 
 
 def _listed_colours(text: str, kind: str) -> Iterable[Colour]:
+    """Parse a text file with one colour per line: numbers in a .gpl, and hex codes otherwise."""
     channels = 4 if re.search(r"^channels: *rgba", text, re.IGNORECASE | re.MULTILINE) else 3
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if not line or _COMMENT.match(line) or (kind == "gpl" and _GPL_HEADING.match(line)):
@@ -148,7 +157,8 @@ def _listed_colours(text: str, kind: str) -> Iterable[Colour]:
         else:
             first, *rest = line.split()
             colour, example = _from_hex(first), "#ff8000"
-            # Other programs put alpha first, and a second colour would be lost.
+            # Refuse eight digits outside .hex, because other programs put alpha first. Also refuse
+            # a second colour on the line, which would be lost.
             if (len(colour) == 4 and kind != "hex") or (
                 rest and _from_hex(rest[0]) and not rest[0].isalpha()
             ):
@@ -177,7 +187,7 @@ def _json_colours(text: str) -> Iterable[Colour]:
 
 
 def _colour_table(file: BinaryIO) -> list[Colour]:
-    """An indexed picture's own table, up to the last entry that it uses. Others have none."""
+    """Return an indexed image's palette up to the last entry in use, or [] if it is not indexed."""
     file.seek(0)
     with PIL.Image.open(file) as picture:
         if picture.mode != "P":
@@ -189,6 +199,7 @@ def _colour_table(file: BinaryIO) -> list[Colour]:
 
 
 def _picture_colours(samples: Array) -> Iterable[Colour]:
+    """Return the distinct colours of an image, in the order in which they first appear."""
     if samples.dtype not in (np.uint8, np.uint16) or samples.shape[2] > 4:
         raise InputError("a palette picture is grey or RGB, of 8 or 16 bits")
     pixels = np.rint(samples / 257).astype(np.uint8) if samples.itemsize == 2 else samples
@@ -200,6 +211,7 @@ def _picture_colours(samples: Array) -> Iterable[Colour]:
 
 
 def _from_hex(word: str) -> Colour:
+    """Parse a hex colour of 3, 6 or 8 digits. Return () if the word is not one."""
     if not (match := _HEX.fullmatch(word)):
         return ()
     digits = match[1] if len(match[1]) > 3 else "".join(2 * digit for digit in match[1])
@@ -207,5 +219,6 @@ def _from_hex(word: str) -> Colour:
 
 
 def _from_numbers(words: list[str], count: int) -> Colour:
+    """Parse `count` numbers from 0 to 255 as a colour. Return () if the words are not that."""
     valid = len(words) == count and all(word.isdecimal() and int(word) < 256 for word in words)
     return tuple(map(int, words)) if valid else ()

@@ -1,46 +1,57 @@
-"""The formats that Pillow decodes whole, and Pillow images that callers pass in.
+"""Pillow images, and the formats that Pillow decodes whole: JPEG, BMP, Netpbm, AVIF and HEIC.
 
-Files are opened by their plug-in's class. `PIL.Image.open` would apply Pillow's own pixel limit,
-which is a global that cannot be lifted for one thread.
+Files are opened with the class of their plug-in. `PIL.Image.open` would apply Pillow's own pixel
+limit, which is a global setting that cannot be lifted for one thread.
 """
 
 import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from importlib.util import find_spec
 from typing import BinaryIO
 
 import numpy as np
 import PIL.Image
 from PIL import JpegImagePlugin
+from PIL.PpmImagePlugin import PpmImageFile
 
-from imgseg.core.image import Decoded, Image, Metadata
-from imgseg.io.colour import mask_as_alpha
-from imgseg.io.formats import Fact, Format
-from imgseg.io.indexed import save_with_pillow
-from imgseg.io.limits import Request
-from imgseg.io.orientation import ORIENTATION_TAG
-from imgseg.io.profiles import profile_of
-from imgseg.runtime.errors import InputError
-from imgseg.runtime.options import late
+from imgseg.core.animation import WEBP_PROFILE, Animation, Frame, rgba_frame
+from imgseg.core.image import Decoded, Image
+from imgseg.core.metadata import Chunk, Metadata
+from imgseg.io.colour import cast_samples, is_hdr, profile_of, white_level
+from imgseg.io.decoding import ReadOptions
+from imgseg.io.orientation import ORIENTATION_TAG, pillow_orientation, upright_animation
+from imgseg.runtime.errors import InputError, OutputError
+from imgseg.runtime.notices import notice
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
 _JPEG_QUALITY = 92
 
+_LONGEST_SIDE = {"webp": 16383, "jpg": 65500}
 
-def decode_picture(picture: PIL.Image.Image, request: Request) -> Decoded:
-    """One frame of a file that has just been opened."""
-    request.check_size(*picture.size)
+_HEADER_BYTES = 1 << 16  # How much of a file is searched for fields that Pillow does not report.
+_AV1_HIGH_DEPTH = 0x40
+_UNSPECIFIED, _SRGB_CODES = 2, (1, 13)  # Codes for primaries and curve in ITU-T H.273.
+
+
+def decode_picture(picture: PIL.Image.Image, options: ReadOptions) -> Decoded:
+    """Decode the requested frame of a file that Pillow has just opened."""
+    options.check_size(*picture.size)
     # The further frames of a phone's MPO are previews and depth maps, not an animation.
-    still = picture.format == "MPO" and request.frame is None
-    if frame := 0 if still else request.pick_frame(getattr(picture, "n_frames", 1)):
+    still = picture.format == "MPO" and options.frame is None
+    if frame := 0 if still else options.pick_frame(getattr(picture, "n_frames", 1)):
         picture.seek(frame)
-        request.check_size(*picture.size)
-    if request.numbers and picture.mode in ("P", "1"):
+        options.check_size(*picture.size)
+    if options.numbers and picture.mode in ("P", "1"):
         numbers = Image(np.asarray(picture).astype(np.uint8))
         return Decoded(numbers, picture.getexif().get(ORIENTATION_TAG))
     return from_pillow(picture)
 
 
 def from_pillow(picture: PIL.Image.Image) -> Decoded:
-    """The samples of a Pillow image, which is left unchanged."""
+    """Convert a Pillow image to an `Image` and its orientation, without modifying it."""
     plain = picture
     if picture.mode == "1":
         plain = picture.convert("L")
@@ -60,35 +71,68 @@ def from_pillow(picture: PIL.Image.Image) -> Decoded:
     return Decoded(image, picture.getexif().get(ORIENTATION_TAG))
 
 
-def _decode_jpeg(file: BinaryIO, request: Request) -> Decoded:
-    return decode_picture(JpegImagePlugin.jpeg_factory(file), request)
+def gif_plays(repeats: int | None) -> int:
+    """Convert a GIF's loop count to a number of plays, where 0 means for ever.
+
+    GIF counts the repeats after the first play, and a file without a count plays once.
+    """
+    return 1 if repeats is None else repeats and repeats + 1
 
 
-def _decode_webp(file: BinaryIO, request: Request) -> Decoded:
-    from PIL.WebPImagePlugin import WebPImageFile
+def pillow_animation(picture: PIL.Image.Image, min_frames: int = 2) -> Animation | None:
+    """Return an open Pillow image as an upright animation.
 
-    from imgseg.io import webp_clips
+    The result is None unless it is a PNG, GIF or WebP with at least `min_frames` frames.
+    """
+    file_format = (picture.format or "").lower()
+    hidden = int(bool(picture.info.get("default_image")))
+    count = getattr(picture, "n_frames", 1) - hidden
+    if file_format not in ("png", "gif", "webp") or count < min_frames:
+        return None
 
-    data = file.read()
-    try:
-        if webp_clips.is_animated(data):
-            return webp_clips.decode_frame(data, request)
-        return decode_picture(WebPImageFile(io.BytesIO(data)), request)
-    except PIL.Image.DecompressionBombError:  # Pillow 13 checks this even in the plug-in.
-        raise InputError("too large for Pillow's WebP decoder, whatever `max_pixels` is") from None
+    def iter_frames() -> Iterator[Frame]:
+        try:
+            for number in range(hidden, hidden + count):
+                picture.seek(number)
+                pixels = np.asarray(picture.convert("RGBA"))
+                milliseconds = Fraction(picture.info.get("duration") or 0)
+                yield rgba_frame(pixels, (milliseconds / 1000).limit_denominator(65535))
+        finally:
+            picture.seek(0)
+
+    loop = picture.info.get("loop")
+    plays = gif_plays(loop) if file_format == "gif" else loop or 0
+    animation = Animation(file_format, *picture.size, count, plays, iter_frames)
+    if profile := picture.info.get("icc_profile"):
+        if file_format == "webp":
+            animation = replace(animation, notes=[Chunk(WEBP_PROFILE, profile)])
+        else:
+            animation = replace(animation, metadata=Metadata(profile))
+    return upright_animation(animation, pillow_orientation(picture))
 
 
-def _decode_bmp(file: BinaryIO, request: Request) -> Decoded:
-    from PIL.BmpImagePlugin import BmpImageFile
+def save_with_pillow(picture: PIL.Image.Image, file_format: str, **options: object) -> bytes:
+    """Encode a Pillow image as "jpg" or "webp", refusing one that is too large for the format."""
+    if max(picture.size) > _LONGEST_SIDE[file_format]:
+        raise OutputError(
+            f".{file_format} holds {_LONGEST_SIDE[file_format]:,} pixels a side; use .png"
+        )
+    file = io.BytesIO()
+    picture.save(file, "jpeg" if file_format == "jpg" else file_format, **options)
+    return file.getvalue()
 
-    return decode_picture(BmpImageFile(file), request)
 
-
-def _is_8_bit_picture(image: Image) -> bool:
+def is_8_bit_picture(image: Image) -> bool:
+    """Tell whether an image is 8-bit grey or RGB, which is all that JPEG and WebP can store."""
     return image.samples.dtype == np.uint8 and image.bands in (1, 3)
 
 
-def _encode_jpeg(image: Image) -> bytes:
+def decode_jpeg(file: BinaryIO, options: ReadOptions) -> Decoded:
+    return decode_picture(JpegImagePlugin.jpeg_factory(file), options)
+
+
+def encode_jpeg(image: Image) -> bytes:
+    """Encode an image as a JPEG of high quality, without chroma subsampling."""
     colour = image.samples[..., 0] if image.bands == 1 else image.samples[..., :3]
     profile, dpi = profile_of(image.metadata, image.bands), image.metadata.dpi or (0, 0)
     picture = PIL.Image.fromarray(colour)
@@ -98,33 +142,72 @@ def _encode_jpeg(image: Image) -> bytes:
     )
 
 
-def _encode_webp(image: Image) -> bytes:
-    samples = mask_as_alpha(image).samples
-    picture = PIL.Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-    profile = profile_of(image.metadata, 3)
-    return save_with_pillow(picture, "webp", lossless=True, exact=True, icc_profile=profile)
+def decode_bmp(file: BinaryIO, options: ReadOptions) -> Decoded:
+    from PIL.BmpImagePlugin import BmpImageFile
+
+    return decode_picture(BmpImageFile(file), options)
 
 
-FORMATS = (
-    Format(
-        "JPEG",
-        ("jpg", "jpeg", "jfif", "mpo"),
-        b"\xff\xd8\xff",
-        _decode_jpeg,
-        encode=_encode_jpeg,
-        holds_samples=_is_8_bit_picture,
-        holds=frozenset([Fact.COLOUR_PROFILE]),
-    ),
-    Format(
-        "WebP",
-        ("webp",),
-        b"RIFF....WEBP",
-        _decode_webp,
-        encode=_encode_webp,
-        holds_samples=_is_8_bit_picture,
-        holds=frozenset([Fact.COLOUR_PROFILE, Fact.TRANSPARENCY]),
-        read_clip=late("imgseg.io.webp_clips:read_clip"),
-        write_clip=late("imgseg.io.webp_clips:write_clip"),
-    ),
-    Format("BMP", ("bmp",), b"BM", _decode_bmp),
-)
+def decode_netpbm(file: BinaryIO, options: ReadOptions) -> Decoded:
+    """Decode a PBM, PGM or PPM file."""
+    words = re.sub(rb"#[^\r\n]*", b" ", file.read(_HEADER_BYTES)).split(maxsplit=4)
+    file.seek(0)
+    image, _ = decode_picture(PpmImageFile(file), options)
+    if words[0] not in (b"P2", b"P3", b"P5", b"P6"):  # The other variants have no maximum value.
+        return Decoded(image)
+    dtype, maximum = image.samples.dtype, int(words[3])
+    if maximum > white_level(dtype):
+        notice("this PPM is read at 8 bits; PNG or TIFF keeps the full precision")
+    elif options.numbers:  # Undo Pillow's scaling of the maximum value to white.
+        numbers = image.pixels * np.float64(maximum / white_level(dtype))
+        image = replace(image, pixels=cast_samples(numbers, dtype))
+    return Decoded(image)
+
+
+def decode_avif(file: BinaryIO, options: ReadOptions) -> Decoded:
+    from PIL.AvifImagePlugin import AvifImageFile
+
+    header = _peek_header(file)
+    # Pillow does not give the depth, but the codec's configuration box does.
+    deep = int.from_bytes(header.partition(b"av1C")[2][2:3]) & _AV1_HIGH_DEPTH
+    return _decode_heif(AvifImageFile(file), header, bool(deep), options)
+
+
+def decode_heic(file: BinaryIO, options: ReadOptions) -> Decoded:
+    if find_spec("pillow_heif") is None:
+        raise InputError("HEIC needs an optional package: pip install pillow-heif")
+    from pillow_heif import HeifImageFile, register_heif_opener
+
+    register_heif_opener()  # This lets `read_ancillary_chunks` open the file too.
+
+    header = _peek_header(file)
+    picture = HeifImageFile(file)
+    return _decode_heif(picture, header, picture.info.get("bit_depth", 8) > 8, options)
+
+
+def _peek_header(file: BinaryIO) -> bytes:
+    header = file.read(_HEADER_BYTES)
+    file.seek(0)
+    return header
+
+
+def _decode_heif(
+    picture: PIL.Image.Image, header: bytes, deep: bool, options: ReadOptions
+) -> Decoded:
+    """Decode an AVIF or HEIC image at 8 bits.
+
+    Pillow ignores the container's colour box (nclx), so it is turned into the equivalent cICP
+    chunk.
+    """
+    image, orientation = decode_picture(picture, options)
+    if deep:
+        notice(f"this {picture.format} is read at 8 bits; PNG or TIFF keeps the full precision")
+    box = re.search(b"colrnclx\0(.)\0(.)", header, re.DOTALL)
+    if box and not image.metadata.icc_profile:
+        stated = zip(box[1] + box[2], _SRGB_CODES, strict=True)
+        codes = bytes(usual if code == _UNSPECIFIED else code for code, usual in stated)
+        metadata = replace(image.metadata, png_colour=((b"cICP", codes + b"\0\1"),))
+        profile = profile_of(metadata, image.bands)  # For viewers that do not know cICP.
+        if profile or is_hdr(metadata):
+            image = replace(image, metadata=replace(metadata, icc_profile=profile))
+    return Decoded(image, orientation)

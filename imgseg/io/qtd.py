@@ -1,21 +1,31 @@
-"""The row of .qtd in the table of formats. Its codec lies in a higher layer, so it is named."""
+"""The entry points through which the format table reads and writes .qtd files.
 
-from imgseg.io.formats import Fact, Format
-from imgseg.runtime.options import late
+The codec belongs to `imgseg.compression`, a higher layer that itself reads images. It is imported
+inside these functions, which is the only exception to the order of the layers.
+"""
+
+from typing import BinaryIO
+
+from imgseg.core.image import Decoded, Image
+from imgseg.core.stack import Stack
+from imgseg.io.decoding import ReadOptions
 
 MAGIC = b"\x89QTD\r\n\x1a\n"
-_CODEC = "imgseg.compression.qtd"
 
-FORMATS = (
-    Format(
-        ".qtd",
-        ("qtd",),
-        MAGIC,
-        late(f"{_CODEC}.decoding:decode_frame"),
-        encode=late(f"{_CODEC}.codec:encode_qtd"),
-        holds=frozenset(Fact),
-        decode_stack=late(f"{_CODEC}.decoding:decode_stack"),
-        encode_stack=late(f"{_CODEC}.codec:encode_qtd"),
-        is_archive=True,
-    ),
-)
+
+def decode(file: BinaryIO, options: ReadOptions) -> Decoded:
+    from imgseg.compression.qtd.decoding import decode_frame
+
+    return decode_frame(file, options)
+
+
+def decode_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
+    from imgseg.compression.qtd.decoding import decode_stack as decode_qtd_stack
+
+    return decode_qtd_stack(file, options)
+
+
+def encode(picture: Image | Stack) -> bytes:
+    from imgseg.compression.qtd.codec import encode_qtd
+
+    return encode_qtd(picture)

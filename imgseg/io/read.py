@@ -1,4 +1,7 @@
-"""Any file or array to an `Image`. This is the one place that chooses a decoder."""
+"""Reading a file, an array or a Pillow image as an image, a stack or an animation.
+
+This is the only module that chooses a decoder, which it does from a file's content.
+"""
 
 import logging
 import re
@@ -9,26 +12,23 @@ from typing import BinaryIO
 import numpy as np
 import PIL.Image
 
-from imgseg.core.animation import Clip, Screen, pillow_clip
-from imgseg.core.image import Image, ImageLike
+from imgseg.core.animation import Animation, Frame
+from imgseg.core.image import Image, ImageLike, from_array
 from imgseg.core.stack import Stack
 from imgseg.io.colour import look_up_colours, to_srgb
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
-from imgseg.io.formats import SIGNATURE_BYTES, Format, formats
-from imgseg.io.limits import Request
-from imgseg.io.npy import from_array
+from imgseg.io.formats import FORMATS, SIGNATURE_BYTES, FileFormat
+from imgseg.io.geo.sidecars import with_sidecars
 from imgseg.io.orientation import upright
-from imgseg.io.pillow import from_pillow
-from imgseg.io.sidecars import with_sidecars
-from imgseg.runtime.defaults import MAX_PIXELS
+from imgseg.io.pillow import from_pillow, pillow_animation
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
-_FLOAT_SIZES = 1e-100, 1e100  # Beyond these, sums of squares vanish or overflow.
+_FLOAT_RANGE = 1e-100, 1e100  # Outside this range, sums of squares underflow or overflow.
 
 for _library in ("imagecodecs", "tifffile"):  # Without a handler, their warnings reach stderr.
     logging.getLogger(_library).addHandler(logging.NullHandler())
-formats()  # Now, since a fork during an import in another thread would leave the child waiting.
 
 
 def read_image(
@@ -58,7 +58,7 @@ def read_image(
     >>> np.asarray(read_image(b"P2 3 1 255  0 128 255"))
     array([[  0, 128, 255]], dtype=uint8)
     """
-    image = read_stored(source, Request(frame, max_pixels))
+    image = read_stored(source, ReadOptions(frame, max_pixels))
     return image if stored else as_image(image)
 
 
@@ -82,78 +82,84 @@ def read_stack(source: Source, *, max_pixels: int = MAX_PIXELS) -> Stack:
     >>> read_stack(imgseg.encode_qtd(Stack(np.ones((3, 4, 5)), [("Z", 3, 0.5, "µm")]))).axes
     (Axis(name='Z', length=3, spacing=0.5, unit='µm'),)
     """
-    picture = read_whole(source, Request(None, max_pixels))
+    picture = read_whole(source, ReadOptions(None, max_pixels))
     return picture if isinstance(picture, Stack) else Stack([picture])
 
 
-def read_whole(source: Source, request: Request, origin: Source | None = None) -> Image | Stack:
-    """As `read_stored`, but a stack of which `request` picks no frame comes whole."""
+def read_whole(source: Source, options: ReadOptions, origin: Source | None = None) -> Image | Stack:
+    """Read a file like `read_stored`, but return a whole stack unless `options` picks a frame."""
     with reading(source) as file:
         reader = recognise(file).decode_stack
-        stack = reader(file, request) if reader and request.frame is None else None
+        stack = reader(file, options) if reader and options.frame is None else None
         if stack is None:
-            return decode(file, request, origin or source)
-        first = with_sidecars(stack.frames[0], origin or source, request)
+            return decode(file, options, origin or source)
+        first = with_sidecars(stack.frames[0], origin or source, options)
         return Stack([first, *stack.frames[1:]], stack.axes)
 
 
-def read_stored(source: Source, request: Request, origin: Source | None = None) -> Image:
-    """Read an image upright, with no colour conversion. `origin` is where bytes were read from."""
+def read_stored(source: Source, options: ReadOptions, origin: Source | None = None) -> Image:
+    """Read an image upright, without converting its colours.
+
+    If `source` is bytes, `origin` may give the path they came from, to find its sidecar files.
+    """
     with reading(source) as file:
-        return decode(file, request, origin or source)
+        return decode(file, options, origin or source)
 
 
-def decode(file: BinaryIO, request: Request, origin: Source = b"") -> Image:
-    """Upright. If `origin` is the path of `file`, its world file and the like are read too."""
+def decode(file: BinaryIO, options: ReadOptions, origin: Source = b"") -> Image:
+    """Decode an open file to an upright image, with the sidecar files beside the path `origin`."""
     row = recognise(file)
     if row.decode is None:
         raise InputError(f"a {row.title} file holds masks, not a picture; use it as a truth")
-    image, orientation = row.decode(file, request)
-    return upright(with_sidecars(image, origin, request), orientation)
+    image, orientation = row.decode(file, options)
+    return upright(with_sidecars(image, origin, options), orientation)
 
 
-def read_clip(data: bytes, request: Request) -> Clip | None:
-    """All the frames, if this is an animation and `request` picks none of them."""
+def read_animation(data: bytes, options: ReadOptions) -> Animation | None:
+    """Open a file's bytes as an animation. Return None for a still, or if a frame is picked."""
     with reading(data) as file:
-        reader = recognise(file).read_clip
-        clip = reader(data, request) if reader and request.frame is None else None
-    if clip is None:
+        reader = recognise(file).read_animation
+        animation = reader(data, options) if reader and options.frame is None else None
+    if animation is None:
         return None
-    request.check_clip(clip.width, clip.height, clip.count)
+    options.check_total_size(animation.width, animation.height, animation.count)
 
-    def screens() -> Iterator[Screen]:
-        with reading(data):  # Damage can show in any frame.
-            yield from clip.screens()
+    def iter_frames() -> Iterator[Frame]:
+        with reading(data):  # Damage may only come to light in a later frame.
+            yield from animation.iter_frames()
 
-    return replace(clip, screens=screens)
+    return replace(animation, iter_frames=iter_frames)
 
 
-def recognise(file: BinaryIO) -> Format:
-    """The format of a file's content, whatever its name. The file is left at its start."""
+def recognise(file: BinaryIO) -> FileFormat:
+    """Identify a file's format from its first bytes, and rewind the file."""
     file.seek(0)
     start = file.read(SIGNATURE_BYTES)
     file.seek(0)
-    for row in formats().values():
+    for row in FORMATS.values():
         if re.match(row.signature, start, re.DOTALL):
             return row
     if not start:
         raise InputError("the file is empty; get a complete copy")
-    *titles, last = (row.title for row in formats().values() if row.decode)
+    *titles, last = (row.title for row in FORMATS.values() if row.decode)
     raise InputError(f"not an image that imgseg reads; use {', '.join(titles)} or {last}")
 
 
-def as_clip(image: object) -> Clip | None:
-    """The frames of an animated file's bytes, or of a Pillow image that is at its first frame."""
+def as_animation(image: object) -> Animation | None:
+    """Return a caller's input as an animation, or None if it is not one.
+
+    It accepts the bytes of an animated file, or an animated Pillow image at its first frame.
+    """
     if isinstance(image, PIL.Image.Image):
-        clip = pillow_clip(image) if image.tell() == 0 else None
-        if clip:
-            Request().check_clip(clip.width, clip.height, clip.count)
-        return clip
-    return read_clip(image, Request()) if isinstance(image, bytes) else None
+        animation = pillow_animation(image) if image.tell() == 0 else None
+        if animation:
+            ReadOptions().check_total_size(animation.width, animation.height, animation.count)
+        return animation
+    return read_animation(image, ReadOptions()) if isinstance(image, bytes) else None
 
 
 def as_stored(image: ImageLike) -> Image:
-    """Wrap what a caller passed."""
+    """Convert a caller's array or Pillow image to an `Image`, without converting its colours."""
     if isinstance(image, Image):
         return image
     if isinstance(image, Stack):
@@ -170,7 +176,7 @@ def as_stored(image: ImageLike) -> Image:
 
 
 def as_image(image: ImageLike) -> Image:
-    """As `as_stored`, with CMYK and class numbers turned into colour."""
+    """Convert a caller's input to an `Image`, turning CMYK and colour tables into RGB."""
     stored = look_up_colours(as_stored(image))
     if stored.samples.dtype == np.float64:
         _check_magnitude(stored)
@@ -180,5 +186,9 @@ def as_image(image: ImageLike) -> Image:
 def _check_magnitude(image: Image) -> None:
     kept = True if image.valid is None else image.valid[..., np.newaxis]
     size = max(image.samples.max(initial=0, where=kept), -image.samples.min(initial=0, where=kept))
-    if size and not _FLOAT_SIZES[0] <= size <= _FLOAT_SIZES[1]:
+    if size and not _FLOAT_RANGE[0] <= size <= _FLOAT_RANGE[1]:
         raise InputError(f"samples as extreme as {size:.3g} cannot be measured; rescale them")
+
+
+as_clip = as_animation  # SHIM
+read_clip = read_animation  # SHIM

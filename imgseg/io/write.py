@@ -1,16 +1,14 @@
-"""An `Image` to a file, with a notice for whatever the format cannot hold."""
+"""Writing an image or a stack to a file, with a notice of any metadata that the format drops."""
 
 from collections.abc import Collection
 from pathlib import Path
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.stack import Stack
-from imgseg.io import png
-from imgseg.io.colour import look_up_colours, to_srgb
+from imgseg.io.colour import as_indices, is_hdr, look_up_colours, profile_of, to_srgb
 from imgseg.io.files import PathLike, write_files
-from imgseg.io.formats import Fact, format_of, formats
-from imgseg.io.indices import as_indices
-from imgseg.io.profiles import is_hdr, profile_of
+from imgseg.io.formats import FORMATS, Capability, format_of
+from imgseg.io.png.writing import can_index, png_holds
 from imgseg.io.read import as_stored
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
@@ -42,66 +40,73 @@ def write_image(path: PathLike, image: ImageLike) -> None:
 
 
 def natural_format(image: Image) -> str:
-    """PNG, unless only TIFF holds the samples and their meaning."""
-    fits = png.png_holds(image) and set(facts_of(image)) <= _held(image, "png")
+    """Choose the default format for an image: PNG, unless it needs TIFF to be stored whole."""
+    fits = png_holds(image) and set(capabilities_needed(image)) <= _capabilities_for(image, "png")
     return "png" if fits and not (image.metadata.channel_pages and image.bands > 1) else "tif"
 
 
 def encode_image(image: Image | Stack, file_format: str) -> bytes:
+    """Encode an image or a stack as a file, with a notice of any metadata that is dropped."""
     if isinstance(image, Stack):
         return _encode_stack(image, file_format)
-    row = formats().get(file_format)
+    row = FORMATS.get(file_format)
     if row is None or row.encode is None:
-        names = ", ".join(f".{name}" for name, row in formats().items() if row.encode)
+        names = ", ".join(f".{name}" for name, row in FORMATS.items() if row.encode)
         raise OutputError(f"an image cannot be written as .{file_format}; use {names}")
-    if file_format in ("jpg", "webp"):  # These are for looking at.
+    if file_format in ("jpg", "webp"):  # These formats are for viewing, so classes become colours.
         image = look_up_colours(image)
-    elif Fact.COLOUR_TABLE in row.holds and image.mask is None:
+    elif Capability.COLOUR_TABLE in row.holds and image.mask is None:
         image = as_indices(image)
-    if file_format == "webp" and image.bands == 1:  # It stores grey as RGB.
+    if file_format == "webp" and image.bands == 1:  # WebP stores grey as RGB.
         image = to_srgb(image)
     if not row.holds_samples(image):
         kind = "CMYK" if image.cmyk else f"{image.bands}-band {image.samples.dtype}"
         raise OutputError(f"{row.title} cannot hold {kind}; use .tif")
-    announce_dropped(image, file_format, _held(image, file_format))
+    announce_dropped(image, file_format, _capabilities_for(image, file_format))
     return row.encode(image)
 
 
 def _encode_stack(stack: Stack, file_format: str) -> bytes:
-    row = formats().get(file_format)
+    row = FORMATS.get(file_format)
     if row is None or row.encode_stack is None:
         raise OutputError(f"a stack cannot be written as .{file_format}; use .tif, or one frame")
     announce_dropped(stack.frames[0], file_format, row.holds)
     return row.encode_stack(stack)
 
 
-def _held(image: Image, file_format: str) -> frozenset[Fact]:
-    holds = formats()[file_format].holds
-    unindexed = file_format == "png" and not png.can_index(image)
-    return holds - {Fact.COLOUR_TABLE} if unindexed else holds
+def _capabilities_for(image: Image, file_format: str) -> frozenset[Capability]:
+    """Return the kinds of metadata that a format can hold for this particular image."""
+    holds = FORMATS[file_format].holds
+    unindexed = file_format == "png" and not can_index(image)
+    return holds - {Capability.COLOUR_TABLE} if unindexed else holds
 
 
 def announce_dropped(
-    image: Image, file_format: str, holds: Collection[Fact], keeper: str = "tif"
+    image: Image, file_format: str, holds: Collection[Capability], keeper: str = "tif"
 ) -> None:
-    """`keeper` is the format to choose instead."""
-    if dropped := [fact for fact in facts_of(image) if fact not in holds]:
-        keeper = "png" if Fact.HDR in dropped else keeper
+    """Give a notice that lists the image's metadata that is not in `holds`.
+
+    `keeper` is the format that the notice recommends instead.
+    """
+    if dropped := [
+        capability for capability in capabilities_needed(image) if capability not in holds
+    ]:
+        keeper = "png" if Capability.HDR in dropped else keeper
         notice(f"dropped from this .{file_format}, but kept by .{keeper}: {', '.join(dropped)}")
 
 
-def facts_of(image: Image) -> list[Fact]:
-    """What the image carries besides its samples."""
+def capabilities_needed(image: Image) -> list[Capability]:
+    """List the kinds of metadata that an image has, and that a format would need to hold."""
     metadata = image.metadata
     carried = {
-        Fact.GEOREFERENCING: metadata.geotags,
-        Fact.NODATA: image.nodata is not None,
-        Fact.PIXEL_SIZE: metadata.calibration,
-        Fact.SCALE: metadata.scales or metadata.offsets or metadata.units,
-        Fact.BAND_NAMES: metadata.band_names,
-        Fact.COLOUR_TABLE: metadata.colour_table,
-        Fact.TRANSPARENCY: image.alpha or image.mask is not None,
-        Fact.COLOUR_PROFILE: profile_of(metadata, image.bands),
-        Fact.HDR: is_hdr(metadata),
+        Capability.GEOREFERENCING: metadata.geotags,
+        Capability.NODATA: image.nodata is not None,
+        Capability.PIXEL_SIZE: metadata.calibration,
+        Capability.SCALE: metadata.scales or metadata.offsets or metadata.units,
+        Capability.BAND_NAMES: metadata.band_names,
+        Capability.COLOUR_TABLE: metadata.colour_table,
+        Capability.TRANSPARENCY: image.alpha or image.mask is not None,
+        Capability.COLOUR_PROFILE: profile_of(metadata, image.bands),
+        Capability.HDR: is_hdr(metadata),
     }
-    return [fact for fact, present in carried.items() if present]
+    return [capability for capability, present in carried.items() if present]

@@ -16,7 +16,7 @@ from rasterio import Affine, warp
 from rasterio.features import rasterize
 
 import imgseg
-from imgseg.io import projections
+from imgseg.io.geo import projections
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import GEOTAGS
 

@@ -15,7 +15,7 @@ from PIL.PngImagePlugin import PngInfo
 
 import imgseg
 from imgseg import InputError, read_image
-from imgseg.io import heif
+from imgseg.io import pillow
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import by_pypng, halves, png_chunk, png_claiming, save
 
@@ -109,7 +109,7 @@ def test_heic_is_read_or_names_its_package(tmp_path, monkeypatch):
 
     pillow_heif.from_pillow(PIL.Image.new("RGB", (64, 64), (200, 90, 30))).save(tmp_path / "a.heic")
     assert np.abs(read_image(tmp_path / "a.heic").pixels - np.array([200, 90, 30])).max() <= 4
-    monkeypatch.setattr(heif, "find_spec", lambda name: None)
+    monkeypatch.setattr(pillow, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="pillow-heif"):
         read_image(tmp_path / "a.heic")
 

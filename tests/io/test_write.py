@@ -7,19 +7,19 @@ import pytest
 
 from imgseg import Image, InputError, OutputError, read_image
 from imgseg.io.derived import for_palette
-from imgseg.io.formats import formats
+from imgseg.io.formats import FORMATS
 from imgseg.io.read import recognise
 from imgseg.io.write import write_image
 from imgseg.runtime.notices import collect_notices
 
-WRITABLE = [name for name, row in formats().items() if row.encode]
+WRITABLE = [name for name, row in FORMATS.items() if row.encode]
 
 
 @pytest.mark.parametrize("name", WRITABLE)
 def test_what_is_written_is_recognised_and_reads_back(name, photo, tmp_path):
-    write_image(path := tmp_path / f"a.{formats()[name].extensions[-1].upper()}", photo)
+    write_image(path := tmp_path / f"a.{FORMATS[name].extensions[-1].upper()}", photo)
     with path.open("rb") as file:
-        assert recognise(file) is formats()[name]
+        assert recognise(file) is FORMATS[name]
     assert np.abs(read_image(path).pixels - photo.astype(int)).mean() <= (name == "jpg") * 4
 
 
@@ -50,12 +50,9 @@ def test_a_mask_must_fit_its_image():
         Image(np.zeros((2, 2)), mask=np.ones((2, 3), bool))
 
 
-@pytest.mark.parametrize(
-    ("code", "unwanted"),
-    [("", "numpy"), ("formats.formats()", "tifffile"), ("formats.formats()", "scipy")],
-)
-def test_the_table_imports_no_more_than_it_must(code, unwanted):
-    script = f"import sys\nfrom imgseg.io import formats\n{code}\nexit({unwanted!r} in sys.modules)"
+@pytest.mark.parametrize("unwanted", ["tifffile", "pyproj", "scipy", "numba", "imgseg.compression"])
+def test_the_table_imports_no_more_than_it_must(unwanted):
+    script = f"import sys\nfrom imgseg.io import formats\nexit({unwanted!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -1,17 +1,35 @@
-"""TIFF, through tifffile. Importing that takes as long as reading a photo, so it is done late."""
+"""Reading and writing TIFF, with tifffile.
 
-from imgseg.io.formats import Fact, Format
-from imgseg.runtime.options import late
+Importing tifffile takes as long as reading a photo. The format table therefore calls these
+functions, which import the real ones when they are first needed.
+"""
 
-FORMATS = (
-    Format(
-        "TIFF",
-        ("tif", "tiff", "btf", "svs"),
-        b"II[*+]\0|MM\0[*+]",
-        late("imgseg.io.tiff.reading:decode_tiff"),
-        encode=late("imgseg.io.tiff.writing:encode_tiff"),
-        holds=frozenset(Fact) - {Fact.HDR},
-        decode_stack=late("imgseg.io.tiff.stacks:decode_stack"),
-        encode_stack=late("imgseg.io.tiff.stacks:encode_stack"),
-    ),
-)
+from typing import BinaryIO
+
+from imgseg.core.image import Decoded, Image
+from imgseg.core.stack import Stack
+from imgseg.io.decoding import ReadOptions
+
+
+def decode(file: BinaryIO, options: ReadOptions) -> Decoded:
+    from imgseg.io.tiff.reading import decode_tiff
+
+    return decode_tiff(file, options)
+
+
+def decode_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
+    from imgseg.io.tiff.reading import decode_tiff_stack
+
+    return decode_tiff_stack(file, options)
+
+
+def encode(image: Image) -> bytes:
+    from imgseg.io.tiff.writing import encode_tiff
+
+    return encode_tiff(image)
+
+
+def encode_stack(stack: Stack) -> bytes:
+    from imgseg.io.tiff.writing import encode_tiff_stack
+
+    return encode_tiff_stack(stack)

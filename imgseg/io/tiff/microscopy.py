@@ -1,4 +1,4 @@
-"""What ImageJ, OME and Aperio add to a TIFF: its planes, pixel size and channel names."""
+"""The microscopy metadata of ImageJ, OME and Aperio TIFFs: planes, pixel size and channel names."""
 
 import math
 import re
@@ -8,8 +8,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from imgseg.core.metadata import METRES, Metadata, PixelSize
-from imgseg.core.stack import Axis
-from imgseg.io.limits import check_frames, damaged, truncated
+from imgseg.core.stack import Axis, check_frames
+from imgseg.io.decoding import damaged, truncated
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
@@ -25,22 +25,28 @@ _SPELLINGS = {
     **dict.fromkeys(["in", "inches"], "inch"),
 }
 _NOT_LENGTHS = ("pixel", "pixels", "reference frame")
-_STRAIGHT_LINE = 0  # Of ImageJ's calibration functions.
+_STRAIGHT_LINE = 0  # ImageJ's code for a linear calibration function.
 
 
 def check_imagej_planes(tiff: Any) -> None:
-    """The planes that the description counts must be pages, or lie behind the first page."""
-    said, page = tiff.imagej_metadata or {}, tiff.pages.first
-    frames = said.get("frames", 1) * said.get("slices", 1)
+    """Refuse an ImageJ file that holds fewer planes than its description claims.
+
+    The planes may be separate pages, or one block of data that follows the first page.
+    """
+    stated, page = tiff.imagej_metadata or {}, tiff.pages.first
+    frames = stated.get("frames", 1) * stated.get("slices", 1)
     check_frames(frames)
-    planes = max(frames * said.get("channels", 1) // page.samplesperpixel, frames)
+    planes = max(frames * stated.get("channels", 1) // page.samplesperpixel, frames)
     behind = page.is_final and page.dataoffsets[0] + planes * page.nbytes <= tiff.filehandle.size
     if planes > len(tiff.pages) and not (behind or tiff.is_ome):
         raise truncated(f"it has fewer than its {planes} planes")
 
 
 def own_ome_xml(tiff: Any) -> str | None:
-    """If the XML describes other files too, the part about this one. It also checks the planes."""
+    """Check the planes of an OME-TIFF, and return its XML without the images held in other files.
+
+    The result is None if the file is not an OME-TIFF, or if its XML describes only this file.
+    """
     if not tiff.is_ome:
         return None
     try:
@@ -78,19 +84,22 @@ def _check_ome_planes(image: ElementTree.Element, tiff: Any) -> None:
 
 
 def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
-    said = page.parent.imagej_metadata or {}
-    unit = str(said.get("unit", "pixel"))
+    """Add the pixel size, channel names and intensity calibration from an ImageJ description."""
+    stated = page.parent.imagej_metadata or {}
+    unit = str(stated.get("unit", "pixel"))
     if unit not in _NOT_LENGTHS and "XResolution" in page.tags and all(page.resolution):
-        width, height = (float(f"{1 / count:.9g}") for count in page.resolution)  # Not 0.32499…
-        size = _pixel_size(width, unit, height, str(said.get("yunit", unit)))
+        # Rounding turns 0.32499… back into 0.325.
+        width, height = (float(f"{1 / count:.9g}") for count in page.resolution)
+        size = _pixel_size(width, unit, height, str(stated.get("yunit", unit)))
         metadata = replace(metadata, calibration=size, dpi=None)
-    names = said.get("Labels", ())
+    names = stated.get("Labels", ())
     names = [names] if isinstance(names, str) else names
-    if names and list(names) == list(names[:bands]) * (len(names) // bands):  # In every frame.
+    # The same names repeat in every frame.
+    if names and list(names) == list(names[:bands]) * (len(names) // bands):
         metadata = replace(metadata, band_names=tuple(names[:bands]))
-    # ImageJ holds signed samples as unsigned ones, and its line then only undoes that.
-    if said.get("cf") == _STRAIGHT_LINE and page.dtype.kind != "i":
-        scale, offset = float(said.get("c1", 1)), float(said.get("c0", 0))
+    # ImageJ stores signed samples as unsigned ones, and its calibration then only undoes that.
+    if stated.get("cf") == _STRAIGHT_LINE and page.dtype.kind != "i":
+        scale, offset = float(stated.get("c1", 1)), float(stated.get("c0", 0))
         metadata = replace(metadata, scales=(scale,) * bands, offsets=(offset,) * bands)
     return metadata
 
@@ -103,7 +112,7 @@ def _ome_pixels(series: Any) -> ElementTree.Element:
 
 
 def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
-    """For Z and T, where the file says: how far apart frames are, and in what unit."""
+    """Return the spacing and unit of the Z and T axes, for those that the file specifies."""
     depth: tuple[Any, Any]
     time: tuple[Any, Any]
     if series.kind == "ome":
@@ -111,9 +120,9 @@ def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
         depth = get("PhysicalSizeZ"), get("PhysicalSizeZUnit", _MICROMETRE)
         time = get("TimeIncrement"), get("TimeIncrementUnit", "s")
     else:
-        said = series.keyframe.parent.imagej_metadata or {}
-        depth = said.get("spacing"), said.get("zunit", said.get("unit"))
-        time = said.get("finterval"), said.get("tunit", "s")
+        stated = series.keyframe.parent.imagej_metadata or {}
+        depth = stated.get("spacing"), stated.get("zunit", stated.get("unit"))
+        time = stated.get("finterval"), stated.get("tunit", "s")
     return {
         name: (float(spacing), _usual_spelling(str(unit)) if unit else None)
         for name, (spacing, unit) in (("Z", depth), ("T", time))
@@ -122,6 +131,7 @@ def spacings_of(series: Any) -> dict[str, tuple[float, str | None]]:
 
 
 def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
+    """Add the pixel size and channel names from a file's OME-XML."""
     pixels = _ome_pixels(series)
     sides = [
         (float(length), pixels.get(f"PhysicalSize{axis}Unit", _MICROMETRE))
@@ -136,7 +146,10 @@ def with_ome(metadata: Metadata, series: Any, bands: int) -> Metadata:
 
 
 def with_aperio(metadata: Metadata, page: Any) -> Metadata:
-    """MPP is micrometres per pixel of the slide itself, though its thumbnail repeats it."""
+    """Add the pixel size of an Aperio slide, from its MPP (micrometres per pixel) field.
+
+    The thumbnail repeats the field, so it is used only for pages that have the slide's full size.
+    """
     slide = page.parent.pages.first
     found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)\s*(\||$)", slide.description)
     if not found or page.shape != slide.shape:
@@ -147,7 +160,7 @@ def with_aperio(metadata: Metadata, page: Any) -> Metadata:
 
 
 def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> PixelSize | None:
-    """Both sides in the width's unit. None unless both are lengths."""
+    """Make a pixel size in the unit of its width, or return None unless both sides are lengths."""
     unit, height_unit = _usual_spelling(unit), _usual_spelling(height_unit)
     if unit in _NOT_LENGTHS:
         return None
@@ -160,7 +173,7 @@ def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> Pix
 
 
 def _usual_spelling(unit: str) -> str:
-    """Also undo ImageJ's escapes, and turn the ångström sign into the letter Å."""
+    """Normalise the spelling of a unit, as in "micron" to "µm", and decode ImageJ's escapes."""
     unit = re.sub(
         r"\\u((?![dD][89a-fA-F])[0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit
     )
@@ -169,6 +182,7 @@ def _usual_spelling(unit: str) -> str:
 
 
 def _imagej_unit(unit: str) -> str:
+    """Spell a unit in ASCII, as ImageJ's description requires."""
     unit = unit.replace(_MICROMETRE, "um")
     return "".join(c if " " <= c <= "~" else f"\\u{ord(c):04X}" for c in unit)
 
@@ -176,21 +190,21 @@ def _imagej_unit(unit: str) -> str:
 def imagej_description(
     metadata: Metadata, channels: int, axes: tuple[Axis, ...] = (), *, count_pages: bool = True
 ) -> str:
-    """The text by which ImageJ knows the channels and frames, their units, and a shared scale."""
-    said: dict[str, object] = {"ImageJ": "1.11a"}
+    """Build the description from which ImageJ reads a file's axes, units and intensity scale."""
+    stated: dict[str, object] = {"ImageJ": "1.11a"}
     if count_pages:
-        said["images"] = channels * math.prod(axis.length for axis in axes)
+        stated["images"] = channels * math.prod(axis.length for axis in axes)
     if channels > 1:
-        said |= {"channels": channels, "hyperstack": "true", "mode": "grayscale"}
+        stated |= {"channels": channels, "hyperstack": "true", "mode": "grayscale"}
     if metadata.calibration:
-        said["unit"] = _imagej_unit(metadata.calibration.unit or "pixel")
+        stated["unit"] = _imagej_unit(metadata.calibration.unit or "pixel")
     for name, length, spacing, unit in axes:
         keys = ("frames", "finterval", "tunit") if name == "T" else ("slices", "spacing", "zunit")
         values = length, spacing, unit and _imagej_unit(unit)
-        said |= {key: value for key, value in zip(keys, values, strict=True) if value}
+        stated |= {key: value for key, value in zip(keys, values, strict=True) if value}
     if len(axes) > 1:
-        said["hyperstack"] = "true"
+        stated["hyperstack"] = "true"
     scales, offsets = set(metadata.scales or [1.0]), set(metadata.offsets or [0.0])
     if (metadata.scales or metadata.offsets) and len(scales) == len(offsets) == 1:
-        said |= {"cf": _STRAIGHT_LINE, "c0": offsets.pop(), "c1": scales.pop()}
-    return "".join(f"{key}={value}\n" for key, value in said.items())
+        stated |= {"cf": _STRAIGHT_LINE, "c0": offsets.pop(), "c1": scales.pop()}
+    return "".join(f"{key}={value}\n" for key, value in stated.items())

@@ -1,4 +1,8 @@
-"""Finding one frame of a TIFF, with all its bands and its mask."""
+"""Finding the frames of a TIFF, and reading one of them or the whole stack.
+
+tifffile groups pages into series, each with named axes. A frame is one position along the axes that
+are not rows, columns or channels, and it may span several pages.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,36 +13,78 @@ import numpy as np
 import tifffile
 
 from imgseg.core.image import Decoded
-from imgseg.io.limits import Request, check_frames, truncated
-from imgseg.io.tiff import microscopy
-from imgseg.io.tiff.integrity import check_directories, check_tags
-from imgseg.io.tiff.pages import check_supported, read_page
-from imgseg.io.tiff.samples import interpret
-from imgseg.io.tiff.tags import metadata_of, orientation_of
+from imgseg.core.stack import Axis, Stack, check_frames
+from imgseg.io.decoding import ReadOptions, truncated
+from imgseg.io.orientation import upright
+from imgseg.io.tiff.microscopy import check_imagej_planes, own_ome_xml, spacings_of
+from imgseg.io.tiff.pages import check_directories, check_supported, check_tags, read_page
+from imgseg.io.tiff.tags import interpret_samples, nodata_of, tiff_metadata, tiff_orientation
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 _BAND_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength.
-FRAME_AXES = "YX" + _BAND_AXES
+_FRAME_AXES = "YX" + _BAND_AXES
 _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
-# For these tifffile would open other files. Micro-Manager writes OME or ImageJ tags as well.
+# tifffile would open other files for these Micro-Manager formats, so they are switched off. Such
+# files have OME or ImageJ tags as well, which are read instead.
 _THIS_FILE_ONLY: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
 
 
-def decode_tiff(file: BinaryIO, request: Request) -> Decoded:
-    with opened(file) as tiff:
-        stacks = pictures_in(tiff, request)
-        frame = request.pick_frame(sum(map(frame_count, stacks)))
-        while frame >= frame_count(stacks[0]):
-            frame -= frame_count(stacks.pop(0))
-        return next(decode_frames(tiff, stacks[0], [frame], request))
+def decode_tiff(file: BinaryIO, options: ReadOptions) -> Decoded:
+    """Decode one frame of a TIFF, with all its bands and its mask."""
+    with _open_tiff(file) as tiff:
+        stacks = _main_series(tiff, options)
+        frame = options.pick_frame(sum(map(_frame_count, stacks)))
+        while frame >= _frame_count(stacks[0]):
+            frame -= _frame_count(stacks.pop(0))
+        return next(_decode_frames(tiff, stacks[0], [frame], options))
+
+
+def decode_tiff_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
+    """Decode all the frames of a TIFF as an upright stack, or return None if it has only one."""
+    with _open_tiff(file) as tiff:
+        every = _main_series(tiff, options)
+        counts = [_frame_count(series) for series in every]
+        if sum(counts) < 2:
+            return None
+        if len({_stack_signature(series) for series in every}) > 1:
+            raise InputError(
+                f"has {sum(counts)} frames that differ in size, type or metadata; "
+                f"pick one with `frame=N` (0 to {sum(counts) - 1})"
+            )
+        first = every[0].keyframe
+        options.check_total_size(first.imagewidth, first.imagelength, sum(counts))
+        frames = [
+            upright(*decoded)
+            for series, count in zip(every, counts, strict=True)
+            for decoded in _decode_frames(tiff, series, range(count), options)
+        ]
+        axes = [Axis("Q", len(every))] * (len(every) > 1) + _axes(every[0])
+    return Stack(frames, axes)
+
+
+def _stack_signature(series: Any) -> object:
+    """Return the properties that two series must share to be frames of the same stack."""
+    page, channels = series.keyframe, _channel_count(series)
+    metadata = tiff_metadata(series, channels)
+    return series.shape, series.axes, series.dtype, page.photometric, str(nodata_of(page)), metadata
+
+
+def _axes(series: Any) -> list[Axis]:
+    spacings = spacings_of(series)
+    return [
+        Axis(name, length, *spacings.get(name, ()))
+        for name, length in zip(series.axes, series.shape, strict=True)
+        if name not in _FRAME_AXES
+    ]
 
 
 @contextmanager
-def opened(file: BinaryIO) -> Iterator[Any]:
+def _open_tiff(file: BinaryIO) -> Iterator[Any]:
+    """Open a TIFF with tifffile, checking for truncation and ignoring OME links to other files."""
     with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
         check_directories(tiff)
-        own_xml = microscopy.own_ome_xml(tiff)
+        own_xml = own_ome_xml(tiff)
         if own_xml is None:
             yield tiff
             return
@@ -47,46 +93,52 @@ def opened(file: BinaryIO) -> Iterator[Any]:
         yield tiff
 
 
-def pictures_in(tiff: Any, request: Request) -> list[Any]:
-    """The series whose frames count, in order."""
+def _main_series(tiff: Any, options: ReadOptions) -> list[Any]:
+    """List the series that hold the file's frames, leaving out overviews and masks.
+
+    Thumbnails and slide labels are left out too, unless `options` picks a frame by its number.
+    """
     if tiff.is_imagej:
-        microscopy.check_imagej_planes(tiff)
+        check_imagej_planes(tiff)
     elif not tiff.is_ome:
         check_frames(len(tiff.pages))
     stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
     stacks = [series for series in stacks or tiff.series if not series.keyframe.is_mask]
     if not stacks:
         raise InputError("this TIFF holds no picture")
-    if request.frame is None:
+    if options.frame is None:
         stacks[1:] = [each for each in stacks[1:] if not _is_preview(each, stacks[0].keyframe)]
     return stacks
 
 
-def frame_count(series: Any) -> int:
-    return int(math.prod(series.shape)) // max(_size(series, FRAME_AXES), 1)
+def _frame_count(series: Any) -> int:
+    return int(math.prod(series.shape)) // max(_size(series, _FRAME_AXES), 1)
 
 
-def channel_count(series: Any) -> int:
+def _channel_count(series: Any) -> int:
     return _size(series, _BAND_AXES)
 
 
-def decode_frames(
-    tiff: Any, series: Any, frames: Iterable[int], request: Request
+def _decode_frames(
+    tiff: Any, series: Any, frames: Iterable[int], options: ReadOptions
 ) -> Iterator[Decoded]:
+    """Decode the frames of a series that have these indices."""
     page = series.keyframe
     check_tags(page)
     check_supported(page)
-    request.check_size(page.imagewidth, page.imagelength, channel_count(series))
-    metadata = metadata_of(series, channel_count(series))
+    options.check_size(page.imagewidth, page.imagelength, _channel_count(series))
+    metadata = tiff_metadata(series, _channel_count(series))
     for frame in frames:
-        image = interpret(_read_frame(series, frame, request), page, metadata, request.numbers)
+        image = interpret_samples(
+            _read_frame(series, frame, options), page, metadata, options.numbers
+        )
         if (mask := _mask_of(tiff, series, frame)) is not None:
             image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
-        yield Decoded(image, orientation_of(page))
+        yield Decoded(image, tiff_orientation(page))
 
 
 def _is_preview(series: Any, main: Any) -> bool:
-    """Whether it is a slide's label, or a page of the main one's shape at half its size or less."""
+    """Tell whether a series is a slide's label or thumbnail, or a small copy of the main page."""
     page = series.keyframe
     scale = page.imagewidth / main.imagewidth
     similar = scale <= 0.5 and abs(page.imagelength - scale * main.imagelength) <= 2
@@ -94,20 +146,21 @@ def _is_preview(series: Any, main: Any) -> bool:
 
 
 def _size(series: Any, axes: str) -> int:
+    """Return the product of the lengths of those axes of a series that are named in `axes`."""
     lengths = zip(series.axes, series.shape, strict=True)
     return int(math.prod(length for axis, length in lengths if axis in axes))
 
 
-def _read_frame(series: Any, frame: int, request: Request) -> Array:
-    """One frame as H×W×C, reading only the pages that it lies in."""
+def _read_frame(series: Any, frame: int, options: ReadOptions) -> Array:
+    """Read one frame as H×W×C, decoding only the pages that contain it."""
     page, axes, shape = series.keyframe, series.axes, series.shape
     if "Y" not in axes or "X" not in axes:
         raise InputError(f"holds an array of shape {shape} and axes {axes}, not a picture")
-    request.check_size(page.imagewidth, page.size // page.imagewidth // page.samplesperpixel)
+    options.check_size(page.imagewidth, page.size // page.imagewidth // page.samplesperpixel)
     paged = len(shape)  # The axes before this one run across pages.
     while math.prod(shape[paged:]) < page.size:
         paged -= 1
-    framed = [at for at, axis in enumerate(axes) if axis not in FRAME_AXES]
+    framed = [at for at, axis in enumerate(axes) if axis not in _FRAME_AXES]
     choice = [slice(None)] * len(shape)
     place = np.unravel_index(frame, [shape[at] for at in framed])
     for at, position in zip(framed, place, strict=True):
@@ -140,7 +193,7 @@ def _read_plane(series: Any, number: int) -> Array:
 
 
 def _mask_of(tiff: Any, series: Any, frame: int) -> Any:
-    """GDAL's mask band: a page of the picture's size that comes after it."""
+    """Find the page with a frame's GDAL mask, which follows the frame and has the same size."""
     masks = [each for each in tiff.series if each.keyframe.is_mask]
     if not masks or frame >= len(series):
         return None

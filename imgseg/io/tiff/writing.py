@@ -1,7 +1,9 @@
-"""Writing a TIFF of any sample type and band count, for GDAL and for ImageJ."""
+"""Writing an image or a stack as a TIFF that both GDAL and ImageJ read correctly."""
 
 import io
 import math
+import uuid
+import zlib
 from fractions import Fraction
 from typing import Any, BinaryIO
 
@@ -11,36 +13,98 @@ from tifffile import EXTRASAMPLE, FILETYPE
 
 from imgseg.core.image import Image
 from imgseg.core.metadata import METRES
-from imgseg.io.gdal import describe_bands
-from imgseg.io.profiles import profile_of
+from imgseg.core.stack import Axis, Stack, with_uniform_masks
+from imgseg.io.colour import mask_as_alpha, profile_of
+from imgseg.io.geo.gdal import describe_bands
 from imgseg.io.tiff.microscopy import imagej_description
 from imgseg.io.tiff.tags import GDAL_METADATA_TAG, NODATA_TAG
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import notice
 
 # A classic TIFF ends at 4 GB. This leaves room for a mask, and for noise, which deflate enlarges.
 _CLASSIC_BYTES = 3_700_000_000
 _LARGEST_TERM = 2**32 - 1
 _COMMON: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": False}
 
+_OME_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8")))
+
 
 def encode_tiff(image: Image) -> bytes:
+    """Encode an image as a TIFF, with its metadata and its mask."""
     samples, metadata = image.samples, image.metadata
     # ImageJ would take a mask for one more plane, and GDAL sees only the first of several.
     for_imagej = image.mask is None and not metadata.geotags
-    paged = for_imagej and has_channel_pages(image)
-    options = options_for(image, samples, paged, for_imagej)
+    paged = for_imagej and _has_channel_pages(image)
+    options = _write_options(image, samples, paged, for_imagej)
     if paged or (metadata.calibration and for_imagej):
         options["description"] = imagej_description(metadata, image.bands if paged else 1)
     file = io.BytesIO()
-    with writer(file, samples) as tiff:
+    with _open_writer(file, samples) as tiff:
         tiff.write(**options)
         if image.mask is not None:
             tiff.write(image.mask, photometric="mask", subfiletype=FILETYPE.MASK, **_COMMON)
     return file.getvalue()
 
 
-def has_channel_pages(image: Image) -> bool:
-    """Whether each band gets a page. ImageJ reads bands within a page only as unsigned RGB."""
+def encode_tiff_stack(stack: Stack) -> bytes:
+    """Encode a stack as a TIFF.
+
+    It is an ImageJ hyperstack if ImageJ supports its order of axes. Otherwise it is an OME-TIFF
+    where possible, and else has tifffile's own description of its shape.
+    """
+    frames = [mask_as_alpha(frame) for frame in with_uniform_masks(stack.frames)]
+    first, names = frames[0], "".join(axis.name for axis in stack.axes)
+    paged = _has_channel_pages(first) and first.bands > 1
+    samples = np.array([frame.samples for frame in frames])
+    samples = samples.reshape(*(axis.length for axis in stack.axes), *first.samples.shape)
+    # ImageJ calls any lone axis Z, which is a small price for keeping the pixel size.
+    calibrated = len(names) == 1 and first.metadata.calibration and not stack.axes[0].spacing
+    for_imagej = names in ("T", "Z", "TZ") or bool(calibrated)
+    options = _write_options(first, samples, paged, for_imagej)
+    axes = names + "C" * paged + "YX" + "S" * (first.channels > 1 and not paged)
+    as_ome = names == "ZT" and samples.dtype in _OME_TYPES
+    if for_imagej:
+        channels = first.bands if paged else 1
+        # ImageJ takes counted, uncompressed pages as one block, which it refuses for 16-bit colour.
+        options["description"] = imagej_description(
+            first.metadata, channels, stack.axes, count_pages=bool(options["compression"])
+        )
+    elif as_ome:
+        options["metadata"] = {"axes": axes, **_ome_fields(first, stack.axes, paged)}
+        # The default UUID depends on the time, so the output would not be reproducible.
+        options["metadata"]["UUID"] = uuid.UUID(int=zlib.crc32(samples.data)).urn
+    else:
+        options["metadata"] = {"axes": axes}
+        if first.metadata.calibration or any(axis.spacing for axis in stack.axes):
+            notice(f"a TIFF with the axes {names} is written without its calibration")
+    file = io.BytesIO()
+    with _open_writer(file, samples, ome=as_ome) as tiff:
+        tiff.write(**options)
+    return file.getvalue()
+
+
+def _ome_fields(first: Image, axes: tuple[Axis, ...], paged: bool) -> dict[str, Any]:
+    """Return the spacings, pixel size and channel names as tifffile's OME metadata."""
+    lengths = {"TimeIncrement" if axis.name == "T" else "PhysicalSizeZ": axis[2:] for axis in axes}
+    if (size := first.metadata.calibration) and size.unit in METRES:
+        lengths["PhysicalSizeX"] = size.width, size.unit
+        lengths["PhysicalSizeY"] = size.height, size.unit
+    fields: dict[str, Any] = {}
+    for key, (length, unit) in lengths.items():
+        if length and math.isfinite(length):
+            fields[key] = length
+            if unit:
+                fields[f"{key}Unit"] = "in" if unit == "inch" else unit
+    if paged and first.metadata.band_names:
+        fields["Channel"] = {"Name": list(first.metadata.band_names)}
+    return fields
+
+
+def _has_channel_pages(image: Image) -> bool:
+    """Tell whether each band should be written as a separate page.
+
+    ImageJ needs that for microscope channels, since it reads interleaved bands only as RGB.
+    """
     metadata = image.metadata
     if image.alpha:
         return False
@@ -51,13 +115,14 @@ def has_channel_pages(image: Image) -> bool:
     return bool(metadata.calibration and not metadata.geotags and image.bands > 1 and not is_colour)
 
 
-def writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
+def _open_writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
+    """Open a tifffile writer, choosing BigTIFF if the samples may not fit in a classic TIFF."""
     bigtiff = samples.nbytes > _CLASSIC_BYTES
     return tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=ome)
 
 
-def options_for(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
-    """How tifffile is to write `samples`, which are the image's or those of frames like it."""
+def _write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
+    """Return tifffile's options for `samples`, which are those of `image` or of frames like it."""
     metadata, size = image.metadata, image.metadata.calibration
     options = _paged_layout(samples) if paged else _layout(image, samples)
     options |= {"extratags": _tags(image), "resolution": metadata.dpi, "maxworkers": 1, **_COMMON}
@@ -82,7 +147,7 @@ def options_for(image: Image, samples: Array, paged: bool, for_imagej: bool) -> 
 
 
 def _per_unit(length: float) -> tuple[int, int]:
-    """How many such lengths make a unit, as a fraction of 32-bit numbers."""
+    """Return the number of pixels per unit, 1 / `length`, as a fraction of 32-bit integers."""
     fraction = Fraction(length).limit_denominator(int(_LARGEST_TERM / max(length, 1)) or 1)
     return fraction.denominator, min(fraction.numerator or 1, _LARGEST_TERM)
 
@@ -92,6 +157,7 @@ def _paged_layout(samples: Array) -> dict[str, Any]:
 
 
 def _layout(image: Image, samples: Array) -> dict[str, Any]:
+    """Return tifffile's options for storing an image's channels interleaved in one page."""
     table = image.metadata.colour_table
     options: dict[str, Any] = {"photometric": "minisblack"}
     colours = 1
@@ -111,6 +177,7 @@ def _layout(image: Image, samples: Array) -> dict[str, Any]:
 
 
 def _tags(image: Image) -> list[Any]:
+    """Return the GeoTIFF and GDAL tags of an image, in the form of tifffile's `extratags`."""
     tags: list[Any] = [
         (code, kind, 0, value.encode(), True)
         if isinstance(value, str)

@@ -1,0 +1,1 @@
+"""Geospatial files and coordinates: sidecar files, GDAL's XML, and reprojection."""
