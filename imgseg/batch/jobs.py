@@ -1,7 +1,11 @@
-"""One input's share of a run: what it reads, where it writes, and what came of it."""
+"""A job is the work on one input: the files that it reads and writes, and its result.
+
+A task is a function that does this work for any job. It returns the content of its output files
+instead of writing them, so that `perform` can write all of them or none.
+"""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,35 +15,43 @@ from imgseg.io.formats import format_of
 from imgseg.runtime.errors import ImgsegError, UnsuitableOptionError
 from imgseg.runtime.notices import collect_notices
 
-STREAM = "-"  # Standard input or output.
+STREAM = "-"  # The path that stands for standard input or output.
 Row = dict[str, Any]  # One result, under the keys that --json prints.
 
 
 class Target(NamedTuple):
-    """Where an output goes. Paths are strings, since a run may hold a great many."""
+    """The path and format of one output. The path is a string to save memory in large batches."""
 
     path: str
     file_format: str
-    may_be_tiff: bool = False  # A derived PNG name, which gives way if PNG cannot hold the data.
+    may_be_tiff: bool = False  # Whether the name may change to .tif if PNG cannot hold the data.
 
     def as_tiff(self) -> "Target":
+        """The same target with the extension .tif, if its name is allowed to change."""
         return Target(self.path.removesuffix(".png") + ".tif", "tif") if self.may_be_tiff else self
 
 
 @dataclass(slots=True)
 class Job:
+    """One input of a batch, with its auxiliary inputs and its outputs."""
+
     name: str  # The input's path, as the user gave it.
-    relative: str  # Its place in the folder that it was found in, or just its file name.
-    companions: dict[str, str] = field(default_factory=dict)  # Its "truth" and its "image".
-    targets: dict[str, Target] = field(default_factory=dict)  # By kind of output.
-    stdin: bytes = b""  # The content of whichever of its files is standard input.
-    error: str | None = None  # Why it cannot be done, if planning already knows.
-    root: str = ""  # What relative paths start from, for a worker with another working folder.
+    relative: str  # Its path within the folder that it was found in, or else its file name.
+    # The paths of the files that go with it, by role: "truth", "image", "mask" or "markers".
+    auxiliary: dict[str, str] = field(default_factory=dict)
+    targets: dict[str, Target] = field(default_factory=dict)  # By the name of the kind of output.
+    stdin: bytes = b""  # The content of standard input, if one of its paths is "-".
+    error: str | None = None  # Why the job cannot be done, if that was found while planning.
+    root: str = ""  # The base of relative paths, for a worker with another working folder.
 
     def source(self, role: str | None = None) -> Source:
-        """The input, or its companion in that role."""
-        path = self.name if role is None else self.companions[role]
+        """The path or content of the input, or of the auxiliary input that has this role."""
+        path = self.name if role is None else self.auxiliary[role]
         return self.stdin if path == STREAM else self.locate(path)
+
+    @property
+    def companions(self) -> dict[str, str]:  # SHIM
+        return self.auxiliary  # SHIM
 
     @property
     def input_format(self) -> str:
@@ -47,42 +59,37 @@ class Job:
 
     @property
     def has_own_labels(self) -> bool:
-        """Whether the input is named as imgseg names its label maps."""
+        """Whether the input is named like a label map that imgseg wrote, as in a.labels.png."""
         return Path(self.name).stem.endswith(".labels")
 
     def locate(self, path: str) -> Path:
         return Path(self.root, path)
 
 
-class Product(NamedTuple):
-    """What a task made. The runner writes the files, all or none."""
+class JobResult(NamedTuple):
+    """The result of one job. A task fills in the first three fields, and `perform` the others."""
 
     rows: list[Row]
-    files: Mapping[Target, bytes] = {}
-    extra: Any = None  # For the command to use.
-
-
-class Outcome(NamedTuple):
-    rows: list[Row]
-    notices: list[str]
+    files: Mapping[Target, bytes] = {}  # `perform` writes these, and then drops them.
+    extra: Any = None  # Anything else that the task returns to the caller of the batch.
+    notices: Sequence[str] = ()
     error: str | None = None
-    streamed: bytes | None = None  # For standard output.
-    extra: Any = None
+    streamed: bytes | None = None  # The content of the output that goes to standard output.
     wrong_usage: bool = False  # Whether the error lies in the options rather than in the file.
 
 
-Task = Callable[[Job], Product]
+Task = Callable[[Job], JobResult]
 
 
-def perform(task: Task, job: Job) -> Outcome:
-    """Do one job. Any failure becomes one line, so that it never stops the other jobs."""
+def perform(task: Task, job: Job) -> JobResult:
+    """Do one job and write its files. A failure is returned, so that the other jobs go on."""
     if job.error:
         return failure(job, job.error)
     started = time.perf_counter()
     with collect_notices() as notices:
         try:
-            rows, files, extra = task(job)
-            by_path = {target.path: data for target, data in files.items()}
+            result = task(job)
+            by_path = {target.path: data for target, data in result.files.items()}
             written = {"outputs": list(by_path)} if job.targets else {}
             streamed = by_path.pop(STREAM, None)
             write_files({job.locate(path): data for path, data in by_path.items()})
@@ -96,15 +103,21 @@ def perform(task: Task, job: Job) -> Outcome:
     seconds = time.perf_counter() - started
     rows = [
         {"input": job.name, **written, **row, "seconds": row.get("seconds", seconds)}
-        for row in rows
+        for row in result.rows
     ]
-    return Outcome(rows, notices, None, streamed, extra)
+    return JobResult(rows, extra=result.extra, notices=notices, streamed=streamed)
+
+
+def failure(job: Job, message: str) -> JobResult:
+    """The result of a job that failed. Its message is one line, without the input's name."""
+    cause = " ".join(message.removeprefix(f"{job.locate(job.name)}: ").splitlines())
+    return JobResult([{"input": job.name, "error": cause}], error=cause)
 
 
 def sizes_row(before: int, after: int) -> Row:
+    """The keys that report a file's size in bytes before and after a conversion."""
     return {"bytes_in": before, "bytes_out": after, "ratio": after / before}
 
 
-def failure(job: Job, message: str) -> Outcome:
-    cause = " ".join(message.removeprefix(f"{job.locate(job.name)}: ").splitlines())
-    return Outcome([{"input": job.name, "error": cause}], [], cause)
+Product = JobResult  # SHIM
+Outcome = JobResult  # SHIM

@@ -1,4 +1,8 @@
-"""Names each job's outputs, and makes sure before any work that nothing will be lost."""
+"""Names each job's outputs, and checks before any work is done that no data will be lost.
+
+An output may replace neither a file that the run reads nor another of its outputs. A name that
+imgseg derives replaces an existing file in an input's folder only with --force.
+"""
 
 import os
 import tempfile
@@ -15,25 +19,28 @@ from imgseg.io.formats import format_of
 from imgseg.runtime.errors import OptionError
 
 
-class Kind(NamedTuple):
-    """One kind of output."""
+class OutputKind(NamedTuple):
+    """A kind of output file, such as an overlay, and the rules for naming it."""
 
     name: str
     formats: Sequence[str]  # The first is the default.
-    infix: str  # Between the stem and the extension.
-    follows_data: bool = False  # Whether TIFF input, or what PNG cannot hold, makes it a TIFF.
-    format_for: Callable[[Job], str | None] = lambda job: None  # Another default, for some inputs.
+    infix: str  # This goes between the stem and the extension, as ".overlay" does.
+    follows_data: bool = False  # Whether it is a TIFF if the input is, or if PNG cannot hold it.
+    # This gives another default format for some inputs, and None for the rest.
+    format_for: Callable[[Job], str | None] = lambda job: None
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where the user wants the outputs: in one file, under a folder, or beside the inputs."""
+
     file: str | None = None
     folder: str | None = None
     file_format: str | None = None
     force: bool = False
     skip_existing: bool = False
     in_place: bool = False
-    from_label_maps: bool = False  # Then a.labels.png gives a.overlay.png.
+    from_label_maps: bool = False  # If so, the overlay of a.labels.png is named a.overlay.png.
 
     def __post_init__(self) -> None:
         if (self.file is not None) + (self.folder is not None) + self.in_place > 1:
@@ -45,9 +52,15 @@ class Destination:
 
 
 def assign_targets(
-    jobs: list[Job], kinds: Sequence[Kind], destination: Destination, also_read: Iterable[str] = ()
+    jobs: list[Job],
+    kinds: Sequence[OutputKind],
+    destination: Destination,
+    also_read: Iterable[str] = (),
 ) -> list[Job]:
-    """The jobs that are left to do, each with its targets."""
+    """Name the outputs of every job, and return the jobs that are not to be skipped.
+
+    `also_read` lists further files that the run reads, which no output may replace.
+    """
     _check_formats(kinds, destination)
     if destination.file is not None and (len(jobs) != 1 or len(kinds) != 1):
         raise OptionError(
@@ -67,7 +80,7 @@ def assign_targets(
 
 
 def _check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[str] = ()) -> None:
-    sources = [path for job in jobs for path in (job.name, *job.companions.values())]
+    sources = [path for job in jobs for path in (job.name, *job.auxiliary.values())]
     read = {_file_id(path) for path in (*sources, *also_read)} - {None}
     for path in outputs:
         if _file_id(path) in read:
@@ -75,7 +88,7 @@ def _check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable
 
 
 def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
-    """The files of the whole run must replace nothing that it reads or writes, nor each other."""
+    """Raise if a file that covers the whole run would replace an input or another output."""
     if not outputs:
         return
     _check_not_read(outputs, jobs)
@@ -86,8 +99,8 @@ def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
         taken.add(os.path.realpath(path))
 
 
-def named_target(path: str, kind: Kind, fallback: str | None = None) -> Target:
-    """A file that the user named. Its extension picks the format."""
+def named_target(path: str, kind: OutputKind, fallback: str | None = None) -> Target:
+    """Make a target of a path that the user gave, in the format of its extension or `fallback`."""
     extension = "" if path == STREAM else format_of(PurePath(path))
     is_device = path == STREAM or (Path(path).exists() and not Path(path).is_file())
     file_format = extension or fallback or (kind.formats[0] if is_device else "")
@@ -97,18 +110,19 @@ def named_target(path: str, kind: Kind, fallback: str | None = None) -> Target:
     return Target(path, file_format)
 
 
-def _check_formats(kinds: Sequence[Kind], destination: Destination) -> None:
+def _check_formats(kinds: Sequence[OutputKind], destination: Destination) -> None:
     wanted = destination.file_format
     if not kinds and (destination.file or destination.folder or wanted):
         raise OptionError("nothing is exported, so -o, -d and --format have no use; drop them")
-    # One format need not suit every kind, but labels must never end up in an unexpected one.
+    # A kind that lacks the format keeps its default. JPEG is refused unless it suits every kind,
+    # since the user might otherwise expect labels in it.
     unsuited = [kind for kind in kinds if wanted and wanted not in kind.formats]
     if unsuited and (len(unsuited) == len(kinds) or wanted == "jpg"):
         name, formats = unsuited[0].name, ", ".join(unsuited[0].formats)
         raise OptionError(f"{name} cannot be written as {wanted}; use --format {formats}")
 
 
-def _target(job: Job, kind: Kind, destination: Destination) -> Target:
+def _target(job: Job, kind: OutputKind, destination: Destination) -> Target:
     if own := not destination.in_place and kind.format_for(job):
         kind = kind._replace(formats=list(dict.fromkeys([own, *kind.formats])))
     if destination.file is not None:
@@ -127,6 +141,7 @@ def _target(job: Job, kind: Kind, destination: Destination) -> Target:
 
 
 def _paths(job: Job) -> Iterator[str]:
+    """Yield every path that the job might write."""
     for target in job.targets.values():
         yield target.path
         if target.may_be_tiff:
@@ -134,6 +149,7 @@ def _paths(job: Job) -> Iterator[str]:
 
 
 def _check_distinct(jobs: list[Job]) -> None:
+    """Raise if two jobs would write one file, even through a link or in another case."""
     writers: dict[str, Job] = {}
     spellings: dict[str, str] = {}
     ignores_case = cache(_ignores_case)
@@ -149,7 +165,7 @@ def _check_distinct(jobs: list[Job]) -> None:
 
 
 def _ignores_case(folder: Path) -> bool:
-    """Only trying tells, since one system can have disks of both kinds."""
+    """Test with a temporary file whether the folder ignores case, since that varies by disk."""
     existing = next(each for each in (folder, *folder.parents) if each.is_dir())
     try:
         with tempfile.NamedTemporaryFile(prefix=".imgseg-", suffix=".tmp", dir=existing) as probe:
@@ -166,6 +182,7 @@ def _is_done(job: Job) -> bool:
 
 
 def _protect_own_folders(jobs: list[Job]) -> None:
+    """Fail the jobs whose outputs would replace a file in a folder that holds inputs."""
     folders = {Path(job.name).parent.resolve() for job in jobs if job.name != STREAM}
     for job in jobs:
         for path in map(Path, _paths(job)):
@@ -174,8 +191,11 @@ def _protect_own_folders(jobs: list[Job]) -> None:
 
 
 def _file_id(path: str) -> tuple[int, int] | None:
-    """The same for every name of a file, through links or in another case."""
+    """Identify a file by its device and inode, which are the same under all its names."""
     if path == STREAM or not Path(path).is_file():
         return None
     status = Path(path).stat()
     return status.st_dev, status.st_ino
+
+
+Kind = OutputKind  # SHIM

@@ -1,28 +1,26 @@
-"""`imgseg cutout`."""
+"""The command `imgseg cutout`."""
 
 import re
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.cutting import cut_out
+from imgseg.batch.encoders import ExportContext
+from imgseg.batch.exports.table import EXPORTS, Exporter
 from imgseg.batch.inputs import Selection
-from imgseg.batch.jobs import Job, Product
-from imgseg.cli import options, scoring
-from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
+from imgseg.batch.jobs import Job, JobResult
+from imgseg.batch.reading import JobReader
+from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
-from imgseg.cli.studies import sources_of
+from imgseg.segmentation.cutout.hints import Hints
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 
-if TYPE_CHECKING:
-    from imgseg.batch.sources import Sources
-    from imgseg.segmentation.cutout.hints import Hints
-
 _DEFAULT_EXPORTS = ("cutout",)
-# The others are for many segments, or show how a method got its result.
+# The other exports are meant for many segments, or need a method or a ground truth.
 _OFFERED = [
     name
     for name, export in EXPORTS.items()
@@ -31,7 +29,7 @@ _OFFERED = [
 
 
 def _pixels(form: str) -> dict[str, Any]:
-    """Settings for an option that takes the numbers of this form, such as X,Y."""
+    """Settings for an option that takes pixel coordinates in this form, such as X,Y."""
 
     def parse(text: str) -> list[float]:
         parts = text.split(",")
@@ -43,7 +41,7 @@ def _pixels(form: str) -> dict[str, Any]:
     return {"type": parse, "metavar": form}
 
 
-@click.command(cls=options.Command, short_help="Cut one object out, from a box or a few clicks.")
+@click.command(cls=options.Command)
 @options.inputs
 @option("Hints", "--box", **_pixels("X0,Y0,X1,Y1"), help="The object lies in it.")
 @option("Hints", "--keep", **_pixels("X,Y"), multiple=True, help="On the object; repeatable.")
@@ -61,9 +59,9 @@ def _pixels(form: str) -> dict[str, Any]:
     default="learned",
     help="semantic is better in clutter, and slower.",
 )
-@scoring.truth_flags
-@scoring.families_flag
-@export_flags(_OFFERED, _DEFAULT_EXPORTS)
+@segment_options.truth_flags
+@segment_options.families_flag
+@segment_options.export_flags(_OFFERED, _DEFAULT_EXPORTS)
 @options.frame
 @options.running
 def cutout(**arguments: Any) -> int:
@@ -72,25 +70,21 @@ def cutout(**arguments: Any) -> int:
 
     Example: imgseg cutout photo.jpg --box 40,20,400,380 --drop 90,300 --crop
     """
-    from imgseg.segmentation.cutout.hints import Hints
-
     hints = Hints.of(arguments["box"], arguments["keep"], arguments["drop"])
-    chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, lambda need: None)
-    sources = replace(sources_of(arguments), sides=True)
+    chosen = segment_options.chosen_exports(arguments, _DEFAULT_EXPORTS, lambda export: None)
+    reader = replace(segment_options.job_reader(arguments), sides=True)
     run = Run(arguments, Selection(derived=("cutout", "mask")))
-    exporter = Exporter.plan(run, arguments, chosen)
-    task = partial(_cut_one, hints, arguments["linkage"], sources, exporter)
+    exporter = segment_options.plan_exports(run, arguments, chosen)
+    task = partial(_cutout_job, hints, arguments["linkage"], reader, exporter)
     return run.tabulate(task, gathered=exporter.gatherers)
 
 
-def _cut_one(
-    hints: "Hints", linkage: str, sources: "Sources", exporter: Exporter, job: Job
-) -> Product:
-    from imgseg.batch.cutting import cut_out
-    from imgseg.batch.exports.cutouts import HintedSubject
-
-    study = sources.study(job)
-    hints = hints.on(study.image, study.markers)
-    labels, row = cut_out(study, hints, linkage)
-    subject = HintedSubject(job, lambda: labels, study.source.metadata, study, hints=hints)
-    return exporter.product(row, subject)
+def _cutout_job(
+    hints: Hints, linkage: str, reader: JobReader, exporter: Exporter, job: Job
+) -> JobResult:
+    """Cut the object out of the job's image, score it, and encode its exports."""
+    pipeline = reader.pipeline(job)
+    hints = hints.on(pipeline.image, pipeline.markers)
+    labels, row = cut_out(pipeline, hints, linkage)
+    context = ExportContext(job, lambda: labels, pipeline.source.metadata, pipeline, hints=hints)
+    return exporter.export(row, context)

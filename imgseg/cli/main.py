@@ -3,40 +3,56 @@
 import errno
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from pkgutil import resolve_name
+from importlib import import_module
 
 import click
 
 import imgseg
-from imgseg.cli.printing import complain
+from imgseg.batch.text import error_line
 from imgseg.runtime.errors import ImgsegError, OptionError
 
 _FAILED, _WRONG_USAGE = 1, 2
 
+# Each command is the function of its name in the module of its name. The summaries are kept here
+# so that `imgseg --help` can list the commands without importing any of them.
+_SUMMARIES = {
+    "segment": "Divide images into segments, and score the result.",
+    "cutout": "Cut one object out, from a box or a few clicks.",
+    "export": "Turn label maps into overlays, tables or polygons.",
+    "score": "Score label maps from any tool.",
+    "compare": "Sweep thresholds and methods, and recommend one.",
+    "compress": "Shrink images: by palette, or within an error bound.",
+    "decompress": "Restore images from .qtd files.",
+    "palette": "List the main colours of images.",
+    "warm-up": "Compile everything now, once.",
+}
 
-class _Commands(Mapping[str, click.Command]):
-    """Each is the function of its name in the file of its name, and is loaded when it is wanted."""
 
-    _NAMES = (
-        *("segment", "cutout", "export", "score", "compare"),
-        *("compress", "decompress", "palette", "warm-up"),
-    )
+class _LazyCommands(Mapping[str, click.Command]):
+    """The commands by name. A command's module is imported only when the command is looked up."""
 
     def __getitem__(self, name: str) -> click.Command:
-        if name not in self._NAMES:
-            raise KeyError(name)
-        command: click.Command = resolve_name(f"imgseg.cli.{name}:{name}".replace("-", "_"))
+        summary, identifier = _SUMMARIES[name], name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"imgseg.cli.{identifier}"), identifier)
+        command.short_help = summary
         return command
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._NAMES)
+        return iter(_SUMMARIES)
 
     def __len__(self) -> int:
-        return len(self._NAMES)
+        return len(_SUMMARIES)
+
+
+class _CommandGroup(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted(_SUMMARIES.items()))
 
 
 @click.group(
-    commands=_Commands(),
+    cls=_CommandGroup,
+    commands=_LazyCommands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(imgseg.__version__, prog_name="imgseg")
@@ -55,9 +71,9 @@ def cli() -> None:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status.
 
-    By default it is the process's own, in which click expands the wildcards that Windows leaves.
+    The default is the process's own command line, in which click expands wildcards on Windows.
     """
-    # Libraries' warnings and log lines are not for users: real trouble raises.
+    # Other libraries' warnings and log lines are hidden, since real failures raise exceptions.
     logging.captureWarnings(True)
     logging.getLogger().addHandler(logging.NullHandler())
     try:
@@ -67,16 +83,20 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _WRONG_USAGE
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "imgseg"
-        complain(f"{error.format_message()} See {command} --help.")
+        _complain(f"{error.format_message()} See {command} --help.")
         return _WRONG_USAGE
     except ImgsegError as error:
-        complain(str(error))
+        _complain(str(error))
         return _WRONG_USAGE if isinstance(error, OptionError) else _FAILED
     except MemoryError:
-        complain("out of memory; close other programs or raise the limit")
+        _complain("out of memory; close other programs or raise the limit")
     except OSError as error:
         if error.errno != errno.EPIPE:
-            complain(f"{error.filename or 'output'}: {error.strerror or error}")
-    except SystemExit as leaving:  # How click ends shell completion, or a pipe with no reader.
+            _complain(f"{error.filename or 'output'}: {error.strerror or error}")
+    except SystemExit as leaving:  # click raises this after shell completion or a broken pipe.
         return _FAILED if leaving.code else 0
     return _FAILED
+
+
+def _complain(message: str) -> None:
+    click.echo(error_line(message), err=True)

@@ -1,15 +1,18 @@
-"""Options that several commands share, so that one idea has one flag everywhere."""
+"""How options are declared, parsed and shown in the help, and the options of every command.
+
+A flag is declared either directly, with `option`, or from a library's `Option` record, with `flag`.
+"""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from imgseg.cli.parsing import listed, one_of, patterns
-from imgseg.runtime import defaults
-from imgseg.runtime.errors import ImgsegError
+from imgseg.runtime.defaults import MAX_PIXELS
+from imgseg.runtime.errors import ImgsegError, OptionError
+from imgseg.runtime.options import Option, byte_count
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
@@ -22,7 +25,7 @@ _EVERYDAY = {  # The flags that -h shows, wherever a command has them.
 }
 
 
-class Option(click.Option):
+class SectionOption(click.Option):
     """An option that is listed under a heading."""
 
     def __init__(self, *arguments: Any, section: str, **settings: Any) -> None:
@@ -39,6 +42,8 @@ class Option(click.Option):
 
 
 class Command(click.Command):
+    """A command with a brief -h and a full --help, whose errors name flags, not arguments."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["brief"] = "-h" in args and "--help" not in args
         return super().parse_args(ctx, args)
@@ -51,7 +56,7 @@ class Command(click.Command):
             raise
 
     def with_flags(self, message: str) -> str:
-        """The library names arguments, as in `frame=N`. Show this command's flags instead."""
+        """Replace the arguments that a message names, such as `frame=N`, by this command's flags."""
         flags = {flag for each in self.params for flag in each.opts}
 
         def as_flag(match: re.Match[str]) -> str:
@@ -64,7 +69,7 @@ class Command(click.Command):
         return re.sub(r"`([a-z_]+)(?:=([^`]+))?`", as_flag, message)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = [option for option in self.params if isinstance(option, Option)]
+        options = [option for option in self.params if isinstance(option, SectionOption)]
         if options and ctx.meta.get("brief"):
             with formatter.section("Common options"):
                 everyday = [each for each in options if _EVERYDAY & set(each.opts)]
@@ -79,14 +84,17 @@ class Command(click.Command):
 
 
 def option(section: str, *names: str, **settings: Any) -> Decorator[Any]:
+    """Declare a flag under a heading of the help. `settings` are those of `click.option`."""
     if settings.get("default") is not None and not settings.get("is_flag"):
         settings.setdefault("show_default", True)
     if settings.get("metavar", "").startswith(("FILE", "PATH", "DIR")):
         settings["shell_complete"] = click.Path().shell_complete
-    return click.option(*names, cls=Option, section=section, **settings)
+    return click.option(*names, cls=SectionOption, section=section, **settings)
 
 
 def bundle(*decorators: Decorator[Any]) -> Decorator[Any]:
+    """Combine several options into one decorator, which lists them in this order."""
+
     def decorate(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -96,17 +104,83 @@ def bundle(*decorators: Decorator[Any]) -> Decorator[Any]:
 
 
 def was_given(name: str) -> bool:
+    """Whether the user gave this option, as opposed to leaving it at its default."""
     source = click.get_current_context().get_parameter_source(name)
     return source not in (None, ParameterSource.DEFAULT)
 
 
 def refuse_unused(needs: Mapping[tuple[str, ...], tuple[bool, str]]) -> None:
-    """For each group of options: whether they have a use in this run, and what they need if not."""
+    """Raise a usage error for an option that was given but would have no effect.
+
+    `needs` maps a group of option names to whether they are used, and to what they need if not.
+    """
     flags = {each.name: each.opts[0] for each in click.get_current_context().command.params}
     for names, (used, need) in needs.items():
         for name in names:
             if was_given(name) and not used:
                 raise click.UsageError(f"{flags[name]} has no effect here: it needs {need}.")
+
+
+# Parsers, which turn the text after a flag into its value.
+
+
+def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Wrap a parsing function so that its `ValueError` becomes a usage error of the flag."""
+
+    def value(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            kind = {int: "a whole number", float: "a number"}.get(parse)  # type: ignore[call-overload]
+            raise click.BadParameter(f"{text!r} is not {kind}." if kind else str(error)) from None
+
+    return value
+
+
+def byte_size(text: str) -> int:
+    try:
+        return byte_count(text) or 0
+    except OptionError:
+        raise click.BadParameter(f"{text!r} is not a size such as 200KB, 1.5MB or 4096.") from None
+
+
+def label_value(text: str) -> int | bytes:
+    """Parse a label: a whole number, or a colour such as #ff0000, which gives three bytes."""
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        return bytes.fromhex(text[1:])
+    if not re.fullmatch(r"-?\d+", text):
+        raise click.BadParameter(f"{text!r} is not a whole number, or a colour such as #ffffff.")
+    return int(text)
+
+
+def listed(item: Callable[[str], Any], distinct: bool = True) -> Callable[[str], list[Any]]:
+    """Make a parser for a list with commas. With `distinct`, repeated items are dropped."""
+
+    def comma_list(text: str) -> list[Any]:
+        parts = [part.strip() for part in text.split(",")]
+        if not all(parts):
+            raise click.BadParameter(f"{text!r} has an empty item; write a list like a,b,c.")
+        return list(dict.fromkeys(map(item, parts)) if distinct else map(item, parts))
+
+    return comma_list
+
+
+def one_of(choices: Collection[str]) -> Callable[[str], str]:
+    def choice(text: str) -> str:
+        if text not in choices:
+            raise click.BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
+        return text
+
+    return choice
+
+
+def patterns(texts: Iterable[str]) -> tuple[str, ...]:
+    """Split lists of globs at commas that follow an extension, since names may contain commas."""
+    lists = (re.sub(r"(\.[a-zA-Z]\w*), *", "\\1\0", text) for text in texts)
+    return tuple(pattern for each in lists for pattern in each.split("\0"))
+
+
+# Settings for `option`.
 
 
 def choice(choices: Collection[str]) -> dict[str, Any]:
@@ -120,7 +194,7 @@ def several(choices: Collection[str], metavar: str) -> dict[str, Any]:
 
 
 def completing(choices: Collection[str]) -> dict[str, Any]:
-    """Settings with which the shell completes a choice, or the last of a list of them."""
+    """Settings that let the shell complete a choice, or the last one in a list of them."""
 
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         before, comma, start = typed.rpartition(",")
@@ -131,6 +205,48 @@ def completing(choices: Collection[str]) -> dict[str, Any]:
 
 def whole(low: int, high: int | None = None) -> dict[str, Any]:
     return {"type": click.IntRange(low, high), "metavar": "N"}
+
+
+# Flags from `Option` records.
+
+
+def flag(section: str, record: Option, *, as_list: bool = False, **changes: Any) -> Decorator[Any]:
+    """Declare the flag for an `Option` record. With `as_list`, it takes a list of values.
+
+    The flag itself has no default, so that the record's applies. `changes` override its settings.
+    """
+    settings: dict[str, Any] = {"help": record.help}
+    if record.parse is bool:
+        settings["is_flag"] = True
+    else:
+        parse = one_of(record.choices) if record.choices else parser(record.parse)
+        settings["type"] = listed(parse) if as_list else parse
+        settings["metavar"] = record.metavar.split("|")[0] + ",..." if as_list else record.metavar
+        settings["show_default"] = shown_default(record)
+        settings |= completing(record.choices) if record.choices else {}
+    return option(section, *record.flags, record.name, **settings | changes)
+
+
+def flags(section: str, records: Iterable[Option]) -> Decorator[Any]:
+    return bundle(*(flag(section, record) for record in records))
+
+
+def typed_values(arguments: Arguments, records: Iterable[Option]) -> dict[str, Any]:
+    """Collect the values of those options that the user gave, as keyword arguments."""
+    return {
+        each.name: not each.default if each.parse is bool else arguments[each.name]
+        for each in records
+        if was_given(each.name)
+    }
+
+
+def shown_default(record: Option) -> str:
+    """The text that the help shows as an option's default, which may be empty."""
+    has_none = record.default is None or record.parse is bool
+    return record.shown_default if has_none else str(record.default)
+
+
+# The arguments and options that many commands share.
 
 
 def paths(metavar: str) -> Decorator[Any]:
@@ -144,6 +260,7 @@ inputs = paths("INPUT...")
 
 
 def outputs(formats: str) -> Decorator[Any]:
+    """The options that say where outputs go. `formats` lists their extensions, for the help."""
     return bundle(
         option("Output", "-o", "--output", metavar="FILE", help="Write one file; - is stdout."),
         option(
@@ -155,7 +272,11 @@ def outputs(formats: str) -> Decorator[Any]:
             show_default="beside the input",
         ),
         option(
-            "Output", "--format", "file_format", metavar="EXT", help=f"Of derived names: {formats}."
+            "Output",
+            "--format",
+            "file_format",
+            metavar="EXT",
+            help=f"Format of outputs without -o: {formats}.",
         ),
         option(
             "Output", "--force", is_flag=True, help="Replace derived names in an input's folder."
@@ -175,9 +296,7 @@ running = bundle(
         callback=lambda context, parameter, texts: patterns(texts),
         help="Take only these files from folders, as in '*.png,*.gif'.",
     ),
-    option(
-        "Run", "--max-pixels", **whole(1), default=defaults.MAX_PIXELS, help="Refuse larger images."
-    ),
+    option("Run", "--max-pixels", **whole(1), default=MAX_PIXELS, help="Refuse larger images."),
     option("Run", "-j", "--jobs", **whole(1), show_default="all cores", help="Files at a time."),
     option("Run", "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster."),
     option("Run", "--json", "as_json", is_flag=True, help="Print one JSON object a line."),

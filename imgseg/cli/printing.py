@@ -1,4 +1,4 @@
-"""What the user sees: a table or JSON lines as results arrive, notices, errors and progress."""
+"""Everything that a command prints: rows as a table or as JSON, notices, errors and progress."""
 
 import json
 import logging
@@ -11,20 +11,20 @@ from itertools import takewhile
 import click
 
 from imgseg.batch.jobs import STREAM, Row
-from imgseg.batch.text import Column, cell, columns_of, printable
+from imgseg.batch.tables import Column, cell, columns_of
+from imgseg.batch.text import error_line, printable
 from imgseg.cli.options import Command
 from imgseg.runtime.notices import logger
 
-_WIDEST_NAME = 48  # Longer names push their own line along, and no other.
-_SHORT_FOLDER = 12
-
-
-def complain(message: str) -> None:
-    click.echo(f"imgseg: error: {printable(' '.join(message.splitlines()))}", err=True)
+_WIDEST_NAME = 48  # A longer name shifts its own row, instead of widening the whole column.
+_SHORT_FOLDER = 12  # A common folder of up to this many characters stays in every row's name.
 
 
 class Printer(logging.Handler):
-    """Results go to stdout, unless a file does. As a log handler, it shows notices."""
+    """Prints results to standard output, or to standard error if a file is written there.
+
+    It is also the handler of the library's logger, whose messages it prints as notices.
+    """
 
     def __init__(self, *, as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class Printer(logging.Handler):
 
     def error(self, text: str) -> None:
         self._clear_bar()
-        complain(text)
+        click.echo(error_line(text), err=True)
 
     def line(self, text: str = "") -> None:
         self._clear_bar()
@@ -62,8 +62,8 @@ class Printer(logging.Handler):
         self.line(json.dumps(row, allow_nan=False))
 
     def start_table(self, heading: str, names: Sequence[str], rows: Sequence[Row] = ()) -> None:
-        """Columns come from `rows`, or else from the first row shown."""
-        # A terminal is narrow, so there a long folder that all the names share is said once.
+        """Begin a table of these names. Its columns are those of `rows`, or of its first row."""
+        # A terminal is narrow, so a long folder that all the names share is printed only once.
         pairs = zip(min(names, default=""), max(names, default=""), strict=False)
         shared = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         folder, separator, _ = shared.rpartition(os.sep)
@@ -93,7 +93,7 @@ class Printer(logging.Handler):
 
     @contextmanager
     def progress(self, total: int, unit: str) -> Iterator[Callable[[], None]]:
-        """Yields the function that counts one step. Only a terminal shows the bar."""
+        """Show a progress bar if there is a terminal, and yield the function that advances it."""
         if self._quiet or total < 2 or not sys.stderr.isatty():
             yield lambda: None
             return
@@ -125,4 +125,4 @@ class Printer(logging.Handler):
 
     def _clear_bar(self) -> None:
         if self._bar_shown:
-            click.echo("\r\x1b[2K", nl=False, err=True)  # It draws itself again below.
+            click.echo("\r\x1b[2K", nl=False, err=True)  # The bar redraws itself on the next line.

@@ -1,41 +1,38 @@
-"""What every command does around its task: plan the jobs, run them, and report."""
+"""Runs a command's batch, and prints its progress, rows, failures and summary."""
 
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path, PurePath
 from typing import Any
 
 import click
 
-from imgseg.batch.inputs import Selection, find_jobs
-from imgseg.batch.jobs import STREAM, Job, Outcome, Row, Task, failure
-from imgseg.batch.means import Means
-from imgseg.batch.outputs import (
-    Destination,
-    Kind,
-    assign_targets,
-    check_shared_outputs,
-    named_target,
-)
-from imgseg.batch.runner import Workers, WorkersLostError, local_workers, run_batch
-from imgseg.batch.text import class_lines
+from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import STREAM, Job, JobResult, Row, Task, failure
+from imgseg.batch.outputs import Destination, OutputKind, check_shared_outputs
+from imgseg.batch.runner import Batch
+from imgseg.batch.tables import Means, class_lines
 from imgseg.cli.options import Arguments, refuse_unused
 from imgseg.cli.printing import Printer
 from imgseg.io.files import write_files
 from imgseg.io.formats import format_of
 from imgseg.io.limits import Request
 from imgseg.metrics.table import POOLED
-from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.errors import OptionError, OutputError
 
-_COMPANIONS = ("truth", "image", "mask", "markers")  # The flags that name a file for each input.
-_NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")
-_CONFUSION = Kind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
+_AUXILIARY_INPUTS = ("truth", "image", "mask", "markers")  # Each names a file for every input.
+_NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")  # Each names one output file.
 
 
-class Run:
+def auxiliary_inputs(arguments: Arguments) -> dict[str, str]:
+    """Collect the file, folder or pattern that was given for each kind of auxiliary input."""
+    return {role: arguments[role] for role in _AUXILIARY_INPUTS if arguments.get(role)}
+
+
+class Run(Batch):
+    """A batch that is set up from a command's arguments, and that reports to the terminal."""
+
     def __init__(self, arguments: Arguments, selection: Selection | None = None) -> None:
         is_local = not arguments["scheduler"]
         refuse_unused({("jobs",): (is_local, "a local run, without --scheduler")})
@@ -49,33 +46,32 @@ class Run:
             as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
         self.request = Request(arguments.get("frame"), arguments["max_pixels"])
-        companions = {role: arguments[role] for role in _COMPANIONS if arguments.get(role)}
         selection = selection or Selection()
         selection = selection._replace(
             include=arguments["include"],
             derived=(*selection.derived, *(arguments.get("export") or ())),
             max_pixels=self.request.max_pixels,
         )
-        self.jobs = find_jobs(
-            arguments["inputs"], selection, companions, arguments.get("directory")
-        )
         self._label_maps = selection.label_maps
-        self.several = len(self.jobs) > 1 or any(
-            job.name not in arguments["inputs"] for job in self.jobs
+        inputs, auxiliary = arguments["inputs"], auxiliary_inputs(arguments)
+        super().__init__(
+            inputs,
+            selection,
+            auxiliary,
+            arguments.get("directory"),
+            threads=arguments["jobs"],
+            scheduler=arguments["scheduler"],
         )
-        path = arguments.get("confusion")
-        self._confusion = named_target(path, _CONFUSION) if path else None
-        self._done = self._failed = self._skipped = 0
-        if STREAM in (*arguments["inputs"], *companions.values()):
+        if STREAM in (*inputs, *auxiliary.values()):
             data = sys.stdin.buffer.read()
             for job in self.jobs:
                 job.stdin = data
 
     def plan_outputs(
-        self, kinds: Sequence[Kind], also_read: Iterable[str] = (), one_file: bool = True
+        self, kinds: Sequence[OutputKind], also_read: Iterable[str] = (), one_file: bool = True
     ) -> None:
-        """Name each job's outputs. Without `one_file`, -o is not for a job but for the run."""
-        arguments, found = self._arguments, len(self.jobs)
+        """Name each job's outputs. If `one_file` is false, -o names a file of the whole run."""
+        arguments = self._arguments
         typed = arguments["file_format"]
         destination = Destination(
             arguments["output"] if one_file else None,
@@ -86,61 +82,50 @@ class Run:
             arguments.get("in_place", False),
             self._label_maps,
         )
-        self.jobs = assign_targets(self.jobs, kinds, destination, also_read)
-        self._skipped = found - len(self.jobs)
-        if self._skipped and not self.several:
+        self.plan(kinds, destination, also_read)
+        if self.skipped and not self.several:
             self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        """Write files of the whole run."""
-        write_files({Path(path): data for path, data in files.items() if path != STREAM})
-        for path, data in files.items():
-            click.echo(data, nl=False) if path == STREAM else self.printer.wrote(path)
+    def each(self, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[Job, JobResult]]:
+        """Do the task for these jobs under a progress bar."""
+        with self.printer.progress(len(jobs), "files") as step:
+            for job_and_result in super().each(task, jobs):
+                step()
+                yield job_and_result
 
-    def each(self, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
-        """Every outcome in order, under a progress bar."""
-        progress = self.printer.progress(len(jobs), "files")
-        try:
-            with self._workers(len(jobs)) as workers, progress as step:
-                for job, outcome in run_batch(task, jobs, workers):
-                    step()
-                    yield job, outcome
-        except WorkersLostError as error:
-            done = f"{self._done:,} of {len(self.jobs):,} files done"
-            raise OutputError(f"{error}, with {done}; resume with --skip-existing") from error
-
-    def successes(self, task: Task) -> Iterator[Outcome]:
-        """Run the jobs, report notices and failures, and yield the rest."""
-        for job, outcome in self.each(task, self.jobs):
-            for text in outcome.notices:
+    def successes(self, task: Task) -> Iterator[JobResult]:
+        """Run the jobs, print their notices, errors and JSON rows, and yield those that succeed."""
+        for job, result in self.run(task):
+            for text in result.notices:
                 self.printer.notice(f"{job.name}: {self.printer.with_flags(text)}")
-            if outcome.wrong_usage and not self.several:
-                raise OptionError(f"{job.name}: {outcome.error}")
-            if outcome.error is not None:
-                outcome = failure(job, self.printer.with_flags(outcome.error))
-            if outcome.streamed is not None:
-                click.echo(outcome.streamed, nl=False)
+            if result.wrong_usage and not self.several:
+                raise OptionError(f"{job.name}: {result.error}")
+            if result.error is not None:
+                result = failure(job, self.printer.with_flags(result.error))
+            if result.streamed is not None:
+                click.echo(result.streamed, nl=False)
             if self.printer.as_json:
-                for row in outcome.rows:
+                for row in result.rows:
                     self.printer.json(row)
-            if outcome.error is None:
-                self._done += 1
-                yield outcome
+            if result.error is None:
+                yield result
             else:
-                self._failed += 1
-                self.printer.error(f"{job.name}: {outcome.error}")
+                self.printer.error(f"{job.name}: {result.error}")
 
     def tabulate(
         self,
         task: Task,
         show: Callable[[Row], None] | None = None,
         gathered: Mapping[str, Callable[[list[Any]], bytes]] = {},
+        summarised: Mapping[str, Callable[[Row], bytes]] = {},
     ) -> int:
-        """Run a task that gives one row a file, and sum up. Returns the exit status.
+        """Run a task that gives one row for each job, print the rows, and return the exit status.
 
-        `gathered` makes the file at each path from the parts under that path in the jobs' `extra`.
+        `show` prints a row in place of the table. The other two arguments map paths to functions
+        that encode files of the whole run. One in `gathered` gets the list of what the jobs put
+        under its path in their `extra`, and one in `summarised` gets the row of means.
         """
-        shared = [*gathered, *([self._confusion.path] if self._confusion else [])]
+        shared = [*gathered, *summarised]
         if shared and self._arguments.get("skip_existing"):
             raise OptionError(
                 f"--skip-existing would leave files out of {shared[0]}; make that afterwards, "
@@ -148,55 +133,61 @@ class Run:
             )
         check_shared_outputs(shared, self.jobs)
         extras = []
-        printer, means, sizes = self.printer, Means(), {"bytes_in": 0, "bytes_out": 0}
-        printer.start_table("input", [job.name for job in self.jobs])
-        for outcome in self.successes(task):
-            [row] = outcome.rows
-            extras += [outcome.extra] if gathered else []
+        means, sizes = Means(), {"bytes_in": 0, "bytes_out": 0}
+        self.printer.start_table("input", [job.name for job in self.jobs])
+        for result in self.successes(task):
+            [row] = result.rows
+            extras += [result.extra] if gathered else []
             means.add(row)
             sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
-            if not printer.as_json:
+            if not self.printer.as_json:
                 (show or self._show_row)(row)
-        summary: Row = means.row()
+        summary = means.row()
         if sizes["bytes_in"]:
             summary |= {**sizes, "ratio": sizes["bytes_out"] / sizes["bytes_in"]}
-        if self._done > 1 and not (printer.as_json or show):
-            printer.table_row("all", summary)
-            if pooled := {key: summary[e.key] for key, e in POOLED.items() if e.key in summary}:
-                printer.table_row("all", pooled, "pooled over the objects")
-        for line in () if printer.as_json else class_lines(summary):
-            printer.line(line)
-        for text in means.caveats:
-            printer.notice(text)
-        if self.several and printer.as_json:
-            printer.json({"summary": True, **self.counts(), **summary})
-        if extras:
-            self.write({path: gathered[path]([each[path] for each in extras]) for path in gathered})
-        if self._confusion and self._done:
-            from imgseg.batch.confusion import encode_confusion
-
-            path, file_format, _ = self._confusion
-            self.write({path: encode_confusion(summary["iou_by_class"].confusion, file_format)})
+        self._show_summary(summary, means.caveats, in_table=show is None)
+        if self.done:
+            self.write(
+                {path: join([each[path] for each in extras]) for path, join in gathered.items()}
+            )
+            self.write({path: encode(summary) for path, encode in summarised.items()})
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])
 
-    def counts(self) -> Row:
-        return {"done": self._done, "failed": self._failed, "skipped": self._skipped}
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write files that belong to the whole run, and print their paths."""
+        write_files({Path(path): data for path, data in files.items() if path != STREAM})
+        for path, data in files.items():
+            if path == STREAM:
+                click.echo(data, nl=False)
+            else:
+                self.printer.wrote(path)
 
     def finish(self, saved: int = 0) -> int:
+        """Print the counts of a run on several files, and return the exit status."""
         if self.several and not self.printer.as_json:
             parts = [f"{n:,} {word}" for word, n in self.counts().items() if n or word != "skipped"]
             parts += [f"{saved:,} bytes saved"] * (saved > 0)
             self.printer.line(f"{', '.join(parts)}, in {time.perf_counter() - self._started:.1f} s")
-        return int(self._failed > 0)
+        return int(self.failed > 0)
 
     def _show_row(self, row: Row) -> None:
         self.printer.table_row(row["input"], row)
         for path in () if self.several else row.get("outputs", ()):
             self.printer.wrote(path)
 
-    def _workers(self, jobs: int) -> AbstractContextManager[Workers]:
-        if self._arguments["scheduler"] is None:
-            return local_workers(self._arguments["jobs"], jobs)
-        from imgseg.batch.dask_workers import dask_workers
-
-        return dask_workers(self._arguments["scheduler"])
+    def _show_summary(self, summary: Row, caveats: Sequence[str], in_table: bool) -> None:
+        printer = self.printer
+        if not printer.as_json:
+            if self.done > 1 and in_table:
+                printer.table_row("all", summary)
+                pooled = {
+                    key: summary[each.key] for key, each in POOLED.items() if each.key in summary
+                }
+                if pooled:
+                    printer.table_row("all", pooled, "pooled over the objects")
+            for line in class_lines(summary):
+                printer.line(line)
+        for text in caveats:
+            printer.notice(text)
+        if self.several and printer.as_json:
+            printer.json({"summary": True, **self.counts(), **summary})

@@ -1,25 +1,21 @@
-"""`imgseg score`."""
+"""The command `imgseg score`."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from imgseg.batch.inputs import Selection
-from imgseg.batch.jobs import Job, Product
-from imgseg.cli import options, scoring, tables
+from imgseg.batch.segmenting import score_job
+from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
-from imgseg.cli.studies import FEATURE_NAMES, sources_of
-from imgseg.features.options import named_features
+from imgseg.features.points import check_features
 from imgseg.runtime.notices import notice
-
-if TYPE_CHECKING:
-    from imgseg.batch.sources import Sources
-    from imgseg.features.points import Features
+from imgseg.segmentation.pipeline import named_features
 
 
-@click.command(cls=options.Command, short_help="Score label maps from any tool.")
+@click.command(cls=options.Command)
 @options.paths("LABELS...")
 @option(
     "Scores",
@@ -27,10 +23,10 @@ if TYPE_CHECKING:
     metavar="PATH",
     help="Pictures, for the silhouette: a file, a folder or a pattern.",
 )
-@scoring.score_flags
-@scoring.match_flag
-@scoring.confusion_flag
-@tables.feature_flags()
+@segment_options.score_flags
+@segment_options.match_flag
+@segment_options.confusion_flag
+@segment_options.feature_flags()
 @options.frame
 @options.running
 def score(**arguments: Any) -> int:
@@ -42,39 +38,19 @@ def score(**arguments: Any) -> int:
       imgseg score cells/ --truth masks/ --scores objects        F1 of a count
       imgseg score out/ --image photos/                          the silhouette
     """
-    from imgseg.features.points import check_features
-
     if not (arguments["image"] or arguments["truth"]):
         raise click.UsageError("There is nothing to score against: give --truth, --image or both.")
-    options.refuse_unused({(*FEATURE_NAMES, "exact"): (bool(arguments["image"]), "--image")})
+    options.refuse_unused(
+        {(*segment_options.FEATURE_NAMES, "exact"): (bool(arguments["image"]), "--image")}
+    )
     by_class = arguments["confusion"] or "classes" in (arguments["scores"] or ())
     options.refuse_unused({("match",): (bool(by_class), "--scores classes")})
     features = named_features(arguments)
     check_features(features)
-    sources = sources_of(arguments, label_maps=True)
+    reader = segment_options.job_reader(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
-    status = run.tabulate(partial(_score_one, sources, features))
+    confusion = segment_options.confusion_file(arguments)
+    status = run.tabulate(partial(score_job, reader, features), summarised=confusion)
     if by_class and any(job.has_own_labels for job in run.jobs) and not arguments["match"]:
         notice("the labels' numbers were scored as classes; if they are clusters, add --match")
     return status
-
-
-def _score_one(sources: "Sources", features: "Features", job: Job) -> Product:
-    import numpy as np
-
-    from imgseg.core.label_map import VOID, signed_labels
-
-    study = sources.study(job, "image") if "image" in job.companions else None
-    result, truth = sources.label_map_and_truth(job, study)
-    if study:
-        scores, valid = study.score(result, features), study.image.valid
-    else:
-        assert truth is not None
-        scores, valid = sources.scoring.scores(result, truth), None
-    height, width = result.labels.shape
-    of_objects = "object_f1" in scores or sources.read_as == "objects"
-    labels = signed_labels(result.view("objects" if of_objects else None))
-    # Other tools number regions from 0, so it is a segment unless it is known to be the background.
-    uncounted = [VOID, 0] if of_objects or job.has_own_labels else [VOID]
-    segments = len(np.setdiff1d(labels if valid is None else labels[valid], uncounted))
-    return Product([{"width": width, "height": height, "segments": segments, **scores}])

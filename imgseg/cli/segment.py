@@ -1,28 +1,24 @@
-"""`imgseg segment`."""
+"""The command `imgseg segment`."""
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from imgseg.batch.exports.table import EXPORTS
-from imgseg.batch.jobs import Job, Product
-from imgseg.cli import options, scoring, tables
-from imgseg.cli.exporting import Exporter, chosen_exports, export_flags
+from imgseg.batch.exports.table import EXPORTS, Export
+from imgseg.batch.segmenting import segment_job, with_shared_centers
+from imgseg.cli import options, segment_options
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
-from imgseg.cli.studies import check_scoring, sources_of
 from imgseg.segmentation.methods import METHODS
-from imgseg.segmentation.settings import Setting, methods_taking
-
-if TYPE_CHECKING:
-    from imgseg.batch.sources import Sources
+from imgseg.segmentation.pipeline import Setting
 
 _DEFAULT_EXPORTS = ("labels", "overlay")
+_WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.shares_centers)
 
 
-@click.command(cls=options.Command, short_help="Divide images into segments, and score the result.")
+@click.command(cls=options.Command)
 @options.inputs
 @option(
     "Method",
@@ -32,13 +28,18 @@ _DEFAULT_EXPORTS = ("labels", "overlay")
     default="merge",
     help="; ".join(f"{method.name}: {method.finds}" for method in METHODS.values()) + ".",
 )
-@tables.method_flags(sweeping=False)
-@option("Method", "--shared-centers", is_flag=True, help="kmeans: the same classes in all inputs.")
-@tables.feature_flags()
-@scoring.score_flags
-@scoring.confusion_flag
+@segment_options.method_flags(sweeping=False)
+@option(
+    "Method",
+    "--shared-centers",
+    is_flag=True,
+    help=f"{_WITH_CENTERS}: the same classes in all inputs.",
+)
+@segment_options.feature_flags()
+@segment_options.score_flags
+@segment_options.confusion_flag
 @options.no_silhouette
-@export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
+@segment_options.export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
 @options.frame
 @options.running
 def segment(**arguments: Any) -> int:
@@ -46,36 +47,30 @@ def segment(**arguments: Any) -> int:
 
     Example: imgseg segment photos/ --truth masks/ -d out
     """
-    method = arguments["method"]
-    setting = Setting.of(method, tables.method_values(arguments, [method]))
-    options.refuse_unused({("shared_centers",): (method == "kmeans", "-m kmeans")})
-    check_scoring(arguments, [setting])
+    method = METHODS[arguments["method"]]
+    setting = Setting.of(method, segment_options.method_values(arguments, [method.name]))
+    options.refuse_unused({("shared_centers",): (method.shares_centers, f"-m {_WITH_CENTERS}")})
+    segment_options.check_scoring(arguments, [setting])
     setting.check()
-    chosen = chosen_exports(arguments, _DEFAULT_EXPORTS, partial(_lacking, arguments))
-    sources, run = sources_of(arguments), Run(arguments)
-    everything = [replace(job) for job in run.jobs]  # A resumed run must get the same centres.
-    exporter = Exporter.plan(run, arguments, chosen)
-    if arguments["shared_centers"] and run.jobs:
-        from imgseg.batch.sharing import with_shared_centers
-
-        setting = with_shared_centers(setting, sources, everything, run.each)
-    return run.tabulate(
-        partial(_segment_one, setting, sources, exporter), gathered=exporter.gatherers
+    chosen = segment_options.chosen_exports(
+        arguments, _DEFAULT_EXPORTS, partial(_lacking, arguments)
     )
+    reader, run = segment_options.job_reader(arguments), Run(arguments)
+    confusion = segment_options.confusion_file(arguments)
+    # Planning drops the jobs that are skipped, but a resumed run must fit the same centres.
+    all_jobs = [replace(job) for job in run.jobs]
+    exporter = segment_options.plan_exports(run, arguments, chosen)
+    if arguments["shared_centers"] and run.jobs:
+        setting = with_shared_centers(setting, reader, run, all_jobs)
+    task = partial(segment_job, setting, reader, exporter)
+    return run.tabulate(task, gathered=exporter.gatherers, summarised=confusion)
 
 
-def _lacking(arguments: Arguments, need: str) -> str | None:
-    if need in ("image", "truth"):
-        return None if need == "image" or arguments["truth"] else "--truth"
-    takers = methods_taking(need)
-    return None if arguments["method"] in takers else f"-m {' or '.join(takers)}"
-
-
-def _segment_one(setting: Setting, sources: "Sources", exporter: Exporter, job: Job) -> Product:
-    from imgseg.batch.exports.subject import Subject
-
-    study = sources.study(job)
-    if not sources.scoring.silhouette:
-        study.refuse_unused_features(setting)
-    result = study.run(setting)
-    return exporter.product(result.row, Subject.found(job, study, result))
+def _lacking(arguments: Arguments, export: Export) -> str | None:
+    """Name the flag that this run would need for the export, or return None if it has all."""
+    if export.needs == "truth" and not arguments["truth"]:
+        return "--truth"
+    methods = [name for name, method in METHODS.items() if export.name in method.exports]
+    if export.needs == "method" and arguments["method"] not in methods:
+        return f"-m {' or '.join(methods)}"
+    return None

@@ -1,4 +1,4 @@
-"""The result of every method."""
+"""`Segmentation`, the label map that every method returns, together with its image."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.io.colour import cast_samples
+from imgseg.io.png import encode_png
+from imgseg.labels.overlays import overlay
 from imgseg.labels.segments import look_up, renumbered, segment_means
 from imgseg.runtime.arrays import Array, can_change, locked
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.threads import cached
 
-_NOTEBOOK_SIDE = 1200
+_NOTEBOOK_SIDE = 1200  # A larger overlay is subsampled to this many pixels for a notebook.
 
 
 class Segmentation:
@@ -50,8 +52,8 @@ class Segmentation:
         self.image = unchanging(image)
         self.labels = labels
         self.n_segments = n_segments
-        self.background = background  # Whether the segments are objects, with 0 behind them.
-        self.fixed = fixed  # Whether labels were numbered beforehand, so that some may be absent.
+        self.background = background  # Whether the segments are objects on a background of 0.
+        self.fixed = fixed  # Whether labels were numbered beforehand, so some may be absent.
         if centers is not None:
             self.centers = centers
 
@@ -62,15 +64,12 @@ class Segmentation:
         return np.array(self.labels, dtype=dtype, copy=copy)
 
     def _repr_png_(self) -> bytes:
-        from imgseg.io.png import encode_png
-        from imgseg.labels.overlays import overlay
-
         step = -(-max(self.labels.shape) // _NOTEBOOK_SIDE)
         return encode_png(Image(overlay(self.image, self)[::step, ::step]))
 
     @cached
     def centers(self) -> Array:
-        """n×C float64, in sample units: row i is the mean colour of label i + 1."""
+        """The segments' mean colours, as n×C float64 in sample units. Row i is for label i + 1."""
         return segment_means(self.image.samples, self.labels, self.n_segments)[0]
 
     def predict(self, image: ImageLike) -> "Segmentation":
@@ -87,11 +86,13 @@ class Segmentation:
         return result
 
     def mean_image(self) -> Array:
-        """Each segment, and any background, in its mean colour, in the input's shape and type.
+        """Paint each segment, and any background, in its mean colour.
 
-        Pixels that are left out become transparent, nodata, NaN, or failing those 0.
+        The result has the input's shape and type. Pixels that are left out become transparent,
+        nodata or NaN where the image allows that, and otherwise 0.
         """
-        if self.fixed and self.n_segments > self.labels.size:  # Too sparse for a table of all.
+        # Class numbers can be so high that a table with a row for each would be too large.
+        if self.fixed and self.n_segments > self.labels.size:
             labels, names = renumbered(self.labels)
             return Segmentation(self.image, labels, len(names)).mean_image()
         image, labels, centers = self.image, self.labels, self.centers
@@ -110,5 +111,5 @@ class Segmentation:
 
 
 def unchanging(image: Image) -> Image:
-    """The image, or a copy if its owner may write to it while a result still has to read it."""
+    """Copy the image if its pixels are writable, since a result reads them again later."""
     return replace(image, pixels=locked(image.pixels.copy())) if can_change(image.pixels) else image

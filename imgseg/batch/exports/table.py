@@ -1,51 +1,54 @@
-"""The table of exports. Nothing here imports NumPy, so `--help` stays quick."""
+"""The table of exports, and the `Exporter` that makes the chosen ones for each job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from imgseg.batch.outputs import Kind
+from imgseg.batch import encoders
+from imgseg.batch.encoders import ExportContext
+from imgseg.batch.exports import coco, geojson, labelme, yolo
+from imgseg.batch.jobs import JobResult, Row
+from imgseg.batch.outputs import OutputKind
+from imgseg.batch.plots import encode_dendrogram
 from imgseg.runtime.defaults import FIGURE_FORMATS, LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
-from imgseg.runtime.options import Option, Values, late
-
-if TYPE_CHECKING:
-    from imgseg.batch.exports.subject import Subject
+from imgseg.runtime.options import Option, Values, values_of
 
 
 @dataclass(frozen=True)
 class Export:
-    """One kind of file. Only the first three fields are needed."""
+    """A kind of file that is made from a label map. Only the first three fields are required."""
 
     name: str
     formats: Sequence[str]  # The first is the default.
-    encode: Callable[..., bytes]  # Called with a `Subject`, the format, and `options` as keywords.
+    # This is called with an `ExportContext`, the format, and `options` as keywords.
+    encode: Callable[..., bytes]
     options: Sequence[Option] = ()
-    needs: str | None = None  # "image", "truth", or an option that the method must have.
-    check: Callable[[Values], None] = lambda values: None  # Refuses bad options before any work.
-    # Where this says "tif", a derived name gives up PNG. TIFF input then gives TIFF too.
-    natural_format: Callable[["Subject"], str] | None = None
-    # To put a whole run in one file: `part` is called with each `Subject` and the options, and
-    # `gather` with the list of what it returned.
+    # What it needs besides labels. "method" means a method that lists it in `Method.exports`.
+    needs: Literal["image", "truth", "method"] | None = None
+    # This raises for bad options, before any file is read.
+    check: Callable[[Values], None] = lambda values: None
+    # If this is set, a derived name ends in .tif when it returns "tif" or the input is a TIFF.
+    natural_format: Callable[[ExportContext], str] | None = None
+    # These two put a whole batch in one file. `part` is called with each job's context and the
+    # options, and `gather` with the list of its results.
     part: Callable[..., Any] | None = None
     gather: Callable[[list[Any]], bytes] | None = None
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> OutputKind:
         infix = "" if self.name in self.formats else f".{self.name}"
-        return Kind(self.name, self.formats, infix, self.natural_format is not None)
-
-
-def _at(place: str) -> Callable[..., Any]:
-    return late(f"{__package__}.{place}")
+        return OutputKind(self.name, self.formats, infix, self.natural_format is not None)
 
 
 SIMPLIFY = Option("simplify", float, 0, "Let polygons stray this far, for fewer vertices.", "PX")
 
 
-def _polygons(name: str, formats: Sequence[str], **more: Any) -> Export:
-    return Export(name, formats, _at(f"{name}:encode"), [SIMPLIFY], check=_check_simplify, **more)
+def _polygons(
+    name: str, formats: Sequence[str], encode: Callable[..., bytes], **more: Any
+) -> Export:
+    return Export(name, formats, encode, [SIMPLIFY], check=_check_simplify, **more)
 
 
 def _check_simplify(values: Values) -> None:
@@ -56,14 +59,14 @@ _ROWS = (
     Export(
         "labels",
         LOSSLESS_FORMATS,
-        _at("rasters:labels"),
+        encoders.encode_label_map,
         [Option("grey", bool, False, "Write label PNGs in plain grey, not indexed.")],
-        natural_format=_at("rasters:labels_format"),
+        natural_format=encoders.labels_format,
     ),
     Export(
         "overlay",
         ("png", "tif", "jpg"),
-        _at("rasters:overlay"),
+        encoders.encode_overlay,
         [
             Option("fill", bool, False, "Tint each segment in the overlay."),
             Option("numbers", bool, False, "Write each label on the overlay."),
@@ -73,43 +76,71 @@ _ROWS = (
     Export(
         "mean",
         LOSSLESS_FORMATS,
-        _at("rasters:mean"),
+        encoders.encode_mean,
         needs="image",
-        natural_format=_at("rasters:mean_format"),
+        natural_format=encoders.image_format,
     ),
     Export(
         "cutout",
         ("png", "tif", "webp"),
-        _at("cutouts:cutout"),
+        encoders.encode_cutout,
         [Option("crop", bool, False, "Trim the cutout to the object.")],
         needs="image",
-        natural_format=_at("cutouts:cutout_format"),
+        natural_format=encoders.image_format,
     ),
-    Export(
-        "mask", LOSSLESS_FORMATS, _at("cutouts:mask"), natural_format=_at("rasters:labels_format")
-    ),
-    Export("depth", LOSSLESS_FORMATS, _at("depth:encode"), needs="min_block"),
+    Export("mask", LOSSLESS_FORMATS, encoders.encode_mask, natural_format=encoders.labels_format),
+    Export("depth", LOSSLESS_FORMATS, encoders.encode_depth, needs="method"),
     Export(
         "regions",
         ("csv",),
-        _at("regions:encode"),
-        part=_at("regions:part"),
-        gather=_at("regions:gather"),
+        encoders.encode_regions,
+        part=encoders.measure_regions,
+        gather=encoders.gather_regions,
     ),
-    Export("dendrogram", FIGURE_FORMATS, _at("dendrogram:encode"), needs="linkage"),
-    _polygons("geojson", ("geojson", "json")),
-    _polygons("coco", ("json",), part=_at("coco:part"), gather=_at("coco:gather")),
-    _polygons("labelme", ("json",)),
-    _polygons("yolo", ("txt",)),
-    Export("disagreement", ("png", "tif", "jpg"), _at("disagreement:encode"), needs="truth"),
+    Export("dendrogram", FIGURE_FORMATS, encode_dendrogram, needs="method"),
+    _polygons("geojson", ("geojson", "json"), geojson.encode),
+    _polygons("coco", ("json",), coco.encode, part=coco.part, gather=coco.gather),
+    _polygons("labelme", ("json",), labelme.encode),
+    _polygons("yolo", ("txt",), yolo.encode),
+    Export("disagreement", ("png", "tif", "jpg"), encoders.encode_disagreement, needs="truth"),
 )
 EXPORTS = {export.name: export for export in _ROWS}
 
 
 def export_named(path: str) -> str | None:
-    """The export that a file's name stands for, unless it is that of a picture."""
-    middle, extension = (PurePath(each).suffix[1:].lower() for each in (PurePath(path).stem, path))
+    """Infer an export from a file's name. A picture's extension gives None, since many use it."""
+    infix, extension = (PurePath(each).suffix[1:].lower() for each in (PurePath(path).stem, path))
     if any(extension in export.formats for export in _ROWS if export.formats[0] == "png"):
         return None
     owners = [export.name for export in _ROWS if export.formats[0] == extension]
-    return middle if middle in owners else next(iter(owners), None)
+    return infix if infix in owners else next(iter(owners), None)
+
+
+@dataclass(frozen=True)
+class Exporter:
+    """Makes each job's own files, and its parts of the files that cover the whole batch."""
+
+    values: Values  # The exports' options.
+    gathered: Mapping[str, str]  # For each file that covers the batch, its path and its export.
+
+    def export(self, row: Row, context: ExportContext) -> JobResult:
+        """Encode the job's files. Its parts of gathered files go in `extra`, by their paths."""
+        files, parts = {}, {}
+        for name, target in context.job.targets.items():
+            export = EXPORTS[name]
+            if export.natural_format and export.natural_format(context) == "tif":
+                target = target.as_tiff()
+            keywords = values_of(export.options, self.values)
+            files[target] = export.encode(context, target.file_format, **keywords)
+        for path, name in self.gathered.items():
+            export = EXPORTS[name]
+            assert export.part
+            parts[path] = export.part(context, **values_of(export.options, self.values))
+        return JobResult([row], files, parts)
+
+    @property
+    def gatherers(self) -> dict[str, Callable[[list[Any]], bytes]]:
+        """For each gathered file's path, the function that joins the jobs' parts."""
+        return {
+            path: gather for path, name in self.gathered.items() if (gather := EXPORTS[name].gather)
+        }

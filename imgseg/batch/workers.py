@@ -1,72 +1,105 @@
-"""Workers on an existing Dask cluster that shares this file system."""
+"""The workers that run jobs: threads on this machine, or an existing Dask cluster.
+
+Kernels and codecs release the GIL, so threads use every core and start-up is paid only once. A
+Dask cluster must share this machine's file system and have the same version of imgseg.
+"""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import imgseg
-from imgseg.batch.jobs import Job, Outcome, Task, failure
-from imgseg.batch.runner import Workers, WorkersLostError, perform_on
+from imgseg.batch.jobs import Job, JobResult, Task, failure, perform
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.source_digest import source_digest
+from imgseg.runtime.threads import thread_limit, usable_cores
 
-_PATIENCE = 10  # Seconds to wait for the scheduler, and then for a first worker.
-_RESTART_PATIENCE = 30  # Seconds to wait for a worker, once all have gone.
-_RETRIES = 2
+_TIMEOUT = 10  # Seconds to wait for the scheduler, and then for a first worker.
+_RESTART_TIMEOUT = 30  # Seconds to wait for a worker, once all have gone.
+_RETRIES = 2  # How often Dask repeats a job that raised.
+
+
+class WorkersLostError(Exception):
+    """The workers or their scheduler have gone, so no further job can be done."""
+
+
+class Workers(NamedTuple):
+    """A pool of `size` workers. `submit` starts a job and returns a function that waits for it."""
+
+    submit: Callable[[Task, Job], Callable[[], JobResult]]
+    size: int
+
+
+@contextmanager
+def local_workers(wanted: int | None, jobs: int) -> Iterator[Workers]:
+    """Start a thread for each job that may run at once. Spare cores go to the jobs' kernels."""
+    size = max(min(wanted or usable_cores(), jobs), 1)
+    threads = max(usable_cores() // size, 1)
+    pool = ThreadPoolExecutor(size, thread_name_prefix="imgseg-job")
+    try:
+        yield Workers(lambda task, job: pool.submit(_perform_on, threads, task, job).result, size)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _perform_on(threads: int, task: Task, job: Job) -> JobResult:
+    with thread_limit(threads):
+        return perform(task, job)
 
 
 @contextmanager
 def dask_workers(address: str) -> Iterator[Workers]:
+    """Connect to the Dask scheduler at this address, and check that its workers are usable."""
     if find_spec("distributed") is None:
         raise OptionError("--scheduler needs Dask: pip install distributed")
     from distributed import Client
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        client = Client(address, timeout=_PATIENCE, set_as_default=False)
+        client = Client(address, timeout=_TIMEOUT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"no Dask scheduler answers at {address}; check --scheduler") from error
     root = str(Path.cwd())
 
-    def submit(task: Task, job: Job) -> Callable[[], Outcome]:
-        with _watching(client):
+    def submit(task: Task, job: Job) -> Callable[[], JobResult]:
+        with _detect_lost_scheduler(client):
             remote = _RemoteJob(_version(), task, replace(job, root=root))
             future = client.submit(remote, pure=False, retries=_RETRIES)
-        return lambda: _outcome(client, future, job)
+        return lambda: _wait_for(client, future, job)
 
     try:
-        with _watching(client):
+        with _detect_lost_scheduler(client):
             _check_workers(client, address)
             size = sum(client.nthreads().values())
         yield Workers(submit, size)
     finally:
         with suppress(OSError):  # The scheduler has gone, which is already being reported.
-            client.close(timeout=_PATIENCE)
+            client.close(timeout=_TIMEOUT)
 
 
 class _RemoteJob:
-    """A task with its job, in one object, since Dask takes tuples among arguments apart."""
+    """A task and its job in one callable, because Dask would unpack tuples passed as arguments."""
 
     def __init__(self, version: str, task: Task, job: Job) -> None:
         self.version, self.task, self.job = version, task, job
 
-    def __call__(self) -> Outcome:
+    def __call__(self) -> JobResult:
         if self.version != _version():  # A worker may have joined since the check.
             return failure(self.job, _mismatch(_version(), self.version))
-        return perform_on(1, self.task, self.job)
+        return _perform_on(1, self.task, self.job)
 
 
 @contextmanager
-def _watching(client: Any) -> Iterator[None]:
-    """Whichever way Dask says that the scheduler has gone, say it in one way."""
+def _detect_lost_scheduler(client: Any) -> Iterator[None]:
+    """Turn the various errors by which Dask reports a lost scheduler into `WorkersLostError`."""
     try:
         yield
     except Exception as error:
@@ -75,23 +108,24 @@ def _watching(client: Any) -> Iterator[None]:
         raise WorkersLostError("the Dask scheduler stopped answering") from error
 
 
-def _outcome(client: Any, future: Any, job: Job) -> Outcome:
+def _wait_for(client: Any, future: Any, job: Job) -> JobResult:
+    """Wait for a job's result, checking at intervals that the cluster still has workers."""
     from distributed import KilledWorker
 
     wait = 1  # Seconds.
-    with _watching(client):
+    with _detect_lost_scheduler(client):
         # Never wait without a limit: even a finished result is lost if its worker dies.
         while future.status != "error":
             try:
-                return cast(Outcome, future.result(timeout=wait))
+                return cast(JobResult, future.result(timeout=wait))
             except Exception as failed:
                 if future.status == "error":
                     break
                 if not isinstance(failed, TimeoutError):
                     raise
-            if not _has_workers(client, _RESTART_PATIENCE):
+            if not _has_workers(client, _RESTART_TIMEOUT):
                 raise WorkersLostError("the Dask cluster lost all its workers")
-            if future.done():  # It is the transfer that is slow, and each try starts it afresh.
+            if future.done():  # The transfer is slow, and each attempt restarts it, so wait longer.
                 wait *= 2
         error = future.exception()
     if isinstance(error, KilledWorker):
@@ -99,11 +133,11 @@ def _outcome(client: Any, future: Any, job: Job) -> Outcome:
     return failure(job, f"the cluster failed ({error!r}); resume with --skip-existing")
 
 
-def _has_workers(client: Any, patience: float) -> bool:
+def _has_workers(client: Any, timeout: float) -> bool:
     if client.nthreads():
         return True
-    notice(f"the cluster has no workers; waiting up to {patience} s for one")
-    deadline = time.monotonic() + patience
+    notice(f"the cluster has no workers; waiting up to {timeout} s for one")
+    deadline = time.monotonic() + timeout
     while not client.nthreads():
         if time.monotonic() > deadline:
             return False
@@ -112,19 +146,20 @@ def _has_workers(client: Any, patience: float) -> bool:
 
 
 def _check_workers(client: Any, address: str) -> None:
-    if not _has_workers(client, _PATIENCE):
+    if not _has_workers(client, _TIMEOUT):
         raise OptionError(f"the cluster has no workers; start one: dask worker {address}")
 
     module = __name__
 
-    def installed() -> str:  # Local, so that it is sent whole and runs where imgseg is missing.
+    # Dask sends a nested function by value, so this runs even on a worker without imgseg.
+    def installed() -> str:
         try:
             number = str(import_module("imgseg").__version__)
         except ImportError:
             return "(none)"
         try:
             return str(import_module(module)._version())
-        except (ImportError, AttributeError):  # Another release may keep that function elsewhere.
+        except (ImportError, AttributeError):  # Another release may lack that function.
             return number
 
     for version in client.run(installed).values():
@@ -133,7 +168,7 @@ def _check_workers(client: Any, address: str) -> None:
 
 
 def _version() -> str:
-    """The version number and a digest of the files, since a checkout changes under one number."""
+    """Identify this imgseg by its version and a hash of its files, since checkouts can differ."""
     return f"{imgseg.__version__}+{source_digest()}"
 
 

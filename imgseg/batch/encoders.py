@@ -1,0 +1,263 @@
+"""The functions that encode a label map as each kind of export.
+
+Each takes an `ExportContext`, a file format and the export's options, and returns the content of
+the file. The table in `exports.py` lists them.
+"""
+
+import csv
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from imgseg.batch.jobs import STREAM, Job
+from imgseg.batch.text import csv_cell
+from imgseg.core.image import Image, Metadata
+from imgseg.core.label_map import LabelMap
+from imgseg.features.display import stretched_pixels
+from imgseg.io import png
+from imgseg.io.derived import as_mean, as_overlay
+from imgseg.io.indexed import encode_indexed
+from imgseg.io.labels import encode_labels, natural_label_format
+from imgseg.io.write import encode_image, natural_format
+from imgseg.labels.measurements import Columns, measurements
+from imgseg.labels.overlays import Coat, draw_overlay, painted
+from imgseg.labels.pictures import heat_colours
+from imgseg.labels.segments import boundaries, look_up, renumbered
+from imgseg.metrics.against import Against
+from imgseg.metrics.classes import classes_of
+from imgseg.metrics.numbering import small_numbers
+from imgseg.metrics.pairs import Numbering
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import OutputError
+from imgseg.runtime.notices import notice
+from imgseg.runtime.threads import spans
+from imgseg.segmentation.cutout.hints import Hints
+from imgseg.segmentation.cutout.matting import make_matte
+from imgseg.segmentation.pipeline import Pipeline, Result
+from imgseg.segmentation.quadtree import Pyramid
+from imgseg.segmentation.result import Segmentation
+
+_MOST_CLASSES = 9999  # A higher class number among the markers surely comes from a colour.
+_DEPTH_COLOURS = 8  # Quad-tree blocks of 128 pixels and more share the darkest colour.
+
+# The colours of a disagreement map, which stay distinct under colour blindness.
+_EXTRA, _MISSED, _CONFUSED, _OUTLINE, _UNSCORED = np.array(
+    [(255, 160, 0), (0, 120, 255), (220, 30, 110), (255, 255, 255), (0, 0, 0)], np.uint8
+)
+_OPACITY, _PLAIN_GREY = 215, 90
+
+_ROWS_AT_ONCE = 1 << 14  # Measurements are formatted in chunks, to bound the memory.
+_DIGITS = {"centroid_x": "%.2f", "centroid_y": "%.2f", "map_x": "%.11g", "map_y": "%.11g"}
+
+
+@dataclass(frozen=True)
+class ExportContext:
+    """One job's labels and what is known about them, whether imgseg or another tool made them."""
+
+    job: Job
+    labels: Callable[[], Array]  # This gives the H×W labels, which may not have been computed yet.
+    metadata: Metadata
+    pipeline: Pipeline | None = None  # This is set if there is an image.
+    result: Result | None = None  # This is set if a method found the labels.
+    _: KW_ONLY
+    read: LabelMap | None = None  # This is set if the labels were read from a file.
+    judged: Against | None = None  # This is set if labels from a file have a ground truth.
+    hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
+
+    @property
+    def study(self) -> Pipeline | None:  # SHIM
+        return self.pipeline  # SHIM
+
+    @property
+    def image(self) -> Image:
+        """The image, reduced to the bands that the user chose."""
+        assert self.pipeline is not None
+        return self.pipeline.shown
+
+    @property
+    def picture_path(self) -> Path:
+        """The image's path, or else the picture that the annotations name, or else the input."""
+        if self.read and self.read.picture and not self.pipeline:
+            return Path(self.job.name).with_name(self.read.picture)
+        return Path(self.job.auxiliary.get("image", self.job.name))
+
+    def outlined(self) -> LabelMap:
+        """The label map to trace polygons from, which says whether its labels are classes.
+
+        Annotations are traced object by object, unless they were read as classes.
+        """
+        if self.read:
+            return (
+                self.read
+                if self.read.by_class
+                else self.read._replace(labels=self.read.view("objects"))
+            )
+        if not self.result:
+            return LabelMap(self.labels())
+        clusters = self.result.setting.method.by_class and not self.result.values["connected"]
+        by_class = clusters or self.segmentation().fixed
+        names = self.pipeline.marker_names if self.pipeline and by_class else {}
+        return LabelMap(self.labels(), names=names, by_class=by_class)
+
+    def check_scribbled_classes(self, export: str) -> None:
+        """Raise if the markers have a class number that is too high for an export for training.
+
+        Training code allocates an output for every class up to the highest number.
+        """
+        markers = self.pipeline.markers if self.pipeline else None
+        if markers is not None and (highest := int(markers.max())) > _MOST_CLASSES:
+            raise OutputError(
+                f"`markers` has the class {highest:,}, as a colour gives, which is too high for "
+                f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
+            )
+
+    def against(self) -> Against:
+        """Pair the labels with their ground truth."""
+        if self.judged:
+            return self.judged
+        pipeline = self.pipeline
+        assert pipeline and pipeline.truth
+        return pipeline.scoring.against(self.segmentation(), pipeline.truth, pipeline.image.valid)
+
+    def segmentation(self) -> Segmentation:
+        """The labels as a `Segmentation`. In labels from a file, 0 is the background."""
+        if self.result:
+            return self.result.segmentation
+        numbers, names = renumbered(self.labels())
+        valid = self.image.valid
+        numbers = numbers if valid is None else numbers * valid
+        return Segmentation(self.image, numbers, len(names), background=True)
+
+
+# Rasters.
+
+
+def encode_label_map(context: ExportContext, file_format: str, grey: bool) -> bytes:
+    """Encode the label map itself."""
+    if grey:
+        context.check_scribbled_classes("`grey`")
+    return encode_labels(context.labels(), file_format, context.metadata, grey=grey)
+
+
+def labels_format(context: ExportContext) -> str:
+    """Choose PNG if that can hold the labels and their metadata, and otherwise TIFF."""
+    return natural_label_format(int(context.labels().max()), context.metadata)
+
+
+def encode_overlay(context: ExportContext, file_format: str, fill: bool, numbers: bool) -> bytes:
+    """Encode the image with the outlines of its segments drawn on it."""
+    pixels = draw_overlay(context.image, context.labels(), fill, numbers)
+    return encode_image(as_overlay(context.image, pixels, file_format), file_format)
+
+
+def encode_mean(context: ExportContext, file_format: str) -> bytes:
+    """Encode the image with each segment painted in its mean colour."""
+    segmentation = context.segmentation()
+    return encode_image(as_mean(segmentation.image, segmentation.mean_image()), file_format)
+
+
+def image_format(context: ExportContext) -> str:
+    """Choose PNG if that can hold the image's samples and metadata, and otherwise TIFF."""
+    return natural_format(context.image)
+
+
+def encode_cutout(context: ExportContext, file_format: str, crop: bool) -> bytes:
+    """Encode the image with a soft alpha channel that is transparent wherever the label is 0."""
+    matte = make_matte(context.image, context.labels() != 0, context.hints, crop)
+    return encode_image(matte, file_format)
+
+
+def encode_mask(context: ExportContext, file_format: str) -> bytes:
+    """Encode a binary mask, which is 255 wherever there is a label."""
+    pixels = (context.labels() != 0) * np.uint8(255)
+    return encode_image(Image(pixels, metadata=context.metadata.placement()), file_format)
+
+
+def encode_depth(context: ExportContext, file_format: str) -> bytes:
+    """Encode the side of the quad-tree's block at each pixel. A PNG shows small blocks bright."""
+    assert context.pipeline and context.result
+    image, values = context.pipeline.image, context.result.values
+    limits = values["threshold"], values["min_block"], values.get("max_block")
+    levels = Pyramid(image).leaf_levels(*limits)
+    numbers = (levels + 1).repeat(2, axis=0).repeat(2, axis=1)[: image.height, : image.width]
+    if image.valid is not None:
+        numbers = numbers * image.valid
+    if file_format != "png":
+        return encode_labels(np.int32(1) << numbers >> 1, file_format, image.metadata)
+    colours = np.zeros((256, 3), np.uint8)
+    colours[1 : _DEPTH_COLOURS + 1] = heat_colours(_DEPTH_COLOURS)[::-1]
+    metadata = Metadata(dpi=image.metadata.dpi)
+    return encode_indexed(numbers, colours, metadata, "png", png.QUICK_LEVEL)
+
+
+def encode_disagreement(context: ExportContext, file_format: str) -> bytes:
+    """Encode a grey picture in which extra, missed and misclassified pixels are coloured."""
+    against = context.against()
+    pair = against.pairs("objects" if against.numbering is Numbering.OBJECTS else None)[0]
+    numbers, labels = small_numbers(pair.labels.ravel(), pair.labels.size + 1)
+    found = look_up(classes_of(pair, labels), numbers.reshape(pair.labels.shape))
+    wrong = found != pair.truth
+    coats: list[Coat] = [
+        (boundaries(pair.truth), _OUTLINE, 150),
+        (wrong & (pair.truth == 0), _EXTRA, _OPACITY),
+        (wrong & (found == 0), _MISSED, _OPACITY),
+        (wrong & (pair.truth != 0) & (found != 0), _CONFUSED, _OPACITY),
+    ]
+    if pair.kept is not None:
+        coats.append((~pair.kept, _UNSCORED, 256))
+    grey = np.full(wrong.shape, _PLAIN_GREY, np.uint8)
+    if context.pipeline:  # Black and white are reserved for unscored pixels and outlines.
+        grey = stretched_pixels(context.image)[..., 1] // 2 + 50
+    pixels = painted(np.broadcast_to(grey[..., np.newaxis], (*grey.shape, 3)), coats)
+    image = Image(pixels, metadata=context.metadata.placement())
+    return encode_image(as_overlay(image, pixels, file_format), file_format)
+
+
+# Tables of measurements.
+
+
+def encode_regions(context: ExportContext, file_format: str) -> bytes:
+    """Encode the measurements of one image's segments as CSV."""
+    _, columns = measure_regions(context)
+    return _measurements_csv([columns], list(columns))
+
+
+def measure_regions(context: ExportContext) -> tuple[str, Columns]:
+    """Measure every segment, and return the input's name with the columns."""
+    # Every band is measured, since people segment by one stain in order to measure another.
+    image = context.pipeline.source if context.pipeline else None
+    return context.job.name, measurements(context.labels(), image, context.metadata)
+
+
+def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:
+    """Join several images' measurements in one CSV, leaving empty the columns that one lacks."""
+    tables = [{"input": np.broadcast_to(name, len(each["label"])), **each} for name, each in parts]
+    return _measurements_csv(
+        tables, list(dict.fromkeys(heading for table in tables for heading in table))
+    )
+
+
+def _measurements_csv(tables: Sequence[Columns], headings: Sequence[str]) -> bytes:
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(headings)
+    for table in tables:
+        blank = np.broadcast_to("", len(table["label"]))
+        for rows in spans(len(blank), _ROWS_AT_ONCE):
+            cells = (_cells(heading, table.get(heading, blank)[rows]) for heading in headings)
+            writer.writerows(zip(*cells, strict=True))
+    return file.getvalue().encode()
+
+
+def _cells(heading: str, values: Array) -> Iterator[object]:
+    if values.dtype.kind == "f":
+        form = _DIGITS.get(heading, "%.7g")
+        return (form % value if value == value else "" for value in values.tolist())
+    if values.dtype.kind == "i":
+        return map(str, values.tolist())
+    texts = {value: csv_cell(value) for value in set(values.tolist())}
+    return map(texts.get, values.tolist())

@@ -1,0 +1,202 @@
+"""Reads a job's files: its image or label map, and its ground truth, mask and markers.
+
+All but the image may be rasters or annotations. Annotations are rasterised on the pixel grid of
+the image or label map that they go with.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from imgseg.annotations.legend import Legend, Names
+from imgseg.annotations.maps import draw_annotations
+from imgseg.annotations.recognition import READ_AS, is_json, named_as_json, stem_of
+from imgseg.annotations.scribbles import read_markers
+from imgseg.annotations.sheet import Picture
+from imgseg.batch.jobs import Job
+from imgseg.batch.legends import legend_of_run
+from imgseg.core.image import Image
+from imgseg.core.label_map import LabelMap, is_void
+from imgseg.io.files import Source, read_bytes, reading
+from imgseg.io.labels import has_frames, read_label_map, read_mask, read_truths
+from imgseg.io.limits import Request
+from imgseg.io.read import read_image
+from imgseg.runtime.arrays import Array, locked
+from imgseg.runtime.defaults import MAX_PIXELS
+from imgseg.runtime.errors import InputError, check_choice
+from imgseg.segmentation.pipeline import Pipeline, Scoring
+
+Grid = Image | LabelMap | None  # The raster that gives annotations their size and georeferencing.
+
+
+@dataclass(frozen=True)
+class JobReader:
+    """Reads the files of any job in a batch, under options that are the same for all of them."""
+
+    request: Request
+    scoring: Scoring
+    void_colours: Sequence[bytes] = ()  # Pixels of these colours in the truth are not scored.
+    bands: Sequence[str] | None = None
+    read_as: str | None = None  # "classes" or "objects", if the user said what labels stand for.
+    legend: Legend = field(default_factory=Legend)
+    class_key: str | None = None  # The GeoJSON property that holds a shape's class.
+    one_input: bool = False  # If so, annotations need not name the picture that they belong to.
+    sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
+
+    @classmethod
+    def for_inputs(
+        cls,
+        inputs: Sequence[str],
+        auxiliary: Mapping[str, str],
+        scoring: Scoring,
+        *,
+        frame: int | None = None,
+        max_pixels: int = MAX_PIXELS,
+        bands: Sequence[str] | None = None,
+        read_as: str | None = None,
+        names: Names | None = None,
+        class_key: str | None = None,
+        void_colours: Sequence[bytes] = (),
+        label_maps: bool = False,
+    ) -> "JobReader":
+        """Make the reader for a batch, with one numbering of the classes for all its annotations.
+
+        `label_maps` says that the inputs are themselves label maps or annotations.
+        """
+        if read_as is not None:
+            check_choice("`read_as`", read_as, READ_AS)
+        annotated = [auxiliary[role] for role in ("truth", "markers") if role in auxiliary]
+        annotated += inputs if label_maps else ()
+        legend = legend_of_run(names, annotated, inputs, max_pixels, class_key)
+        one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
+        request = Request(frame, max_pixels)
+        return cls(request, scoring, void_colours, bands, read_as, legend, class_key, one_input)
+
+    def study(self, job: Job) -> Pipeline:  # SHIM
+        return self.pipeline(job)  # SHIM
+
+    def pipeline(self, job: Job, role: str | None = None) -> Pipeline:
+        """Make the pipeline for the job's input, or for its auxiliary image in that `role`."""
+        image = self.image(job, role)
+        truth, mask = self.truth(job, image), self.mask(job, image)
+        markers = self.markers(job, image)
+        return Pipeline(image, self.scoring, truth, bands=self.bands, mask=mask, markers=markers)
+
+    def image(self, job: Job, role: str | None = None) -> Image:
+        frame, max_pixels = self.request.frame, self.request.max_pixels
+        image = read_image(job.source(role), frame=frame, max_pixels=max_pixels)
+        locked(image.pixels)  # The pipeline would copy pixels that are writable.
+        return image
+
+    def label_map_and_truth(
+        self, job: Job, pipeline: Pipeline | None
+    ) -> tuple[LabelMap, LabelMap | None]:
+        """Read an input that is a label map, and its truth. `pipeline` holds its image, if any."""
+        if pipeline:
+            return self._label_map(job, None, pipeline.source), pipeline.truth
+        self._check_frame_is_used(job)
+        truth = job.auxiliary.get("truth")
+        if truth and named_as_json(job.name) and not named_as_json(truth):
+            grid = self._label_map(job, "truth", None)
+            return self._label_map(job, None, grid), self.truth(job, grid)
+        result = self._label_map(job, None, None)
+        return result, self.truth(job, result)
+
+    def truth(self, job: Job, grid: Grid = None) -> LabelMap | None:
+        if "truth" not in job.auxiliary:
+            return None
+        source = _rereadable(job.source("truth"))
+        if drawn := self._rasterised(job, "truth", source, grid, self.legend):
+            return drawn.changed(lambda labels: labels[np.newaxis])
+        truths = read_truths(
+            source, self.request.max_pixels, self.void_colours, self._frame(source)
+        )
+        return self._interpreted(LabelMap(truths))
+
+    def mask(self, job: Job, grid: Grid) -> Array | None:
+        if "mask" not in job.auxiliary:
+            return None
+        source = _rereadable(job.source("mask"))
+        if drawn := self._rasterised(job, "mask", source, grid, Legend()):
+            return np.logical_and(drawn.labels, ~is_void(drawn.labels))
+        return read_mask(source, self.request.max_pixels, self._frame(source))
+
+    def markers(self, job: Job, grid: Grid) -> LabelMap | None:
+        if "markers" not in job.auxiliary:
+            return None
+        source = _rereadable(job.source("markers"))
+        marked = self._rasterised(job, "markers", source, grid, self.legend)
+        if marked is None:
+            frame, max_pixels = self._frame(source), self.request.max_pixels
+            numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
+            marked = self._interpreted(LabelMap(numbers))
+        names = marked.names if marked.labels is marked.view("classes") else {}
+        return LabelMap(np.where(is_void(marked.labels), 0, marked.labels), names=names)
+
+    def _frame(self, source: Source) -> int | None:
+        """The frame to read from a label map. A map without frames is used for every frame."""
+        frame = self.request.frame
+        return frame if frame is not None and has_frames(source, self.request.max_pixels) else None
+
+    def _check_frame_is_used(self, job: Job) -> None:
+        """Raise if a frame was asked for, but neither the label map nor its truth has frames."""
+        if not self.request.frame:
+            return
+        sources = [job.source(), *([job.source("truth")] if "truth" in job.auxiliary else [])]
+        # A pipe is not checked, since reading from it would consume its data.
+        if all(_can_reread(each) and self._frame(each) is None for each in sources):
+            raise InputError(f"has no frame {self.request.frame}; leave out `frame`")
+
+    def _rasterised(
+        self, job: Job, role: str | None, source: Source, grid: Grid, legend: Legend
+    ) -> LabelMap | None:
+        """Rasterise the annotations in `source`, or return None if it is not a JSON file."""
+        with reading(source) as file:
+            if not is_json(file, source):
+                return None
+            picture = self._picture(job, role, grid)
+            return draw_annotations(file, source, picture, legend, self.read_as)
+
+    def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
+        source = _rereadable(job.source(role))
+        return self._rasterised(job, role, source, grid, self.legend) or self._interpreted(
+            LabelMap(*read_label_map(source, self.request.max_pixels, self._frame(source)))
+        )
+
+    def _interpreted(self, stored: LabelMap) -> LabelMap:
+        """Apply the user's class names and `read_as` to a label map that was stored as a raster."""
+        named = stored._replace(names=self.legend.names() if self.legend.given else {})
+        if self.read_as == "objects":
+            return named.parted()
+        return named._replace(by_class=self.read_as == "classes" or self.legend.given)
+
+    def _picture(self, job: Job, role: str | None, grid: Grid) -> Picture:
+        """Describe the picture whose annotations are wanted, since a file may cover many."""
+        name = job.relative if named_as_json(job.name) else job.auxiliary.get("image", job.name)
+        alone = role is None or self.one_input or stem_of(job.auxiliary[role]) == stem_of(name)
+        key = None if role == "mask" else self.class_key
+        picture = Picture(
+            name,
+            alone=alone,
+            max_pixels=self.request.max_pixels,
+            class_key=key,
+            as_markers=role == "markers",
+        )
+        if isinstance(grid, LabelMap):
+            return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
+        return (
+            picture._replace(size=grid.pixels.shape[:2], metadata=grid.metadata)
+            if grid
+            else picture
+        )
+
+
+def _rereadable(source: Source) -> Source:
+    """Read a pipe into memory, so that it can be read twice. A file is left as it is."""
+    return source if _can_reread(source) else read_bytes(source)
+
+
+def _can_reread(source: Source) -> bool:
+    return isinstance(source, bytes) or Path(source).is_file()

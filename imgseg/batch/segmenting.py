@@ -1,0 +1,105 @@
+"""The tasks of the commands `segment`, `export` and `score`, each of which does one job."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from imgseg.batch.encoders import ExportContext
+from imgseg.batch.exports.table import Exporter
+from imgseg.batch.jobs import Job, JobResult, Task
+from imgseg.batch.reading import JobReader
+from imgseg.batch.runner import Batch
+from imgseg.core.label_map import VOID, is_void, signed_labels
+from imgseg.features.points import FeatureMap, Features
+from imgseg.labels.segments import renumbered
+from imgseg.runtime.errors import check_same_size
+from imgseg.runtime.options import values_of
+from imgseg.segmentation.kmeans.centers import fit_samples, sample_of
+from imgseg.segmentation.pipeline import Method, Setting, named_features
+
+
+def segment_job(setting: Setting, reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
+    """Segment and score the job's image, and encode its exports."""
+    pipeline = reader.pipeline(job)
+    if not reader.scoring.silhouette:  # The silhouette uses features that the method ignores.
+        pipeline.refuse_unused_features(setting)
+    result = pipeline.run(setting)
+    context = ExportContext(
+        job, lambda: result.segmentation.labels, pipeline.source.metadata, pipeline, result
+    )
+    return exporter.export(result.row, context)
+
+
+def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
+    """Read the job's label map, with its image and truth if it has them, and encode its exports."""
+    pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
+    read, truth = reader.label_map_and_truth(job, pipeline)
+    read = read.changed(lambda labels: np.where(is_void(labels), 0, labels))
+    labels, metadata = read.labels, read.metadata
+    if pipeline:
+        check_same_size(
+            "the label map", labels.shape, "the image", pipeline.image.samples.shape[:2]
+        )
+        if pipeline.source.metadata.pixel_size or not metadata.pixel_size:
+            metadata = pipeline.source.metadata
+    height, width = labels.shape
+    row = {"width": width, "height": height, "segments": len(renumbered(labels)[1])}
+    judged = truth and reader.scoring.against(
+        read, truth, pipeline.image.valid if pipeline else None
+    )
+    context = ExportContext(
+        job, lambda: labels, metadata, pipeline, read=read, judged=judged or None
+    )
+    return exporter.export(row, context)
+
+
+def score_job(reader: JobReader, features: Features, job: Job) -> JobResult:
+    """Score the job's label map against its truth, by its silhouette in its image, or both."""
+    pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
+    result, truth = reader.label_map_and_truth(job, pipeline)
+    if pipeline:
+        scores, valid = pipeline.score(result, features), pipeline.image.valid
+    else:
+        assert truth is not None
+        scores, valid = reader.scoring.scores(result, truth), None
+    height, width = result.labels.shape
+    of_objects = "object_f1" in scores or reader.read_as == "objects"
+    labels = signed_labels(result.view("objects" if of_objects else None))
+    # Other tools number regions from 0, so it is a segment unless it is known to be the background.
+    uncounted = [VOID, 0] if of_objects or job.has_own_labels else [VOID]
+    segments = len(np.setdiff1d(labels if valid is None else labels[valid], uncounted))
+    return JobResult([{"width": width, "height": height, "segments": segments, **scores}])
+
+
+def with_shared_centers(
+    setting: Setting, reader: JobReader, batch: Batch, jobs: Sequence[Job]
+) -> Setting:
+    """Fit k-means to samples of all the jobs' images, and return a setting that labels by it.
+
+    The centres are those that `imgseg.shared_centers` would fit. A file that fails here is skipped
+    in silence, since it fails again with a message when its turn comes to be segmented.
+    """
+
+    def results(task: Task, chosen: Sequence[Job]) -> list[Any]:
+        return [result.extra for _, result in batch.each(task, chosen) if result.error is None]
+
+    describe = partial(_feature_map_job, reader, named_features(setting.given))
+    feature_map = next((each for job in jobs for each in results(describe, [job])), None)
+    if feature_map is None:
+        return setting
+    samples = results(partial(_sample_job, reader, feature_map, len(jobs)), jobs)
+    method = setting.method
+    centers = fit_samples(feature_map, samples, **values_of(method.options, setting.given))
+    report = {"k": len(centers.values)}
+    labelling = Method(method.name, method.finds, centers.predict, report=lambda result: report)
+    return setting._replace(method=labelling)
+
+
+def _feature_map_job(reader: JobReader, features: Features, job: Job) -> JobResult:
+    return JobResult([], extra=FeatureMap.of(reader.pipeline(job).image, features))
+
+
+def _sample_job(reader: JobReader, feature_map: FeatureMap, images: int, job: Job) -> JobResult:
+    return JobResult([], extra=sample_of(feature_map.points(reader.pipeline(job).image), images))

@@ -1,0 +1,290 @@
+"""The options that `segment` shares with `compare`, `score`, `export` and `cutout`.
+
+The flags for methods and exports are derived from their tables. Beside each group of flags stands
+the function that checks it and turns it into the library's objects.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from imgseg.annotations.recognition import READ_AS
+from imgseg.batch.exports.table import EXPORTS, Export, Exporter, export_named
+from imgseg.batch.jobs import Row
+from imgseg.batch.outputs import OutputKind, named_target
+from imgseg.batch.plots import encode_confusion
+from imgseg.batch.reading import JobReader
+from imgseg.cli.options import (
+    Arguments,
+    Decorator,
+    bands,
+    bundle,
+    choice,
+    flag,
+    flags,
+    label_value,
+    option,
+    outputs,
+    refuse_unused,
+    several,
+    shown_default,
+    typed_values,
+)
+from imgseg.cli.running import Run, auxiliary_inputs
+from imgseg.metrics.table import ALWAYS, FAMILIES
+from imgseg.runtime.defaults import FIGURE_FORMATS
+from imgseg.runtime.options import Option, values_of
+from imgseg.segmentation.methods import METHODS, methods_taking
+from imgseg.segmentation.pipeline import FEATURES, POSTPROCESSING, Method, Scoring, Setting
+
+FEATURE_NAMES = tuple(each.name for each in FEATURES)
+_OPTIONAL_FAMILIES = [name for name in FAMILIES if name != ALWAYS]
+_CONFUSION = OutputKind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
+
+# Methods and features.
+
+
+def method_flags(*, sweeping: bool) -> Decorator[Any]:
+    """Declare a flag for each option of any method. With `sweeping`, some of them take lists."""
+    return bundle(
+        *(_method_flag(records, sweeping) for records in _method_options().values()),
+        *(flag("Method", record) for record in POSTPROCESSING),
+        bands("Method", "Use only these, by name or by number from 1."),
+        option("Method", "--mask", metavar="PATH", help="Segment only where this mask is not 0."),
+    )
+
+
+def feature_flags(*, sweeping: bool = False) -> Decorator[Any]:
+    section = "Features (for kmeans, classic linkages and the silhouette)"
+    return bundle(*(flag(section, each, as_list=sweeping and each.sweepable) for each in FEATURES))
+
+
+def method_values(arguments: Arguments, methods: Sequence[str]) -> dict[str, Any]:
+    """Collect the given options of these methods, and refuse any that none of them has."""
+    for name in _method_options():
+        takers = methods_taking(name)
+        refuse_unused({(name,): (bool(set(takers) & set(methods)), f"-m {' or '.join(takers)}")})
+    records = [each for method in methods for each in METHODS[method].all_options]
+    return typed_values(arguments, [*records, *FEATURES, *POSTPROCESSING])
+
+
+def _method_options() -> dict[str, dict[str, Option]]:
+    """Group the methods' options by name, and then by method. Sweepable options come first."""
+    pairs = [(method.name, each) for method in METHODS.values() for each in method.all_options]
+    by_name: dict[str, dict[str, Option]] = {}
+    for method, record in sorted(pairs, key=lambda pair: not pair[1].sweepable):
+        by_name.setdefault(record.name, {})[method] = record
+    return by_name
+
+
+def _method_flag(records: Mapping[str, Option], sweeping: bool) -> Decorator[Any]:
+    """Declare one flag for an option that several methods may have, with each one's default."""
+    record = next(iter(records.values()))
+    as_list = sweeping and record.sweepable
+    defaults = {
+        method: _shown_sweep(METHODS[method], each) if as_list else shown_default(each)
+        for method, each in records.items()
+    }
+    shown = ", ".join(f"{method} {text}" for method, text in defaults.items())
+    return flag(
+        "Method",
+        record,
+        as_list=as_list,
+        help=f"{', '.join(records)}: {record.help[0].lower()}{record.help[1:]}",
+        show_default=shown if len(set(defaults.values())) > 1 else next(iter(defaults.values())),
+    )
+
+
+def _shown_sweep(method: Method, record: Option) -> str:
+    """Describe the range of values that `compare` tries for this option, for the help."""
+    first, *rest = method.sweep.get(record.name, [shown_default(record)])
+    return f"{first} to {rest[-1]}" if rest else str(first)
+
+
+# The ground truth and the scores.
+
+annotation_flags = bundle(
+    option(
+        "Annotations",
+        "--read-as",
+        **choice(READ_AS),
+        help="What a label stands for: classes or objects.",
+    ),
+    option(
+        "Annotations", "--names", metavar="FILE", help="The classes in order, one on each line."
+    ),
+    option(
+        "Annotations",
+        "--class-key",
+        metavar="NAME",
+        help="The GeoJSON property that holds the class.",
+    ),
+)
+truth_flags = bundle(
+    option(
+        "Scores",
+        "--truth",
+        metavar="PATH",
+        help="Masks or annotations: a file, a folder, or 'masks/{stem}.png'.",
+    ),
+    option(
+        "Scores",
+        "--ignore",
+        type=label_value,
+        metavar="VALUE",
+        multiple=True,
+        help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
+    ),
+    annotation_flags,
+)
+families_flag = option(
+    "Scores",
+    "--scores",
+    **several(_OPTIONAL_FAMILIES, "KIND"),
+    help=f"Also {', '.join(_OPTIONAL_FAMILIES)}.",
+)
+score_flags = bundle(
+    truth_flags,
+    families_flag,
+    option(
+        "Scores",
+        "--exact",
+        is_flag=True,
+        help="Never sample the silhouette, however long it takes.",
+    ),
+)
+confusion_flag = option(
+    "Scores",
+    "--confusion",
+    metavar="FILE",
+    help="Save the classes' matrix: .csv, .png, .svg, .pdf.",
+)
+match_flag = option(
+    "Scores", "--match", is_flag=True, help="The labels are clusters: pair them with the classes."
+)
+
+
+def _chosen_families(arguments: Arguments) -> list[str] | None:
+    """List the families of scores to compute, or return None to let the kind of result decide."""
+    needing = ("ignore", "scores", "confusion", "match")
+    refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
+    if arguments.get("confusion"):
+        return [*(arguments.get("scores") or ()), "classes"]
+    return arguments.get("scores")
+
+
+def check_scoring(arguments: Arguments, settings: Sequence[Setting]) -> None:
+    """Refuse feature options and --exact where neither a method nor the silhouette uses them."""
+    silhouette = not arguments["no_silhouette"]
+    clustered = any(each.method.takes_features(each.values) is not False for each in settings)
+    refuse_unused(
+        {
+            FEATURE_NAMES: (silhouette or clustered, "kmeans, a classic linkage or the silhouette"),
+            ("exact",): (silhouette, "the silhouette"),
+        }
+    )
+
+
+def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
+    """Make the reader of the jobs' files. `label_maps` says that the inputs are label maps."""
+    ignored, auxiliary = arguments.get("ignore", ()), auxiliary_inputs(arguments)
+    scoring = Scoring(
+        silhouette=not arguments.get("no_silhouette"),
+        exact=arguments.get("exact") or None,
+        ignore=[value for value in ignored if isinstance(value, int)],
+        families=_chosen_families(arguments),
+        match=arguments.get("match", False),
+    )
+    reads_labels = label_maps or "truth" in auxiliary or "markers" in auxiliary
+    refuse_unused({("read_as", "names", "class_key"): (reads_labels, "--truth or --markers")})
+    return JobReader.for_inputs(
+        arguments["inputs"],
+        auxiliary,
+        scoring,
+        frame=arguments["frame"],
+        max_pixels=arguments["max_pixels"],
+        bands=arguments.get("bands"),
+        read_as=arguments.get("read_as"),
+        names=arguments.get("names"),
+        class_key=arguments.get("class_key"),
+        void_colours=[value for value in ignored if isinstance(value, bytes)],
+        label_maps=label_maps,
+    )
+
+
+def confusion_file(arguments: Arguments) -> dict[str, Callable[[Row], bytes]]:
+    """Map the path of --confusion, if any, to a function that encodes it from a summary."""
+    if not arguments["confusion"]:
+        return {}
+    path, file_format, _ = named_target(arguments["confusion"], _CONFUSION)
+    return {path: lambda summary: encode_confusion(summary["iou_by_class"].confusion, file_format)}
+
+
+# Exports.
+
+
+def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[Any]:
+    """Declare --export, the options of the offered exports, and those that name the outputs."""
+    others = ", ".join(name for name in offered if name not in defaults)
+    records = {each.name: each for name in offered for each in EXPORTS[name].options}
+    formats = dict.fromkeys(each for name in offered for each in EXPORTS[name].formats)
+    return bundle(
+        option(
+            "Output",
+            "--export",
+            **several([*offered, "none"], "KIND"),
+            show_default=",".join(defaults),
+            help=f"Also {others}; or none." if defaults else f"{others}.",
+        ),
+        option("Output", "--csv", metavar="FILE", help="Measure every segment, in one table."),
+        flags("Output", records.values()),
+        outputs(", ".join(formats)),
+    )
+
+
+def chosen_exports(
+    arguments: Arguments, defaults: Sequence[str], lacking: Callable[[Export], str | None]
+) -> list[Export]:
+    """List the exports to make, and refuse those that cannot be made and options without a use.
+
+    `lacking` gives the flag that an export needs and this run lacks, or else None.
+    """
+    names = arguments["export"] or _implied_by(arguments["output"], defaults)
+    if "none" in names and len(names) > 1:
+        raise click.UsageError("--export none goes with no other kind.")
+    chosen = [EXPORTS[name] for name in names if name != "none"]
+    for export in chosen:
+        if remedy := export.needs and lacking(export):
+            raise click.UsageError(f"--export {export.name} needs {remedy}.")
+    for record in {each.name: each for row in EXPORTS.values() for each in row.options}.values():
+        takers = [row.name for row in EXPORTS.values() if record in row.options]
+        used = bool(set(takers) & set(names))
+        refuse_unused({(record.name,): (used, f"--export {' or '.join(takers)}")})
+    return chosen
+
+
+def _implied_by(output: str | None, defaults: Sequence[str]) -> Sequence[str]:
+    """Choose exports when --export is absent. The file of -o holds one, which its name may tell."""
+    if output is None:
+        return defaults
+    return [name] if (name := export_named(output)) else defaults[:1]
+
+
+def plan_exports(run: Run, arguments: Arguments, chosen: Sequence[Export]) -> Exporter:
+    """Check the exports' options and name their files. With -o, one file may gather all jobs."""
+    values = typed_values(arguments, [each for export in chosen for each in export.options])
+    for export in chosen:
+        export.check(values_of(export.options, values))
+    gathered = {}
+    if arguments["csv"]:
+        gathered[named_target(arguments["csv"], EXPORTS["regions"].kind).path] = "regions"
+    if arguments["output"] and run.several and len(chosen) == 1 and chosen[0].gather:
+        gathered[named_target(arguments["output"], chosen[0].kind).path] = chosen[0].name
+        run.plan_outputs([], one_file=False)
+    else:
+        run.plan_outputs([export.kind for export in chosen])
+    return Exporter(values, gathered)
+
+
+sources_of = job_reader  # SHIM
