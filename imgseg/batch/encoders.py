@@ -20,17 +20,16 @@ from imgseg.core.label_map import LabelMap
 from imgseg.features.display import stretched_pixels
 from imgseg.io import png
 from imgseg.io.derived import as_mean, as_overlay
-from imgseg.io.indexed import encode_indexed
-from imgseg.io.labels import encode_labels, natural_label_format
+from imgseg.io.label_maps import encode_labels, natural_label_format
+from imgseg.io.png.writing import encode_indexed
 from imgseg.io.write import encode_image, natural_format
-from imgseg.labels.measurements import Columns, measurements
-from imgseg.labels.overlays import Coat, draw_overlay, painted
+from imgseg.labels.measurements import Columns, measurement_table
+from imgseg.labels.overlays import OverlayLayer, composite, draw_overlay
 from imgseg.labels.pictures import heat_colours
-from imgseg.labels.segments import boundaries, look_up, renumbered
-from imgseg.metrics.against import Against
+from imgseg.labels.segments import boundaries, look_up, relabel_sequential
 from imgseg.metrics.classes import classes_of
-from imgseg.metrics.numbering import small_numbers
-from imgseg.metrics.pairs import Numbering
+from imgseg.metrics.contingency import Numbering, label_indices
+from imgseg.metrics.families import Evaluation
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
@@ -65,7 +64,7 @@ class ExportContext:
     result: Result | None = None  # This is set if a method found the labels.
     _: KW_ONLY
     read: LabelMap | None = None  # This is set if the labels were read from a file.
-    judged: Against | None = None  # This is set if labels from a file have a ground truth.
+    judged: Evaluation | None = None  # This is set if labels from a file have a ground truth.
     hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
 
     @property
@@ -115,7 +114,7 @@ class ExportContext:
                 f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
             )
 
-    def against(self) -> Against:
+    def against(self) -> Evaluation:
         """Pair the labels with their ground truth."""
         if self.judged:
             return self.judged
@@ -127,7 +126,7 @@ class ExportContext:
         """The labels as a `Segmentation`. In labels from a file, 0 is the background."""
         if self.result:
             return self.result.segmentation
-        numbers, names = renumbered(self.labels())
+        numbers, names = relabel_sequential(self.labels())
         valid = self.image.valid
         numbers = numbers if valid is None else numbers * valid
         return Segmentation(self.image, numbers, len(names), background=True)
@@ -198,10 +197,10 @@ def encode_disagreement(context: ExportContext, file_format: str) -> bytes:
     """Encode a grey picture in which extra, missed and misclassified pixels are coloured."""
     against = context.against()
     pair = against.pairs("objects" if against.numbering is Numbering.OBJECTS else None)[0]
-    numbers, labels = small_numbers(pair.labels.ravel(), pair.labels.size + 1)
+    numbers, labels = label_indices(pair.labels.ravel(), pair.labels.size + 1)
     found = look_up(classes_of(pair, labels), numbers.reshape(pair.labels.shape))
     wrong = found != pair.truth
-    coats: list[Coat] = [
+    coats: list[OverlayLayer] = [
         (boundaries(pair.truth), _OUTLINE, 150),
         (wrong & (pair.truth == 0), _EXTRA, _OPACITY),
         (wrong & (found == 0), _MISSED, _OPACITY),
@@ -212,7 +211,7 @@ def encode_disagreement(context: ExportContext, file_format: str) -> bytes:
     grey = np.full(wrong.shape, _PLAIN_GREY, np.uint8)
     if context.pipeline:  # Black and white are reserved for unscored pixels and outlines.
         grey = stretched_pixels(context.image)[..., 1] // 2 + 50
-    pixels = painted(np.broadcast_to(grey[..., np.newaxis], (*grey.shape, 3)), coats)
+    pixels = composite(np.broadcast_to(grey[..., np.newaxis], (*grey.shape, 3)), coats)
     image = Image(pixels, metadata=context.metadata.placement())
     return encode_image(as_overlay(image, pixels, file_format), file_format)
 
@@ -230,7 +229,7 @@ def measure_regions(context: ExportContext) -> tuple[str, Columns]:
     """Measure every segment, and return the input's name with the columns."""
     # Every band is measured, since people segment by one stain in order to measure another.
     image = context.pipeline.source if context.pipeline else None
-    return context.job.name, measurements(context.labels(), image, context.metadata)
+    return context.job.name, measurement_table(context.labels(), image, context.metadata)
 
 
 def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:

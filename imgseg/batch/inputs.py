@@ -14,7 +14,8 @@ from os.path import realpath
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgseg.annotations.recognition import named_as_json, stem_of
+from imgseg.annotations.files import named_as_json
+from imgseg.annotations.model import stem_of
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.io.formats import archive_formats, format_of, image_formats, mask_formats
 from imgseg.runtime.defaults import MAX_PIXELS
@@ -22,7 +23,7 @@ from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 
 if TYPE_CHECKING:
-    from imgseg.annotations.documents import Summary
+    from imgseg.annotations.files import AnnotationSummary
 
 # A file with one of these infixes, as in photo.overlay.png, is taken to be an output of imgseg.
 # Other exports count only in a run that writes them, since users name their own files
@@ -215,7 +216,7 @@ def _annotations_in(path: str, max_pixels: int) -> "Summary | None":
     if not named_as_json(path):
         return None
     # Imported late, so that commands which never read annotations do not load their readers.
-    from imgseg.annotations.documents import summary
+    from imgseg.annotations.files import summarise_file as summary
 
     return summary(Path(path), max_pixels)
 

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from imgseg.annotations.recognition import stem_of
+from imgseg.annotations.model import stem_of
 from imgseg.batch.jobs import STREAM, Job, Target
 from imgseg.io.formats import format_of
 from imgseg.runtime.errors import OptionError

@@ -10,18 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from imgseg.annotations.legend import Legend, Names
-from imgseg.annotations.maps import draw_annotations
-from imgseg.annotations.recognition import READ_AS, is_json, named_as_json, stem_of
+from imgseg.annotations.class_map import ClassMap, ClassNames
+from imgseg.annotations.files import READ_AS, draw_annotations, has_frames, is_json, named_as_json
+from imgseg.annotations.model import AnnotationRequest, stem_of
 from imgseg.annotations.scribbles import read_markers
-from imgseg.annotations.sheet import Picture
+from imgseg.batch.class_maps import class_map_of_run
 from imgseg.batch.jobs import Job
-from imgseg.batch.legends import legend_of_run
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_void
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
-from imgseg.io.labels import has_frames, read_label_map, read_mask, read_truths
-from imgseg.io.limits import Request
+from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.io.read import read_image
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.defaults import MAX_PIXELS
@@ -35,12 +34,12 @@ Grid = Image | LabelMap | None  # The raster that gives annotations their size a
 class JobReader:
     """Reads the files of any job in a batch, under options that are the same for all of them."""
 
-    request: Request
+    request: ReadOptions
     scoring: Scoring
     void_colours: Sequence[bytes] = ()  # Pixels of these colours in the truth are not scored.
     bands: Sequence[str] | None = None
     read_as: str | None = None  # "classes" or "objects", if the user said what labels stand for.
-    legend: Legend = field(default_factory=Legend)
+    legend: ClassMap = field(default_factory=ClassMap)
     class_key: str | None = None  # The GeoJSON property that holds a shape's class.
     one_input: bool = False  # If so, annotations need not name the picture that they belong to.
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
@@ -56,7 +55,7 @@ class JobReader:
         max_pixels: int = MAX_PIXELS,
         bands: Sequence[str] | None = None,
         read_as: str | None = None,
-        names: Names | None = None,
+        names: ClassNames | None = None,
         class_key: str | None = None,
         void_colours: Sequence[bytes] = (),
         label_maps: bool = False,
@@ -69,9 +68,9 @@ class JobReader:
             check_choice("`read_as`", read_as, READ_AS)
         annotated = [auxiliary[role] for role in ("truth", "markers") if role in auxiliary]
         annotated += inputs if label_maps else ()
-        legend = legend_of_run(names, annotated, inputs, max_pixels, class_key)
+        legend = class_map_of_run(names, annotated, inputs, max_pixels, class_key)
         one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
-        request = Request(frame, max_pixels)
+        request = ReadOptions(frame, max_pixels)
         return cls(request, scoring, void_colours, bands, read_as, legend, class_key, one_input)
 
     def study(self, job: Job) -> Pipeline:  # SHIM
@@ -119,7 +118,7 @@ class JobReader:
         if "mask" not in job.auxiliary:
             return None
         source = _rereadable(job.source("mask"))
-        if drawn := self._rasterised(job, "mask", source, grid, Legend()):
+        if drawn := self._rasterised(job, "mask", source, grid, ClassMap()):
             return np.logical_and(drawn.labels, ~is_void(drawn.labels))
         return read_mask(source, self.request.max_pixels, self._frame(source))
 
@@ -150,7 +149,7 @@ class JobReader:
             raise InputError(f"has no frame {self.request.frame}; leave out `frame`")
 
     def _rasterised(
-        self, job: Job, role: str | None, source: Source, grid: Grid, legend: Legend
+        self, job: Job, role: str | None, source: Source, grid: Grid, legend: ClassMap
     ) -> LabelMap | None:
         """Rasterise the annotations in `source`, or return None if it is not a JSON file."""
         with reading(source) as file:
@@ -172,12 +171,12 @@ class JobReader:
             return named.parted()
         return named._replace(by_class=self.read_as == "classes" or self.legend.given)
 
-    def _picture(self, job: Job, role: str | None, grid: Grid) -> Picture:
+    def _picture(self, job: Job, role: str | None, grid: Grid) -> AnnotationRequest:
         """Describe the picture whose annotations are wanted, since a file may cover many."""
         name = job.relative if named_as_json(job.name) else job.auxiliary.get("image", job.name)
         alone = role is None or self.one_input or stem_of(job.auxiliary[role]) == stem_of(name)
         key = None if role == "mask" else self.class_key
-        picture = Picture(
+        picture = AnnotationRequest(
             name,
             alone=alone,
             max_pixels=self.request.max_pixels,

@@ -13,7 +13,7 @@ from imgseg.batch.reading import JobReader
 from imgseg.batch.runner import Batch
 from imgseg.core.label_map import VOID, is_void, signed_labels
 from imgseg.features.points import FeatureMap, Features
-from imgseg.labels.segments import renumbered
+from imgseg.labels.segments import relabel_sequential
 from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.options import values_of
 from imgseg.segmentation.kmeans.centers import fit_samples, sample_of
@@ -45,7 +45,7 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
         if pipeline.source.metadata.pixel_size or not metadata.pixel_size:
             metadata = pipeline.source.metadata
     height, width = labels.shape
-    row = {"width": width, "height": height, "segments": len(renumbered(labels)[1])}
+    row = {"width": width, "height": height, "segments": len(relabel_sequential(labels)[1])}
     judged = truth and reader.scoring.against(
         read, truth, pipeline.image.valid if pipeline else None
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
-from imgseg.metrics.table import FAMILIES, POOLED, SCORES, Score
+from imgseg.metrics.families import FAMILIES, POOLED, SCORES, Score
 
 _MOST_CLASSES = 200  # With more, the labels are surely objects, and a table would flood a terminal.
 _AVERAGED = (

@@ -15,10 +15,10 @@ from imgseg.batch.runner import Batch
 from imgseg.batch.tables import Means, class_lines
 from imgseg.cli.options import Arguments, refuse_unused
 from imgseg.cli.printing import Printer
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import write_files
 from imgseg.io.formats import format_of
-from imgseg.io.limits import Request
-from imgseg.metrics.table import POOLED
+from imgseg.metrics.families import POOLED
 from imgseg.runtime.errors import OptionError, OutputError
 
 _AUXILIARY_INPUTS = ("truth", "image", "mask", "markers")  # Each names a file for every input.
@@ -45,7 +45,7 @@ class Run(Batch):
         self.printer = Printer(
             as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
-        self.request = Request(arguments.get("frame"), arguments["max_pixels"])
+        self.request = ReadOptions(arguments.get("frame"), arguments["max_pixels"])
         selection = selection or Selection()
         selection = selection._replace(
             include=arguments["include"],

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from imgseg.annotations.recognition import READ_AS
+from imgseg.annotations.files import READ_AS
 from imgseg.batch.exports.table import EXPORTS, Export, Exporter, export_named
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
@@ -32,14 +32,14 @@ from imgseg.cli.options import (
     typed_values,
 )
 from imgseg.cli.running import Run, auxiliary_inputs
-from imgseg.metrics.table import ALWAYS, FAMILIES
+from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
 from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.options import Option, values_of
 from imgseg.segmentation.methods import METHODS, methods_taking
 from imgseg.segmentation.pipeline import FEATURES, POSTPROCESSING, Method, Scoring, Setting
 
 FEATURE_NAMES = tuple(each.name for each in FEATURES)
-_OPTIONAL_FAMILIES = [name for name in FAMILIES if name != ALWAYS]
+_OPTIONAL_FAMILIES = [name for name in FAMILIES if name != DEFAULT_FAMILY]
 _CONFUSION = OutputKind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
 
 # Methods and features.

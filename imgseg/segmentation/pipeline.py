@@ -18,11 +18,11 @@ from imgseg.core.label_map import LabelMap
 from imgseg.features.options import NORMALIZATIONS, SPACES
 from imgseg.features.points import Features, check_features
 from imgseg.features.selection import Bands, under_mask, with_bands
-from imgseg.labels.components import connected_pieces, without_small_pieces
-from imgseg.labels.segments import renumbered
-from imgseg.metrics.against import Against
-from imgseg.metrics.fidelity import Fidelity, fidelity, finite
-from imgseg.metrics.pairs import Numbering
+from imgseg.labels.components import connected_components, sieve
+from imgseg.labels.segments import relabel_sequential
+from imgseg.metrics.contingency import Numbering
+from imgseg.metrics.families import Evaluation
+from imgseg.metrics.fidelity import Fidelity, fidelity, finite_or_none
 from imgseg.metrics.silhouette import silhouette_of_labels
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import UnsuitableOptionError, check_number, check_same_size
@@ -202,11 +202,11 @@ class Scoring:
 
     def against(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
-    ) -> Against:
+    ) -> Evaluation:
         """Pair a result with its ground truth, over the valid pixels."""
         numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
         labelled = result if isinstance(result, LabelMap) else LabelMap(result.labels)
-        return Against(labelled, truth, valid, self.ignore, numbering)
+        return Evaluation(labelled, truth, valid, self.ignore, numbering)
 
     def scores(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
@@ -320,7 +320,7 @@ class Pipeline:
         row, errors = result.row, result.errors
         row.update(width=self.image.width, height=self.image.height, method=method.name)
         row.update(method.report(result))
-        row.update(segments=result.count, psnr=finite(errors.psnr))
+        row.update(segments=result.count, psnr=finite_or_none(errors.psnr))
         row.update(largest_error=errors.largest_error)
         if explanation := method.explain(result):
             notice(explanation)
@@ -361,12 +361,12 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
     """Remove connected components below `min_area`, and optionally label each of the rest."""
     labels, count, fixed = found.labels, found.n_segments, found.fixed
     if min_area > 1:
-        labels = without_small_pieces(labels, min_area, drop=found.background)
+        labels = sieve(labels, min_area, drop=found.background)
     if connected:
-        labels, count = connected_pieces(labels)
+        labels, count = connected_components(labels)
         fixed = False
     elif not fixed:
-        labels, originals = renumbered(labels)
+        labels, originals = relabel_sequential(labels)
         count = len(originals)
     result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
     result.model = found.model

@@ -7,9 +7,9 @@ import numpy as np
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.io.colour import cast_samples
-from imgseg.io.png import encode_png
+from imgseg.io.png.writing import encode_png
 from imgseg.labels.overlays import overlay
-from imgseg.labels.segments import look_up, renumbered, segment_means
+from imgseg.labels.segments import look_up, relabel_sequential, segment_means
 from imgseg.runtime.arrays import Array, can_change, locked
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.threads import cached
@@ -93,7 +93,7 @@ class Segmentation:
         """
         # Class numbers can be so high that a table with a row for each would be too large.
         if self.fixed and self.n_segments > self.labels.size:
-            labels, names = renumbered(self.labels)
+            labels, names = relabel_sequential(self.labels)
             return Segmentation(self.image, labels, len(names)).mean_image()
         image, labels, centers = self.image, self.labels, self.centers
         if self.background:
