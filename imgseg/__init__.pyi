@@ -1,7 +1,7 @@
 """The public names. `__init__.py` loads each from its module when it is first used."""
 
 from .annotations.scribbles import read_markers as read_markers
-from .batch.exports.writing import write_polygons as write_polygons
+from .annotations.files import write_polygons as write_polygons
 from .comparison.compare import compare as compare
 from .compression.palette.choose import Palette as Palette
 from .compression.palette.choose import palette as palette
@@ -46,6 +46,6 @@ from .segmentation.merging.tree import Dendrogram as Dendrogram
 from .segmentation.objects.finding import objects as objects
 from .segmentation.quadtree import quadtree as quadtree
 from .segmentation.result import Segmentation as Segmentation
-from .segmentation.segmenting import segment as segment
+from .segmentation.methods import segment as segment
 
 __version__: str

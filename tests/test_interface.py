@@ -12,7 +12,7 @@ import pytest
 import tifffile
 
 import imgseg
-from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.exports import EXPORTS
 from imgseg.cli.main import cli as commands
 from tests import helpers
 from tests.helpers import save

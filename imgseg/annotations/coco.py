@@ -20,10 +20,10 @@ from imgseg.annotations.model import (
     Shape,
     normalise_name,
     normalise_path,
-    stem_of,
 )
 from imgseg.annotations.rasterise import as_points, fill_polygon
 from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
+from imgseg.io.formats import stem_of
 from imgseg.labels.contours import Rings, find_contours
 from imgseg.labels.region_properties import find_runs
 from imgseg.labels.segments import relabel_sequential

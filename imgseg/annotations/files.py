@@ -20,16 +20,16 @@ from imgseg.annotations.class_map import IGNORE_CLASS, ClassMap, ClassNames, rea
 from imgseg.annotations.coco import CocoFile, coco_image, encode_coco
 from imgseg.annotations.geojson import GeoJsonFile, encode_geojson
 from imgseg.annotations.labelme import LabelmeFile, encode_labelme
-from imgseg.annotations.model import AnnotationFile, AnnotationRequest, ClassLabel, stem_of
+from imgseg.annotations.model import AnnotationFile, AnnotationRequest, ClassLabel
 from imgseg.annotations.rasterise import drawn_classes, rasterise
 from imgseg.annotations.yolo import encode_yolo
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import LabelMap, as_labels, is_void
 from imgseg.core.metadata import Metadata
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import PathLike, Source, reading, write_files
-from imgseg.io.formats import SIGNATURE_BYTES
+from imgseg.io.formats import JSON_EXTENSIONS, SIGNATURE_BYTES, named_as_json, stem_of
 from imgseg.io.label_maps import decode_labels, is_label_stack
-from imgseg.io.limits import Request
 from imgseg.io.read import as_image, as_stored
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array
@@ -43,7 +43,6 @@ from imgseg.runtime.errors import (
 )
 
 READ_AS = ("classes", "objects")  # The ways in which annotations can be numbered.
-_JSON_EXTENSIONS = (".json", ".geojson")
 # JSON starts with a bracket, perhaps after a byte order mark, and UTF-16 has zero bytes between.
 _JSON_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe)?[\s\0]*[\[{][\s\0]*[\"{}\]]")
 _FORMATS: tuple[type[AnnotationFile], ...] = (LabelmeFile, CocoFile, GeoJsonFile)
@@ -132,7 +131,7 @@ def read_labels(
         if is_json(file, source):
             labels = draw_annotations(file, source, request, class_map, read_as).labels
         else:
-            labels = decode_labels(file, Request(frame, max_pixels, numbers=True), source)[0]
+            labels = decode_labels(file, ReadOptions(frame, max_pixels, numbers=True), source)[0]
             if read_as != "objects":
                 return labels
             labels = split_binary_mask(LabelMap(as_labels(labels))).labels
@@ -180,7 +179,7 @@ def write_polygons(
     """
     target = Path(path)
     extension = target.suffix.lower()
-    if extension not in (*_JSON_EXTENSIONS, ".txt"):
+    if extension not in (*JSON_EXTENSIONS, ".txt"):
         raise OptionError(f"{os.fspath(path)}: use .geojson, .coco.json, .labelme.json or .txt")
     numbers, picture = as_labels(labels), None if image is None else as_image(image)
     if picture:
@@ -220,7 +219,7 @@ def draw_annotations(
             raise InputError(f"this {document.title} does not give its picture's size; add `image`")
         if min(size) < 1:
             raise ValueError(f"its picture is {size[1]}×{size[0]}")
-        Request(None, request.max_pixels).check_size(size[1], size[0])
+        ReadOptions(None, request.max_pixels).check_size(size[1], size[0])
         check_same_size("what was annotated", size, "the picture", request.size or size)
         classes = drawn_classes(annotated)
         if not annotated.has_classes:
@@ -256,11 +255,6 @@ def _complete_class_map(
             path.parent.glob("*"), request.max_pixels, request.class_key
         )
     return ClassMap.from_classes(classes)
-
-
-def named_as_json(path: str | PurePath) -> bool:
-    """Return whether a path ends in `.json` or `.geojson`."""
-    return PurePath(path).suffix.lower() in _JSON_EXTENSIONS
 
 
 def is_json(file: BinaryIO, source: Source) -> bool:

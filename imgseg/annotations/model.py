@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import PurePath
 from typing import Any, NamedTuple, Protocol
 
 from imgseg.core.metadata import Metadata
@@ -11,7 +10,6 @@ from imgseg.runtime.defaults import MAX_PIXELS
 
 IMGSEG_KEY = "imgseg"  # The top-level JSON key that marks a file as written by imgseg.
 KEEP, DROP = 1, 2  # The marker numbers that tell `cutout` what is foreground and what is not.
-_EXPORT_SUFFIXES = (".labels", ".labelme", ".coco")  # Exports are named like `cat.labels.png`.
 
 DrawShape = Callable[[Array, int], None]  # Sets a shape's pixels on a canvas to the given value.
 
@@ -93,12 +91,3 @@ def normalise_name(text: object) -> str:
 def normalise_path(text: object) -> str:
     """Normalise a path as a name, and turn Windows backslashes into slashes."""
     return normalise_name(text).replace("\\", "/")
-
-
-def stem_of(path: str | PurePath) -> str:
-    """Return the part of a file name that an image shares with its label maps and annotations.
-
-    It is `cat` for `cat.jpg`, `cat.labels.png` and `cat.coco.json` alike.
-    """
-    name = PurePath(PurePath(path).stem)
-    return name.stem if name.suffix in _EXPORT_SUFFIXES else str(name)

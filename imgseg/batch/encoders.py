@@ -13,15 +13,18 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from imgseg.annotations.coco import CocoImage, coco_image, encode_coco
+from imgseg.annotations.geojson import encode_geojson
+from imgseg.annotations.labelme import encode_labelme
+from imgseg.annotations.yolo import encode_yolo
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.text import csv_cell
 from imgseg.core.image import Image, Metadata
 from imgseg.core.label_map import LabelMap
 from imgseg.features.display import stretched_pixels
-from imgseg.io import png
 from imgseg.io.derived import as_mean, as_overlay
 from imgseg.io.label_maps import encode_labels, natural_label_format
-from imgseg.io.png.writing import encode_indexed
+from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
 from imgseg.io.write import encode_image, natural_format
 from imgseg.labels.measurements import Columns, measurement_table
 from imgseg.labels.overlays import OverlayLayer, composite, draw_overlay
@@ -47,7 +50,8 @@ _DEPTH_COLOURS = 8  # Quad-tree blocks of 128 pixels and more share the darkest 
 _EXTRA, _MISSED, _CONFUSED, _OUTLINE, _UNSCORED = np.array(
     [(255, 160, 0), (0, 120, 255), (220, 30, 110), (255, 255, 255), (0, 0, 0)], np.uint8
 )
-_OPACITY, _PLAIN_GREY = 215, 90
+_OPACITY = 215  # The opacity of those colours, out of 256.
+_PLAIN_GREY = 90  # The level behind them when there is no image.
 
 _ROWS_AT_ONCE = 1 << 14  # Measurements are formatted in chunks, to bound the memory.
 _DIGITS = {"centroid_x": "%.2f", "centroid_y": "%.2f", "map_x": "%.11g", "map_y": "%.11g"}
@@ -64,12 +68,8 @@ class ExportContext:
     result: Result | None = None  # This is set if a method found the labels.
     _: KW_ONLY
     read: LabelMap | None = None  # This is set if the labels were read from a file.
-    judged: Evaluation | None = None  # This is set if labels from a file have a ground truth.
+    evaluation: Evaluation | None = None  # This is set if labels from a file have a ground truth.
     hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
-
-    @property
-    def study(self) -> Pipeline | None:  # SHIM
-        return self.pipeline  # SHIM
 
     @property
     def image(self) -> Image:
@@ -116,8 +116,8 @@ class ExportContext:
 
     def against(self) -> Evaluation:
         """Pair the labels with their ground truth."""
-        if self.judged:
-            return self.judged
+        if self.evaluation:
+            return self.evaluation
         pipeline = self.pipeline
         assert pipeline and pipeline.truth
         return pipeline.scoring.against(self.segmentation(), pipeline.truth, pipeline.image.valid)
@@ -135,7 +135,7 @@ class ExportContext:
 # Rasters.
 
 
-def encode_label_map(context: ExportContext, file_format: str, grey: bool) -> bytes:
+def export_labels(context: ExportContext, file_format: str, grey: bool) -> bytes:
     """Encode the label map itself."""
     if grey:
         context.check_scribbled_classes("`grey`")
@@ -147,13 +147,13 @@ def labels_format(context: ExportContext) -> str:
     return natural_label_format(int(context.labels().max()), context.metadata)
 
 
-def encode_overlay(context: ExportContext, file_format: str, fill: bool, numbers: bool) -> bytes:
+def export_overlay(context: ExportContext, file_format: str, fill: bool, numbers: bool) -> bytes:
     """Encode the image with the outlines of its segments drawn on it."""
     pixels = draw_overlay(context.image, context.labels(), fill, numbers)
     return encode_image(as_overlay(context.image, pixels, file_format), file_format)
 
 
-def encode_mean(context: ExportContext, file_format: str) -> bytes:
+def export_mean(context: ExportContext, file_format: str) -> bytes:
     """Encode the image with each segment painted in its mean colour."""
     segmentation = context.segmentation()
     return encode_image(as_mean(segmentation.image, segmentation.mean_image()), file_format)
@@ -164,19 +164,19 @@ def image_format(context: ExportContext) -> str:
     return natural_format(context.image)
 
 
-def encode_cutout(context: ExportContext, file_format: str, crop: bool) -> bytes:
+def export_cutout(context: ExportContext, file_format: str, crop: bool) -> bytes:
     """Encode the image with a soft alpha channel that is transparent wherever the label is 0."""
     matte = make_matte(context.image, context.labels() != 0, context.hints, crop)
     return encode_image(matte, file_format)
 
 
-def encode_mask(context: ExportContext, file_format: str) -> bytes:
+def export_mask(context: ExportContext, file_format: str) -> bytes:
     """Encode a binary mask, which is 255 wherever there is a label."""
     pixels = (context.labels() != 0) * np.uint8(255)
     return encode_image(Image(pixels, metadata=context.metadata.placement()), file_format)
 
 
-def encode_depth(context: ExportContext, file_format: str) -> bytes:
+def export_depth(context: ExportContext, file_format: str) -> bytes:
     """Encode the side of the quad-tree's block at each pixel. A PNG shows small blocks bright."""
     assert context.pipeline and context.result
     image, values = context.pipeline.image, context.result.values
@@ -190,10 +190,10 @@ def encode_depth(context: ExportContext, file_format: str) -> bytes:
     colours = np.zeros((256, 3), np.uint8)
     colours[1 : _DEPTH_COLOURS + 1] = heat_colours(_DEPTH_COLOURS)[::-1]
     metadata = Metadata(dpi=image.metadata.dpi)
-    return encode_indexed(numbers, colours, metadata, "png", png.QUICK_LEVEL)
+    return encode_indexed(numbers, colours, metadata, "png", QUICK_LEVEL)
 
 
-def encode_disagreement(context: ExportContext, file_format: str) -> bytes:
+def export_disagreement(context: ExportContext, file_format: str) -> bytes:
     """Encode a grey picture in which extra, missed and misclassified pixels are coloured."""
     against = context.against()
     pair = against.pairs("objects" if against.numbering is Numbering.OBJECTS else None)[0]
@@ -216,10 +216,43 @@ def encode_disagreement(context: ExportContext, file_format: str) -> bytes:
     return encode_image(as_overlay(image, pixels, file_format), file_format)
 
 
+# Polygons. The formats themselves are written in `imgseg.annotations`.
+
+
+def export_geojson(context: ExportContext, file_format: str, simplify: float) -> bytes:
+    image = context.pipeline.source if context.pipeline else None
+    return encode_geojson(context.outlined(), context.metadata, image, simplify)
+
+
+def export_coco(context: ExportContext, file_format: str, simplify: float) -> bytes:
+    return encode_coco([coco_part(context, simplify)])
+
+
+def coco_part(context: ExportContext, simplify: float) -> CocoImage:
+    """Trace one image's entry in a COCO file, which may hold a whole batch."""
+    if not (context.pipeline or (context.read and context.read.picture)):
+        notice("COCO names the label map as the picture; give `image` to name the picture itself")
+    name = PurePath(context.job.relative).with_name(context.picture_path.name).as_posix()
+    return coco_image(context.outlined(), name, simplify)
+
+
+def export_labelme(context: ExportContext, file_format: str, simplify: float) -> bytes:
+    """Encode labelme's JSON, which names the picture relative to the JSON file's own folder."""
+    job = context.job
+    picture, target = job.locate(str(context.picture_path)), job.targets["labelme"].path
+    path = picture.name if target == STREAM else os.path.relpath(picture, job.locate(target).parent)
+    return encode_labelme(context.outlined(), path, simplify)
+
+
+def export_yolo(context: ExportContext, file_format: str, simplify: float) -> bytes:
+    context.check_scribbled_classes("YOLO")
+    return encode_yolo(context.outlined(), simplify)
+
+
 # Tables of measurements.
 
 
-def encode_regions(context: ExportContext, file_format: str) -> bytes:
+def export_regions(context: ExportContext, file_format: str) -> bytes:
     """Encode the measurements of one image's segments as CSV."""
     _, columns = measure_regions(context)
     return _measurements_csv([columns], list(columns))

@@ -14,10 +14,15 @@ from os.path import realpath
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgseg.annotations.files import named_as_json
-from imgseg.annotations.model import stem_of
 from imgseg.batch.jobs import STREAM, Job
-from imgseg.io.formats import archive_formats, format_of, image_formats, mask_formats
+from imgseg.io.formats import (
+    archive_formats,
+    format_of,
+    image_formats,
+    mask_formats,
+    named_as_json,
+    stem_of,
+)
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
@@ -211,14 +216,14 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, max_pixels: int
             job.error = f"cannot find its {role}: {cause}; check --{role}"
 
 
-def _annotations_in(path: str, max_pixels: int) -> "Summary | None":
+def _annotations_in(path: str, max_pixels: int) -> "AnnotationSummary | None":
     """Summarise the annotations in a file, or return None if it holds none."""
     if not named_as_json(path):
         return None
     # Imported late, so that commands which never read annotations do not load their readers.
-    from imgseg.annotations.files import summarise_file as summary
+    from imgseg.annotations.files import summarise_file
 
-    return summary(Path(path), max_pixels)
+    return summarise_file(Path(path), max_pixels)
 
 
 class _AuxiliaryFolder:

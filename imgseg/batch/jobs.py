@@ -120,4 +120,6 @@ def sizes_row(before: int, after: int) -> Row:
 
 
 Product = JobResult  # SHIM
+Product = NamedTuple("Product", [("rows", Any), ("files", Any), ("extra", Any)])  # SHIM
+Product.__new__.__defaults__ = ({}, None)  # SHIM
 Outcome = JobResult  # SHIM

@@ -1,2 +1,2 @@
 # ruff: noqa
-from imgseg.batch.class_maps import class_map_of_run as legend_of_run  # SHIM
+from imgseg.batch.reading import class_map_of_run as legend_of_run  # SHIM

@@ -13,9 +13,8 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from imgseg.annotations.model import stem_of
 from imgseg.batch.jobs import STREAM, Job, Target
-from imgseg.io.formats import format_of
+from imgseg.io.formats import format_of, stem_of
 from imgseg.runtime.errors import OptionError
 
 

@@ -22,7 +22,7 @@ _MOST_NAMED = 80  # With more classes, only some of their names fit along the ax
 _LONGEST_NAME = 30  # Longer class names are cut to this many characters.
 
 
-def encode_dendrogram(context: ExportContext, file_format: str) -> bytes:
+def export_dendrogram(context: ExportContext, file_format: str) -> bytes:
     """Plot the last merges, with each cluster in its mean colour and a line at the cut."""
     assert context.result
     image, tree, row = context.image, context.result.prepared, context.result.row

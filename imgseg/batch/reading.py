@@ -4,24 +4,34 @@ All but the image may be rasters or annotations. Annotations are rasterised on t
 the image or label map that they go with.
 """
 
-from collections.abc import Mapping, Sequence
+import glob
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from imgseg.annotations.class_map import ClassMap, ClassNames
-from imgseg.annotations.files import READ_AS, draw_annotations, has_frames, is_json, named_as_json
-from imgseg.annotations.model import AnnotationRequest, stem_of
+from imgseg.annotations.class_map import ClassMap, ClassNames, read_class_map
+from imgseg.annotations.files import (
+    READ_AS,
+    classes_in_files,
+    draw_annotations,
+    has_frames,
+    is_json,
+    summarise_file,
+)
+from imgseg.annotations.model import AnnotationRequest
 from imgseg.annotations.scribbles import read_markers
-from imgseg.batch.class_maps import class_map_of_run
+from imgseg.batch.inputs import walk
 from imgseg.batch.jobs import Job
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_void
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
+from imgseg.io.formats import named_as_json, stem_of
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.io.read import read_image
+from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, check_choice
@@ -39,7 +49,7 @@ class JobReader:
     void_colours: Sequence[bytes] = ()  # Pixels of these colours in the truth are not scored.
     bands: Sequence[str] | None = None
     read_as: str | None = None  # "classes" or "objects", if the user said what labels stand for.
-    legend: ClassMap = field(default_factory=ClassMap)
+    class_map: ClassMap = field(default_factory=ClassMap)
     class_key: str | None = None  # The GeoJSON property that holds a shape's class.
     one_input: bool = False  # If so, annotations need not name the picture that they belong to.
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
@@ -68,10 +78,10 @@ class JobReader:
             check_choice("`read_as`", read_as, READ_AS)
         annotated = [auxiliary[role] for role in ("truth", "markers") if role in auxiliary]
         annotated += inputs if label_maps else ()
-        legend = class_map_of_run(names, annotated, inputs, max_pixels, class_key)
+        class_map = class_map_of_run(names, annotated, inputs, max_pixels, class_key)
         one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
         request = ReadOptions(frame, max_pixels)
-        return cls(request, scoring, void_colours, bands, read_as, legend, class_key, one_input)
+        return cls(request, scoring, void_colours, bands, read_as, class_map, class_key, one_input)
 
     def study(self, job: Job) -> Pipeline:  # SHIM
         return self.pipeline(job)  # SHIM
@@ -107,7 +117,7 @@ class JobReader:
         if "truth" not in job.auxiliary:
             return None
         source = _rereadable(job.source("truth"))
-        if drawn := self._rasterised(job, "truth", source, grid, self.legend):
+        if drawn := self._rasterised(job, "truth", source, grid, self.class_map):
             return drawn.changed(lambda labels: labels[np.newaxis])
         truths = read_truths(
             source, self.request.max_pixels, self.void_colours, self._frame(source)
@@ -126,7 +136,7 @@ class JobReader:
         if "markers" not in job.auxiliary:
             return None
         source = _rereadable(job.source("markers"))
-        marked = self._rasterised(job, "markers", source, grid, self.legend)
+        marked = self._rasterised(job, "markers", source, grid, self.class_map)
         if marked is None:
             frame, max_pixels = self._frame(source), self.request.max_pixels
             numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
@@ -149,27 +159,27 @@ class JobReader:
             raise InputError(f"has no frame {self.request.frame}; leave out `frame`")
 
     def _rasterised(
-        self, job: Job, role: str | None, source: Source, grid: Grid, legend: ClassMap
+        self, job: Job, role: str | None, source: Source, grid: Grid, class_map: ClassMap
     ) -> LabelMap | None:
         """Rasterise the annotations in `source`, or return None if it is not a JSON file."""
         with reading(source) as file:
             if not is_json(file, source):
                 return None
             picture = self._picture(job, role, grid)
-            return draw_annotations(file, source, picture, legend, self.read_as)
+            return draw_annotations(file, source, picture, class_map, self.read_as)
 
     def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
         source = _rereadable(job.source(role))
-        return self._rasterised(job, role, source, grid, self.legend) or self._interpreted(
+        return self._rasterised(job, role, source, grid, self.class_map) or self._interpreted(
             LabelMap(*read_label_map(source, self.request.max_pixels, self._frame(source)))
         )
 
     def _interpreted(self, stored: LabelMap) -> LabelMap:
         """Apply the user's class names and `read_as` to a label map that was stored as a raster."""
-        named = stored._replace(names=self.legend.names() if self.legend.given else {})
+        named = stored._replace(names=self.class_map.names() if self.class_map.given else {})
         if self.read_as == "objects":
-            return named.parted()
-        return named._replace(by_class=self.read_as == "classes" or self.legend.given)
+            return split_binary_mask(named)
+        return named._replace(by_class=self.read_as == "classes" or self.class_map.given)
 
     def _picture(self, job: Job, role: str | None, grid: Grid) -> AnnotationRequest:
         """Describe the picture whose annotations are wanted, since a file may cover many."""
@@ -199,3 +209,49 @@ def _rereadable(source: Source) -> Source:
 
 def _can_reread(source: Source) -> bool:
     return isinstance(source, bytes) or Path(source).is_file()
+
+
+def class_map_of_run(
+    names: ClassNames | None,
+    places: Sequence[str],
+    inputs: Sequence[str],
+    max_pixels: int,
+    class_key: str | None,
+) -> ClassMap:
+    """Read the class map in `names`, or else make one that covers the annotations in `places`.
+
+    Each place is a file, a folder or a pattern with `{stem}` or `{folder}`. Whole folders are
+    counted, so that a run on some of their files gets the same numbers as a run on all of them.
+    """
+    if names:
+        return read_class_map(names)
+    folders = dict.fromkeys(each for place in places for each in _json_folders(place, inputs))
+    if not folders:
+        return ClassMap()
+
+    classes = classes_in_files(
+        (path for folder in folders for path in folder.glob("*")), max_pixels, class_key
+    )
+    for path in map(Path, filter(named_as_json, places)):  # A data set counts only if it is named.
+        classes |= (
+            found.classes if (found := summarise_file(path, max_pixels, class_key)) else set()
+        )
+    return ClassMap.from_classes(classes)
+
+
+def _json_folders(place: str, inputs: Sequence[str]) -> Iterator[Path]:
+    """Yield the folders that hold the JSON files to which a file, folder or pattern refers."""
+    if Path(place).is_dir():
+        yield from (path.parent for path in _files(place) if named_as_json(path))
+    elif named_as_json(place):
+        files = (path for each in inputs for path in _files(each))
+        for folder in {str(path.parent) for path in files} if "{folder}" in place else {""}:
+            pattern = glob.escape(place.replace("{folder}", folder)).replace("{stem}", "*")
+            yield from (Path(path).parent for path in glob.iglob(pattern))  # noqa: PTH207
+
+
+def _files(place: str) -> list[Path]:
+    """Return the visible files under a folder, or the path itself if it is not a folder."""
+    if not Path(place).is_dir():
+        return [Path(place)]
+    return [Path(place, relative) for relative, _ in walk(place, ())]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgseg.batch.encoders import ExportContext
-from imgseg.batch.exports.table import Exporter
+from imgseg.batch.exports import Exporter
 from imgseg.batch.jobs import Job, JobResult, Task
 from imgseg.batch.reading import JobReader
 from imgseg.batch.runner import Batch
@@ -46,11 +46,11 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
             metadata = pipeline.source.metadata
     height, width = labels.shape
     row = {"width": width, "height": height, "segments": len(relabel_sequential(labels)[1])}
-    judged = truth and reader.scoring.against(
+    evaluation = truth and reader.scoring.against(
         read, truth, pipeline.image.valid if pipeline else None
     )
     context = ExportContext(
-        job, lambda: labels, metadata, pipeline, read=read, judged=judged or None
+        job, lambda: labels, metadata, pipeline, read=read, evaluation=evaluation or None
     )
     return exporter.export(row, context)
 

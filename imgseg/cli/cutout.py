@@ -9,7 +9,7 @@ import click
 
 from imgseg.batch.cutting import cut_out
 from imgseg.batch.encoders import ExportContext
-from imgseg.batch.exports.table import EXPORTS, Exporter
+from imgseg.batch.exports import EXPORTS, Exporter
 from imgseg.batch.inputs import Selection
 from imgseg.batch.jobs import Job, JobResult
 from imgseg.batch.reading import JobReader

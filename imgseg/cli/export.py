@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.exports import EXPORTS
 from imgseg.batch.inputs import Selection
 from imgseg.batch.segmenting import export_job
 from imgseg.cli import options, segment_options

@@ -56,7 +56,7 @@ class Command(click.Command):
             raise
 
     def with_flags(self, message: str) -> str:
-        """Replace the arguments that a message names, such as `frame=N`, by this command's flags."""
+        """Replace the arguments in a message, such as `frame=N`, by this command's flags."""
         flags = {flag for each in self.params for flag in each.opts}
 
         def as_flag(match: re.Match[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from imgseg.batch.exports.table import EXPORTS, Export
+from imgseg.batch.exports import EXPORTS, Export
 from imgseg.batch.segmenting import segment_job, with_shared_centers
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import Arguments, option

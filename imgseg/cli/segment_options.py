@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from imgseg.annotations.files import READ_AS
-from imgseg.batch.exports.table import EXPORTS, Export, Exporter, export_named
+from imgseg.batch.exports import EXPORTS, Export, Exporter, export_named
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
 from imgseg.batch.plots import encode_confusion
@@ -285,6 +285,3 @@ def plan_exports(run: Run, arguments: Arguments, chosen: Sequence[Export]) -> Ex
     else:
         run.plan_outputs([export.kind for export in chosen])
     return Exporter(values, gathered)
-
-
-sources_of = job_reader  # SHIM

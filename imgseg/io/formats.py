@@ -32,6 +32,8 @@ from imgseg.io.png.writing import encode_png, png_holds
 from imgseg.io.webp import decode_webp, encode_webp, read_webp_animation, write_webp_animation
 from imgseg.runtime.arrays import Array
 
+JSON_EXTENSIONS = (".json", ".geojson")
+_EXPORT_SUFFIXES = (".labels", ".labelme", ".coco")  # Exports are named like `cat.labels.png`.
 LOSSLESS_FORMATS = ("png", "tif", "npy")  # The formats in which exact samples can be exported.
 PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")  # The formats that palette compression writes.
 
@@ -176,6 +178,20 @@ def mask_formats() -> frozenset[str]:
 def archive_formats() -> frozenset[str]:
     """Return the names of the formats that hold compressed copies of other images."""
     return frozenset(name for name, row in FORMATS.items() if row.is_archive)
+
+
+def named_as_json(path: str | PurePath) -> bool:
+    """Return whether a path ends in `.json` or `.geojson`."""
+    return PurePath(path).suffix.lower() in JSON_EXTENSIONS
+
+
+def stem_of(path: str | PurePath) -> str:
+    """Return the part of a file name that an image shares with its label maps and annotations.
+
+    It is `cat` for `cat.jpg`, `cat.labels.png` and `cat.coco.json` alike.
+    """
+    name = PurePath(PurePath(path).stem)
+    return name.stem if name.suffix in _EXPORT_SUFFIXES else str(name)
 
 
 def format_of(path: PurePath) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import imgseg
-from imgseg.batch import dask_workers
+from imgseg.batch import workers as batch_workers
 from imgseg.cli.printing import Printer
 from scripts.dask_cluster import local_cluster
 from tests.helpers import files_under, save
@@ -54,11 +54,11 @@ def test_another_version_is_refused(cli, cluster, folder, monkeypatch):
 
 
 def test_other_code_under_the_same_version_is_refused(cli, cluster, folder, monkeypatch):
-    theirs = f"{imgseg.__version__}+{dask_workers.source_digest()}"
-    monkeypatch.setattr(dask_workers, "source_digest", lambda: "edited")
+    theirs = f"{imgseg.__version__}+{batch_workers.source_digest()}"
+    monkeypatch.setattr(batch_workers, "source_digest", lambda: "edited")
     line = f"segment in --scheduler {cluster.address}"
     assert cli(line).refused(2, theirs, f"{imgseg.__version__}+edited")
-    monkeypatch.setattr(dask_workers, "_check_workers", lambda *_: None)  # As if they joined late.
+    monkeypatch.setattr(batch_workers, "_check_workers", lambda *_: None)  # As if they joined late.
     late = cli(line)
     assert (late.status, late.err.count(theirs)) == (1, 30)
 
@@ -84,12 +84,12 @@ def test_a_killed_worker_loses_nothing(cli, cluster, folder):
 
 
 def test_no_scheduler_and_no_dask_are_one_line_each(cli, folder, monkeypatch):
-    monkeypatch.setattr(dask_workers, "_PATIENCE", 0.3)
+    monkeypatch.setattr(batch_workers, "_TIMEOUT", 0.3)
     with socket.socket() as ours:  # Bound but not listening, so that nothing else can answer.
         ours.bind(("127.0.0.1", 0))
         line = f"segment in --scheduler tcp://127.0.0.1:{ours.getsockname()[1]}"
         assert cli(line).refused(2, "no Dask scheduler")
-        monkeypatch.setattr(dask_workers, "find_spec", lambda name: None)
+        monkeypatch.setattr(batch_workers, "find_spec", lambda name: None)
         assert cli(line).refused(2, "pip install")
 
 
@@ -98,8 +98,8 @@ def test_no_scheduler_and_no_dask_are_one_line_each(cli, folder, monkeypatch):
     [("workers", "lost all its workers"), ("scheduler", "scheduler stopped answering")],
 )
 def test_a_cluster_that_dies_ends_in_one_line(cli, folder, monkeypatch, victims, cause):
-    monkeypatch.setattr(dask_workers, "_RESTART_PATIENCE", 0.5)
-    monkeypatch.setattr(dask_workers, "_PATIENCE", 3)
+    monkeypatch.setattr(batch_workers, "_RESTART_TIMEOUT", 0.5)
+    monkeypatch.setattr(batch_workers, "_TIMEOUT", 3)
     with local_cluster() as doomed:
 
         def kill_and_print(printer, row):

@@ -6,7 +6,8 @@ import pytest
 
 import imgseg
 from imgseg.batch.jobs import Job
-from imgseg.batch.runner import Workers, run_batch
+from imgseg.batch.runner import run_batch
+from imgseg.batch.workers import Workers
 from tests.helpers import files_under, save
 
 QUICK = "segment -m qtd --no-silhouette --export labels"

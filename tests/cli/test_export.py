@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 import imgseg
-from imgseg.batch.exports.table import EXPORTS
+from imgseg.batch.exports import EXPORTS
 from tests.helpers import files_under, halves, save
 
 

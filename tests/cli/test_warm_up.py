@@ -4,15 +4,15 @@ import sys
 
 import pytest
 
-from imgseg.cli import exercises
+from imgseg.cli import warm_up
 
 QUICK = "segment {samples}/flat/1.tif -m qtd --export none --no-silhouette"
-# Prints how many commands a warm-up with one exercise had to run.
+# Prints how many commands a warm-up with one command had to run.
 SHORT_WARM_UP = f"""
-from imgseg.cli import exercises, main
+from imgseg.cli import main, warm_up
 from imgseg.nn import dinov2 as transformer
 from imgseg.runtime import precompile
-exercises.EXERCISES, exercises.SAMPLE_TYPES = [{QUICK!r}], ()
+warm_up.COMMANDS, warm_up.SAMPLE_TYPES = [{QUICK!r}], ()
 transformer.compile_kernels = lambda: None
 main.run(["warm-up"])
 print(len(precompile._children))
@@ -21,14 +21,14 @@ print(len(precompile._children))
 
 @pytest.fixture
 def few_samples(monkeypatch):
-    monkeypatch.setattr(exercises, "SAMPLE_TYPES", ("uint8",))
-    monkeypatch.setattr(exercises, "_CHANNELS", (1, 3))
+    monkeypatch.setattr(warm_up, "SAMPLE_TYPES", ("uint8",))
+    monkeypatch.setattr(warm_up, "_CHANNELS", (1, 3))
 
 
-@pytest.mark.parametrize("exercise", exercises.EXERCISES)
-def test_each_exercise_runs(cli, few_samples, tmp_path, exercise):
-    exercises.write_samples(tmp_path)
-    ran = cli("", *exercises.arguments_of(exercise, tmp_path, tmp_path / "out"))
+@pytest.mark.parametrize("command", warm_up.COMMANDS)
+def test_each_command_runs(cli, few_samples, tmp_path, command):
+    warm_up.write_samples(tmp_path)
+    ran = cli("", *warm_up.arguments_of(command, tmp_path, tmp_path / "out"))
     assert ran.status == 0, ran.err
 
 
@@ -49,7 +49,7 @@ def test_it_fills_a_relative_cache_folder_and_then_has_nothing_to_do(tmp_path):
 
 
 def test_a_failure_is_one_line(cli, few_samples, monkeypatch):
-    monkeypatch.setattr(exercises, "EXERCISES", ["segment missing.png"])
+    monkeypatch.setattr(warm_up, "COMMANDS", ["segment missing.png"])
     monkeypatch.setattr("imgseg.runtime.compiler.shared_cache_folder", lambda: None)
     assert cli("warm-up").refused(1, "segment missing.png", "failed")
     monkeypatch.setattr("imgseg.runtime.compiler.can_cache", lambda: False)

@@ -256,7 +256,7 @@ def test_a_plain_picture_does_not_import_pyproj():
     PIL.Image.fromarray(np.eye(4, dtype="u1")).save("a.png")
     Path("a.json").write_text('{"type": "Point", "coordinates": [1, 1]}')
     script = (
-        "import sys, imgseg, imgseg.batch.exports.geojson\n"
+        "import sys, imgseg, imgseg.batch.exports\n"
         "image = imgseg.read_image('a.png')\n"
         "imgseg.measure(imgseg.read_labels('a.json', image=image), image)\n"
         "sys.exit('pyproj' in sys.modules)"

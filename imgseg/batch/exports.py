@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Literal
 
+from imgseg.annotations.coco import encode_coco
 from imgseg.batch import encoders
 from imgseg.batch.encoders import ExportContext
-from imgseg.batch.exports import coco, geojson, labelme, yolo
 from imgseg.batch.jobs import JobResult, Row
 from imgseg.batch.outputs import OutputKind
-from imgseg.batch.plots import encode_dendrogram
+from imgseg.batch.plots import export_dendrogram
 from imgseg.runtime.defaults import FIGURE_FORMATS, LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
 from imgseg.runtime.options import Option, Values, values_of
@@ -59,14 +59,14 @@ _ROWS = (
     Export(
         "labels",
         LOSSLESS_FORMATS,
-        encoders.encode_label_map,
+        encoders.export_labels,
         [Option("grey", bool, False, "Write label PNGs in plain grey, not indexed.")],
         natural_format=encoders.labels_format,
     ),
     Export(
         "overlay",
         ("png", "tif", "jpg"),
-        encoders.encode_overlay,
+        encoders.export_overlay,
         [
             Option("fill", bool, False, "Tint each segment in the overlay."),
             Option("numbers", bool, False, "Write each label on the overlay."),
@@ -76,33 +76,33 @@ _ROWS = (
     Export(
         "mean",
         LOSSLESS_FORMATS,
-        encoders.encode_mean,
+        encoders.export_mean,
         needs="image",
         natural_format=encoders.image_format,
     ),
     Export(
         "cutout",
         ("png", "tif", "webp"),
-        encoders.encode_cutout,
+        encoders.export_cutout,
         [Option("crop", bool, False, "Trim the cutout to the object.")],
         needs="image",
         natural_format=encoders.image_format,
     ),
-    Export("mask", LOSSLESS_FORMATS, encoders.encode_mask, natural_format=encoders.labels_format),
-    Export("depth", LOSSLESS_FORMATS, encoders.encode_depth, needs="method"),
+    Export("mask", LOSSLESS_FORMATS, encoders.export_mask, natural_format=encoders.labels_format),
+    Export("depth", LOSSLESS_FORMATS, encoders.export_depth, needs="method"),
     Export(
         "regions",
         ("csv",),
-        encoders.encode_regions,
+        encoders.export_regions,
         part=encoders.measure_regions,
         gather=encoders.gather_regions,
     ),
-    Export("dendrogram", FIGURE_FORMATS, encode_dendrogram, needs="method"),
-    _polygons("geojson", ("geojson", "json"), geojson.encode),
-    _polygons("coco", ("json",), coco.encode, part=coco.part, gather=coco.gather),
-    _polygons("labelme", ("json",), labelme.encode),
-    _polygons("yolo", ("txt",), yolo.encode),
-    Export("disagreement", ("png", "tif", "jpg"), encoders.encode_disagreement, needs="truth"),
+    Export("dendrogram", FIGURE_FORMATS, export_dendrogram, needs="method"),
+    _polygons("geojson", ("geojson", "json"), encoders.export_geojson),
+    _polygons("coco", ("json",), encoders.export_coco, part=encoders.coco_part, gather=encode_coco),
+    _polygons("labelme", ("json",), encoders.export_labelme),
+    _polygons("yolo", ("txt",), encoders.export_yolo),
+    Export("disagreement", ("png", "tif", "jpg"), encoders.export_disagreement, needs="truth"),
 )
 EXPORTS = {export.name: export for export in _ROWS}
 

@@ -1,1 +1,0 @@
-"""The files that a label map can become."""

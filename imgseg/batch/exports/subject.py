@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.batch.encoders import ExportContext as Subject  # SHIM

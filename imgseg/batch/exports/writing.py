@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.annotations.files import write_polygons as write_polygons  # SHIM

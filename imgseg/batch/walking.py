@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.batch.inputs import walk  # SHIM
