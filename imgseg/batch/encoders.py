@@ -17,6 +17,7 @@ from imgseg.annotations.coco import CocoImage, coco_image, encode_coco
 from imgseg.annotations.geojson import encode_geojson
 from imgseg.annotations.labelme import encode_labelme
 from imgseg.annotations.yolo import encode_yolo
+from imgseg.batch.figures import heat_colours
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.text import csv_cell
 from imgseg.core.image import Image, Metadata
@@ -28,7 +29,6 @@ from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
 from imgseg.io.write import encode_image, natural_format
 from imgseg.labels.measurements import Columns, measurement_table
 from imgseg.labels.overlays import OverlayLayer, composite, draw_overlay
-from imgseg.labels.pictures import heat_colours
 from imgseg.labels.segments import boundaries, look_up, relabel_sequential
 from imgseg.metrics.classes import classes_of
 from imgseg.metrics.contingency import Numbering, label_indices

@@ -8,10 +8,9 @@ import numpy as np
 import scipy
 
 from imgseg.batch.encoders import ExportContext
-from imgseg.batch.figures import WIDTH, new_figure, saved
+from imgseg.batch.figures import COLOURS, WIDTH, new_figure, saved
 from imgseg.batch.text import csv_cell, printable
 from imgseg.features.display import display_pixels
-from imgseg.labels.pictures import COLOURS
 from imgseg.labels.segments import segment_means
 from imgseg.metrics.classes import Confusion
 from imgseg.runtime.arrays import Array

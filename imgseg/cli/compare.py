@@ -1,38 +1,36 @@
-"""`imgseg compare`."""
+"""The `compare` command: its flags, and printing what `comparison` finds."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from imgseg.batch.outputs import check_shared_outputs
+from imgseg.batch.jobs import JobResult, Task
 from imgseg.batch.text import printable
-from imgseg.cli import options, parsing, scoring, tables
-from imgseg.cli.options import Arguments, option, was_given
+from imgseg.cli import options
+from imgseg.cli.options import Arguments, option, parser, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
 from imgseg.cli.segment import segment
-from imgseg.cli.studies import check_scoring, sources_of
-from imgseg.comparison.commands import Invocation
-from imgseg.comparison.kinds import comparison_targets
-from imgseg.comparison.ranking import RANKABLE, Goal
+from imgseg.cli.segment_options import check_scoring, job_reader, score_flags
+from imgseg.cli.tables import feature_flags, method_flags, method_values
+from imgseg.comparison.compare import Comparison, Findings, output_targets
+from imgseg.comparison.ranking import RANKABLE, Goal, badge
+from imgseg.comparison.sweep import CommandTemplate, Sweep, plan_sweep
 from imgseg.runtime.errors import OptionError
 from imgseg.segmentation.methods import METHODS
-from imgseg.segmentation.settings import options_of
+from imgseg.segmentation.pipeline import options_of
 
-if TYPE_CHECKING:
-    from imgseg.batch.sources import Sources
-    from imgseg.comparison.sweep import Sweep
-    from imgseg.comparison.sweeps import Findings, Targets
-
-# Of what `segment` takes too, these have no bearing on a result, or are the setting's to give.
+# These arguments are not copied into the `segment` command of a row. Either they do not affect a
+# result, or the row's setting supplies them.
 _NOT_PASSED_ON = {
     *("inputs", "method", "csv", "jobs", "scheduler", "as_json", "quiet"),
     *(each.name for method in METHODS.values() for each in options_of(method)),
 }
 
 
-@click.command(cls=options.Command, short_help="Sweep thresholds and methods, and recommend one.")
+@click.command(cls=options.Command)
 @options.inputs
 @option(
     "Method",
@@ -42,29 +40,29 @@ _NOT_PASSED_ON = {
     default="qtd",
     help=f"Any of {', '.join(METHODS)}.",
 )
-@tables.method_flags(sweeping=True)
-@tables.feature_flags(sweeping=True)
-@scoring.score_flags
+@method_flags(sweeping=True)
+@feature_flags(sweeping=True)
+@score_flags
 @options.no_silhouette
 @option(
     "Choice",
     "--rank-by",
     **options.choice(RANKABLE),
-    help="A score's JSON key, such as covering or mean_iou.",
+    help="The score to rank by, such as covering or mean_iou.",
     show_default="ari with --truth",
 )
 @option(
     "Choice",
     "--max-segments",
     **options.whole(1),
-    help="Allow no more; finds the very threshold for qtd.",
+    help="Recommend the best setting with at most N segments.",
 )
 @option(
     "Choice",
     "--min-psnr",
-    type=parsing.parser(float),
+    type=parser(float),
     metavar="DB",
-    help="Allow no less; finds the very threshold for qtd.",
+    help="Recommend the best setting with at least this PSNR.",
 )
 @option("Output", "--csv", metavar="FILE", help="Write the rows as CSV.")
 @option(
@@ -83,83 +81,67 @@ def compare(**arguments: Any) -> int:
 
     Example: imgseg compare photo.png -t 8,16,32 --report photo.html
     """
-    from imgseg.comparison.sweep import Sweep, plan_sweep
-
     methods = arguments["method"]
-    settings = plan_sweep(methods, tables.method_values(arguments, methods))
+    settings = plan_sweep(methods, method_values(arguments, methods))
     check_scoring(arguments, settings)
     goal = Goal(arguments["rank_by"], arguments["max_segments"], arguments["min_psnr"])
     goal.check(bool(arguments["truth"]), not arguments["no_silhouette"])
     arguments["scores"] = goal.families(arguments["scores"])
-    targets, sources, run = comparison_targets(arguments), sources_of(arguments), Run(arguments)
-    check_shared_outputs([target.path for target in targets.values()], run.jobs)
+    sweep = Sweep(settings, goal, _command_template(arguments))
+    comparison = Comparison(sweep, output_targets(arguments))
+    reader, run = job_reader(arguments), Run(arguments)
     for job in run.jobs:
         if job.error and arguments["truth"]:
             raise OptionError(f"{job.name}: {job.error}")
-    sweep = Sweep(settings, goal, _invocation(arguments))
-    if len(run.jobs) > 1:
-        findings = _compare_several(run, sources, sweep, targets)
+
+    printer, several = run.printer, len(run.jobs) > 1
+    if several:
+        findings = comparison.of_files(run, reader, partial(_run_printing_best, run))
     else:
-        findings = _compare_single(run, sources, sweep, targets, not arguments["scheduler"])
+        with printer.progress(len(settings), "settings") as step:
+            on_setting = None if arguments["scheduler"] else step  # A remote worker cannot call it.
+            findings = comparison.of_files(run, reader, run.successes, on_setting)
     if findings:
-        _show(run.printer, findings)
+        _print_findings(printer, findings, several)
         run.write(findings.files)
     return run.finish()
 
 
-def _invocation(arguments: Arguments) -> Invocation:
+def _command_template(arguments: Arguments) -> CommandTemplate:
+    """The inputs, and the given flags that every row's `segment` command must repeat."""
     names = [each.name for each in segment.params if each.name not in _NOT_PASSED_ON]
     shared = {name: arguments[name] for name in names if name and was_given(name)}
-    return Invocation(arguments["inputs"], shared | {"scores": arguments["scores"]})
+    return CommandTemplate(arguments["inputs"], shared | {"scores": arguments["scores"]})
 
 
-def _compare_single(
-    run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets", is_local: bool
-) -> "Findings | None":
-    from imgseg.comparison.sweeps import sweep_file
-
-    with run.printer.progress(len(sweep.settings), "settings") as step:
-        task = partial(sweep_file, sources, sweep, targets, step if is_local else None)
-        outcomes = list(run.successes(task))
-    return outcomes[0].extra if outcomes else None
-
-
-def _compare_several(
-    run: Run, sources: "Sources", sweep: "Sweep", targets: "Targets"
-) -> "Findings | None":
-    from imgseg.comparison.sweeps import Survey, sweep_one_of_several, title_of_means
-
-    printer, survey = run.printer, Survey(sweep, targets)
+def _run_printing_best(run: Run, task: Task) -> Iterator[JobResult]:
+    """Run the jobs, and print each image's winner, or else its recommended rows, as it finishes."""
+    printer = run.printer
     printer.start_table("input", [job.name for job in run.jobs])
-    for outcome in run.successes(partial(sweep_one_of_several, sources, sweep, targets)):
-        survey.add(outcome)
-        best = [row for row in outcome.rows if row["winner"]]
-        best = best or [row for row in outcome.rows if row["recommended"]]
-        for row in () if printer.as_json else best:
-            printer.table_row(row["input"], row | {"recommended": False}, row["setting"])
-    if not (done := run.counts()["done"]):
-        return None
-    findings = survey.findings(run.counts())
-    for row in findings.rows if printer.as_json else ():
-        printer.json(row)
-    if not printer.as_json:
-        printer.line(f"\n{title_of_means(done)}:")
-    return findings
+    for result in run.successes(task):
+        winners = [row for row in result.rows if row["winner"]]
+        if not printer.as_json:
+            for row in winners or [row for row in result.rows if row["recommended"]]:
+                printer.table_row(row["input"], row | {"recommended": False}, row["setting"])
+        yield result
 
 
-def _show(printer: Printer, findings: "Findings") -> None:
-    from imgseg.comparison.verdict import badge
-
+def _print_findings(printer: Printer, findings: Findings, are_means: bool) -> None:
+    """Print the table and the verdict. As JSON, the rows of each image are already printed."""
     if printer.as_json:
+        for row in findings.rows if are_means else ():
+            printer.json(row)
         return
+    if are_means:
+        printer.line(f"\n{findings.title}:")
     rows, verdict = findings.table, findings.verdict
     printer.start_table("setting", [row["setting"] for row in rows], rows)
     for row in rows:
-        mark = badge(row, rows)
-        is_bold = mark in ("winner", "recommended")
-        remark = f"<- {mark}" if is_bold else mark
+        label = badge(row, rows)
+        is_bold = label in ("winner", "recommended")
+        remark = f"<- {label}" if is_bold else label
         printer.table_row(row["setting"], row | {"recommended": is_bold}, remark)
     lines = ["", *verdict.notes, *verdict.preface]
-    for text, command in verdict.choices:
+    for text, command in verdict.recommendations:
         lines += [text, *verdict.warnings, f"  {printable(command)}"]
     printer.line("\n".join(lines))

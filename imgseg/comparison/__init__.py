@@ -1,1 +1,1 @@
-"""Overlays, plots and the HTML report."""
+"""Everything behind `compare`: sweeps of settings, their ranking, the figure and the report."""

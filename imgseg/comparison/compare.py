@@ -1,32 +1,50 @@
-"""`imgseg.compare`: all that the command does, for an image in memory or for files."""
+"""Run a comparison on an image or on files, and produce its CSV, figure and report.
+
+`compare` is the public function. It and the command both build a `Comparison` and run that.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgseg.comparison.commands import Invocation
-from imgseg.comparison.kinds import comparison_targets
-from imgseg.comparison.ranking import Goal
-from imgseg.comparison.sweep import Sweep, plan_sweep
-from imgseg.comparison.sweep_paths import sweep_paths
-from imgseg.comparison.sweeps import sweep_image
+from imgseg.batch.figures import FIGURE_FORMATS
+from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import Job, JobResult, Row, Target, Task
+from imgseg.batch.outputs import OutputKind, check_shared_outputs, named_target
+from imgseg.batch.reading import JobReader
+from imgseg.batch.runner import Batch
+from imgseg.batch.tables import MATCHED_NOTE
+from imgseg.batch.text import encode_csv
+from imgseg.comparison.charts import silhouette_plot
+from imgseg.comparison.ranking import Goal, Verdict, verdict_of
+from imgseg.comparison.report.folder import FolderPage, sweep_with_card
+from imgseg.comparison.report.image import ImagePage
+from imgseg.comparison.sweep import CommandTemplate, Sweep, SweepMeans, plan_sweep
+from imgseg.comparison.trials import display_order
 from imgseg.core.image import ImageLike
+from imgseg.core.label_map import as_labels
 from imgseg.features.selection import Bands
 from imgseg.io.files import PathLike, write_files
-from imgseg.io.labels import as_labels
 from imgseg.io.read import as_image
-from imgseg.metrics.pairs import Ignore, ignored_values
-from imgseg.metrics.table import FAMILIES
+from imgseg.metrics.contingency import Ignore, ignored_values
+from imgseg.metrics.families import FAMILIES
 from imgseg.runtime.defaults import MAX_PIXELS
-from imgseg.runtime.errors import OptionError, check_choice
+from imgseg.runtime.errors import InputError, OptionError, check_choice
+from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
-from imgseg.segmentation.methods import METHODS
-from imgseg.segmentation.pipeline import Scoring, Study
+from imgseg.segmentation.methods import METHODS, check_keywords, methods_taking
+from imgseg.segmentation.pipeline import Pipeline, Result, Scoring, Setting, options_of
 from imgseg.segmentation.quadtree import Threshold
-from imgseg.segmentation.settings import Setting, check_keywords, methods_taking, options_of
+
+_OUTPUTS = (
+    OutputKind("csv", ("csv",), ""),
+    OutputKind("plot", FIGURE_FORMATS, ""),
+    OutputKind("report", ("html", "htm"), ""),
+)
 
 
 def compare(
@@ -56,39 +74,42 @@ def compare(
     max_pixels: int = MAX_PIXELS,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """One row of scores for each setting, with `recommended` true on one for each method.
+    """Segment an image with many settings, score each, and recommend one for each method.
 
     Parameters
     ----------
     image : array, Pillow image, Image, path or list of paths
         H×W or H×W×C, of any sample type. Paths may be folders.
     thresholds : list of float or str, optional
-        Sweeps "qtd", or without that the leaves of "merge". By default 12 from 1% to 48%.
+        The thresholds to try for "qtd", by default 12 from 1% to 48%. If "qtd" is not among the
+        methods, they are tried for the quad-tree leaves that "merge" starts from.
     methods : list of str
-        As `segment` names them.
+        The methods to try, under the names that `segment` takes.
     k : list of int or "auto", optional
-        Sweeps "kmeans" and "merge".
+        The numbers of segments to try for "kmeans" and "merge".
     truth : array of integers or path, optional
-        Adds the scores of `agreement`, and the best ARI is then recommended. If `image` is a
-        path, so is this: a file, a folder, or a pattern such as "masks/{stem}.png".
+        A ground truth. It adds the scores of `agreement`, and the best ARI is then recommended. If
+        `image` is a path, so is this: a file, a folder, or a pattern such as "masks/{stem}.png".
     ignore : int or list of int, optional
-        Do not score the pixels where the truth has such a value.
+        Do not score the pixels where the truth has one of these values.
     silhouette : bool
-        False skips that score, which is the slowest.
+        False skips the silhouette, which is the slowest score.
     linkage : str or list of str, optional
-        Sweeps "merge".
+        The linkages to try for "merge".
     exact : bool, optional
-        True never samples the silhouette.
+        True computes the silhouette from every pixel, and never from a sample.
     bands, mask
         As for `segment`. If `image` is a path, so is `mask`.
     scores : list of {"classes", "objects", "boundaries"}, optional
-        More scores against the truth.
+        Further families of scores against the truth.
     rank_by : str, optional
-        The key of the score that decides, such as "covering".
+        The key of the score by which to rank the settings, such as "covering".
     max_segments : int, optional
-        Recommend no setting with more. For "qtd", adds the lowest threshold that meets this.
+        Recommend the best setting that gives at most this many segments. For "qtd", the lowest
+        threshold that does so is searched for and added.
     min_psnr : float, optional
-        Recommend no setting with less. For "qtd", adds the highest threshold that meets this.
+        Recommend the best setting with at least this PSNR, in dB. For "qtd", the highest threshold
+        that reaches it is searched for and added.
     csv, plot, report : path, optional
         Write the rows to a .csv, a figure to a .png, .svg or .pdf, or an offline page to an .html.
     read_as, names, class_key, frame, max_pixels
@@ -99,8 +120,10 @@ def compare(
     Returns
     -------
     list of dict
-        The objects that `imgseg compare --json` prints. `winner` is true on the best of all, if the
-        settings compare. For an image in memory, `command` is a call of `imgseg.segment`.
+        One row for each setting, as `imgseg compare --json` prints them. `recommended` is true for
+        the best setting of each method, and `winner` for the best of all, if the settings are
+        comparable. For an image in memory, `command` is a call of `imgseg.segment`. With several
+        files, rows of means follow, and a file that fails gives one row with an `error`.
 
     Examples
     --------
@@ -114,24 +137,26 @@ def compare(
     settings = _settings(methods, {"threshold": thresholds, "k": k, "linkage": linkage, **options})
     goal = Goal(rank_by, max_segments, min_psnr)
     goal.check(truth is not None, silhouette)
-    for name in (scores := _listed(scores)) or ():
+    scores, bands = _as_list(scores), _as_list(bands)
+    for name in scores or ():
         check_choice("`scores`", name, FAMILIES)
         if truth is None:
             raise OptionError("`scores` are against masks; add `truth`")
     scoring = Scoring(silhouette, exact, ignored_values(ignore), goal.families(scores))
-    targets, bands = (
-        comparison_targets({"csv": csv, "plot": plot, "report": report}),
-        _listed(bands),
-    )
-    companions = {"truth": truth, "mask": mask, "markers": options.get("markers")}
-    companions = {role: each for role, each in companions.items() if each is not None}
-    paths = _paths(image)
-    if unlike := [role for role, each in companions.items() if len(_paths(each)) != bool(paths)]:
-        raise OptionError(f"`image` and `{unlike[0]}` must both be paths, or both be arrays")
-    reading = {"read_as": read_as, "names": names, "class_key": class_key, "frame": frame}
+    targets = output_targets({"csv": csv, "plot": plot, "report": report})
+
+    paths = _as_paths(image)
+    auxiliary = {"truth": truth, "mask": mask, "markers": options.get("markers")}
+    auxiliary = {role: value for role, value in auxiliary.items() if value is not None}
+    for role, value in auxiliary.items():
+        if len(_as_paths(value)) != (1 if paths else 0):
+            raise OptionError(f"`image` and `{role}` must both be paths, or both be arrays")
+    reading: Values = {"read_as": read_as, "names": names, "class_key": class_key, "frame": frame}
+
     if paths:
+        auxiliary = {role: _as_paths(value)[0] for role, value in auxiliary.items()}
         flags = {
-            **{role: _paths(each)[0] for role, each in companions.items()},
+            **auxiliary,
             **reading,
             "bands": bands,
             "ignore": tuple(scoring.ignore) if truth else (),
@@ -140,50 +165,210 @@ def compare(
             "no_silhouette": not silhouette,
             "max_pixels": None if max_pixels == MAX_PIXELS else max_pixels,
         }
-        rows, files = sweep_paths(Sweep(settings, goal, Invocation(paths, flags)), scoring, targets)
+        comparison = Comparison(Sweep(settings, goal, CommandTemplate(paths, flags)), targets)
+        batch = Batch(paths, Selection(max_pixels=max_pixels), auxiliary)
+        reader = JobReader.for_inputs(
+            paths, auxiliary, scoring, bands=bands, max_pixels=max_pixels, **reading
+        )
+        rows, files = _compare_files(comparison, batch, reader)
     else:
         if unused := [name for name, value in reading.items() if value is not None]:
             raise OptionError(f"`{unused[0]}` has no effect here: it needs a path for `image`")
         truths = None if truth is None else as_labels(truth)
-        study = Study(as_image(image), scoring, truths, bands=bands, mask=mask)
-        texts = {role: role for role in companions if role != "truth"}
-        sweep = Sweep(
-            settings, goal, Invocation((), texts | ({"bands": repr(bands)} if bands else {}))
-        )
-        rows, *_, files = sweep_image(study, sweep, targets, None, None)
+        pipeline = Pipeline(as_image(image), scoring, truths, bands=bands, mask=mask)
+        # A row's command refers to the mask and the markers as variables of those names.
+        arguments = {role: role for role in auxiliary if role != "truth"}
+        arguments |= {"bands": repr(bands)} if bands else {}
+        comparison = Comparison(Sweep(settings, goal, CommandTemplate((), arguments)), targets)
+        findings = comparison.of_image(pipeline)
+        rows, files = findings.rows, findings.files
     write_files({Path(path): data for path, data in files.items()})
     return rows
 
 
 def _settings(methods: Iterable[str], given: Values) -> list[Setting]:
-    names = _listed(methods) or []
-    for name, value in given.items():
-        takers = methods_taking(name)
-        # The first release let `linkage` pass without "merge".
-        if value is not None and takers and not set(takers) & set(names) and name != "linkage":
-            raise OptionError(f"`{name}` is for {' and '.join(takers)}; add one to `methods`")
-    lists = {each.name for row in METHODS.values() for each in options_of(row) if each.sweepable}
-    return plan_sweep(
-        names, {key: _listed(v) if key in lists else _plain(v) for key, v in given.items()}
-    )
+    """Plan the sweep for the keyword arguments of `compare`, refusing any that no method uses."""
+    names = _as_list(methods) or []
+    for option, value in given.items():
+        takers = methods_taking(option)
+        # The released interface accepts `linkage` without "merge", and ignores it.
+        if value is not None and takers and not set(takers) & set(names) and option != "linkage":
+            raise OptionError(f"`{option}` is for {' and '.join(takers)}; add one to `methods`")
+    options = [option for method in METHODS.values() for option in options_of(method)]
+    sweepable = {option.name for option in options if option.sweepable}
+    values = {
+        option: _as_list(value) if option in sweepable else _as_python(value)
+        for option, value in given.items()
+    }
+    return plan_sweep(names, values)
 
 
-def _paths(value: Any) -> list[str]:
-    """The paths that it is, if any."""
+def _compare_files(
+    comparison: "Comparison", batch: Batch, reader: JobReader
+) -> tuple[list[Row], dict[str, bytes]]:
+    """Run a comparison for `compare`, which returns rows where the command would print them."""
+    rows: list[Row] = []
+    several = len(batch.jobs) > 1
+
+    def run_jobs(task: Task) -> Iterator[JobResult]:
+        for job, result in batch.run(task):
+            rows.extend(result.rows)
+            for text in result.notices:
+                notice(f"{job.name}: {text}" if several else text)
+            if result.error is None:
+                yield result
+            elif several:
+                notice(f"{job.name}: {result.error}")
+
+    findings = comparison.of_files(batch, reader, run_jobs)
+    if findings is None:
+        raise InputError(f"{rows[0]['input']}: {rows[0]['error']}")
+    return rows + (findings.rows if several else []), findings.files
+
+
+def _as_paths(value: Any) -> list[str]:
+    """A path or a list of paths as strings. Anything else, such as an array, gives no paths."""
     values = value if isinstance(value, list | tuple) else [value]
     are_paths = all(isinstance(each, str | os.PathLike) for each in values)
     return [os.fspath(each) for each in values] if are_paths else []
 
 
-def _listed(values: Any) -> list[Any] | None:
+def _as_list(values: Any) -> list[Any] | None:
     if values is None:
         return None
     listed = [values] if np.isscalar(values) else list(values)
     if not listed:
         raise OptionError("a list of methods, thresholds or other values cannot be empty")
-    return [_plain(value) for value in listed]
+    return [_as_python(value) for value in listed]
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's numbers as Python's, which a command can spell."""
+def _as_python(value: Any) -> Any:
+    """Convert a NumPy scalar to a Python number, so that it prints as one in a command."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def output_targets(paths: Values) -> dict[str, Target]:
+    """Check the paths that are given for "csv", "plot" and "report", and find their formats."""
+    given = [kind for kind in _OUTPUTS if paths[kind.name]]
+    return {kind.name: named_target(str(paths[kind.name]), kind) for kind in given}
+
+
+class Findings(NamedTuple):
+    """The outcome of a comparison. For several images, the rows hold the means over them."""
+
+    title: str
+    rows: list[Row]  # These are in the order in which the settings were given.
+    table: list[Row]  # These are the same rows, in display order.
+    verdict: Verdict
+    files: dict[str, bytes]  # The contents of the CSV, figure and report, by path.
+
+
+class Comparison(NamedTuple):
+    """A sweep, and the files to make of it. `targets` comes from `output_targets`."""
+
+    sweep: Sweep
+    targets: Mapping[str, Target]
+
+    def of_image(
+        self,
+        pipeline: Pipeline,
+        path: str | None = None,
+        on_setting: Callable[[], None] | None = None,
+    ) -> Findings:
+        """Compare the settings on one image, which was read from `path` or is in memory.
+
+        `on_setting` is called after each setting, to show progress.
+        """
+        plot, report = self.targets.get("plot"), self.targets.get("report")
+        sheet, page = None, ImagePage(pipeline, self.sweep) if report else None
+        if plot:
+            from imgseg.comparison.plots import ContactSheet, plot_sweep
+
+            sheet = ContactSheet(pipeline)
+        views = [view for view in (sheet, page) if view]
+
+        def observe(result: Result) -> None:
+            silhouettes = silhouette_plot(result) if views else None
+            for view in views:
+                view.add(result, silhouettes)
+            if result.row.get("classes_matched"):
+                notice(MATCHED_NOTE)
+            if on_setting:
+                on_setting()
+
+        trials = self.sweep.run(pipeline, observe)
+        rows, shown = [trial.row for trial in trials], display_order(trials)
+        title, goal, files = Path(path or "Comparison").name, self.sweep.goal, {}
+        if csv := self.targets.get("csv"):
+            files[csv.path] = encode_csv([{"input": path, **row} for row in rows] if path else rows)
+        if plot:
+            files[plot.path] = plot_sweep(title, shown, goal, sheet, plot.file_format)
+        if report and page:
+            files[report.path] = page.render(title, shown)
+        return Findings(title, rows, [trial.row for trial in shown], verdict_of(shown, goal), files)
+
+    def of_files(
+        self,
+        batch: Batch,
+        reader: JobReader,
+        run_jobs: Callable[[Task], Iterable[JobResult]],
+        on_setting: Callable[[], None] | None = None,
+    ) -> Findings | None:
+        """Compare the settings on the files of a batch. Return None if every file fails.
+
+        `run_jobs` runs a task with `batch.run`, reports the failures, and yields the other results.
+        `on_setting` is passed to `of_image` if there is only one job.
+        """
+        check_shared_outputs([target.path for target in self.targets.values()], batch.jobs)
+        if len(batch.jobs) > 1:
+            return self._summarise(run_jobs(partial(self._one_of_several, reader)), batch)
+        results = list(run_jobs(partial(self._only_file, reader, on_setting)))
+        return results[0].extra if results else None
+
+    def _only_file(
+        self, reader: JobReader, on_setting: Callable[[], None] | None, job: Job
+    ) -> JobResult:
+        """The task of a run on a single file. The result's `extra` holds the `Findings`."""
+        own = self._replace(sweep=self.sweep.for_job(job))
+        findings = own.of_image(reader.pipeline(job), job.name, on_setting)
+        return JobResult(findings.rows, extra=findings)
+
+    def _one_of_several(self, reader: JobReader, job: Job) -> JobResult:
+        """The task of a run on several files. For a report, `extra` holds the gallery's card."""
+        sweep, pipeline = self.sweep.for_job(job), reader.pipeline(job)
+        if "report" in self.targets:
+            trials, card = sweep_with_card(sweep, pipeline)
+        else:
+            trials, card = sweep.run(pipeline, lambda result: None), None
+        return JobResult([trial.row for trial in trials], extra=card)
+
+    def _summarise(self, results: Iterable[JobResult], batch: Batch) -> Findings | None:
+        """Average the results of several images, and rank the settings by their means."""
+        csv, plot, report = (self.targets.get(name) for name in ("csv", "plot", "report"))
+        goal, means = self.sweep.goal, SweepMeans(self.sweep)
+        page, image_rows = FolderPage(goal), []
+        for result in results:
+            means.add(result.rows)
+            if csv:
+                image_rows += result.rows
+            if report:
+                page.add(result.extra, result.rows)
+        if not batch.done:
+            return None
+
+        counts = batch.counts()
+        trials, best_per_image = means.trials(counts), means.best_per_image(counts)
+        rows, shown = [trial.row for trial in trials] + best_per_image, display_order(trials)
+        title, files = f"Means over {batch.done:,} image{'s' * (batch.done != 1)}", {}
+        for text in means.caveats:
+            notice(text)
+        if csv:
+            files[csv.path] = encode_csv(image_rows + rows)
+        if plot:
+            from imgseg.comparison.plots import plot_sweep
+
+            files[plot.path] = plot_sweep(title, shown, goal, None, plot.file_format)
+        if report:
+            files[report.path] = page.render(title, shown, best_per_image)
+        table = [trial.row for trial in shown] + best_per_image
+        return Findings(title, rows, table, verdict_of(shown, goal), files)

@@ -1,4 +1,4 @@
-"""A sweep as a figure: a contact sheet over charts of the scores."""
+"""The figure of `compare --plot`: the verdict, a contact sheet of results, and charts of scores."""
 
 import math
 import textwrap
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
@@ -14,183 +15,205 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from imgseg.batch.figures import WIDTH, new_figure, saved
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
-from imgseg.comparison.curves import CHARTS_ACROSS, Chart, charts_of, series_of
-from imgseg.comparison.ranking import Goal, Trial
-from imgseg.comparison.silhouettes import SilhouettePlot
-from imgseg.comparison.verdict import figures, ranking_score, verdict_of
+from imgseg.comparison.charts import CHARTS_PER_ROW, Chart, ChartRow, SilhouettePlot, chart_rows
+from imgseg.comparison.ranking import COST, Goal, Verdict, describe_scores, verdict_of
+from imgseg.comparison.thumbnails import Thumbnailer
+from imgseg.comparison.trials import Series, Trial, series_of
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.pipeline import Pipeline, Result
 
-_CHART_HEIGHT, _LINE_HEIGHT = 2.2, 0.17  # Inches.
-_LINE_LENGTH = 150
-_MOST_TILES = 24
+# These heights are in inches.
+_CHART_HEIGHT = 2.2
+_TITLE_HEIGHT = 0.4
+_TEXT_LINE_HEIGHT = 0.17
+_LEGEND_LINE_HEIGHT = 0.25
+_CAPTION_LINE_HEIGHT = 0.12
+
+_LINE_LENGTH = 150  # The verdict is wrapped at this many characters.
+_MAX_TILES = 24
+_TILE_SIDE = 520  # The longest side of a thumbnail, in pixels.
 
 
-class Tile(NamedTuple):
+class SheetTile(NamedTuple):
     caption: str
     pixels: Array
-    colour: str | None = None  # Of its frame.
+    frame_colour: str | None = None
 
 
-class Sheet(NamedTuple):
-    """The pictures of one image."""
+class ContactSheet:
+    """Collects a thumbnail of each result of a sweep over one image, and any silhouette plots."""
 
-    references: Sequence[Tile]  # The original, and any truth.
-    results: Sequence[Array]
-    silhouettes: Sequence[SilhouettePlot | None]
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._thumbnailer = pipeline, Thumbnailer(pipeline.image, _TILE_SIDE)
+        self._thumbnails: dict[str, Array] = {}
+        self.silhouettes: dict[str, SilhouettePlot | None] = {}
+
+    def add(self, result: Result, silhouettes: SilhouettePlot | None) -> None:
+        name, found = result.row["setting"], result.segmentation
+        self._thumbnails[name] = self._thumbnailer.outlined(found.mean_image(), found.labels)
+        self.silhouettes[name] = silhouettes
+
+    def tiles(self, trials: Sequence[Trial], deciding_score: str | None) -> list[SheetTile]:
+        """The original, any ground truth, and the results.
+
+        If the results do not all fit, the recommended ones are shown with an even spread of others.
+        """
+        pixels, truth = self._pipeline.image.pixels, self._pipeline.truth
+        tiles = [SheetTile("Original", self._thumbnailer.picture(pixels))]
+        if truth is not None:
+            tiles.append(SheetTile("Truth", self._thumbnailer.outlined(pixels, truth.labels)))
+        room = _MAX_TILES - len(tiles)
+        if len(trials) > room:
+            room -= sum(row["recommended"] for _, row in trials)
+        spread = np.linspace(0, len(trials) - 1, room).round()
+        for series in series_of(trials):
+            for _, index in series.points:
+                row = trials[index].row
+                if row["recommended"] or index in spread:
+                    caption = _caption(row, deciding_score)
+                    colour = series.colour if row["recommended"] else None
+                    tiles.append(SheetTile(caption, self._thumbnails[row["setting"]], colour))
+        return tiles
+
+
+def _caption(row: Row, deciding_score: str | None) -> str:
+    name = "\n".join(textwrap.wrap(row["setting"], 30, break_on_hyphens=False))
+    key = "psnr" if deciding_score in (None, COST) else deciding_score
+    scores = describe_scores(row, COST, key).split(" ±")[0]  # A margin of error would not fit.
+    return f"{'★ ' if row['winner'] else ''}{name}\n{scores}"
 
 
 def plot_sweep(
-    title: str, trials: Sequence[Trial], goal: Goal, sheet: Sheet | None, file_format: str
+    title: str, trials: Sequence[Trial], goal: Goal, sheet: ContactSheet | None, file_format: str
 ) -> bytes:
-    """The trials are in the order to show them in."""
-    rows, verdict = [trial.row for trial in trials], verdict_of(trials, goal)
-    key = ranking_score(rows, goal)
-    lines, tiles = charts_of(trials, key), _tiles(sheet, trials, key) if sheet else []
-    plots = zip(rows, sheet.silhouettes if sheet else (), strict=False)
-    best = next(((row, plot) for row, plot in plots if plot and row["recommended"]), None)
-    if best and not any(line[0].y_title == "inertia" for line in lines):
-        lines.append([])
-    texts = [*verdict.preface, *(choice.text for choice in verdict.choices), *verdict.warnings]
-    words = [line for text in texts + verdict.notes for line in textwrap.wrap(text, _LINE_LENGTH)]
-    across, down, sheet_height = _sheet_shape(tiles)
-    legend_height = 0.25 * math.ceil((len(series_of(trials)) + 1) / CHARTS_ACROSS) * bool(lines)
+    """Draw ranked trials, given in display order. Means over several images have no `sheet`."""
+    rows, series = [trial.row for trial in trials], series_of(trials)
+    key = goal.deciding_score(rows)
+    tiles, charts = sheet.tiles(trials, key) if sheet else [], chart_rows(trials, key)
+    plots = sheet.silhouettes if sheet else {}
+    recommended = [row["setting"] for row in rows if row["recommended"]]
+    silhouettes = next(((name, plot) for name in recommended if (plot := plots.get(name))), None)
+    if silhouettes and not any(each.has_silhouette_plot for each in charts):
+        charts.append(ChartRow([], has_silhouette_plot=True))
+
+    lines = _wrapped(verdict_of(trials, goal))
+    grid_rows, grid_columns, sheet_height = _sheet_layout(tiles)
+    legend_lines = math.ceil((len(series) + 1) / CHARTS_PER_ROW) if charts else 0
     heights = [
-        0.4 + _LINE_HEIGHT * len(words),
+        _TITLE_HEIGHT + _TEXT_LINE_HEIGHT * len(lines),
         sheet_height,
-        legend_height,
-        _CHART_HEIGHT * len(lines),
+        _LEGEND_LINE_HEIGHT * legend_lines,
+        _CHART_HEIGHT * len(charts),
     ]
     with new_figure() as figure:
         figure.set_size_inches(WIDTH, sum(heights))
-        ratios = [max(height, 1e-3) for height in heights]
-        head, pictures, legend, charts = figure.subfigures(
-            4, squeeze=False, height_ratios=ratios
-        ).flat
-        head.text(
-            0.5,
-            1 - 0.08 / heights[0],
-            printable(title),
-            size=11,
-            weight="bold",
-            ha="center",
-            va="top",
-        )
-        head.text(
-            0.5,
-            1 - 0.33 / heights[0],
-            "\n".join(words),
-            size=8.5,
-            ha="center",
-            va="top",
-            linespacing=1.4,
-        )
-        for at, tile in enumerate(tiles, 1):
-            _draw_tile(pictures.add_subplot(down, across, at), tile)
-        if lines:
-            _draw_legend(legend, trials)
-            _draw_lines(charts, lines, rows, best)
+        ratios = [max(height, 1e-3) for height in heights]  # matplotlib refuses a ratio of zero.
+        parts = figure.subfigures(len(heights), squeeze=False, height_ratios=ratios)
+        header_part, sheet_part, legend_part, charts_part = parts.flat
+        _draw_header(header_part, heights[0], title, lines)
+        for position, tile in enumerate(tiles, 1):
+            _draw_tile(sheet_part.add_subplot(grid_rows, grid_columns, position), tile)
+        if charts:
+            _draw_legend(legend_part, series)
+            _draw_chart_rows(charts_part, charts, rows, silhouettes)
         return saved(figure, file_format)
 
 
-def _tiles(sheet: Sheet, trials: Sequence[Trial], key: str | None) -> list[Tile]:
-    """Of a long sweep, the recommended settings and an even spread of the others."""
-    room = _MOST_TILES - len(sheet.references)
-    room -= sum(row["recommended"] for _, row in trials) * (len(trials) > room)
-    spread = np.linspace(0, len(trials) - 1, room).round()
-    tiles = list(sheet.references)
-    for series in series_of(trials):
-        for _, at in series.points:
-            row = trials[at].row
-            if row["recommended"] or at in spread:
-                shown = figures(row, "segments", key if key not in (None, "segments") else "psnr")
-                name = "\n".join(textwrap.wrap(row["setting"], 30, break_on_hyphens=False))
-                caption = f"{'★ ' * row['winner']}{name}\n{shown.split(' ±')[0]}"
-                tiles.append(
-                    Tile(caption, sheet.results[at], series.colour if row["recommended"] else None)
-                )
-    return tiles
+def _wrapped(verdict: Verdict) -> list[str]:
+    recommendations = [each.text for each in verdict.recommendations]
+    texts = [*verdict.preface, *recommendations, *verdict.warnings, *verdict.notes]
+    return [line for text in texts for line in textwrap.wrap(text, _LINE_LENGTH)]
 
 
-def _sheet_shape(tiles: Sequence[Tile]) -> tuple[int, int, float]:
-    """Tiles across and down, and the height in inches."""
+def _sheet_layout(tiles: Sequence[SheetTile]) -> tuple[int, int, float]:
+    """The number of rows and of columns in the contact sheet, and its height in inches."""
     if not tiles:
         return 0, 0, 0
     height, width, _ = tiles[0].pixels.shape
-    down = math.ceil(len(tiles) / (5 if width > 1.2 * height and len(tiles) <= 15 else 6))
-    across = max(math.ceil(len(tiles) / down), 3)
-    caption = 0.12 * (2 + max(tile.caption.count("\n") for tile in tiles))
-    return across, down, down * (WIDTH / across * min(height / width, 1.6) + caption)
+    max_columns = 5 if width > 1.2 * height and len(tiles) <= 15 else 6
+    rows = math.ceil(len(tiles) / max_columns)
+    columns = max(math.ceil(len(tiles) / rows), 3)
+    caption = _CAPTION_LINE_HEIGHT * (2 + max(tile.caption.count("\n") for tile in tiles))
+    return rows, columns, rows * (WIDTH / columns * min(height / width, 1.6) + caption)
 
 
-def _draw_tile(axes: Axes, tile: Tile) -> None:
+def _draw_header(figure: FigureBase, height: float, title: str, lines: Sequence[str]) -> None:
+    title_top, text_top = 1 - 0.08 / height, 1 - 0.33 / height
+    figure.text(0.5, title_top, printable(title), size=11, weight="bold", ha="center", va="top")
+    figure.text(0.5, text_top, "\n".join(lines), size=8.5, ha="center", va="top", linespacing=1.4)
+
+
+def _draw_tile(axes: Axes, tile: SheetTile) -> None:
     axes.imshow(tile.pixels)
     axes.set(xticks=[], yticks=[])
-    axes.set_title(tile.caption, fontsize=7, color=tile.colour or "0.15", pad=4)
+    axes.set_title(tile.caption, fontsize=7, color=tile.frame_colour or "0.15", pad=4)
     for spine in axes.spines.values():
-        spine.set(visible=bool(tile.colour), color=tile.colour, linewidth=2.5)
+        spine.set(visible=bool(tile.frame_colour), color=tile.frame_colour, linewidth=2.5)
 
 
-def _draw_legend(figure: FigureBase, trials: Sequence[Trial]) -> None:
+def _draw_legend(figure: FigureBase, series: Sequence[Series]) -> None:
     handles = [
-        Line2D([], [], color=each.colour, marker="o", ms=3.5, label=each.name)
-        for each in series_of(trials)
+        Line2D([], [], color=each.colour, marker="o", ms=3.5, label=each.name) for each in series
     ]
     handles.append(Line2D([], [], color="0.3", marker="*", ms=9, ls="", label="best of its method"))
-    figure.legend(handles=handles, loc="center", ncols=CHARTS_ACROSS, fontsize=8)
+    figure.legend(handles=handles, loc="center", ncols=CHARTS_PER_ROW, fontsize=8)
 
 
-def _draw_lines(
+def _draw_chart_rows(
     figure: FigureBase,
-    lines: Sequence[Sequence[Chart]],
+    charts: Sequence[ChartRow],
     rows: Sequence[Row],
-    best: tuple[Row, SilhouettePlot] | None,
+    silhouettes: tuple[str, SilhouettePlot] | None,
 ) -> None:
-    """The silhouette plot of the `best` k-means ends the line of that method's charts."""
-    for part, line in zip(figure.subfigures(len(lines), squeeze=False).flat, lines, strict=True):
-        extra = best if not line or line[0].y_title == "inertia" else None
-        panels = part.subplots(1, len(line) + bool(extra), squeeze=False)[0]
-        for axes, chart in zip(panels, line, strict=False):
+    """Draw all the charts. `silhouettes` is the name and plot of the recommended clustering."""
+    parts = figure.subfigures(len(charts), squeeze=False).flat
+    for part, chart_row in zip(parts, charts, strict=True):
+        last = silhouettes if chart_row.has_silhouette_plot else None
+        panels = part.subplots(1, len(chart_row.charts) + bool(last), squeeze=False)[0]
+        for axes, chart in zip(panels, chart_row.charts, strict=False):
             _draw_chart(axes, chart, rows)
-        if extra:
-            _draw_silhouettes(panels[-1], extra[0]["setting"], extra[1])
+        if last:
+            _draw_silhouettes(panels[-1], *last)
 
 
 def _draw_chart(axes: Axes, chart: Chart, rows: Sequence[Row]) -> None:
-    for colour, xs, ys, members, auto in chart.curves:
+    for colour, xs, ys, indices, auto in chart.curves:
         if auto is not None:
             axes.axhline(auto, color=colour, linestyle="--", linewidth=1)
             axes.text(max(xs), auto, "auto", color=colour, size=8, ha="right", va="bottom")
-        axes.plot(
-            xs, ys, "o-", color=colour, markersize=3.5 if len(xs) < 30 else 1.5, linewidth=1.3
-        )
-        for x, y, at in zip(xs, ys, members, strict=True):
-            if rows[at]["recommended"]:
+        marker_size = 3.5 if len(xs) < 30 else 1.5
+        axes.plot(xs, ys, "o-", color=colour, markersize=marker_size, linewidth=1.3)
+        for x, y, index in zip(xs, ys, indices, strict=True):
+            if rows[index]["recommended"]:
                 axes.plot(x, y, "*", color=colour, markersize=14, mec="white", zorder=3)
     axes.set(xlabel=chart.x_title, ylabel=chart.y_title)
     axes.set(xscale="log" if chart.x_log else "linear", yscale="log" if chart.y_log else "linear")
-    for axis, is_log in ((axes.xaxis, chart.x_log), (axes.yaxis, chart.y_log)):
-        low, high = axis.get_view_interval()
-        if is_log:
-            axis.set_major_locator(
-                LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7)
-            )
-        else:
-            axis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10), integer=high - low > 1.5))
-        formatter = EngFormatter(sep="") if high > 1000 and low > -high else "{x:g}"
-        axis.set(major_formatter=formatter, minor_formatter=NullFormatter())
+    _set_ticks(axes.xaxis, chart.x_log)
+    _set_ticks(axes.yaxis, chart.y_log)
     axes.grid(True)
 
 
-def _draw_silhouettes(axes: Axes, name: str, plot: SilhouettePlot) -> None:
+def _set_ticks(axis: Axis, is_log: bool) -> None:
+    """Give an axis a few round ticks with short labels, such as 30k, to suit a small chart."""
+    low, high = axis.get_view_interval()
+    if is_log:
+        axis.set_major_locator(LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7))
+    else:
+        axis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10), integer=high - low > 1.5))
+    formatter = EngFormatter(sep="") if high > 1000 and low > -high else "{x:g}"
+    axis.set(major_formatter=formatter, minor_formatter=NullFormatter())
+
+
+def _draw_silhouettes(axes: Axes, title: str, plot: SilhouettePlot) -> None:
     top, gap, ticks = 0.0, min(0.02, 0.25 / len(plot.clusters)), {}
     for label, share, colour, widths in plot.clusters:
         edges = top + np.linspace(0, share, len(widths) + 1)
         axes.stairs(widths, edges, orientation="horizontal", fill=True, fc=colour, ec="0.3", lw=0.4)
-        if share > 0.05:
+        if share > 0.05:  # A thinner band has no room for its label.
             ticks[top + share / 2] = str(label)
         top += share + gap
     axes.axvline(plot.mean, color="0.1", linestyle="--", linewidth=1)
     axes.set_yticks(list(ticks), list(ticks.values()))
     axes.set(xlabel="silhouette of each pixel", ylabel="cluster", ylim=(top, -gap))
     axes.set_xlim(right=1)
-    axes.set_title(name, fontsize=8)
+    axes.set_title(title, fontsize=8)

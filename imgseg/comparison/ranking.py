@@ -1,4 +1,10 @@
-"""Which rows of a sweep to recommend, and whether one of them wins."""
+"""Choose the best setting of a sweep, and put that verdict into words.
+
+Each method gets one recommended setting. It is the best by the user's score or against a ground
+truth, among the settings within the user's limits. Without any of those, it is the best by a score
+of the method's own, or else the knee of the curve of PSNR against the number of segments. One of
+the recommended settings is the overall winner, but only if a common score makes them comparable.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,31 +12,42 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgseg.batch.jobs import Row
-from imgseg.metrics.table import ALWAYS, FAMILIES, SCORES
+from imgseg.batch.text import COLUMNS, cell
+from imgseg.comparison.trials import AUTO_POSITION, Trial, series_of, traits_of
+from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES, SCORES
 from imgseg.runtime.errors import OptionError, check_choice, check_number
-from imgseg.segmentation.settings import Setting
+from imgseg.segmentation.pipeline import Setting, options_of
 
 RANKABLE = [
     key for key, score in SCORES.items() if score.higher_is_better is not None and key != "iou"
 ]
+# What a setting pays for its quality. Ties go to the cheaper one, and the knee is found along it.
+COST = "segments"
 _FAMILY_OF = {score.key: family.name for family in FAMILIES.values() for score in family.scores}
-_LOSSLESS_BONUS = 10  # dB above the best finite PSNR, at which an exact picture counts.
-
-
-class Trial(NamedTuple):
-    setting: Setting
-    row: Row
+# An exact result has an infinite PSNR. To find the knee, it counts as this many dB above the rest.
+_LOSSLESS_BONUS = 10
+# A winner that scores below these values is reported as poor. They are rules of thumb.
+_POOR_BELOW = {
+    **dict.fromkeys(("ari", "covering", "mean_iou", "panoptic_quality", "boundary_f"), 0.4),
+    **dict.fromkeys(("mean_dice", "pixel_accuracy"), 0.5),
+    **dict.fromkeys(("object_precision", "object_recall", "object_f1"), 0.5),
+    "silhouette": 0.25,
+    "psnr": 20,
+}
+_FIDELITY_SCORES = ("psnr", "largest_error")  # The finest setting is always the best by these.
+_COLOUR_SPACE_NOTE = "Each silhouette and inertia is measured in its row's own colour space."
 
 
 @dataclass(frozen=True)
 class Goal:
-    """What the user wants of a setting."""
+    """What the user asks of a setting: a score to rank by, and limits to stay within."""
 
     rank_by: str | None = None
     max_segments: int | None = None
     min_psnr: float | None = None
 
     def check(self, has_truth: bool, has_silhouette: bool) -> None:
+        """Raise if a value is invalid, or if the score to rank by will not be computed."""
         if self.max_segments is not None:
             check_number("`max_segments`", self.max_segments, 1, whole=True)
         if self.min_psnr is not None:
@@ -43,120 +60,251 @@ class Goal:
             raise OptionError("ranking by silhouette needs that score; drop `silhouette=False`")
 
     def families(self, chosen: Sequence[str] | None) -> list[str] | None:
-        """The families of scores that were chosen, and that of the score to rank by."""
-        names = [*(chosen or ()), _FAMILY_OF.get(self.rank_by or "", ALWAYS)]
-        return [name for name in dict.fromkeys(names) if name != ALWAYS] or None
+        """The families of scores to compute: those chosen, and that of the score to rank by."""
+        names = [*(chosen or ()), _FAMILY_OF.get(self.rank_by or "", DEFAULT_FAMILY)]
+        return [name for name in dict.fromkeys(names) if name != DEFAULT_FAMILY] or None
 
     @property
     def limits(self) -> str:
-        """In words, or empty if there are none."""
-        most, least = self.max_segments, self.min_psnr
-        parts = [] if most is None else [f"at most {most:,} segment{'s' * (most != 1)}"]
-        return " and ".join(parts + ([] if least is None else [f"a PSNR of {least:g} or more"]))
+        """The limits in words, such as "at most 50 segments". It is empty if there are none."""
+        parts = []
+        if self.max_segments is not None:
+            parts.append(f"at most {self.max_segments:,} segment{'s' * (self.max_segments != 1)}")
+        if self.min_psnr is not None:
+            parts.append(f"a PSNR of {self.min_psnr:g} or more")
+        return " and ".join(parts)
 
-    def shortfall(self, row: Row) -> tuple[float, float]:
-        """How far a row lies outside the limit on segments, and that on PSNR."""
-        excess = row["segments"] - (self.max_segments or math.inf)
-        lack = 0 if self.min_psnr is None else self.min_psnr - merit(row, "psnr")
-        return max(excess, 0), max(lack, 0)
+    def violation(self, row: Row) -> tuple[float, float]:
+        """By how many segments a row is over the limit, and by how many dB it is under."""
+        excess = 0 if self.max_segments is None else row["segments"] - self.max_segments
+        deficit = 0 if self.min_psnr is None else self.min_psnr - utility(row, "psnr")
+        return max(excess, 0), max(deficit, 0)
 
-    def admits(self, row: Row) -> bool:
-        return not any(self.shortfall(row))
+    def is_met_by(self, row: Row) -> bool:
+        return not any(self.violation(row))
 
-    def score(self, rows: Sequence[Row]) -> str | None:
-        """The key by which these rows compare, whatever their methods, if there is one."""
+    def common_score(self, rows: Sequence[Row]) -> str | None:
+        """The key of a score that makes these rows comparable even across methods, if any does."""
         if self.rank_by:
             return self.rank_by
-        counts_objects = any(row["method"] == "objects" for row in rows)
-        if counts_objects and all("object_f1" in row for row in rows):
-            return "object_f1"
-        if "ari" in rows[0]:
-            return "ari"
-        return "segments" if self.min_psnr is not None else "psnr" if self.max_segments else None
+        for key in (*(traits_of(row["method"]).truth_score for row in rows), "ari"):
+            if key and all(key in row for row in rows):
+                return key
+        if self.min_psnr is not None:
+            return COST
+        return "psnr" if self.max_segments else None
+
+    def deciding_score(self, rows: Sequence[Row]) -> str | None:
+        """The key of the score that ranks these rows, or None if no score does.
+
+        It is the common score or, failing that, the internal score of the only method among them.
+        """
+        own, *others = {traits_of(row["method"]).internal_score for row in rows}
+        is_shared = not others and all(own in row for row in rows)
+        return self.common_score(rows) or (own if is_shared else None)
 
 
-def merit(row: Row, key: str) -> float:
-    """A score or the count of segments, turned so that higher is better."""
+def utility(row: Row, key: str) -> float:
+    """A row's score or cost, with its sign chosen so that higher is always better.
+
+    A missing score is the worst possible, except that a missing PSNR means an exact result.
+    """
     if row.get(key) is None:
         return math.inf if key == "psnr" else -math.inf
     return float(row[key] if key in SCORES and SCORES[key].higher_is_better else -row[key])
 
 
 def rank(trials: Sequence[Trial], goal: Goal) -> None:
-    """Give the rows their keys `recommended`, `reason` and `winner`."""
+    """Set `recommended` and `winner` in every row, and `reason` in the recommended ones."""
     rows = [trial.row for trial in trials]
     for method in dict.fromkeys(row["method"] for row in rows):
-        rivals = [trial for trial in trials if trial.row["method"] == method]
-        best, reason = _choose(rivals, goal)
-        for _, row in rivals:
+        candidates = [trial for trial in trials if trial.row["method"] == method]
+        best, reason = _recommend(candidates, goal)
+        for _, row in candidates:
             row.update(recommended=row is best, winner=False)
-        best["reason"] = reason if len(rivals) > 1 else "the only setting tried"
-    finalists = [row for row in rows if row["recommended"] and goal.admits(row)]
-    if finalists and (key := goal.score(rows)):
-        max(finalists, key=lambda row: (merit(row, key), -row["segments"]))["winner"] = True
-    elif finalists and len({_kind(trial.setting) for trial in trials}) == 1:
+        best["reason"] = reason if len(candidates) > 1 else "the only setting tried"
+    finalists = [row for row in rows if row["recommended"] and goal.is_met_by(row)]
+    if finalists and (key := goal.common_score(rows)):
+        max(finalists, key=lambda row: (utility(row, key), -row[COST]))["winner"] = True
+    elif finalists and len({_variant(trial.setting) for trial in trials}) == 1:
         finalists[0]["winner"] = True
 
 
-def why(row: Row, key: str, goal: Goal) -> str:
-    """The reason for a row that is best by `key`."""
-    reason = "the fewest segments" if key == "segments" else f"best {SCORES[key].heading}"
-    reason += " against the truth" * (key in _FAMILY_OF)
-    return reason + (f" with {goal.limits}" if goal.limits and goal.admits(row) else "")
+def _variant(setting: Setting) -> tuple[object, ...]:
+    """A setting's method and its named choices, such as the linkage and the colour space.
+
+    A knee or a silhouette says nothing about which of two variants is the better.
+    """
+    choices = [setting.given.get(each.name) for each in options_of(setting.method) if each.choices]
+    return setting.method.name, *choices
 
 
-def _kind(setting: Setting) -> tuple[object, ...]:
-    """A knee or a silhouette compares only settings that have this in common."""
-    return setting.method.name, setting.given.get("linkage"), setting.given.get("space")
-
-
-def _choose(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
-    # Ties go to the simplest, and then to the threshold that was searched for, which comes last.
+def _recommend(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
+    """The best row among the trials of one method, and the reason for choosing it."""
+    # Ties go to the cheapest row. Under a limit, they then go to the last trial, which is the
+    # threshold that was searched for.
     rows = [trial.row for trial in (reversed(trials) if goal.limits else trials)]
-    rows.sort(key=lambda row: row["segments"])
-    admitted, method = [row for row in rows if goal.admits(row)], rows[0]["method"]
-    if not admitted:
-        return min(rows, key=goal.shortfall), f"the closest to {goal.limits}"
-    key = goal.score(rows)
-    if not key and method == "kmeans" and any(row.get("silhouette") is not None for row in rows):
-        key = "silhouette"
+    rows.sort(key=lambda row: row[COST])
+    feasible = [row for row in rows if goal.is_met_by(row)]
+    if not feasible:
+        return min(rows, key=goal.violation), f"the closest to {goal.limits}"
+
+    traits, key = traits_of(rows[0]["method"]), goal.common_score(rows)
+    if not key and (own := traits.internal_score) and any(row.get(own) is not None for row in rows):
+        key = own
     if key:
-        best = max(admitted, key=lambda row: merit(row, key))
-        return best, why(best, key, goal)
-    for setting, row in trials:
-        if setting.given.get("diameter") == "auto":  # PSNR says nothing about a count of objects.
-            return row, "the size of object that was measured in the picture"
+        best = max(feasible, key=lambda row: utility(row, key))
+        return best, _reason(best, key, goal)
+    if traits.prefers_auto:
+        option, reason = traits.prefers_auto
+        for setting, row in trials:
+            if setting.given.get(option) == "auto":
+                return row, reason
+    return _recommend_knee(rows)
+
+
+def _reason(row: Row, key: str, goal: Goal) -> str:
+    """Say why a row was chosen, given that it is the best by the score `key`."""
+    reason = f"the fewest {COST}" if key == COST else f"best {SCORES[key].heading}"
+    if key in _FAMILY_OF:
+        reason += " against the truth"
+    if goal.limits and goal.is_met_by(row):
+        reason += f" with {goal.limits}"
+    return reason
+
+
+def _recommend_knee(rows: Sequence[Row]) -> tuple[Row, str]:
+    """The row at the knee of PSNR against cost, and the reason. The rows are sorted by cost."""
     if len(rows) < 3:
         return rows[0], "the coarser of two, since a knee of PSNR takes three settings"
-    segments, psnr = [row["segments"] for row in rows], _finite_psnr(rows)
-    at = knee(segments, psnr)
-    best = rows[at]
-    if _flattens(segments, psnr, at):
-        return best, "the knee of PSNR against segments, past which more segments gain little"
-    return best, "a slight knee of PSNR against segments, so a limit on either is a better guide"
-
-
-def _flattens(xs: Sequence[float], ys: Sequence[float], at: int) -> bool:
-    """Whether some chord from this point on is at most half as steep as that up to it."""
-    run, rise = xs[at] - xs[0], ys[at] - ys[0]
-    later = zip(xs[at + 1 :], ys[at + 1 :], strict=True)
-    return any(2 * (y - ys[at]) * run <= rise * (x - xs[at]) for x, y in later if x > xs[at])
-
-
-def _finite_psnr(rows: Sequence[Row]) -> list[float]:
-    """PSNR, with a finite stand-in where the picture is exact."""
-    finite = [row["psnr"] for row in rows if row["psnr"] is not None]
-    exact = max(finite, default=0) + _LOSSLESS_BONUS
-    return [exact if row["psnr"] is None else row["psnr"] for row in rows]
+    costs = [row[COST] for row in rows]
+    highest = max((row["psnr"] for row in rows if row["psnr"] is not None), default=0)
+    psnr = [highest + _LOSSLESS_BONUS if row["psnr"] is None else row["psnr"] for row in rows]
+    index = knee(costs, psnr)
+    if _flattens_after(costs, psnr, index):
+        return rows[index], f"the knee of PSNR against {COST}, past which more {COST} gain little"
+    return rows[
+        index
+    ], f"the knee of PSNR is slight, so a limit on it or on {COST} is a better guide"
 
 
 def knee(xs: Sequence[float], ys: Sequence[float]) -> int:
-    """Of three or more points, the one highest above a chord from the first. It is never an end.
+    """The index of the knee of a rising curve with three or more points.
 
-    PSNR soars as a picture nears exact, so the chord is the flattest one, which ends before that.
+    The knee is the inner point that lies highest above a chord, as in Kneedle (Satopää et al.,
+    2011). The chord is the flattest one from the first point, and need not reach the last, because
+    PSNR rises steeply again as a result becomes exact. If all of `xs` are equal, the index is 0.
     """
     x, y = ([value - values[0] for value in values] for values in (xs, ys))
     if not any(x):
         return 0
-    end = min((at for at in range(len(x)) if x[at]), key=lambda at: y[at] / x[at])
-    return max(range(1, max(end, 2)), key=lambda at: y[at] * x[end] - x[at] * y[end])
+    end = min((i for i in range(len(x)) if x[i]), key=lambda i: y[i] / x[i])
+    return max(range(1, max(end, 2)), key=lambda i: y[i] * x[end] - x[i] * y[end])
+
+
+def _flattens_after(xs: Sequence[float], ys: Sequence[float], index: int) -> bool:
+    """Whether the slope from a point to some later one is at most half the slope that led to it."""
+    run, rise = xs[index] - xs[0], ys[index] - ys[0]
+    later = [(x - xs[index], y - ys[index]) for x, y in zip(xs, ys, strict=True) if x > xs[index]]
+    return any(2 * dy * run <= rise * dx for dx, dy in later)
+
+
+class Recommendation(NamedTuple):
+    text: str
+    command: str
+
+
+class Verdict(NamedTuple):
+    """The conclusion of a sweep, in the words that the terminal, figure and report all show."""
+
+    preface: list[str]  # Why there is no overall winner, if there is none.
+    recommendations: list[Recommendation]  # The winner, or else the best setting of each method.
+    warnings: list[str]  # Reasons to doubt the winner.
+    notes: list[str]  # Caveats about reading the scores.
+
+
+def verdict_of(trials: Sequence[Trial], goal: Goal) -> Verdict:
+    """Put into words the outcome of trials that `rank` has marked."""
+    rows, notes = [trial.row for trial in trials], _notes(trials)
+    recommended, key = [row for row in rows if row["recommended"]], goal.deciding_score(rows)
+    if winner := next((row for row in recommended if row["winner"]), None):
+        warnings = _warn_if_poor(winner, key, goal) + _warn_if_at_end(trials, winner, key, goal)
+        return Verdict([], [_describe_winner(winner, recommended, key, goal)], warnings, notes)
+    if goal.limits:
+        preface = f"No setting has {goal.limits}."
+    else:
+        preface = "No overall winner: without a truth or a score to rank by, these do not compare."
+    recommendations = [
+        Recommendation(f"Use -m {row['setting']}: {row['reason']}.", row["command"])
+        for row in recommended
+    ]
+    return Verdict([preface], recommendations, [], notes)
+
+
+def badge(row: Row, rows: Sequence[Row]) -> str:
+    """The label beside a row of the table: "winner", "best of METHOD", "recommended" or none."""
+    if not row["recommended"]:
+        return ""
+    if sum(each["recommended"] for each in rows) == 1 or not any(each["winner"] for each in rows):
+        return "recommended"
+    return "winner" if row["winner"] else f"best of {row['method']}"
+
+
+def describe_scores(row: Row, *keys: str | None) -> str:
+    """Format a row's values, as in "1 segment, PSNR 31.20". Keys that it lacks are skipped."""
+    columns = {column.key: column for column in COLUMNS}
+    parts = []
+    for key in dict.fromkeys(key for key in keys if key and key in row):
+        value = cell(row, columns[key])
+        if key == "segments":
+            parts.append(f"{value} segment{'s' * (row[key] != 1)}")
+        else:
+            parts.append(f"{columns[key].heading} {value}")
+    return ", ".join(parts)
+
+
+def _notes(trials: Sequence[Trial]) -> list[str]:
+    notes = [traits_of(row["method"]).silhouette_note for _, row in trials if "silhouette" in row]
+    if any("space" in setting.named for setting, _ in trials):
+        notes.append(_COLOUR_SPACE_NOTE)
+    return [note for note in dict.fromkeys(notes) if note]
+
+
+def _describe_winner(
+    winner: Row, recommended: Sequence[Row], key: str | None, goal: Goal
+) -> Recommendation:
+    reason = _reason(winner, key, goal) if key and len(recommended) > 1 else winner["reason"]
+    keys = [key] if key and not goal.limits else [COST, "psnr", key]
+    scores = ("mean " if winner.get("summary") else "") + describe_scores(winner, *keys)
+    text = f"Use -m {winner['setting']}: {reason} ({scores})."
+    others = [row for row in recommended if row is not winner and goal.is_met_by(row)]
+    if key and others:
+        runner_up = max(others, key=lambda row: utility(row, key))
+        text += f" The next method is {runner_up['setting']} ({describe_scores(runner_up, key)})."
+    return Recommendation(text, winner["command"])
+
+
+def _warn_if_poor(winner: Row, key: str | None, goal: Goal) -> list[str]:
+    """Warn if the winner's deciding score is poor. Its ARI stands in if that cannot be judged."""
+    judged = [each for each in (key, "ari") if each in _POOR_BELOW and winner.get(each) is not None]
+    if not judged or winner[judged[0]] >= _POOR_BELOW[judged[0]]:
+        return []
+    name, floor = SCORES[judged[0]].heading, _POOR_BELOW[judged[0]]
+    remedy = "Loosen the limit" if goal.limits else "Try other methods or settings"
+    return [f"Even the best is poor: its {name} is under {floor:g}. {remedy}."]
+
+
+def _warn_if_at_end(trials: Sequence[Trial], winner: Row, key: str | None, goal: Goal) -> list[str]:
+    """Warn if the score is still improving where the sweep stops, since it may peak further on."""
+    if goal.limits or not key or key in _FIDELITY_SCORES:
+        return []
+    for series in series_of(trials):
+        points = [(x, trials[index].row) for x, index in series.points if x != AUTO_POSITION]
+        if not series.axis or len(points) < 3:
+            continue
+        lowest_useful = 2 if series.varies_count else 0
+        ends = {"lower": (points[0], points[1]), "higher": (points[-1], points[-2])}
+        for side, ((x, end), (_, inner)) in ends.items():
+            if end is winner and x > lowest_useful and utility(end, key) > utility(inner, key):
+                return [f"That is where the sweep ends: a {side} {series.axis.name} may do better."]
+    return []

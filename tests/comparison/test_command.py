@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import imgseg
-from imgseg.comparison.ranking import RANKABLE, Goal, Trial, knee, rank
-from imgseg.segmentation.settings import Setting
+from imgseg.comparison.ranking import RANKABLE, Goal, knee, rank
+from imgseg.comparison.trials import Trial
+from imgseg.segmentation.methods import QTD
+from imgseg.segmentation.pipeline import Setting
 from tests.helpers import files_under, save
 
 HOSTILE = "=1+1 <script>alert(1)<&> [red]$x^$.png"
@@ -302,7 +304,7 @@ def test_many_thresholds_at_once_equal_each_alone(photo, limits, has_alpha):
 )
 def test_a_nearly_straight_curve_is_not_said_to_flatten(psnr, words):
     rows = [{"method": "qtd", "segments": 100 * n, "psnr": db} for n, db in enumerate(psnr, 1)]
-    rank([Trial(Setting.of("qtd", {}), row) for row in rows], Goal())
+    rank([Trial(Setting(QTD, {}), row) for row in rows], Goal())
     assert rows[1]["recommended"]
     assert words in rows[1]["reason"]
 

@@ -24,8 +24,8 @@ EVERY_PIXEL = """() => {
     labels.push(result.labelAt(x, y));
     means.push(...result.means.subarray(at, at + channels));
   }
-  const { segments, psnr, largest } = result;
-  return JSON.stringify({ labels, means, segments, psnr, largest });
+  const { segments, psnr, largestError } = result;
+  return JSON.stringify({ labels, means, segments, psnr, largestError });
 }"""
 
 
@@ -107,7 +107,7 @@ def test_the_page_finds_the_blocks_that_segment_does(page, photo, kind):
         shown = assert_shows(page, imgseg.quadtree(pixels, threshold, **limits))
         [row] = imgseg.compare(pixels, [threshold], silhouette=False, **limits)
         figures = [row["segments"], row["psnr"], row["largest_error"]]
-        assert [shown["segments"], shown["psnr"], shown["largest"]] == pytest.approx(figures)
+        assert [shown["segments"], shown["psnr"], shown["largestError"]] == pytest.approx(figures)
 
 
 def test_the_other_results_are_exact_too(page, photo):
@@ -150,7 +150,7 @@ def test_the_keyboard_reaches_any_threshold_and_any_pixel(page, cli, photo):
     words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
     row = cli("", *words[1:], "--json", "-o", "labels.npy").row
     assert row["threshold"] == 9
-    expect(page.locator("#figures")).to_contain_text(
+    expect(page.locator("#result-scores")).to_contain_text(
         f"{row['segments']:,} segments, PSNR {row['psnr']:.2f}"
     )
     page.locator(".pane").focus()
@@ -160,7 +160,7 @@ def test_the_keyboard_reaches_any_threshold_and_any_pixel(page, cli, photo):
     facts = f"x 93, y 77 · value {value} · segment {label} · block 7×6"
     expect(page.locator("#probe")).to_contain_text(facts)
     page.locator("#setting").press("End")
-    expect(page.locator("#figures")).to_contain_text("1 segment,")
+    expect(page.locator("#result-scores")).to_contain_text("1 segment,")
 
 
 def test_it_opens_on_the_winner_beside_the_truth_and_survives_back(page, images):
@@ -195,7 +195,7 @@ def test_the_picture_stays_in_view_and_nothing_overflows(page, photo, width):
 
 
 def test_a_picture_that_is_too_large_says_what_is_reduced(page, photo, monkeypatch):
-    monkeypatch.setattr(image, "MOST_PIXELS", 7000)
+    monkeypatch.setattr(image, "MAX_PAGE_PIXELS", 7000)
     imgseg.compare(photo, [20], report="r.html")
     opened(page, "r.html")
     expect(page.locator("#viewer")).to_contain_text("one pixel in 3 each way")
@@ -203,7 +203,7 @@ def test_a_picture_that_is_too_large_says_what_is_reduced(page, photo, monkeypat
 
 
 def test_a_gallery_has_the_worst_first(page, cli, photo, monkeypatch):
-    monkeypatch.setattr(folder, "MOST_CARDS", 3)
+    monkeypatch.setattr(folder, "MAX_CARDS", 3)
     for name, level in zip(("a.png", HOSTILE, "c.png", "d.png"), (130, 40, 200, 90), strict=True):
         save(f"in/{name}", photo)
         save(f"truths/{name}", (photo[..., 1] > level).astype(np.uint8))

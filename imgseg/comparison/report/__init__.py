@@ -1,1 +1,1 @@
-"""A comparison as one HTML page that needs nothing else."""
+"""The report of `compare`: one self-contained HTML page, for an image or for a folder."""

@@ -1,18 +1,20 @@
-// The page for several images: a gallery under one setting, or under each image's best.
+// The report on several images. Its gallery shows each image with one setting, or with its own best.
 
-const state = rememberedState({ row: data.first, order: data.order, reversed: false });
+const state = persistentState({ row: data.best_row, order: data.order, reversed: false });
 const cards = all(".card");
 
 function showGallery() {
-  const { setting, command, method, is_own_best } = data.rows[state.row];
-  const shown = data.images.map((image, at) => {
-    const trial = image.find((each) => (is_own_best ? each.recommended && each.method === method : each.setting === setting));
-    return { card: cards[at], trial, place: trial.merits[state.order] ?? at };
+  const { setting, command, method, is_best_per_image } = data.rows[state.row];
+  const isShown = (trial) => (is_best_per_image ? trial.recommended && trial.method === method : trial.setting === setting);
+  const shown = data.images.map((image, index) => {
+    const trial = image.find(isShown);
+    // Sorting by name has no utility, and keeps the order of the input files.
+    return { card: cards[index], trial, sortKey: trial.utilities[state.order] ?? index };
   });
-  shown.sort((a, b) => (state.reversed ? -1 : 1) * (a.place - b.place));
+  shown.sort((a, b) => (state.reversed ? -1 : 1) * (a.sortKey - b.sortKey));
   for (const { card, trial } of shown) {
-    card.querySelector(".lines").src = trial.lines;
-    card.querySelector(".figures").textContent = is_own_best ? `${trial.setting}: ${trial.figures}` : trial.figures;
+    card.querySelector(".outlines").src = trial.outlines;
+    card.querySelector(".scores").textContent = is_best_per_image ? `${trial.setting}: ${trial.scores}` : trial.scores;
     card.querySelector("code").textContent = trial.command;
   }
   byId("gallery").append(...shown.map(({ card }) => card));
@@ -21,7 +23,7 @@ function showGallery() {
   byId("reversed").checked = state.reversed;
   byId("command").textContent = command ?? "";
   byId("command").parentElement.hidden = !command;
-  markRow(state.row);
+  highlightRow(state.row);
 }
 
 function change(changes) {
@@ -29,7 +31,7 @@ function change(changes) {
   showGallery();
 }
 
-onRowChosen((row) => change({ row }));
+onRowSelected((row) => change({ row }));
 byId("shown").onchange = ({ target }) => change({ row: target.selectedIndex });
 byId("order").onchange = ({ target }) => change({ order: target.value });
 byId("reversed").onchange = ({ target }) => change({ reversed: target.checked });

@@ -1,4 +1,4 @@
-"""The page for several images: their mean scores, and a gallery with the worst first."""
+"""The report on several images: their mean scores, and a gallery that starts with the worst."""
 
 import base64
 import io
@@ -10,126 +10,133 @@ import PIL.Image
 
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
-from imgseg.comparison.ranking import RANKABLE, Goal, Trial, merit
-from imgseg.comparison.report.page import render
+from imgseg.comparison.ranking import COST, RANKABLE, Goal, describe_scores, utility
+from imgseg.comparison.report.page import render_report
 from imgseg.comparison.sweep import Sweep
-from imgseg.comparison.verdict import figures, ranking_score
-from imgseg.labels.overlays import SPARSE
-from imgseg.labels.pictures import Thumbnails
+from imgseg.comparison.thumbnails import Thumbnailer
+from imgseg.comparison.trials import Trial
+from imgseg.labels.overlays import SPARSE_LINES
 from imgseg.labels.segments import boundaries
-from imgseg.metrics.table import SCORES
+from imgseg.metrics.families import SCORES
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.pipeline import Result, Study
-from imgseg.segmentation.settings import Setting
+from imgseg.segmentation.pipeline import Pipeline, Result
 
-MOST_CARDS = 300  # Of some 100 kB each.
-_SIDE = 320
+MAX_CARDS = 300  # Each card adds about 100 kB to the page.
+_CARD_SIDE = 320  # The longest side of a card's picture, in pixels.
 _YELLOW = (255, 230, 0)
-_ENDLESS = 1e300  # JSON has no infinity.
+_JSON_INFINITY = 1e300  # This stands in for infinity, which JSON cannot hold.
 
 
-class Card(NamedTuple):
-    """One image in the gallery. The pictures are data addresses."""
+class GalleryCard(NamedTuple):
+    """The pictures of one image in the gallery, as data URLs."""
 
     picture: str
-    shape: float  # Width over height.
-    truth: str | None
-    lines: list[str]  # For each row.
+    aspect_ratio: float  # The card's width over its height.
+    truth: str | None  # The outlines of the ground truth.
+    outlines: list[str]  # The outlines of each result, in the order of the sweep's rows.
 
 
-def sweep_for_gallery(study: Study, sweep: Sweep) -> tuple[list[Trial], Card]:
-    small = Thumbnails(study.image, _SIDE)
-    picture = PIL.Image.fromarray(small.picture(study.image.pixels))
-    address = _address(picture, "webp", lossless=True, quality=20, method=1)
-    truth = None if study.truth is None else _lines(small.labels(study.truth.labels))
-    card = Card(address, min(max(picture.width / picture.height, 0.6), 3), truth, [])
+def sweep_with_card(sweep: Sweep, pipeline: Pipeline) -> tuple[list[Trial], GalleryCard]:
+    """Run a sweep on one image, and draw that image's card along the way."""
+    thumbnailer, truth = Thumbnailer(pipeline.image, _CARD_SIDE), pipeline.truth
+    picture = PIL.Image.fromarray(thumbnailer.picture(pipeline.image.pixels))
+    card = GalleryCard(
+        picture=_data_url(picture, "webp", lossless=True, quality=20, method=1),
+        aspect_ratio=min(max(picture.width / picture.height, 0.6), 3),
+        truth=None if truth is None else _outlines_url(thumbnailer.labels(truth.labels)),
+        outlines=[],
+    )
 
-    def observe(_: Setting, result: Result) -> None:
-        card.lines.append(_lines(small.labels(result.plan.segmentation().labels)))
+    def add_outlines(result: Result) -> None:
+        card.outlines.append(_outlines_url(thumbnailer.labels(result.segmentation.labels)))
 
-    return sweep.run(study, observe), card
+    return sweep.run(pipeline, add_outlines), card
 
 
 class FolderPage:
+    """Collects the cards and rows of several images, and renders them as a page."""
+
     def __init__(self, goal: Goal) -> None:
         self._goal = goal
-        self._images: list[tuple[Card, Sequence[Row]]] = []
+        self._images: list[tuple[GalleryCard, Sequence[Row]]] = []
 
-    def add(self, card: Card, rows: Sequence[Row]) -> None:
-        """In a full gallery, the image that does best makes way."""
+    def add(self, card: GalleryCard, rows: Sequence[Row]) -> None:
+        """Add an image. If the gallery is then over its limit, drop the best-scoring image."""
         self._images.append((card, rows))
-        if len(self._images) > MOST_CARDS:
-            key = self._order(rows)
-            bests = [
-                max(merit(row, key) for row in each if row["recommended"])
-                for _, each in self._images
+        if len(self._images) > MAX_CARDS:
+            key = self._sort_key(rows)
+            best_scores = [
+                max(utility(row, key) for row in image_rows if row["recommended"])
+                for _, image_rows in self._images
             ]
-            del self._images[bests.index(max(bests))]
+            del self._images[best_scores.index(max(best_scores))]
 
-    def render(self, title: str, trials: Sequence[Trial], own_bests: Sequence[Row]) -> bytes:
+    def render(self, title: str, trials: Sequence[Trial], best_per_image: Sequence[Row]) -> bytes:
+        """The page for ranked trials of mean scores, and for the means of each image's best."""
         means = [trial.row for trial in trials]
-        first, count = self._order(means), means[0]["done"]
-        keys = [
-            key for key in dict.fromkeys([first, *RANKABLE]) if key in SCORES and key in means[0]
-        ]
-        orders = {key: f"{SCORES[key].heading}, worst first" for key in keys}
-        orders |= {"segments": "segments, most first", "name": "name"}
+        sort_key, done, failed = self._sort_key(means), means[0]["done"], means[0]["failed"]
+        candidates = dict.fromkeys([sort_key, *RANKABLE])
+        scores = [key for key in candidates if key in SCORES and key in means[0]]
+        orders = {key: f"{SCORES[key].heading}, worst first" for key in scores}
+        orders |= {COST: f"{COST}, most first", "name": "name"}
         rows = [
             {
                 "setting": row["setting"],
                 "method": row["method"],
                 "command": row["command"] and printable(row["command"]),
-                "is_own_best": not row["command"],
+                "is_best_per_image": not row["command"],
             }
-            for row in (*means, *own_bests)
+            for row in (*means, *best_per_image)
         ]
-        images = [
-            [_entry(row, lines, first, keys) for row, lines in zip(each, card.lines, strict=True)]
-            for card, each in self._images
-        ]
+        cards, images = [], []
+        for card, image_rows in self._images:
+            cards.append(card._asdict() | {"name": printable(image_rows[0]["input"])})
+            pairs = zip(image_rows, card.outlines, strict=True)
+            images.append([_trial_data(row, url, sort_key, [*scores, COST]) for row, url in pairs])
         remarks = ["The pictures are reduced. To see every pixel, write a report on one image."]
-        if count > len(images):
-            remarks.append(f"These are the {len(images):,} worst of {count:,}, each at its best.")
-        return render(
-            "folder",
+        if done > len(images):
+            remarks.append(f"These are the {len(images):,} worst of {done:,}, each at its best.")
+        return render_report(
+            "folder.html",
+            ["folder.js"],
             trials,
             self._goal,
-            own_bests,
-            {"rows": rows, "images": images, "order": first},
+            {"rows": rows, "images": images, "order": sort_key},
+            best_per_image,
             title=printable(title),
-            subtitle=f"{means[0]['failed']:,} failed" if means[0]["failed"] else "",
-            cards=[
-                card._asdict() | {"name": printable(each[0]["input"])}
-                for card, each in self._images
-            ],
+            subtitle=f"{failed:,} failed" if failed else "",
+            cards=cards,
             orders=orders,
             remarks=remarks,
         )
 
-    def _order(self, rows: Sequence[Row]) -> str:
-        return ranking_score(rows, self._goal) or "psnr"
+    def _sort_key(self, rows: Sequence[Row]) -> str:
+        return self._goal.deciding_score(rows) or "psnr"
 
 
-def _entry(row: Row, lines: str, first: str, keys: Sequence[str]) -> dict[str, Any]:
-    merits = {key: min(max(merit(row, key), -_ENDLESS), _ENDLESS) for key in (*keys, "segments")}
+def _trial_data(row: Row, outlines: str, sort_key: str, keys: Sequence[str]) -> dict[str, Any]:
+    """What folder.js needs to show one result on a card, and to sort the cards by any of `keys`."""
+    utilities = {key: min(max(utility(row, key), -_JSON_INFINITY), _JSON_INFINITY) for key in keys}
     return {
         **{key: row[key] for key in ("setting", "method", "recommended")},
         "command": printable(row["command"]),
-        "figures": figures(row, first, "segments", "psnr"),
-        "merits": merits,
-        "lines": lines,
+        "scores": describe_scores(row, sort_key, COST, "psnr"),
+        "utilities": utilities,
+        "outlines": outlines,
     }
 
 
-def _lines(labels: Array) -> str:
-    """Outlines on nothing, which are fainter where there are many."""
+def _outlines_url(labels: Array) -> str:
+    """A transparent PNG of the boundaries between labels. Dense boundaries are drawn fainter."""
     lines = boundaries(labels)
     picture = PIL.Image.fromarray(lines.view(np.uint8))
-    picture.putpalette([0, 0, 0, 0, *_YELLOW, 255 if lines.mean() < 3 * SPARSE else 110], "RGBA")
-    return _address(picture, "png")
+    picture.putpalette(
+        [0, 0, 0, 0, *_YELLOW, 255 if lines.mean() < 3 * SPARSE_LINES else 110], "RGBA"
+    )
+    return _data_url(picture, "png")
 
 
-def _address(picture: PIL.Image.Image, file_format: str, **options: Any) -> str:
+def _data_url(picture: PIL.Image.Image, file_format: str, **options: Any) -> str:
     file = io.BytesIO()
     picture.save(file, file_format, **options)
     return f"data:image/{file_format};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,69 +1,74 @@
-// The page for one image.
+// The report on one image. It connects the table, the slider and the other controls to the viewer.
 
 const SLIDER_STOPS = 400;
-const state = rememberedState({ row: data.first, threshold: null, view: data.view, wipe: data.wipe, truth: 0, place: null });
+// `threshold` is null unless the slider has been moved away from the thresholds in the table.
+const state = persistentState({ row: data.best_row, threshold: null, view: data.view, wipe: data.wipe, truth: 0, viewport: null });
 let picture, pyramid, layers, viewer, truth, result;
 
-/** The thresholds that the slider stops at: every level of 8 bits, or else more at the fine end. */
+/**
+ * The thresholds at which the slider stops, including those of `rows`. A short range of integers has a
+ * stop at each value. Any other range has stops that lie closer together at the low end.
+ */
 function thresholdStops(rows) {
-  const top = pyramid.range, everyLevel = picture.whole && top <= SLIDER_STOPS;
+  const top = pyramid.range, everyLevel = picture.isInteger && top <= SLIDER_STOPS;
   const stops = Array.from({ length: (everyLevel ? top : SLIDER_STOPS) + 1 }, (_, at) => {
     const value = everyLevel ? at : Number((top * (at / SLIDER_STOPS) ** 3).toPrecision(3));
-    return picture.whole ? Math.round(value) : value;
+    return picture.isInteger ? Math.round(value) : value;
   });
-  return [...new Set([...stops, ...rows.map((row) => data.rows[row].blocks.threshold)])].sort((a, b) => a - b);
+  return [...new Set([...stops, ...rows.map((row) => data.rows[row].quadtree.threshold)])].sort((a, b) => a - b);
 }
 
-/** What the slider runs over: the thresholds of a quad-tree, or else the other rows. */
+/** The slider's stops and position. It runs over thresholds for a quad-tree, and otherwise over the stored results. */
 function slider() {
-  const { blocks } = data.rows[state.row];
-  const rows = data.rows.flatMap((row, at) => (!row.blocks === !blocks ? [at] : []));
-  if (!blocks) return { stops: rows, at: rows.indexOf(state.row), choose: chooseRow };
-  const stops = thresholdStops(rows), threshold = state.threshold ?? blocks.threshold;
-  return { stops, at: stops.findLastIndex((stop) => stop <= threshold), choose: chooseThreshold };
+  const { quadtree } = data.rows[state.row];
+  const rows = data.rows.flatMap((row, at) => (!row.quadtree === !quadtree ? [at] : []));
+  if (!quadtree) return { stops: rows, at: rows.indexOf(state.row), select: selectRow };
+  const stops = thresholdStops(rows), threshold = state.threshold ?? quadtree.threshold;
+  return { stops, at: stops.findLastIndex((stop) => stop <= threshold), select: selectThreshold };
 }
 
-function chooseRow(row) {
+function selectRow(row) {
   Object.assign(state, { row, threshold: null });
   return showResult();
 }
 
-function chooseThreshold(threshold) {
-  const row = data.rows.findIndex(({ blocks }) => blocks?.threshold === threshold);
-  if (row >= 0) return chooseRow(row);
+function selectThreshold(threshold) {
+  const row = data.rows.findIndex(({ quadtree }) => quadtree?.threshold === threshold);
+  if (row >= 0) return selectRow(row);
   state.threshold = threshold;
   return showResult();
 }
 
 async function showResult() {
-  const { row, threshold } = state, { blocks, labels, silhouettes, ...known } = data.rows[row];
+  const { row, threshold } = state, { quadtree, labels, silhouettes, ...known } = data.rows[row];
   const isCustom = threshold !== null;
-  const next = blocks
-    ? new Blocks(pyramid, threshold ?? blocks.limit, blocks.min_block, blocks.max_block)
-    : await Labels.load(picture, labels);
-  if (row !== state.row) return; // Another was chosen while this one was unpacked.
+  const next = quadtree
+    ? new QuadtreeLeaves(pyramid, threshold ?? quadtree.limit, quadtree.min_block, quadtree.max_block)
+    : await LabelMap.load(picture, labels);
+  if (row !== state.row) return; // Another row was selected while this one was being decoded.
   result = next;
-  const { setting, command, figures } = isCustom ? describeBlocks(blocks, threshold) : known;
+  const { setting, command, scores } = isCustom ? describeThreshold(quadtree, threshold) : known;
   const { stops, at } = slider();
   Object.assign(byId("setting"), { max: stops.length - 1, value: at, disabled: stops.length < 2, ariaValueText: setting });
-  byId("slider-name").textContent = blocks ? "Threshold" : "Setting";
-  byId("threshold").hidden = !blocks;
-  const typed = threshold ?? blocks?.threshold ?? 0;
-  if (byId("threshold").valueAsNumber !== typed) byId("threshold").value = isCustom ? typed : brief(typed);
+  byId("slider-name").textContent = quadtree ? "Threshold" : "Setting";
+  byId("threshold").hidden = !quadtree;
+  const typed = threshold ?? quadtree?.threshold ?? 0;
+  if (byId("threshold").valueAsNumber !== typed) byId("threshold").value = isCustom ? typed : formatNumber(typed);
   byId("chosen").textContent = setting;
-  byId("figures").textContent = figures;
+  byId("result-scores").textContent = scores;
   byId("command").textContent = command;
-  byId("largest").textContent = brief(result.largest);
+  byId("largest-error").textContent = formatNumber(result.largestError);
   byId("silhouettes").replaceChildren();
   if (silhouettes) drawSilhouettes(byId("silhouettes"), `Clusters of ${setting}`, silhouettes);
-  markRow(isCustom ? null : row);
+  highlightRow(isCustom ? null : row);
   showView();
 }
 
-function describeBlocks(blocks, threshold) {
-  const [setting, command] = [blocks.setting, blocks.command].map((parts) => parts.join(threshold));
+/** The name, command and scores of the current result, at a threshold that is not in the table. */
+function describeThreshold(quadtree, threshold) {
+  const [setting, command] = [quadtree.setting, quadtree.command].map((parts) => parts.join(threshold));
   const psnr = result.psnr === null ? "exact" : result.psnr.toFixed(2);
-  return { setting, command, figures: `${counted(result.segments, "segment")}, PSNR ${psnr}, max error ${brief(result.largest)}` };
+  return { setting, command, scores: `${plural(result.segments, "segment")}, PSNR ${psnr}, max error ${formatNumber(result.largestError)}` };
 }
 
 function showView() {
@@ -76,7 +81,7 @@ function showView() {
 async function showTruth() {
   if (!data.truths.length) return;
   if (byId("which-truth")) byId("which-truth").selectedIndex = state.truth;
-  truth = await Labels.load(picture, data.truths[state.truth]);
+  truth = await LabelMap.load(picture, data.truths[state.truth]);
   drawTruth();
 }
 
@@ -90,29 +95,30 @@ function showWipe() {
   byId("original-name").hidden = state.wipe < 15;
 }
 
+/** Describes and highlights the pixel under the pointer. */
 function showProbe() {
   byId("zoom").textContent = `${Math.round(100 * viewer.zoom)}%`;
   if (!viewer.probe || !result) {
     byId("probe").textContent = "";
-    return viewer.mark(null);
+    return viewer.highlight(null);
   }
-  const { x, y } = viewer.probe, block = picture.has(x, y) ? result.blockAt?.(x, y) : null;
+  const { x, y } = viewer.probe, block = picture.isValid(x, y) ? result.blockAt?.(x, y) : null;
   const at = (y * picture.width + x) * picture.channels;
   const facts = [`x ${x * picture.step}, y ${y * picture.step}`];
-  if (picture.has(x, y)) {
-    facts.push(`value ${Array.from(picture.samples.subarray(at, at + Math.min(picture.channels, 6)), brief).join(" ")}`);
+  if (picture.isValid(x, y)) {
+    facts.push(`value ${Array.from(picture.samples.subarray(at, at + Math.min(picture.channels, 6)), formatNumber).join(" ")}`);
     facts.push(result.labelAt(x, y) ? `segment ${result.labelAt(x, y)}` : "background");
     if (block) facts.push(`block ${block.width}×${block.height}`);
-    facts.push(`error ${brief(picture.error(y * picture.width + x, result.means, result.segmentAt(x, y)))}`);
+    facts.push(`error ${formatNumber(picture.error(y * picture.width + x, result.means, result.segmentAt(x, y)))}`);
     if (truth) facts.push(`truth ${truth.labelAt(x, y) ?? "not scored"}`);
   } else {
     facts.push("left out");
   }
   byId("probe").textContent = facts.join(" · ");
-  viewer.mark(block ?? { left: x, top: y, width: 1, height: 1 });
+  viewer.highlight(block ?? { left: x, top: y, width: 1, height: 1 });
 }
 
-/** Two panes lie side by side, or one over the other if the pictures are then larger. */
+/** Puts two panes side by side, or one above the other if that makes the pictures larger. */
 function arrangePanes() {
   const { clientWidth, clientHeight } = byId("stage");
   const fit = (width, height) => Math.min(width / picture.width, height / picture.height);
@@ -120,12 +126,12 @@ function arrangePanes() {
 }
 
 function listen() {
-  onRowChosen(chooseRow);
+  onRowSelected(selectRow);
   byId("setting").oninput = ({ target }) => {
-    const { stops, choose } = slider();
-    choose(stops[target.valueAsNumber]);
+    const { stops, select } = slider();
+    select(stops[target.valueAsNumber]);
   };
-  byId("threshold").oninput = ({ target }) => target.valueAsNumber >= 0 && chooseThreshold(target.valueAsNumber);
+  byId("threshold").oninput = ({ target }) => target.valueAsNumber >= 0 && selectThreshold(target.valueAsNumber);
   byId("views").onchange = ({ target }) => { state.view = target.value; showView(); drawTruth(); };
   byId("wipe").oninput = ({ target }) => { state.wipe = target.valueAsNumber; showWipe(); };
   byId("which-truth")?.addEventListener("change", ({ target }) => { state.truth = target.selectedIndex; showTruth(); });
@@ -135,11 +141,11 @@ function listen() {
 
 async function start() {
   picture = await Picture.load(data.picture);
-  pyramid = data.rows.some((row) => row.blocks) ? new Pyramid(picture) : null;
+  pyramid = data.rows.some((row) => row.quadtree) ? new Pyramid(picture) : null;
   layers = layersOf(picture, data.heat, data.tints);
   arrangePanes();
-  viewer = new Viewer(picture, all(".pane"), state.place, showProbe);
-  state.place = viewer.place;
+  viewer = new Viewer(picture, all(".pane"), state.viewport, showProbe);
+  state.viewport = viewer.viewport;
   viewer.show(byId("original"), layers.original());
   showWipe();
   await Promise.all([showResult(), showTruth()]);
@@ -148,6 +154,6 @@ async function start() {
 }
 
 start().catch((error) => {
-  byId("figures").textContent = `This browser cannot show the picture: ${error.message}`;
+  byId("result-scores").textContent = `This browser cannot show the picture: ${error.message}`;
   throw error;
 });

@@ -1,13 +1,17 @@
-// What both pages share: the table of settings, commands to copy, and surviving Back and Reload.
+// What both reports share: selecting a row of the table, copying a command, and keeping the page's
+// state across Back and Reload.
 
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const data = JSON.parse(byId("data").textContent);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const brief = (value) => String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
+const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const formatNumber = (value) => String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
 
-/** What the page shows. The controls are set from it, never the other way round. */
-function rememberedState(initial) {
+/**
+ * Returns the object that holds what the page shows, and saves it in the browser's history after each
+ * interaction. The controls are always set from this state, and never read back.
+ */
+function persistentState(initial) {
   const state = { ...initial, ...(history.state?.page === data.id && history.state), page: data.id };
   for (const name of ["change", "click", "keyup", "pointerup", "pointerout"]) {
     addEventListener(name, () => {
@@ -17,16 +21,16 @@ function rememberedState(initial) {
   return state;
 }
 
-/** Calls `choose` with the number of a row that is picked in the table or in a chart. */
-function onRowChosen(choose) {
+/** Calls `select` with the index of a row whenever one is clicked, in the table or in a chart. */
+function onRowSelected(select) {
   addEventListener("click", ({ target }) => {
     const row = target.closest("[data-row]")?.dataset.row;
-    if (row) choose(Number(row));
+    if (row) select(Number(row));
   });
 }
 
-/** With null, no row is the current one. */
-function markRow(row) {
+/** Highlights a row in the table and in the charts. Passing null clears the highlight. */
+function highlightRow(row) {
   for (const each of all("[data-row]")) {
     const isCurrent = Number(each.dataset.row) === row;
     each.classList.toggle("current", isCurrent);
@@ -37,7 +41,7 @@ function markRow(row) {
 addEventListener("click", async ({ target }) => {
   if (!target.matches(".copy")) return;
   const code = target.parentElement.querySelector("code");
-  getSelection().selectAllChildren(code); // Where the clipboard is refused, the keys still copy it.
+  getSelection().selectAllChildren(code); // If the clipboard is refused, Ctrl+C can still copy it.
   const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
   target.textContent = copied ? "Copied" : "Selected";
   setTimeout(() => (target.textContent = "Copy"), 1500);

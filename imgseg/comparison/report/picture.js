@@ -1,12 +1,12 @@
-// The image's samples and the results that come with the page, exactly as imgseg has them.
+// Decodes the image's samples and the label maps that are embedded in the page, without any loss.
 
-const ARRAYS = {
+const TYPED_ARRAYS = {
   uint8: Uint8Array, int8: Int8Array, uint16: Uint16Array, int16: Int16Array,
   uint32: Uint32Array, int32: Int32Array, float32: Float32Array, float64: Float64Array,
 };
 
-/** Undoes `pack` of packing.py. */
-async function unpack({ type, deflated, strides, table, channels }) {
+/** Decodes an array from `pack_samples` or `pack_labels` in page.py into a flat typed array. */
+async function unpack({ type, deflated, strides, palette, channels }) {
   const text = atob(deflated), packed = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
   const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
@@ -14,33 +14,35 @@ async function unpack({ type, deflated, strides, table, channels }) {
   for (const stride of strides) {
     for (let i = stride; i < bytes.length; i++) bytes[i] += bytes[i - stride];
   }
-  const values = new ARRAYS[type](bytes.buffer);
-  if (!table) return values;
-  const colours = await unpack(table), samples = new colours.constructor(values.length * channels);
+  const values = new TYPED_ARRAYS[type](bytes.buffer);
+  if (!palette) return values;
+  const colours = await unpack(palette), samples = new colours.constructor(values.length * channels);
   for (let i = 0; i < values.length; i++) {
     for (let c = 0; c < channels; c++) samples[i * channels + c] = colours[values[i] * channels + c];
   }
   return samples;
 }
 
-/** A colour as it lies in a canvas's memory. */
+/** Packs a colour into one 32-bit integer, in the byte order of a canvas's pixels. */
 const rgba = (red, green, blue, opacity = 255) => red | green << 8 | blue << 16 | opacity << 24;
 
+/** An image from `pack_picture` in page.py. `colours` holds the screen colour of each pixel. */
 class Picture {
   static async load(fields) {
     return new Picture(fields, await unpack(fields.samples), fields.valid && await unpack(fields.valid));
   }
 
-  constructor({ width, height, channels, bands, whole, peak, step, ...levels }, samples, valid) {
-    Object.assign(this, { width, height, channels, bands, whole, peak, step, levels, samples, valid });
+  constructor({ width, height, channels, bands, isInteger, peak, step, levels }, samples, valid) {
+    Object.assign(this, { width, height, channels, bands, isInteger, peak, step, levels, samples, valid });
     this.colours = this.coloursOf(samples);
   }
 
-  has(x, y) {
+  /** Whether a pixel takes part in the segmentation, and is not masked or transparent. */
+  isValid(x, y) {
     return !this.valid || this.valid[y * this.width + x] === 1;
   }
 
-  /** How each entry of `values`, which are laid out as the samples are, looks on the screen. */
+  /** Converts `values`, which have the image's channels and sample type, to screen colours. */
   coloursOf(values) {
     const { channels, bands } = this, { black, white, opaque } = this.levels, gain = 255 / (white - black);
     const green = Math.min(bands - 1, 1), blue = bands < 3 ? 0 : 2;
@@ -59,19 +61,22 @@ class Picture {
     const { channels, samples } = this;
     let largest = 0;
     for (let c = 0; c < channels; c++) {
-      const gap = Math.abs(samples[pixel * channels + c] - values[index * channels + c]);
-      if (gap > largest) largest = gap;
+      const difference = Math.abs(samples[pixel * channels + c] - values[index * channels + c]);
+      if (difference > largest) largest = difference;
     }
     return largest;
   }
 }
 
-/** A label map. Like `Blocks`, it gives each pixel's segment as an entry of `means` and `colours`. */
-class Labels {
+/**
+ * A stored result or ground truth. As in `QuadtreeLeaves`, `segmentAt` gives an index into `means` and
+ * `colours`, and `labelAt` gives the label that imgseg would write to a file.
+ */
+class LabelMap {
   static async load(picture, { labels, means, ...fields }) {
     [labels, means] = [await unpack(labels), means && await unpack(means)];
     const colours = means && picture.coloursOf(means);
-    return Object.assign(new Labels(), fields, { labels, means, colours, width: picture.width });
+    return Object.assign(new LabelMap(), fields, { labels, means, colours, width: picture.width });
   }
 
   segmentAt(x, y) {

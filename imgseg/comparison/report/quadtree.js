@@ -1,6 +1,10 @@
-// The quad-tree of clustering/quadtree.py, so that the page can show any threshold.
+// The quad-tree decomposition of segmentation/quadtree.py, repeated here so that the page can show any
+// threshold without storing its labels. The tests check that both give the same leaves and errors.
 
-/** Every block's range, mean and errors. Level n has blocks of side 2^n; level 0 is the pixels. */
+/**
+ * The value range, mean and errors of every block. Level n has the blocks of side 2^n, so level 0 is the
+ * pixels. The means of all levels share one array, in which a level starts at its index `first`.
+ */
 class Pyramid {
   constructor(picture) {
     const { width, height, channels, samples } = picture, pixels = width * height;
@@ -12,9 +16,9 @@ class Pyramid {
       const numbers = (length) => new Float64Array(length);
       this.levels.push({
         width, height, first: entries,
-        // For each block. A range of -1 marks one whose pixels are all left out.
+        // These have an entry for each block. A range of -1 marks a block whose pixels are all masked.
         ranges: numbers(width * height), squares: numbers(width * height), largest: numbers(width * height),
-        // For the block that is being summed.
+        // These are running totals for the block that is being summed.
         area: 0, scatter: 0, sums: numbers(channels), lows: numbers(channels), highs: numbers(channels),
       });
       entries += width * height;
@@ -25,12 +29,15 @@ class Pyramid {
     this.colours = picture.coloursOf(this.means);
   }
 
-  /** The threshold from which the picture is one block. */
+  /** The lowest threshold at which the whole picture is a single block. */
   get range() {
     return Math.max(this.levels.at(-1).ranges[0], 0);
   }
 
-  /** Fills in a block and all within it. `scatter` is the sum of squares about the exact mean. */
+  /**
+   * Computes the statistics of a block and of all blocks within it. `scatter` is the sum of squared
+   * deviations from the exact mean, combined from the four quarters by the formula of Chan et al.
+   */
   sum(depth, x, y) {
     const level = this.levels[depth], below = this.levels[depth - 1];
     const { channels, bands, samples } = this.picture, { sums, lows, highs } = level;
@@ -40,7 +47,7 @@ class Pyramid {
       const u = 2 * x + (quarter & 1), v = 2 * y + (quarter >> 1), isPixel = depth === 1;
       if (u >= below.width || v >= below.height) continue;
       if (!isPixel) this.sum(depth - 1, u, v);
-      const added = isPixel ? +this.picture.has(u, v) : below.area;
+      const added = isPixel ? +this.picture.isValid(u, v) : below.area;
       if (!added) continue;
       for (let c = 0, at = (v * below.width + u) * channels; c < channels; c++) {
         const sum = isPixel ? samples[at + c] : below.sums[c];
@@ -54,15 +61,16 @@ class Pyramid {
     }
     level.area = area;
     level.scatter = scatter;
-    this.keep(level, y * level.width + x);
+    this.store(level, y * level.width + x);
   }
 
-  keep(level, block) {
+  /** Stores a block's mean, range and errors, from the running totals of its level. */
+  store(level, block) {
     const { channels, bands } = this.picture, { area, sums, lows, highs } = level;
     let range = -1, squares = level.scatter, largest = 0;
     for (let c = 0, at = (level.first + block) * channels; area && c < channels; c++) {
       const exact = sums[c] / area;
-      this.means[at + c] = this.picture.whole ? roundToEven(exact) : exact;
+      this.means[at + c] = this.picture.isInteger ? roundToEven(exact) : exact;
       const mean = this.means[at + c];
       range = Math.max(range, highs[c] - lows[c]);
       largest = Math.max(largest, highs[c] - mean, mean - lows[c]);
@@ -74,26 +82,27 @@ class Pyramid {
   }
 }
 
+/** Rounds halves to the even neighbour, as NumPy does. */
 function roundToEven(value) {
   const rounded = Math.round(value);
   return rounded - value === 0.5 && rounded % 2 ? rounded - 1 : rounded;
 }
 
-/** The leaves under one threshold, with their count and their errors. */
-class Blocks {
+/** The leaves of the quad-tree at one threshold, with their count, PSNR and largest error. */
+class QuadtreeLeaves {
   constructor(pyramid, limit, minBlock, maxBlock) {
     const { picture, levels, means, colours } = pyramid, cells = levels[1];
-    // For each 2×2 cell of pixels, the level of the leaves that lie in it.
+    // For each 2×2 cell of pixels, this holds the level of the leaf or leaves that cover it.
     const depths = new Uint8Array(cells.width * cells.height);
-    const totals = { segments: 0, squares: 0, largest: 0 }, most = maxBlock ?? 1 << levels.length;
+    const totals = { segments: 0, squares: 0, largest: 0 }, maxSide = maxBlock ?? 1 << levels.length;
     const split = (depth, x, y) => {
       const level = levels[depth], block = y * level.width + x, side = 1 << depth;
-      if (side > most || (side > minBlock && level.ranges[block] > limit)) {
+      if (side > maxSide || (side > minBlock && level.ranges[block] > limit)) {
         const { width, height } = levels[depth - 1];
         for (let v = 2 * y; v < 2 * y + 2 && v < height; v++) {
           for (let u = 2 * x; u < 2 * x + 2 && u < width; u++) {
             if (depth > 1) split(depth - 1, u, v);
-            else if (picture.has(u, v)) totals.segments++;
+            else if (picture.isValid(u, v)) totals.segments++;
           }
         }
         return;
@@ -110,11 +119,11 @@ class Blocks {
     split(levels.length - 1, 0, 0);
     const { segments, squares, largest } = totals, samples = levels.at(-1).area * picture.bands;
     const psnr = squares ? 10 * Math.log10(picture.peak ** 2 * samples / squares) : null;
-    Object.assign(this, { picture, levels, means, colours, depths, across: cells.width, segments, psnr, largest });
+    Object.assign(this, { picture, levels, means, colours, depths, cellsPerRow: cells.width, segments, psnr, largestError: largest });
   }
 
   depthAt(x, y) {
-    return this.depths[(y >> 1) * this.across + (x >> 1)];
+    return this.depths[(y >> 1) * this.cellsPerRow + (x >> 1)];
   }
 
   segmentAt(x, y) {
@@ -128,20 +137,20 @@ class Blocks {
     return { left, top, width: Math.min(side, width - left), height: Math.min(side, height - top) };
   }
 
-  /** As `imgseg segment` numbers them: by their top left corners, in reading order. */
+  /** The label that `imgseg segment` gives a pixel. Leaves are numbered by top left corner, in raster order. */
   labelAt(x, y) {
-    if (!this.picture.has(x, y)) return 0;
-    this.numbers ??= this.number();
+    if (!this.picture.isValid(x, y)) return 0;
+    this.numbers ??= this.numberLeaves();
     return this.numbers[this.segmentAt(x, y)];
   }
 
-  number() {
+  numberLeaves() {
     const { picture, levels } = this, numbers = new Int32Array(this.means.length / picture.channels);
     for (let y = 0, count = 0; y < picture.height; y++) {
       for (let x = 0; x < picture.width; x += 1 << this.depthAt(x, y)) {
         const depth = this.depthAt(x, y), level = levels[depth], segment = this.segmentAt(x, y);
         if (y % (1 << depth)) continue;
-        if (depth ? level.ranges[segment - level.first] >= 0 : picture.has(x, y)) numbers[segment] = ++count;
+        if (depth ? level.ranges[segment - level.first] >= 0 : picture.isValid(x, y)) numbers[segment] = ++count;
       }
     }
     return numbers;

@@ -1,33 +1,38 @@
-// Panes that show the same part of the picture, and zoom and pan by mouse, touch and keyboard.
+// A viewer whose panes all show the same part of a picture. It zooms and pans by mouse, touch and keyboard.
 
-const MOST_ZOOM = 64;
-const KEY_STEP = 32; // Pixels of the screen.
+const MAX_ZOOM = 64;
+const KEY_STEP = 32; // How far an arrow key moves, in screen pixels.
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 
 class Viewer {
-  /** `onChange` is called after a move of the view or of the probe, the pixel that is described. */
-  constructor(picture, panes, place, onChange) {
+  /**
+   * `viewport` restores an earlier zoom and position, or is null. `onChange` is called whenever the view or
+   * the probe moves. The probe is the pixel under the pointer, or the one reached with the arrow keys.
+   */
+  constructor(picture, panes, viewport, onChange) {
     Object.assign(this, { picture, panes, onChange, layers: new Map(), stale: new Set(), probe: null });
-    this.place = place ?? { zoom: 0, x: 0, y: 0 }; // The pane's middle. A zoom of 0 fits the picture.
+    // x and y are the point of the picture at a pane's centre. A zoom of 0 fits the picture to the pane.
+    this.viewport = viewport ?? { zoom: 0, x: 0, y: 0 };
     panes.forEach((pane) => this.listen(pane));
     new ResizeObserver(() => this.move({})).observe(panes[0]);
   }
 
-  get fit() {
+  /** The zoom at which the whole picture just fits in a pane. */
+  get fitZoom() {
     const [pane] = this.panes, { width, height } = this.picture;
-    return Math.min(pane.clientWidth / width, pane.clientHeight / height, MOST_ZOOM);
+    return Math.min(pane.clientWidth / width, pane.clientHeight / height, MAX_ZOOM);
   }
 
   get zoom() {
-    return this.place.zoom || this.fit;
+    return this.viewport.zoom || this.fitZoom;
   }
 
-  /** The point of the picture at a pane's top left corner, which lies on a whole pixel of the screen. */
+  /** The point of the picture at a pane's top left corner, rounded so that pixels align with the screen's. */
   get corner() {
-    const [pane] = this.panes, { zoom, place } = this;
+    const [pane] = this.panes, { zoom, viewport } = this;
     const edge = (middle, side) => Math.round(middle * zoom - side / 2) / zoom;
-    return { x: edge(place.x, pane.clientWidth), y: edge(place.y, pane.clientHeight) };
+    return { x: edge(viewport.x, pane.clientWidth), y: edge(viewport.y, pane.clientHeight) };
   }
 
   show(canvas, layer) {
@@ -35,6 +40,7 @@ class Viewer {
     this.redraw([canvas]);
   }
 
+  /** Schedules canvases to be repainted in the next animation frame. */
   redraw(canvases) {
     if (!this.stale.size) requestAnimationFrame(() => this.draw());
     for (const canvas of canvases) this.stale.add(canvas);
@@ -42,15 +48,16 @@ class Viewer {
 
   draw() {
     const { clientWidth, clientHeight } = this.panes[0], { zoom, corner, picture } = this;
-    const fineness = clientWidth * clientHeight > 1e6 ? 1 : 2; // Samples to a side of a screen's pixel.
+    const oversampling = clientWidth * clientHeight > 1e6 ? 1 : 2; // Canvas pixels per CSS pixel, in each direction.
+    // Along one axis: the first canvas pixel inside the picture, and the picture's coordinates from there on.
     const along = (length, start, size) => {
-      const pixels = Int32Array.from({ length }, (_, at) => Math.floor(start + (at + 0.5) / fineness / zoom));
+      const pixels = Int32Array.from({ length }, (_, at) => Math.floor(start + (at + 0.5) / oversampling / zoom));
       return [pixels.findIndex((pixel) => pixel >= 0), pixels.filter((pixel) => pixel >= 0 && pixel < size)];
     };
-    const [width, height] = [clientWidth * fineness, clientHeight * fineness];
+    const [width, height] = [clientWidth * oversampling, clientHeight * oversampling];
     const [[left, xs], [top, ys]] = [along(width, corner.x, picture.width), along(height, corner.y, picture.height)];
     for (const canvas of this.stale) {
-      // A pane's own size may have a fraction, and stretching to that would blur the pixels.
+      // The pane's size may be fractional, and stretching the canvas to fit it would blur the pixels.
       Object.assign(canvas.style, { width: `${clientWidth}px`, height: `${clientHeight}px` });
       const context = Object.assign(canvas, { width, height }).getContext("2d");
       if (xs.length && ys.length) context.putImageData(paint(picture, this.layers.get(canvas), xs, ys), left, top);
@@ -58,24 +65,26 @@ class Viewer {
     this.stale.clear();
   }
 
+  /** Changes the zoom or the centre, keeping the picture within the panes. */
   move(changes) {
-    const [pane] = this.panes, { width, height } = this.picture, place = Object.assign(this.place, changes);
-    place.zoom = place.zoom <= Math.min(this.fit, 0.999) ? 0 : Math.min(place.zoom, MOST_ZOOM);
-    const within = (middle, reach, size) => reach < size / 2 ? clamp(middle, reach, size - reach) : size / 2;
-    place.x = within(place.x, pane.clientWidth / 2 / this.zoom, width);
-    place.y = within(place.y, pane.clientHeight / 2 / this.zoom, height);
-    for (const each of this.panes) each.classList.toggle("zoomed", this.zoom > this.fit);
+    const [pane] = this.panes, { width, height } = this.picture, viewport = Object.assign(this.viewport, changes);
+    viewport.zoom = viewport.zoom <= Math.min(this.fitZoom, 0.999) ? 0 : Math.min(viewport.zoom, MAX_ZOOM);
+    const within = (middle, halfSpan, size) => halfSpan < size / 2 ? clamp(middle, halfSpan, size - halfSpan) : size / 2;
+    viewport.x = within(viewport.x, pane.clientWidth / 2 / this.zoom, width);
+    viewport.y = within(viewport.y, pane.clientHeight / 2 / this.zoom, height);
+    for (const each of this.panes) each.classList.toggle("zoomed", this.zoom > this.fitZoom);
     this.redraw(this.layers.keys());
     this.onChange();
   }
 
-  /** Keeps the picture's `point` where it is on the screen. */
-  zoomBy(factor, point = this.place) {
-    const zoom = clamp(this.zoom * factor, Math.min(this.fit, 0.999), MOST_ZOOM), share = this.zoom / zoom;
-    const towards = (axis) => point[axis] + (this.place[axis] - point[axis]) * share;
+  /** Multiplies the zoom by `factor`, while `point` of the picture stays where it is on the screen. */
+  zoomBy(factor, point = this.viewport) {
+    const zoom = clamp(this.zoom * factor, Math.min(this.fitZoom, 0.999), MAX_ZOOM), ratio = this.zoom / zoom;
+    const towards = (axis) => point[axis] + (this.viewport[axis] - point[axis]) * ratio;
     this.move({ zoom, x: towards("x"), y: towards("y") });
   }
 
+  /** Converts the position of a pointer event to the picture's coordinates. */
   pointOf(pane, { clientX, clientY }) {
     const { left, top } = pane.getBoundingClientRect(), { corner, zoom } = this;
     return { x: corner.x + (clientX - left) / zoom, y: corner.y + (clientY - top) / zoom };
@@ -87,11 +96,11 @@ class Viewer {
     this.onChange();
   }
 
-  /** Frames a box of the picture in every pane, or with null nothing. */
-  mark(box) {
+  /** Draws a frame around a box of the picture in every pane. Passing null hides the frame. */
+  highlight(box) {
     const { corner, zoom } = this;
     for (const pane of this.panes) {
-      const frame = pane.querySelector(".mark");
+      const frame = pane.querySelector(".highlight");
       frame.hidden = !box;
       const sides = box ? { ...box, left: box.left - corner.x, top: box.top - corner.y } : {};
       for (const [name, length] of Object.entries(sides)) frame.style[name] = `${length * zoom}px`;
@@ -99,26 +108,26 @@ class Viewer {
   }
 
   listen(pane) {
-    const fingers = new Map();
+    const pointers = new Map();
     pane.onpointerdown = (event) => {
       if (event.target.matches("input") || event.button) return;
       pane.setPointerCapture(event.pointerId);
-      fingers.set(event.pointerId, event);
+      pointers.set(event.pointerId, event);
       this.probeAt(this.pointOf(pane, event));
     };
     pane.onpointermove = (event) => {
-      const last = fingers.get(event.pointerId);
+      const last = pointers.get(event.pointerId);
       if (!last) return this.probeAt(this.pointOf(pane, event));
-      const other = [...fingers.values()].find((finger) => finger !== last);
-      fingers.set(event.pointerId, event);
-      if (other) {
-        const gap = (finger) => Math.hypot(finger.clientX - other.clientX, finger.clientY - other.clientY) || 1;
-        return this.zoomBy(gap(event) / gap(last), this.pointOf(pane, other));
+      const other = [...pointers.values()].find((pointer) => pointer !== last);
+      pointers.set(event.pointerId, event);
+      if (other) { // Two pointers are a pinch.
+        const distance = (pointer) => Math.hypot(pointer.clientX - other.clientX, pointer.clientY - other.clientY) || 1;
+        return this.zoomBy(distance(event) / distance(last), this.pointOf(pane, other));
       }
       const [from, to] = [last, event].map((each) => this.pointOf(pane, each));
-      this.move({ x: this.place.x + from.x - to.x, y: this.place.y + from.y - to.y });
+      this.move({ x: this.viewport.x + from.x - to.x, y: this.viewport.y + from.y - to.y });
     };
-    pane.onpointerup = pane.onpointercancel = (event) => fingers.delete(event.pointerId);
+    pane.onpointerup = pane.onpointercancel = (event) => pointers.delete(event.pointerId);
     pane.onpointerleave = (event) => event.pointerType === "mouse" && this.probeAt({ x: -1, y: -1 });
     pane.ondblclick = (event) => this.zoomBy(2, this.pointOf(pane, event));
     pane.onwheel = (event) => {
@@ -126,14 +135,14 @@ class Viewer {
       this.zoomBy(2 ** (-clamp(event.deltaY, -60, 60) / 120), this.pointOf(pane, event));
     };
     pane.onkeydown = (event) => {
-      const isOurs = event.target === pane && !(event.ctrlKey || event.metaKey || event.altKey);
-      if (isOurs && this.press(event)) event.preventDefault();
+      const isForPane = event.target === pane && !(event.ctrlKey || event.metaKey || event.altKey);
+      if (isForPane && this.press(event)) event.preventDefault();
     };
   }
 
-  /** The arrows move the probe, and the view follows it. Returns whether the key has a use. */
+  /** Handles a key, and returns whether it was used. The arrows move the probe, and the view follows. */
   press({ key, shiftKey }) {
-    const from = this.probe ?? this.place;
+    const from = this.probe ?? this.viewport;
     if (key in ARROWS) {
       const [across, down] = ARROWS[key], step = shiftKey ? 1 : Math.ceil(KEY_STEP / this.zoom);
       const x = clamp(from.x + across * step, 0, this.picture.width - 1);

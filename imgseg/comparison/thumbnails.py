@@ -1,0 +1,67 @@
+"""Small pictures of an image and its results, for the contact sheet and the gallery."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import PIL.Image
+
+from imgseg.core.image import Image
+from imgseg.features.display import display_pixels
+from imgseg.features.value_range import display_range, value_range
+from imgseg.labels.overlays import BLACK, SPARSE_LINES, composite, dilate
+from imgseg.labels.segments import boundaries
+from imgseg.runtime.arrays import Array
+
+_WHITE = np.full(4, 255, np.uint8)
+_DARK_GREEN = 80  # A black outline would not show on a pixel whose green is below this value.
+_DIM = 0.4  # An image whose brightest sample is below this fraction of white is stretched.
+_BACKDROP = (221, 221, 221, 255)  # The grey that shows through transparent pixels.
+
+
+def viewing_limits(image: Image) -> tuple[float, float]:
+    """The sample values to show as black and as white, in an image and in all of its results.
+
+    They are the image's usual display range, unless it would then be too dark to judge.
+    """
+    black, white = display_range(image)
+    low, high, _ = value_range(image)
+    return (low, high) if black <= low < high < black + _DIM * (white - black) else (black, white)
+
+
+class Thumbnailer:
+    """Reduces an image and its results alike, to at most `side` pixels in width and height."""
+
+    def __init__(self, image: Image, side: int) -> None:
+        self._image, self._limits = image, viewing_limits(image)
+        self._step = math.ceil(max(image.height, image.width) / side)
+
+    def picture(self, pixels: Array) -> Array:
+        """An 8-bit RGB thumbnail of `pixels`, which have the shape and type of the image's own."""
+        shown = display_pixels(replace(self._image, pixels=pixels), self._limits)
+        small = PIL.Image.fromarray(shown).reduce(self._step)
+        if small.mode == "RGBA":
+            backdrop = PIL.Image.new("RGBA", small.size, _BACKDROP)
+            small = PIL.Image.alpha_composite(backdrop, small).convert("RGB")
+        return np.asarray(small)
+
+    def labels(self, labels: Array) -> Array:
+        """Subsample a label map to the thumbnail's size. From a stack of maps, take the first."""
+        return labels.reshape(-1, *labels.shape[-2:])[0, :: self._step, :: self._step]
+
+    def outlined(self, pixels: Array, labels: Array) -> Array:
+        """A thumbnail of `pixels` with the boundaries of `labels` drawn over it.
+
+        Lines are left out where segments are so small that lines would cover everything.
+        """
+        picture, lines = self.picture(pixels), boundaries(self.labels(labels))
+        opacity = 220 if lines.mean() < SPARSE_LINES else 110
+        lines &= dilate(~lines, (1, -1))
+        dark = picture[..., 1] < _DARK_GREEN
+        layers = [(lines & ~dark, BLACK, opacity), (lines & dark, _WHITE, opacity * 2 // 3)]
+        return composite(picture, layers)
+
+
+def as_hex(colours: Array) -> list[str]:
+    """Each row of 8-bit RGB or RGBA values as "#rrggbb"."""
+    return [f"#{colour[:3].tobytes().hex()}" for colour in colours]

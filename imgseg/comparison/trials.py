@@ -1,0 +1,138 @@
+"""The trials of a sweep, and the table of what `compare` does differently for each method.
+
+A trial is one setting with its row of scores. Trials that differ in a single numeric option form
+a series, which is drawn as one curve.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+from imgseg.batch.figures import COLOURS
+from imgseg.batch.jobs import Row
+from imgseg.runtime.options import Option
+from imgseg.segmentation.pipeline import Setting, options_of
+
+AUTO_POSITION = -math.inf  # The value "auto" has no place on an axis, and sorts before all others.
+
+
+class MethodTraits(NamedTuple):
+    """How `compare` treats one method. A method that has no row in the table gets the defaults."""
+
+    # The option that asks directly for a number of segments.
+    count_option: str | None = None
+    # Options that exclude each other, so their values are tried in turn instead of being combined.
+    alternatives: tuple[str, ...] = ()
+    # The score that ranks a sweep against a ground truth, in place of the adjusted Rand index.
+    truth_score: str | None = None
+    # The score that ranks the method's own settings when there is no ground truth and no limit.
+    internal_score: str | None = None
+    # With no score to go by, the setting that has this option at "auto" is recommended, for the
+    # reason given. Otherwise the knee of PSNR against segments decides.
+    prefers_auto: tuple[str, str] | None = None
+    # A warning to print whenever the method's silhouette is shown.
+    silhouette_note: str | None = None
+    # Whether segments are clusters around centres, which have an inertia and a silhouette plot.
+    has_centres: bool = False
+    # Whether segments are the leaves of a quad-tree. Its threshold can then be searched for, many
+    # thresholds can be scored in one pass, and the report can recompute any threshold itself.
+    has_leaves: bool = False
+    # The view that the report opens on, if there is no ground truth.
+    first_view: str = "mean"
+
+
+_TRAITS = {
+    "qtd": MethodTraits(
+        has_leaves=True,
+        silhouette_note="Many QTD leaves share a colour, so their silhouette is low or negative "
+        "and is a poor guide.",
+    ),
+    "kmeans": MethodTraits(count_option="k", internal_score="silhouette", has_centres=True),
+    "merge": MethodTraits(count_option="k", alternatives=("k", "cut")),
+    "objects": MethodTraits(
+        truth_score="object_f1",
+        prefers_auto=("diameter", "the size of object that was measured in the picture"),
+        first_view="segments",
+    ),
+}
+
+
+def traits_of(method: str) -> MethodTraits:
+    return _TRAITS.get(method, MethodTraits())
+
+
+class Trial(NamedTuple):
+    """A setting, with its scores on one image or its mean scores over several."""
+
+    setting: Setting
+    row: Row
+
+
+class Series(NamedTuple):
+    """Trials of one method that differ only in the value of one numeric option."""
+
+    name: str
+    method: str
+    colour: str
+    axis: Option | None  # The option that varies, or None for a trial that stands alone.
+    unit: str  # A suffix for the title of the axis.
+    points: list[tuple[float, int]]  # Each trial's position on the axis and its index, ascending.
+
+    @property
+    def varies_count(self) -> bool:
+        """Whether the option that varies is the number of segments itself."""
+        return self.axis is not None and self.axis.name == traits_of(self.method).count_option
+
+
+def series_of(trials: Sequence[Trial]) -> list[Series]:
+    """Group the trials into series. Where several numeric options vary, the last is the axis."""
+    values = {
+        (setting.method.name, option, setting.given[option])
+        for setting, _ in trials
+        for option in setting.named
+    }
+    value_counts = Counter((method, option) for method, option, _ in values)
+    groups = defaultdict(list)
+    for index, (setting, _) in enumerate(trials):
+        method = setting.method
+        varied = [option for option in setting.named if value_counts[method.name, option] > 1]
+        numeric = [each for each in options_of(method) if each.name in varied and not each.choices]
+        axis = numeric[-1] if numeric else None
+        others = tuple(option for option in varied if not axis or option != axis.name)
+        groups[setting._replace(named=others).name, method.name, axis].append(index)
+
+    name_counts = Counter(name for name, _, _ in groups)
+    series = []
+    for ((name, method_name, axis), indices), colour in zip(groups.items(), cycle(COLOURS)):
+        unit, positions = _positions([trials[index] for index in indices], axis)
+        if axis and name_counts[name] > 1:
+            name += f" {axis.flags[0]}"
+        points = sorted(zip(positions, indices, strict=True))
+        series.append(Series(name, method_name, colour, axis, unit, points))
+    return series
+
+
+def display_order(trials: Sequence[Trial]) -> list[Trial]:
+    """Sort ranked trials for display, with the winner's method first and each series ascending."""
+    winners = {row["method"] for _, row in trials if row["winner"]}
+    series = sorted(series_of(trials), key=lambda each: each.method not in winners)
+    return [trials[index] for each in series for _, index in each.points]
+
+
+def _positions(trials: Sequence[Trial], axis: Option | None) -> tuple[str, list[float]]:
+    """The unit of an axis, and the position of each trial on it.
+
+    Percentages are kept if all the values are percentages. Otherwise the number in a trial's row
+    is preferred to the text that was typed, because the row has it in absolute units.
+    """
+    if axis is None:
+        return "", [AUTO_POSITION] * len(trials)
+    texts = [str(setting.given[axis.name]).strip() for setting, _ in trials]
+    if all(text.endswith("%") for text in texts):
+        return " (%)", [float(text[:-1]) for text in texts]
+    return "", [
+        AUTO_POSITION if text == "auto" else float(row.get(axis.name, text))
+        for text, (_, row) in zip(texts, trials, strict=True)
+    ]
