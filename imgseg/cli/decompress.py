@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from imgseg.batch.inputs import Selection
-from imgseg.batch.outputs import Kind
+from imgseg.batch.outputs import OutputKind
 from imgseg.batch.qtd_tasks import decompress_task
 from imgseg.cli import options
 from imgseg.cli.running import Run
@@ -26,5 +26,5 @@ def decompress(**arguments: Any) -> int:
     Example: imgseg decompress scan.qtd -o scan.tif
     """
     run = Run(arguments, Selection({"qtd"}))
-    run.plan_outputs([Kind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
+    run.plan_outputs([OutputKind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
     return run.tabulate(partial(decompress_task, run.request))

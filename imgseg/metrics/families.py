@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgseg.core.label_map import VOID, LabelMap, is_among
-from imgseg.labels.components import connected_pieces
-from imgseg.labels.segments import renumbered
+from imgseg.labels.components import connected_components
+from imgseg.labels.segments import relabel_sequential
 from imgseg.metrics.agreement import agreement_of_pairs
 from imgseg.metrics.boundaries import boundary_scores_of_pairs
 from imgseg.metrics.classes import ClassPool, class_scores_of_pairs
@@ -192,7 +192,9 @@ def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None
     values = len(np.setdiff1d(scored, [0, VOID]))
     if not 0 < values <= _MAX_CLASS_VALUES:
         return
-    _, count = connected_pieces(renumbered(labels if kept is None else labels * kept)[0])
+    _, count = connected_components(
+        relabel_sequential(labels if kept is None else labels * kept)[0]
+    )
     if values == 1 and count > 1:
         notice(
             f"the {role} has one value in {count:,} pieces, which are scored as one object; "

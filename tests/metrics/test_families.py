@@ -19,7 +19,7 @@ from skimage.morphology import disk
 from sklearn import metrics
 
 import imgseg
-from imgseg.batch.means import Means
+from imgseg.batch.tables import Means
 from imgseg.core.label_map import LabelMap
 from imgseg.metrics.boundaries import boundary_scores
 from imgseg.metrics.classes import class_scores

@@ -26,8 +26,8 @@ _PER_OCTAVE, _OCTAVES = 16, 32
 _FILL_VALUES = 4
 _FEW_VALUES = 16  # A plane with no more distinct values than this may be left unrounded.
 # A value is an outlier if the gap before it exceeds one of these multiples of the inliers' range.
-_KEEP_EXACT = 0.25  # Such outliers are stored exactly. A false alarm costs only a few bytes.
-# Such outliers are left out of the range. A false alarm tightens the whole file's bound.
+_KEEP_EXACT = 0.25  # Beyond this, values are stored exactly. A false alarm costs a few bytes.
+# Beyond this, values are left out of the range. A false alarm tightens the whole file's bound.
 _OUT_OF_RANGE = 2
 _EXTREME = 1000  # Beyond this there may be any number of outliers, such as resampled fill values.
 

@@ -22,11 +22,10 @@ from imgseg.compression.qtd.container import (
 )
 from imgseg.compression.qtd.tiles import decode_tile, decode_version_1, encode_tile
 from imgseg.core.image import Decoded, Image, ImageLike
-from imgseg.core.stack import Stack, frames_of, masked_alike
-from imgseg.io.colour import mask_as_alpha
+from imgseg.core.stack import Stack, frames_of, with_uniform_masks
+from imgseg.io.colour import as_indices, mask_as_alpha
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import Source, reading
-from imgseg.io.indices import as_indices
-from imgseg.io.limits import Request
 from imgseg.io.read import as_stored
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
@@ -105,7 +104,7 @@ def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MA
     0.0
     """
     with reading(source) as file:
-        return decode_frame(file, Request(frame, max_pixels)).image
+        return decode_frame(file, ReadOptions(frame, max_pixels)).image
 
 
 def encode_within(
@@ -148,7 +147,7 @@ def encode_within(
 
 def _encode_at_bound(picture: Image | Stack, bound: float) -> QtdEncoding:
     """Cut an image or a stack into tiles, and encode them with a bound in sample units."""
-    given = masked_alike(frames_of(picture))
+    given = with_uniform_masks(frames_of(picture))
     frames = [mask_as_alpha(frame) for frame in given]
     first = frames[0]
     # `Image.samples` widens float16 to float32, but the file keeps the original type.
@@ -197,7 +196,7 @@ def _tile_size(image: Image) -> tuple[int, int]:
     return width, even_side(image.height, pixels // width)
 
 
-def decode_frame(file: BinaryIO, request: Request) -> Decoded:
+def decode_frame(file: BinaryIO, request: ReadOptions) -> Decoded:
     """Decode the one frame that `request` asks for, reading only the tiles that hold it."""
     contents, offsets = container.read_contents(file, request)
     frame = request.pick_frame(contents.frames)
@@ -211,7 +210,7 @@ def decode_frame(file: BinaryIO, request: Request) -> Decoded:
     return Decoded(image)
 
 
-def decode_stack(file: BinaryIO, request: Request) -> Stack | None:
+def decode_stack(file: BinaryIO, request: ReadOptions) -> Stack | None:
     """Decode every frame of a stack. Returns None if the file holds a single image."""
     contents, offsets = container.read_contents(file, request)
     if not contents.axes:
@@ -221,7 +220,7 @@ def decode_stack(file: BinaryIO, request: Request) -> Stack | None:
     return Stack((_image(frame, contents) for frame in samples), contents.axes)
 
 
-def decode_whole(file: BinaryIO, request: Request) -> Image | Stack:
+def decode_whole(file: BinaryIO, request: ReadOptions) -> Image | Stack:
     """Decode all that a file holds, or only the frame that `request` names, if it names one."""
     stack = decode_stack(file, request) if request.frame is None else None
     return stack or decode_frame(file, request).image

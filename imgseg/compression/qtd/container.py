@@ -16,8 +16,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from imgseg.core.metadata import Metadata, PixelSize
-from imgseg.core.stack import Axis, axes_of
-from imgseg.io.limits import Request, check_frames
+from imgseg.core.stack import Axis, axes_of, check_frames
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.qtd import MAGIC
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import spans
@@ -97,7 +97,7 @@ def pack(contents: QtdContents, tiles: list[bytes]) -> bytes:
     return b"".join([start, *with_checksums, _checksum(start)])
 
 
-def read_contents(file: BinaryIO, request: Request) -> tuple[QtdContents, list[int]]:
+def read_contents(file: BinaryIO, request: ReadOptions) -> tuple[QtdContents, list[int]]:
     """Read and validate a file's header and metadata, without decoding its tiles.
 
     Also returns the byte offset at which each tile starts, followed by the end of the last.

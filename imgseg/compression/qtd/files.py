@@ -13,10 +13,11 @@ import numpy as np
 from imgseg.compression.qtd.bounds import absolute_bound, measured_range
 from imgseg.compression.qtd.codec import encode_within
 from imgseg.core.image import Image
-from imgseg.core.stack import Stack, frames_of, masked_alike
+from imgseg.core.stack import Stack, frames_of, with_uniform_masks
+from imgseg.io.colour import remember_indices
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import read_bytes
-from imgseg.io.indices import has_indices, remember_indices
-from imgseg.io.limits import Request
+from imgseg.io.png.reading import has_indices
 from imgseg.io.read import read_stored, read_whole
 from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array
@@ -36,7 +37,7 @@ class QtdFileResult(NamedTuple):
 
 
 def compress_to_qtd(
-    path: Path, request: Request, max_error: float | str, max_bytes: int | None
+    path: Path, request: ReadOptions, max_error: float | str, max_bytes: int | None
 ) -> QtdFileResult:
     """Read an image file and encode it. The two limits are those of `encode_qtd`."""
     original = read_bytes(path)
@@ -66,7 +67,7 @@ def _join_vertically(frames: tuple[Image, ...]) -> Image:
     """Join the frames of a stack into one tall image, so that they can be measured together."""
     if len(frames) == 1:
         return frames[0]
-    masks = [frame.mask for frame in masked_alike(frames) if frame.mask is not None]
+    masks = [frame.mask for frame in with_uniform_masks(frames) if frame.mask is not None]
     pixels = np.concatenate([frame.pixels for frame in frames])
     return replace(frames[0], pixels=pixels, mask=np.concatenate(masks) if masks else None)
 

@@ -11,8 +11,8 @@ from imgseg.compression.qtd import container
 from imgseg.compression.qtd.codec import decode_frame
 from imgseg.compression.qtd.container import SAMPLE_TYPES, QtdContents
 from imgseg.io.colour import mask_as_alpha
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import reading
-from imgseg.io.limits import Request
 from imgseg.io.qtd import MAGIC
 from imgseg.runtime.errors import InputError
 
@@ -55,7 +55,7 @@ class _QtdImageFile(ImageFile.ImageFile):
         self._data = cast(IO[bytes], self.fp).read()
         try:
             with reading(self._data) as file:
-                contents, _ = container.read_contents(file, Request(None, _NO_LIMIT))
+                contents, _ = container.read_contents(file, ReadOptions(None, _NO_LIMIT))
         except InputError as error:
             raise OSError(str(error)) from error
         self._contents = contents
@@ -98,7 +98,7 @@ class _QtdDecoder(ImageFile.PyDecoder):
         data, frame = self.args
         try:
             with reading(data) as file:
-                image = mask_as_alpha(decode_frame(file, Request(frame, _NO_LIMIT)).image)
+                image = mask_as_alpha(decode_frame(file, ReadOptions(frame, _NO_LIMIT)).image)
         except InputError as error:
             raise OSError(str(error)) from error
         self.set_as_raw(image.pixels.astype(_RAW_TYPES.get(self.mode, "u1")).tobytes())

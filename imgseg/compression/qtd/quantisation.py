@@ -25,7 +25,7 @@ _UNITS_PER_BOUND = 64
 _LARGEST_COUNT = 2.0**52  # A float64 holds integers up to this exactly.
 # If more of the floats than this miss the bound, the whole plane is stored exactly.
 _MAX_LISTED_SHARE = 0.01
-_MAX_FLOAT_BIAS = 0.05  # So it is if their mean error reaches this share of the bound.
+_MAX_FLOAT_BIAS = 0.05  # A plane is stored exactly if its mean error is this share of the bound.
 _FILL_VALUES = 16  # Up to this many distinct huge values are taken to be fill values.
 # Any number of huge values are exceptions, as long as they are under this share of the samples.
 _MAX_RESAMPLED_SHARE = 0.1

@@ -42,8 +42,8 @@ _FLAT_SHARE = 0.85  # Above this share it nearly always wins, so the photo coder
 _CLEAR_WIN = 0.9
 # From this bound up, closed-loop quantisation is also tried for 8-bit colour.
 _CLOSED_LOOP_BOUND = 3
-_MAX_BIAS = 0.049  # Its mean error may be at most this share of the bound.
-_BALANCING_TRIALS = 8  # It gets this many attempts to bring the mean error that low.
+_MAX_BIAS = 0.049  # The closed loop's mean error may be at most this share of the bound.
+_BALANCING_TRIALS = 8  # The closed loop gets this many attempts to remove its bias.
 _ROOM = 4096  # An encoder's buffer has this many extra bytes for fields and weights.
 
 _QuantisedFrame = list[tuple[Quantiser, Array]]  # It has a quantiser and indices for each channel.

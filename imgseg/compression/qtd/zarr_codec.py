@@ -10,8 +10,7 @@ import numpy as np
 from imgseg.compression.qtd.codec import encode_qtd
 from imgseg.compression.qtd.container import SAMPLE_TYPES
 from imgseg.core.image import Image
-from imgseg.core.stack import Stack
-from imgseg.io.limits import MAX_FRAMES
+from imgseg.core.stack import MAX_FRAMES, Stack
 from imgseg.io.read import read_stack
 from imgseg.runtime.errors import InputError, OptionError, check_number
 

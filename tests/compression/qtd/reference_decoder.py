@@ -85,12 +85,12 @@ def error_bucket(size):
 
 
 class Graphics:
-    def __init__(self, bits, cached, shape, channel_order, max_index):
+    def __init__(self, bits, cached, shape, channel_order, max_value):
         self.cached, self.bits, self.channel_order, self.max_value = (
             cached,
             bits,
             channel_order,
-            max_index,
+            max_value,
         )
         self.outer_models, bits.models = bits.models, defaultdict(lambda: (32768, 0))
         self.height, self.width = shape
@@ -204,13 +204,13 @@ class Graphics:
             self.levels[self.place(offset)] = level
 
 
-def graphics(bits, shape, channels, max_index):
+def graphics(bits, shape, channels, max_value):
     cached = bits.number()
     limits = [bits.numbers("field", 2) for _ in range(channels)]
     channel_order = [
         (t, bound, None if kept < 0 else kept) for t, (bound, kept) in enumerate(limits)
     ]
-    return Graphics(bits, cached, shape, channel_order, max_index).decode()
+    return Graphics(bits, cached, shape, channel_order, max_value).decode()
 
 
 def disc(reach):
@@ -337,7 +337,7 @@ class Quantiser:
         self.runs = [(run + 1) % 2**64 for run in bits.numbers("run", count)]
         self.strides = list(itertools.accumulate(bits.numbers("stride", count)))
         self.exceptions = list(itertools.accumulate(bits.numbers("exception", listed)))
-        self.max_value, self.kinds = sum(self.runs), np.zeros(shape, int)
+        self.max_index, self.kinds = sum(self.runs), np.zeros(shape, int)
         if listed:
             self.kinds = np.array(graphics(bits, shape, 1, 2))[..., 0]
 
