@@ -13,7 +13,7 @@ from imgseg.cli.running import Run
 from imgseg.runtime.defaults import LOSSLESS_FORMATS
 
 
-@click.command(cls=options.Command, short_help="Restore images from .qtd files.")
+@click.command(cls=options.Command)
 @options.paths("FILE.qtd...")
 @options.outputs("png, tif or npy")
 @options.frame

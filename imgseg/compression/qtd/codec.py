@@ -201,7 +201,7 @@ def decode_frame(file: BinaryIO, request: ReadOptions) -> Decoded:
     contents, offsets = container.read_contents(file, request)
     frame = request.pick_frame(contents.frames)
     first = frame - frame % contents.header.tile_depth
-    request.check_clip(contents.header.width, contents.header.height, frame + 1 - first)
+    request.check_total_size(contents.header.width, contents.header.height, frame + 1 - first)
     samples = _decode_frames(file, contents, offsets, range(first, frame + 1))
     image = _image(samples[0] if frame == first else samples[-1].copy(), contents)
     if request.numbers:
@@ -215,7 +215,7 @@ def decode_stack(file: BinaryIO, request: ReadOptions) -> Stack | None:
     contents, offsets = container.read_contents(file, request)
     if not contents.axes:
         return None
-    request.check_clip(contents.header.width, contents.header.height, contents.frames)
+    request.check_total_size(contents.header.width, contents.header.height, contents.frames)
     samples = _decode_frames(file, contents, offsets, range(contents.frames))
     return Stack((_image(frame, contents) for frame in samples), contents.axes)
 
