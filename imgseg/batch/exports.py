@@ -8,10 +8,11 @@ from typing import Any, Literal
 from imgseg.annotations.coco import encode_coco
 from imgseg.batch import encoders
 from imgseg.batch.encoders import ExportContext
+from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import JobResult, Row
 from imgseg.batch.outputs import OutputKind
 from imgseg.batch.plots import export_dendrogram
-from imgseg.runtime.defaults import FIGURE_FORMATS, LOSSLESS_FORMATS
+from imgseg.io.formats import LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
 from imgseg.runtime.options import Option, Values, values_of
 

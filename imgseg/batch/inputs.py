@@ -15,6 +15,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 from imgseg.batch.jobs import STREAM, Job
+from imgseg.io.decoding import MAX_PIXELS
 from imgseg.io.formats import (
     archive_formats,
     format_of,
@@ -23,7 +24,6 @@ from imgseg.io.formats import (
     named_as_json,
     stem_of,
 )
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 

@@ -50,10 +50,6 @@ class Job:
         return self.stdin if path == STREAM else self.locate(path)
 
     @property
-    def companions(self) -> dict[str, str]:  # SHIM
-        return self.auxiliary  # SHIM
-
-    @property
     def input_format(self) -> str:
         return format_of(Path(self.name))
 
@@ -122,4 +118,3 @@ def sizes_row(before: int, after: int) -> Row:
 Product = JobResult  # SHIM
 Product = NamedTuple("Product", [("rows", Any), ("files", Any), ("extra", Any)])  # SHIM
 Product.__new__.__defaults__ = ({}, None)  # SHIM
-Outcome = JobResult  # SHIM

@@ -26,14 +26,13 @@ from imgseg.batch.inputs import walk
 from imgseg.batch.jobs import Job
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_void
-from imgseg.io.decoding import ReadOptions
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.formats import named_as_json, stem_of
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.io.read import read_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array, locked
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, check_choice
 from imgseg.segmentation.pipeline import Pipeline, Scoring
 
@@ -82,9 +81,6 @@ class JobReader:
         one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
         request = ReadOptions(frame, max_pixels)
         return cls(request, scoring, void_colours, bands, read_as, class_map, class_key, one_input)
-
-    def study(self, job: Job) -> Pipeline:  # SHIM
-        return self.pipeline(job)  # SHIM
 
     def pipeline(self, job: Job, role: str | None = None) -> Pipeline:
         """Make the pipeline for the job's input, or for its auxiliary image in that `role`."""

@@ -41,9 +41,3 @@ def csv_cell(value: Any) -> Any:
         return value
     # The apostrophe stops a spreadsheet from running the text as a formula.
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
-
-
-def __getattr__(name):  # SHIM
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(__import__("imgseg.batch.tables", fromlist="_"), name)

@@ -13,8 +13,14 @@ from imgseg.cli.options import Arguments, option, parser, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
 from imgseg.cli.segment import segment
-from imgseg.cli.segment_options import check_scoring, job_reader, score_flags
-from imgseg.cli.tables import feature_flags, method_flags, method_values
+from imgseg.cli.segment_options import (
+    check_scoring,
+    feature_flags,
+    job_reader,
+    method_flags,
+    method_values,
+    score_flags,
+)
 from imgseg.comparison.compare import Comparison, Findings, output_targets
 from imgseg.comparison.ranking import RANKABLE, Goal, badge
 from imgseg.comparison.sweep import CommandTemplate, Sweep, plan_sweep

@@ -10,7 +10,7 @@ from imgseg.batch.outputs import OutputKind
 from imgseg.batch.qtd_tasks import decompress_task
 from imgseg.cli import options
 from imgseg.cli.running import Run
-from imgseg.runtime.defaults import LOSSLESS_FORMATS
+from imgseg.io.formats import LOSSLESS_FORMATS
 
 
 @click.command(cls=options.Command)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from imgseg.runtime.defaults import MAX_PIXELS
+from imgseg.io.decoding import MAX_PIXELS
 from imgseg.runtime.errors import ImgsegError, OptionError
 from imgseg.runtime.options import Option, byte_count
 

@@ -11,6 +11,7 @@ import click
 
 from imgseg.annotations.files import READ_AS
 from imgseg.batch.exports import EXPORTS, Export, Exporter, export_named
+from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
 from imgseg.batch.plots import encode_confusion
@@ -33,7 +34,6 @@ from imgseg.cli.options import (
 )
 from imgseg.cli.running import Run, auxiliary_inputs
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
-from imgseg.runtime.defaults import FIGURE_FORMATS
 from imgseg.runtime.options import Option, values_of
 from imgseg.segmentation.methods import METHODS, methods_taking
 from imgseg.segmentation.pipeline import FEATURES, POSTPROCESSING, Method, Scoring, Setting

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgseg.batch.jobs import Row
-from imgseg.batch.text import COLUMNS, cell
+from imgseg.batch.tables import COLUMNS, cell
 from imgseg.comparison.trials import AUTO_POSITION, Trial, series_of, traits_of
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES, SCORES
 from imgseg.runtime.errors import OptionError, check_choice, check_number

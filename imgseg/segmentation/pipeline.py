@@ -150,10 +150,6 @@ class Setting(NamedTuple):
     @classmethod
     def of(cls, method: Method, given: Values) -> "Setting":
         """Make a setting from those of the given values that apply to the method."""
-        if isinstance(method, str):  # SHIM
-            method = __import__("imgseg.segmentation.methods", fromlist="_").method_named(
-                method
-            )  # SHIM
         names = {option.name for option in options_of(method)}
         return cls(method, {key: value for key, value in given.items() if key in names})
 
@@ -247,10 +243,6 @@ class Result:
         return self._count_and_errors[1]
 
     @property
-    def plan(self) -> Any:  # SHIM
-        return _Plan(self.values, self.prepared, lambda: self.segmentation)  # SHIM
-
-    @property
     def is_postprocessed(self) -> bool:
         """Whether `POSTPROCESSING` changes the labels that the method gives."""
         return bool(self.values["connected"] or self.values["min_area"] > 1)
@@ -305,9 +297,6 @@ class Pipeline:
         first_keywords = values_of(method.prepare_options, values) | features
         prepared = self._prepare(method.prepare, first_keywords)
         return Result(self.image, setting, values, prepared, keywords)
-
-    def plan(self, setting: Setting) -> Any:  # SHIM
-        return self.apply(setting).plan  # SHIM
 
     def run(self, setting: Setting, measured: tuple[int, Fidelity] | None = None) -> Result:
         """Segment the image under this setting, and put the scores in the result's `row`.
@@ -387,5 +376,4 @@ def _count_labels(result: Segmentation) -> int:
     return result.n_segments
 
 
-_Plan = __import__("collections").namedtuple("_Plan", "values reused segmentation")  # SHIM
 Study = Pipeline  # SHIM

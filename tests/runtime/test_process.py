@@ -14,6 +14,7 @@ import PIL.Image
 import pytest
 
 import imgseg
+from imgseg.cli.main import cli as commands
 from imgseg.runtime.threads import parallel_map
 from tests.helpers import files_under, png_claiming, save
 
@@ -33,10 +34,32 @@ def many(cli, astronaut):
         Path(f"in/{number}.png").hardlink_to("in/0.png")
 
 
-def test_help_loads_nothing_heavy():
-    imported = python("-X", "importtime", "-m", "imgseg", "segment", "--help").stderr
-    assert "click" in imported
-    assert not any(f" {name}\n" in imported for name in ("numpy", "numba", "rich", "matplotlib"))
+def modules_imported_by(*arguments):
+    lines = python("-X", "importtime", "-m", "imgseg", *arguments).stderr.splitlines()
+    modules = {line.rpartition("|")[2].strip() for line in lines}
+    assert "click" in modules
+    return modules
+
+
+def test_the_list_of_commands_imports_none_of_them():
+    assert not modules_imported_by("--help") & {"numpy", "PIL", "imgseg.cli.options"}
+
+
+@pytest.mark.parametrize("command", commands.commands)
+def test_help_imports_no_slow_library(command):
+    slow = {
+        *("numba", "scipy.ndimage", "scipy.sparse", "scipy.spatial", "skimage.measure"),
+        *("matplotlib", "jinja2", "tifffile", "pyproj", "rich", "distributed"),
+    }
+    assert not modules_imported_by(command, "--help") & slow
+
+
+def test_compress_imports_no_segmenter_and_no_annotations():
+    unused = {
+        *("imgseg.segmentation.merging", "imgseg.segmentation.cutout"),
+        *("imgseg.segmentation.objects", "imgseg.annotations", "imgseg.comparison", "imgseg.nn"),
+    }
+    assert not modules_imported_by("compress", "--help") & unused
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.helpers import files_under, save
 WITH_TOY = """
 import numpy as np
 import imgseg
-from imgseg.segmentation.method import Method
+from imgseg.segmentation.pipeline import Method
 from imgseg.segmentation.methods import METHODS
 from imgseg.runtime.options import Option
 

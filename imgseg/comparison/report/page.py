@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from imgseg.batch.jobs import Row
-from imgseg.batch.text import cell, columns_of, printable
+from imgseg.batch.tables import cell, columns_of
+from imgseg.batch.text import printable
 from imgseg.comparison.charts import chart_rows
 from imgseg.comparison.ranking import Goal, Recommendation, badge, verdict_of
 from imgseg.comparison.thumbnails import viewing_limits

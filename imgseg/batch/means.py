@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.batch.tables import MATCHED_NOTE, Means  # SHIM

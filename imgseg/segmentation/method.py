@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.pipeline import Method  # SHIM

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.methods import segment  # SHIM
