@@ -18,9 +18,8 @@ from imgseg.runtime.notices import notice
 
 # Browsers replace a delay of this many seconds or less with a tenth of a second.
 MAX_IGNORED_DELAY = Fraction(1, 100)
-STAMP_CHUNK = (
-    b"imSG"  # The name of the ancillary chunk in which imgseg records how it compressed a file.
-)
+# The name of the ancillary chunk in which imgseg records how it compressed a file.
+STAMP_CHUNK = b"imSG"
 # Chromium ignores the colour profile of an animated WebP, though other viewers apply it. The
 # profile is therefore not treated as metadata, but kept as a chunk that only another WebP carries.
 WEBP_PROFILE = b"ICCP"

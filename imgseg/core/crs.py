@@ -13,7 +13,14 @@ from functools import lru_cache
 from typing import Any
 
 from pyproj import CRS
-from pyproj.crs import BoundCRS, CoordinateOperation, Datum, Ellipsoid, GeographicCRS, ProjectedCRS
+from pyproj.crs import (  # type: ignore[attr-defined]
+    BoundCRS,
+    CoordinateOperation,
+    Datum,
+    Ellipsoid,
+    GeographicCRS,
+    ProjectedCRS,
+)
 from pyproj.crs.coordinate_operation import ToWGS84Transformation
 from pyproj.database import get_units_map
 from pyproj.exceptions import ProjError
@@ -59,7 +66,8 @@ _PARAMETERS = {
     "alpha": (3094,),
     "gamma": (3096,),
 }
-_UNIT_NAMES = {1.0: "m", 1000.0: "km", 0.3048: "ft", 1200 / 3937: "us-ft"}  # By length in metres.
+# Keyed by the length in metres.
+_UNIT_NAMES = {1.0: "m", 1000.0: "km", 0.3048: "ft", 1200 / 3937: "us-ft"}
 _SAME_DEFINITION = 90  # PROJ's confidence in a match that differs only in how names are spelled.
 
 
@@ -74,7 +82,9 @@ def parse_crs(text: str) -> CRS | None:
 
 def describe_crs(system: CRS) -> Crs:
     """Summarise the horizontal part of a pyproj system as its EPSG code and unit."""
-    if len(system.axis_info) > 2:  # Converting makes PROJ forget that ESRI's WKT has no axis order.
+    # Convert only if needed, because conversion makes PROJ forget that ESRI's WKT has no axis
+    # order.
+    if len(system.axis_info) > 2:
         system = system.to_2d()
     system = (system.source_crs if system.is_bound else None) or system
     stated = system.to_json_dict().get("id", {})
@@ -106,7 +116,7 @@ def crs_from_keys(entries: tuple[tuple[int, Any], ...]) -> tuple[Crs, CRS | None
                 shift = ToWGS84Transformation(system.geodetic_crs, *keys[GeoKey.TO_WGS84])
                 system = CRS(BoundCRS(system, "EPSG:4326", shift))
         return describe_crs(system), system.to_2d()
-    if geographic:  # No datum is stated. Sizes on any of the Earth's differ little from WGS 84's.
+    if geographic:  # No datum is stated, so assume WGS 84. Sizes differ little between datums.
         return Crs(code, True, "degree", None), parse_crs("EPSG:4326")
     return Crs(code, False, _unit_name(metres) if metres else None, metres), None
 

@@ -63,7 +63,7 @@ class Transform(NamedTuple):
         return self.a * self.e - self.b * self.d
 
     def after(self, first: "Transform") -> "Transform":
-        """The transform that applies `first`, and then this one."""
+        """Return the transform that applies `first`, and then this one."""
         a, b, _, d, e, _ = self
         c, f = self.apply(first.c, first.f)
         across = a * first.a + b * first.d, a * first.b + b * first.e
@@ -91,7 +91,7 @@ class Crs(NamedTuple):
     @property
     def urn(self) -> str | None:
         """The URN by which GDAL names this system in GeoJSON, if it has an EPSG code."""
-        if self.epsg == 4326:  # This name says that longitude comes first.
+        if self.epsg == 4326:  # This URN specifies that longitude comes first.
             return "urn:ogc:def:crs:OGC:1.3:CRS84"
         return None if self.epsg is None else f"urn:ogc:def:crs:EPSG::{self.epsg}"
 
@@ -116,7 +116,7 @@ def with_transform(tags: GeoTags, transform: Transform) -> GeoTags:
     """Return the tags with their transform replaced, keeping the coordinate system."""
     a, b, c, d, e, f = map(float, transform.after(shift(raster_origin(tags))))
     placing: GeoTags = ((_MATRIX, TIFF_DOUBLE, (a, b, 0, c, d, e, 0, f, *[0] * 7, 1)),)
-    if b == d == 0 and a > 0 > e:  # More programs read this form.
+    if b == d == 0 and a > 0 > e:  # More programs read a scale and a tie point than a matrix.
         placing = (_SCALE, TIFF_DOUBLE, (a, -e, 0)), (_TIE_POINTS, TIFF_DOUBLE, (0, 0, 0, c, f, 0))
     return placing + without_tags(tags, _SCALE, _TIE_POINTS, _MATRIX)
 

@@ -20,7 +20,7 @@ NEAR_LIMIT = 0.99999
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Upright pixels, and what they mean. `np.asarray(image)` gives them.
+    """An image's upright pixels, mask and metadata. `np.asarray(image)` gives the pixels.
 
     Parameters
     ----------
@@ -31,9 +31,9 @@ class Image:
     nodata : float, optional
         The sample value that marks a missing measurement.
     cmyk : bool
-        Whether the four bands are inks.
+        Whether the four bands are cyan, magenta, yellow and black.
     metadata : Metadata
-        The place on the map, pixel size, colour profile and so on. Pass that of another image.
+        Georeferencing, pixel size, colour profile and so on, usually taken from another image.
     mask : ndarray of bool, H×W, optional
         False where a pixel is left out, whatever its samples.
 
@@ -108,7 +108,8 @@ class Image:
             tests.append((np.abs(samples) < NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
         if self.nodata is not None:
             measured = samples[..., : self.bands] != self.nodata
-            # In 8 bits the nodata value is also an ordinary level: pure red is not missing.
+            # In 8 bits the nodata value is also an ordinary level, so a pixel is missing only if
+            # all its bands have it. Otherwise a nodata value of 0 would hide pure red.
             tests.append(measured.any(axis=2) if samples.itemsize == 1 else measured.all(axis=2))
         if all(test.all() for test in tests):
             return None

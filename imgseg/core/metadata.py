@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Entry = TypeVar("Entry")
 
+# GeoTIFF tags state a coordinate system only if they have at least one of these keys.
+_CRS_KEYS = {GeoKey.MODEL, GeoKey.GEODETIC_CRS, GeoKey.PROJECTED_CRS, GeoKey.LINEAR_UNIT}
+
 # The length of each unit in metres.
 METRES = {
     **{"am": 1e-18, "fm": 1e-15, "pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3},
@@ -120,9 +123,7 @@ def system_of(tags: GeoTags) -> "CRS | None":
 
 def _coordinate_system(tags: GeoTags) -> "tuple[Crs | None, CRS | None]":
     keys = geo_keys(tags)
-    if not {GeoKey.MODEL, GeoKey.GEODETIC_CRS, GeoKey.PROJECTED_CRS, GeoKey.LINEAR_UNIT} & set(
-        keys
-    ):
+    if not _CRS_KEYS & set(keys):
         return None, None
     from imgseg.core.crs import crs_from_keys  # This imports pyproj, which is slow.
 

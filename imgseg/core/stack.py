@@ -25,14 +25,16 @@ class Axis(NamedTuple):
 
 
 class Stack:
-    """Frames of one size and type. `np.asarray(stack)` has its axes, and then those of a frame.
+    """A Z stack or time series, whose frames all have one size and sample type.
+
+    `np.asarray(stack)` gives an array with the axes of the stack, followed by those of a frame.
 
     Parameters
     ----------
     frames : iterable of Image or array
         An array of N×H×W or N×H×W×C will do. The first frame's nodata and metadata hold for all.
     axes : iterable of tuple, optional
-        From the slowest, each one's letter and length, and if known its spacing and unit.
+        The letter and length of each axis, slowest first, with its spacing and unit if known.
 
     Attributes
     ----------

@@ -17,7 +17,7 @@ from imgseg.core.metadata import Metadata
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 
-_SPACES = {1: "gray", 3: "rgb", 4: "cmyk"}  # By the number of bands.
+_SPACES = {1: "gray", 3: "rgb", 4: "cmyk"}  # The ICC colour space for each number of bands.
 _D50 = np.array([0.96422, 1, 0.82521], np.float32)
 _D50_TO_SRGB = np.array(  # From XYZ to linear sRGB, with Bradford's adaptation of the white.
     [[3.13386, -1.61687, -0.49061], [-0.97877, 1.91614, 0.03345], [0.07195, -0.22899, 1.40524]],
@@ -44,7 +44,7 @@ _DATE = slice(24, 36)  # Where an ICC profile's header holds its creation date.
 
 
 def white_level(dtype: np.dtype) -> float:
-    """The sample value that stands for full brightness or opacity."""
+    """Return the sample value that stands for full brightness or opacity."""
     return float(np.iinfo(dtype).max) if dtype.kind in "ui" else 1.0
 
 
@@ -57,13 +57,13 @@ def cast_samples(values: Array, dtype: np.dtype) -> Array:
     return clipped.astype(dtype)
 
 
-def linear_light(rgb: Array) -> Array:
+def srgb_to_linear(rgb: Array) -> Array:
     """Convert sRGB values to linear light. They are nominally 0 to 1, but may lie outside."""
     return np.where(rgb > 0.04045, ((np.maximum(rgb, 0) + 0.055) / 1.055) ** 2.4, rgb / 12.92)
 
 
-def _encode_srgb(light: Array) -> Array:
-    """Convert linear light from 0 to 1 to sRGB values. This is the inverse of `linear_light`."""
+def _linear_to_srgb(light: Array) -> Array:
+    """Convert linear light from 0 to 1 to sRGB values. It inverts `srgb_to_linear`."""
     return np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)
 
 
@@ -104,7 +104,7 @@ def _build_profile(primaries: tuple[float, ...], gamma: float | None, grey: bool
     if (is_srgb and gamma is None) or not all(primaries[1::2]):
         return None
     white, *corners = ((*primaries[at : at + 2], 1.0) for at in range(0, 8, 2))
-    light = linear_light(np.linspace(0, 1, _CURVE_POINTS))
+    light = srgb_to_linear(np.linspace(0, 1, _CURVE_POINTS))
     try:
         made = imagecodecs.cms_profile(
             "gray" if grey else "rgb",
@@ -176,7 +176,7 @@ def lab_to_srgb(lab: Array, dtype: np.dtype) -> Array:
     """Convert CIELAB, with L* from 0 to 100 and the D50 white of TIFF and ICC, to sRGB samples."""
     roots = (lab[..., :1] + 16) / 116 + lab[..., [1, 1, 2]] * np.array([1 / 500, 0, -1 / 200], "f4")
     xyz = np.where(roots > 6 / 29, roots**3, 3 * (6 / 29) ** 2 * (roots - 4 / 29)) * _D50
-    levels = _encode_srgb((xyz @ _D50_TO_SRGB.T).clip(0, 1))
+    levels = _linear_to_srgb((xyz @ _D50_TO_SRGB.T).clip(0, 1))
     return cast_samples(levels * white_level(dtype), dtype)
 
 

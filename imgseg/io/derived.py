@@ -72,6 +72,7 @@ def for_palette(image: Image, file_format: str, srgb: bool = False) -> Image:
         Capability.COLOUR_PROFILE,
     }  # Nodata becomes transparent.
     holds |= {Capability.HDR} if file_format == "png" else set()
-    announce_dropped(image, file_format, holds, keeper="qtd")  # `compress` writes no TIFF.
+    # `compress` cannot write TIFF, so the notice recommends .qtd.
+    announce_dropped(image, file_format, holds, keeper="qtd")
     profile = source.icc_profile if file_format == "png" else profile_of(source, 3)
     return replace(image, metadata=Metadata(profile, source.png_colour, source.dpi))

@@ -82,7 +82,7 @@ def _stage(temporary: Path, target: Path, data: bytes) -> None:
         if replacing := target.exists():
             _copy_owner_and_mode(target.stat(), temporary)
         file.write(data)
-        if replacing:  # The old content is about to go, so the new must be on the disk.
+        if replacing:  # Flush to disk, so that a crash cannot lose both versions.
             file.flush()
             os.fsync(file.fileno())
 
@@ -109,7 +109,7 @@ def reason_not_to_replace(path: Path) -> str | None:
 
 
 def discard_unfinished() -> None:
-    """Remove the temporary files of writes in progress, ahead of an abrupt exit."""
+    """Remove the temporary files of any writes in progress, before the process exits abruptly."""
     for temporary in list(_unfinished):
         temporary.unlink(missing_ok=True)
 

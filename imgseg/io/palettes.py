@@ -17,16 +17,16 @@ from imgseg.io.formats import format_of, image_formats
 from imgseg.io.png.writing import encode_indexed
 from imgseg.io.read import decode
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS
 from imgseg.runtime.errors import InputError
 
 Colour = tuple[int, ...]
 
-_SWATCH_SIDE = 32
-_ACT_BYTES, _NO_INDEX = 3 * COLORS, 0xFFFF
+MAX_COLOURS = 256  # The most entries that a palette can have.
+_SWATCH_SIDE = 32  # The side in pixels of each colour's square in a palette that is saved as a PNG.
+_ACT_BYTES, _NO_INDEX = 3 * MAX_COLOURS, 0xFFFF
 _JASC = "JASC-PAL"
 _HEX = re.compile(r"(?:#|0x)?([0-9a-f]{8}|[0-9a-f]{6}|[0-9a-f]{3})[,;]?", re.IGNORECASE)
-# After "#", what looks like a colour, even a mistyped one, is not taken for a comment.
+# A line that starts with "#" is a comment unless it looks like a colour, even a mistyped one.
 _COMMENT = re.compile(r";|//|#(?![0-9a-f]+$|[0-9a-f]{6}\b|\w*\d)", re.IGNORECASE)
 _GPL_HEADING = re.compile(r"#|gimp palette|(name|columns|channels) *:", re.IGNORECASE)
 
@@ -57,10 +57,10 @@ def read_palette(path: PathLike) -> Array:
     with reading(path) as file:
         colours = [(*colour, 255)[:4] for colour in _read_colours(file, kind)]
         distinct = list(dict.fromkeys(colours))
-        if not 1 <= len(distinct) <= COLORS:
-            raise InputError(f"has {len(distinct):,} colours; a palette has 1 to {COLORS}")
+        if not 1 <= len(distinct) <= MAX_COLOURS:
+            raise InputError(f"has {len(distinct):,} colours; a palette has 1 to {MAX_COLOURS}")
     length = colours.index(distinct[-1]) + 1  # Repeats after the last new colour are padding.
-    palette = np.array(colours[:length] if length <= COLORS else distinct, np.uint8)
+    palette = np.array(colours[:length] if length <= MAX_COLOURS else distinct, np.uint8)
     return palette if (palette[:, 3] < 255).any() else palette[:, :3]
 
 
@@ -117,7 +117,7 @@ def _act_colours(data: bytes) -> list[Colour]:
     if len(data) not in (_ACT_BYTES, _ACT_BYTES + 4):
         raise InputError(f"an .act has 768 or 772 bytes, not {len(data):,}; get a complete copy")
     count, clear = struct.unpack(">HH", data[_ACT_BYTES:] or b"\0\0\xff\xff")
-    table = list(struct.iter_unpack("3B", data[:_ACT_BYTES]))[: count or COLORS]
+    table = list(struct.iter_unpack("3B", data[:_ACT_BYTES]))[: count or MAX_COLOURS]
     return [(*colour, 0 if index == clear else 255) for index, colour in enumerate(table)]
 
 

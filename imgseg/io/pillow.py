@@ -207,7 +207,7 @@ def _decode_heif(
         stated = zip(box[1] + box[2], _SRGB_CODES, strict=True)
         codes = bytes(usual if code == _UNSPECIFIED else code for code, usual in stated)
         metadata = replace(image.metadata, png_colour=((b"cICP", codes + b"\0\1"),))
-        profile = profile_of(metadata, image.bands)  # For viewers that do not know cICP.
+        profile = profile_of(metadata, image.bands)  # This serves viewers that ignore cICP.
         if profile or is_hdr(metadata):
             image = replace(image, metadata=replace(metadata, icc_profile=profile))
     return Decoded(image, orientation)

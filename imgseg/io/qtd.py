@@ -14,18 +14,18 @@ MAGIC = b"\x89QTD\r\n\x1a\n"
 
 
 def decode(file: BinaryIO, options: ReadOptions) -> Decoded:
-    from imgseg.compression.qtd.decoding import decode_frame
+    from imgseg.compression.qtd import codec
 
-    return decode_frame(file, options)
+    return codec.decode_frame(file, options)
 
 
 def decode_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
-    from imgseg.compression.qtd.decoding import decode_stack as decode_qtd_stack
+    from imgseg.compression.qtd import codec
 
-    return decode_qtd_stack(file, options)
+    return codec.decode_stack(file, options)
 
 
 def encode(picture: Image | Stack) -> bytes:
-    from imgseg.compression.qtd.codec import encode_qtd
+    from imgseg.compression.qtd import codec
 
-    return encode_qtd(picture)
+    return codec.encode_qtd(picture)

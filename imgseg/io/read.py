@@ -34,14 +34,14 @@ for _library in ("imagecodecs", "tifffile"):  # Without a handler, their warning
 def read_image(
     source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS, stored: bool = False
 ) -> Image:
-    """Read an image: upright, at full depth, and with what makes its samples mean something.
+    """Read an image file upright and at its full bit depth, with its metadata.
 
     Parameters
     ----------
     source : path or bytes
-        The content chooses the decoder, not the name. A world file beside a path is read too.
+        The format is recognised from the content. A world file beside a path is read too.
     frame : int, optional
-        Which picture of an animation or a stack, from 0. Such a file needs it.
+        The frame to read, counted from 0. It is required for an animation or a stack.
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
     stored : bool

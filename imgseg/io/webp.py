@@ -123,11 +123,8 @@ def write_webp_animation(
     """
     notes = dict(animation.notes)
     flags = _IS_ANIMATED | _HAS_ALPHA | sum(_CHUNK_FLAGS[name] for name in notes)
-    parts = [
-        _chunk(
-            b"VP8X", bytes([flags, 0, 0, 0]) + _uint24(animation.width - 1, animation.height - 1)
-        )
-    ]
+    size = _uint24(animation.width - 1, animation.height - 1)
+    parts = [_chunk(b"VP8X", bytes([flags, 0, 0, 0]) + size)]
     if WEBP_PROFILE in notes:  # The profile must precede the frames. Other chunks follow them.
         parts.append(_chunk(WEBP_PROFILE, notes.pop(WEBP_PROFILE)))
     parts.append(_chunk(b"ANIM", bytes(4) + min(animation.plays, 65535).to_bytes(2, "little")))

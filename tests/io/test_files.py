@@ -56,7 +56,7 @@ def test_the_owner_survives(tmp_path):
     assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
 
 
-def test_what_replacing_would_harm_has_a_reason(tmp_path, monkeypatch):
+def test_a_file_that_is_unsafe_to_replace_gives_the_reason(tmp_path, monkeypatch):
     (path := tmp_path / "a").touch()
     assert files.reason_to_leave(path) is None
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)

@@ -41,7 +41,7 @@ def test_every_frame_gives_its_indices_as_labels(file_format):
 
 
 @pytest.mark.parametrize(("left", "top"), [(5000, 9000), (14, 0)])
-def test_a_gif_frame_is_clipped_to_the_screen(left, top):
+def test_a_gif_frame_is_clipped_to_the_canvas(left, top):
     data = film(moving_square()[:2], "gif", optimize=False)
     place = b"," + struct.pack("<4H", 3, 1, 6, 10)
     moved = data.replace(place, b"," + struct.pack("<4H", left + 3, top + 1, 6, 10))

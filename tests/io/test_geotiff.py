@@ -13,8 +13,7 @@ import imgseg
 from imgseg import Image, InputError, decode_qtd, encode_qtd, read_image, read_labels, write_labels
 from imgseg.core.label_map import VOID
 from imgseg.io.derived import as_mean, as_overlay
-from imgseg.io.label_writing import natural_label_format
-from imgseg.io.labels import read_truths
+from imgseg.io.label_maps import natural_label_format, read_truths
 from imgseg.io.tiff import writing
 from imgseg.io.write import encode_image, natural_format, write_image
 from imgseg.runtime.notices import collect_notices

@@ -9,7 +9,7 @@ import pytest
 
 from imgseg import Image, Stack, read_stack, write_image
 from imgseg.core.metadata import Metadata, PixelSize
-from imgseg.io.label_writing import encode_labels
+from imgseg.io.label_maps import encode_labels
 
 JAR = Path("/usr/share/java/ij.jar")
 pytestmark = pytest.mark.skipif(

@@ -316,7 +316,7 @@ def test_heic_under_a_general_brand_is_read():
 
 
 @pytest.mark.parametrize("mistake", [AttributeError, TypeError])
-def test_our_mistake_is_not_called_damage(mistake, photo, monkeypatch):
+def test_a_programming_error_is_not_reported_as_damage(mistake, photo, monkeypatch):
     def decode(data):
         raise mistake("oops")
 

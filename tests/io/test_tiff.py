@@ -11,7 +11,7 @@ import tifffile
 from PIL import ImageCms
 
 from imgseg import InputError, decode_qtd, encode_qtd, read_image
-from imgseg.io.label_writing import encode_labels
+from imgseg.io.label_maps import encode_labels
 from imgseg.io.write import encode_image, natural_format
 
 STACK = np.arange(3 * 20 * 30, dtype=np.uint16).reshape(3, 20, 30)

@@ -66,10 +66,11 @@ def overlapping(boxes: Array, source: CRS, bounds: Bounds, target: CRS) -> Array
             found = (math.nan,) * 4
         corners = reproject(target, source, *np.meshgrid(bounds[::2], bounds[1::2]))
     if not (np.isfinite(found).all() and np.isfinite(corners).all()):
-        return np.ones(len(boxes), bool)  # The bounds reach off the globe, so they say nothing.
+        # The bounds reach off the globe, so no box can be ruled out.
+        return np.ones(len(boxes), bool)
     left, bottom, right, top = found
     turn = math.tau / source.axis_info[0].unit_conversion_factor if source.is_geographic else 0
-    right += turn * (right < left)  # It crosses the antimeridian.
+    right += turn * (right < left)  # The bounds may cross the antimeridian.
     margin = max(right - left, top - bottom) / 10
     meets = [
         (boxes[:, 2] + shift >= left - margin) & (boxes[:, 0] + shift <= right + margin)

@@ -26,7 +26,7 @@ Parsed = TypeVar("Parsed")
 
 # The last two names are the spellings of mDCV and cLLI in drafts of the standard.
 _COLOUR_CHUNKS = (b"cHRM", b"gAMA", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"mDCv", b"cLLi")
-_MAX_PROFILE_BYTES = 1 << 24  # Several times the largest real profile.
+_MAX_PROFILE_BYTES = 1 << 24  # This is several times the size of the largest real profile.
 
 
 class PngHeader(NamedTuple):

@@ -88,7 +88,7 @@ def _read_segments(page: Any) -> Array:
             handle.seek(page.dataoffsets[index])
             segment = _decode_segment(page, handle.read(length), index, shape)
             segment = segment[: area.shape[0], : area.shape[1], : area.shape[2]]
-            area[:] = segment.reshape(area.shape)  # This raises if it is too small.
+            area[:] = segment.reshape(area.shape)  # This raises if the segment is too small.
     return result
 
 
@@ -176,7 +176,8 @@ def _check_segments(page: Any) -> None:
     key, needed = page.keyframe, math.prod(page.keyframe.chunked)
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))
     if key.compression == tifffile.COMPRESSION.NONE and len(segments) == 1 and segments[0][0]:
-        segments = [(segments[0][0], segments[0][1] or key.nbytes)]  # Some writers leave it 0.
+        # Some writers leave the byte count at 0.
+        segments = [(segments[0][0], segments[0][1] or key.nbytes)]
     if any(start + length > page.parent.filehandle.size for start, length in segments):
         raise truncated()
     if any(bool(start) != bool(length) for start, length in segments) or not segments:

@@ -155,7 +155,8 @@ def _to_brightness(
         np.subtract(base, colour, out=colour)
     if gain == 1:
         return nodata, metadata
-    if nodata is not None:  # In the samples' own precision, or floats would not match.
+    # Compute a float nodata value in the samples' own precision, so that it still equals them.
+    if nodata is not None:
         nodata = float(base - colour.dtype.type(nodata)) if kind == "f" else gain * nodata + base
     if metadata.scales or metadata.offsets:
         scales = np.array(metadata.scales or [1.0] * colour.shape[2]) / gain

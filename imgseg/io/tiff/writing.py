@@ -32,7 +32,8 @@ _OME_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"
 def encode_tiff(image: Image) -> bytes:
     """Encode an image as a TIFF, with its metadata and its mask."""
     samples, metadata = image.samples, image.metadata
-    # ImageJ would take a mask for one more plane, and GDAL sees only the first of several.
+    # ImageJ's layout is not used with a mask, which ImageJ would take for another plane, or for a
+    # map, since GDAL reads only the first page.
     for_imagej = image.mask is None and not metadata.geotags
     paged = for_imagej and _has_channel_pages(image)
     options = _write_options(image, samples, paged, for_imagej)
@@ -65,7 +66,8 @@ def encode_tiff_stack(stack: Stack) -> bytes:
     as_ome = names == "ZT" and samples.dtype in _OME_TYPES
     if for_imagej:
         channels = first.bands if paged else 1
-        # ImageJ takes counted, uncompressed pages as one block, which it refuses for 16-bit colour.
+        # If uncompressed pages are counted, ImageJ reads them as one block, which fails for 16-bit
+        # colour. The count is therefore given only for compressed files.
         options["description"] = imagej_description(
             first.metadata, channels, stack.axes, count_pages=bool(options["compression"])
         )
@@ -130,7 +132,7 @@ def _write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) 
     # wrong pixels, and later versions refuse it for 16-bit colour.
     integers = samples.dtype.kind in "ui" and samples.itemsize < 8
     options["predictor"] = integers and bool(metadata.geotags)
-    # Of deflated 16-bit colour, ImageJ reads only one frame of three channels correctly.
+    # ImageJ misreads compressed 16-bit colour, unless it is a single frame of three channels.
     misread = image.channels == 4 or (image.channels == 3 and samples.ndim > 3)
     if misread and samples.dtype == np.uint16 and not (paged or metadata.geotags):
         options["compression"] = None
@@ -139,7 +141,7 @@ def _write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) 
         names = {"Labels": list(metadata.band_names) * math.prod(samples.shape[:-3])}
         options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
     if size and (for_imagej or size.unit in METRES):
-        # ImageJ's description names the unit. TIFF's own smallest is the centimetre.
+        # For ImageJ the description names the unit. Otherwise TIFF's centimetre is used.
         scale = 1 if for_imagej else METRES[size.unit or "m"] / METRES["cm"]
         options["resolution"] = _per_unit(size.width * scale), _per_unit(size.height * scale)
         options["resolutionunit"] = "none" if for_imagej else "centimeter"
