@@ -13,5 +13,4 @@ from imgseg.core.geotags import rearranged as rearranged  # noqa  # fmt: skip  #
 from imgseg.core.geotags import shift as shift  # noqa  # fmt: skip  # SHIM
 from imgseg.core.metadata import system_of as system_of  # noqa  # fmt: skip  # SHIM
 from imgseg.core.geotags import transform_of as transform_of  # noqa  # fmt: skip  # SHIM
-from imgseg.core.crs import with_crs as with_crs  # noqa  # fmt: skip  # SHIM
 from imgseg.core.geotags import with_transform as with_transform  # noqa  # fmt: skip  # SHIM

@@ -58,10 +58,10 @@ def test_the_owner_survives(tmp_path):
 
 def test_a_file_that_is_unsafe_to_replace_gives_the_reason(tmp_path, monkeypatch):
     (path := tmp_path / "a").touch()
-    assert files.reason_to_leave(path) is None
+    assert files.reason_not_to_replace(path) is None
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
-    assert "another user" in files.reason_to_leave(path)
+    assert "another user" in files.reason_not_to_replace(path)
     path.chmod(0o444)
-    assert "read-only" in files.reason_to_leave(path)
+    assert "read-only" in files.reason_not_to_replace(path)
     os.link(path, tmp_path / "b")
-    assert "hard link" in files.reason_to_leave(path)
+    assert "hard link" in files.reason_not_to_replace(path)
