@@ -1,11 +1,11 @@
 """The public names. `__init__.py` loads each from its module when it is first used."""
 
-from .annotations.scribbles import read_markers as read_markers
 from .annotations.files import write_polygons as write_polygons
+from .annotations.scribbles import read_markers as read_markers
 from .comparison.compare import compare as compare
-from .compression.palette.choose import Palette as Palette
-from .compression.palette.choose import palette as palette
-from .compression.palette.compress import compress as compress
+from .compression.compress import compress as compress
+from .compression.palette.quantise import Palette as Palette
+from .compression.palette.quantise import palette as palette
 from .compression.qtd.codec import decode_qtd as decode_qtd
 from .compression.qtd.codec import encode_qtd as encode_qtd
 from .compression.qtd.pillow_plugin import register_qtd_opener as register_qtd_opener
@@ -43,9 +43,9 @@ from .segmentation.kmeans.pixels import kmeans as kmeans
 from .segmentation.merging.regions import dendrogram as dendrogram
 from .segmentation.merging.regions import merge as merge
 from .segmentation.merging.tree import Dendrogram as Dendrogram
+from .segmentation.methods import segment as segment
 from .segmentation.objects.finding import objects as objects
 from .segmentation.quadtree import quadtree as quadtree
 from .segmentation.result import Segmentation as Segmentation
-from .segmentation.methods import segment as segment
 
 __version__: str

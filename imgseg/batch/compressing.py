@@ -1,78 +1,69 @@
-"""The job of `compress -m palette`."""
+"""The batch job of `compress -m palette`: compresses one input and builds its result row."""
 
 import math
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
-from imgseg.batch.jobs import STREAM, Job, Product, Row, sizes_row
-from imgseg.compression.palette.compressor import Compressed, vetted
-from imgseg.compression.palette.files import (
-    ONLY_SHALLOW_PNGS,
-    Original,
-    compress_file,
-    compress_in_place,
-)
+from imgseg.batch.jobs import STREAM, Job, JobResult, Row, sizes_row
+from imgseg.compression.compress import compress_picture
+from imgseg.compression.palette.encoder import CompressedFile
+from imgseg.compression.palette.files import ONLY_8_BIT_PNGS
 from imgseg.compression.palette.options import PaletteOptions
-from imgseg.core.animation import Clip
+from imgseg.core.animation import Animation
 from imgseg.core.image import Image
-from imgseg.io import png
-from imgseg.io.files import read_bytes, reason_to_leave
-from imgseg.io.limits import Request
-from imgseg.io.read import as_image, read_clip, read_stored, recognise
-from imgseg.metrics.fidelity import finite
+from imgseg.io.decoding import ReadOptions
+from imgseg.io.files import read_bytes, reason_not_to_replace
+from imgseg.io.png.chunks import SIGNATURE, read_header
+from imgseg.io.read import as_image, read_animation, read_stored, recognise
+from imgseg.metrics.fidelity import finite_or_none
 from imgseg.runtime.errors import ImgsegError, InputError
 from imgseg.runtime.notices import notice
 
 
 def compress_by_palette(
-    options: PaletteOptions, request: Request, in_place: bool, job: Job
-) -> Product:
+    options: PaletteOptions, request: ReadOptions, in_place: bool, job: Job
+) -> JobResult:
+    """Compress one input. In place, a file that is left as it is has no output to write."""
     data, target = read_bytes(job.source()), job.targets["image"]
-    if in_place and data.startswith(png.SIGNATURE) and png.read_header(data).depth > 8:
-        raise InputError(ONLY_SHALLOW_PNGS)  # An animation too would lose its depth for good.
-    reason = in_place and reason_to_leave(job.locate(job.name))
-    picture = read_clip(data, request) or as_image(read_stored(data, request, job.source()))
+    if in_place and data.startswith(SIGNATURE) and read_header(data).depth > 8:
+        raise InputError(ONLY_8_BIT_PNGS)  # An animation too would lose its depth for good.
+    reason = in_place and reason_not_to_replace(job.locate(job.name))
+    picture = read_animation(data, request) or as_image(read_stored(data, request, job.source()))
     if in_place and isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
         reason = reason or "a still GIF is best made a PNG"
     if reason:
         notice(f"the original is kept, since {reason}")
-        result = Compressed(data, math.inf, options.k)
-    elif isinstance(picture, Image):
-        original = Original(job.name, data, picture, whole=request.frame is None)
-        if picture.pixels.dtype.kind in "fi" or picture.metadata.transform:
-            notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
-        if in_place:
-            result = compress_in_place(original, options)
-        else:
-            result = compress_file(original, options, target.file_format)
+        result = CompressedFile(data, math.inf, options.k)
     else:
-        result = _compress_clip(picture, data, options, None if in_place else target.file_format)
-    result = vetted(result, replaces=data if in_place else None)
+        if isinstance(picture, Image) and _holds_measurements(picture):
+            notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
+        file_format, whole = None if in_place else target.file_format, request.frame is None
+        result = compress_picture(
+            picture, options, file_format, data=data, name=job.name, whole=whole, in_place=in_place
+        )
     row: Row = {**picture_row(picture), "method": "palette"}
-    row.update(k=result.k, psnr=finite(result.psnr), **sizes_row(len(data), len(result.data)))
-    return Product([row], {} if in_place and result.data == data else {target: result.data})
+    row.update(
+        k=result.k, psnr=finite_or_none(result.psnr), **sizes_row(len(data), len(result.data))
+    )
+    return JobResult([row], {} if in_place and result.data == data else {target: result.data})
 
 
-def picture_row(picture: Image | Clip) -> Row:
-    frames = {"frames": picture.count} if isinstance(picture, Clip) else {}
+def picture_row(picture: Image | Animation) -> Row:
+    """Return the result fields that give a picture's size, and an animation's number of frames."""
+    frames = {"frames": picture.count} if isinstance(picture, Animation) else {}
     return {"width": picture.width, "height": picture.height, **frames}
 
 
-def animated_format(request: Request, job: Job) -> str | None:
-    """The format of an input that is an animation, which its output has by default."""
-    with suppress(ImgsegError):  # The job fails in its turn, with this message.
+def animated_format(request: ReadOptions, job: Job) -> str | None:
+    """Return an animated input's own format, which is its output's default, or None for a still."""
+    with suppress(ImgsegError):  # The job itself reports this error later.
         if job.name == STREAM or (job.input_format in ("gif", "webp") and Path(job.name).is_file()):
-            clip = read_clip(read_bytes(job.source()), request)
-            return clip.file_format if clip else None
+            animation = read_animation(read_bytes(job.source()), request)
+            return animation.file_format if animation else None
     return None
 
 
-def _compress_clip(
-    clip: Clip, data: bytes, options: PaletteOptions, file_format: str | None
-) -> Compressed:
-    from imgseg.compression.animation.files import compress_clip, compress_clip_in_place
-
-    if file_format is None:
-        return compress_clip_in_place(clip, data, options)
-    return compress_clip(clip, data, options, file_format)
+def _holds_measurements(image: Image) -> bool:
+    """Whether the samples are probably data and not colours: signed, float or georeferenced."""
+    return image.pixels.dtype.kind in "fi" or bool(image.metadata.transform)

@@ -1,36 +1,30 @@
-"""`imgseg compress`."""
+"""The `imgseg compress` command, which compresses by palette or with the .qtd codec."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import click
 
+from imgseg.batch.compressing import animated_format, compress_by_palette
 from imgseg.batch.inputs import Selection
-from imgseg.batch.outputs import Kind
-from imgseg.cli import options, parsing
-from imgseg.cli.options import Arguments, option
+from imgseg.batch.outputs import OutputKind
+from imgseg.batch.palettes import count_colours
+from imgseg.cli import options
+from imgseg.cli.options import Arguments, byte_size, flag, flags, option, typed_values
 from imgseg.cli.running import Run
-from imgseg.compression.palette.defaults import DITHER_PATTERNS
-from imgseg.runtime import defaults
+from imgseg.compression.palette.histogram import sum_histograms
+from imgseg.compression.palette.options import OPTIONS, PaletteOptions
+from imgseg.compression.palette.quantise import palette_of_histogram
+from imgseg.io.formats import PALETTE_IMAGE_FORMATS
+from imgseg.io.palettes import read_palette
 
-_PALETTE_ONLY = (
-    "k",
-    "dither",
-    "dither_pattern",
-    "loss",
-    "effort",
-    "min_psnr",
-    "palette",
-    "shared_palette",
-    "in_place",
-    "keep_metadata",
-)
+# These options are listed under other headings of the help. Both methods take `max_bytes`.
+_MAX_BYTES, _KEEP_METADATA = OPTIONS["max_bytes"], OPTIONS["keep_metadata"]
+_PALETTE_OPTIONS = [each for each in OPTIONS.values() if each not in (_MAX_BYTES, _KEEP_METADATA)]
 
 
-@click.command(
-    cls=options.Command, short_help="Shrink images: by palette, or within an error bound."
-)
+@click.command(cls=options.Command)
 @options.inputs
 @option(
     "Method",
@@ -40,13 +34,7 @@ _PALETTE_ONLY = (
     default="palette",
     help="palette (a PNG) or qtd (a bounded error).",
 )
-@option(
-    "Method",
-    "--max-bytes",
-    type=parsing.byte_size,
-    metavar="SIZE",
-    help="The best picture that fits, per file, as in 200KB.",
-)
+@flag("Method", _MAX_BYTES, type=byte_size)
 @option(
     "Method",
     "--max-error",
@@ -54,64 +42,11 @@ _PALETTE_ONLY = (
     default="0",
     help="qtd: no sample changes by more; 0 is lossless.",
 )
-@option(
-    "Palette",
-    "-k",
-    "--colors",
-    "k",
-    **options.whole(2, defaults.COLORS),
-    default=defaults.COLORS,
-    help="Most colours, from 2 to 256.",
-)
-@option(
-    "Palette",
-    "--loss",
-    type=float,
-    metavar="0..100",
-    show_default=str(defaults.LOSS),
-    help="Trade detail for bytes; 0 is the nearest colour.",
-)
-@option(
-    "Palette",
-    "--dither",
-    type=float,
-    metavar="0..1",
-    show_default="to suit the picture",
-    help="Hide bands in smooth areas.",
-)
-@option(
-    "Palette",
-    "--dither-pattern",
-    **options.choice(DITHER_PATTERNS),
-    default=DITHER_PATTERNS[0],
-    help="diffusion, or ordered for a regular grid.",
-)
-@option(
-    "Palette",
-    "--effort",
-    **options.whole(1, 10),
-    show_default=f"{defaults.EFFORT}, or {defaults.LARGE_EFFORT} if large",
-    help="From 1 (quick) to 10 (small).",
-)
-@option(
-    "Palette",
-    "--min-psnr",
-    type=float,
-    metavar="DB",
-    help="The smallest file that reaches this PSNR.",
-)
-@option(
-    "Palette",
-    "--palette",
-    metavar="FILE",
-    help="Use these colours: .gpl, .pal, .act, .hex, .json, a picture.",
-)
+@flags("Palette", _PALETTE_OPTIONS)
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
 @option("Output", "--in-place", is_flag=True, help="Replace each PNG or animation, if smaller.")
-@option(
-    "Output", "--keep-metadata", is_flag=True, help="Copy text, EXIF and XMP, as --in-place does."
-)
+@flag("Output", _KEEP_METADATA)
 @options.frame
 @options.running
 def compress(**arguments: Any) -> int:
@@ -126,9 +61,10 @@ def compress(**arguments: Any) -> int:
       imgseg compress heights.tif -m qtd --max-error 0.05
     """
     by_palette = arguments["method"] == "palette"
+    palette_only = [name for name in OPTIONS if name != _MAX_BYTES.name]
     options.refuse_unused(
         {
-            _PALETTE_ONLY: (by_palette, "-m palette"),
+            (*palette_only, "shared_palette", "in_place"): (by_palette, "-m palette"),
             ("max_error",): (not by_palette, "-m qtd"),
             ("k", "shared_palette"): (
                 not arguments["palette"],
@@ -139,41 +75,35 @@ def compress(**arguments: Any) -> int:
     )
     if by_palette and (arguments["output"] or "").lower().endswith(".qtd"):
         raise click.UsageError("A .qtd file needs -m qtd.")
-    return _by_palette(arguments) if by_palette else _by_quadtree(arguments)
+    return _by_palette(arguments) if by_palette else _by_codec(arguments)
 
 
 def _by_palette(arguments: Arguments) -> int:
-    from imgseg.batch.compressing import animated_format, compress_by_palette
-    from imgseg.compression.palette.census import total_census
-    from imgseg.compression.palette.choose import palette_of_census
-    from imgseg.compression.palette.options import PaletteOptions
-    from imgseg.io.palettes import read_palette
-
+    """Compress every input by palette, after a first pass over them if they are to share one."""
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
-    named = {field.name: arguments[field.name] for field in fields(PaletteOptions)}
-    chosen = replace(PaletteOptions(**named), palette=fixed)
+    chosen = replace(PaletteOptions(**typed_values(arguments, OPTIONS.values())), palette=fixed)
     run = Run(arguments, None if arguments["include"] else Selection({"png"}, mentioned="gif"))
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
-    kind = Kind("image", defaults.PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
+    kind = OutputKind("image", PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
     kind = kind._replace(format_for=partial(animated_format, run.request))
     run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:
-        from imgseg.batch.palettes import census_of
-
-        outcomes = run.each(partial(census_of, run.request), everything)
+        outcomes = run.each(partial(count_colours, run.request), everything)
         # A file that cannot be read fails again in its turn, with its own message.
-        if census := total_census(each.extra for _, each in outcomes if each.error is None):
-            chosen = replace(chosen, palette=palette_of_census(census, chosen.k, alpha=True).colors)
+        if histogram := sum_histograms(each.extra for _, each in outcomes if each.error is None):
+            shared = palette_of_histogram(histogram, chosen.k, alpha=True)
+            chosen = replace(chosen, palette=shared.colors)
     return run.tabulate(partial(compress_by_palette, chosen, run.request, arguments["in_place"]))
 
 
-def _by_quadtree(arguments: Arguments) -> int:
-    from imgseg.batch.archiving import compress_by_quadtree
+def _by_codec(arguments: Arguments) -> int:
+    """Compress every input to a .qtd file. The codec is imported only when it is used."""
+    from imgseg.batch.qtd_tasks import compress_qtd_task
     from imgseg.compression.qtd.bounds import check_limits
 
     check_limits(arguments["max_error"], arguments["max_bytes"])
     run = Run(arguments)
-    run.plan_outputs([Kind("image", ("qtd",), "")])
+    run.plan_outputs([OutputKind("image", ("qtd",), "")])
     return run.tabulate(
-        partial(compress_by_quadtree, arguments["max_error"], arguments["max_bytes"], run.request)
+        partial(compress_qtd_task, arguments["max_error"], arguments["max_bytes"], run.request)
     )

@@ -1,4 +1,4 @@
-"""`imgseg palette`."""
+"""The `imgseg palette` command, which lists or saves the main colours of pictures."""
 
 from functools import partial
 from typing import Any
@@ -6,29 +6,30 @@ from typing import Any
 import click
 
 from imgseg.batch.jobs import Job, Row
-from imgseg.batch.outputs import Kind
+from imgseg.batch.outputs import OutputKind
+from imgseg.batch.palettes import count_colours, list_colours, list_histogram
 from imgseg.batch.text import printable
 from imgseg.cli import options
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
-from imgseg.compression.palette.defaults import PALETTE_FILE_FORMATS
-from imgseg.runtime import defaults
+from imgseg.compression.palette.histogram import sum_histograms
+from imgseg.compression.palette.options import COLORS, MAIN_COLORS, PALETTE_FILE_FORMATS
 from imgseg.runtime.errors import OutputError
 
 _SWATCH = " " * 8
 _SHARED = "shared"
 
 
-@click.command(cls=options.Command, short_help="List the main colours of images.")
+@click.command(cls=options.Command)
 @options.inputs
 @option(
     "Palette",
     "-k",
     "--colors",
     "k",
-    **options.whole(1, defaults.COLORS),
-    default=defaults.K,
+    **options.whole(1, COLORS),
+    default=MAIN_COLORS,
     help="How many colours, up to 256.",
 )
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
@@ -40,12 +41,10 @@ def palette(**arguments: Any) -> int:
 
     Example: imgseg palette logo.png -k 5 -o logo.gpl
     """
-    from imgseg.batch.palettes import list_colours
-
     run = Run(arguments)
     saves = bool(arguments["output"] or arguments["directory"] or arguments["file_format"])
     options.refuse_unused({("force", "skip_existing"): (saves, "-o, -d or --format")})
-    kinds = [Kind("palette", PALETTE_FILE_FORMATS, ".palette")] * saves
+    kinds = [OutputKind("palette", PALETTE_FILE_FORMATS, ".palette")] * saves
     if arguments["shared_palette"]:
         return _list_shared(run, kinds, arguments["k"])
     run.plan_outputs(kinds)
@@ -53,20 +52,18 @@ def palette(**arguments: Any) -> int:
     return run.tabulate(task, partial(_show, run.printer))
 
 
-def _list_shared(run: Run, kinds: list[Kind], k: int) -> int:
-    """The set's output is named as that of one input called "shared" would be."""
-    from imgseg.batch.palettes import census_of, list_census
-    from imgseg.compression.palette.census import total_census
-
+def _list_shared(run: Run, kinds: list[OutputKind], k: int) -> int:
+    """List one palette for all the inputs. Its file is named as if for an input called "shared"."""
     inputs, whole = run.jobs, Job(_SHARED, _SHARED)
     run.jobs = [whole]
     run.plan_outputs(kinds, also_read=[job.name for job in inputs])
     run.jobs = inputs if run.jobs else []
     if whole.error:
         raise OutputError(whole.error)
-    outcomes = run.successes(partial(census_of, run.request))
-    if census := total_census(outcome.extra for outcome in outcomes):
-        [row], files, _ = list_census(k, census, whole)
+    outcomes = run.successes(partial(count_colours, run.request))
+    if histogram := sum_histograms(outcome.extra for outcome in outcomes):
+        listed = list_histogram(k, histogram, whole)
+        [row], files = listed.rows, listed.files
         row = {"input": _SHARED, **row}
         if not run.printer.as_json:
             _show(run.printer, row)
@@ -78,6 +75,7 @@ def _list_shared(run: Run, kinds: list[Kind], k: int) -> int:
 
 
 def _show(printer: Printer, row: Row) -> None:
+    """Print an input's colours as swatches, with their hex codes and shares."""
     printer.line(printable(row["input"]))
     for code, share in zip(row["colors"], row["shares"], strict=True):
         red, green, blue = bytes.fromhex(code[1:])

@@ -2,7 +2,9 @@
 
 It compares structure, added edges and lost edges at several scales in the XYB colour space. 100 is
 identical, 90 is hard to tell apart, 50 is fair, and a ruined picture is below 0. The terms whose
-published weights are under 0.01 are left out, which spares more than half of the work.
+published weights are under 0.01 are left out, which spares more than half of the work. It is
+written by hand because rate control calls it in a loop, and the `ssimulacra2` package takes about
+50 times as long.
 """
 
 import numpy as np
@@ -38,11 +40,14 @@ _GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
 _TAPS = (_GAUSSIAN / _GAUSSIAN.sum()).astype(np.float32)
 _FLAT_VARIANCE = np.float32(0.0009)  # SSIM's C₂.
 
-Planes = dict[tuple[int, int], Array]
+XybPyramid = dict[tuple[int, int], Array]
 
 
-def planes_of(colours: Array, index: Array) -> Planes:
-    """What is compared of the picture `colours[index]`, where `colours` is n×3 8-bit sRGB."""
+def xyb_pyramid(colours: Array, index: Array) -> XybPyramid:
+    """Compute the planes that SSIMULACRA 2 compares, by scale and channel, for `colours[index]`.
+
+    `colours` is n×3 8-bit sRGB, and `index` is the H×W array of each pixel's row in it.
+    """
     cones = np.einsum("oc,nc->on", _TO_CONES, _LINEAR.astype(np.float32)[colours]) + _CONE_BIAS
     planes = {(0, _Y): _xyb(cones)[_Y].take(index)}
     halved = np.empty((3, -(-index.shape[0] // 2), -(-index.shape[1] // 2)), np.float32)
@@ -53,7 +58,10 @@ def planes_of(colours: Array, index: Array) -> Planes:
     return {key: planes[key] for key in _WEIGHTS}
 
 
-def ssimulacra2(original: Planes, other: Planes) -> float:
+def ssimulacra2(original: XybPyramid, other: XybPyramid) -> float:
+    """Score a picture against its original, both given as results of `xyb_pyramid`. 100 is
+    identical.
+    """
     error = 0.0
     for key, weights in _WEIGHTS.items():
         sums = np.zeros(6)
@@ -66,13 +74,14 @@ def ssimulacra2(original: Planes, other: Planes) -> float:
 
 
 def _xyb(cones: Array) -> tuple[Array, Array, Array]:
-    """Red against green, lightness, and blue against yellow, each from about 0 to 1."""
+    """Convert cone responses to XYB: red against green, lightness, and blue against yellow."""
     long, medium, short = np.cbrt(cones) - np.cbrt(_CONE_BIAS)
     lightness = (long + medium) / 2
     return 7 * (long - medium) + 0.42, lightness + 0.01, short - lightness + 0.55
 
 
 def _halved(planes: Array) -> Array:
+    """Halve the resolution of each plane by averaging 2×2 blocks."""
     even = np.pad(planes, [(0, 0), (0, planes.shape[1] % 2), (0, planes.shape[2] % 2)], "edge")
     rows = even[:, ::2] + even[:, 1::2]
     means: Array = (rows[..., ::2] + rows[..., 1::2]) / 4
@@ -81,7 +90,7 @@ def _halved(planes: Array) -> Array:
 
 @kernel(fastmath=True)
 def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
-    """The mean of `table[:, index]` over each 2×2 block."""
+    """Fill `halved` with the mean of `table[:, index]` over each 2×2 block of pixels."""
     height, width = index.shape
     for y in range(halved.shape[1]):
         top, bottom = index[2 * y], index[min(2 * y + 1, height - 1)]
@@ -96,7 +105,9 @@ def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
 
 @kernel(allocates=True, fastmath=True)
 def _add_errors(original: Array, other: Array, sums: Array) -> None:
-    """Sum the errors of structure, added edges and lost edges, and then their fourth powers."""
+    """Add to `sums` the errors of structure, added edges and lost edges, and then their fourth
+    powers.
+    """
     height, width = original.shape
     columns = np.zeros((5, width + 2 * _RADIUS), np.float32)
     moments = np.zeros((5, width), np.float32)
@@ -109,7 +120,10 @@ def _add_errors(original: Array, other: Array, sums: Array) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _blur_down(original: Array, other: Array, y: int, columns: Array) -> None:
-    """Gaussian means about row y of a, a², b², b − a and (b − a)². Rows mirror at the ends."""
+    """Blur five moments vertically at row y: a, a², b², b − a and (b − a)², for the planes a and b.
+
+    The planes are mirrored at the top and the bottom.
+    """
     height, width = original.shape
     for moment in range(5):
         for x in range(columns.shape[1]):
@@ -132,7 +146,7 @@ def _blur_down(original: Array, other: Array, y: int, columns: Array) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _blur_across(padded: Array, blurred: Array) -> None:
-    """The Gaussian mean along a row that has zeros at both ends."""
+    """Blur a row that is padded with zeros at both ends, with the Gaussian window."""
     for x in range(len(blurred)):
         total = np.float32(0)
         for tap in range(2 * _RADIUS + 1):
@@ -142,7 +156,9 @@ def _blur_across(padded: Array, blurred: Array) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _add_row(original: Array, other: Array, moments: Array, sums: Array) -> None:
-    """One row's share of `_add_errors`, from its local moments."""
+    """Add one row's three kinds of error and their fourth powers to `sums`, given its local
+    moments.
+    """
     zero, one = np.float32(0), np.float32(1)
     structure = added = lost = structure4 = added4 = lost4 = zero
     for x in range(len(original)):

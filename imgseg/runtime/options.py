@@ -27,11 +27,12 @@ class Option(NamedTuple):
     short: str = ""  # Such as "-t".
     shown_default: str = ""  # What the help says where `default` is None.
     sweepable: bool = False  # Whether `compare` takes a list of values.
+    alias: str = ""  # A long flag for an option whose name is one letter, such as "--colors".
 
     @property
     def flags(self) -> tuple[str, ...]:
         if len(self.name) == 1:
-            return (f"-{self.name}",)
+            return (f"-{self.name}", self.alias) if self.alias else (f"-{self.name}",)
         long = "--" + "no-" * (self.default is True) + self.name.replace("_", "-")
         return (self.short, long) if self.short else (long,)
 

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure as Plot
 
 import imgseg
-from imgseg.compression.palette.compressor import Compressor
+from imgseg.compression.palette.encoder import StillEncoder
 from imgseg.compression.palette.options import PaletteOptions
 from scripts.benchmark.looks import Judge
 from scripts.benchmark.measuring import Figure, race
@@ -39,8 +39,8 @@ class Grid:
     """One picture over a grid of settings, less those beyond ones that are clearly behind."""
 
     def __init__(self, path: Path) -> None:
-        self._compressor = Compressor(imgseg.read_image(path), PaletteOptions(), "png")
-        self._compressor.fit = cache(self._compressor.fit)
+        self._encoder = StillEncoder(imgseg.read_image(path), PaletteOptions(), "png")
+        self._encoder.fit = cache(self._encoder.fit)
         self._judge, self.points = Judge(path.read_bytes()), {}
         screen = path.parent.name == "screens"
         self._colours = _SCREEN_COLOURS if screen else _COLOURS
@@ -48,7 +48,7 @@ class Grid:
 
     def at(self, k: int, loss: float, dither: float | None) -> Point:
         if (key := (k, loss, dither)) not in self.points:
-            data, psnr, _ = self._compressor.run_plainly(*key)
+            data, psnr, *_ = self._encoder.encode_at(*key)
             self.points[key] = Point(len(data), self._judge.score(data), min(psnr, 99))
         return self.points[key]
 

@@ -8,7 +8,7 @@ from ssimulacra2 import compute_ssimulacra2
 
 from imgseg.compression.palette.perception import over_grey
 from imgseg.features.histogram import distinct_colours
-from imgseg.metrics.ssimulacra2 import planes_of, ssimulacra2
+from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 
 _BACKDROPS = (0, 220, 255)
 _PSNR_CAP = 55
@@ -21,7 +21,7 @@ class Judge:
         self._colours, self._index = _decoded(original)
         self._backdrops = _BACKDROPS if (self._colours[:, 3] < 255).any() else _BACKDROPS[:1]
         self._planes = [
-            planes_of(over_grey(self._colours, b), self._index) for b in self._backdrops
+            xyb_pyramid(over_grey(self._colours, b), self._index) for b in self._backdrops
         ]
 
     def scores(self, file: bytes) -> np.ndarray:
@@ -31,7 +31,7 @@ class Judge:
         for backdrop, planes in zip(self._backdrops, self._planes, strict=True):
             shown = over_grey(colours, backdrop)
             if min(index.shape) >= _ALL_SCALES:
-                scores.append(ssimulacra2(planes, planes_of(shown, index)))
+                scores.append(ssimulacra2(planes, xyb_pyramid(shown, index)))
             else:
                 original = over_grey(self._colours, backdrop)[self._index]
                 scores.append(compute_ssimulacra2(_bmp(original), _bmp(shown[index])))

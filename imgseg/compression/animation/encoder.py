@@ -1,68 +1,253 @@
-"""A clip as patches: only what has changed is drawn, and a frame with no change is merged."""
+"""The encoder of animations: frame differencing, and rate control by bisection.
 
+Each frame is stored as the rectangle of pixels that changed by more than the loss allows. Frames
+are decoded one at a time, so memory does not hold the whole uncompressed animation.
+"""
+
+import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.animation.changes import Box, Tolerance, box_around, outdated, packed
-from imgseg.compression.animation.gif_painter import GifPainter
-from imgseg.compression.animation.painting import Change
-from imgseg.compression.animation.png_painter import PngPainter
-from imgseg.compression.animation.timeline import can_merge
+from imgseg.compression.animation.frame_encoders import (
+    DirtyRectangle,
+    FrameSettings,
+    GifFrameEncoder,
+    PngFrameEncoder,
+    WebpFrameEncoder,
+)
+from imgseg.compression.animation.frames import (
+    ChangeTolerance,
+    Rectangle,
+    adapt_to_gif,
+    as_uint32,
+    bounding_rectangle,
+    can_merge,
+    changed_pixels,
+    is_pixel_art,
+    merge_equal_frames,
+    sampled_histogram,
+    tolerance_at,
+)
+from imgseg.compression.palette.damage import DamageCheck
+from imgseg.compression.palette.encoder import CompressedFile
+from imgseg.compression.palette.options import COLORS, EFFORT, PaletteOptions
 from imgseg.compression.palette.perception import over_grey
-from imgseg.core.animation import Patch, Screen
+from imgseg.compression.palette.preparation import usable_palette
+from imgseg.core.animation import STAMP_CHUNK, Animation, DeltaFrame, Frame
+from imgseg.core.image import Image
+from imgseg.core.metadata import Chunk
+from imgseg.io.derived import for_palette
+from imgseg.io.formats import FORMATS
+from imgseg.metrics.fidelity import peak_signal_to_noise
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError
+
+# Rate control bisects a list of this many settings, which takes five or six trials.
+_SETTINGS_IN_SEARCH = 32
+# In that list, a photo starts to lose colours once the loss exceeds this.
+_LOSS_BEFORE_COLOURS = 40
 
 
-class Step(NamedTuple):
-    patch: Patch
-    merged: bool  # Whether it takes the place of the last patch, with a longer delay.
-    squared_error: int  # Of the frame as it is now shown, over mid-grey.
+class DeltaStep(NamedTuple):
+    """The outcome of encoding one frame as a difference from the frame before."""
+
+    patch: DeltaFrame
+    merged: bool  # Whether it replaces the previous delta frame, with a longer delay.
+    squared_error: int  # The total for the frame as a player shows it, over mid-grey.
     frames: int  # How many of the source's frames have that error.
-    wanted: Array  # The frame,
-    shown: Array  # and what the screen shows for it. The next step overwrites this.
+    wanted: Array  # The source frame.
+    shown: Array  # What a player shows for it. The next step overwrites this array.
 
 
-def steps(
-    screens: Iterable[Screen], painter: GifPainter | PngPainter, tolerance: Tolerance
-) -> Iterator[Step]:
-    remaining = iter(screens)
+def delta_frames(
+    source_frames: Iterable[Frame],
+    frame_encoder: GifFrameEncoder | PngFrameEncoder,
+    tolerance: ChangeTolerance,
+) -> Iterator[DeltaStep]:
+    """Encode each frame as the rectangle that changed. A frame without change extends the last
+    delay.
+    """
+    remaining = iter(source_frames)
     first = next(remaining)
     # Changes are measured from the source as it was when each pixel was last drawn. So a slow
     # fade is redrawn in time, and no error builds on another.
     shown, reference = np.zeros((2, *first.pixels.shape), np.uint8)
     last = None
     for (pixels, delay, frames), (following, *_) in pairwise(chain([first], remaining, [first])):
-        stale = outdated(pixels, reference, tolerance) if last else np.ones(shown.shape[:2], bool)
-        vanishing = None if painter.draws_transparency else pixels[..., 3] > following[..., 3]
+        stale = (
+            changed_pixels(pixels, reference, tolerance) if last else np.ones(shown.shape[:2], bool)
+        )
+        vanishing = None if frame_encoder.draws_transparency else pixels[..., 3] > following[..., 3]
         clears = vanishing is not None and bool(vanishing.any())
-        box = box_around(stale | vanishing if clears else stale)
+        box = bounding_rectangle(stale | vanishing if clears else stale)
         merged = bool(last and not (box or last.clears) and can_merge(last.delay, delay))
         if last and merged:
             last = last._replace(delay=last.delay + delay)
         else:
-            box = _aligned(box or (slice(0, 1), slice(0, 1)), painter.alignment)
+            box = _aligned(box or (slice(0, 1), slice(0, 1)), frame_encoder.alignment)
             source = np.ascontiguousarray(pixels[box])
-            lasting = ~outdated(np.ascontiguousarray(following[box]), source, tolerance)
-            data, transparent, palette = painter.paint(
-                Change(source, shown[box], stale[box], lasting)
+            lasting = ~changed_pixels(np.ascontiguousarray(following[box]), source, tolerance)
+            data, transparent, palette = frame_encoder.encode_rectangle(
+                DirtyRectangle(source, shown[box], stale[box], lasting)
             )
-            np.copyto(packed(reference[box]), packed(source), where=stale[box])
+            np.copyto(as_uint32(reference[box]), as_uint32(source), where=stale[box])
             place = box[1].start, box[0].start, source.shape[1], source.shape[0]
-            last = Patch(*place, data, delay, transparent, clears, palette)
-        yield Step(last, merged, _squared_error(pixels, shown), frames, pixels, shown)
+            last = DeltaFrame(*place, data, delay, transparent, clears, palette)
+        yield DeltaStep(last, merged, _squared_error(pixels, shown), frames, pixels, shown)
         if clears:
             shown[box] = reference[box] = 0
 
 
-def _aligned(box: Box, step: int) -> Box:
+def _aligned(box: Rectangle, step: int) -> Rectangle:
+    """Extend a rectangle up and to the left, so that it starts at a multiple of `step`."""
     rows, columns = (slice(side.start // step * step, side.stop) for side in box)
     return rows, columns
 
 
 def _squared_error(pixels: Array, shown: Array) -> int:
-    wrong = packed(pixels) != packed(shown)
-    ours, theirs = (packed(each)[wrong].view(np.uint8).reshape(-1, 4) for each in (shown, pixels))
+    wrong = as_uint32(pixels) != as_uint32(shown)
+    ours, theirs = (
+        as_uint32(each)[wrong].view(np.uint8).reshape(-1, 4) for each in (shown, pixels)
+    )
     return int(np.square(over_grey(ours).astype(np.int32) - over_grey(theirs)).sum(dtype=np.int64))
+
+
+_FRAME_ENCODERS: dict[str, type[GifFrameEncoder | PngFrameEncoder]] = {
+    "gif": GifFrameEncoder,
+    "png": PngFrameEncoder,
+    "webp": WebpFrameEncoder,
+}
+
+
+class CompressionStamp(NamedTuple):
+    """The loss and colours at which a file was compressed in place, stored in it as two bytes."""
+
+    loss: int
+    k: int
+
+    @classmethod
+    def of(cls, animation: Animation) -> "CompressionStamp | None":
+        note = dict(animation.notes).get(STAMP_CHUNK, b"")
+        return cls(note[0], note[1] + 1) if len(note) == 2 else None
+
+    def as_note(self) -> Chunk:
+        return Chunk(STAMP_CHUNK, bytes([self.loss, self.k - 1]))
+
+
+class AnimationEncoder:
+    """Analyses an animation's colours once, and then encodes it at any setting.
+
+    With `stamped`, each result holds a `CompressionStamp` of the setting that made it.
+    """
+
+    def __init__(
+        self, animation: Animation, options: PaletteOptions, file_format: str, stamped: bool = False
+    ) -> None:
+        self._source, self._options, self._format = animation, options, file_format
+        self._stamped = stamped
+        sample = self._in_file_colours(np.zeros((1, 1, 4), np.uint8))
+        self._animation = replace(animation, metadata=sample.metadata)
+        self._histogram = sampled_histogram(self._source_frames(), animation.count)
+        self._fixed = None if options.palette is None else self._usable(options.palette)
+
+    def best(self) -> CompressedFile:
+        """Encode at the options' setting or, under a limit, at the best setting that meets it."""
+        options = self._options
+        if not options.limited:
+            return self.run(options.k, options.effective_loss(self._histogram.is_flat_art))
+        candidates, run = self._ordered_settings(), cache(self.run)
+        if (least := options.min_psnr) is None:
+            position = bisect_left(
+                candidates, True, key=lambda each: options.allows(run(*each).data)
+            )
+            result = run(*candidates[min(position, len(candidates) - 1)])
+        else:
+            position = bisect_left(candidates, True, key=lambda each: run(*each).psnr < least)
+            result = run(*candidates[max(position - 1, 0)])
+        options.check_met(result.data, result.psnr)
+        return result
+
+    def run(self, k: int, loss: float) -> CompressedFile:
+        """Encode the whole animation with at most `k` colours at this loss."""
+        options, animation = self._options, self._animation
+        ordered = options.dither_pattern == "ordered"
+        # Dither costs PSNR, and only speckles flat art.
+        plain = options.min_psnr or (self._histogram.is_flat_art and not ordered)
+        dither = 0 if options.dither is None and plain else options.dither
+        settings = FrameSettings(loss, dither, ordered, options.effort or EFFORT)
+        frame_encoder = _FRAME_ENCODERS[self._format](self._histogram, k, self._fixed, settings)
+        tolerance = tolerance_at(loss, is_pixel_art(self._histogram))
+        patches: list[DeltaFrame] = []
+        errors = samples = 0
+        check = DamageCheck(k, loss, self._fixed is not None)
+        for patch, merged, error, frames, *pictures in delta_frames(
+            self._source_frames(), frame_encoder, tolerance
+        ):
+            check.compare(*pictures)
+            patches[len(patches) - merged :] = [patch]
+            errors += frames * error
+            samples += frames * 3 * animation.width * animation.height
+        if self._stamped:
+            # A result that has used up part of its `min_psnr` must not look lossless to the next
+            # run.
+            spent = options.min_psnr is not None and errors > 0
+            stamp = CompressionStamp(max(round(loss), int(spent)), k)
+            animation = replace(animation, notes=[*animation.notes, stamp.as_note()])
+        write = FORMATS[self._format].write_animation
+        assert write
+        data = write(animation, frame_encoder.palette, patches)
+        return CompressedFile(data, peak_signal_to_noise(255, errors, samples), k, check.damage)
+
+    def _ordered_settings(self) -> list[tuple[int, float]]:
+        """List pairs of colours and loss, from the best picture to the smallest file.
+
+        A loss or a palette that the user gave is the same in all of them.
+        """
+        options = self._options
+        most = max(min(options.k, len(self._histogram.colours)), 2)
+        fixed_loss = 0 if options.dither_pattern == "ordered" else options.loss
+        # Loss does little for a drawing, so there the colours start to go at once.
+        turn = 0 if self._histogram.is_drawn or fixed_loss is not None else _LOSS_BEFORE_COLOURS
+        candidates = [(options.k, fixed_loss or 0.0)]
+        for loss in np.linspace(0, 100, _SETTINGS_IN_SEARCH)[1:].tolist():
+            share = max(loss - turn, 0) / (100 - turn) * (self._fixed is None)
+            k = math.ceil(most * (2 / most) ** share**2 - 1e-9) if share else options.k
+            candidates.append((k, loss if fixed_loss is None else fixed_loss))
+        return list(dict.fromkeys(candidates))
+
+    def _source_frames(self) -> Iterator[Frame]:
+        source_frames = self._source.iter_frames()
+        if self._source.metadata != self._animation.metadata:
+            source_frames = map(self._converted, source_frames)
+        return merge_equal_frames(
+            adapt_to_gif(source_frames) if self._format == "gif" else source_frames
+        )
+
+    def _converted(self, frame: Frame) -> Frame:
+        pixels = self._in_file_colours(frame.pixels).samples
+        return frame._replace(pixels=pixels * (pixels[..., 3:] > 0))
+
+    def _in_file_colours(self, pixels: Array) -> Image:
+        """Convert pixels to the colour space in which the output file stores them."""
+        image = Image(pixels, alpha=True, metadata=self._source.metadata)
+        # Of the three formats, only APNG has a colour profile that every browser applies.
+        srgb = self._format != "png" or self._options.palette is not None
+        return for_palette(image, self._format, srgb)
+
+    def _usable(self, palette: Array) -> Array:
+        """Adapt a palette that the user gave to this animation and format."""
+        colours = self._histogram.colours
+        if self._format != "gif":
+            return usable_palette(palette, colours[np.newaxis])
+        # GIF has a transparent index of its own, and no other entry can be.
+        entries = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
+        opaque: Array = entries[entries[:, 3] == 255]
+        if len(opaque) == COLORS and not colours[:, 3].all():
+            raise InputError("`palette` has no room for transparency; remove one of its colours")
+        return opaque

@@ -1,27 +1,33 @@
-"""Compression of an animation's file: what it keeps, and when the original is better."""
+"""Compresses the file of an animation, either into a new file or in place.
+
+This module decides which metadata to keep, and when the original is better than the result.
+"""
 
 import math
 from dataclasses import replace
 
-from imgseg.compression.animation.compressor import ClipCompressor, Stamp
-from imgseg.compression.palette.compressor import Compressed
-from imgseg.compression.palette.options import PaletteOptions
-from imgseg.core.animation import PROFILE_IGNORED, STAMP, WEBP_PROFILE, Clip
-from imgseg.runtime.defaults import COLORS
+from imgseg.compression.animation.encoder import AnimationEncoder, CompressionStamp
+from imgseg.compression.palette.encoder import CompressedFile
+from imgseg.compression.palette.options import COLORS, PaletteOptions
+from imgseg.core.animation import PROFILE_IGNORED, STAMP_CHUNK, WEBP_PROFILE, Animation
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 
 
-def compress_clip(
-    clip: Clip, data: bytes | None, options: PaletteOptions, file_format: str
-) -> Compressed:
-    """A new file. If `data` is the clip's own file in that format, the result is never larger."""
-    if clip.caveat:
-        notice(clip.caveat)
-    profile = [note for note in clip.notes if note.name == WEBP_PROFILE]
-    notes = [note for note in clip.notes if note.name not in (STAMP, WEBP_PROFILE)]
+def compress_animation(
+    animation: Animation, data: bytes | None, options: PaletteOptions, file_format: str
+) -> CompressedFile:
+    """Compress an animation into a new file.
+
+    `data` is the file that it was read from, if any. In the same format, and unless the user fixed
+    the palette, the result is never larger than that.
+    """
+    if animation.caveat:
+        notice(animation.caveat)
+    profile = [note for note in animation.notes if note.name == WEBP_PROFILE]
+    notes = [note for note in animation.notes if note.name not in (STAMP_CHUNK, WEBP_PROFILE)]
     notes = notes if options.keep_metadata else []
-    if file_format == clip.file_format:
+    if file_format == animation.file_format:
         notes += profile
     else:
         if notes:
@@ -29,48 +35,55 @@ def compress_clip(
         if profile:
             notice(PROFILE_IGNORED)
         notes = []
-    own_file = data if file_format == clip.file_format and options.palette is None else None
-    return _compressed(replace(clip, notes=notes), own_file, options, file_format)
+    own_file = data if file_format == animation.file_format and options.palette is None else None
+    return _encode_or_keep(replace(animation, notes=notes), own_file, options, file_format)
 
 
-def compress_clip_in_place(clip: Clip, data: bytes, options: PaletteOptions) -> Compressed:
-    """What may replace the file. It is stamped, so that another run does not lose as much again."""
-    original = Compressed(data, math.inf, options.k)
-    if clip.caveat:
-        notice(f"the original is kept, since {clip.caveat}")
+def compress_animation_in_place(
+    animation: Animation, data: bytes, options: PaletteOptions
+) -> CompressedFile:
+    """Return the bytes that may overwrite an animation: a smaller file, or else the original.
+
+    The result is stamped with its setting, so that a second run does not lose as much again.
+    """
+    original = CompressedFile(data, math.inf, options.k)
+    if animation.caveat:
+        notice(f"the original is kept, since {animation.caveat}")
         return original
-    if _is_compressed_as_far(Stamp.of(clip), options) and options.allows(data):
+    if _is_compressed_as_far(CompressionStamp.of(animation), options) and options.allows(data):
         notice("is already compressed this far, so the original is kept")
         return original
-    notes = [note for note in clip.notes if note.name != STAMP]
+    notes = [note for note in animation.notes if note.name != STAMP_CHUNK]
     try:
-        return _compressed(
-            replace(clip, notes=notes), data, options, clip.file_format, stamped=True
+        return _encode_or_keep(
+            replace(animation, notes=notes), data, options, animation.file_format, stamped=True
         )
     except OutputError as error:
         notice(f"the original is kept, since {error}")
         return original
 
 
-def _is_compressed_as_far(stamp: Stamp | None, options: PaletteOptions) -> bool:
+def _is_compressed_as_far(stamp: CompressionStamp | None, options: PaletteOptions) -> bool:
     """Whether an earlier run has already taken all the loss that `options` ask for."""
     if stamp is None or options.palette is not None:
         return False
     if options.loss is None and options.limited:
-        # A size that is met asks for no loss. A PSNR can be measured only from an untouched clip.
+        # A size limit that is already met needs no loss. PSNR can be measured only against a file
+        # that has lost nothing yet.
         untouched = stamp.loss == 0 and stamp.k == COLORS
         return stamp.k <= options.k and not (untouched and options.min_psnr is not None)
-    return stamp.k <= options.k and stamp.loss >= round(options.plain_loss(is_flat_art=False))
+    return stamp.k <= options.k and stamp.loss >= round(options.effective_loss(is_flat_art=False))
 
 
-def _compressed(
-    clip: Clip,
+def _encode_or_keep(
+    animation: Animation,
     own_file: bytes | None,
     options: PaletteOptions,
     file_format: str,
     stamped: bool = False,
-) -> Compressed:
-    result = ClipCompressor(clip, options, file_format, stamped).best()
+) -> CompressedFile:
+    """Encode an animation, but return `own_file` if that meets the limits and is better."""
+    result = AnimationEncoder(animation, options, file_format, stamped).best()
     if own_file is None or not options.allows(own_file):
         return result
     wants_best = options.loss == 0 or (options.loss is None and options.max_bytes is not None)
@@ -82,4 +95,4 @@ def _compressed(
         notice("a smaller file would change some pixels, so the original is kept")
     else:
         return result
-    return Compressed(own_file, math.inf, options.k)
+    return CompressedFile(own_file, math.inf, options.k)

@@ -1,1 +1,1 @@
-"""The LZW coding of GIF, which also chooses among the indices that a pixel may take."""
+"""The entropy coders of the output formats: deflate for PNG, and LZW for GIF."""

@@ -1,12 +1,24 @@
-"""Deflate's blocks: Huffman codes for some tokens, and their bits (RFC 1951, section 3.2)."""
+"""Deflate's alphabet and limits, and the Huffman coding of its blocks (RFC 1951, section 3.2)."""
 
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.entropy.symbols import DISTANCE_EXTRA, LENGTH_EXTRA
 from imgseg.runtime.arrays import Array
+
+# A match reaches at most `WINDOW` bytes back, and its length lies between the other two.
+WINDOW, MIN_MATCH, MAX_MATCH = 32768, 3, 258
+# The number of extra bits that follow each length symbol and each distance symbol.
+LENGTH_EXTRA = np.array([0] * 4 + [bits for bits in range(6) for _ in range(4)] + [0])
+DISTANCE_EXTRA = np.array([0, 0] + [bits for bits in range(14) for _ in range(2)])
+# The symbol of each length and distance. Lengths start at 3 and distances at 1, and the length 258
+# has a symbol to itself.
+LENGTH_SYMBOL = np.concatenate(
+    [[0] * 3, np.repeat(np.arange(28), 1 << LENGTH_EXTRA[:-1])[:-1], [28]]
+)
+DISTANCE_SYMBOL = np.append(0, np.repeat(np.arange(30), 1 << DISTANCE_EXTRA))
+
 
 END_OF_BLOCK, FIRST_LENGTH, FIRST_DISTANCE, SYMBOLS = 256, 257, 286, 316
 EXTRA_BITS = np.concatenate([np.zeros(FIRST_LENGTH, int), LENGTH_EXTRA, DISTANCE_EXTRA])
@@ -18,42 +30,51 @@ _HEADER_EXTRA = np.array([0] * 16 + [2, 3, 7])
 _FIXED_WIDTHS = np.repeat([8, 9, 7, 8], [144, 112, 24, 8])
 
 
-class Fields(NamedTuple):
-    """Numbers to be written one after another, each from its lowest bit."""
+class BitFields(NamedTuple):
+    """Integers with their widths in bits, to be written in order with the lowest bit first."""
 
     values: Array
     widths: Array
 
 
-class Code(NamedTuple):
-    """Literals and lengths, and then distances, in one table of `SYMBOLS` rows."""
+class HuffmanCode(NamedTuple):
+    """A block's code words for literals, lengths and distances, in one table of `SYMBOLS` rows."""
 
-    words: Fields
-    header: Fields  # All of the block's header but its first bit.
+    words: BitFields
+    header: BitFields  # The block's header, apart from the bit that marks the final block.
 
     def bits(self, counts: Array) -> int:
+        """Return the size in bits of a block with these symbol counts, including its header."""
         return int(self.header.widths.sum() + counts @ (self.words.widths + EXTRA_BITS))
 
 
-def joined(*parts: Fields) -> Fields:
-    return Fields(*map(np.concatenate, zip(*parts, strict=True)))
+def join_fields(*parts: BitFields) -> BitFields:
+    return BitFields(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def best_code(counts: Array) -> Code:
-    """The cheapest code for a block whose symbols occur this often, its header included."""
+def best_code(counts: Array) -> HuffmanCode:
+    """Return the Huffman code that makes a block with these symbol counts smallest, header
+    included.
+
+    The candidates are the optimal code, one with a shorter header, and deflate's fixed code.
+    """
     return min(
-        _fitted(counts), _fitted(_evened(counts)), _FIXED, key=lambda code: code.bits(counts)
+        _optimal_code(counts),
+        _optimal_code(_smooth_counts(counts)),
+        _FIXED,
+        key=lambda code: code.bits(counts),
     )
 
 
-def block_fields(code: Code, symbols: Array, extras: Array, final: bool) -> Fields:
+def block_fields(code: HuffmanCode, symbols: Array, extras: Array, final: bool) -> BitFields:
+    """Return the bit fields of a whole block, given its symbols and their extra bits."""
     values, widths = code.words.values[symbols], code.words.widths[symbols]
-    body = Fields(values | extras << widths, widths + EXTRA_BITS[symbols])
-    return joined(Fields(np.array([int(final)]), np.array([1])), code.header, body)
+    body = BitFields(values | extras << widths, widths + EXTRA_BITS[symbols])
+    return join_fields(BitFields(np.array([int(final)]), np.array([1])), code.header, body)
 
 
-def packed(fields: Fields) -> bytes:
-    """Fields of up to 28 bits as bytes."""
+def pack_bits(fields: BitFields) -> bytes:
+    """Pack bit fields, each up to 28 bits wide, into bytes."""
     ends = np.cumsum(fields.widths)
     starts, size = ends - fields.widths, -(-int(ends[-1]) // 8)
     shifted = fields.values << starts % 32
@@ -63,29 +84,38 @@ def packed(fields: Fields) -> bytes:
     return words.astype("<u4").tobytes()[:size]
 
 
-def _fitted(counts: Array) -> Code:
+def _optimal_code(counts: Array) -> HuffmanCode:
+    """Build the length-limited Huffman code for these symbol counts, with its header."""
     lengths, distances = (
-        _widths(part, _LONGEST_CODE) for part in np.split(counts, [FIRST_DISTANCE])
+        _code_lengths(part, _LONGEST_CODE) for part in np.split(counts, [FIRST_DISTANCE])
     )
-    return Code(joined(_words(lengths), _words(distances)), _header(lengths, distances))
+    return HuffmanCode(
+        join_fields(_canonical_code(lengths), _canonical_code(distances)),
+        _header(lengths, distances),
+    )
 
 
-def _evened(counts: Array) -> Array:
-    """Stretches of literals with like counts get one count, so that the header can repeat it."""
-    evened, start, total = counts.astype(float), 0, 0
+def _smooth_counts(counts: Array) -> Array:
+    """Give neighbouring literals with similar counts their mean count.
+
+    They then get equal code lengths, which the header stores as a run.
+    """
+    smoothed, start, total = counts.astype(float), 0, 0
     for end, count in enumerate([*counts[:END_OF_BLOCK].tolist(), 0]):
         mean = total / max(end - start, 1)
         unlike = (count == 0) != (mean == 0) or (count - mean) ** 2 > 2 * (count + mean)
         if end > start and (unlike or end == END_OF_BLOCK):
             if end - start > 3:
-                evened[start:end] = mean
+                smoothed[start:end] = mean
             start, total = end, 0
         total += count
-    return evened
+    return smoothed
 
 
-def _widths(counts: Array, longest: int) -> Array:
-    """Optimal code lengths of at most `longest`, by Larmore and Hirschberg's package-merge."""
+def _code_lengths(counts: Array, longest: int) -> Array:
+    """Compute optimal code lengths of at most `longest` bits, by Larmore and Hirschberg's
+    package-merge.
+    """
     order = np.argsort(counts, kind="stable")[-max(int(np.count_nonzero(counts)), 2) :]
     leaves = merged = counts[order]
     levels = [np.ones(len(leaves), bool)]  # Whether each item of a level's list is a leaf.
@@ -101,18 +131,21 @@ def _widths(counts: Array, longest: int) -> Array:
     return widths
 
 
-def _words(widths: Array) -> Fields:
-    """The canonical code of these lengths. Its bits are reversed, since they go highest first."""
+def _canonical_code(widths: Array) -> BitFields:
+    """Assign the canonical Huffman code words for these lengths.
+
+    The words are bit-reversed, because deflate writes them highest bit first, unlike other fields.
+    """
     order = np.argsort(widths, kind="stable")
     shares = np.where(widths[order], 1 << _LONGEST_CODE - widths[order], 0)
     codes = np.empty_like(widths)
     codes[order] = np.cumsum(shares) - shares
     places = np.arange(_LONGEST_CODE)
-    return Fields((codes[:, np.newaxis] >> places[::-1] & 1) @ (1 << places), widths)
+    return BitFields((codes[:, np.newaxis] >> places[::-1] & 1) @ (1 << places), widths)
 
 
-def _header(lengths: Array, distances: Array) -> Fields:
-    """The code lengths, run-length coded and then Huffman coded in their turn."""
+def _header(lengths: Array, distances: Array) -> BitFields:
+    """Build a dynamic block's header, whose code lengths are run-length and Huffman coded."""
     lengths, distances = np.trim_zeros(lengths, "b"), np.trim_zeros(distances, "b")
     steps = []
     for width, group in groupby([*lengths.tolist(), *distances.tolist()]):
@@ -127,20 +160,26 @@ def _header(lengths: Array, distances: Array) -> Fields:
             left -= taken
         steps += [(width, 0)] * left
     symbols, extras = np.array(steps).T
-    values, widths = _words(_widths(np.bincount(symbols, minlength=19), _LONGEST_HEADER_CODE))
+    values, widths = _canonical_code(
+        _code_lengths(np.bincount(symbols, minlength=19), _LONGEST_HEADER_CODE)
+    )
     listed = np.trim_zeros(widths[_HEADER_ORDER], "b")
     sizes = [2, len(lengths) - FIRST_LENGTH, len(distances) - 1, len(listed) - 4]
     values, widths = values[symbols], widths[symbols]
-    return joined(
-        Fields(np.array(sizes), np.array([2, 5, 5, 4])),
-        Fields(listed, np.full_like(listed, 3)),
-        Fields(values | extras << widths, widths + _HEADER_EXTRA[symbols]),
+    return join_fields(
+        BitFields(np.array(sizes), np.array([2, 5, 5, 4])),
+        BitFields(listed, np.full_like(listed, 3)),
+        BitFields(values | extras << widths, widths + _HEADER_EXTRA[symbols]),
     )
 
 
-def _fixed_code() -> Code:
-    lengths = Fields(*(column[:FIRST_DISTANCE] for column in _words(_FIXED_WIDTHS)))
-    return Code(joined(lengths, _words(np.full(30, 5))), Fields(np.array([1]), np.array([2])))
+def _fixed_code() -> HuffmanCode:
+    """Build the fixed Huffman code that RFC 1951 defines."""
+    lengths = BitFields(*(column[:FIRST_DISTANCE] for column in _canonical_code(_FIXED_WIDTHS)))
+    return HuffmanCode(
+        join_fields(lengths, _canonical_code(np.full(30, 5))),
+        BitFields(np.array([1]), np.array([2])),
+    )
 
 
 _FIXED = _fixed_code()

@@ -1,1 +1,1 @@
-"""Compression by palette: choosing the colours, then indices that deflate well."""
+"""Lossy and lossless compression by palette: choosing the colours, and then the indices."""

@@ -1,19 +1,20 @@
-"""A safety net that notices a ruined picture, whatever ruined it.
+"""The damage check: a safety net that notices a ruined picture, whatever ruined it.
 
 It knows nothing of how a palette is chosen or applied. It compares the mean colour of each block
-with the original's, as seen over black and over white. Dither and loss average out over a block,
-so a large difference there is a blob that anyone would see.
+with the original's, as seen over black and over white. Dither and loss average out over a block, so
+a large difference there is a blob that anyone would see.
 """
 
 from collections.abc import Sized
 
 import numpy as np
 
+from imgseg.compression.palette.options import COLORS, LOSS
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.defaults import COLORS, LOSS
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 
-_SIDE = 4  # Of a block, in pixels. In a larger one, the errors of a flat blob cancel out.
+# The side of a block, in pixels. In a larger one, the errors of a flat blob would cancel out.
+_SIDE = 4
 # How many levels a block's mean may be off with 256 colours at the default loss. It is about the
 # step between 256 colours that are spread evenly over the whole RGB cube.
 _TOLERANCE = 40
@@ -27,12 +28,14 @@ class DamageCheck:
     """
 
     def __init__(self, k: int, loss: float, fixed_palette: bool = False) -> None:
-        # The step between evenly spread colours goes as the cube root of their number.
+        # The step between evenly spread colours shrinks with the cube root of their number.
         self.allowed = _TOLERANCE * (COLORS / k) ** (1 / 3) * max(loss / LOSS, 1) ** 0.5
         self.worst, self._corner, self._skipped = 0.0, (0, 0), fixed_palette
 
     def compare(self, original: Array, result: Array) -> None:
-        """Take in a picture or a frame. Both are H×W×3 or both H×W×4, of 8 bits."""
+        """Check one picture or frame against its original. Both are 8-bit, and both RGB or both
+        RGBA.
+        """
         if self._skipped:
             return
         height, width, channels = original.shape
@@ -44,7 +47,7 @@ class DamageCheck:
 
     @property
     def damage(self) -> str | None:
-        """What is wrong, as a clause for a message, or None if the result is sound."""
+        """A clause for a message that says where the result is damaged, or None if it is sound."""
         if self.worst <= self.allowed:
             return None
         x, y = self._corner

@@ -1,80 +1,98 @@
-"""Palette compression of a file, which holds more than its picture: text, and stored numbers."""
+"""Compresses the file of a still image, either into a new file or in place.
+
+A file holds more than its picture: it has metadata, and a mask has stored values that programs
+read. This module decides what of that to keep, and when the original is better than the result.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.palette.compressor import Compressed, Compressor, best_result
+from imgseg.compression.palette.encoder import CompressedFile, StillEncoder
+from imgseg.compression.palette.nine_patch import NinePatchEncoder
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.compression.palette.rate_control import encode_still
 from imgseg.core.image import Image
-from imgseg.io import png
-from imgseg.io.notes import read_notes, without_orientation
-from imgseg.io.repack import repack
+from imgseg.io.png.ancillary import read_ancillary_chunks, without_orientation
+from imgseg.io.png.chunks import GREY, INDEXED, SIGNATURE, read_header
+from imgseg.io.png.writing import repack
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
-ONLY_SHALLOW_PNGS = "`in_place` takes only PNGs of up to 8 bits; write a new file instead"
+ONLY_8_BIT_PNGS = "`in_place` takes only PNGs of up to 8 bits; write a new file instead"
 
 
-class Original(NamedTuple):
+class SourceFile(NamedTuple):
+    """An input file: its name, its bytes and the still image decoded from them."""
+
     name: str
     data: bytes
     image: Image
     whole: bool = True  # False if the image is one chosen frame of the file.
 
     @property
-    def shallow_png(self) -> bool:
+    def is_8_bit_png(self) -> bool:
         """Whether it is a PNG of up to 8 bits."""
-        is_png = self.whole and self.data.startswith(png.SIGNATURE)
-        return is_png and png.read_header(self.data).depth <= 8
+        is_png = self.whole and self.data.startswith(SIGNATURE)
+        return is_png and read_header(self.data).depth <= 8
 
     @property
     def colour_type(self) -> int:
-        return png.read_header(self.data).colour_type
+        return read_header(self.data).colour_type
 
-    def unchanged(self, options: PaletteOptions) -> Compressed:
-        return Compressed(self.data, math.inf, options.k)
+    def unchanged(self, options: PaletteOptions) -> CompressedFile:
+        """Return the file's own bytes as the result of compressing it."""
+        return CompressedFile(self.data, math.inf, options.k)
 
 
-def compress_file(original: Original, options: PaletteOptions, file_format: str) -> Compressed:
-    """A new file, or the original's bytes if the same pixels take no fewer."""
-    compressor = _compressor(original, options, file_format, options.keep_metadata)
-    result = best_result(compressor, options)
+def compress_file(
+    original: SourceFile, options: PaletteOptions, file_format: str
+) -> CompressedFile:
+    """Compress a still image's file into a new one.
+
+    If a PNG's pixels are unchanged and the result is no smaller, the original bytes are returned.
+    """
+    encoder = _encoder(original, options, file_format, options.keep_metadata)
+    result = encode_still(encoder, options)
     exact = math.isinf(result.psnr) and options.palette is None
-    if exact and original.shallow_png and file_format == "png":
-        if original.colour_type in (png.GREY, png.INDEXED) and _may_be_a_mask(compressor):
-            result = _with_stored_numbers(original, options, compressor, result)
+    if exact and original.is_8_bit_png and file_format == "png":
+        if original.colour_type in (GREY, INDEXED) and _may_be_a_mask(encoder):
+            result = _with_stored_values(original, options, encoder, result)
         return _smaller(original, options, result)
     if len(result.data) > len(original.data):
         notice(f"the result is larger than the input: {_sizes(original, result)}")
     return result
 
 
-def compress_in_place(original: Original, options: PaletteOptions) -> Compressed:
-    """What may replace a PNG: a smaller file that loses nothing but colours, or else its bytes."""
-    if not original.shallow_png:
-        raise InputError(ONLY_SHALLOW_PNGS)
-    compressor = _compressor(original, options, "png", keep_metadata=True)
-    indexed = original.colour_type == png.INDEXED and options.palette is None
-    within = compressor.distinct <= options.k and options.allows(original.data)
-    if indexed and within and options.limited:  # Each run of a commit hook would lose some more.
+def compress_in_place(original: SourceFile, options: PaletteOptions) -> CompressedFile:
+    """Return the bytes that may overwrite a PNG: a smaller file, or else the original.
+
+    Only colours may be lost. Metadata stays, and so do the stored values of a possible mask.
+    """
+    if not original.is_8_bit_png:
+        raise InputError(ONLY_8_BIT_PNGS)
+    encoder = _encoder(original, options, "png", keep_metadata=True)
+    indexed = original.colour_type == INDEXED and options.palette is None
+    within = encoder.distinct <= options.k and options.allows(original.data)
+    # Otherwise every run of a commit hook would lose more.
+    if indexed and within and options.limited:
         notice("is already indexed and within the limits, so the original is kept")
         return original.unchanged(options)
     try:
-        result = best_result(compressor, options)
+        result = encode_still(encoder, options)
     except OutputError as error:
         notice(f"the original is kept, since {error}")
         return original.unchanged(options)
-    one_number = original.colour_type in (png.GREY, png.INDEXED)
+    single_channel = original.colour_type in (GREY, INDEXED)
     exact = math.isinf(result.psnr) and options.palette is None
-    if exact and (one_number or _may_be_a_mask(compressor)):
+    if exact and (single_channel or _may_be_a_mask(encoder)):
         indexed_size = len(result.data)
-        result = result._replace(data=repack(original.data, compressor.deflate, True))
+        result = result._replace(data=repack(original.data, encoder.deflate, True))
         if not options.allows(result.data):
             notice("the original is kept, since it fits `max_bytes` only with other stored numbers")
             return original.unchanged(options)
-        if not one_number and indexed_size < len(result.data):
+        if not single_channel and indexed_size < len(result.data):
             notice(
                 "may be a mask, so it stays true-colour; "
                 f"a new, indexed file would take {indexed_size:,} bytes"
@@ -82,41 +100,50 @@ def compress_in_place(original: Original, options: PaletteOptions) -> Compressed
     return _smaller(original, options, result)
 
 
-def _compressor(
-    original: Original, options: PaletteOptions, file_format: str, keep_metadata: bool
-) -> Compressor:
-    notes = without_orientation(read_notes(original.data)) if keep_metadata else []
+def _encoder(
+    original: SourceFile, options: PaletteOptions, file_format: str, keep_metadata: bool
+) -> StillEncoder:
+    notes = without_orientation(read_ancillary_chunks(original.data)) if keep_metadata else []
     nine_patch = original.name.lower().endswith(".9.png")
-    return Compressor(original.image, options, file_format, notes, exact_frame=nine_patch)
+    encoder_type = NinePatchEncoder if nine_patch else StillEncoder
+    return encoder_type(original.image, options, file_format, notes)
 
 
-def _may_be_a_mask(compressor: Compressor) -> bool:
-    """Whether half of the colours fill a 2×2 block somewhere. Those of soft edges seldom do."""
-    index = compressor.pixels.census_rows
+def _may_be_a_mask(encoder: StillEncoder) -> bool:
+    """Guess whether the picture is a label mask, whose stored values a program may depend on.
+
+    It may be one if at least half of its colours fill a 2×2 block somewhere, which the colours of
+    anti-aliased edges seldom do.
+    """
+    index = encoder.pixels.histogram_rows
     corner = index[:-1, :-1]
     solid = (corner == index[1:, :-1]) & (corner == index[:-1, 1:]) & (corner == index[1:, 1:])
-    return bool(2 * np.count_nonzero(np.bincount(corner[solid])) >= compressor.distinct)
+    return bool(2 * np.count_nonzero(np.bincount(corner[solid])) >= encoder.distinct)
 
 
-def _with_stored_numbers(
-    original: Original, options: PaletteOptions, compressor: Compressor, result: Compressed
-) -> Compressed:
-    notes = read_notes(original.data)
-    # Stored numbers are not turned, so they need their orientation tag.
+def _with_stored_values(
+    original: SourceFile, options: PaletteOptions, encoder: StillEncoder, result: CompressedFile
+) -> CompressedFile:
+    """Recompress a mask without changing its stored values, or give a notice if that fails."""
+    notes = read_ancillary_chunks(original.data)
+    # The stored values are not rotated, so they need their orientation tag.
     if options.keep_metadata or without_orientation(notes) == notes:
-        data = repack(original.data, compressor.deflate, options.keep_metadata)
+        data = repack(original.data, encoder.deflate, options.keep_metadata)
         if options.allows(data):
             return result._replace(data=data)
     notice("the colours are exact, but the numbers that store them have changed")
     return result
 
 
-def _smaller(original: Original, options: PaletteOptions, result: Compressed) -> Compressed:
+def _smaller(
+    original: SourceFile, options: PaletteOptions, result: CompressedFile
+) -> CompressedFile:
+    """Return the result if it is smaller than the original file, and otherwise the original."""
     if len(result.data) < len(original.data):
         return result
     notice(f"cannot be made smaller ({_sizes(original, result)}), so the original is kept")
     return original.unchanged(options)
 
 
-def _sizes(original: Original, result: Compressed) -> str:
+def _sizes(original: SourceFile, result: CompressedFile) -> str:
     return f"{len(result.data):,} bytes against {len(original.data):,}"

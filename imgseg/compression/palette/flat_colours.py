@@ -1,6 +1,6 @@
 """Finds the flat colours that a logo was drawn with, among the blends of its anti-aliased edges.
 
-k-means takes a blend for a colour like any other, so edges take entries or drag them off the flat
+k-means treats a blend like any other colour, so edges take entries or drag them off the flat
 colours. Here a flat colour is a sharp peak of the histogram, and a blend lies on the line between
 two of them. A picture that is not explained in this way, such as a photo, has no flat colours.
 """
@@ -9,57 +9,65 @@ from itertools import combinations
 
 import numpy as np
 
-from imgseg.compression.palette.census import NEARLY_OPAQUE, Census, without_alpha
+from imgseg.compression.palette.histogram import NEARLY_OPAQUE, WeightedHistogram, without_alpha
 from imgseg.runtime.arrays import Array
 
 _MOST_COLOURS = 16
-_FEWEST_PIXELS = 8  # Of a flat colour.
+_FEWEST_PIXELS = 8  # A flat colour has at least this many pixels.
 _ROUNDING = 2  # Colours no further apart than this are one colour, rounded two ways.
-_NOISE = 14  # Resampling moves a colour this far in RGB,
-_OVERSHOOT = 0.15  # and ringing carries a blend this share of its line past either end.
-# A peak has at least this share of the pixels within the noise of it. Ringing spreads a thin
-# stroke's peak more than a fill's.
+_NOISE = 14  # Resampling can move a colour this far in RGB.
+# Ringing can carry a blend past either of its two colours, by this share of their distance.
+_OVERSHOOT = 0.15
+# A flat colour has at least this share of all the pixels within `_NOISE` of it. The share is lower
+# for a thin stroke than for a fill, because ringing spreads its peak more.
 _FILL_PEAK, _STROKE_PEAK = 0.1, 0.03
-_LEAST_FILLED = 0.5  # The share of a logo's pixels that are within the noise of a flat colour.
-_MOST_UNEXPLAINED = 0.005  # Where three colours meet, a few pixels lie on no line.
-_EDGES_PER_BLEND = 0.7  # With fewer sharp steps for each pixel, blends are a gradient or a shadow.
+_LEAST_FILLED = 0.5  # At least this share of a logo's pixels lies within `_NOISE` of a flat colour.
+# This share of the pixels may be no blend of two colours, as happens where three colours meet.
+_MOST_UNEXPLAINED = 0.005
+# Blends with fewer edges per pixel than this belong to a gradient or a shadow, not to
+# anti-aliasing.
+_EDGES_PER_BLEND = 0.7
 _FAINT_ALPHA = 16  # Below this, alpha may be only the ringing beside an edge.
 
 
-def flat_colours(census: Census) -> Census:
-    """The census of a logo's flat colours, without alpha. Any other picture gives an empty one."""
-    if census.colours.shape[1] == 4:
+def flat_colours(histogram: WeightedHistogram) -> WeightedHistogram:
+    """Return the histogram of a logo's flat colours, without alpha. Other pictures have none."""
+    if histogram.colours.shape[1] == 4:
         # Premultiplying has rounded away the hue of faint pixels, so they are left out.
-        alpha = census.colours[:, 3]
-        census = without_alpha(census.only(alpha >= min(_FAINT_ALPHA, alpha.max())))
-    return census.only(_flat_rows(census))
+        alpha = histogram.colours[:, 3]
+        histogram = without_alpha(histogram.only(alpha >= min(_FAINT_ALPHA, alpha.max())))
+    return histogram.only(_flat_rows(histogram))
 
 
-def solid_flat_rows(census: Census) -> Array:
-    """The census rows of a logo's flat colours, if its transparency is only in its edges."""
-    if census.colours.shape[1] == 3:
-        return _flat_rows(census)
-    alpha = census.colours[:, 3]
+def solid_flat_rows(histogram: WeightedHistogram) -> Array:
+    """Return the histogram rows of a logo's flat colours, unless it is translucent beyond its
+    edges.
+    """
+    if histogram.colours.shape[1] == 3:
+        return _flat_rows(histogram)
+    alpha = histogram.colours[:, 3]
     solid = alpha >= NEARLY_OPAQUE
-    if not (solid.any() and _lie_on_edges(census, (alpha >= _FAINT_ALPHA) & ~solid)):
+    if not (solid.any() and _lie_on_edges(histogram, (alpha >= _FAINT_ALPHA) & ~solid)):
         return np.empty(0, np.intp)
-    # No solid pixel of a hairline may have its exact colour, so the nearest one stands for it.
+    # A hairline may have no solid pixel of its exact colour, so the nearest solid colour is taken.
     rows = np.flatnonzero(solid)
-    rows = rows[np.argsort(-census.counts[rows], kind="stable")]
-    points = census.colours[rows, :3].astype(np.float32)
+    rows = rows[np.argsort(-histogram.counts[rows], kind="stable")]
+    points = histogram.colours[rows, :3].astype(np.float32)
     nearest = [
-        np.square(points - each).sum(axis=1).argmin() for each in flat_colours(census).colours
+        np.square(points - each).sum(axis=1).argmin() for each in flat_colours(histogram).colours
     ]
     return np.unique(rows[nearest])
 
 
-def _flat_rows(census: Census) -> Array:
-    """The rows of a logo's flat colours, in a census without alpha. Other pictures have none."""
-    counts, total, none = census.counts, census.counts.sum(), np.empty(0, np.intp)
+def _flat_rows(histogram: WeightedHistogram) -> Array:
+    """Return the rows of a logo's flat colours in a histogram without alpha, or none if it is no
+    logo.
+    """
+    counts, total, none = histogram.counts, histogram.counts.sum(), np.empty(0, np.intp)
     if np.sort(counts)[-_MOST_COLOURS:].sum() < _FILL_PEAK * _LEAST_FILLED * total:
         return none
-    points = census.colours.astype(np.float32)
-    fills = np.flatnonzero(census.flats > _FEWEST_PIXELS)
+    points = histogram.colours.astype(np.float32)
+    fills = np.flatnonzero(histogram.flat_counts > _FEWEST_PIXELS)
     if len(fills) > 4 * _MOST_COLOURS:  # These are the steps of a gradient.
         return none
     rows: list[int] = []
@@ -84,21 +92,25 @@ def _flat_rows(census: Census) -> Array:
     is_logo = (
         counts[left].sum() <= _MOST_UNEXPLAINED * total
         and counts[_are_near(points, points[rows])].sum() >= _LEAST_FILLED * total
-        and _lie_on_edges(census, ~_are_near(points, points[rows], _ROUNDING))
+        and _lie_on_edges(histogram, ~_are_near(points, points[rows], _ROUNDING))
     )
     return np.array(rows, np.intp) if is_logo else none
 
 
-def _lie_on_edges(census: Census, which: Array) -> bool:
-    return bool(census.edges[which].sum() >= _EDGES_PER_BLEND * census.counts[which].sum())
+def _lie_on_edges(histogram: WeightedHistogram, which: Array) -> bool:
+    """Whether the pixels of the selected colours lie mostly on sharp edges."""
+    return bool(
+        histogram.edge_counts[which].sum() >= _EDGES_PER_BLEND * histogram.counts[which].sum()
+    )
 
 
 def _around(points: Array, counts: Array, row: int) -> float:
-    """How many pixels are within the noise of a row's colour."""
+    """Count the pixels whose colour is within `_NOISE` of the colour in this row."""
     return float(counts[_are_near(points, points[[row]])].sum())
 
 
 def _are_near(points: Array, colours: Array, reach: float = _NOISE) -> Array:
+    """Whether each point is within `reach` of any of the colours."""
     near = np.zeros(len(points), bool)
     for colour in colours:
         near |= np.square(points - colour).sum(axis=1) <= reach**2

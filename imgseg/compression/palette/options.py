@@ -1,26 +1,69 @@
-"""What a caller may ask of palette compression, checked once."""
+"""The options of palette compression. Each is declared here once, with its default and its flag."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-from imgseg.compression.palette.defaults import DITHER_PATTERNS
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, LOSS
 from imgseg.runtime.errors import OptionError, OutputError, check_choice, check_number
+from imgseg.runtime.options import Option, byte_count
+
+COLORS = 256  # The largest palette, which is also the default.
+MAIN_COLORS = 8  # How many colours `palette` lists by default.
+LOSS = 30
+# The default effort, and the lower one for a picture of more than `LARGE_PIXELS`.
+EFFORT, LARGE_EFFORT, LARGE_PIXELS = 4, 3, 8_000_000
+DITHER_PATTERNS = ("diffusion", "ordered")
+PALETTE_FILE_FORMATS = ("gpl", "hex", "json", "png", "pal", "act")
+
+
+def _option(parse: Callable[[str], Any], default: Any, help_text: str, **flag: Any) -> Any:
+    """Declare a field of `PaletteOptions`, together with the rest of its `Option` record."""
+    return field(default=default, metadata={"parse": parse, "help": help_text, **flag})
 
 
 @dataclass(frozen=True, eq=False)
 class PaletteOptions:
-    """The arguments of `compress`, which describes them."""
+    """The checked arguments of `imgseg.compress`, whose docstring describes them."""
 
-    k: int = COLORS
-    dither: float | None = None
-    loss: float | None = None
-    effort: int | None = None
-    max_bytes: int | None = None
-    min_psnr: float | None = None
-    palette: Array | None = None
-    keep_metadata: bool = False
-    dither_pattern: str = "diffusion"
+    max_bytes: int | None = _option(
+        byte_count, None, "The best picture that fits, per file, as in 200KB.", metavar="SIZE"
+    )
+    k: int = _option(int, COLORS, "Most colours, from 2 to 256.", alias="--colors")
+    loss: float | None = _option(
+        float,
+        None,
+        "Trade detail for bytes; 0 is the nearest colour.",
+        metavar="0..100",
+        shown_default=str(LOSS),
+    )
+    dither: float | None = _option(
+        float,
+        None,
+        "Hide bands in smooth areas.",
+        metavar="0..1",
+        shown_default="to suit the picture",
+    )
+    dither_pattern: str = _option(
+        str,
+        "diffusion",
+        "diffusion, or ordered for a regular grid.",
+        metavar="NAME",
+        choices=DITHER_PATTERNS,
+    )
+    effort: int | None = _option(
+        int,
+        None,
+        "From 1 (quick) to 10 (small).",
+        shown_default=f"{EFFORT}, or {LARGE_EFFORT} if large",
+    )
+    min_psnr: float | None = _option(
+        float, None, "The smallest file that reaches this PSNR.", metavar="DB"
+    )
+    palette: Array | None = _option(  # noqa: RUF009
+        str, None, "Use these colours: .gpl, .pal, .act, .hex, .json, a picture.", metavar="FILE"
+    )
+    keep_metadata: bool = _option(bool, False, "Copy text, EXIF and XMP, as --in-place does.")
 
     def __post_init__(self) -> None:
         check_number("k", self.k, 2, COLORS, whole=True)
@@ -37,10 +80,11 @@ class PaletteOptions:
 
     @property
     def limited(self) -> bool:
+        """Whether there is a limit on size or PSNR, for rate control to meet."""
         return self.max_bytes is not None or self.min_psnr is not None
 
-    def plain_loss(self, is_flat_art: bool) -> float:
-        """The loss where there is no limit to meet."""
+    def effective_loss(self, is_flat_art: bool) -> float:
+        """Return the loss to use when there is no limit to meet: the user's, or the default."""
         if self.loss is not None:
             return self.loss
         # In a fixed palette, whose error may be large, loss would redraw art.
@@ -48,10 +92,11 @@ class PaletteOptions:
         return 0 if exacting else LOSS
 
     def allows(self, file: bytes) -> bool:
+        """Whether a file is within `max_bytes`."""
         return self.max_bytes is None or len(file) <= self.max_bytes
 
     def check_met(self, file: bytes, psnr: float) -> None:
-        """Refuse the nearest that a search came, if it misses a limit."""
+        """Raise `OutputError` if the best file that rate control found still misses a limit."""
         if self.min_psnr is not None and psnr < self.min_psnr:
             raise OutputError(f"the best reachable is {psnr:.2f} dB; lower `min_psnr`")
         if not self.allows(file):
@@ -59,3 +104,9 @@ class PaletteOptions:
             remedy += " or lower `min_psnr`" if self.min_psnr is not None else ""
             remedy += " or use a smaller palette" if self.palette is not None else ""
             raise OutputError(f"the smallest reachable is {len(file):,} bytes; {remedy}")
+
+
+OPTIONS = {
+    each.name: Option(each.name, default=each.default, **each.metadata)
+    for each in fields(PaletteOptions)
+}

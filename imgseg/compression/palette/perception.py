@@ -1,21 +1,64 @@
-"""What the eye notices: a colour space for errors, and how much texture hides them."""
+"""The perceptual error model: how visible an error is, and how many bits it is worth.
+
+Errors are squared distances in a weighted luma and chroma space. Texture masks them, so each pixel
+has an activity, which measures the fine texture around it. `choose_tradeoff` turns the user's
+options into a Lagrange multiplier and a dither strength for every level of activity.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.palette.options import LOSS
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, row_bands
 
-# Luma, red−green and blue−green, weighted by what gave the fewest bytes at equal SSIMULACRA2 and
-# PSNR. It is linear in the samples, which did better on both than a cube-root space.
+# The axes are luma, red−green and blue−green, with the weights that gave the fewest bytes at equal
+# SSIMULACRA2 and PSNR. This linear space did better on both scores than a cube-root space.
 _RGB_TO_PERCEPTUAL = np.array(
     [[0.26, 0.62, 0.12], [0.455, -0.455, 0.0], [-0.055, -0.46, 0.515]], np.float32
 )
-_ALPHA_SPAN = 110  # About as far as a background of unknown brightness lies from mid-grey.
-_REACH = 3  # How far away a pixel can be and still add to another's busyness.
+# The alpha axis spans about the distance from mid-grey to a background of unknown brightness.
+_ALPHA_SPAN = 110
+_REACH = 3  # A pixel's activity depends on the pixels up to this far away.
+
+# At the default loss, one bit is worth this scale times the palette's mean squared error to this
+# power.
+_MULTIPLIER_SCALE, _MULTIPLIER_POWER = 0.54, 0.85
+_LEAST_MULTIPLIER = 1e-4
+# The multiplier falls by the share of flat pixels, up to this limit, because the rest of such a
+# picture is text and line art, in which loss shows.
+_FLAT_DISCOUNT = 0.4
+_HALF_MASKED = 100  # At this activity, texture masks half of an error.
+# Matches turn dither into stripes. These show in a synthetic gradient, and in any smooth area once
+# the mean squared error exceeds `_COARSE_ERROR`, so the multiplier is lowered there.
+_STRIPES_IN_RAMP, _COARSE_ERROR, _STRIPE_WEIGHT = 3, 8, 2
+# The default dither rises with the root mean square error, because banding grows more visible.
+_DITHER_BY_ERROR = (2.5, 8.0), (0.63, 0.9)
+# Below about this squared error, dither would only reproduce the picture's own rounding.
+_ROUNDING_ERROR = 0.15
+# Floyd and Steinberg pass 7/16 of an error to the right. With loss, a smooth area would then get a
+# run that is too dark above one that is too light, which shows as streaks. So smooth areas pass up
+# to `_MORE_IF_SMOOTH` more to the right, and half of that at an activity of `_HALF_SMOOTH`.
+_RIGHTWARD, _MORE_IF_SMOOTH, _HALF_SMOOTH = 7 / 16, 0.3, 16
+# The extra share fades above this squared error, where it would line the dither up in vertical
+# worms.
+_WORM_ERROR = 50
+# Dither is halved where the activity is this many times the root mean square error, because texture
+# hides banding by itself.
+_HALF_DITHERED = 16
+# The share of the palette that flat art gives up, interpolated by its mean squared error.
+_SPARE_COLOURS_BY_ERROR = (0.3, 1.0), (0.27, 0)
+# At least this many entries are tried for a literal, since with fewer the dither forms worms.
+_LEAST_LITERALS = 8
 
 
 def perceptual(colours: Array) -> Array:
-    """From 8-bit RGB or RGBA on the last axis, to float32 on the first, as seen on mid-grey."""
+    """Convert 8-bit RGB or RGBA to the space in which squared error approximates visible error.
+
+    The channels move from the last axis to the first, as float32. Colour is premultiplied by alpha,
+    so that a colour counts only as far as it can be seen.
+    """
     planes = np.moveaxis(colours, -1, 0).astype(np.float32, order="C")
     planes[:3] = np.einsum("oc,c...->o...", _RGB_TO_PERCEPTUAL, planes[:3])
     planes[0] -= 128
@@ -27,7 +70,7 @@ def perceptual(colours: Array) -> Array:
 
 
 def over_grey(colours: Array, level: int = 128) -> Array:
-    """RGB as it looks on a grey of this level."""
+    """Composite 8-bit RGBA over a grey background of the given level. RGB is returned as it is."""
     if colours.shape[-1] == 3:
         return colours
     opacity = colours[..., 3:].astype(np.uint16)
@@ -35,28 +78,89 @@ def over_grey(colours: Array, level: int = 128) -> Array:
     return mixed.astype(np.uint8)
 
 
-def busyness(pixels: Array) -> Array:
-    """H×W uint8: how much fine texture surrounds each pixel. Flat areas have none."""
+def activity_map(pixels: Array) -> Array:
+    """Measure the fine texture around each pixel, as H×W uint8. It is 0 in flat areas."""
     result = np.empty(pixels.shape[:2], np.uint8)
 
     def fill(rows: slice) -> None:
         top = max(rows.start - _REACH, 0)
-        band = _busyness(over_grey(pixels[top : rows.stop + _REACH]))
+        band = _activity_map(over_grey(pixels[top : rows.stop + _REACH]))
         result[rows] = band[rows.start - top : rows.stop - top]
 
     parallel_map(fill, row_bands(result.shape))
     return result
 
 
-def _busyness(rgb: Array) -> Array:
+def _activity_map(rgb: Array) -> Array:
+    """Return each pixel's mean absolute luma difference from its four neighbours, smoothed."""
     luma = np.pad(rgb[..., 0] + 2 * rgb[..., 1].astype(np.int16) + rgb[..., 2], _REACH, "edge")
     middle = luma[1:-1, 1:-1]
     sides = (luma[1:-1, :-2], luma[1:-1, 2:], luma[:-2, 1:-1], luma[2:, 1:-1])
     left, right, above, below = (np.abs(side - middle) for side in sides)
     energy = (left + right + above + below) >> 2
-    # Average over 3×3, then take the least nearby, so that the calm side of an edge stays calm.
+    # Average over 3×3 pixels and then take the local minimum, so that the flat side of an edge does
+    # not count as texture.
     for combine in (np.add, np.minimum):
         energy = combine(combine(energy[:-2], energy[1:-1]), energy[2:])
         energy = combine(combine(energy[:, :-2], energy[:, 1:-1]), energy[:, 2:])
     capped: Array = np.minimum(energy // 9, 255)
     return capped
+
+
+class RateDistortion(NamedTuple):
+    """How the remapper weighs error against bits, and how much it dithers.
+
+    The three arrays are look-up tables, indexed by a pixel's activity from 0 to 255.
+    """
+
+    multiplier: Array  # The squared error that one bit is worth.
+    rightward: Array  # The share of the left neighbour's error that a pixel receives.
+    downward: Array  # The share of the errors in the row above that it receives.
+    matches: int  # How many match distances the parse tries.
+    literals: int  # How many palette entries it tries for a literal.
+
+
+def share_of_colours(error: float, loss: float) -> float:
+    """Return the share of its palette that flat art keeps, given the full palette's squared error.
+
+    Text deflates well because its letters repeat. A lossy parse breaks those repeats and a smaller
+    palette keeps them, so a nearly exact picture saves its bytes by dropping colours.
+    """
+    return 1 - float(np.interp(error, *_SPARE_COLOURS_BY_ERROR)) * min(loss / LOSS, 1)
+
+
+def default_dither(error: float) -> float:
+    """Return the dither strength, from 0 to 1, for a palette with this mean squared error."""
+    return float(np.interp(np.sqrt(error), *_DITHER_BY_ERROR)) * error / (error + _ROUNDING_ERROR)
+
+
+def choose_tradeoff(
+    error: float, flat_share: float, loss: float, dither: float | None, effort: int
+) -> RateDistortion:
+    """Turn the user's loss, dither and effort into the remapper's parameters.
+
+    `error` is the palette's mean squared error and `flat_share` is the share of pixels in flat
+    areas. The parameters are relative to that error, so one loss suits many kinds of picture.
+    """
+    activity = np.arange(256)
+    multiplier = (
+        _MULTIPLIER_SCALE
+        * error**_MULTIPLIER_POWER
+        * (1 - min(flat_share, _FLAT_DISCOUNT))
+        * (loss / LOSS) ** 2
+    )
+    masking = 1 + (activity / _HALF_MASKED) ** 2
+    stripe_visibility = _STRIPES_IN_RAMP + _STRIPE_WEIGHT * max(error - _COARSE_ERROR, 0)
+    stripes = 1 + stripe_visibility / (activity + 1) ** 2
+    if dither is None:
+        dither = default_dither(error)
+    diffused = dither / (1 + activity**2 / (_HALF_DITHERED**2 * error))
+    more = _MORE_IF_SMOOTH * min(loss / LOSS, 1) / (1 + (error / _WORM_ERROR) ** 2)
+    rightward = _RIGHTWARD + more / (1 + (activity / _HALF_SMOOTH) ** 2)
+    return RateDistortion(
+        multiplier=np.maximum(multiplier * masking / stripes, _LEAST_MULTIPLIER),
+        rightward=diffused * rightward,
+        downward=diffused * (1 - rightward),
+        matches=2 * effort if loss else 1,
+        literals=max(2 * effort, _LEAST_LITERALS),
+    )

@@ -12,8 +12,8 @@ from skimage.metrics import peak_signal_noise_ratio as psnr
 
 import imgseg
 from imgseg import Image, OptionError, compress
+from imgseg.compression.palette.mapping import refit
 from imgseg.compression.palette.perception import perceptual
-from imgseg.compression.palette.remapping.refit import refit
 from imgseg.runtime.threads import thread_limit
 from tests.helpers import by_pypng, rgba, swapped_profile
 

@@ -12,9 +12,10 @@ from scipy.ndimage import gaussian_filter
 
 import imgseg
 from imgseg import compress
-from imgseg.compression.animation import png_painter
-from imgseg.compression.palette import choose, compressor
+from imgseg.compression.animation import frame_encoders
+from imgseg.compression.palette import encoder
 from imgseg.compression.palette.damage import DamageCheck
+from imgseg.compression.palette.quantise import quantise
 from tests.helpers import rgba, save
 
 SIDE = 64
@@ -178,13 +179,13 @@ def test_the_worst_block_is_that_of_a_direct_sum(channels, random):
 def one_opaque_entry(monkeypatch):
     """A faulty quantiser, whose only opaque entry is grey. Opaque pixels become a grey blob."""
 
-    def choose_palette(census, k):
-        entries = choose.choose_palette(census, k - 1)
+    def faulty_quantise(histogram, k):
+        entries = quantise(histogram, k - 1)
         entries[:, 3] = entries[:, 3].clip(0, 254)
         return np.vstack([entries, np.array([[128, 128, 128, 255]], np.uint8)])
 
-    for module in (compressor, png_painter):
-        monkeypatch.setattr(module, "choose_palette", choose_palette)
+    for module in (encoder, frame_encoders):
+        monkeypatch.setattr(module, "quantise", faulty_quantise)
 
 
 @pytest.mark.usefixtures("one_opaque_entry")

@@ -1,26 +1,34 @@
-"""`compress`: a picture or a file as a small indexed PNG, GIF or WebP."""
+"""`compress`, which shrinks a still image or an animation to an indexed PNG, GIF or WebP.
+
+The function and the command both decode their input and then call `compress_picture`.
+"""
 
 import os
 from typing import Any
 
 import numpy as np
 
-from imgseg.compression.palette.choose import Palette
-from imgseg.compression.palette.compressor import Compressor, best_result, vetted
-from imgseg.compression.palette.files import Original, compress_file
-from imgseg.compression.palette.options import PaletteOptions
-from imgseg.core.image import ImageLike
+from imgseg.compression.palette.encoder import CompressedFile, StillEncoder, report_damage
+from imgseg.compression.palette.files import SourceFile, compress_file, compress_in_place
+from imgseg.compression.palette.options import COLORS, PaletteOptions
+from imgseg.compression.palette.quantise import Palette
+from imgseg.compression.palette.rate_control import encode_still
+from imgseg.core.animation import Animation
+from imgseg.core.image import Image, ImageLike
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import read_bytes
-from imgseg.io.limits import Request
-from imgseg.io.read import as_clip, as_image, read_stored
+from imgseg.io.formats import PALETTE_IMAGE_FORMATS
+from imgseg.io.read import as_animation, as_image, read_stored
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import COLORS, PALETTE_IMAGE_FORMATS
 from imgseg.runtime.errors import OptionError, check_choice
 from imgseg.runtime.options import byte_count
 
 
 class _Default(str):
-    """A default that can be told from the same word when a caller gives it."""
+    """Marks an omitted `format`, which keeps an animation's own, unlike an explicit "png".
+
+    The released signature shows "png" as the default, so None cannot play this part.
+    """
 
 
 _PNG_OR_ITS_OWN = _Default("png")
@@ -108,16 +116,58 @@ def compress(
     data = read_bytes(image) if isinstance(image, str | bytes | os.PathLike) else None
     if keep_metadata and data is None:
         raise OptionError("`keep_metadata` copies from a file; give `image` as its path or bytes")
-    if clip := as_clip(image if data is None else data):
-        from imgseg.compression.animation.files import compress_clip
+    picture: Image | Animation | None = as_animation(image if data is None else data)
+    if picture is None:
+        picture = as_image(image if data is None else read_stored(data, ReadOptions(), image))
+    name = os.fspath(image) if isinstance(image, str | os.PathLike) else ""
+    file_format = None if format is _PNG_OR_ITS_OWN else format
+    return compress_picture(picture, options, file_format, data=data, name=name).data
 
-        file_format = clip.file_format if format is _PNG_OR_ITS_OWN else format
-        return vetted(compress_clip(clip, data, options, file_format)).data
-    if data is None:
-        return vetted(best_result(Compressor(as_image(image), options, format), options)).data
-    name = "" if isinstance(image, bytes) else os.fspath(image)
-    original = Original(name, data, as_image(read_stored(data, Request(), image)))
-    return vetted(compress_file(original, options, format)).data
+
+def compress_picture(
+    picture: Image | Animation,
+    options: PaletteOptions,
+    file_format: str | None,
+    *,
+    data: bytes | None = None,
+    name: str = "",
+    whole: bool = True,
+    in_place: bool = False,
+) -> CompressedFile:
+    """Compress a decoded still image or animation, and report any damage to it.
+
+    Without a `file_format`, a still becomes a PNG and an animation keeps its own format. `data`
+    and `name` are the bytes and the name of the file that the picture came from, if any, and
+    `whole` is false if the picture is one chosen frame of it. With `in_place`, the result is
+    safe to write over that file.
+    """
+    replaced = data if in_place else None
+    if isinstance(picture, Animation):
+        result = _compress_animation(picture, options, file_format, data, in_place)
+    elif data is None:
+        result = encode_still(StillEncoder(picture, options, file_format or "png"), options)
+    elif in_place:
+        result = compress_in_place(SourceFile(name, data, picture, whole), options)
+    else:
+        result = compress_file(
+            SourceFile(name, data, picture, whole), options, file_format or "png"
+        )
+    return report_damage(result, replaced)
+
+
+def _compress_animation(
+    animation: Animation,
+    options: PaletteOptions,
+    file_format: str | None,
+    data: bytes | None,
+    in_place: bool,
+) -> CompressedFile:
+    # The import is here so that compressing a still image does not load the animation encoder.
+    from imgseg.compression.animation.files import compress_animation, compress_animation_in_place
+
+    if in_place and data is not None:
+        return compress_animation_in_place(animation, data, options)
+    return compress_animation(animation, data, options, file_format or animation.file_format)
 
 
 def _as_colours(palette: Any) -> Array:

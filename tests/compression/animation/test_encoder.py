@@ -14,13 +14,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import imgseg
-from imgseg.compression.entropy.coder import encode
-from imgseg.compression.entropy.strings import Choices
+from imgseg.compression.entropy.lzw import ExactSymbols, encode_lzw
 from imgseg.compression.palette.gif import encode_gif
 from imgseg.core.metadata import Metadata
-from imgseg.io.chunks import join_chunks, split_chunks
-from imgseg.io.limits import MAX_FRAMES
-from imgseg.io.profiles import profile_of
+from imgseg.core.stack import MAX_FRAMES
+from imgseg.io.colour import profile_of
+from imgseg.io.png.chunks import join_chunks, split_chunks
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import files_under
 
@@ -129,10 +128,12 @@ def test_lzw_against_pillow(random, symbols, shape):
 def test_chosen_indices_are_allowed_and_code_to_the_same_bytes(random):
     first = random.integers(0, 7, 60_000, np.uint8)
     second = np.where(random.random(60_000) < 0.6, 7, first)
-    indices, data = encode(Choices(first, second))
+    indices, data = encode_lzw(ExactSymbols(first, second))
     assert ((indices == first) | (indices == second)).all()
-    assert encode(Choices(indices, indices), symbols=8).data == data
-    assert len(data) < min(len(encode(Choices(each, each)).data) for each in (first, second))
+    assert encode_lzw(ExactSymbols(indices, indices), symbols=8).data == data
+    assert len(data) < min(
+        len(encode_lzw(ExactSymbols(each, each)).data) for each in (first, second)
+    )
 
 
 @pytest.mark.parametrize("clear", [False, True])

@@ -9,15 +9,15 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 from imgseg import OptionError, OutputError, compress, encode_qtd, read_image
-from imgseg.compression.palette import trials
+from imgseg.compression.palette import rate_control
 from imgseg.features.histogram import distinct_colours
-from imgseg.metrics.ssimulacra2 import planes_of, ssimulacra2
+from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from tests.helpers import rgba
 
 
 def score(original, data):
     tables = (distinct_colours(pixels) for pixels in (original, rgba(data)[..., :3]))
-    return ssimulacra2(*(planes_of(colours, index) for colours, _, index in tables))
+    return ssimulacra2(*(xyb_pyramid(colours, index) for colours, _, index in tables))
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +70,8 @@ def test_a_least_psnr_takes_no_more_bytes_than_a_grid(least, face, grid):
 def test_a_sample_of_rows_can_steer(astronaut, monkeypatch):
     pixels = astronaut[:, 150:300]
     whole = compress(pixels, max_bytes=12_000)
-    monkeypatch.setattr(trials, "_FEWEST_PIXELS", 0)
-    assert len(trials._sample_rows(512, 150)) < 256
+    monkeypatch.setattr(rate_control, "_FEWEST_PIXELS", 0)
+    assert len(rate_control._sample_rows(512, 150)) < 256
     sampled = compress(pixels, max_bytes=12_000)
     assert 11_400 < len(sampled) <= 12_000
     assert score(pixels, sampled) > score(pixels, whole) - 7  # So small a sample is rough.
@@ -88,7 +88,7 @@ def test_a_page_whose_sample_misleads_gets_as_much_as_a_grid(astronaut, images, 
     cat = read_image(images / "cat.png").pixels
     page = np.full((1200, 300, 3), 250, np.uint8)
     page[60:260, 20:280], page[520:700, 20:280] = astronaut[20:220, 120:380], cat[60:240, 100:360]
-    monkeypatch.setattr(trials, "_FEWEST_PIXELS", 0)
+    monkeypatch.setattr(rate_control, "_FEWEST_PIXELS", 0)
     settings = product((4, 8, 16, 32, 64, 128), (40, 70, 100))
     files = [compress(page, k, loss=loss, dither=0) for k, loss in settings]
     for budget in (8000, 12_000, 16_000):

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imgseg.compression.entropy import encoder
-from imgseg.compression.entropy.encoder import deflate_runs
+from imgseg.compression.entropy import deflate
+from imgseg.compression.entropy.deflate import deflate_runs
 from imgseg.compression.entropy.huffman import SYMBOLS, best_code
 
 RUN = st.tuples(st.integers(0, 3) | st.integers(0, 255), st.integers(1, 5) | st.integers(250, 800))
@@ -24,7 +24,7 @@ def test_zlib_reads_any_runs(runs, rows, passes):
 
 @pytest.mark.parametrize("width", [32_767, 32_768, 32_769])
 def test_matches_reach_the_end_of_the_window_and_cross_parts(width, random, monkeypatch):
-    monkeypatch.setattr(encoder, "_PART_BYTES", 40_000)
+    monkeypatch.setattr(deflate, "_PART_BYTES", 40_000)
     lines = np.tile(random.integers(0, 256, width, np.uint8), (3, 1))
     stream = deflate_runs(lines, 1)
     assert zlib.decompress(stream) == lines.tobytes()

@@ -1,69 +1,76 @@
-"""Finds LZ77's matches run by run, and the cheapest way to cover the data with them.
+"""LZ77 for data with long runs: finds matches run by run, and the cheapest way to cover the data.
 
-A match that goes past the end of a run has a source with the same two bytes at that border. So
-matches are sought once for each border, and the work follows the number of runs, not of bytes.
+A match that passes the end of a run must have a source with the same two bytes at that border. So
+matches are sought once for each border, and the work grows with the number of runs, not of bytes.
+The optimal parse is a shortest path through the data, as in Zopfli.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.entropy.huffman import MAX_MATCH, MIN_MATCH, WINDOW
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
-WINDOW, MIN_MATCH, MAX_MATCH = 32768, 3, 258
-_DEPTH = 64  # Earlier borders tried for each.
-_MOST_KEPT = 12  # Matches for each border.
+_DEPTH = 64  # The most earlier borders that are tried as a match for each border.
+_MOST_KEPT = 12  # The most matches that are kept for each border.
 _SHORT_RUN = 4  # A token may end anywhere in a run this short.
 
 
-class Matches(NamedTuple):
+class RunMatches(NamedTuple):
+    """The runs of equal bytes in some data, and the candidate matches where two runs meet."""
+
     data: Array
-    starts: Array  # Of each run, and then the end of the data. A run's border is its start.
-    firsts: Array  # For each border, its first row in `found`. The next border's ends them.
+    starts: Array  # Where each run starts, which is its border, followed by the length of the data.
+    firsts: Array  # The matches of border i are the rows `firsts[i]:firsts[i + 1]` of `found`.
     found: Array  # n×3: distance, then how many bytes agree before the border, and from it on.
     stops: Array  # The places where it may pay to end a token early, in order.
 
 
-class Tokens(NamedTuple):
+class Lz77Tokens(NamedTuple):
+    """A sequence of literals and matches."""
+
     lengths: Array  # 1 for a literal.
     distances: Array  # 0 for a literal.
 
 
-class Costs(NamedTuple):
-    """In bits, as float32, by value."""
+class TokenCosts(NamedTuple):
+    """The bits that each literal, match length and match distance costs, as float32 tables."""
 
     literals: Array
     lengths: Array
     distances: Array
 
 
-def find_matches(data: Array, line: int) -> Matches:
-    """The matches of each border in `data`, a picture with `line` bytes to a row."""
+def find_matches(data: Array, line: int) -> RunMatches:
+    """Find the candidate matches in `data`, the bytes of a picture with `line` bytes per row."""
     starts = np.concatenate([[0], np.flatnonzero(data[1:] != data[:-1]) + 1, [len(data)]])
     firsts = np.zeros(len(starts) + 1, np.int32)
     found = np.empty(((_MOST_KEPT + 1) * len(starts), 3), np.uint16)
-    matches = Matches(data, starts.astype(np.int32), firsts, found, np.empty(0, np.int32))
+    matches = RunMatches(data, starts.astype(np.int32), firsts, found, np.empty(0, np.int32))
     is_stop = np.zeros(len(data) + 2, bool)
     _find(matches, line, is_stop)
     is_stop[-1] = True  # Past the end, so that a scan of the stops always ends.
     return matches._replace(stops=np.flatnonzero(is_stop).astype(np.int32))
 
 
-def cheapest_tokens(matches: Matches, start: int, stop: int, costs: Costs) -> Tokens:
-    """The tokens that spell `data[start:stop]` in the fewest bits."""
+def cheapest_tokens(matches: RunMatches, start: int, stop: int, costs: TokenCosts) -> Lz77Tokens:
+    """Find the tokens that encode `data[start:stop]` in the fewest bits, as a shortest path."""
     size = stop - start + 1
-    totals, last = np.full(size, np.inf, np.float32), Tokens(*np.zeros((2, size), np.uint16))
+    totals, last = np.full(size, np.inf, np.float32), Lz77Tokens(*np.zeros((2, size), np.uint16))
     run = int(matches.starts.searchsorted(np.int32(start), "right")) - 1
     next_stop = int(matches.stops.searchsorted(np.int32(start)))
     _relax_all(matches, start, run, next_stop, costs, totals, last)
     first = _trace_back(last)
-    return Tokens(last.lengths[first:].astype(np.intp), last.distances[first:].astype(np.intp))
+    return Lz77Tokens(last.lengths[first:].astype(np.intp), last.distances[first:].astype(np.intp))
 
 
 @kernel(allocates=True)
-def _find(matches: Matches, line: int, is_stop: Array) -> None:
-    """Fill `firsts` and `found`, through chains of earlier runs and borders with the same bytes."""
+def _find(matches: RunMatches, line: int, is_stop: Array) -> None:
+    """Fill `matches.firsts` and `matches.found`, by following hash chains of earlier runs and
+    borders.
+    """
     data, starts, firsts, found, _ = matches
     runs = len(starts) - 1
     latest_border, earlier_borders = np.zeros(1 << 16, np.int32), np.zeros(runs, np.int32)
@@ -87,10 +94,11 @@ def _find(matches: Matches, line: int, is_stop: Array) -> None:
 
 
 @kernel(inline=True)
-def _across_border(matches: Matches, run: int, earlier: Array, line: int) -> int:
-    """Add each match that reaches further, either way, than all nearer ones. Returns the count.
+def _across_border(matches: RunMatches, run: int, earlier: Array, line: int) -> int:
+    """Record the matches that cross a run's border, and return the number of rows used in `found`.
 
-    The match in the row above is always kept, since its distance has a short code.
+    A match is kept if it extends further, backwards or forwards, than every nearer one. The match
+    in the row above is always kept, since its distance has a short code.
     """
     data, starts, firsts, found, _ = matches
     border, count, source = starts[run], firsts[run], earlier[run]
@@ -106,7 +114,7 @@ def _across_border(matches: Matches, run: int, earlier: Array, line: int) -> int
                 to_beat = max(to_beat, found[kept, 2] if found[kept, 1] >= before else 0)
         beyond = border + to_beat
         if beyond < len(data) and data[beyond] == data[beyond - distance]:
-            after = _agreeing(data, starts, run, source)
+            after = _match_length(data, starts, run, source)
             if after > to_beat:
                 found[count, 0], found[count, 1], found[count, 2] = distance, before, after
                 count += 1
@@ -117,8 +125,8 @@ def _across_border(matches: Matches, run: int, earlier: Array, line: int) -> int
 
 
 @kernel(inline=True)
-def _up_to_border(matches: Matches, run: int, earlier: Array, count: int) -> int:
-    """Add the nearest match for just the run that ends at this border. Returns the count."""
+def _up_to_border(matches: RunMatches, run: int, earlier: Array, count: int) -> int:
+    """Record the nearest match for the run that ends at this border, and return the rows used."""
     starts, found, source = matches.starts, matches.found, earlier[run]
     length = starts[run] - starts[run - 1]
     for _step in range(_DEPTH if MIN_MATCH <= length <= MAX_MATCH else 0):
@@ -133,8 +141,8 @@ def _up_to_border(matches: Matches, run: int, earlier: Array, count: int) -> int
 
 
 @kernel(inline=True)
-def _agreeing(data: Array, starts: Array, run: int, source: int) -> int:
-    """How many bytes are equal from the starts of two runs on, up to the longest match."""
+def _match_length(data: Array, starts: Array, run: int, source: int) -> int:
+    """Count the equal bytes from the starts of two runs onwards, up to deflate's longest match."""
     total = 0
     while total < MAX_MATCH and run + 1 < len(starts) and data[starts[run]] == data[starts[source]]:
         ours, theirs = starts[run + 1] - starts[run], starts[source + 1] - starts[source]
@@ -147,15 +155,18 @@ def _agreeing(data: Array, starts: Array, run: int, source: int) -> int:
 
 @kernel
 def _relax_all(
-    matches: Matches,
+    matches: RunMatches,
     start: int,
     run: int,
     next_stop: int,
-    costs: Costs,
+    costs: TokenCosts,
     totals: Array,
-    last: Tokens,
+    last: Lz77Tokens,
 ) -> None:
-    """For each place from `start`: the least bits to reach it, and the last token on that way."""
+    """Run the forward pass of the shortest-path search over the data from `start`.
+
+    For each position, `totals` gets the fewest bits that reach it, and `last` the final token used.
+    """
     data, starts, firsts, found, stops = matches
     totals[0] = 0
     for at in range(len(totals) - 1):
@@ -166,7 +177,7 @@ def _relax_all(
             run += 1
         while stops[next_stop] <= place:
             next_stop += 1
-        left = starts[run + 1] - place  # In this run.
+        left = starts[run + 1] - place  # The bytes that remain in this run.
         covered, stop, price = MIN_MATCH - 1, next_stop, np.float32(0)
         # The row before the border's own stands for repeating the byte before.
         for row in range(firsts[run + 1] - 1, firsts[run + 2]):
@@ -186,25 +197,31 @@ def _relax_all(
             while stops[stop] < place + length:
                 shorter = stops[stop] - place
                 if shorter > covered:
-                    _offer(totals, last, at, shorter, distance, total + costs.lengths[shorter])
+                    _relax(totals, last, at, shorter, distance, total + costs.lengths[shorter])
                 stop += 1
-            _offer(totals, last, at, length, distance, total + costs.lengths[length])
+            _relax(totals, last, at, length, distance, total + costs.lengths[length])
             covered = length
         if covered < MIN_MATCH or stops[next_stop] == place + 1:
-            _offer(totals, last, at, 1, 0, totals[at] + costs.literals[data[place]])
+            _relax(totals, last, at, 1, 0, totals[at] + costs.literals[data[place]])
 
 
 @kernel(inline=True)
-def _offer(totals: Array, last: Tokens, at: int, length: int, distance: int, total: float) -> None:
-    """Make this token the last on the way to where it ends, if that way is the cheapest yet."""
+def _relax(
+    totals: Array, last: Lz77Tokens, at: int, length: int, distance: int, total: float
+) -> None:
+    """Record a token as the last on the path to its end position, if that path is the cheapest so
+    far.
+    """
     end = np.uint64(at + length)
     if total < totals[end]:
         totals[end], last.lengths[end], last.distances[end] = total, length, distance
 
 
 @kernel
-def _trace_back(last: Tokens) -> int:
-    """Gather the tokens of the cheapest way at the end of the arrays, and return the first."""
+def _trace_back(last: Lz77Tokens) -> int:
+    """Gather the tokens of the cheapest path at the end of the arrays, and return the first one's
+    index.
+    """
     at, first = len(last.lengths) - 1, len(last.lengths)
     while at > 0:
         first -= 1

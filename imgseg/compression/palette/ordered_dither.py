@@ -1,25 +1,27 @@
-"""Ordered dither for any palette, by Thomas Knoll's method.
+"""Ordered dither for any palette, by Thomas Knoll's pattern dithering.
 
 Each colour gets a mix of 64 entries whose mean is that colour, sorted from dark to light. Bayer's
-matrix says which of them a place shows, so a pixel depends on nothing but its colour and place.
+matrix says which of them each position shows, so a pixel depends only on its colour and position.
 """
 
 import numpy as np
 
 from imgseg.compression.palette.perception import perceptual
-from imgseg.compression.palette.remapping.parse import Entries
+from imgseg.compression.palette.remap import PaletteTable
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import parallel_map, row_bands, spans
 
 _SIDE = 8
 _COLOURS_PER_CALL = 1 << 12
-# By axis. A slight tint is forgotten, since making up for it would scatter dots of a vivid colour.
+# The share of the accumulated error that is carried on, for each perceptual axis. A slight tint is
+# allowed to fade, since correcting it would scatter dots of a vivid colour.
 _MEMORY = np.array([1, 0.85, 0.85, 1], np.float32)
 MIXED_ENTRIES = 16  # A colour is mixed from this many entries around its nearest.
 
 
 def _bayer(side: int) -> Array:
+    """Build Bayer's threshold matrix, whose side is a power of two."""
     if side == 1:
         return np.zeros((1, 1), np.intp)
     quarter = 4 * _bayer(side // 2)
@@ -29,8 +31,12 @@ def _bayer(side: int) -> Array:
 _BAYER = _bayer(_SIDE)
 
 
-def mix_colours(colours: Array, nearest: Array, dither: Array, entries: Entries) -> Array:
-    """n×64 indices. `dither` says for each colour how far its mix goes from its nearest entry."""
+def mix_colours(colours: Array, nearest: Array, dither: Array, entries: PaletteTable) -> Array:
+    """Return, for each of n colours, 64 palette indices that average to it, sorted from dark to
+    light.
+
+    `dither` scales each colour's target between its nearest entry (0) and the colour itself (1).
+    """
     points = np.zeros((len(colours), 4), np.float32)
     points[:, : colours.shape[1]] = perceptual(colours).T
     start = entries.colours[nearest]
@@ -49,7 +55,11 @@ def mix_colours(colours: Array, nearest: Array, dither: Array, entries: Entries)
 
 
 def apply_pattern(mixes: Array, index: Array) -> Array:
-    """H×W palette indices, from each pixel's row in `mixes`."""
+    """Return H×W palette indices, taking from each pixel's mix the entry that Bayer's matrix
+    selects.
+
+    `index` gives each pixel's row in `mixes`.
+    """
     indices = np.empty(index.shape, np.uint8)
     ys, xs = (np.arange(side) % _SIDE for side in index.shape)
     for rows in row_bands(index.shape):
@@ -58,8 +68,10 @@ def apply_pattern(mixes: Array, index: Array) -> Array:
 
 
 @kernel(allocates=True, fastmath=True)
-def _mix(targets: Array, nearest: Array, opaque: Array, entries: Entries, mixes: Array) -> None:
-    """Fill each mix with the entries that in turn bring its sum nearest to the target's."""
+def _mix(
+    targets: Array, nearest: Array, opaque: Array, entries: PaletteTable, mixes: Array
+) -> None:
+    """Fill each mix greedily: every next entry is the one that best cancels the error so far."""
     wanted, colours = np.empty(4, np.float32), entries.colours
     for row in range(len(targets)):
         for axis in range(4):

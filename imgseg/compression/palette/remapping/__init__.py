@@ -1,1 +1,0 @@
-"""Pixels to palette indices that look good and deflate well."""

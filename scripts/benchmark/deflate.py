@@ -1,0 +1,73 @@
+"""Our deflate encoder alone, against libdeflate and Zopfli on the same scanlines."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+
+import imgseg
+from imgseg.compression.entropy.deflate import deflate_at, deflate_runs
+from imgseg.compression.palette.encoder import EncoderSetting, StillEncoder
+from imgseg.compression.palette.options import COLORS, EFFORT, LOSS, PaletteOptions
+from imgseg.io.png.writing import libdeflate
+from imgseg.runtime.arrays import Array
+from scripts.benchmark.measuring import Figure
+from scripts.benchmark.palette import icons
+from scripts.data import pngs
+
+_BASELINE = "libdeflate 12"
+_ENCODERS: dict[str, Callable[[Array], bytes]] = {
+    **{f"libdeflate {level}": partial(libdeflate, level=level) for level in (9, 10, 12)},
+    "Zopfli, 1 iteration": lambda lines: imagecodecs.zopfli_encode(
+        lines.tobytes(), numiterations=1
+    ),
+    "ours, 1 pass": partial(deflate_runs, passes=1),
+    "ours, 2 passes": partial(deflate_runs, passes=2),
+    "the default choice": partial(deflate_at, EFFORT),
+}
+
+
+def measure() -> Iterator[Figure]:
+    deflate_runs(np.eye(64, dtype=np.uint8), 1)  # This loads the kernels.
+    for name, paths in (
+        ("photos", pngs("kodak")[::8]),
+        ("screens", pngs("screens")),
+        ("icons", icons("oxygen/base/256x256")[::50]),
+    ):
+        costs = {encoder: np.zeros(2) for encoder in _ENCODERS}
+        for lines in map(_scanlines, paths):
+            for encoder, compress in _ENCODERS.items():
+                costs[encoder] += _bytes_and_seconds(compress, lines)
+        for encoder, cost in costs.items():
+            size, seconds = cost / costs[_BASELINE]
+            work = f"{name} ({len(paths)}), {encoder}: bytes over {_BASELINE}'s"
+            shown = f"{{:.3f}}× in {seconds:.2f}× the CPU time ({cost[1]:.2f} s)"
+            must_win = name == "screens" and encoder.startswith("ours")
+            yield Figure(work, size, shown, at_most=1 if must_win else None)
+
+
+def _scanlines(path: Path) -> Array:
+    """Return the filtered scanlines that `compress` deflates for this file at its defaults."""
+    encoder = StillEncoder(imgseg.read_image(path), PaletteOptions(), "png")
+    picture = encoder.remap(encoder.fit(COLORS), EncoderSetting(COLORS, LOSS, None))
+    captured = []
+
+    def capture(lines: Array) -> bytes:
+        captured.append(lines)
+        return b""
+
+    encoder.encode(picture, capture)
+    return captured[0]
+
+
+def _bytes_and_seconds(compress: Callable[[Array], bytes], lines: Array) -> tuple[int, float]:
+    started = time.process_time()
+    stream = compress(lines)
+    seconds = time.process_time() - started
+    if zlib.decompress(stream) != lines.tobytes():
+        raise SystemExit("a deflate stream does not decode to its scanlines")
+    return len(stream), seconds
