@@ -1,1 +1,1 @@
-"""What the semantic linkage adds to the learned one: features from a self-supervised model."""
+"""Neural networks that run on NumPy and numba: a U-Net, DINOv2, and their weights."""

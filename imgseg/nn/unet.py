@@ -1,7 +1,12 @@
-"""A small convolutional network that gives each pixel its boundary and appearance cues.
+"""The forward pass of a small U-Net (Ronneberger et al., 2015), a convolutional network.
 
-It is a U-Net (Ronneberger et al., 2015) of 3×3 layers: two at each of four scales on the way
-down, and one at each on the way up.
+The learned linkage uses it to predict boundaries, and `objects` to map objects. It first folds each
+2×2 block of pixels into channels. Then come two 3×3 convolutions at each of four scales on the way
+down, and one at each scale on the way up, where the skip connections are added in.
+
+The convolution is a kernel of our own, so that imgseg needs no deep-learning framework and its
+results do not depend on the number of threads. `scripts/training/unet.py` is the same network in
+torch.
 """
 
 from collections.abc import Sequence
@@ -13,22 +18,28 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import parallel_map, spans
 
-_SCALES = 4
-_OUTPUTS_AT_ONCE = 4  # They share each load of the input, and their sums fit the registers.
-_STRIP = 1024  # Positions at a time, so that those sums stay in the L1 cache.
+SCALES = 4  # Baked into the weights: the number of resolutions, each half of the one before.
+# The kernel computes this many output channels together, so that they share each load of the
+# input. Every layer's number of outputs must be a multiple of it.
+_OUTPUTS_AT_ONCE = 4
+_STRIP = 1024  # The kernel takes this many pixels at a time, so that its sums stay in the L1 cache.
 
 
-def run_network(layers: Sequence[Layer], colours: Array) -> Array:
-    """From 3×H×W opponent colours to planes of half that size, rounded up."""
-    _, height, width = colours.shape
-    unit = 2**_SCALES
-    padded = np.pad(colours, ((0, 0), (0, -height % unit), (0, -width % unit)), "edge")
+def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
+    """Run the U-Net on C×H×W float32 inputs, and return its output channels.
+
+    The output has half the height and width of the input, rounded up. The last layer has no
+    activation.
+    """
+    _, height, width = inputs.shape
+    unit = 2**SCALES
+    padded = np.pad(inputs, ((0, 0), (0, -height % unit), (0, -width % unit)), "edge")
     planes = np.stack([plane[y::2, x::2] for plane in padded for y in (0, 1) for x in (0, 1)])
     skips: list[Array] = []
-    for first, second in zip(layers[: 2 * _SCALES : 2], layers[1 : 2 * _SCALES : 2], strict=True):
-        planes = convolve(convolve(_pooled(planes) if skips else planes, first), second)
+    for first, second in zip(layers[: 2 * SCALES : 2], layers[1 : 2 * SCALES : 2], strict=True):
+        planes = convolve(convolve(_max_pool(planes) if skips else planes, first), second)
         skips.append(planes)
-    for layer, skip in zip(layers[2 * _SCALES :], skips[-2::-1], strict=True):
+    for layer, skip in zip(layers[2 * SCALES :], skips[-2::-1], strict=True):
         wide = planes.repeat(2, axis=2)
         skip[:, ::2] += wide
         skip[:, 1::2] += wide
@@ -36,16 +47,20 @@ def run_network(layers: Sequence[Layer], colours: Array) -> Array:
     return planes[:, : (height + 1) // 2, : (width + 1) // 2]
 
 
-def _pooled(planes: Array) -> Array:
+def _max_pool(planes: Array) -> Array:
+    """Halve the height and width by taking the maximum of each 2×2 block."""
     rows = np.maximum(planes[:, ::2], planes[:, 1::2])
     pooled: Array = np.maximum(rows[..., ::2], rows[..., 1::2])
     return pooled
 
 
 def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
-    """A zero-padded 3×3 convolution, with results below `floor` raised to it."""
+    """Apply a zero-padded 3×3 convolution to C×H×W planes.
+
+    Results below `floor` are raised to it, so the default is a ReLU and `-np.inf` is no activation.
+    """
     channels, height, width = planes.shape
-    # With rows laid end to end, each tap is one long shifted run.
+    # With the rows laid end to end, each filter tap reads one long, shifted run of pixels.
     stride = width + 1
     source = np.zeros((channels, height + 3, stride), np.float32)
     source[:, 1 : height + 1, 1:] = planes
@@ -71,7 +86,11 @@ def _convolve(
     sums: Array,
     result: Array,
 ) -> None:
-    """Fill positions `first` to `last` of each output plane, whose rows lie `stride` apart."""
+    """Compute the pixels from `first` to `last` of every output channel.
+
+    Each channel of `source` and `result` is a flattened image whose rows start `stride` items
+    apart.
+    """
     for start in range(first, last, _STRIP):
         size = lesser(_STRIP, last - start)
         for output in range(0, len(result), _OUTPUTS_AT_ONCE):
@@ -90,7 +109,9 @@ def _convolve(
 
 @kernel(inline=True, fastmath=True)
 def _add_taps(run: Array, taps: Array, size: int, sums: Array) -> None:
-    """Add one row of three taps, applied to `run`, to the sums of four output planes."""
+    """Apply one row of the 3×3 filters to a run of input pixels, and add that to four outputs'
+    sums.
+    """
     # Tuples keep the weights in registers.
     weights = (
         (taps[0, 0], taps[0, 1], taps[0, 2]),
@@ -102,3 +123,6 @@ def _add_taps(run: Array, taps: Array, size: int, sums: Array) -> None:
         left, middle, right = run[i], run[i + 1], run[i + 2]
         for o in range(_OUTPUTS_AT_ONCE):
             sums[o, i] += weights[o][0] * left + weights[o][1] * middle + weights[o][2] * right
+
+
+run_network = run_unet  # SHIM

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -7,15 +6,14 @@ import pytest
 import skimage.data
 from scipy import ndimage
 from skimage.morphology import h_maxima
-from skimage.segmentation import watershed
+from skimage.segmentation import watershed as reference_watershed
 
 import imgseg
 from imgseg import OptionError, objects
 from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
-from imgseg.segmentation.objects.outlines import resample
-from imgseg.segmentation.objects.outsized import add_outsized
-from imgseg.segmentation.objects.watershed import flood
+from imgseg.segmentation.objects.detection import add_oversized
+from imgseg.segmentation.objects.watershed import resample_labels, watershed
 from scripts.fit_objects.nuclei import part_of
 from scripts.fit_objects.scenes import draw_objects
 
@@ -45,23 +43,16 @@ def cells(images):
     return imgseg.read_image(images / "cells.png").pixels
 
 
-def test_the_kernels_equal_the_torch_twin():
+def test_the_kernels_equal_the_torch_model():
     with np.load(FITTING / "twin_output.npz") as twin:
         assert np.ptp(twin["maps"]) > 5
-        assert np.allclose(network.log_odds(twin["planes"]), twin["maps"], atol=1e-3)
+        assert np.allclose(network.run_network(twin["planes"]), twin["maps"], atol=1e-3)
 
 
 def test_missing_planes_count_as_zeros(random):
     planes = random.normal(0, 0.3, (3, 21, 35)).astype(np.float32)
     planes[1:] = 0
-    assert np.allclose(network.log_odds(planes[:1]), network.log_odds(planes), atol=1e-3)
-
-
-def test_the_weights_are_small_and_say_how_they_were_made():
-    record = json.loads(network.WEIGHTS.with_suffix(".json").read_text())
-    assert f"--seed {record['seed']}" in record["command"]
-    assert {"python", "torch", "numpy"} <= set(record["versions"])
-    assert network.WEIGHTS.stat().st_size < 250_000
+    assert np.allclose(network.run_network(planes[:1]), network.run_network(planes), atol=1e-3)
 
 
 def test_a_fifth_of_the_nuclei_is_never_fitted_or_chosen_on():
@@ -80,33 +71,36 @@ def test_tiles_leave_no_seams(monkeypatch, diameter):
 
 
 @pytest.mark.parametrize("dip", [5, 20, 45])
-def test_the_flood_equals_a_watershed_from_h_maxima(random, dip):
+def test_the_watershed_equals_scikit_images_from_h_maxima(random, prominence):
     smooth = ndimage.gaussian_filter(random.normal(size=(70, 90)), 3)
     heights = (smooth / smooth.max() * 200 + 55).clip(0).astype(np.uint8)
     cross = ndimage.generate_binary_structure(2, 1)
-    basins = flood(heights, dip)
-    labels = basins.owners[basins.labels]
+    basins = watershed(heights, prominence)
+    labels = basins.parents[basins.labels]
     assert np.array_equal(labels > 0, heights > 0)
     assert np.array_equal(
         np.bincount(labels.ravel(), minlength=len(basins.areas))[1:], basins.areas[1:]
     )
     # scikit-image breaks no tie between equal peaks, and wants even an island to rise by `dip`.
     raised = (heights + 100.0 + random.uniform(0, 1e-3, heights.shape)) * (heights > 0)
-    markers, count = ndimage.label(h_maxima(raised, dip - 0.5, cross))
+    markers, count = ndimage.label(h_maxima(raised, prominence - 0.5, cross))
     assert np.count_nonzero(basins.areas) == count > 5
     assert (
-        imgseg.agreement(labels + 1, watershed(-raised, markers, mask=heights > 0) + 1).ari > 0.95
+        imgseg.agreement(
+            labels + 1, reference_watershed(-raised, markers, mask=heights > 0) + 1
+        ).ari
+        > 0.95
     )
 
 
 @pytest.mark.parametrize("shape", [(200, 333), (20, 31)])
-def test_outlines_follow_the_interpolated_odds(random, shape):
-    odds = (ndimage.gaussian_filter(random.normal(size=(40, 62)), 2) * 200).astype(np.int8)
-    labels = ndimage.label(odds > 0, np.ones((3, 3)))[0]
-    zoom = np.divide(shape, odds.shape)
-    fine = ndimage.zoom(odds - 0.5, zoom, order=1, mode="nearest", grid_mode=True)
+def test_outlines_follow_the_interpolated_logits(random, shape):
+    logits = (ndimage.gaussian_filter(random.normal(size=(40, 62)), 2) * 200).astype(np.int8)
+    labels = ndimage.label(logits > 0, np.ones((3, 3)))[0]
+    zoom = np.divide(shape, logits.shape)
+    fine = ndimage.zoom(logits - 0.5, zoom, order=1, mode="nearest", grid_mode=True)
     nearest = ndimage.zoom(labels, zoom, order=0, mode="nearest", grid_mode=True)
-    found = resample(labels, odds, shape)
+    found = resample_labels(labels, logits, shape)
     assert np.array_equal((found > 0)[abs(fine) > 1e-6], (fine > 0)[abs(fine) > 1e-6])
     assert np.array_equal(found[found * nearest > 0], nearest[found * nearest > 0])
 
@@ -132,7 +126,7 @@ def test_small_and_large_objects_in_one_field():
 def test_a_large_object_replaces_doubtful_ones_and_gives_way_to_sure_ones():
     labels = np.array([[1, 0, 2, 0, 3, 0, 4, 4, 4, 0]], np.int32)
     large = np.array([[1, 1, 1, 0, 2, 2, 2, 0, 0, 0]], np.int32)
-    add_outsized(labels, np.array([True, False, False, True]), large)
+    add_oversized(labels, np.array([True, False, False, True]), large)
     assert labels.tolist() == [[1, 0, 2, 0, 6, 6, 4, 4, 4, 0]]
 
 

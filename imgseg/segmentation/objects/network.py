@@ -1,6 +1,8 @@
-"""The network that maps objects: merging's U-Net, with a last layer that restores the full size.
+"""The network that maps objects: a U-Net, and a last convolution that restores the full size.
 
-`python -m scripts.fit_objects` refits weights.npz. weights.json says how, and on what data.
+For each pixel it predicts whether that lies inside an object, and how deep, from 0 at the edge to
+1 in the middle. Every object is thus a hill in the depth map, even where objects touch. The
+weights and their model card are `objects` in `imgseg/nn/pretrained/`.
 """
 
 from itertools import product
@@ -8,73 +10,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.nn.unet import convolve, run_network
+from imgseg.nn.unet import convolve, run_unet
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
-from imgseg.segmentation.objects.planes import shrink
+from imgseg.segmentation.objects.preprocessing import shrink
 
-TOP = 255  # The height of the middle of an object that is beyond doubt.
+MAX_HEIGHT = 255  # The height of the middle of an object of which the network is certain.
 
-# Both are multiples of 16, so that every tile is pooled on the same grid.
+# The side of a tile, and the overlap around it, which covers the network's receptive field. Both
+# are multiples of 16, so that every tile is pooled on the same grid.
 _TILE = 1024
-_MARGIN = 96  # As far as the network sees.
-_LARGEST_INPUT = 4
-_STEPS_OF_ODDS = 16
+_MARGIN = 96
+_MAX_INPUT = 4  # Baked into the weights: inputs are clipped to this magnitude.
+_LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 
 
-class Maps(NamedTuple):
-    """What the network says of each pixel, in a byte each."""
+class ObjectMaps(NamedTuple):
+    """The network's two predictions for each pixel, each stored in a byte to save memory."""
 
-    odds: Array  # In proportion to the log odds that it is part of an object.
-    heights: Array  # 0 outside objects, and within each from 1 at its edge to `TOP` at its middle.
-
-
-def load_layers() -> list[Layer]:
-    return unpack_layers(pretrained_weights("objects"), "unet")
+    logits: Array  # H×W int8: the scaled logit that the pixel is part of an object.
+    heights: Array  # H×W uint8: 0 outside objects, and inside them the depth, up to `MAX_HEIGHT`.
 
 
-def compand(planes: Array) -> Array:
-    """Steep near the background and flat far from it, so dim objects show beside bright ones."""
-    curved: Array = 4 * planes / np.sqrt(1 + 8 * np.abs(planes))
-    return curved.clip(-_LARGEST_INPUT, _LARGEST_INPUT, out=curved)
+def predict(planes: Array, zoom: int = 1) -> ObjectMaps:
+    """Predict the object maps of K×H×W planes that are first enlarged `zoom` times.
 
-
-def predict(planes: Array, zoom: int = 1) -> Maps:
-    """The maps of K×H×W planes, at `zoom` times their size. Tiles bound the memory."""
+    The work is done in overlapping tiles, which bounds the memory.
+    """
     _, height, width = planes.shape
     shape = (zoom * height, zoom * width)
-    maps = Maps(np.empty(shape, np.int8), np.empty(shape, np.uint8))
+    maps = ObjectMaps(np.empty(shape, np.int8), np.empty(shape, np.uint8))
     margin = _MARGIN // zoom
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile
         top, left = max(0, rows.start - margin), max(0, columns.start - margin)
-        seen = planes[:, top : rows.stop + margin, left : columns.stop + margin]
-        inside, depth = log_odds(shrink(seen, 1 / zoom))[
+        padded = planes[:, top : rows.stop + margin, left : columns.stop + margin]
+        inside, depth = run_network(shrink(padded, 1 / zoom))[
             :, _zoomed(rows, top, zoom), _zoomed(columns, left, zoom)
         ]
         here = _zoomed(rows, 0, zoom), _zoomed(columns, 0, zoom)
-        maps.odds[here] = np.ceil(_STEPS_OF_ODDS * inside).clip(-127, 127)
-        maps.heights[here] = (1 + (TOP - 1) / 2 * (1 + np.tanh(depth / 2))) * (inside > 0)
+        maps.logits[here] = np.ceil(_LOGIT_SCALE * inside).clip(-127, 127)
+        maps.heights[here] = (1 + (MAX_HEIGHT - 1) / 2 * (1 + np.tanh(depth / 2))) * (inside > 0)
 
     parallel_map(fill, product(spans(height, _TILE // zoom), spans(width, _TILE // zoom)))
     return maps
 
 
 def _zoomed(span: slice, origin: int, zoom: int) -> slice:
+    """Return where a span of pixels lies in an enlarged copy that starts at `origin`."""
     return slice((span.start - origin) * zoom, (span.stop - origin) * zoom)
 
 
-def log_odds(planes: Array) -> Array:
-    """2×H×W: the network's output for being inside an object, and for the depth in it."""
+def run_network(planes: Array) -> Array:
+    """Return 2×H×W logits: one for lying inside an object, and one for the depth within it."""
     count, height, width = planes.shape
-    first, *middle, last = load_layers()
+    first, *middle, last = unpack_layers(pretrained_weights("objects"), "unet")
     # Planes that the image lacks would be 0, so their weights are left out instead.
     first = Layer(first.weights[:, : 4 * count].copy(), first.biases)
-    features = np.maximum(run_network([first, *middle], compand(planes)), 0)
-    quarters = convolve(features, last, floor=-np.inf)
+    features = np.maximum(run_unet([first, *middle], compress_range(planes)), 0)
+    subpixels = convolve(features, last, floor=-np.inf)
     maps = np.empty((2, height + height % 2, width + width % 2), np.float32)
-    for quarter, (plane, y, x) in zip(quarters, product((0, 1), repeat=3), strict=True):
-        maps[plane, y::2, x::2] = quarter
+    for subpixel, (plane, y, x) in zip(subpixels, product((0, 1), repeat=3), strict=True):
+        maps[plane, y::2, x::2] = subpixel
     return maps[:, :height, :width]
+
+
+def compress_range(planes: Array) -> Array:
+    """Apply a curve that is steep near 0 and flat far from it, so that dim objects show beside
+    bright ones.
+
+    Baked into the weights: the network was trained on inputs that went through this curve.
+    """
+    curved: Array = 4 * planes / np.sqrt(1 + 8 * np.abs(planes))
+    return curved.clip(-_MAX_INPUT, _MAX_INPUT, out=curved)

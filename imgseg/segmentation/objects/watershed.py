@@ -1,4 +1,11 @@
-"""From the network's heights to labels: one object for each hill."""
+"""Splits the network's depth map into labelled objects, and resamples those labels.
+
+This is a watershed (Vincent and Soille, 1991) that floods downhill from the peaks. It merges a peak
+into a higher one unless it rises far enough above the saddle between them, which selects the same
+peaks as the h-maxima transform.
+
+MEASURED
+"""
 
 from typing import NamedTuple
 
@@ -7,124 +14,197 @@ import numpy as np
 from imgseg.labels.segments import look_up
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel, signed
-from imgseg.runtime.threads import BAND_PIXELS, spans
-from imgseg.segmentation.objects.network import TOP
+from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
+from imgseg.runtime.union_find import find_root
+from imgseg.segmentation.objects.network import MAX_HEIGHT
 
-_LEAST_PEAK = 0.55  # The network doubts an object by giving it a low hill.
-_LEAST_BEST = 0.7  # A field in which it doubts every object is empty.
-_LEAST_AREA = 7
+# The network gives a low peak to an object that it doubts, so the peak's height is a confidence.
+_MIN_CONFIDENCE = 0.55  # An object with a lower confidence is dropped.
+_MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
+_MIN_AREA = 7  # An object of fewer pixels, at the network's scale, is dropped.
 
 
-class Found(NamedTuple):
+class Detections(NamedTuple):
+    """Labelled objects. Item i of `areas` and of `confidences` belongs to label i + 1."""
+
     labels: Array  # H×W int32, with 0 for the background.
-    areas: Array  # Item i is of label i + 1.
-    peaks: Array  # From 0 to 1: how sure the network is of each.
+    areas: Array
+    confidences: Array  # The height of each object's peak, from 0 to 1.
 
     @property
     def diameters(self) -> Array:
-        """Those of circles with the same areas."""
+        """The diameter of a circle with the same area as each object."""
         diameters: Array = 2 * np.sqrt(self.areas / np.pi)
         return diameters
 
-    def only(self, kept: Array) -> "Found":
-        """The objects for which `kept` is true, numbered anew. The old labels are overwritten."""
+    def select(self, kept: Array) -> "Detections":
+        """Keep the objects for which `kept` is true, and renumber them. This overwrites `labels`."""
         numbers = np.append(0, np.cumsum(kept) * kept).astype(np.int32)
         labels = look_up(numbers, self.labels, out=self.labels)
-        return Found(labels, self.areas[kept], self.peaks[kept])
-
-
-def find_hills(heights: Array, least_dip: float) -> Found:
-    """The objects that the network is sure enough of.
-
-    Two hills are two objects if their pass lies `least_dip`, of 1, below the lower peak.
-    """
-    basins, owners, peaks, areas = flood(heights, round(least_dip * TOP))
-    kept = (peaks >= _LEAST_PEAK * TOP) & (areas >= _LEAST_AREA)
-    kept &= peaks[kept].max(initial=0) >= _LEAST_BEST * TOP
-    numbers = np.cumsum(kept, dtype=np.int32) * kept
-    return Found(look_up(numbers[owners], basins, out=basins), areas[kept], peaks[kept] / TOP)
+        return Detections(labels, self.areas[kept], self.confidences[kept])
 
 
 class Basins(NamedTuple):
-    """One basin for each local peak, from 1 and highest first."""
+    """The state of a watershed. Each local peak has a basin, numbered from 1 with the highest first."""
 
-    labels: Array  # H×W.
-    owners: Array  # The higher basin that each has joined, or itself.
-    peaks: Array
-    areas: Array  # With those that have joined it, or 0 once it has joined another.
+    labels: Array  # H×W: the basin that each pixel was given to.
+    parents: Array  # For each basin, the higher one that it was merged into, or else itself.
+    peaks: Array  # The height of each basin's peak.
+    areas: Array  # The area includes merged basins, and is 0 for one that was merged into another.
 
 
-def flood(heights: Array, least_dip: int) -> Basins:
-    """The watershed of bytes, downhill from each peak that rises `least_dip` above its pass.
+def split_objects(heights: Array, min_prominence: float) -> Detections:
+    """Split a map of heights into objects, and keep those that are confident and large enough.
 
-    Pixels of height 0 stay 0.
+    Two peaks are separate objects if the saddle between them lies at least `min_prominence` below
+    the lower one, as a share of the full height.
     """
-    places = _highest_first(heights.ravel())
-    room = len(places) + 1
-    lists = (np.zeros(room, dtype) for dtype in (np.int32, np.uint8, np.int32))
+    basins, parents, peaks, areas = watershed(heights, round(min_prominence * MAX_HEIGHT))
+    kept = (peaks >= _MIN_CONFIDENCE * MAX_HEIGHT) & (areas >= _MIN_AREA)
+    kept &= peaks[kept].max(initial=0) >= _MIN_BEST_CONFIDENCE * MAX_HEIGHT
+    numbers = np.cumsum(kept, dtype=np.int32) * kept
+    return Detections(
+        look_up(numbers[parents], basins, out=basins), areas[kept], peaks[kept] / MAX_HEIGHT
+    )
+
+
+def watershed(heights: Array, min_prominence: int) -> Basins:
+    """Divide the non-zero pixels of an H×W uint8 map among its prominent peaks.
+
+    A peak is prominent if it rises at least `min_prominence` levels above the saddle that leads to
+    a higher one. In the result, `parents[labels]` is each pixel's final basin, and 0 where the
+    height is 0.
+    """
+    positions = _highest_first(heights.ravel())
+    capacity = len(positions) + 1
+    lists = (np.zeros(capacity, dtype) for dtype in (np.int32, np.uint8, np.int32))
     basins = Basins(np.zeros(heights.shape, np.int32), *lists)
     count = 0
-    for part in spans(len(places), BAND_PIXELS):
-        count = _flood(heights, places[part], least_dip, basins, count)
-    owners, peaks, areas = (values[: count + 1] for values in basins[1:])
-    while not np.array_equal(owners, owners[owners]):
-        owners = owners[owners]
-    return Basins(basins.labels, owners, peaks, areas)
+    for part in spans(len(positions), BAND_PIXELS):
+        count = _flood(heights, positions[part], min_prominence, basins, count)
+    parents, peaks, areas = (values[: count + 1] for values in basins[1:])
+    while not np.array_equal(parents, parents[parents]):
+        parents = parents[parents]
+    return Basins(basins.labels, parents, peaks, areas)
 
 
 def _highest_first(heights: Array) -> Array:
-    """The places of the heights above 0. `argsort` would take six times the memory."""
+    """Return the flat indices of the non-zero heights, from the highest to the lowest.
+
+    This is a counting sort, because `argsort` would take six times the memory.
+    """
     parts = spans(len(heights), BAND_PIXELS)
-    counts = np.sum([np.bincount(heights[part], minlength=TOP + 1) for part in parts], axis=0)
+    counts = np.sum(
+        [np.bincount(heights[part], minlength=MAX_HEIGHT + 1) for part in parts], axis=0
+    )
     starts = len(heights) - counts.cumsum()
-    places = np.empty(starts[0], np.uint32 if len(heights) <= 2**32 else np.int64)
+    positions = np.empty(starts[0], np.uint32 if len(heights) <= 2**32 else np.int64)
     for part in parts:
-        _file_by_height(heights, part.start, part.stop, starts, places)
-    return places
+        _sort_by_height(heights, part.start, part.stop, starts, positions)
+    return positions
 
 
 @kernel
-def _file_by_height(heights: Array, first: int, last: int, starts: Array, places: Array) -> None:
-    """A counting sort's second pass: put each place at the next free slot of its height."""
-    for place in range(first, last):
-        height = heights[place]
+def _sort_by_height(heights: Array, first: int, last: int, starts: Array, positions: Array) -> None:
+    """Do the second pass of a counting sort: write each index to the next free slot for its height."""
+    for position in range(first, last):
+        height = heights[position]
         if height > 0:
-            places[starts[height]] = place
+            positions[starts[height]] = position
             starts[height] += 1
 
 
 @kernel
-def _flood(heights: Array, places: Array, least_dip: int, basins: Basins, count: int) -> int:
-    """Give each place to its highest flooded neighbour, or to a new basin. Returns their count."""
-    labels, owners, peaks, areas = basins
+def _flood(
+    heights: Array, positions: Array, min_prominence: int, basins: Basins, count: int
+) -> int:
+    """Give each listed pixel to the basin of its highest labelled neighbour, or start a new basin
+    there.
+
+    Where two basins meet, the lower is merged into the higher unless its peak is prominent. `count`
+    is the number of basins so far, and the new number is returned.
+    """
+    labels, parents, peaks, areas = basins
     height, width = heights.shape
-    for place in places:
-        y, x = divmod(signed(place), width)
+    for position in positions:
+        y, x = divmod(signed(position), width)
         level = signed(heights[y, x])
         best, highest = 0, 0
         for row, column in ((y - 1, x), (y, x - 1), (y, x + 1), (y + 1, x)):
             if not (0 <= row < height and 0 <= column < width and labels[row, column]):
                 continue
-            other = _owner(owners, labels[row, column])
-            if best and other != best and peaks[max(best, other)] - level < least_dip:
+            other = find_root(parents, labels[row, column])
+            if best and other != best and peaks[max(best, other)] - level < min_prominence:
                 best, lower = min(best, other), max(best, other)
-                owners[lower], other = best, best
+                parents[lower], other = best, best
                 areas[best] += areas[lower]
                 areas[lower] = 0
             if heights[row, column] > highest:
                 best, highest = other, heights[row, column]
         if not best:
             best = count = count + 1
-            owners[best], peaks[best] = best, level
+            parents[best], peaks[best] = best, level
         labels[y, x] = best
         areas[best] += 1
     return count
 
 
-@kernel(inline=True)
-def _owner(owners: Array, basin: int) -> int:
-    """The basin that `basin` is now part of. The way there is halved for next time."""
-    while owners[basin] != basin:
-        owners[basin] = owners[owners[basin]]
-        basin = owners[basin]
-    return basin
+def resample_labels(labels: Array, logits: Array, shape: tuple[int, ...]) -> Array:
+    """Resize a label map to `shape`, with smooth outlines.
+
+    The outlines follow the zero crossing of the interpolated foreground `logits`, so they can fall
+    between the old pixels.
+    """
+    if labels.shape == shape:
+        return labels
+    result = np.zeros(shape, np.int32)
+    rows, columns = map(_interpolation_table, labels.shape, shape)
+    parallel_map(
+        lambda band: _resample_labels(labels, logits, rows[band], columns, result[band]),
+        row_bands(shape),
+    )
+    return result
+
+
+def _interpolation_table(old: int, new: int) -> Array:
+    """Tabulate linear interpolation along an axis that is resized from `old` to `new` pixels.
+
+    Each new pixel gets the two old pixels on either side of its centre, and its fractional position
+    between them.
+    """
+    positions = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
+    table = np.empty(new, [("before", np.uint32), ("after", np.uint32), ("along", np.float64)])
+    table["before"], table["after"], table["along"] = positions, np.ceil(positions), positions % 1
+    return table
+
+
+@kernel
+def _resample_labels(
+    labels: Array, logits: Array, rows: Array, columns: Array, result: Array
+) -> None:
+    """Label each new pixel from its four nearest old pixels.
+
+    It is background unless the interpolated logit is positive, and otherwise takes the label that
+    has the most bilinear weight among the four.
+    """
+    for y, row in enumerate(rows):
+        for x, column in enumerate(columns):
+            top, bottom, down = row["before"], row["after"], row["along"]
+            left, right, across = column["before"], column["after"], column["along"]
+            corners = (top, left), (top, right), (bottom, left), (bottom, right)
+            near = labels[corners[0]], labels[corners[1]], labels[corners[2]], labels[corners[3]]
+            if near[0] == near[1] == near[2] == near[3]:
+                result[y, x] = near[0]
+                continue
+            up, back = 1 - down, 1 - across
+            weights = up * back, up * across, down * back, down * across
+            logit, best, best_weight = 0.0, 0, 0.0
+            for i in range(4):
+                # The pixels of an object that was dropped count as background.
+                logit += weights[i] * abs(logits[corners[i]] - 0.5) * (1 if near[i] else -1)
+                weight = 0.0
+                for j in range(4):
+                    weight += weights[j] * (near[j] == near[i])
+                if near[i] and weight > best_weight:
+                    best, best_weight = near[i], weight
+            result[y, x] = best if logit > 0 else 0
