@@ -1,4 +1,4 @@
-"""One image's object is cut out, and scored."""
+"""The job of the `cutout` command: find one image's object, and score it against a ground truth."""
 
 import numpy as np
 
@@ -7,18 +7,17 @@ from imgseg.core.label_map import LabelMap
 from imgseg.io.labels import VOID
 from imgseg.metrics.pairs import Pair
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.cutout.finding import find_object
-from imgseg.segmentation.cutout.hints import Hints
-from imgseg.segmentation.cutout.window import bounds
-from imgseg.segmentation.pipeline import Scoring, Study
+from imgseg.segmentation.cutout.foreground import find_object
+from imgseg.segmentation.cutout.hints import Hints, bounding_box
+from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 
-def cut_out(study: Study, hints: Hints, linkage: str) -> tuple[Array, Row]:
-    """The labels, which are 1 on the object, and the row of results."""
+def cut_out(study: Pipeline, hints: Hints, linkage: str) -> tuple[Array, Row]:
+    """Find the object, and return its label map (1 on the object) with a row of results."""
     image = study.image
     labels = find_object(image, hints, linkage).view(np.uint8)
     row: Row = {"width": image.width, "height": image.height, "linkage": linkage}
-    row.update(area=int(np.count_nonzero(labels)), box=list(bounds(labels)))
+    row.update(area=int(np.count_nonzero(labels)), box=list(bounding_box(labels)))
     if study.truth is not None:
         pairs = study.scoring.against(LabelMap(labels), study.truth, image.valid).pairs("objects")
         scores, objects = zip(*map(_true_object, pairs), strict=True)
@@ -30,9 +29,10 @@ def cut_out(study: Study, hints: Hints, linkage: str) -> tuple[Array, Row]:
 
 
 def _true_object(pair: Pair) -> tuple[float, Array]:
-    """The IoU with the true object, and that object as 1, with `VOID` where nothing is scored.
+    """Choose the ground truth's object, and return its IoU with the result and its label map.
 
-    It is all that is not 0, or one of the truth's regions if that fits better.
+    The object is either all non-zero pixels together or a single region, whichever matches better.
+    Its map is 1 on the object, 0 elsewhere, and `VOID` where nothing is scored.
     """
     segment, region, overlap = pair.table
     found, shared, areas = (

@@ -241,7 +241,7 @@ def _subtract_row_maxima(logits: Array, maxima: Array) -> None:
 
 @kernel(fastmath=True)
 def _gelu(values: Array) -> None:
-    """Apply the GELU activation in place: multiply each value by its normal distribution function."""
+    """Apply the GELU activation in place: multiply each value by the normal CDF of it."""
     for index in range(len(values)):
         value = values[index]
         x, power = min(abs(value) * np.float32(0.5**0.5), np.float32(6)), np.float32(0)

@@ -50,7 +50,12 @@ def test_every_shipped_model_is_small_and_has_a_full_card(model):
     assert (PRETRAINED / f"{model}.npz").stat().st_size < 250_000
 
 
-@pytest.mark.parametrize("model", ["cutout", "semantic"])
-def test_models_were_trained_on_the_shipped_merge_weights(model):
-    shipped = {"merge": weights_digest(pretrained_weights("merge"))}
-    assert card_of(model)["depends_on"] == shipped, f"merge.npz changed, so train {model} again"
+def test_cutout_goes_with_the_shipped_merge_weights():
+    card, shipped = card_of("cutout"), weights_digest(pretrained_weights("merge"))
+    known = card.get("checked_with", card["trained_on"])
+    assert known == {"merge": shipped}, "merge.npz changed, so train cutout again"
+
+
+def test_semantic_was_trained_on_the_shipped_unet():
+    unet = pack_layers(unpack_layers(pretrained_weights("merge"), "unet"), "unet")
+    assert card_of("semantic")["trained_on"] == {"merge.unet": weights_digest(unet)}

@@ -4,9 +4,9 @@ from scipy import ndimage
 from scipy.sparse.csgraph import floyd_warshall
 
 import imgseg
-from imgseg.segmentation.cutout.finding import cutout
-from imgseg.segmentation.cutout.pixels import _vote, spiral
-from imgseg.segmentation.cutout.regions import shorten_paths
+from imgseg.segmentation.cutout.foreground import cutout
+from imgseg.segmentation.cutout.refinement import _vote, sunflower_offsets
+from imgseg.segmentation.cutout.regions import floyd_warshall
 
 
 def iou(first, second):
@@ -163,6 +163,7 @@ def test_threads_change_nothing(photo):
     assert np.array_equal(alone, cutout(photo, (20, 0, 70, 60)))
 
 
+@pytest.mark.usefixtures("dinov2")
 def test_the_semantic_linkage_takes_part(pair, photo):
     pytest.importorskip("safetensors")
     assert iou(cutout(pair, (10, 17, 67, 74), linkage="semantic"), LEFT) > 0.97
@@ -174,13 +175,13 @@ def test_shortest_paths_agree_with_scipy(random):
     lengths = np.where(random.random((40, 40)) < 0.06, random.random((40, 40)), np.inf)
     np.fill_diagonal(lengths, 0)
     found = lengths.astype(np.float32)
-    shorten_paths(found)
+    floyd_warshall(found)
     assert found == pytest.approx(floyd_warshall(lengths), rel=1e-5)
 
 
 def test_votes_agree_with_their_definition(random):
     colours, sides = random.random((3, 9, 11), np.float32), random.random((9, 11), np.float32)
-    half, votes = spiral(10, 3), _vote(colours, sides, 3)
+    half, votes = sunflower_offsets(10, 3), _vote(colours, sides, 3)
     for y, x in np.ndindex(sides.shape):
         places = tuple((np.vstack([half, -half]) + np.array([y, x])).clip(0, (8, 10)).T)
         gaps = ((colours[:, *places].T - colours[:, y, x]) ** 2).sum(axis=1)

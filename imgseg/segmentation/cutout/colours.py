@@ -23,13 +23,6 @@ def colour_bins(colours: Array) -> list[Array]:
     return grids
 
 
-def colour_odds(bins: Array, chances: Array) -> Array:
-    """Each pixel's log odds of being in the object, from the `chances` of all those in its bin."""
-    inside, totals = np.bincount(bins.ravel(), chances.ravel()), np.bincount(bins.ravel())
-    odds: Array = np.log((inside + 2) / (totals - inside + 2)).astype(np.float32).take(bins)
-    return odds
-
-
 def shared_colours(owners: Array, count: int, bins: Array) -> Array:
     """How much two regions' histograms overlap, with rare colours counting for more."""
     totals = np.bincount(bins, minlength=1)

@@ -1,56 +1,77 @@
-"""What a person says about the object: a box, and points to keep and to drop."""
+"""What a person says about the object, and the window of the picture that is searched for it.
 
+Hints are a box around the object, points to keep and points to drop. Scribbles become such points.
+All coordinates are pixels with x first, and a box (x0, y0, x1, y1) leaves out x1 and y1.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
+import PIL.Image
 from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image
 from imgseg.core.label_map import as_labels, is_void
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
+from imgseg.segmentation.merging.cues import WORKING_PIXELS
 
 Box = tuple[int, int, int, int]
 
-KEEP, DROP = 1, 2  # In scribbles. The white of a mask keeps too.
+KEEP, DROP = 1, 2  # The values of scribbles. 255, the white of a mask, also means keep.
 _NO_POINTS = locked(np.empty((0, 2), np.intp))
-_FARTHEST = 2**40  # Beyond any picture, and safe to count with.
+_MAX_COORDINATE = (
+    2**40
+)  # Coordinates are clipped here, beyond any picture, so they cannot overflow.
+# Baked into the weights: a window shows this much background around the box, as a share of the
+# box's mean side.
+_MARGIN = 0.2
 
 
 class Hints(NamedTuple):
+    """A box around the object, and the points that must be kept and dropped. Each is optional."""
+
     box: Box | None = None
     keep: Array = _NO_POINTS  # n×2, x first.
     drop: Array = _NO_POINTS
 
     @classmethod
     def of(cls, box: ArrayLike | None, keep: ArrayLike, drop: ArrayLike) -> "Hints":
-        """The hints, unless they are malformed or contradict each other."""
+        """Make hints from a caller's arguments. Raise an error if they are malformed or
+        contradictory.
+        """
         hints = cls(_as_box(box), _as_points("keep", keep), _as_points("drop", drop))
         hints._check_agreement()
         return hints
 
     def on(self, image: Image, markers: ArrayLike | None = None) -> "Hints":
-        """With the points that `markers` scribbles, unless any hint misses the image."""
+        """Check that the hints lie on the image, and add the points that are scribbled in
+        `markers`.
+        """
         frame = (0, 0, image.width, image.height)
         picture = f"the picture, which is {image.width}×{image.height}"
         if self.box and (min(self.box) < 0 or np.greater(self.box[2:], frame[2:]).any()):
-            raise InputError(f"`box` {_shown(self.box)} reaches outside {picture}; give x, then y")
+            raise InputError(f"`box` {_format(self.box)} reaches outside {picture}; give x, then y")
         for name, points in (("keep", self.keep), ("drop", self.drop)):
             if len(strays := _outside(points, frame)):
                 raise InputError(
-                    f"`{name}` {_shown(strays[0])} is outside {picture}; give x, then y"
+                    f"`{name}` {_format(strays[0])} is outside {picture}; give x, then y"
                 )
         if image.valid is not None and len(unseen := self.keep[~at(image.valid, self.keep)]):
-            raise InputError(f"`keep` {_shown(unseen[0])} is transparent or missing; move it")
+            raise InputError(f"`keep` {_format(unseen[0])} is transparent or missing; move it")
         if markers is None:
             return self
-        keep, drop = _scribbled(as_markers(markers, image))
+        keep, drop = _scribble_points(as_markers(markers, image))
         hints = Hints(self.box, np.vstack([self.keep, keep]), np.vstack([self.drop, drop]))
         hints._check_agreement()
         return hints
 
     def imposed(self, values: Array, full: ArrayLike) -> Array:
-        """Set the H×W `values` to 0 or `full` wherever a hint decides, and return them."""
+        """Overwrite H×W `values` in place where the hints decide, and return them.
+
+        Points to keep become `full`. Points to drop, and everything outside the box, become 0.
+        """
         if self.box:
             x0, y0, x1, y1 = self.box
             values[:y0] = values[y1:] = values[:, :x0] = values[:, x1:] = 0
@@ -60,27 +81,27 @@ class Hints(NamedTuple):
     def _check_agreement(self) -> None:
         if self.box and len(strays := _outside(self.keep, self.box)):
             raise OptionError(
-                f"{_shown(strays[0])} is to be kept, but lies outside `box` {_shown(self.box)}; "
+                f"{_format(strays[0])} is to be kept, but lies outside `box` {_format(self.box)}; "
                 "widen the box"
             )
         if len(both := self.keep[np.isin(self.keep @ (1, 1j), self.drop @ (1, 1j))]):
-            raise OptionError(f"{_shown(both[0])} is to be both kept and dropped; choose one")
+            raise OptionError(f"{_format(both[0])} is to be both kept and dropped; choose one")
 
 
 def at(values: Array, points: Array) -> Array:
-    """The H×W `values` at n×2 points."""
+    """Return the H×W `values` at n×2 points, which are given with x first."""
     found: Array = values[points[:, 1], points[:, 0]]
     return found
 
 
 def covering(corners: Array) -> Box:
-    """The box of the pixels that a rectangle with these 2×2 corners touches."""
+    """Return the box of whole pixels that covers a rectangle, given as two fractional corners."""
     (x0, y0), (x1, y1) = np.floor(corners[0]), np.ceil(corners[1])
     return int(x0), int(y0), int(x1), int(y1)
 
 
 def as_markers(markers: ArrayLike, image: Image) -> Array:
-    """H×W class numbers, with 0 where nothing is marked or the image is left out."""
+    """Check scribbles against the image, and return H×W class numbers with 0 for unmarked."""
     numbers = as_labels(markers)
     if numbers.ndim != 2:
         raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
@@ -94,13 +115,14 @@ def as_markers(markers: ArrayLike, image: Image) -> Array:
     return numbers
 
 
-def _scribbled(numbers: Array) -> tuple[Array, Array]:
+def _scribble_points(numbers: Array) -> tuple[Array, Array]:
+    """Return the points that are scribbled to keep, and those that are scribbled to drop."""
     points = np.argwhere(numbers)[:, ::-1]
     values = at(numbers, points).astype(np.int64)
     keep, drop = np.isin(values, (KEEP, 255)), values == DROP
     if len(others := points[~(keep | drop)]):
         raise InputError(
-            f"`markers` has another value at {_shown(others[0])}; use 1 to keep, 2 to drop and 0 "
+            f"`markers` has another value at {_format(others[0])}; use 1 to keep, 2 to drop and 0 "
             "elsewhere, or in a file pure green and pure red"
         )
     return points[keep], points[drop]
@@ -115,7 +137,7 @@ def _as_box(box: ArrayLike | None) -> Box | None:
     whole = covering(corners.reshape(2, 2))
     if (corners[2:] <= corners[:2]).any():
         raise OptionError(
-            f"`box` {_shown(whole)} is empty; give the top left corner, then the bottom right one"
+            f"`box` {_format(whole)} is empty; give the top left corner, then the bottom right one"
         )
     return whole
 
@@ -129,17 +151,93 @@ def _as_points(name: str, points: ArrayLike | None) -> Array:
 
 
 def _numbers(values: ArrayLike) -> Array | None:
+    """Convert the values to an array of finite floats, or return None if that is impossible."""
     try:
         numbers = np.asarray(values, float)
     except (TypeError, ValueError, OverflowError):
         return None
-    return numbers.clip(-_FARTHEST, _FARTHEST) if np.isfinite(numbers).all() else None
+    return numbers.clip(-_MAX_COORDINATE, _MAX_COORDINATE) if np.isfinite(numbers).all() else None
 
 
 def _outside(points: Array, box: Box) -> Array:
+    """Return the points that lie outside the box."""
     strays: Array = points[((points < box[:2]) | (points >= box[2:])).any(axis=1)]
     return strays
 
 
-def _shown(numbers: Array | Box) -> str:
+def _format(numbers: Array | Box) -> str:
     return ",".join(map(str, numbers))
+
+
+class Window(NamedTuple):
+    """A rectangular part of a picture. The networks see a small copy of it."""
+
+    box: Box
+
+    @classmethod
+    def around(cls, box: Box, shape: tuple[int, ...], margin: float = _MARGIN) -> "Window":
+        """Return the window that holds a box and a margin of background, within a picture of
+        `shape`.
+        """
+        x0, y0, x1, y1 = box
+        return cls(box).padded(math.ceil(margin * (x1 - x0 + y1 - y0) / 2) + 2, shape)
+
+    def padded(self, more: int, shape: tuple[int, ...]) -> "Window":
+        """Return the window grown by `more` pixels on each side, within a picture of `shape`."""
+        x0, y0, x1, y1 = self.box
+        left, top = max(x0 - more, 0), max(y0 - more, 0)
+        return Window((left, top, min(x1 + more, shape[1]), min(y1 + more, shape[0])))
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        x0, y0, x1, y1 = self.box
+        return slice(y0, y1), slice(x0, x1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        x0, y0, x1, y1 = self.box
+        return x1 - x0, y1 - y0
+
+    @property
+    def small_size(self) -> tuple[int, int]:
+        """The width and height of the reduced copy that the networks work on."""
+        width, height = self.size
+        scale = min(math.sqrt(WORKING_PIXELS / (width * height)), 1)
+        return math.ceil(width * scale), math.ceil(height * scale)
+
+    def full_box(self, small: Box) -> Box:
+        """Convert a box in the window's small copy to the coordinates of the whole picture."""
+        return covering(np.reshape(small, (2, 2)) * self.size / self.small_size + self.box[:2])
+
+    def hints(self, hints: Hints, size: tuple[int, int]) -> Hints:
+        """Convert hints from the picture's coordinates to the window's, resized to `size`."""
+
+        def moved(points: Array) -> Array:
+            shifted = points - self.box[:2]
+            within: Array = shifted[((shifted >= 0) & (shifted < self.size)).all(axis=1)]
+            if size == self.size:
+                return within
+            x, y = ((within + 0.5) * size // self.size).astype(np.intp).T
+            rows, columns = np.divmod(np.unique(y * size[0] + x), size[0])
+            return np.column_stack([columns, rows])
+
+        box = hints.box
+        if box:
+            corners = (np.reshape(box, (2, 2)) - self.box[:2]).clip(0, self.size)
+            box = covering(corners * size / self.size)
+        return Hints(box, moved(hints.keep), moved(hints.drop))
+
+
+def bounding_box(mask: Array) -> Box:
+    """Return the tightest box around the non-zero pixels of a mask, which must not be empty."""
+    (top, bottom), (left, right) = (
+        np.flatnonzero(mask.any(axis=axis))[[0, -1]].tolist() for axis in (1, 0)
+    )
+    return left, top, right + 1, bottom + 1
+
+
+def resized(pixels: Array, size: tuple[int, int]) -> Array:
+    """Resize to (width, height), by averaging when shrinking and bilinearly when enlarging."""
+    smaller = size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
+    kind = PIL.Image.Resampling.BOX if smaller else PIL.Image.Resampling.BILINEAR
+    return np.asarray(PIL.Image.fromarray(pixels).resize(size, kind))

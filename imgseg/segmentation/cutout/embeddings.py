@@ -1,0 +1,103 @@
+"""The DINOv2 features that the semantic linkage adds to the graph of regions.
+
+A region's embedding is the mean of the transformer's tokens over its pixels. Distances between
+embeddings tell which regions show the same kind of thing, even where their colours differ.
+
+Baked into the weights: the cutout network was trained on exactly these features.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from imgseg.nn.dinov2 import WIDTH, load_transformer
+from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.regions import CutoutGraph, mean_weights, regression_weights
+from imgseg.segmentation.merging.tokens import patch_tokens
+
+_PATCHES = 500  # The picture is resized so that the transformer sees about this many patches.
+_DEPTHS = 3  # Tokens are taken at several depths of the transformer, and the last three are used.
+
+
+class Embeddings(NamedTuple):
+    """The regions' DINOv2 vectors, and what they add to the fields of `CutoutGraph` of the same
+    names.
+    """
+
+    vectors: Array  # n×384
+    edge_features: Array
+    distances: Array
+    affinities: Array
+
+    @classmethod
+    def none(cls, graph: CutoutGraph) -> "Embeddings":
+        """Return the zeros that stand in for embeddings when the transformer is not used."""
+        count, neighbours = graph.neighbours.shape
+        shapes = (count, WIDTH), (count, neighbours, _DEPTHS), (2, count, count), (6, count, count)
+        return cls(*(np.zeros(shape, np.float32) for shape in shapes))
+
+
+def find_tokens(colours: Array, patches: int = _PATCHES) -> Array:
+    """Run DINOv2 on 3×H×W opponent colours, and return its depths×rows×columns×384 tokens."""
+    return patch_tokens(load_transformer(), colours, patches)
+
+
+def region_embeddings(graph: CutoutGraph, tokens: Array) -> Embeddings:
+    """Average a grid of tokens, which covers the whole picture, over each region, and compare the
+    regions.
+    """
+    shares = _patch_shares(graph, *tokens.shape[1:3])
+    means = np.asarray([shares @ each.reshape(-1, WIDTH) for each in tokens[-_DEPTHS:]], np.float32)
+    # The mean is removed, since what all regions share does not tell them apart.
+    centred = _normalised(means - (graph.areas @ means)[:, np.newaxis])
+    vectors = _normalised(means[-1])
+    distances, raw_distances = 1 - centred @ centred.mT, 1 - vectors @ vectors.T
+    similarities = np.exp(np.asarray([*(-6 * distances), -14 * raw_distances], np.float32)) * (
+        1 - np.eye(len(vectors))
+    )
+    own = np.arange(len(vectors))[:, np.newaxis]
+    return Embeddings(
+        vectors,
+        2 * np.dstack(list(distances[:, own, graph.neighbours])),
+        np.stack([distances[-1], 2 * raw_distances]),
+        np.vstack(
+            [
+                mean_weights(np.asarray(similarities, np.float32), graph.areas),
+                _linear_probes(vectors, graph.areas),
+            ]
+        ),
+    )
+
+
+def _linear_probes(vectors: Array, areas: Array) -> Array:
+    """Return the weights of two ridge regressions on the embeddings, one weakly and one strongly
+    regularised.
+    """
+    centred = _normalised(vectors - areas @ vectors)
+    return np.stack([regression_weights(centred @ centred.T, areas, noise) for noise in (0.4, 4)])
+
+
+def _patch_shares(graph: CutoutGraph, rows: int, columns: int) -> Array:
+    """Return the n×patches weights that give each region's mean of a bilinearly enlarged grid."""
+    height, width = graph.labels.shape
+    down, across = linear_weights(height, rows), linear_weights(width, columns)
+    y, x = np.indices((height, width)).reshape(2, -1)
+    lines = graph.labels.ravel().astype(np.intp) * height + y  # Each row of each region.
+    owned = scipy.sparse.coo_array((np.ones(len(x), np.float32), (lines, x)))
+    owned.resize(len(graph.areas) * height, width)
+    shares = down.T @ (owned @ across).reshape(-1, height, columns)
+    flat: Array = shares.reshape(len(shares), -1)
+    flat /= flat.sum(axis=1, keepdims=True)
+    return flat
+
+
+def linear_weights(pixels: int, cells: int) -> Array:
+    """Return the pixels×cells matrix that enlarges an axis by linear interpolation."""
+    places = ((np.arange(pixels) + 0.5) * cells / pixels - 0.5).clip(0, cells - 1)
+    return np.asarray(1 - np.abs(places[:, np.newaxis] - np.arange(cells)), np.float32).clip(0)
+
+
+def _normalised(vectors: Array) -> Array:
+    unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors) + 1e-9)[..., np.newaxis]
+    return unit

@@ -1,0 +1,185 @@
+"""Finds the mask of the one object that the hints point at.
+
+The networks work on a small copy of a window around the object. Only the outline is then carried
+to full size, so the time hardly grows with the picture.
+"""
+
+import math
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from imgseg.core.image import Image, ImageLike
+from imgseg.features.display import stretched_pixels
+from imgseg.io.read import as_image
+from imgseg.nn.weights import pretrained_weights
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError, check_choice
+from imgseg.segmentation.cutout.embeddings import Embeddings, find_tokens, region_embeddings
+from imgseg.segmentation.cutout.hints import Hints, Window, at, bounding_box, resized
+from imgseg.segmentation.cutout.matting import estimate_alpha
+from imgseg.segmentation.cutout.network import gather_inputs, region_logits
+from imgseg.segmentation.cutout.refinement import (
+    MAX_LOGIT,
+    enforce_on_pixels,
+    enforce_on_regions,
+    opponent_colours,
+    pixel_logits,
+    spread_logits,
+)
+from imgseg.segmentation.cutout.regions import build_graph
+from imgseg.segmentation.merging.linkages import LINKAGES
+
+_LINKAGES = [name for name, linkage in LINKAGES.items() if not linkage.classic]
+# With no box, an object whose window is under this share of the picture is found again in close-up.
+_CLOSE_UP_SHARE = 0.4
+_MIN_COMPONENT = 0.002  # A connected component under this share of the object's area is noise.
+# A hole is filled if its mean probability is over this, out of 255. The threshold is low because a
+# false hole looks worse than a missed one.
+_FILL_THRESHOLD = 50
+_SMOOTHING = 0.7  # The blur's sigma in pixels. A larger one would erase lines one pixel wide.
+_BAND = 2  # How far the outline may move, in pixels, each time that the size doubles.
+
+
+def cutout(
+    image: ImageLike,
+    box: ArrayLike | None = None,
+    keep: ArrayLike = (),
+    drop: ArrayLike = (),
+    *,
+    markers: ArrayLike | None = None,
+    linkage: str = "learned",
+) -> Array:
+    """Find one object, from hints in any mix. Every hint is obeyed.
+
+    With no hint, it is the subject that stands clear of the frame. `matte` makes the transparent
+    picture from the result.
+
+    Parameters
+    ----------
+    image : array_like, Image or Pillow image
+        H×W or H×W×C, of any sample type. Of more than three bands, the first three count.
+    box : (x0, y0, x1, y1), optional
+        The object lies within it, and roughly fills it. It leaves out x1 and y1.
+    keep, drop : list of (x, y)
+        Points on the object, and off it. To correct a result, add one inside the largest error.
+    markers : H×W array of int, optional
+        Scribbles: 1 or 255 to keep, 2 to drop, and 0 where nothing is marked.
+    linkage : {"learned", "semantic"}
+        "semantic" is better in clutter, and slower. It needs the extra of that name.
+
+    Returns
+    -------
+    ndarray of bool, H×W
+        True on the object.
+
+    Examples
+    --------
+    >>> pixels = np.full((40, 60), 240, np.uint8)
+    >>> pixels[10:30, 5:25], pixels[10:30, 35:55] = 30, 120
+    >>> mask = cutout(pixels, box=(32, 8, 58, 32))
+    >>> np.array_equal(mask, pixels == 120)
+    True
+    """
+    check_choice("linkage", linkage, _LINKAGES)
+    hints, picture = Hints.of(box, keep, drop), as_image(image)
+    return find_object(picture, hints.on(picture, markers), linkage)
+
+
+def find_object(image: Image, hints: Hints, linkage: str) -> Array:
+    """Do the work of `cutout`, for hints that were already checked against the image."""
+    pixels = _opaque_rgb(image)
+    shape = pixels.shape[:2]
+    window = Window.around(hints.box or (0, 0, image.width, image.height), shape)
+    probabilities = _predict_window(pixels, window, hints, linkage)
+    if hints.box is None and (probabilities > 127).any():
+        closer = Window.around(
+            window.full_box(bounding_box(probabilities > 127)), shape, margin=0.3
+        )
+        if math.prod(closer.size) < _CLOSE_UP_SHARE * math.prod(shape):
+            window, probabilities = closer, _predict_window(pixels, closer, hints, linkage)
+    mask = np.zeros(shape, bool)
+    mask[window.slices] = _upsample(probabilities, pixels[window.slices], window, hints) > 127
+    if image.valid is not None:
+        mask &= image.valid
+    if not mask.any():
+        place = "in `box`" if hints.box else "from the frame"
+        raise InputError(f"nothing stands out {place}; point at the object with `keep=X,Y`")
+    return mask
+
+
+def _opaque_rgb(image: Image) -> Array:
+    """Return the image as H×W×3 bytes, with transparent or missing pixels on a contrasting
+    backdrop.
+    """
+    pixels = stretched_pixels(image)
+    if pixels.shape[2] == 3:
+        return pixels
+    colours, opacity = pixels[..., :3], pixels[..., 3:]
+    backdrop = 255 * (colours.sum(axis=(0, 1)) < opacity.sum() / 2)
+    mixed = colours * opacity.astype(np.uint16) + backdrop.astype(np.uint16) * (255 - opacity)
+    visible: Array = (mixed // 255).astype(np.uint8)
+    return visible
+
+
+def _predict_window(pixels: Array, window: Window, hints: Hints, linkage: str) -> Array:
+    """Return the probability, out of 255, that each pixel of the window's small copy is in the
+    object.
+    """
+    pixels = resized(pixels[window.slices], window.small_size)
+    hints, colours = window.hints(hints, window.small_size), opponent_colours(pixels)
+    tokens = find_tokens(colours) if LINKAGES[linkage].transformer else None
+    if graph := build_graph(pixels):
+        embeddings = Embeddings.none(graph) if tokens is None else region_embeddings(graph, tokens)
+        weights, labels = pretrained_weights("cutout"), graph.labels
+        inputs = gather_inputs(graph, embeddings, hints)
+        logits = region_logits(weights, inputs)
+        enforce_on_regions(logits, graph, inputs, hints)
+        logits = pixel_logits(weights, colours, spread_logits(logits, labels, hints))
+    else:
+        labels = np.zeros(pixels.shape[:2], np.uint8)
+        logits = np.full(labels.shape, MAX_LOGIT if len(hints.keep) else -MAX_LOGIT)
+    enforce_on_pixels(logits, labels, colours, hints)
+    sides = scipy.ndimage.gaussian_filter(np.tanh(logits / 2), _SMOOTHING)
+    probabilities = hints.imposed(np.rint(127.5 + 127.5 * sides).astype(np.uint8), 255)
+    return _sieve(probabilities, hints)
+
+
+def _sieve(probabilities: Array, hints: Hints) -> Array:
+    """Remove tiny connected components, and fill holes that are tiny or uncertain.
+
+    A component or a hole that holds a click is left as it is.
+    """
+    min_area = _MIN_COMPONENT * np.count_nonzero(probabilities > 127)
+    components, _ = scipy.ndimage.label(probabilities > 127, np.ones((3, 3)))
+    cleared = np.bincount(components.ravel()) < min_area
+    cleared[0] = cleared[at(components, hints.keep)] = False
+    probabilities[cleared[components]] = 0
+    holes, _ = scipy.ndimage.label(probabilities <= 127)
+    areas, sums = np.bincount(holes.ravel()), np.bincount(holes.ravel(), probabilities.ravel())
+    filled = (areas < min_area / 4) | (sums > _FILL_THRESHOLD * areas)
+    filled[0] = filled[at(holes, hints.drop)] = False
+    filled[holes[[0, -1]]] = filled[holes[:, [0, -1]]] = False
+    probabilities[filled[holes]] = 255
+    return hints.imposed(probabilities, 255)
+
+
+def _upsample(probabilities: Array, pixels: Array, window: Window, hints: Hints) -> Array:
+    """Enlarge the small map of probabilities to the window's full size.
+
+    The size is doubled step by step, and after each step alpha matting fits the outline to the
+    pixels.
+    """
+    steps = math.ceil(math.log2(math.sqrt(math.prod(window.size) / probabilities.size)))
+    copies = [pixels] * (steps > 0)
+    for step in range(1, steps):
+        width, height = (math.ceil(side / 2**step) for side in window.size)
+        copies.append(resized(copies[-1], (width, height)))
+    for copy in reversed(copies):
+        size = copy.shape[1], copy.shape[0]
+        mask = resized(probabilities, size) > 127
+        band, probabilities = estimate_alpha(copy, 255, mask, _BAND), mask * np.uint8(255)
+        probabilities.flat[band.positions] = np.rint(255 * band.alpha)
+        window.hints(hints, size).imposed(probabilities, 255)
+    return probabilities
