@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import imgseg
 from imgseg.cli.main import run
+from imgseg.nn.dinov2 import load_transformer
 
 settings.register_profile(
     "seeded",
@@ -96,3 +97,12 @@ def data():
     if not (folder / "pngsuite").is_dir():
         pytest.skip("set IMGSEG_DATA to the public data sets (see docs/benchmarks.md)")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    """DINOv2's weights, which are downloaded once. Without them, the test is skipped."""
+    try:
+        return load_transformer()
+    except (imgseg.InputError, imgseg.OptionError) as error:
+        pytest.skip(f"DINOv2 is not available: {error}")

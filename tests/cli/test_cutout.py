@@ -4,7 +4,7 @@ import pytest
 from scipy import ndimage
 
 import imgseg
-from imgseg.segmentation.cutout.finding import cutout
+from imgseg.segmentation.cutout.foreground import cutout
 from imgseg.segmentation.cutout.matting import matte
 from tests.helpers import files_under, save
 

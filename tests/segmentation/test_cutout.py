@@ -1,12 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
-from scipy.sparse.csgraph import floyd_warshall
 
 import imgseg
 from imgseg.segmentation.cutout.foreground import cutout
 from imgseg.segmentation.cutout.refinement import _vote, sunflower_offsets
-from imgseg.segmentation.cutout.regions import floyd_warshall
+from imgseg.segmentation.cutout.regions import _shortest_paths
+from scripts.benchmark.cutout import bsds_objects
 
 
 def iou(first, second):
@@ -171,12 +173,24 @@ def test_the_semantic_linkage_takes_part(pair, photo):
     assert not np.array_equal(*masks)
 
 
-def test_shortest_paths_agree_with_scipy(random):
-    lengths = np.where(random.random((40, 40)) < 0.06, random.random((40, 40)), np.inf)
-    np.fill_diagonal(lengths, 0)
-    found = lengths.astype(np.float32)
-    floyd_warshall(found)
-    assert found == pytest.approx(floyd_warshall(lengths), rel=1e-5)
+def test_shortest_paths_run_both_ways_and_through_free_edges():
+    graph = SimpleNamespace(regions=range(3), edges=np.array([[0, 1], [0, 2], [1, 2]]))
+    lengths = _shortest_paths(graph, np.float32([0, 5, 2]))
+    assert lengths.tolist() == [[0, 0, 2], [0, 0, 2], [2, 2, 0]]
+
+
+@pytest.fixture(scope="module")
+def val_objects(data):
+    """Every third object of the benchmark. The weights never saw BSDS500 val."""
+    return bsds_objects("val")[::3]
+
+
+@pytest.mark.parametrize(("linkage", "floor"), [("learned", 0.86), ("semantic", 0.875)])
+def test_accuracy_from_a_box_on_real_photos(val_objects, linkage, floor, request):
+    if linkage == "semantic":
+        request.getfixturevalue("dinov2")
+    scores = [iou(cutout(a, box, linkage=linkage), truth) for a, truth, box in val_objects]
+    assert np.mean(scores) > floor
 
 
 def test_votes_agree_with_their_definition(random):

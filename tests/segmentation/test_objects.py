@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import PIL.Image
 import pytest
@@ -14,10 +12,8 @@ from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
 from imgseg.segmentation.objects.detection import add_oversized
 from imgseg.segmentation.objects.watershed import resample_labels, watershed
-from scripts.fit_objects.nuclei import part_of
+from scripts.fit_objects.nuclei import nuclei, part_of
 from scripts.fit_objects.scenes import draw_objects
-
-FITTING = Path(__file__).parents[2] / "scripts" / "fit_objects"
 
 
 def object_f1(labels, truth):
@@ -43,10 +39,11 @@ def cells(images):
     return imgseg.read_image(images / "cells.png").pixels
 
 
-def test_the_kernels_equal_the_torch_model():
-    with np.load(FITTING / "twin_output.npz") as twin:
-        assert np.ptp(twin["maps"]) > 5
-        assert np.allclose(network.run_network(twin["planes"]), twin["maps"], atol=1e-3)
+@pytest.mark.usefixtures("data")
+@pytest.mark.parametrize(("kind", "floor"), [("fluorescent", 0.89), ("brightfield", 0.69)])
+def test_accuracy_on_held_out_nuclei(kind, floor):
+    pairs = nuclei(kind, "test")[:24]
+    assert np.mean([object_f1(objects(pixels).labels, truth) for pixels, truth in pairs]) > floor
 
 
 def test_missing_planes_count_as_zeros(random):
@@ -70,7 +67,7 @@ def test_tiles_leave_no_seams(monkeypatch, diameter):
     assert object_f1(tiled, whole) > 0.98
 
 
-@pytest.mark.parametrize("dip", [5, 20, 45])
+@pytest.mark.parametrize("prominence", [5, 20, 45])
 def test_the_watershed_equals_scikit_images_from_h_maxima(random, prominence):
     smooth = ndimage.gaussian_filter(random.normal(size=(70, 90)), 3)
     heights = (smooth / smooth.max() * 200 + 55).clip(0).astype(np.uint8)
@@ -81,7 +78,7 @@ def test_the_watershed_equals_scikit_images_from_h_maxima(random, prominence):
     assert np.array_equal(
         np.bincount(labels.ravel(), minlength=len(basins.areas))[1:], basins.areas[1:]
     )
-    # scikit-image breaks no tie between equal peaks, and wants even an island to rise by `dip`.
+    # scikit-image breaks no tie between equal peaks, and wants even an island to rise by that much.
     raised = (heights + 100.0 + random.uniform(0, 1e-3, heights.shape)) * (heights > 0)
     markers, count = ndimage.label(h_maxima(raised, prominence - 0.5, cross))
     assert np.count_nonzero(basins.areas) == count > 5

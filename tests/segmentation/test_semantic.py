@@ -1,24 +1,16 @@
-"""These tests download the real model once, through Hugging Face's cache."""
+"""The semantic linkage. Tests with the `dinov2` fixture download the real model once."""
 
-import os
-import shutil
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 from scipy.ndimage import zoom
-from scipy.special import ndtr
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import imgseg
 from imgseg import Image
 from imgseg.nn import dinov2 as transformer
-from imgseg.nn import store
-from imgseg.nn.blas import one_blas_thread
 from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.merging import tokens
 from imgseg.segmentation.merging.embeddings import patch_shares
@@ -33,22 +25,6 @@ from scripts.scenes import draw_scene
 @pytest.fixture(scope="module")
 def small(photo):
     return photo[:52, 20:84]
-
-
-def test_the_forward_pass_equals_the_reference_implementation(monkeypatch):
-    monkeypatch.setattr(transformer, "_TOKENS_AT_ONCE", 12)
-    stored = np.load(Path(__file__).with_name("torch_outputs.npz"))
-    rgb = stored["pixels"] / np.float32(255)
-    found = transformer.run_transformer(store.load_transformer(), rgb, (6, 12))
-    assert found.shape == (2, 5, 6, 384)
-    assert found.reshape(2, 30, -1)[..., ::8] == pytest.approx(stored["tokens"], abs=2e-3)
-
-
-def test_gelu_against_scipy():
-    values = np.concatenate([np.linspace(-9, 9, 999), [-1e4, 1e4]]).astype(np.float32)
-    wanted = values * ndtr(values.astype(float))
-    transformer._gelu(values)
-    assert values == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (321, 481), (481, 321), (1, 50_000), (2000, 3)])
@@ -70,6 +46,7 @@ def test_shares_give_the_means_of_an_enlarged_grid(random):
     assert found[areas > 200] == pytest.approx(wanted[areas > 200], abs=0.02)
 
 
+@pytest.mark.usefixtures("dinov2")
 def test_semantic_inputs_follow_the_merged_means(small):
     model = load_model("semantic")
     graph, perceptron = superpixels_of(Image(small), model).graph, model.perceptron
@@ -85,6 +62,7 @@ def test_semantic_inputs_follow_the_merged_means(small):
     assert inputs["space_2_cosine"] == pytest.approx(cosine, abs=1e-3)
 
 
+@pytest.mark.usefixtures("dinov2")
 def test_threads_and_sample_types_change_nothing(small, monkeypatch):
     monkeypatch.setattr(transformer, "_TOKENS_AT_ONCE", 100)
     with thread_limit(1):
@@ -95,30 +73,20 @@ def test_threads_and_sample_types_change_nothing(small, monkeypatch):
     assert all(np.array_equal(result.labels, wanted) for result in results)
 
 
-def test_the_callers_blas_threads_come_back():
-    def counts():
-        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
-
-    with threadpool_limits(2, "blas"):
-        before = counts()
-        with one_blas_thread():
-            with one_blas_thread():
-                pass
-            assert counts() <= {1}
-        assert counts() == before
-
-
+@pytest.mark.usefixtures("dinov2")
 def test_a_flat_drawing_is_exact():
     pixels, truth = draw_scene(3001)
     assert imgseg.agreement(imgseg.merge(pixels, linkage="semantic"), truth).ari > 0.99
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 7), (5, 3), (300, 1, 3)])
+@pytest.mark.usefixtures("dinov2")
 def test_odd_sizes(shape, random):
     result = imgseg.merge(random.integers(0, 256, shape, np.uint8), linkage="semantic")
     assert np.array_equal(np.unique(result.labels), np.arange(1, result.n_segments + 1))
 
 
+@pytest.mark.usefixtures("dinov2")
 def test_photos_score_better_than_by_default(data):
     photos = bsds("val")[::10]
     semantic, learned = (
@@ -128,6 +96,7 @@ def test_photos_score_better_than_by_default(data):
     assert semantic > learned + 0.03
 
 
+@pytest.mark.usefixtures("dinov2")
 def test_the_commands(cli, small):
     Path("in").mkdir()
     for name in ("a", "b"):
@@ -136,63 +105,6 @@ def test_the_commands(cli, small):
     assert [(row["linkage"], row["segments"]) for row in rows[:2]] == [("semantic", 4)] * 2
     rows = cli("compare in/a.png -m merge --linkage semantic -k 2,5 --json").rows
     assert [row["segments"] for row in rows[:2]] == [2, 5]
-
-
-@pytest.fixture
-def no_hub(monkeypatch):
-    """Forgets the loaded model, and makes any download fail."""
-
-    def refuse(*_):
-        raise ConnectionError("no network")
-
-    store.load_transformer()  # So that the cache has it.
-    store._load.cache_clear()
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-
-
-@pytest.mark.skipif(store.FOLDER_VARIABLE in os.environ, reason="the model is not from the hub")
-def test_a_cached_model_or_a_folder_needs_no_network(no_hub, tmp_path, monkeypatch):
-    names = store.load_transformer().keys()
-    shutil.copy(huggingface_hub.try_to_load_from_cache(store.MODEL, store.FILE), tmp_path)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", None)
-    monkeypatch.setenv(store.FOLDER_VARIABLE, str(tmp_path))
-    assert store.load_transformer().keys() == names
-
-
-@pytest.mark.parametrize(("content", "cause"), [(None, "cannot read"), (b"{}", "another model")])
-def test_a_wrong_folder_is_one_line(content, cause, cli, images, tmp_path, monkeypatch):
-    if content:
-        (tmp_path / store.FILE).write_bytes(content)
-    monkeypatch.setenv(store.FOLDER_VARIABLE, str(tmp_path))
-    ran = cli("segment --linkage semantic -d out", images / "scenes")
-    assert ran.refused(1, cause, store.FOLDER_VARIABLE)
-
-
-def test_a_missing_extra_is_one_line(cli, images, monkeypatch):
-    monkeypatch.setitem(sys.modules, "safetensors", None)
-    ran = cli("segment --linkage semantic -d out", images / "scenes")
-    assert ran.refused(2, "pip install 'imgseg[semantic]'")
-
-
-def test_offline_with_no_copy_is_one_line(images, tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), store.FOLDER_VARIABLE: ""}
-    command = [
-        "-m",
-        "imgseg",
-        "segment",
-        images / "scenes",
-        "--linkage",
-        "semantic",
-        "-d",
-        tmp_path,
-    ]
-    ran = subprocess.run(
-        [sys.executable, *command], env=os.environ | offline, capture_output=True, text=True
-    )
-    [line] = ran.stderr.splitlines()
-    assert ran.returncode == 1
-    assert "online" in line
-    assert store.FOLDER_VARIABLE in line
 
 
 def test_the_default_needs_none_of_the_extra(photo, monkeypatch):

@@ -15,7 +15,6 @@ import scipy
 
 from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
 from imgseg.segmentation.cutout.colours import colour_bins, shared_colours
 from imgseg.segmentation.merging import cues
 from imgseg.segmentation.merging.cues import RegionGraph
@@ -189,26 +188,10 @@ def _saturated(distances: Array, half: float) -> Array:
 
 def _shortest_paths(graph: RegionGraph, costs: Array) -> Array:
     """Return the n×n lengths of the shortest paths between regions, given a cost for each edge."""
-    lengths = np.full((len(graph.regions),) * 2, np.inf, np.float32)
-    lengths[*graph.edges.T] = lengths[*graph.edges.T[::-1]] = costs
-    np.fill_diagonal(lengths, 0)
-    floyd_warshall(lengths)
-    return lengths
-
-
-@kernel(allocates=True)
-def floyd_warshall(lengths: Array) -> None:
-    """Turn a matrix of edge lengths into the lengths of the shortest paths, in place.
-
-    FWMEASURED
-    """
-    for via in range(len(lengths)):
-        onward = lengths[via].copy()
-        for start in range(len(lengths)):
-            row, first = lengths[start], lengths[start, via]
-            if first < np.inf:
-                for end in range(len(row)):
-                    row[end] = min(row[end], first + onward[end])
+    count = len(graph.regions)
+    edges = scipy.sparse.csr_array((costs, tuple(graph.edges.T)), shape=(count, count))
+    lengths: Array = scipy.sparse.csgraph.floyd_warshall(edges, directed=False)
+    return lengths.astype(np.float32)
 
 
 def _node_features(sums: Array, means: Array) -> Array:
