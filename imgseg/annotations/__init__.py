@@ -2,5 +2,5 @@
 
 Each format has one module. A reader turns a file into the shapes of `model`, which `rasterise`
 draws as a label map, with the class numbers of `class_map`. A writer traces a label map. `files`
-recognises the formats and holds the public entry points.
+chooses the format and holds the public entry points.
 """

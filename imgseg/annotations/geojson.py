@@ -18,10 +18,10 @@ from imgseg.annotations.model import (
     normalise_name,
 )
 from imgseg.annotations.rasterise import as_points, draw_polyline, fill_polygon
+from imgseg.core.geotags import Transform
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
-from imgseg.core.metadata import Metadata
-from imgseg.io.georeferencing import Transform, system_of
+from imgseg.core.metadata import Metadata, system_of
 from imgseg.io.label_maps import label_colours
 from imgseg.labels.contours import find_contours, to_geometries
 from imgseg.labels.measurements import measurement_table
@@ -133,8 +133,10 @@ class GeoJsonFile:
             raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
     def _to_map(self, request: AnnotationRequest) -> Transform:
-        """Return the transform from the image's pixels to map coordinates, or to the file's own
-        pixels.
+        """Return the transform from the image's pixels to the coordinates of the features.
+
+        Features that need reprojecting are the exception: this gives the image's own map
+        coordinates.
         """
         transform = request.metadata.transform
         own = self._imgseg_header and self._imgseg_header.get("transform")
@@ -165,15 +167,16 @@ class GeoJsonFile:
         in_degrees = (np.abs(self._boxes) <= [360, 90] * 2).all()
         if not self._crs and (self._imgseg_header or not in_degrees):
             return None
-        from imgseg.io.projections import can_reproject, describe, parse
+        from imgseg.core.crs import describe_crs, parse_crs
+        from imgseg.io.geo.projections import can_reproject
 
         name = self._crs or _LONGITUDE_LATITUDE
         if name == crs.urn:
             return None
-        if _NAMES_A_FILE.search(name) or (source := parse(name)) is None:
+        if _NAMES_A_FILE.search(name) or (source := parse_crs(name)) is None:
             raise InputError(f"its coordinate system {name[:60]!r} is unknown; give an EPSG code")
         source, target = source.to_2d(), system_of(request.metadata.geotags)
-        if source == target or (crs.epsg and describe(source).epsg == crs.epsg):
+        if source == target or (crs.epsg and describe_crs(source).epsg == crs.epsg):
             return None
         if target is None or not can_reproject(source, target):
             notice(
@@ -209,7 +212,7 @@ def _reproject(
     size: tuple[int, ...],
 ) -> list[_Feature]:
     """Reproject the vertices of the features near the image. As in GDAL, edges stay straight."""
-    from imgseg.io.projections import overlapping, reproject
+    from imgseg.io.geo.projections import overlapping, reproject
 
     # Shapes on the far side of the globe are dropped first, since a projection can tear them
     # apart so that they seem to cover the picture.
@@ -278,9 +281,7 @@ def _parse_feature(entry: Any) -> _Feature:
 
 
 def _class_label(properties: dict[str, Any], class_key: str | None) -> ClassLabel:
-    """Return a feature's class, from the property `class_key` or else from one of the usual
-    properties.
-    """
+    """Return a feature's class, from the property `class_key` or else from a customary one."""
     number_keys, class_keys = (
         ((), [class_key.lower()]) if class_key else (_NUMBER_KEYS, _CLASS_KEYS)
     )
@@ -302,9 +303,7 @@ def _as_integer(value: object) -> int | None:
 
 
 def _primitives(geometry: Any) -> Iterator[_Primitive]:
-    """Yield the points, lines and polygons of a geometry, flattening collections and Multi
-    types.
-    """
+    """Yield each point, line and polygon of a geometry, which may be a collection."""
     if geometry is None:
         return
     if (geometry_type := geometry["type"]) not in _TYPES:
@@ -376,9 +375,7 @@ def encode_geojson(
 
 
 def _name_crs(metadata: Metadata) -> str | None:
-    """Return the URN of the image's coordinate system, or else its WKT, which GDAL also accepts
-    as a name.
-    """
+    """Return the URN of the image's coordinate system, or else its WKT, which GDAL also reads."""
     if metadata.crs and metadata.crs.urn:
         return metadata.crs.urn
     system = system_of(metadata.geotags)

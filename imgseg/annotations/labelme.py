@@ -21,7 +21,7 @@ from imgseg.annotations.model import (
 )
 from imgseg.annotations.rasterise import as_points, draw_polyline, fill_polygon
 from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
-from imgseg.io.limits import Request
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.read import decode
 from imgseg.labels.contours import find_contours, slit_polygons
 from imgseg.runtime.arrays import Array
@@ -62,7 +62,7 @@ class LabelmeFile:
         return [normalise_path(path)] if (path := self._content.get("imagePath")) else []
 
     def read(self, request: AnnotationRequest) -> AnnotatedImage:
-        content, options, shapes = self._content, Request(None, request.max_pixels), []
+        content, options, shapes = self._content, ReadOptions(None, request.max_pixels), []
         for category, shape in zip(self._classes, content["shapes"], strict=True):
             group = shape.get("group_id")
             label = group if self._from_imgseg and isinstance(group, int) else None
@@ -76,9 +76,7 @@ class LabelmeFile:
 
 
 def _class_label(label: str) -> ClassLabel:
-    """Interpret a shape's label. A positive integer is a class number, and anything else is a
-    name.
-    """
+    """Interpret a shape's label as a class number if it is a positive integer, or else a name."""
     return (
         ClassLabel(None, int(label))
         if label.isdecimal() and int(label)
@@ -86,12 +84,12 @@ def _class_label(label: str) -> ClassLabel:
     )
 
 
-def _decode_embedded(text: str, options: Request) -> Array:
+def _decode_embedded(text: str, options: ReadOptions) -> Array:
     """Decode an image that is embedded in the JSON as base64."""
     return decode(io.BytesIO(base64.b64decode(text)), options).samples
 
 
-def _draw(shape: Any, options: Request, canvas: Array, value: int) -> None:
+def _draw(shape: Any, options: ReadOptions, canvas: Array, value: int) -> None:
     """Draw one shape of any of labelme's types."""
     shape_type, points = shape.get("shape_type") or "polygon", as_points(shape["points"])
     if not len(points):

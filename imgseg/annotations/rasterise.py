@@ -84,8 +84,7 @@ def _draw_objects(shapes: Sequence[Shape], size: tuple[int, ...]) -> tuple[Array
 
 
 def _object_numbers(objects: Sequence[Shape], class_numbers: Sequence[int]) -> list[int]:
-    """Return each object's label: the file's own ids if they are all distinct, or else 1, 2, 3 and
-    so on.
+    """Return each object's label: its id in the file if all are distinct, or else its position.
 
     Shapes of the background and of the ignored class keep their class number, 0 or `VOID`.
     """
@@ -98,9 +97,7 @@ def _object_numbers(objects: Sequence[Shape], class_numbers: Sequence[int]) -> l
 
 
 def _apply_numbers(numbers: Sequence[int], canvas: Array) -> Array:
-    """Replace each value `i` on the canvas by `numbers[i - 1]`, in an integer type that holds
-    them all.
-    """
+    """Replace each value `i` on the canvas by `numbers[i - 1]`, in a wide enough integer type."""
     if max(numbers, default=0) >= 2**63:
         unsigned = [VOID % 2**64 if number == VOID else number for number in numbers]
         return np.array([0, *unsigned], np.uint64).take(canvas)
@@ -123,8 +120,7 @@ def as_points(pairs: Any) -> Array:
 def fill_polygon(
     rings: Sequence[Array], canvas: Array, value: int, *, as_coco: bool = False
 ) -> None:
-    """Set the pixels inside a polygon to `value`, by the even-odd rule, so that inner rings are
-    holes.
+    """Set the pixels inside a polygon to `value`. Inner rings are holes, by the even-odd rule.
 
     With `as_coco`, coordinates are rounded as pycocotools rounds them.
     """
@@ -134,16 +130,16 @@ def fill_polygon(
 
 
 def draw_polyline(points: Array, radius: float, canvas: Array, value: int) -> None:
-    """Set the pixels within `radius` of a line through the points to `value`. One point gives a
-    disc.
+    """Set the pixels within `radius` of a line through the points to `value`.
+
+    A single point gives a disc.
     """
     _fill_near_line(frozen(points, np.float64), float(radius), canvas, value)
 
 
 @kernel(allocates=True)
 def _fill_rings(points: Array, starts: Array, as_coco: bool, canvas: Array, value: int) -> None:
-    """Fill a polygon by scan lines: mark where edges cross each line, and fill between pairs of
-    marks.
+    """Mark where a polygon's edges cross each scan line, and fill between pairs of marks.
 
     The scan lines are rows of pixels, or columns with `as_coco`.
     """
@@ -171,9 +167,7 @@ def _fill_rings(points: Array, starts: Array, as_coco: bool, canvas: Array, valu
 
 @kernel(inline=True)
 def _cross_rows(start: Array, end: Array, left: int, top: int, flips: Array) -> None:
-    """For each row whose centre line an edge crosses, toggle the mark of the first pixel to its
-    right.
-    """
+    """In each row that an edge crosses, toggle the mark of the first pixel right of the edge."""
     if start[1] > end[1]:  # An edge must round alike for the polygons on both its sides.
         start, end = end, start
     x0, y0, x1, y1 = start[0], start[1], end[0], end[1]
@@ -185,11 +179,11 @@ def _cross_rows(start: Array, end: Array, left: int, top: int, flips: Array) -> 
 
 @kernel(inline=True)
 def _cross_columns(start: Array, end: Array, left: int, top: int, flips: Array) -> None:
-    """For each column that an edge crosses, toggle the mark of the first pixel below it, by COCO's
-    rule.
+    """In each column that an edge crosses, toggle the mark of the first pixel below the edge.
 
-    The edge is a digital line on a grid five times as fine. It crosses a column between the third
-    and the fourth of that column's five steps, at the smaller of its two y values there.
+    By COCO's rule, the edge is a digital line on a grid five times as fine. It crosses a column
+    between the third and the fourth of that column's five steps, at the smaller of its two y values
+    there.
     """
     x0, y0, x1, y1 = _snap(start[0]), _snap(start[1]), _snap(end[0]), _snap(end[1])
     steep = abs(y1 - y0) > abs(x1 - x0)
@@ -216,17 +210,13 @@ def _cross_columns(start: Array, end: Array, left: int, top: int, flips: Array) 
 
 @kernel(inline=True)
 def _snap(coordinate: float) -> int:
-    """Convert a coordinate to the nearest step of COCO's finer grid, truncating towards zero as
-    C does.
-    """
+    """Round a coordinate to a step of COCO's finer grid, truncating towards zero as C does."""
     return int(_COCO_STEPS * coordinate + 0.5)
 
 
 @kernel(inline=True)
 def _span(low: float, high: float, size: int) -> tuple[int, int]:
-    """Return the range of pixel indices that covers `low` to `high`, clipped to an axis of
-    `size` pixels.
-    """
+    """Return the range of pixels that covers `low` to `high`, clipped to an axis of `size`."""
     return min(max(math.floor(low), 0), size), min(max(math.ceil(high) + 1, 0), size)
 
 

@@ -31,9 +31,7 @@ class LabelMap(NamedTuple):
     by_class: bool = False  # Whether the user has said that each label is a class.
 
     def view(self, kind: str | None) -> Array:
-        """Return the labels numbered as "classes" or as "objects", or `labels` if there is no
-        such view.
-        """
+        """Return the labels numbered as "classes" or "objects", or else `labels` as it is."""
         return self.views.get(kind or "", self.labels)
 
     @property
@@ -62,9 +60,7 @@ class LabelMap(NamedTuple):
 
 
 def as_labels(labels: ArrayLike) -> Array:
-    """Convert labels to an integer array. Whole floats are accepted, and masked pixels become
-    `VOID`.
-    """
+    """Convert labels to an integer array. Whole floats are accepted, and masked pixels are void."""
     if isinstance(labels, list | tuple) and any(map(np.ma.is_masked, labels)):
         return np.stack([as_labels(each).astype(np.int64) for each in labels])
     if isinstance(labels, np.ma.MaskedArray) and np.ma.is_masked(labels):
@@ -87,9 +83,7 @@ def as_labels(labels: ArrayLike) -> Array:
 
 
 def signed_labels(labels: Array) -> Array:
-    """Reinterpret uint64 labels as int64, since NumPy turns a mixture of the two types into
-    floats.
-    """
+    """Reinterpret uint64 labels as int64, since NumPy turns a mixture of the two into floats."""
     return labels.astype(np.int64) if _is_uint64(labels) else labels
 
 
@@ -105,9 +99,7 @@ def is_void(labels: Array) -> Array:
 
 
 def is_among(labels: Array, values: Iterable[int]) -> Array:
-    """Return a mask of the pixels that have one of `values`. Unlike `np.isin`, it is exact at 64
-    bits.
-    """
+    """Return a mask of the pixels that have one of `values`. Unlike `np.isin`, it never rounds."""
     found = np.zeros(labels.shape, bool)
     for value in values:
         found |= labels == value

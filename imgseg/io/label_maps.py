@@ -16,11 +16,10 @@ from numpy.typing import ArrayLike
 from imgseg.core.image import Image, ImageLike, Metadata
 from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.io.colour import white_level
+from imgseg.io.decoding import ReadOptions, SeveralFramesError
 from imgseg.io.files import PathLike, Source, reading, write_files
-from imgseg.io.formats import format_of, formats
-from imgseg.io.indexed import encode_indexed
-from imgseg.io.limits import Request, SeveralFramesError
-from imgseg.io.png import QUICK_LEVEL, encode_png
+from imgseg.io.formats import FORMATS, format_of
+from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed, encode_png
 from imgseg.io.read import as_image, as_stored, decode, recognise
 from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
@@ -45,7 +44,7 @@ def is_label_stack(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
         if recognise(file).decode_masks:
             return False
         try:
-            decode(file, Request(None, max_pixels, numbers=True), source)
+            decode(file, ReadOptions(None, max_pixels, numbers=True), source)
         except SeveralFramesError:
             return True
     return False
@@ -56,20 +55,20 @@ def read_label_map(
 ) -> tuple[Array, Metadata]:
     """Read one H×W label map, and its georeferencing and pixel size. Missing pixels are `VOID`."""
     with reading(source) as file:
-        labels, metadata = decode_labels(file, Request(frame, max_pixels, numbers=True), source)
+        labels, metadata = decode_labels(file, ReadOptions(frame, max_pixels, numbers=True), source)
         return _single_map(as_labels(labels)), metadata.placement()
 
 
 def read_mask(source: Source, max_pixels: int = MAX_PIXELS, frame: int | None = None) -> Array:
     """Read an H×W mask that is true where a pixel is not 0, not transparent and not missing."""
-    request = Request(frame, max_pixels, numbers=True)
+    request = ReadOptions(frame, max_pixels, numbers=True)
     with reading(source) as file:
         if decode_masks := recognise(file).decode_masks:
             stored = shown = Image(_single_map(decode_masks(file, request)))
         else:
             stored = decode(file, request, source)
             # This decoding applies a palette's transparency.
-            shown = decode(file, Request(frame, max_pixels), source)
+            shown = decode(file, ReadOptions(frame, max_pixels), source)
     marked: Array = np.any(stored.samples[..., : stored.bands], axis=2)
     return marked if shown.valid is None else marked & shown.valid
 
@@ -93,10 +92,10 @@ def read_truths(
     given if the mask seems to have been blurred by JPEG or anti-aliasing.
     """
     with reading(source) as file:
-        stored, _ = decode_labels(file, Request(frame, max_pixels, numbers=True), source)
+        stored, _ = decode_labels(file, ReadOptions(frame, max_pixels, numbers=True), source)
         if stored.ndim == 3:
             return as_labels(stored)
-        shown = as_image(decode(file, Request(frame, max_pixels), source)) if voids else None
+        shown = as_image(decode(file, ReadOptions(frame, max_pixels), source)) if voids else None
     truth, void = np.ma.filled(stored, 0), np.ma.getmaskarray(stored)
     # A grey mask that an editor saved as RGB keeps its grey values, so that they can be ignored.
     if truth.max() <= MAX_PNG_LABEL and not (truth % np.int32(0x010101)).any():
@@ -113,7 +112,7 @@ def read_truths(
     return as_labels(np.ma.masked_array(truth, void))[np.newaxis]
 
 
-def decode_labels(file: BinaryIO, request: Request, origin: Source) -> tuple[Array, Metadata]:
+def decode_labels(file: BinaryIO, request: ReadOptions, origin: Source) -> tuple[Array, Metadata]:
     """Decode the numbers that a label file stores, as an array masked where they are missing.
 
     A palette image gives its indices, and an 8-bit colour gives R + 256 G + 65536 B.
@@ -238,7 +237,7 @@ def encode_labels(
     limit = 65535 if grey else MAX_PNG_LABEL
     if low < 0 or high > limit:
         raise OutputError(f"this PNG holds labels 0 to {limit:,} only; use .tif or .npy")
-    announce_dropped(image, file_format, formats()[file_format].holds)
+    announce_dropped(image, file_format, FORMATS[file_format].holds)
     if high <= 255 and not grey:
         indices = labels.astype(np.uint8)
         return encode_indexed(indices, label_colours(), image.metadata, "png", QUICK_LEVEL)

@@ -2,13 +2,11 @@
 
 Pixels are connected if they share an edge (4-connectivity). Labelling is the two-pass algorithm of
 Rosenfeld and Pfaltz (1966) with a union-find forest. It gives the same result as
-`skimage.measure.label`, but is a kernel because the default `segment` command needs it and would
-otherwise have to import SciPy. Tracing and sieving load numba for their own kernels anyway, so they
-use it too.
+`skimage.measure.label`, which is its oracle. It is a kernel because importing scikit-image takes
+0.2 to 0.4 s, which makes exporting or scoring a small label map about 30% slower.
 """
 
 import numpy as np
-import skimage
 
 from imgseg.core.label_map import LabelMap, is_void, signed_labels
 from imgseg.labels.segments import look_up
@@ -70,8 +68,7 @@ def split_binary_mask(label_map: LabelMap) -> LabelMap:
         return label_map
     if not inside.any() or (labels[inside] != labels[inside][0]).any():
         return label_map
-    # This spares commands that only convert or score masks from loading numba.
-    components, count = skimage.measure.label(inside, connectivity=1, return_num=True)
+    components, count = connected_components(inside.reshape(inside.shape[-2:]))
     objects = np.where(inside, components, signed_labels(labels))
     views, value = {"classes": labels, "objects": objects}, int(labels[inside][0])
     class_of = dict.fromkeys(range(1, count + 1), value) if label_map.names else {}
@@ -112,9 +109,7 @@ def _link_rows(
 
 @kernel
 def _number_roots(parents: Array) -> int:
-    """Turn the union-find forest into a table of final component numbers, and return their
-    count.
-    """
+    """Turn the union-find forest into a table of final component numbers, and count them."""
     count = 0
     for component in range(1, len(parents)):
         if parents[component] == component:

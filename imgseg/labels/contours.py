@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgseg.core.geotags import Transform
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import as_labels
-from imgseg.io.georeferencing import Transform
 from imgseg.io.read import as_stored
 from imgseg.labels.components import connected_components
 from imgseg.labels.segments import relabel_sequential
@@ -215,10 +215,10 @@ def _component_at(components: Array, x: int, y: int, across: int, down: int) -> 
 
 
 def to_geometries(rings: Rings, transform: Transform | None) -> dict[int, Geometry]:
-    """Return each label's rings as a GeoJSON Polygon or MultiPolygon, on the map if `transform` is
-    given.
+    """Return each label's rings as a GeoJSON Polygon or MultiPolygon.
 
-    Outer rings run counterclockwise and holes clockwise, as RFC 7946 asks, with y taken as up.
+    `transform` converts pixels to map coordinates. Outer rings run counterclockwise and holes
+    clockwise, as RFC 7946 asks, with y taken as up.
     """
     x, y = (np.insert(each, rings.starts[1:], each[rings.starts[:-1]]) for each in rings.points.T)
     if transform:
@@ -241,9 +241,7 @@ def to_geometries(rings: Rings, transform: Transform | None) -> dict[int, Geomet
 
 
 class _Slit(NamedTuple):
-    """A cut of zero width that runs straight up from the top of a hole to the first ring above
-    it.
-    """
+    """A cut of zero width, straight up from the top of a hole to the first ring above it."""
 
     edge: int  # The slit ends on the edge that leaves the vertex with this index.
     x: float  # These are the coordinates of that end.
@@ -329,9 +327,7 @@ def _join_holes(rings: Rings, outline: int, slits: dict[int, list[_Slit]]) -> Ar
 def _ring_steps(
     rings: Rings, ring: int, first: int, slits: dict[int, list[_Slit]]
 ) -> list[Array | _Slit]:
-    """Split a ring, starting at vertex `first`, into runs of vertices and the slits between
-    them.
-    """
+    """Split a ring, from vertex `first` on, into runs of vertices and the slits between them."""
     start, stop = rings.starts[ring : ring + 2].tolist()
     points = np.concatenate([rings.points[first:stop], rings.points[start:first]])
     steps: list[Array | _Slit] = []

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from imgseg.core.geotags import Transform
 from imgseg.core.image import Image, ImageLike, Metadata
 from imgseg.core.label_map import as_labels
+from imgseg.core.metadata import system_of
 from imgseg.features.selection import plain_band_names
-from imgseg.io.georeferencing import Transform, system_of
 from imgseg.io.read import as_image
 from imgseg.labels.region_properties import (
     RegionShapes,
@@ -219,15 +220,13 @@ class _GroundScale(NamedTuple):
         return means
 
     def _scales(self, x: Array, y: Array) -> Array:
-        """Return the ground width, height and area of a pixel at each point, along a new first
-        axis.
-        """
+        """Return the ground width, height and area of a pixel at each point, as 3×... values."""
         (width, shear), (_, height) = np.moveaxis(self.jacobian(x, y), (-2, -1), (0, 1))
         return np.array([width, np.hypot(shear, height), width * height])
 
     def _tangent(self, x: Array, y: Array, dx: int, dy: int) -> Array:
         """Return the geocentric vector of a step of (dx, dy) pixels, by central differences."""
-        from imgseg.io.projections import geocentric
+        from imgseg.io.geo.projections import geocentric
 
         a, b, _, d, e, _ = self.transform
         unit = self.system.axis_info[0].unit_conversion_factor  # In metres or radians.

@@ -1,6 +1,4 @@
-"""Overlays: the outlines, tints and numbers of segments drawn on their image, to be checked by
-eye.
-"""
+"""Overlays: the outlines, tints and numbers of segments, drawn on their image."""
 
 from typing import Any
 
@@ -70,9 +68,7 @@ def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool 
 
 
 def draw_overlay(image: Image, labels: Array, fill: bool, numbers: bool) -> Array:
-    """Draw the segments' outlines on the image, as RGB, or as RGBA if any pixel is transparent
-    or missing.
-    """
+    """Draw the segments on the image. The result is RGBA if a pixel is transparent or missing."""
     check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
     pixels = stretched_pixels(image)
     if fill:

@@ -59,9 +59,7 @@ def find_runs(labels: Array, count: int) -> PixelRuns:
 
 
 def measure_shapes(labels: Array, runs: PixelRuns) -> RegionShapes:
-    """Measure the geometry of every region from its runs. Each label must have at least one
-    pixel.
-    """
+    """Measure the geometry of every region from its runs. Each label must have a pixel."""
     count = len(runs.starts) - 1
     shapes = RegionShapes(
         np.zeros(count, np.int64),

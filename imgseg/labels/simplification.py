@@ -1,5 +1,4 @@
-"""Polygon simplification (Douglas and Peucker, 1973) that keeps neighbouring regions fitting
-together.
+"""Douglas-Peucker (1973) simplification that keeps neighbouring polygons fitting together.
 
 The state of every vertex is kept in one grid, so a shared border is simplified once for both its
 sides. A shortcut is refused if it would pass over another vertex, so borders never come to cross.

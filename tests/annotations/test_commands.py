@@ -16,9 +16,9 @@ from scipy import ndimage
 import imgseg
 from imgseg.batch.jobs import Job
 from imgseg.batch.sources import Sources
-from imgseg.io.limits import Request
+from imgseg.io.decoding import ReadOptions
 from imgseg.segmentation.pipeline import Scoring
-from tests.annotating import box, labelme, write_json
+from tests.annotations.helpers import box, labelme, write_json
 from tests.helpers import GEOTAGS, files_under, halves, save
 
 # pycocotools decodes through a class that predates NumPy 2.
@@ -206,7 +206,7 @@ def test_annotations_as_markers(tmp_path, names, numbers):
     strokes = (box(name, x, 0, x + 1, 1) for x, name in enumerate(names.split()))
     path = write_json(tmp_path / "a.json", labelme(*strokes))
     job = Job("a.png", "a.png", {"markers": str(path)})
-    markers = Sources(Request(), Scoring()).markers(job, None)
+    markers = Sources(ReadOptions(), Scoring()).markers(job, None)
     assert markers.labels[0, :3].tolist() == [*numbers, 0]
     assert markers.names[numbers[0]] == names.split()[0]
 
@@ -219,7 +219,7 @@ def test_no_name_in_a_data_set_leads_out_of_the_output_folder(cli, tmp_path):
     assert {name[:9] for name in files_under(".")} == {"all.json", "deep/out/"}
 
 
-def test_a_mask_of_one_value_can_be_parted(cli, labels):
+def test_a_binary_mask_can_be_split_into_objects(cli, labels):
     save("true.png", (labels > 0) * np.uint8(255))
     save("found.png", ndimage.label(labels)[0].astype(np.uint8))
     line = "score found.png --truth true.png --scores objects --json"

@@ -9,7 +9,7 @@ import tifffile
 
 from imgseg import InputError, OutputError, read_labels, write_labels
 from imgseg.core.label_map import VOID
-from imgseg.io.labels import read_label_map, read_mask, read_truths
+from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.runtime.notices import collect_notices
 from scripts.scenes import draw_scene
 from tests.helpers import GEOTAGS, halves, nodata, save
