@@ -173,8 +173,9 @@ def coco_image(label_map: LabelMap, file_name: str, simplify: float) -> CocoImag
 
 
 def encode_coco(images: list[CocoImage]) -> bytes:
-    """Return a COCO file of these images. Ids count from 1, since COCO's evaluation takes 0 for
-    no match.
+    """Return one COCO file that holds the annotations of all these images.
+
+    Ids count from 1, since COCO's evaluation takes 0 to mean that there is no match.
     """
     names = {number: name for each in images for number, name in each.categories.items()}
     names = names or {1: DEFAULT_CLASS}
@@ -225,9 +226,7 @@ def _segmentations(rings: Rings, numbers: Array, *, redrawn: bool) -> list[Entry
 
 
 def _redraw(rings: Rings, size: tuple[int, ...]) -> Array:
-    """Rasterise rings as pycocotools will, so that run-length masks fit exactly between the
-    polygons.
-    """
+    """Rasterise rings as pycocotools does, so that run-length masks fit between the polygons."""
     canvas, points = np.zeros(size, np.int32), np.split(rings.points, rings.starts[1:-1])
     firsts = np.flatnonzero(rings.outer).tolist()
     for first, stop in zip(firsts, [*firsts[1:], None], strict=True):

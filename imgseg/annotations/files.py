@@ -291,9 +291,7 @@ def _load(file: BinaryIO, path: Path | None, max_pixels: int) -> AnnotationFile:
 def summarise_file(
     path: Path, max_pixels: int, class_key: str | None = None
 ) -> AnnotationSummary | None:
-    """Return the classes and images that a file lists, or None if it is not readable
-    annotations.
-    """
+    """Return the classes and images that a file lists, or None if it cannot be read."""
     return _cached_summary(path, _version(path), max_pixels, class_key) if path.is_file() else None
 
 
@@ -317,9 +315,7 @@ def classes_in_files(
 
 @contextmanager
 def _malformed_as_input_error(title: str) -> Iterator[None]:
-    """Turn the many exceptions that malformed JSON content can cause into a one-line
-    `InputError`.
-    """
+    """Turn any exception that malformed JSON content causes into a one-line `InputError`."""
     try:
         yield
     except ImgsegError:
@@ -344,7 +340,7 @@ def _cached_summary(
         with reading(path) as file:
             document = _load(file, path, max_pixels)
             classes = frozenset(document.classes(class_key))
-    except InputError:  # The error is reported if the file is read in earnest.
+    except InputError:  # The error is reported when the annotations are drawn.
         return None
     return AnnotationSummary(classes, document.pictures(), document.is_data_set)
 

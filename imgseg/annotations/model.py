@@ -41,9 +41,7 @@ class AnnotatedImage(NamedTuple):
 
 
 class AnnotationRequest(NamedTuple):
-    """Which image's annotations are wanted, what is known about that image, and how to read
-    them.
-    """
+    """A description of the image whose annotations are wanted, and options for reading them."""
 
     name: str | None = None  # The path of the image, or of a label map of it.
     size: tuple[int, ...] | None = None
@@ -68,23 +66,17 @@ class AnnotationFile(Protocol):
         """Return whether parsed JSON is in this format."""
 
     def classes(self, class_key: str | None) -> set[ClassLabel]:
-        """Return the classes to count when class numbers are assigned for the file's whole
-        folder.
-        """
+        """Return the classes that count when a whole folder's classes are numbered."""
 
     def pictures(self) -> list[str]:
-        """Return the paths of the annotated images. They are only compared as text, and never
-        opened.
-        """
+        """Return the paths of the annotated images, which are never opened."""
 
     def read(self, request: AnnotationRequest) -> AnnotatedImage:
         """Return the annotations of the image that `request` describes."""
 
 
 def normalise_name(text: object) -> str:
-    """Strip a name and convert it to Unicode NFC, since macOS stores accents apart from their
-    letters.
-    """
+    """Strip a name and convert it to Unicode NFC, since macOS stores accents decomposed."""
     return unicodedata.normalize("NFC", str(text)).strip()
 
 

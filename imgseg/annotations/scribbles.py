@@ -9,8 +9,8 @@ from imgseg.annotations.model import (
     AnnotationRequest,
 )
 from imgseg.core.label_map import VOID, as_labels
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import Source, reading
-from imgseg.io.limits import Request
 from imgseg.io.read import decode, recognise
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import MAX_PIXELS
@@ -64,7 +64,9 @@ def read_markers(
         if file_format.title == "JPEG":
             raise InputError("JPEG blurs the classes of `markers`; save the scribbles as PNG")
         shown = (
-            None if file_format.decode_masks else decode(file, Request(frame, max_pixels), source)
+            None
+            if file_format.decode_masks
+            else decode(file, ReadOptions(frame, max_pixels), source)
         )
     numbers = as_labels(read_labels(source, frame=frame, max_pixels=max_pixels)).astype(np.int64)
     numbers[numbers == VOID] = 0

@@ -53,11 +53,6 @@ class LabelMap(NamedTuple):
         views = {kind: done[id(each)] for kind, each in self.views.items()}
         return self._replace(labels=done[id(self.labels)], views=views)
 
-    def parted(self) -> "LabelMap":  # SHIM
-        from imgseg.labels.components import split_binary_mask  # SHIM
-
-        return split_binary_mask(self)  # SHIM
-
 
 def as_labels(labels: ArrayLike) -> Array:
     """Convert labels to an integer array. Whole floats are accepted, and masked pixels are void."""

@@ -13,8 +13,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from imgseg.core.image import Image, ImageLike, Metadata
+from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import VOID, as_labels, is_whole
+from imgseg.core.metadata import Metadata
 from imgseg.io.colour import white_level
 from imgseg.io.decoding import ReadOptions, SeveralFramesError
 from imgseg.io.files import PathLike, Source, reading, write_files

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from imgseg.core.geotags import Transform
-from imgseg.core.image import Image, ImageLike, Metadata
+from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import as_labels
-from imgseg.core.metadata import system_of
+from imgseg.core.metadata import Metadata, system_of
 from imgseg.features.selection import plain_band_names
 from imgseg.io.read import as_image
 from imgseg.labels.region_properties import (

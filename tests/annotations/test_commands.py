@@ -15,7 +15,7 @@ from scipy import ndimage
 
 import imgseg
 from imgseg.batch.jobs import Job
-from imgseg.batch.sources import Sources
+from imgseg.batch.reading import JobReader
 from imgseg.io.decoding import ReadOptions
 from imgseg.segmentation.pipeline import Scoring
 from tests.annotations.helpers import box, labelme, write_json
@@ -206,7 +206,7 @@ def test_annotations_as_markers(tmp_path, names, numbers):
     strokes = (box(name, x, 0, x + 1, 1) for x, name in enumerate(names.split()))
     path = write_json(tmp_path / "a.json", labelme(*strokes))
     job = Job("a.png", "a.png", {"markers": str(path)})
-    markers = Sources(ReadOptions(), Scoring()).markers(job, None)
+    markers = JobReader(ReadOptions(), Scoring()).markers(job, None)
     assert markers.labels[0, :3].tolist() == [*numbers, 0]
     assert markers.names[numbers[0]] == names.split()[0]
 
