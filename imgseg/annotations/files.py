@@ -26,14 +26,13 @@ from imgseg.annotations.yolo import encode_yolo
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import LabelMap, as_labels, is_void
 from imgseg.core.metadata import Metadata
-from imgseg.io.decoding import ReadOptions
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.formats import JSON_EXTENSIONS, SIGNATURE_BYTES, named_as_json, stem_of
 from imgseg.io.label_maps import decode_labels, is_label_stack
 from imgseg.io.read import as_image, as_stored
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import (
     ImgsegError,
     InputError,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from imgseg.core.metadata import Metadata
+from imgseg.io.decoding import MAX_PIXELS
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import MAX_PIXELS
 
 IMGSEG_KEY = "imgseg"  # The top-level JSON key that marks a file as written by imgseg.
 KEEP, DROP = 1, 2  # The marker numbers that tell `cutout` what is foreground and what is not.

@@ -9,11 +9,10 @@ from imgseg.annotations.model import (
     AnnotationRequest,
 )
 from imgseg.core.label_map import VOID, as_labels
-from imgseg.io.decoding import ReadOptions
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
 from imgseg.io.read import decode, recognise
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 

@@ -17,14 +17,13 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.core.metadata import Metadata
 from imgseg.io.colour import white_level
-from imgseg.io.decoding import ReadOptions, SeveralFramesError
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
 from imgseg.io.files import PathLike, Source, reading, write_files
-from imgseg.io.formats import FORMATS, format_of
+from imgseg.io.formats import FORMATS, LOSSLESS_FORMATS, format_of
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed, encode_png
 from imgseg.io.read import as_image, as_stored, decode, recognise
 from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import LOSSLESS_FORMATS, MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
