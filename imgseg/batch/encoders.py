@@ -84,17 +84,14 @@ class ExportContext:
             return Path(self.job.name).with_name(self.read.picture)
         return Path(self.job.auxiliary.get("image", self.job.name))
 
-    def outlined(self) -> LabelMap:
+    def labels_to_trace(self) -> LabelMap:
         """The label map to trace polygons from, which says whether its labels are classes.
 
         Annotations are traced object by object, unless they were read as classes.
         """
         if self.read:
-            return (
-                self.read
-                if self.read.by_class
-                else self.read._replace(labels=self.read.view("objects"))
-            )
+            read = self.read
+            return read if read.by_class else read._replace(labels=read.view("objects"))
         if not self.result:
             return LabelMap(self.labels())
         clusters = self.result.setting.method.by_class and not self.result.values["connected"]
@@ -114,7 +111,7 @@ class ExportContext:
                 f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
             )
 
-    def against(self) -> Evaluation:
+    def evaluate(self) -> Evaluation:
         """Pair the labels with their ground truth."""
         if self.evaluation:
             return self.evaluation
@@ -195,23 +192,23 @@ def export_depth(context: ExportContext, file_format: str) -> bytes:
 
 def export_disagreement(context: ExportContext, file_format: str) -> bytes:
     """Encode a grey picture in which extra, missed and misclassified pixels are coloured."""
-    against = context.against()
-    pair = against.pairs("objects" if against.numbering is Numbering.OBJECTS else None)[0]
+    evaluation = context.evaluate()
+    pair = evaluation.pairs("objects" if evaluation.numbering is Numbering.OBJECTS else None)[0]
     numbers, labels = label_indices(pair.labels.ravel(), pair.labels.size + 1)
     found = look_up(classes_of(pair, labels), numbers.reshape(pair.labels.shape))
     wrong = found != pair.truth
-    coats: list[OverlayLayer] = [
+    layers: list[OverlayLayer] = [
         (boundaries(pair.truth), _OUTLINE, 150),
         (wrong & (pair.truth == 0), _EXTRA, _OPACITY),
         (wrong & (found == 0), _MISSED, _OPACITY),
         (wrong & (pair.truth != 0) & (found != 0), _CONFUSED, _OPACITY),
     ]
     if pair.kept is not None:
-        coats.append((~pair.kept, _UNSCORED, 256))
+        layers.append((~pair.kept, _UNSCORED, 256))
     grey = np.full(wrong.shape, _PLAIN_GREY, np.uint8)
     if context.pipeline:  # Black and white are reserved for unscored pixels and outlines.
         grey = stretched_pixels(context.image)[..., 1] // 2 + 50
-    pixels = composite(np.broadcast_to(grey[..., np.newaxis], (*grey.shape, 3)), coats)
+    pixels = composite(np.broadcast_to(grey[..., np.newaxis], (*grey.shape, 3)), layers)
     image = Image(pixels, metadata=context.metadata.placement())
     return encode_image(as_overlay(image, pixels, file_format), file_format)
 
@@ -221,7 +218,7 @@ def export_disagreement(context: ExportContext, file_format: str) -> bytes:
 
 def export_geojson(context: ExportContext, file_format: str, simplify: float) -> bytes:
     image = context.pipeline.source if context.pipeline else None
-    return encode_geojson(context.outlined(), context.metadata, image, simplify)
+    return encode_geojson(context.labels_to_trace(), context.metadata, image, simplify)
 
 
 def export_coco(context: ExportContext, file_format: str, simplify: float) -> bytes:
@@ -233,7 +230,7 @@ def coco_part(context: ExportContext, simplify: float) -> CocoImage:
     if not (context.pipeline or (context.read and context.read.picture)):
         notice("COCO names the label map as the picture; give `image` to name the picture itself")
     name = PurePath(context.job.relative).with_name(context.picture_path.name).as_posix()
-    return coco_image(context.outlined(), name, simplify)
+    return coco_image(context.labels_to_trace(), name, simplify)
 
 
 def export_labelme(context: ExportContext, file_format: str, simplify: float) -> bytes:
@@ -241,12 +238,12 @@ def export_labelme(context: ExportContext, file_format: str, simplify: float) ->
     job = context.job
     picture, target = job.locate(str(context.picture_path)), job.targets["labelme"].path
     path = picture.name if target == STREAM else os.path.relpath(picture, job.locate(target).parent)
-    return encode_labelme(context.outlined(), path, simplify)
+    return encode_labelme(context.labels_to_trace(), path, simplify)
 
 
 def export_yolo(context: ExportContext, file_format: str, simplify: float) -> bytes:
     context.check_scribbled_classes("YOLO")
-    return encode_yolo(context.outlined(), simplify)
+    return encode_yolo(context.labels_to_trace(), simplify)
 
 
 # Tables of measurements.

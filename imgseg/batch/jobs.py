@@ -113,8 +113,3 @@ def failure(job: Job, message: str) -> JobResult:
 def sizes_row(before: int, after: int) -> Row:
     """The keys that report a file's size in bytes before and after a conversion."""
     return {"bytes_in": before, "bytes_out": after, "ratio": after / before}
-
-
-Product = JobResult  # SHIM
-Product = NamedTuple("Product", [("rows", Any), ("files", Any), ("extra", Any)])  # SHIM
-Product.__new__.__defaults__ = ({}, None)  # SHIM

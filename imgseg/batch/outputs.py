@@ -195,6 +195,3 @@ def _file_id(path: str) -> tuple[int, int] | None:
         return None
     status = Path(path).stat()
     return status.st_dev, status.st_ino
-
-
-Kind = OutputKind  # SHIM

@@ -67,7 +67,7 @@ def score_job(reader: JobReader, features: Features, job: Job) -> JobResult:
     height, width = result.labels.shape
     of_objects = "object_f1" in scores or reader.read_as == "objects"
     labels = signed_labels(result.view("objects" if of_objects else None))
-    # Other tools number regions from 0, so it is a segment unless it is known to be the background.
+    # Other tools number regions from 0, so 0 counts unless it is known to be the background.
     uncounted = [VOID, 0] if of_objects or job.has_own_labels else [VOID]
     segments = len(np.setdiff1d(labels if valid is None else labels[valid], uncounted))
     return JobResult([{"width": width, "height": height, "segments": segments, **scores}])

@@ -28,11 +28,11 @@ from imgseg.comparison.trials import display_order
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import as_labels
 from imgseg.features.selection import Bands
+from imgseg.io.decoding import MAX_PIXELS
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.read import as_image
 from imgseg.metrics.contingency import Ignore, ignored_values
 from imgseg.metrics.families import FAMILIES
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, OptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values

@@ -4,8 +4,6 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import partial
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from imgseg.runtime.errors import OptionError
@@ -67,12 +65,3 @@ def byte_count(size: int | str | None) -> int | None:
     if not match:
         raise OptionError(f"`max_bytes` must be a size such as 200KB, 1.5MB or 4096, not {size!r}")
     return round(Decimal(match[1]) * _UNITS[match[2] or ""])
-
-
-def late(name: str) -> Callable[..., Any]:
-    """The function "module:name", imported when it is called, so that a table loads at once."""
-    return partial(_call, name)
-
-
-def _call(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    return resolve_name(name)(*arguments, **keywords)

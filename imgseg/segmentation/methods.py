@@ -30,8 +30,7 @@ from imgseg.segmentation.merging.regions import (
     merge,
 )
 from imgseg.segmentation.merging.tree import Dendrogram, check_cut
-from imgseg.segmentation.objects.finding import objects
-from imgseg.segmentation.objects.method import POLARITIES, check_options
+from imgseg.segmentation.objects.detection import POLARITIES, check_options, objects
 from imgseg.segmentation.pipeline import (
     Method,
     Pipeline,

@@ -374,6 +374,3 @@ def _count_labels(result: Segmentation) -> int:
     if result.fixed:
         return int(np.count_nonzero(np.bincount(result.labels.ravel())[1:]))
     return result.n_segments
-
-
-Study = Pipeline  # SHIM

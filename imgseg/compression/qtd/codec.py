@@ -24,11 +24,10 @@ from imgseg.compression.qtd.tiles import decode_tile, decode_version_1, encode_t
 from imgseg.core.image import Decoded, Image, ImageLike
 from imgseg.core.stack import Stack, frames_of, with_uniform_masks
 from imgseg.io.colour import as_indices, mask_as_alpha
-from imgseg.io.decoding import ReadOptions
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
 from imgseg.io.read import as_stored
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import MAX_PIXELS
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import byte_count

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.batch.reading import JobReader as Sources  # SHIM

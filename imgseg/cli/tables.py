@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.cli.options import flag, flags, typed_values  # SHIM
