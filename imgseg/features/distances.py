@@ -1,4 +1,8 @@
-"""Distances by name. Each is a Minkowski norm after a change of coordinates."""
+"""The distances between feature vectors that users can choose by name.
+
+Each is a Minkowski norm after a change of coordinates. For the Mahalanobis distance that change is
+the whitening in `points.py`.
+"""
 
 import math
 from contextlib import suppress
@@ -18,10 +22,13 @@ _ORDERS = {
     "correlation": 2,
 }
 _NEGLIGIBLE = 1e-12  # Relative to the largest value, this is rounding error.
-_HIGHEST_ORDER = 1e8  # Beyond, the norm is Chebyshev's to 7 digits, and powers lose all of theirs.
+# Above this order the norm equals Chebyshev's to 7 digits, and powers lose all precision.
+_MAX_ORDER = 1e8
 
 
 class Distance(NamedTuple):
+    """A named distance, computed as a Minkowski norm of the difference between embedded points."""
+
     name: str
     order: float  # The p of the Minkowski norm.
 
@@ -36,24 +43,28 @@ class Distance(NamedTuple):
         return self.name == "correlation"
 
     def embed(self, points: Array) -> Array:
-        """n×D points in the coordinates where the norm measures this distance."""
+        """Transform n×D points to coordinates in which the norm measures this distance.
+
+        Only the correlation distance changes them: it centres and normalises each point.
+        """
         if not self.squared:
             return points
         centred = points - points.mean(axis=1, keepdims=True)
-        # A constant vector has no correlation. Put it at 1 from all others and 0 from its like.
+        # A constant vector has no correlation, so it is put at distance 1 from all but other
+        # constants.
         centred[np.ptp(points, axis=1) <= _NEGLIGIBLE * np.abs(points).max(axis=1)] = 1
         unit: Array = centred / np.linalg.norm(centred, axis=1, keepdims=True)
         return unit / math.sqrt(2)
 
-    def lengths(self, gaps: Array) -> Array:
-        """The distances that n×D differences of `embed`ded points stand for."""
-        # Relative to the largest gap, no power overflows.
-        scale = 1 if self.order in (1, 2, math.inf) else np.abs(gaps).max(axis=1) + 1e-300
-        norms: Array = np.linalg.norm((gaps.T / scale).T, self.order, axis=1) * scale
+    def lengths(self, differences: Array) -> Array:
+        """Convert n×D differences between embedded points to n distances."""
+        # Dividing by the largest difference keeps the powers from overflowing.
+        scale = 1 if self.order in (1, 2, math.inf) else np.abs(differences).max(axis=1) + 1e-300
+        norms: Array = np.linalg.norm((differences.T / scale).T, self.order, axis=1) * scale
         return norms**2 if self.squared else norms
 
     def spread(self, points: Array, weights: Array) -> float:
-        """The root mean square distance of weighted points from their mean."""
+        """Return the root mean square distance of weighted points from their mean."""
         embedded = self.embed(points)
         middle = np.einsum("n,nd->d", weights, embedded) / weights.sum()
         parts = spans(len(points), BAND_PIXELS)
@@ -63,6 +74,8 @@ class Distance(NamedTuple):
         return math.sqrt(squares / weights.sum())
 
     def require_mean_centre(self, method: str) -> None:
+        """Raise an error if this distance does not suit `method`, whose centres are means.
+        """
         if not self.has_mean_centre:
             raise OptionError(
                 f"{method} moves means, which are not the centres under the {self.name} distance; "
@@ -71,12 +84,13 @@ class Distance(NamedTuple):
 
 
 def parse_distance(text: str) -> Distance:
+    """Return the distance for a name such as "euclidean" or "minkowski:3"."""
     if text in _ORDERS:
         return Distance(text, float(_ORDERS[text]))
     name, _, order = str(text).partition(":")
     with suppress(ValueError):
         if name == "minkowski" and float(order) >= 1:
-            return Distance(name, math.inf if float(order) > _HIGHEST_ORDER else float(order))
+            return Distance(name, math.inf if float(order) > _MAX_ORDER else float(order))
     raise OptionError(
         f"distance must be one of {', '.join(_ORDERS)} or minkowski:P with P ≥ 1, not {text!r}"
     )

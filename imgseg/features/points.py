@@ -1,25 +1,85 @@
-"""An image as weighted points in feature space: the input of k-means, linkages and silhouette."""
+"""An image as weighted points in feature space, the input of k-means, linkages and silhouettes.
+
+A point holds a pixel's colour, and optionally its local contrast and position. The features can be
+normalised, weighted and whitened. That scaling is fitted once and kept, so that other images can be
+mapped into the same space.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
+import scipy
 
 from imgseg.core.image import Image
-from imgseg.features.colour_spaces import as_rgb, to_lab, to_oklab
+from imgseg.features.colour_spaces import to_lab, to_oklab
 from imgseg.features.distances import Distance, parse_distance
 from imgseg.features.histogram import distinct_colours
-from imgseg.features.options import NORMALIZATIONS, SPACES
-from imgseg.features.scaling import Scaling, normalizing, whitening
+from imgseg.features.selection import as_rgb
 from imgseg.features.value_range import display_range, value_range
 from imgseg.io.colour import white_level
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice, check_number
 
-_LAB_SPAN = 100.0
-_MOST_WEIGHT = 1_000_000  # Colour has long ceased to matter.
+_NEGLIGIBLE = 1e-12  # Relative to the largest variance, this is rounding error.
+
+
+SPACES = ("rgb", "lab", "oklab")
+NORMALIZATIONS = ("none", "minmax", "zscore")
+
+_LAB_SPAN = 100.0  # The range of lightness in CIELAB, and in Oklab as it is scaled here.
+_MAX_WEIGHT = 1_000_000  # At this weight of position or texture, colour no longer has any effect.
 _TEXTURE_WINDOW = 7  # Wide enough to hold a few cycles of fine texture.
+
+
+class Scaling(NamedTuple):
+    """A fitted transform of features: normalisation, weighting and whitening, in that order.
+
+    A step that is None is skipped.
+    """
+
+    normalization: tuple[Array, Array] | None = None  # What to subtract, and to divide by.
+    factors: list[float] | None = None  # A factor for each feature.
+    whitening: tuple[Array, Array] | None = None  # What to subtract, and a matrix to multiply by.
+
+    def apply(self, values: Array) -> Array:
+        if self.normalization:
+            values = (values - self.normalization[0]) / self.normalization[1]
+        if self.factors:
+            values = values * self.factors
+        if self.whitening:
+            values = (values - self.whitening[0]) @ self.whitening[1]
+        return values
+
+
+def normalization(values: Array, weights: Array, method: str) -> tuple[Array, Array]:
+    """Return the offsets and divisors that normalise each column of weighted points.
+
+    "minmax" maps a column to 0…1, and "zscore" to mean 0 and standard deviation 1.
+    """
+    spread = np.ptp(values, axis=0)
+    varies = spread > 1e-9 * np.abs(values).max()  # A grey picture's chroma is rounding error.
+    if method == "minmax":
+        origin = values.min(axis=0)
+    else:
+        origin = np.average(values, axis=0, weights=weights)
+        spread = np.sqrt(np.average((values - origin) ** 2, axis=0, weights=weights))
+    return origin, np.where(varies, spread, np.inf)
+
+
+def whitening(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the mean and the matrix that whiten weighted points.
+
+    Euclidean distance between whitened points is Mahalanobis distance between the originals.
+    Directions with no variance are dropped.
+    """
+    origin = np.average(values, axis=0, weights=weights)
+    centred = values - origin
+    covariance = np.einsum("n,ni,nj->ij", weights, centred, centred) / max(weights.sum() - 1, 1)
+    variances, axes = np.linalg.eigh(covariance)
+    kept = variances > _NEGLIGIBLE * variances.max()
+    return origin, axes[:, kept] / np.sqrt(variances[kept]) if kept.any() else np.eye(len(origin))
 
 
 class Features(TypedDict, total=False):
@@ -34,20 +94,23 @@ class Features(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class FeatureMap:
-    """How pixels become points, with all that this took from the image that it was made for."""
+    """The mapping from pixels to points in feature space.
+
+    It stores the ranges and scaling measured on one image, so that others can be mapped alike.
+    """
 
     features: Features
     distance: Distance
     bands: int
     alpha: bool
-    white: float  # Of the sample type.
+    white: float  # The white level of the sample type.
     limits: tuple[float, float]  # The samples that are black and white in Lab and Oklab.
     span: float  # The colour range, which position is measured against.
     scaling: Scaling = field(default_factory=Scaling)
 
     @classmethod
     def of(cls, image: Image, features: Features) -> "FeatureMap":
-        """For images like this one, and as yet unscaled."""
+        """Make the mapping for images with this one's bands and range. It has no scaling yet."""
         distance, white = check_features(features), white_level(image.samples.dtype)
         limits, span = (0.0, white), _LAB_SPAN
         if (space := features.get("space", "rgb")) != "rgb":
@@ -62,10 +125,14 @@ class FeatureMap:
 
     @property
     def keeps_samples(self) -> bool:
-        """Whether points are the decoded samples, unchanged."""
+        """Whether a point's colour coordinates are simply the pixel's sample values."""
         return self.features.get("space", "rgb") == "rgb" and not any(self.scaling)
 
     def points(self, image: Image) -> "Points":
+        """Map an image's valid pixels to weighted points, one for all pixels of a colour.
+
+        With position or texture among the features, every pixel is a point of its own.
+        """
         if (image.bands, white_level(image.samples.dtype)) != (self.bands, self.white):
             raise InputError(
                 f"is a {image.bands}-band image of {image.samples.dtype}, but the centres are for "
@@ -74,7 +141,11 @@ class FeatureMap:
         colours, counts, rows = distinct_colours(image.samples, image.valid)
         values, weights = colours.astype(np.float64), counts.astype(np.float64)
         if not len(values):
-            extra = self.alpha + len(self._emphasis) + 2 * (self._is_perceptual and self.bands == 1)
+            extra = (
+                self.alpha
+                + len(self._extra_weights)
+                + 2 * (self._is_perceptual and self.bands == 1)
+            )
             values = np.empty((0, self.bands + extra))
             return Points(self.scaling.apply(values), weights, rows, self)
         if image.alpha != self.alpha:
@@ -82,7 +153,7 @@ class FeatureMap:
             values = np.hstack([values[:, : self.bands], opaque])
         if self._is_perceptual:
             values = self._perceptual(values)
-        if self._emphasis:  # These differ from pixel to pixel, so every pixel is a point.
+        if self._extra_weights:  # These differ from pixel to pixel, so every pixel is a point.
             kept = rows >= 0
             columns = [values[rows[kept]]]
             if self.features.get("texture"):
@@ -95,13 +166,15 @@ class FeatureMap:
         return Points(self.scaling.apply(values), weights, rows, self)
 
     def scaling_for(self, values: Array, weights: Array) -> Scaling:
-        """The scaling that the features ask for, fitted to unscaled points."""
+        """Fit the normalisation, weighting and whitening in the options to unscaled
+        points.
+        """
         if not len(values):
             return Scaling()
-        method, emphasis = self.features.get("normalize", "none"), self._emphasis
+        method, factors = self.features.get("normalize", "none"), self._extra_weights
         scaling = Scaling(
-            None if method == "none" else normalizing(values, weights, method),
-            emphasis and [1.0] * (values.shape[1] - len(emphasis)) + emphasis,
+            None if method == "none" else normalization(values, weights, method),
+            factors and [1.0] * (values.shape[1] - len(factors)) + factors,
         )
         if self.distance.name != "mahalanobis":
             return scaling
@@ -112,12 +185,13 @@ class FeatureMap:
         return self.features.get("space", "rgb") != "rgb"
 
     @property
-    def _emphasis(self) -> list[float]:
+    def _extra_weights(self) -> list[float]:
         """The weights of the features that follow the colour: texture, then y and x."""
         spatial, texture = self.features.get("spatial", 0), self.features.get("texture", 0)
         return [weight for weight in (texture, spatial, spatial) if weight]
 
     def _perceptual(self, colours: Array) -> Array:
+        """Convert n×C samples to CIELAB or Oklab, followed by any alpha on the same scale."""
         black, white = self.limits
         rgb = (as_rgb(colours[:, : self.bands]) - black) / (white - black)
         opacity = colours[:, self.bands :] * (_LAB_SPAN / self.white)
@@ -126,6 +200,8 @@ class FeatureMap:
 
 
 class Points(NamedTuple):
+    """An image as weighted points in feature space, with the point that each pixel maps to."""
+
     values: Array  # n×D float64.
     weights: Array  # n float64: how many pixels share each point.
     rows: Array  # H×W int32: each pixel's point, or −1 where it is left out.
@@ -142,12 +218,13 @@ def check_features(features: Features) -> Distance:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     check_choice("space", features.get("space", "rgb"), SPACES)
     check_choice("normalize", features.get("normalize", "none"), NORMALIZATIONS)
-    check_number("spatial", features.get("spatial", 0), 0, _MOST_WEIGHT)
-    check_number("texture", features.get("texture", 0), 0, _MOST_WEIGHT)
+    check_number("spatial", features.get("spatial", 0), 0, _MAX_WEIGHT)
+    check_number("texture", features.get("texture", 0), 0, _MAX_WEIGHT)
     return parse_distance(features.get("distance", "euclidean"))
 
 
 def feature_points(image: Image, **features: Unpack[Features]) -> Points:
+    """Map an image's pixels to weighted points, with any feature scaling fitted to this image."""
     values, weights, rows, feature_map = FeatureMap.of(image, features).points(image)
     scaling = feature_map.scaling_for(values, weights)
     return Points(scaling.apply(values), weights, rows, replace(feature_map, scaling=scaling))
@@ -156,7 +233,7 @@ def feature_points(image: Image, **features: Unpack[Features]) -> Points:
 def feature_means(
     image: Image, labels: Array, count: int, features: Features
 ) -> tuple[Array, Array]:
-    """The mean features (count×D) and the area under each of the labels 1…count."""
+    """Return the mean features (count×D) and the areas of the segments labelled 1 to `count`."""
     if not features:
         return segment_means(image.samples, labels, count)
     points = feature_points(image, **features)
@@ -168,15 +245,13 @@ def feature_means(
 
 
 def _local_contrast(colours: Array, index: Array) -> Array:
-    """H×W: the root mean square distance of a window's colours from their mean."""
-    from scipy.ndimage import uniform_filter
-
+    """Return a texture measure for each pixel: the standard deviation of the colours around it."""
     kept = (index >= 0).astype(np.float64)
-    coverage = np.maximum(uniform_filter(kept, _TEXTURE_WINDOW), 1e-9)
+    coverage = np.maximum(scipy.ndimage.uniform_filter(kept, _TEXTURE_WINDOW), 1e-9)
     variance = np.zeros(index.shape)
     for channel in (colours - np.median(colours, axis=0)).T:
         plane = channel[index] * kept
-        mean = uniform_filter(plane, _TEXTURE_WINDOW) / coverage
-        variance += uniform_filter(plane**2, _TEXTURE_WINDOW) / coverage - mean**2
+        mean = scipy.ndimage.uniform_filter(plane, _TEXTURE_WINDOW) / coverage
+        variance += scipy.ndimage.uniform_filter(plane**2, _TEXTURE_WINDOW) / coverage - mean**2
     contrast: Array = np.sqrt(np.maximum(variance, 0))
     return contrast

@@ -1,7 +1,8 @@
-"""Quad-tree decomposition under a Chebyshev threshold.
+"""Quad-tree decomposition: square blocks are split until their values are within a threshold.
 
-Choose it for a bound on the error inside every segment, or for a map of local detail. One
-min/max pyramid, built in linear time, serves every threshold.
+A block is split if any channel's range in it exceeds the threshold, which bounds the Chebyshev
+distance between its pixels. Choose it for a bound on the error inside every segment, or for a map
+of local detail. One min/max pyramid, built in linear time, serves every threshold.
 """
 
 import math
@@ -20,16 +21,19 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 from imgseg.runtime.threads import cached, parallel_map, row_bands
-from imgseg.segmentation.quadtree_method import THRESHOLD
 from imgseg.segmentation.result import Segmentation, unchanging
 
 Threshold = float | str
-_ROUNDING = 2e-5  # Of a percentage threshold: more than float32 samples add to a block's range.
+# The default threshold for the leaves that `merge` starts from. It is finer than that of
+# `quadtree`, since merging can join leaves but never split one. Baked into the weights of `cutout`.
+LEAF_THRESHOLD = "5%"
+# For float images a percentage threshold is raised by this share, to cover float32 rounding.
+_FLOAT_TOLERANCE = 2e-5
 
 
 def quadtree(
     image: ImageLike,
-    threshold: Threshold = THRESHOLD.default,
+    threshold: Threshold = "10%",
     *,
     min_block: int = 1,
     max_block: int | None = None,
@@ -62,7 +66,7 @@ def quadtree(
 
 
 def parse_threshold(threshold: Threshold) -> tuple[float, bool]:
-    """The number, and whether it is a percentage."""
+    """Parse a threshold such as 16 or "5%" into its number and whether that is a percentage."""
     with suppress(ValueError, TypeError):
         is_text = isinstance(threshold, str)
         number = float(str(threshold).strip().removesuffix("%") if is_text else threshold)
@@ -72,6 +76,7 @@ def parse_threshold(threshold: Threshold) -> tuple[float, bool]:
 
 
 def in_sample_units(threshold: Threshold, image: Image) -> float:
+    """Convert a threshold, which may be a percentage of the value range, to sample units."""
     return _in_sample_units(threshold, lambda: value_range(image))
 
 
@@ -81,6 +86,7 @@ def _in_sample_units(threshold: Threshold, limits: Callable[[], ValueRange]) -> 
 
 
 def check_blocks(min_block: int, max_block: int | None) -> None:
+    """Raise an error unless the limits on a block's side are powers of two, in the right order."""
     for name, side in (("the smallest block", min_block), ("the largest block", max_block)):
         if side is not None:
             check_number(name, side, 1, whole=True)
@@ -91,12 +97,15 @@ def check_blocks(min_block: int, max_block: int | None) -> None:
 
 
 class Pyramid:
-    """The Chebyshev range of every block. `spreads[i]` is for blocks of side 2^(i+1)."""
+    """A min/max pyramid of an image, from which the quad-tree at any threshold can be read.
+
+    `spreads[i]` holds, for each block of side 2^(i+1), the largest range of any of its channels.
+    """
 
     def __init__(self, image: Image) -> None:
         self.image = image = unchanging(image)
         self.spreads: list[Array] = []
-        level = _Level(*(side.reshape(image.height, -1) for side in _extremes(image)))
+        level = _MinMaxLevel(*(side.reshape(image.height, -1) for side in _pixel_bounds(image)))
         while not self.spreads or self.spreads[-1].size > 1:
             level, spread = _halve(level, image.channels)
             self.spreads.append(spread)
@@ -110,20 +119,25 @@ class Pyramid:
 
     @cached
     def peak(self) -> float:
-        """The distance from black to white, for PSNR."""
+        """The difference between white and black in sample units, which is PSNR's peak value."""
         return float(np.ptp(display_range(self.image)))
 
     def limit(self, threshold: Threshold) -> float:
-        """The widest range that a leaf may have, in sample units."""
+        """Return the largest range of values that a leaf may have at this threshold.
+        """
         limit = self.in_sample_units(threshold)
         if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
-            limit *= 1 + _ROUNDING  # So 8-bit levels divided by 255 tie as the levels do.
+            # 8-bit levels divided by 255 then split as the integers do.
+            limit *= 1 + _FLOAT_TOLERANCE
         return limit
 
     def leaf_levels(
         self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
     ) -> Array:
-        """For each 2×2 cell of pixels, log₂ of the side of the leaves that lie in it."""
+        """Return the quad-tree as a half-size map that holds log₂ of the leaf's side at each place.
+
+        An entry covers 2×2 pixels, and 0 means that each of the four is a leaf of its own.
+        """
         check_blocks(min_block, max_block)
         limit = self.limit(threshold)
         levels: Array = np.zeros((1, 1), np.uint8)
@@ -131,12 +145,13 @@ class Pyramid:
             parents, levels = levels, np.empty(spread.shape, np.uint8)
             allowed = math.inf if 1 << level <= min_block else limit
             too_large = max_block is not None and 1 << level > max_block
-            _descend(parents, spread, -math.inf if too_large else allowed, level, levels)
+            _propagate_leaves(parents, spread, -math.inf if too_large else allowed, level, levels)
         return levels
 
     def segment(
         self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
     ) -> Segmentation:
+        """Return the quad-tree's leaves at this threshold as a segmentation."""
         image = self.image
         levels = self.leaf_levels(threshold, min_block, max_block)
         labels = np.empty((image.height, image.width), np.int32)
@@ -150,8 +165,12 @@ class Pyramid:
         return Segmentation(image, labels, count)
 
 
-def _extremes(image: Image) -> tuple[Array, Array]:
-    """Each pixel's minimum and maximum. One that is left out wins neither comparison."""
+def _pixel_bounds(image: Image) -> tuple[Array, Array]:
+    """Return the minimum and maximum arrays that form the base of the pyramid.
+
+    Invalid pixels get the type's largest value as their minimum and its smallest as their maximum,
+    so they never affect a block's range.
+    """
     samples = image.samples
     if image.valid is None:
         return samples, samples
@@ -160,34 +179,43 @@ def _extremes(image: Image) -> tuple[Array, Array]:
     return np.where(valid, samples, limits.max), np.where(valid, samples, limits.min)
 
 
-class _Level(NamedTuple):
+class _MinMaxLevel(NamedTuple):
+    """The minimum and maximum of each channel in each block of one pyramid level."""
+
     low: Array  # Rows are flat: width × channels.
     high: Array
 
 
-def _halve(level: _Level, channels: int) -> tuple[_Level, Array]:
-    """The next level up, and the range of each of its blocks."""
+def _halve(level: _MinMaxLevel, channels: int) -> tuple[_MinMaxLevel, Array]:
+    """Return the next coarser level of the pyramid, and the range of each of its blocks."""
     low, high = map(frozen, level)
     height, width = (len(low) + 1) // 2, (low.shape[1] // channels + 1) // 2
-    halved = _Level(*np.empty((2, height, width * channels), low.dtype))
+    halved = _MinMaxLevel(*np.empty((2, height, width * channels), low.dtype))
     spread = np.empty((height, width), low.dtype if low.dtype.kind == "u" else np.float64)
 
     def halve_band(rows: slice) -> None:
         source = slice(2 * rows.start, 2 * rows.stop)
-        target = _Level(halved.low[rows], halved.high[rows])
-        band = _Level(low[source], high[source])
+        target = _MinMaxLevel(halved.low[rows], halved.high[rows])
+        band = _MinMaxLevel(low[source], high[source])
         row = np.empty((2, low.shape[1] + channels), low.dtype)
-        _join_cells(band, unrolled(channels), _Level(*row), target, spread[rows])
+        _reduce_cells(band, unrolled(channels), _MinMaxLevel(*row), target, spread[rows])
 
     parallel_map(halve_band, row_bands((height, width)))
     return halved, spread
 
 
 @kernel
-def _join_cells(
-    source: _Level, channel_range: Sized, row: _Level, target: _Level, spread: Array
+def _reduce_cells(
+    source: _MinMaxLevel,
+    channel_range: Sized,
+    row: _MinMaxLevel,
+    target: _MinMaxLevel,
+    spread: Array,
 ) -> None:
-    """Join 2×2 cells, down and then across. An odd last row or column pairs with itself."""
+    """Reduce each 2×2 group of blocks to its minimum, maximum and largest channel range.
+
+    An odd last row or column is paired with itself.
+    """
     channels, length, (lows, highs) = len(channel_range), source.low.shape[1], row
     for y in range(len(spread)):
         below = lesser(2 * y + 1, len(source.low) - 1)
@@ -210,8 +238,14 @@ def _join_cells(
 
 
 @kernel
-def _descend(parents: Array, spread: Array, limit: float, level: int, levels: Array) -> None:
-    """A block lies in its parent's leaf, or is a leaf itself, or (as 0) splits further."""
+def _propagate_leaves(
+    parents: Array, spread: Array, limit: float, level: int, levels: Array
+) -> None:
+    """Compute one pyramid level of the map of leaf sizes from the coarser level above it.
+
+    A block inside a larger leaf inherits that leaf's level. Otherwise it gets `level` if its range
+    is within `limit`, or 0 if it must be split further.
+    """
     height, width = spread.shape
     for y in range(height):
         for x in range(width):
@@ -220,12 +254,15 @@ def _descend(parents: Array, spread: Array, limit: float, level: int, levels: Ar
 
 @kernel
 def _number_leaves(levels: Array, top: int, bottom: int, count: int, labels: Array) -> int:
-    """Label these rows, numbering each leaf at its top left corner. Returns the count so far."""
+    """Label the pixels of these rows, giving each leaf the next number at its top left corner.
+
+    `count` is the number of leaves labelled so far, and the new number is returned.
+    """
     for y in range(top, bottom):
         cells, above, row = levels[y >> 1], labels[greater(y - 1, 0)], labels[y]
         for x in range(len(row)):
             inside = (1 << cells[x >> 1]) - 1
             count += (x | y) & inside == 0
-            # Arithmetic, because a branch here is mispredicted at every other leaf.
+            # This uses arithmetic because a branch would be mispredicted at every other leaf.
             row[x] = count + (above[x] - count) * (y & inside != 0)
     return count

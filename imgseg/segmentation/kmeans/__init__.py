@@ -1,1 +1,1 @@
-"""Weighted k-means: starting centres, the exact nearest-centre search, and Lloyd's iteration."""
+"""Weighted k-means: initialisation, nearest-centre search, Lloyd's algorithm, and pixel labels."""

@@ -1,4 +1,9 @@
-"""The project's one k-means, over weighted points."""
+"""Weighted k-means by Lloyd's algorithm (Lloyd, 1982), for both segmentation and palettes.
+
+Each iteration assigns the points to their nearest centres and moves the centres past their
+clusters' means, which converges in fewer steps. It is written here because SciPy's k-means takes no
+weights, and so cannot cluster a colour histogram in place of the pixels.
+"""
 
 from typing import NamedTuple
 
@@ -6,21 +11,31 @@ import numpy as np
 
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_choice, check_number
-from imgseg.segmentation.kmeans.method import INITS
+from imgseg.segmentation.kmeans.initialisation import (
+    kmeans_plus_plus,
+    random_centres,
+    split_centres,
+)
 from imgseg.segmentation.kmeans.nearest import PointSet
-from imgseg.segmentation.kmeans.starts import plus_plus_start, random_start, split_start
+
+INITS = ("split", "kmeans++", "random")  # The ways to choose the initial centres.
 
 # Stop when moving the centres to their means would gain less than this share of the error.
 TOLERANCE = 1e-4
-_FEW_POINTS = 4096  # So few are cheap to iterate until nothing moves at all.
-_OVERSHOOT = 1.8  # Any factor below 2 still lowers the error, and this one about halves the steps.
-_MOST_RESTARTS = 10**9  # More would not finish on any image.
+_FEW_POINTS = 4096  # Up to this many points are cheap enough to iterate until nothing moves.
+# Centres move this many times as far as to their means. Any factor below 2 still lowers the error,
+# and this one about halves the number of iterations.
+_OVER_RELAXATION = 1.8
+_MAX_RESTARTS = 10**9  # More would not finish on any image.
 _MAX_STEPS = 300
-_HOT_DEVIATIONS = 10  # Further from the mean than this, a pixel is hot,
-_MOST_HOT, _MOST_HOT_SHARE = 3, 1e-5  # unless so many are that they make an object.
+_HOT_DEVIATIONS = 10  # A pixel further than this many standard deviations from the mean is hot.
+# If both this count and this share of the pixels are exceeded, the outliers are a real object.
+_MAX_HOT, _MAX_HOT_SHARE = 3, 1e-5
 
 
 class Clusters(NamedTuple):
+    """The result of k-means: the centres, and the centre that each point is assigned to."""
+
     centres: Array  # k×D
     nearest: Array  # n int32: each point's row in `centres`. No centre is without a point.
 
@@ -36,41 +51,47 @@ def cluster_points(
     tolerance: float = TOLERANCE,
     ignore_hot_pixels: bool = False,
 ) -> Clusters:
-    """k clusters of n×D points with positive weights, or fewer if fewer points are distinct.
+    """Cluster n×D points with positive weights into k clusters, or fewer if fewer are distinct.
 
-    The best of `restarts` runs is kept. Splitting is deterministic, so the runs after its first
-    start from k-means++. With `ignore_hot_pixels`, weights count pixels, and a few far outliers
-    have no say in the start.
+    The best of `restarts` runs is kept. The "split" initialisation is deterministic, so the runs
+    after its first use k-means++. With `ignore_hot_pixels`, weights count pixels, and a few far
+    outliers are left out of the initialisation.
     """
     if not len(points):
         return Clusters(points.astype(np.float64), np.empty(0, np.int32))
-    arranged = PointSet(points, weights)
+    point_set = PointSet(points, weights)
     k = min(int(k), len(points))
-    usual = _without_hot_pixels(arranged, k) if ignore_hot_pixels else arranged
+    inliers = _without_hot_pixels(point_set, k) if ignore_hot_pixels else point_set
     random = np.random.default_rng(seed) if init != "split" or restarts > 1 else None
 
     def start(run: int) -> Array:
         if random is None or (init == "split" and run == 0):
-            return split_start(usual, k)
-        return (random_start if init == "random" else plus_plus_start)(usual, k, random)
+            return split_centres(inliers, k)
+        return (random_centres if init == "random" else kmeans_plus_plus)(inliers, k, random)
 
-    runs = (refine(arranged, start(run), tolerance) for run in range(restarts))
+    runs = (refine(point_set, start(run), tolerance) for run in range(restarts))
     centres, nearest = (
-        min(runs, key=lambda run: _errors(arranged, *run).sum()) if restarts > 1 else next(runs)
+        min(runs, key=lambda run: _squared_errors(point_set, *run).sum())
+        if restarts > 1
+        else next(runs)
     )
-    return Clusters(centres, arranged.in_given_order(nearest))
+    return Clusters(centres, point_set.in_given_order(nearest))
 
 
 def check_kmeans_options(k: int | str, init: str, restarts: int, seed: int) -> None:
+    """Raise an error if an option of k-means is out of range."""
     if k != "auto":
         check_number("k", k, 1, whole=True)
     check_choice("init", init, INITS)
-    check_number("restarts", restarts, 1, _MOST_RESTARTS, whole=True)
+    check_number("restarts", restarts, 1, _MAX_RESTARTS, whole=True)
     check_number("seed", seed, 0, whole=True)
 
 
 def refine(points: PointSet, centres: Array, tolerance: float = TOLERANCE) -> Clusters:
-    """Over-relaxed Lloyd's iteration from the given centres. `nearest` is in curve order."""
+    """Run over-relaxed Lloyd iterations from the given centres until they converge.
+
+    The assignments are returned in the point set's internal Z-order, not in the caller's order.
+    """
     nearest = np.empty(len(points), np.int32)
     middle, scatter = points.mean, np.einsum("n,n", points.deviations, points.weights)
     if len(points) <= _FEW_POINTS:
@@ -84,35 +105,43 @@ def refine(points: PointSet, centres: Array, tolerance: float = TOLERANCE) -> Cl
         if gain <= tolerance * max(error, 0):
             break
         settled = previous is not None and np.array_equal(means, previous)
-        centres, previous = means if settled else centres + _OVERSHOOT * shift, means
+        centres, previous = means if settled else centres + _OVER_RELAXATION * shift, means
     centres, _, _ = _assign_all(points, means, nearest)
     return Clusters(centres, nearest)
 
 
 def _without_hot_pixels(points: PointSet, k: int) -> PointSet:
-    """Less the few points, if any, that would each take a centre and so move every boundary."""
+    """Return the points without their far outliers, if there are only a few of those.
+
+    Each outlier would otherwise take a centre for itself, and so move every cluster boundary.
+    """
     pixels = points.weights.sum()
     variance = np.einsum("n,n", points.deviations, points.weights) / pixels
     hot = points.deviations > _HOT_DEVIATIONS**2 * variance
-    few = 0 < points.weights[hot].sum() <= max(_MOST_HOT, _MOST_HOT_SHARE * pixels)
+    few = 0 < points.weights[hot].sum() <= max(_MAX_HOT, _MAX_HOT_SHARE * pixels)
     if few and k <= np.count_nonzero(~hot):
         return PointSet(points.coordinates.T[~hot], points.weights[~hot])
     return points
 
 
 def _assign_all(points: PointSet, centres: Array, nearest: Array) -> tuple[Array, Array, Array]:
-    """Assign the points, refilling empty clusters. Returns centres, means and weights."""
+    """Assign each point to its nearest centre, and return the centres, cluster means and weights.
+
+    The centre of an empty cluster is moved to the point with the largest error, or dropped if every
+    point already lies on a centre.
+    """
     while True:
         totals = points.assign(centres, nearest)
         weights = totals[:, -1]
         if weights.all():
             return centres, totals[:, :-1] / weights[:, np.newaxis], weights
-        errors = _errors(points, centres, nearest)
+        errors = _squared_errors(points, centres, nearest)
         worst = np.argsort(-errors, kind="stable")[: np.count_nonzero(weights == 0)]
         centres = np.vstack([centres[weights > 0], points.coordinates.T[worst[errors[worst] > 0]]])
 
 
-def _errors(points: PointSet, centres: Array, nearest: Array) -> Array:
+def _squared_errors(points: PointSet, centres: Array, nearest: Array) -> Array:
+    """Return each point's weighted squared distance from the centre that it is assigned to."""
     squares = np.zeros(len(points))
     for row, column in zip(points.coordinates, centres.T, strict=True):
         squares += (row - column.take(nearest)) ** 2

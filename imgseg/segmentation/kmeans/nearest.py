@@ -1,7 +1,8 @@
-"""Each point's nearest centre, exactly, at a cost that hardly grows with the number of centres.
+"""Exact nearest-centre search, at a cost that hardly grows with the number of centres.
 
-Points are sorted along a Z-order curve and cut into boxes. A centre is dropped for a whole box
-when another is nearer to every corner of it: the filtering algorithm of Kanungo et al. (2002).
+The points are sorted along a Z-order curve and grouped into bounding boxes. A centre is ruled out
+for a whole box when another centre is nearer to every corner of it. This is the filtering algorithm
+of Kanungo et al. (2002), with two levels of boxes in place of a k-d tree.
 """
 
 from collections.abc import Sized
@@ -16,17 +17,23 @@ from imgseg.runtime.threads import cached, parallel_map, spans
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
 _GROUP = 16  # Small boxes in a large one.
 _TASK = 32  # Large boxes in one kernel call.
-_TIGHT = 1 / 6  # Of the whole extent. A wider box may hold a rare colour unlike its others.
-_CURVE_BITS = 30
-_CURVE_AXES = 6  # With more, each would get too few bits to help.
+# `condensed` replaces a box by its mean only if it spans less than this share of all the points'
+# extent. A wider box may hide a rare colour.
+_TIGHT_SHARE = 1 / 6
+_CURVE_BITS = 30  # The length of a point's key on the curve, which the axes share.
+_CURVE_AXES = 6  # The curve uses at most this many axes, or each would get too few bits.
 
 
 class _Boxes(NamedTuple):
+    """The lower and upper corners of axis-aligned bounding boxes."""
+
     low: Array  # boxes×D
     high: Array
 
 
-class _Blocks(NamedTuple):
+class _BoxedPoints(NamedTuple):
+    """Points in Z-order, with two levels of bounding boxes around runs of consecutive points."""
+
     coordinates: Array  # D×n, in curve order.
     weights: Array
     small: _Boxes
@@ -35,15 +42,21 @@ class _Blocks(NamedTuple):
     axes: Sized
 
 
-class _Scratch(NamedTuple):
-    everyone: Array  # Three lists of centres: all, those near a large box, and near a small one.
+class _SearchBuffers(NamedTuple):
+    """Working memory for one thread's nearest-centre search."""
+
+    # The candidate centres: all, those left for a large box, and for a small one.
+    all_centres: Array
     nearby: Array
-    rivals: Array
+    finalists: Array
     least: Array  # For each point of a small box, the least distance so far.
 
 
 class PointSet:
-    """Weighted points, arranged for repeated searches. `order` maps back to the caller's rows."""
+    """Weighted points, sorted into bounding boxes for repeated nearest-centre searches.
+
+    `order` holds the caller's row for each point in the internal Z-order.
+    """
 
     def __init__(self, points: Array, weights: Array) -> None:
         points, axes = frozen(points, np.float64), unrolled(points.shape[1])
@@ -53,7 +66,7 @@ class PointSet:
         count = -(-len(points) // _BLOCK)
         small = _Boxes(*np.empty((2, count, len(axes))))
         totals = np.zeros((count, len(axes) + 1))
-        blocks = _Blocks(self.coordinates, self.weights, small, small, totals, axes)
+        blocks = _BoxedPoints(self.coordinates, self.weights, small, small, totals, axes)
         _fill_blocks(points, self.order, blocks)
         groups = np.arange(0, count, _GROUP)
         large = _Boxes(
@@ -66,13 +79,16 @@ class PointSet:
         return len(self.weights)
 
     def assign(self, centres: Array, nearest: Array) -> Array:
-        """Fill `nearest`, in curve order. Returns k×(D+1): each centre's sums, then its weight."""
+        """Write each point's nearest centre to `nearest`, in the internal Z-order.
+
+        Returns k×(D+1) totals: the weighted sum of each centre's points, and then their weight.
+        """
         centres = frozen(centres, np.float64)
 
         def run(task: slice) -> Array:
             totals = np.zeros((len(centres), centres.shape[1] + 1))
-            everyone, nearby, rivals = np.empty((3, len(centres)), np.uint32)
-            scratch = _Scratch(everyone, nearby, rivals, np.empty(_BLOCK))
+            all_centres, nearby, finalists = np.empty((3, len(centres)), np.uint32)
+            scratch = _SearchBuffers(all_centres, nearby, finalists, np.empty(_BLOCK))
             _assign_groups(self._blocks, task.start, task.stop, centres, scratch, nearest, totals)
             return totals
 
@@ -80,12 +96,19 @@ class PointSet:
         return sum(rest, first)
 
     def condensed(self, fewest: int) -> Array:
-        """(D+1)×m: coordinates, then weights. Tight boxes become one point, if `fewest` remain."""
+        """Return a smaller set of points, in which each compact box is replaced by its mean.
+
+        The result is (D+1)×m: coordinates, then weights. With fewer than `fewest` boxes, all the
+        points are returned.
+        """
         small, totals = self._blocks.small, self._blocks.totals
         if len(totals) < fewest:
             return np.vstack([self.coordinates, self.weights])
         sides = small.high - small.low
-        tight = sides.max(axis=1) < _TIGHT * (small.high.max(axis=0) - small.low.min(axis=0)).max()
+        tight = (
+            sides.max(axis=1)
+            < _TIGHT_SHARE * (small.high.max(axis=0) - small.low.min(axis=0)).max()
+        )
         means, loose = totals[tight].T, np.flatnonzero(np.repeat(~tight, _BLOCK)[: len(self)])
         means[:-1] /= means[-1]
         rest = np.vstack([self.coordinates.take(loose, axis=1), self.weights[loose]])
@@ -105,22 +128,24 @@ class PointSet:
         return squares
 
     def in_given_order(self, values: Array) -> Array:
+        """Reorder one value for each point from the internal Z-order to the caller's order."""
         restored = np.empty_like(values)
         restored[self.order] = values
         return restored
 
 
 def nearest_centres(points: Array, centres: Array) -> Array:
-    """For each of n×D points, the row of its nearest centre. Ties go to the first."""
-    arranged = PointSet(points, np.ones(len(points)))
+    """Return the index of the nearest centre for each of n×D points. Ties go to the first."""
+    point_set = PointSet(points, np.ones(len(points)))
     nearest = np.empty(len(points), np.int32)
-    arranged.assign(centres, nearest)
-    return arranged.in_given_order(nearest)
+    point_set.assign(centres, nearest)
+    return point_set.in_given_order(nearest)
 
 
 def _curve_order(points: Array, all_axes: Sized) -> Array:
+    """Return the permutation that sorts the points along a Z-order (Morton) curve."""
     low, high = points[0].copy(), points[0].copy()
-    _widen(points, all_axes, low, high)
+    _extend_bounds(points, all_axes, low, high)
     axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
     bits = min(_CURVE_BITS // len(axes), 10)
     cells = np.arange(1 << bits)
@@ -129,13 +154,13 @@ def _curve_order(points: Array, all_axes: Sized) -> Array:
     scale = (len(cells) - 0.618) / ((high - low).max() or 1)
     keys = np.arange(len(points))
     for place, axis in enumerate(axes):
-        _add_axis(points, axis, low[axis], scale, spaced << 32 + place, keys)
+        _interleave_axis(points, axis, low[axis], scale, spaced << 32 + place, keys)
     keys.sort()
     return keys.astype(np.int32)
 
 
 @kernel
-def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
+def _extend_bounds(points: Array, axes: Sized, low: Array, high: Array) -> None:
     """Widen `low` and `high` until they enclose every point."""
     for point in range(len(points)):
         for axis in range(len(axes)):
@@ -146,15 +171,17 @@ def _widen(points: Array, axes: Sized, low: Array, high: Array) -> None:
 
 
 @kernel
-def _add_axis(points: Array, axis: int, low: float, scale: float, bits: Array, keys: Array) -> None:
+def _interleave_axis(
+    points: Array, axis: int, low: float, scale: float, bits: Array, keys: Array
+) -> None:
     """Interleave one axis's bits into each point's key on the Z-order curve."""
     for point in range(len(points)):
         keys[point] |= bits[np.uint32((points[point, axis] - low) * scale)]
 
 
 @kernel
-def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
-    """Copy the points in that order, and give each small box its limits and totals."""
+def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> None:
+    """Copy the points into `blocks` in `order`, and compute each small box's bounds and sums."""
     for block in range(len(blocks.totals)):
         part = slice(block * _BLOCK, (block + 1) * _BLOCK)
         members, weights = order[part], blocks.weights[part]
@@ -171,47 +198,58 @@ def _fill_blocks(points: Array, order: Array, blocks: _Blocks) -> None:
 
 @kernel
 def _assign_groups(
-    blocks: _Blocks,
+    blocks: _BoxedPoints,
     first: int,
     last: int,
     centres: Array,
-    scratch: _Scratch,
+    scratch: _SearchBuffers,
     nearest: Array,
     totals: Array,
 ) -> None:
-    """Give the points of these large boxes their nearest centres, and add them to `totals`."""
-    count, (everyone, nearby, rivals, least) = len(centres), scratch
+    """Assign the points in the large boxes from `first` to `last` to their nearest centres.
+
+    Each point's weighted coordinates and weight are also added to its centre's row of `totals`.
+    """
+    count, (all_centres, nearby, finalists, least) = len(centres), scratch
     for centre in range(count):
-        everyone[centre] = centre
+        all_centres[centre] = centre
     for group in range(first, last):
-        n_nearby = _filter(blocks.large, group, blocks.axes, centres, everyone, count, nearby)
+        n_nearby = _filter_centres(
+            blocks.large, group, blocks.axes, centres, all_centres, count, nearby
+        )
         for block in range(group * _GROUP, lesser((group + 1) * _GROUP, len(blocks.totals))):
-            n_rivals = _filter(blocks.small, block, blocks.axes, centres, nearby, n_nearby, rivals)
-            if n_rivals == 1:
-                _take_whole(blocks, block, rivals[0], nearest, totals)
+            n_finalists = _filter_centres(
+                blocks.small, block, blocks.axes, centres, nearby, n_nearby, finalists
+            )
+            if n_finalists == 1:
+                _assign_box(blocks, block, finalists[0], nearest, totals)
             else:
-                _contest(blocks, block, centres, rivals, n_rivals, least, nearest)
-                _take_points(blocks, block, nearest, totals)
+                _search_box(blocks, block, centres, finalists, n_finalists, least, nearest)
+                _accumulate_points(blocks, block, nearest, totals)
 
 
 @kernel(inline=True)
-def _filter(
+def _filter_centres(
     boxes: _Boxes, box: int, axes: Sized, centres: Array, candidates: Array, count: int, kept: Array
 ) -> int:
-    """Keep the candidates that may be the nearest somewhere in the box, and count them."""
+    """Copy to `kept` the candidate centres that could be the nearest to some point in a box.
+
+    A candidate is dropped if the centre closest to the box's middle beats it at every corner.
+    Returns the number that are kept.
+    """
     low, high = boxes.low[box], boxes.high[box]
-    leader, least = candidates[0], np.inf
+    closest, least = candidates[0], np.inf
     for i in range(count):
         distance = 0.0
         for axis in range(len(axes)):
             distance += (centres[candidates[i], axis] - (low[axis] + high[axis]) / 2) ** 2
-        leader = candidates[i] if distance < least else leader
+        closest = candidates[i] if distance < least else closest
         least = lesser(least, distance)
     n_kept = np.uint64(0)
     for i in range(count):
-        advantage = 0.0  # Over the leader, at the corner that suits this candidate best.
+        advantage = 0.0  # Its lead over `closest`, at the corner most in its favour.
         for axis in range(len(axes)):
-            mine, theirs = centres[candidates[i], axis], centres[leader, axis]
+            mine, theirs = centres[candidates[i], axis], centres[closest, axis]
             step, between = mine - theirs, (mine + theirs) / 2
             advantage += greater(step * (high[axis] - between), step * (low[axis] - between))
         kept[n_kept] = candidates[i]
@@ -220,33 +258,35 @@ def _filter(
 
 
 @kernel(inline=True)
-def _contest(
-    blocks: _Blocks,
+def _search_box(
+    blocks: _BoxedPoints,
     block: int,
     centres: Array,
-    rivals: Array,
-    n_rivals: int,
+    finalists: Array,
+    n_finalists: int,
     least: Array,
     nearest: Array,
 ) -> None:
-    """Brute force over one small box, a vector of points at a time."""
+    """Find the nearest of the remaining centres for each point of a small box, by brute force."""
     start = np.uint64(block * _BLOCK)
     winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
     for i in range(len(winners)):
         least[i] = np.inf
-    for rival in range(n_rivals):
-        centre = centres[rivals[rival]]
+    for finalist in range(n_finalists):
+        centre = centres[finalists[finalist]]
         for i in range(len(winners)):
             distance = 0.0
             for axis in range(len(blocks.axes)):
                 distance += (blocks.coordinates[axis, start + np.uint64(i)] - centre[axis]) ** 2
             if distance < least[i]:
-                least[i], winners[i] = distance, rivals[rival]
+                least[i], winners[i] = distance, finalists[finalist]
 
 
 @kernel(inline=True)
-def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals: Array) -> None:
-    """Give a whole small box to the one centre that is left for it."""
+def _assign_box(
+    blocks: _BoxedPoints, block: int, winner: int, nearest: Array, totals: Array
+) -> None:
+    """Assign all the points of a small box to one centre, and add the box's sums to its totals."""
     winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
     for i in range(len(winners)):
         winners[i] = winner
@@ -255,8 +295,8 @@ def _take_whole(blocks: _Blocks, block: int, winner: int, nearest: Array, totals
 
 
 @kernel(inline=True)
-def _take_points(blocks: _Blocks, block: int, nearest: Array, totals: Array) -> None:
-    """Add each point of a small box to the totals of the centre that won it."""
+def _accumulate_points(blocks: _BoxedPoints, block: int, nearest: Array, totals: Array) -> None:
+    """Add each point of a small box to the totals of the centre that it is assigned to."""
     stop = lesser((block + 1) * _BLOCK, len(nearest))
     for point in range(np.uint64(block * _BLOCK), np.uint64(stop)):
         winner, weight = np.uint32(nearest[point]), blocks.weights[point]

@@ -1,1 +1,1 @@
-"""Agglomerative merging of quad-tree leaves, and the dendrogram that records it."""
+"""Agglomerative merging of quad-tree leaves into regions. Start reading at `merge.py`."""

@@ -1,9 +1,9 @@
-"""A priority queue of edges whose costs change. Equal costs go to the lower edge number.
+"""A priority queue of graph edges whose costs change. Ties go to the lower edge number.
 
-One heap of millions of edges would spend its time waiting for memory. So only the edges under a
-limit are kept in order, in a sorted batch. Most changes of cost end above the limit and are a
-single store. The few that do not go into a small heap. An entry whose cost is no longer its
-edge's is skipped when its turn comes.
+A single heap of millions of edges would spend its time waiting for memory. So only the edges whose
+costs are under a limit are kept in order, as a sorted batch. Most updates leave a cost above the
+limit and need only one store. The few others are pushed onto a small heap. An entry whose cost is
+out of date is skipped when it reaches the front.
 """
 
 from typing import NamedTuple
@@ -13,46 +13,48 @@ import numpy as np
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 
-_BATCHES = 24  # A batch holds about one in this many of all edges: each takes a scan to find.
-_LEAST_BATCH = 4096
-_SAMPLE = 1 << 14  # Costs from which to estimate the limit.
+_BATCHES = 24  # All edges make about this many batches. Finding each batch takes a full scan.
+_MIN_BATCH = 4096
+_SAMPLE_SIZE = 1 << 14  # A batch's limit is estimated from about this many costs.
 CURSOR, _HEAP_SIZE = range(2)
 
 
-class Queue(NamedTuple):
-    costs: Array  # For each edge, or NaN once it is removed.
+class EdgeQueue(NamedTuple):
+    """The edges whose costs are at most `limit`, as a sorted batch plus a heap of later changes."""
+
+    costs: Array  # The current cost of each edge, or NaN once it is removed.
     limit: float
-    batch_edges: Array  # In order.
+    batch_edges: Array  # Sorted by cost.
     batch_costs: Array
     heap_edges: Array
     heap_costs: Array
-    state: Array  # CURSOR is the next place in the batch.
+    state: Array  # The position in the batch at CURSOR, and the heap's length at _HEAP_SIZE.
 
 
-def next_batch(costs: Array) -> Queue | None:
-    """A queue of the cheapest edges, or None if no edge is left."""
-    stride = len(costs) // _SAMPLE | 1
+def next_batch(costs: Array) -> EdgeQueue | None:
+    """Return a queue of the cheapest remaining edges, or None if no edge is left."""
+    stride = len(costs) // _SAMPLE_SIZE | 1
     sample = np.sort(costs[::stride])  # Removed edges come last.
     left = stride * int(np.count_nonzero(~np.isnan(sample)))
-    room = max(len(costs) // _BATCHES, _LEAST_BATCH)
-    size = min(room, max(left // 3, _LEAST_BATCH))
+    capacity = max(len(costs) // _BATCHES, _MIN_BATCH)
+    size = min(capacity, max(left // 3, _MIN_BATCH))
     limit = sample[size // stride] if size < left else np.inf
     edges = np.flatnonzero(costs <= limit)
     if not len(edges):
         return None
-    # A stable sort is slow unless its input is nearly in order. Sorting each cost's leading half
-    # together with its edge number, as one integer, gets it there.
+    # A stable sort is slow unless its input is nearly sorted. So the edges are first sorted as
+    # integers that hold the top 32 bits of the cost above the edge number.
     edges |= costs[edges].view(np.int64) >> 32 << 32
     edges.sort()
     edges = edges.astype(np.uint32)
     edges = edges[np.argsort(costs[edges], kind="stable")]
-    heap = np.empty(room, np.uint32), np.empty(room)
-    return Queue(costs, float(limit), edges, costs[edges], *heap, np.zeros(2, np.int64))
+    heap = np.empty(capacity, np.uint32), np.empty(capacity)
+    return EdgeQueue(costs, float(limit), edges, costs[edges], *heap, np.zeros(2, np.int64))
 
 
 @kernel(inline=True)
-def pop(queue: Queue) -> int:
-    """The cheapest edge, which the caller must remove, or −1 if it is time for the next batch."""
+def pop(queue: EdgeQueue) -> int:
+    """Return the cheapest edge, or −1 if a new batch is needed. The caller must remove the edge."""
     state = queue.state
     while state[_HEAP_SIZE] < len(queue.heap_edges):  # A full heap may have turned an edge away.
         edge, cost = -1, np.inf
@@ -69,22 +71,22 @@ def pop(queue: Queue) -> int:
 
 
 @kernel(inline=True)
-def remove(queue: Queue, edge: int) -> None:
-    """Take an edge out for good."""
+def remove(queue: EdgeQueue, edge: int) -> None:
+    """Remove an edge permanently, by setting its cost to NaN."""
     queue.costs[edge] = np.nan
 
 
 @kernel(inline=True)
-def reprice(queue: Queue, edge: int, cost: float) -> None:
-    """Give an edge a new cost."""
+def update_cost(queue: EdgeQueue, edge: int, cost: float) -> None:
+    """Change an edge's cost, and requeue it if the new cost is within the batch's limit."""
     if cost <= queue.limit and cost != queue.costs[edge]:
         _push(queue, edge, cost)
     queue.costs[edge] = cost
 
 
 @kernel(inline=True)
-def _push(queue: Queue, edge: int, cost: float) -> None:
-    """Add an entry to the heap, unless that is full."""
+def _push(queue: EdgeQueue, edge: int, cost: float) -> None:
+    """Add an edge to the binary heap. If the heap is full, the next batch will find the edge."""
     costs, edges, place = queue.heap_costs, queue.heap_edges, queue.state[_HEAP_SIZE]
     if place < len(edges):
         queue.state[_HEAP_SIZE] += 1
@@ -97,8 +99,8 @@ def _push(queue: Queue, edge: int, cost: float) -> None:
 
 
 @kernel(inline=True)
-def _remove_top(queue: Queue) -> None:
-    """Take the first entry off the heap."""
+def _remove_top(queue: EdgeQueue) -> None:
+    """Remove the cheapest entry from the binary heap."""
     costs, edges, size = queue.heap_costs, queue.heap_edges, queue.state[_HEAP_SIZE] - 1
     queue.state[_HEAP_SIZE], cost, edge, place = size, costs[size], edges[size], 0
     while 2 * place + 1 < size:
@@ -112,5 +114,9 @@ def _remove_top(queue: Queue) -> None:
 
 @kernel(inline=True)
 def _precedes(cost: float, edge: int, other_cost: float, other_edge: int) -> bool:
-    """Whether the first entry comes before the other."""
+    """Return whether one queue entry sorts before another: by cost, and then by edge number."""
     return (cost < other_cost) | ((cost == other_cost) & (edge < other_edge))
+
+
+Queue = EdgeQueue  # SHIM
+reprice = update_cost  # SHIM

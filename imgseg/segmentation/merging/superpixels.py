@@ -1,8 +1,12 @@
-"""The first stage of the learned linkage: from leaves down to some hundreds of regions.
+"""Superpixels: the learned linkage's first stage, which merges leaves into a few hundred regions.
 
-Ward's criterion, in rounds instead of through a heap. In each round every region joins its
-cheapest neighbour if that costs less than a limit, which then rises. The graph shrinks by a
-steady factor and is read in order, so the time is linear.
+It uses Ward's criterion (Ward, 1963), but in rounds like Borůvka's algorithm instead of through a
+priority queue. In each round, every region joins its cheapest neighbour if the cost is under a
+limit, which rises from round to round. The graph shrinks by a steady factor and is read
+sequentially, so the time is linear. Unlike scikit-image's superpixels, these are unions of
+quad-tree leaves, so the dendrogram can extend down to the leaves.
+
+Baked into the weights: the perceptrons of `merge` and `cutout` were trained on these superpixels.
 """
 
 from typing import NamedTuple
@@ -12,41 +16,45 @@ import numpy as np
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import greater, kernel, lesser
 from imgseg.runtime.threads import BAND_PIXELS, spans
-from imgseg.segmentation.merging.graph import (
+from imgseg.runtime.union_find import find_root
+from imgseg.segmentation.merging.region_graph import (
+    EdgeBuffers,
     Merges,
-    Scratch,
     empty_merges,
-    find_root,
+    inline_ward_weight,
     number_clusters,
     renumber_edges,
 )
-from imgseg.segmentation.merging.ward import inline_ward_weight
 
 _SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
-_LIMIT_SHIFT = 21  # The bits of a float32 that a limit drops, which leaves four steps an octave.
-_FINITE_STEPS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
-# Of every merge here, except that equal colours merge at 0. It is below any that the model gives.
+_LIMIT_SHIFT = 21  # Dropping this many bits of a float32 cost gives four histogram bins an octave.
+_FINITE_BINS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
+# The height that is recorded for every merge here, except that equal colours merge at 0. It is
+# below any height that the perceptron gives.
 INNER_HEIGHT = 1e-12
 
 
-class _Choices(NamedTuple):
-    costs: Array  # For each region: the cost of its cheapest edge, or infinity.
+class _CheapestNeighbours(NamedTuple):
+    """For each region, the neighbour that is cheapest to merge with, and the cost of that merge."""
+
+    costs: Array  # Infinite for a region with no neighbour.
     partners: Array
 
 
 def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Array, int]:
-    """Each leaf's region from 1, and how many of those are superpixels: at most `wanted`.
+    """Merge the leaves into at most `wanted` superpixels.
 
-    Islands, which have no neighbour left, are numbered after the superpixels.
+    Returns each leaf's label, from 1, and the number of superpixels. Islands, which are regions
+    with no neighbour left, do not count as superpixels and get the labels after theirs.
     """
     numbers = np.empty(len(regions), np.int32)
-    merges, names, edges = merge_in_rounds(regions, edges, wanted)
+    merges, first_leaves, edges = merge_in_rounds(regions, edges, wanted)
     number_clusters(merges.pairs, numbers)
-    is_island = np.ones(len(names), bool)
+    is_island = np.ones(len(first_leaves), bool)
     is_island[edges] = False
-    labels = np.empty_like(names)
-    labels[np.argsort(is_island, kind="stable")] = np.arange(1, len(names) + 1)
-    return labels.take(numbers), len(names) - int(is_island.sum())
+    labels = np.empty_like(first_leaves)
+    labels[np.argsort(is_island, kind="stable")] = np.arange(1, len(first_leaves) + 1)
+    return labels.take(numbers), len(first_leaves) - int(is_island.sum())
 
 
 def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, Array, Array]:
@@ -56,51 +64,55 @@ def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, 
     Returns the merges, the first leaf of each region that is left, and the edges between those.
     """
     leaves = len(regions)
-    names = np.arange(leaves, dtype=np.int32)
+    first_leaves = np.arange(leaves, dtype=np.int32)
     merges, done = empty_merges(leaves), 0
-    # Every round works in the same memory, since a large picture's is slow to get.
-    numbers, parents = np.empty_like(names), np.empty_like(names)
-    scratch = Scratch.of(edges, leaves)
-    choices = _Choices(np.empty(leaves, np.float32), np.zeros_like(names))
+    # All rounds reuse these buffers, since allocating them is slow for a large image.
+    numbers, parents = np.empty_like(first_leaves), np.empty_like(first_leaves)
+    scratch = EdgeBuffers.of(edges, leaves)
+    cheapest = _CheapestNeighbours(np.empty(leaves, np.float32), np.zeros_like(first_leaves))
     count, height = leaves, 0.0
     while len(edges):
         pairs = merges.pairs[done:]
-        if height == 0:  # Equal colours go first, so that a flat patch is never in parts.
-            pairs = pairs[: _join_equals(regions, edges, parents, pairs)]
+        if height == 0:  # Equal colours merge first, so that no flat zone is ever split.
+            pairs = pairs[: _join_equal_colours(regions, edges, parents, pairs)]
         else:
-            choices = _Choices(*(array[:count] for array in choices))
-            _choose_partners(regions, edges, choices)
-            totals = _count_by_step(choices.costs).cumsum()
-            room = min(totals[-1] - wanted, int(_SHARE_PER_ROUND * totals[-1]))
-            if room <= 0:
+            cheapest = _CheapestNeighbours(*(array[:count] for array in cheapest))
+            _choose_partners(regions, edges, cheapest)
+            totals = _cost_histogram(cheapest.costs).cumsum()
+            allowed = min(totals[-1] - wanted, int(_SHARE_PER_ROUND * totals[-1]))
+            if allowed <= 0:
                 break
-            limit = _step(np.searchsorted(totals, room))
-            if limit < choices.costs.min():  # Less than a step is left.
-                limit = float(np.partition(choices.costs, room - 1)[room - 1])
+            limit = _bin_start(np.searchsorted(totals, allowed))
+            if limit < cheapest.costs.min():  # The remaining costs all lie in one bin.
+                limit = float(np.partition(cheapest.costs, allowed - 1)[allowed - 1])
             pairs = pairs[: totals[-1] - wanted]
-            pairs = pairs[: _join_partners(regions, choices, limit, parents[:count], pairs)]
-        count = _compact(regions, names, parents[:count], pairs, numbers)
+            pairs = pairs[: _join_partners(regions, cheapest, limit, parents[:count], pairs)]
+        count = _compact(regions, first_leaves, parents[:count], pairs, numbers)
         merges.heights[done : done + len(pairs)] = height
         done, height = done + len(pairs), INNER_HEIGHT
         edges = edges[: renumber_edges(edges, numbers, count, scratch)]
-    return Merges(merges.pairs[:done], merges.heights[:done]), names[:count], edges
+    return Merges(merges.pairs[:done], merges.heights[:done]), first_leaves[:count], edges
 
 
-def _count_by_step(costs: Array) -> Array:
-    """How many finite costs lie in each step. A local change hardly ever moves a limit a step."""
-    counts = np.zeros(_FINITE_STEPS + 1, np.int64)
+def _cost_histogram(costs: Array) -> Array:
+    """Count the finite costs in logarithmic bins, four to an octave.
+
+    A round's cost limit is the start of a bin, so a local change to the image rarely moves it.
+    """
+    counts = np.zeros(_FINITE_BINS + 1, np.int64)
     for part in spans(len(costs), BAND_PIXELS):
         counts += np.bincount(costs[part].view(np.int32) >> _LIMIT_SHIFT, minlength=len(counts))
     return counts[:-1]
 
 
-def _step(number: np.intp) -> float:
+def _bin_start(number: np.intp) -> float:
+    """Return the lowest cost in a bin of the cost histogram."""
     return float(np.int32(number << _LIMIT_SHIFT).view(np.float32))
 
 
 @kernel(inline=True, fastmath=True)
-def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
-    """The squared error that merging two regions would add."""
+def _ward_cost(regions: Array, a: np.uint32, b: np.uint32) -> float:
+    """Return the increase in squared colour error that merging two regions would cause."""
     squares = np.float32(0)
     for axis in range(3):
         gap = regions[a, axis] - regions[b, axis]
@@ -110,30 +122,30 @@ def _ward(regions: Array, a: np.uint32, b: np.uint32) -> float:
 
 
 @kernel
-def _choose_partners(regions: Array, edges: Array, choices: _Choices) -> None:
-    """Find each region's cheapest neighbour, and its cost."""
-    costs, partners = choices
+def _choose_partners(regions: Array, edges: Array, cheapest: _CheapestNeighbours) -> None:
+    """Find for each region the neighbour with the lowest Ward cost, and that cost."""
+    costs, partners = cheapest
     for region in range(len(costs)):
         costs[region] = np.inf
     for edge in range(len(edges)):
         a, b = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
-        cost = _ward(regions, a, b)
-        # Arithmetic, because branches here would be mispredicted.
+        cost = _ward_cost(regions, a, b)
+        # This uses arithmetic because branches here would often be mispredicted.
         partners[a] += (b - partners[a]) * (cost < costs[a])
         partners[b] += (a - partners[b]) * (cost < costs[b])
         costs[a], costs[b] = lesser(costs[a], cost), lesser(costs[b], cost)
 
 
 @kernel
-def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
-    """Merge all neighbours of equal colour. Returns the number of merges."""
+def _join_equal_colours(regions: Array, edges: Array, parents: Array, pairs: Array) -> int:
+    """Merge all adjacent regions of exactly equal colour, and return the number of merges."""
     for region in range(len(parents)):
         parents[region] = region
     done = 0
     for edge in range(len(edges)):
         a, b = np.uint32(edges[edge, 0]), np.uint32(edges[edge, 1])
-        if _ward(regions, a, b) == 0:
-            first, second = find_root(parents, a), find_root(parents, b)
+        if _ward_cost(regions, a, b) == 0:
+            first, second = np.uint32(find_root(parents, a)), np.uint32(find_root(parents, b))
             if first != second:
                 _join(regions, lesser(first, second), greater(first, second), parents, pairs[done])
                 done += 1
@@ -142,18 +154,21 @@ def _join_equals(regions: Array, edges: Array, parents: Array, pairs: Array) -> 
 
 @kernel
 def _join_partners(
-    regions: Array, choices: _Choices, limit: float, parents: Array, pairs: Array
+    regions: Array, cheapest: _CheapestNeighbours, limit: float, parents: Array, pairs: Array
 ) -> int:
-    """Make the chosen merges that are still within the limit. Returns their number."""
+    """Merge each region with its cheapest neighbour, and return the number of merges.
+
+    A merge is skipped if its cost exceeds `limit`, as it may after the earlier merges of the round.
+    """
     for region in range(len(parents)):
         parents[region] = region
     done = 0
     for region in range(len(parents)):
-        if choices.costs[region] <= limit and done < len(pairs):
-            a = find_root(parents, np.uint32(region))
-            b = find_root(parents, np.uint32(choices.partners[region]))
-            # The first goes unchecked, so that rounding can never stall a round.
-            if a != b and (done == 0 or _ward(regions, a, b) <= limit):
+        if cheapest.costs[region] <= limit and done < len(pairs):
+            a = np.uint32(find_root(parents, np.uint32(region)))
+            b = np.uint32(find_root(parents, np.uint32(cheapest.partners[region])))
+            # The first merge is always made, so that rounding error cannot stall a round.
+            if a != b and (done == 0 or _ward_cost(regions, a, b) <= limit):
                 _join(regions, lesser(a, b), greater(a, b), parents, pairs[done])
                 done += 1
     return done
@@ -161,7 +176,7 @@ def _join_partners(
 
 @kernel(inline=True)
 def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Array) -> None:
-    """Let region `a` absorb `b`, and write the two into `pair`."""
+    """Merge region `b` into `a`, updating its mean colour and area, and record the `pair`."""
     parents[b], pair[0], pair[1] = a, a, b
     regions[a, 3] += regions[b, 3]
     share = regions[b, 3] / regions[a, 3]
@@ -170,13 +185,19 @@ def _join(regions: Array, a: np.uint32, b: np.uint32, parents: Array, pair: Arra
 
 
 @kernel
-def _compact(regions: Array, names: Array, parents: Array, pairs: Array, numbers: Array) -> int:
-    """Name the merged pairs by their leaves, then number and move up the regions that live on."""
+def _compact(
+    regions: Array, first_leaves: Array, parents: Array, pairs: Array, numbers: Array
+) -> int:
+    """Finish a round of merging by packing the surviving regions at the front of the arrays.
+
+    `pairs` is rewritten from region numbers to leaf numbers, and `numbers` receives each old
+    region's new number. Returns the number of survivors.
+    """
     for pair in pairs:
-        pair[0], pair[1] = names[pair[0]], names[pair[1]]
+        pair[0], pair[1] = first_leaves[pair[0]], first_leaves[pair[1]]
     count = 0
     for region in range(len(parents)):
-        names[count], numbers[region] = names[region], count
+        first_leaves[count], numbers[region] = first_leaves[region], count
         numbers[region] = numbers[parents[region]]  # A parent comes first, or is the region itself.
         for column in range(4):
             regions[count, column] = regions[region, column]

@@ -1,0 +1,66 @@
+"""Scribbles as `merge` and `cutout` both use them: checking them, and finding the nearest mark.
+
+A mark is one scribbled pixel. Where a region holds marks of different classes, its pixels are
+shared out among them by distance in position and colour.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from imgseg.core.image import Image
+from imgseg.core.label_map import as_labels, is_void
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import InputError, check_same_size
+
+# Each of the next two differences counts as a distance of 1.
+_POSITION_UNIT = 0.04  # As a share of the image's side.
+_COLOUR_UNIT = 0.3  # Between opponent colours.
+_REGION_SEPARATION = 1e6  # This puts the marks of other regions out of reach.
+
+
+def values_at(values: Array, points: Array) -> Array:
+    """Return the entries of an H×W array at n×2 points, which are given as (x, y)."""
+    found: Array = values[points[:, 1], points[:, 0]]
+    return found
+
+
+def as_markers(markers: ArrayLike, image: Image) -> Array:
+    """Check scribbles against their image, and return them as H×W class numbers.
+
+    The result is 0 wherever nothing is marked or the image's pixel is not valid.
+    """
+    numbers = as_labels(markers)
+    if numbers.ndim != 2:
+        raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
+    check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
+    marked = ~is_void(numbers) if image.valid is None else ~is_void(numbers) & image.valid
+    numbers = np.where(marked, numbers, 0)
+    if not numbers.any():
+        raise InputError(
+            "`markers` marks nothing; scribble on the picture with values other than 0"
+        )
+    return numbers
+
+
+def nearest_marks(
+    labels: Array, colours_at: Callable[[Array], Array], marks: Array
+) -> tuple[Array, Array, Array]:
+    """Find the nearest marked pixel for every pixel of the regions that contain `marks`.
+
+    Distance combines position and colour, and only marks in the same region count. `colours_at`
+    returns the n×3 colours of n points. The result is the pixels' (x, y) coordinates, the index of
+    each one's nearest mark, and its distance.
+    """
+
+    def coordinates(points: Array) -> Array:
+        colours = colours_at(points) / _COLOUR_UNIT
+        places = points / (_POSITION_UNIT * labels.size**0.5)
+        return np.column_stack([places, colours, _REGION_SEPARATION * values_at(labels, points)])
+
+    points = np.argwhere(np.isin(labels, values_at(labels, marks)))[:, ::-1]
+    tree = scipy.spatial.KDTree(coordinates(marks))
+    distances, nearest = tree.query(coordinates(points))
+    return points, nearest, distances
