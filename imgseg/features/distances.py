@@ -74,8 +74,7 @@ class Distance(NamedTuple):
         return math.sqrt(squares / weights.sum())
 
     def require_mean_centre(self, method: str) -> None:
-        """Raise an error if this distance does not suit `method`, whose centres are means.
-        """
+        """Raise an error if this distance does not suit `method`, whose centres are means."""
         if not self.has_mean_centre:
             raise OptionError(
                 f"{method} moves means, which are not the centres under the {self.name} distance; "

@@ -16,7 +16,7 @@ import numpy as np
 from imgseg.core.image import Image, ImageLike
 from imgseg.features.value_range import ValueRange, display_range, value_range
 from imgseg.io.read import as_image
-from imgseg.labels.segments import renumbered
+from imgseg.labels.segments import relabel_sequential
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
@@ -123,8 +123,7 @@ class Pyramid:
         return float(np.ptp(display_range(self.image)))
 
     def limit(self, threshold: Threshold) -> float:
-        """Return the largest range of values that a leaf may have at this threshold.
-        """
+        """Return the largest range of values that a leaf may have at this threshold."""
         limit = self.in_sample_units(threshold)
         if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
             # 8-bit levels divided by 255 then split as the integers do.
@@ -160,7 +159,7 @@ class Pyramid:
             count = _number_leaves(levels, rows.start, rows.stop, count, labels)
         if image.valid is not None:
             labels *= image.valid
-            labels, names = renumbered(labels)
+            labels, names = relabel_sequential(labels)
             count = len(names)
         return Segmentation(image, labels, count)
 

@@ -10,8 +10,7 @@ import imgseg
 from imgseg import Image
 from imgseg.features.colour_spaces import to_lab, to_oklab
 from imgseg.features.histogram import distinct_colours
-from imgseg.features.points import feature_points
-from imgseg.features.scaling import Scaling, normalizing
+from imgseg.features.points import Scaling, feature_points, normalization
 from imgseg.features.value_range import display_range, value_range
 from imgseg.labels.segments import segment_means
 
@@ -67,7 +66,7 @@ def test_colour_spaces(random):
 def test_mixed_features_need_normalising():
     climate = np.array([[17, 500], [13, 900], [5, 0], [20, 1000]], float)
     assert np.linalg.norm(climate[0] - climate[1]) == pytest.approx(400.02, abs=0.005)
-    scaled = Scaling(normalizing(climate, np.ones(4), "minmax")).apply(climate)
+    scaled = Scaling(normalization(climate, np.ones(4), "minmax")).apply(climate)
     assert scaled[:2] == pytest.approx(np.array([[0.8, 0.5], [0.533, 0.9]]), abs=5e-4)
     assert np.linalg.norm(scaled[0] - scaled[1]) == pytest.approx(0.4807, abs=5e-5)
 
@@ -79,14 +78,14 @@ def test_zscores_are_over_pixels_not_colours(photo):
     assert per_pixel.std(axis=0) == pytest.approx(1)
 
 
-def test_position_parts_patches_of_one_colour():
+def test_position_separates_patches_of_one_colour():
     pixels = np.zeros((10, 60), np.uint8)
     pixels[:, 20:40] = 255
     labels = imgseg.kmeans(pixels, 3, spatial=1).labels
     assert len({labels[0, 0], labels[0, 30], labels[0, 59]}) == 3
 
 
-def test_texture_parts_areas_of_one_mean(random):
+def test_texture_separates_areas_of_one_mean(random):
     pixels = np.full((40, 80), 128, np.uint8)
     pixels[:, 40:] = random.integers(108, 149, (40, 40))
     labels = imgseg.kmeans(pixels, 2, texture=8).labels

@@ -143,5 +143,5 @@ def test_sampled_images_give_nearly_the_same_centres(photo, monkeypatch):
     pictures = [photo, photo[::-1] // 2]
     whole = shared_centers(pictures, 3).values
     assert whole == pytest.approx(kmeans(np.vstack(pictures), 3).centers, abs=1.5)
-    monkeypatch.setattr("imgseg.segmentation.kmeans.centers._POOLED_POINTS", 3000)
+    monkeypatch.setattr("imgseg.segmentation.kmeans.pixels._POOLED_POINTS", 3000)
     assert 0 < np.abs(shared_centers(pictures, 3).values - whole).max() < 6

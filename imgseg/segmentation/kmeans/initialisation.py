@@ -22,8 +22,7 @@ _POINTS_PER_CALL = 1 << 21  # One kernel call moves about this many points.
 
 
 class _Partition(NamedTuple):
-    """The points, divided into cells of consecutive columns, with each cell's best split.
-    """
+    """The points, divided into cells of consecutive columns, with each cell's best split."""
 
     rows: Array  # (D+1)×n: coordinates, then weights. Reordered as cells split.
     projections: Array  # n: each point's signed distance from its cell's cut.

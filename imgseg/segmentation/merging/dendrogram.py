@@ -157,8 +157,7 @@ class Dendrogram:
         return matrix
 
     def _locate(self, k: int | str, height: float | None) -> tuple[_Hierarchy, int]:
-        """Return the hierarchy that contains this cut, and how many of its merges lie below it.
-        """
+        """Return the hierarchy that contains this cut, and how many of its merges lie below it."""
         check_cut(k, height)
         if k != "auto":
             hierarchy = (

@@ -292,8 +292,7 @@ def _update_ward(
 def _combined_cost(
     graph: _AdjacencyLists, queue: EdgeQueue, rule: int, kept: int, other: int
 ) -> float:
-    """Return the cost of the edge that replaces two merged regions' edges to one neighbour.
-    """
+    """Return the cost of the edge that replaces two merged regions' edges to one neighbour."""
     first: float = queue.costs[kept]
     second: float = queue.costs[other]
     if rule == _SINGLE:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from imgseg.features.colour_spaces import to_opponent
 from imgseg.features.histogram import colour_bins, histogram_overlaps
 from imgseg.features.value_range import value_range
-from imgseg.io.label_writing import MAX_PNG_LABEL
+from imgseg.io.label_maps import MAX_PNG_LABEL
 from imgseg.labels.segments import look_up
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError

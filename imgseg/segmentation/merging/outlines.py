@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from imgseg.core.image import Image
-from imgseg.labels.components import connected_pieces
+from imgseg.labels.components import connected_components
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
@@ -184,8 +184,7 @@ def _smooth_rows(
 def _move_from(
     labels: Array, y: int, x: int, data: _DataTerm, smoothness: _SmoothnessTerm, queue: Array
 ) -> None:
-    """Try to move one pixel to an adjacent superpixel, then the neighbours of each that moves.
-    """
+    """Try to move one pixel to an adjacent superpixel, then the neighbours of each that moves."""
     groups, margin = smoothness.groups, smoothness.margin
     stride = labels.shape[1] + 2 * margin
     queue[0, 0], queue[0, 1] = y, x
@@ -276,7 +275,7 @@ class _SpanningForest(NamedTuple):
 
 def split_into_components(labels: Array) -> tuple[Array, Array]:
     """Return a label map's connected components in reading order, and each one's original label."""
-    components, count = connected_pieces(labels)
+    components, count = connected_components(labels)
     return components, _value_per_label(labels, components, count)[1:]
 
 
@@ -290,7 +289,7 @@ def split_leaves(leaves: Array, count: int, components: Array) -> tuple[Array, A
     pairs = leaves[strays].astype(np.int64) << 32 | components[strays]
     labels = leaves.copy()
     labels[strays] = count + 1 + np.unique(pairs, return_inverse=True)[1]
-    parts, count = connected_pieces(labels)
+    parts, count = connected_components(labels)
     return parts, _value_per_label(components, parts, count)[1:]
 
 

@@ -310,8 +310,7 @@ _PROFILE_SIZE, _PAIR_SIZE = PROFILE.itemsize // 4, PAIR.itemsize // 4
 
 
 def input_names(spaces: int = 0) -> list[str]:
-    """Return the names of the perceptron's inputs, given the number of semantic embeddings.
-    """
+    """Return the names of the perceptron's inputs, given the number of semantic embeddings."""
     parts = [("smaller_", PROFILE), ("larger_", PROFILE), ("", PAIR)]
     parts += [(f"space_{space}_", SIMILARITY) for space in range(spaces)]
     return [prefix + name for prefix, part in parts for name in part.names or ()]

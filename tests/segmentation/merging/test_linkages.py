@@ -13,8 +13,8 @@ import imgseg
 from imgseg import InputError, OptionError, dendrogram
 from imgseg.runtime.notices import collect_notices
 from imgseg.segmentation.merging import edge_queue
-from imgseg.segmentation.merging.graph import adjacent_pairs
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
+from imgseg.segmentation.merging.region_graph import adjacent_pairs
 from tests.helpers import same_partition
 
 
@@ -152,7 +152,7 @@ def test_the_size_of_a_batch_changes_no_merge(linkage, photo, monkeypatch):
     pixels = photo // 16  # Few levels, so that many costs tie.
     matrices = []
     for least_batch in (10**6, 2):
-        monkeypatch.setattr(edge_queue, "_LEAST_BATCH", least_batch)
+        monkeypatch.setattr(edge_queue, "_MIN_BATCH", least_batch)
         monkeypatch.setattr(edge_queue, "_BATCHES", 500)
         matrices.append(dendrogram(pixels, linkage=linkage, threshold=0).linkage_matrix())
     assert np.array_equal(*matrices)

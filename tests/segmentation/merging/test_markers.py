@@ -24,7 +24,7 @@ def markers():
 
 
 @pytest.mark.parametrize("linkage", ["learned", *CLASSIC_LINKAGES])
-def test_classes_keep_their_numbers_and_reach_unmarked_pieces(stripes, markers, linkage):
+def test_classes_keep_their_numbers_and_reach_unmarked_components(stripes, markers, linkage):
     result = imgseg.dendrogram(stripes, linkage=linkage).cut(markers=markers)
     assert np.array_equal(result.labels, CLASSES)
     assert (result.fixed, result.n_segments, result.labels.dtype) == (True, 300, np.int32)

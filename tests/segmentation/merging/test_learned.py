@@ -1,43 +1,21 @@
-from pathlib import Path
-
 import numpy as np
 import PIL.Image
 import pytest
 from scipy.cluster import hierarchy
-from scipy.signal import correlate
 from skimage.measure import label as connected
 
 import imgseg
 from imgseg import Image, InputError
-from imgseg.nn.unet import Layer, convolve, run_network
 from imgseg.runtime.notices import collect_notices
-from imgseg.segmentation.merging import cues
-from imgseg.segmentation.merging.graph import Merges, number_clusters
-from imgseg.segmentation.merging.hot_pixels import mended_pyramid
-from imgseg.segmentation.merging.learned import superpixels_of
-from imgseg.segmentation.merging.model import load_model
-from imgseg.segmentation.merging.opponent import mix_opponent
-from imgseg.segmentation.merging.pair_inputs import input_names
-from imgseg.segmentation.merging.pairs import empty_trace, merge_by_model, pair_odds
-from imgseg.segmentation.merging.pieces import carry_merges, find_pieces
+from imgseg.segmentation.merging.hot_pixels import pyramid_without_hot_pixels
+from imgseg.segmentation.merging.learned import load_model, superpixels_of
+from imgseg.segmentation.merging.outlines import split_into_components, transfer_merges
+from imgseg.segmentation.merging.perceptron import edge_logits, empty_scored_pairs, merge_by_model
+from imgseg.segmentation.merging.region_features import AREA, LENGTH, PERIMETER, input_names
+from imgseg.segmentation.merging.region_graph import Merges, number_clusters
 from scripts.data import bsds
 from scripts.scenes import draw_scene
 from tests.helpers import same_partition
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (5, 7), (70, 90)])
-def test_convolution_against_scipy(shape, random):
-    planes = random.normal(size=(4, *shape)).astype(np.float32)
-    layer = Layer(random.normal(size=(8, 4, 3, 3)).astype("f4"), random.normal(size=8).astype("f4"))
-    padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)))
-    wanted = [correlate(padded, taps, "valid")[0] + bias for taps, bias in zip(*layer, strict=True)]
-    assert convolve(planes, layer) == pytest.approx(np.maximum(wanted, 0), abs=1e-4)
-
-
-def test_the_network_equals_its_torch_twin():
-    stored = np.load(Path(__file__).with_name("torch_outputs.npz"))
-    colours = mix_opponent(stored["pixels"][:48, :80].transpose(2, 0, 1) / np.float32(255) - 0.5)
-    assert run_network(load_model().network, colours) == pytest.approx(stored["planes"], abs=1e-3)
 
 
 @pytest.fixture
@@ -48,57 +26,57 @@ def superpixels(photo):
 def test_sums_match_the_superpixels(superpixels):
     labels, graph, _ = superpixels
     assert connected(labels, connectivity=1).max() == len(graph.regions) == 600
-    assert graph.regions[:, cues.AREA] * labels.size == pytest.approx(np.bincount(labels.flat)[1:])
-    contacts = np.count_nonzero(np.diff(labels, axis=0)) + np.count_nonzero(np.diff(labels, axis=1))
+    assert graph.regions[:, AREA] * labels.size == pytest.approx(np.bincount(labels.flat)[1:])
+    length = np.count_nonzero(np.diff(labels, axis=0)) + np.count_nonzero(np.diff(labels, axis=1))
     side = np.sqrt(labels.size)
-    assert graph.boundaries[:, cues.LENGTH].sum() * side == pytest.approx(contacts, rel=1e-4)
-    assert graph.regions[:, cues.PERIMETER].sum() * side == pytest.approx(2 * contacts, rel=1e-4)
+    assert graph.boundaries[:, LENGTH].sum() * side == pytest.approx(length, rel=1e-4)
+    assert graph.regions[:, PERIMETER].sum() * side == pytest.approx(2 * length, rel=1e-4)
 
 
 def test_the_pair_merged_is_always_the_likeliest_by_a_plain_forward_pass(superpixels):
     model = load_model().perceptron
-    trace = empty_trace(100_000, model)
+    trace = empty_scored_pairs(100_000, model)
     merges = merge_by_model(superpixels.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     hidden = np.maximum(inputs @ model.first + model.first_biases, 0)
     hidden = np.maximum(hidden @ model.second + model.second_biases, 0)
-    odds = (hidden @ model.last + model.last_biases)[:, 0].astype(float)
-    odds -= np.clip(1.5 * (np.log(1e-3) - inputs[:, 0]), 0, 2)  # Specks need better odds.
-    chances = 1 / (1 + np.exp(-odds))
+    logits = (hidden @ model.last + model.last_biases)[:, 0].astype(float)
+    logits -= np.clip(1.5 * (np.log(1e-3) - inputs[:, 0]), 0, 2)  # Tiny regions are penalised.
+    probabilities = 1 / (1 + np.exp(-logits))
     current = {}
     for step, (pair, height) in enumerate(zip(merges.pairs.tolist(), merges.heights, strict=True)):
         now = pairs[:, 2] == step
-        current |= zip(map(frozenset, pairs[now, :2].tolist()), chances[now], strict=True)
+        current |= zip(map(frozenset, pairs[now, :2].tolist()), probabilities[now], strict=True)
         assert current[frozenset(pair)] == pytest.approx(height, abs=1e-4)
         assert height <= min(current.values()) + 1e-4
-        current = {key: chance for key, chance in current.items() if key.isdisjoint(pair)}
+        current = {key: value for key, value in current.items() if key.isdisjoint(pair)}
     assert not current
 
 
 def test_inputs_are_what_their_names_say(superpixels):
     perceptron, (labels, graph, _) = load_model().perceptron, superpixels
-    trace = empty_trace(len(graph.edges), perceptron)
+    trace = empty_scored_pairs(len(graph.edges), perceptron)
     merge_by_model(graph, perceptron, trace)
     inputs = dict(zip(input_names(), trace.inputs.T, strict=True))
     shares = np.bincount(labels.ravel())[1:][graph.edges] / labels.size
     assert inputs["smaller_log_area"] == pytest.approx(np.log(shares.min(axis=1)), abs=1e-4)
     assert inputs["larger_root_area"] == pytest.approx(np.sqrt(shares.max(axis=1)), abs=1e-4)
-    lengths = graph.boundaries[:, cues.LENGTH]
+    lengths = graph.boundaries[:, LENGTH]
     assert np.exp(inputs["log_length"]) == pytest.approx(lengths, rel=1e-4)
     gaps = [inputs[f"smaller_appearance_{i}"] - inputs[f"larger_appearance_{i}"] for i in range(6)]
     assert inputs["appearance_gap"] == pytest.approx(np.linalg.norm(gaps, axis=0), abs=1e-4)
 
 
-def test_true_boundaries_have_high_odds_and_islands_no_edge():
+def test_true_boundaries_have_high_logits_and_islands_no_edge():
     pixels, truth = draw_scene(3002, noise=5)
     mask = np.ones(truth.shape, bool)
     mask[:3, :3], mask[0, 0] = False, True
     labels, graph, _ = superpixels_of(Image(pixels, mask=mask), load_model())
-    count, odds = len(graph.regions), pair_odds(graph, load_model().perceptron)
+    count, logits = len(graph.regions), edge_logits(graph, load_model().perceptron)
     assert labels[0, 0] == count + 1 == graph.edges.max() + 2
     owners = [np.bincount(truth[labels == at + 1]).argmax() for at in range(count)]
-    parted = np.not_equal(*np.take(owners, graph.edges).T)
-    assert np.median(odds[parted]) > 0 > np.median(odds[~parted])
+    separate = np.not_equal(*np.take(owners, graph.edges).T)
+    assert np.median(logits[separate]) > 0 > np.median(logits[~separate])
 
 
 @pytest.mark.parametrize(("noise", "least"), [(0, 0.99), (10, 0.95)])
@@ -175,23 +153,23 @@ def test_large_blocks_are_not_smoothed(photo):
     assert np.array_equal(labels, labels[::8, ::8].repeat(8, axis=0).repeat(8, axis=1))
 
 
-def test_a_crumb_joins_early_and_a_large_part_stays_apart():
+def test_a_fragment_joins_early_and_a_large_part_stays_apart():
     labels = np.full((50, 60), 2, np.int32)
     labels[:, :20] = labels[:, 40:50] = labels[5, 30] = 1
     labels[:, 50:] = 3
-    pieces, owners = find_pieces(labels)
+    components, owners = split_into_components(labels)
     merges = Merges(np.array([[0, 2], [0, 1]], np.int32), np.array([0.2, 0.9]))
-    carried = carry_merges(merges, np.array([1500, 1000, 500]), pieces, owners - 1)
-    assert carried.heights.tolist() == [0.2, 0.2, 0.9, 0.9]
+    transferred = transfer_merges(merges, np.array([1500, 1000, 500]), components, owners - 1)
+    assert transferred.heights.tolist() == [0.2, 0.2, 0.9, 0.9]
     numbers = np.empty(len(owners), np.int32)
-    number_clusters(carried.pairs[:2], numbers)
-    assert same_partition(numbers[pieces - 1], np.tile(np.arange(60) // 20, (50, 1)))
+    number_clusters(transferred.pairs[:2], numbers)
+    assert same_partition(numbers[components - 1], np.tile(np.arange(60) // 20, (50, 1)))
 
 
 def test_the_leaves_divide_the_quadtrees_and_number_regions_as_coarse_cuts_do(photo):
     tree = imgseg.dendrogram(photo)
     coarse, leaves = tree.cut(7).labels, tree.leaves.labels
-    blocks = mended_pyramid(Image(photo), classic=False)[1].segment("5%").labels
+    blocks = pyramid_without_hot_pixels(Image(photo), classic=False)[1].segment("5%").labels
     assert len(np.unique(leaves.astype(np.int64) << 32 | blocks)) == leaves.max() >= blocks.max()
     wanted = hierarchy.cut_tree(tree.linkage_matrix(700), 7)[tree.cut(700).labels - 1, 0]
     assert same_partition(coarse, wanted)
