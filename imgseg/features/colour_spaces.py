@@ -10,7 +10,7 @@ import numpy as np
 from imgseg.core.image import Image
 from imgseg.features.selection import as_rgb
 from imgseg.features.value_range import ValueRange, quantisation_step
-from imgseg.io.colour import linear_light, white_level
+from imgseg.io.colour import srgb_to_linear, white_level
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser
 
@@ -42,7 +42,7 @@ _RGB_TO_OPPONENT = np.array([[0.6, 1.18, 0.22], [3.0, -3.0, 0.0], [1.75, 1.75, -
 
 def to_lab(rgb: Array) -> Array:
     """Convert sRGB in 0 to 1, on the last axis, to CIELAB (D65), with lightness up to 100."""
-    xyz = linear_light(rgb) @ _RGB_TO_RELATIVE_XYZ.T
+    xyz = srgb_to_linear(rgb) @ _RGB_TO_RELATIVE_XYZ.T
     curved = np.where(xyz > _LAB_KNEE**3, np.cbrt(xyz), xyz / (3 * _LAB_KNEE**2) + 4 / 29)
     x, y, z = np.moveaxis(curved, -1, 0)
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], axis=-1)
@@ -50,7 +50,7 @@ def to_lab(rgb: Array) -> Array:
 
 def to_oklab(rgb: Array) -> Array:
     """Convert sRGB in 0 to 1, on the last axis, to Oklab times 100, which is CIELAB's scale."""
-    oklab: Array = np.cbrt(linear_light(rgb) @ _RGB_TO_LMS.T) @ (100 * _LMS_TO_OKLAB.T)
+    oklab: Array = np.cbrt(srgb_to_linear(rgb) @ _RGB_TO_LMS.T) @ (100 * _LMS_TO_OKLAB.T)
     return oklab
 
 
@@ -103,4 +103,4 @@ def opponent_to_rgb(colours: Array) -> Array:
 
 
 from imgseg.features.selection import as_rgb as as_rgb  # noqa  # SHIM
-from imgseg.io.colour import linear_light  # noqa  # SHIM
+from imgseg.io.colour import srgb_to_linear as linear_light  # noqa  # SHIM

@@ -10,8 +10,7 @@ import numpy as np
 import PIL.Image
 
 from imgseg.features.colour_spaces import opponent_to_rgb
-from imgseg.nn.blas import one_blas_thread
-from imgseg.nn.dinov2 import PATCH, Weights, run_transformer
+from imgseg.nn.dinov2 import PATCH, Weights, one_blas_thread, run_transformer
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.merging.region_features import AREA, LENGTH, RegionGraph, X, Y
 

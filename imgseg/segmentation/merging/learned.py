@@ -19,7 +19,7 @@ from imgseg.features.value_range import ValueRange
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.metrics.fidelity import fidelity
 from imgseg.metrics.silhouette import silhouette
-from imgseg.nn.store import load_transformer
+from imgseg.nn.dinov2 import load_transformer
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError

@@ -16,7 +16,7 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.features.points import Features, check_features, feature_means
 from imgseg.features.value_range import quantisation_step
 from imgseg.io.read import as_image
-from imgseg.nn.store import load_transformer
+from imgseg.nn.dinov2 import load_transformer
 from imgseg.runtime.errors import InputError, OptionError, UnsuitableOptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.precompile import precompile_if_needed

@@ -22,7 +22,7 @@ from imgseg.core.image import Image
 from imgseg.features.colour_spaces import to_opponent
 from imgseg.features.value_range import ValueRange
 from imgseg.labels.segments import segment_means
-from imgseg.nn.unet import Layer, run_network
+from imgseg.nn.unet import Layer, run_unet
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
@@ -80,7 +80,7 @@ def find_cues(image: Image, limits: ValueRange, network: Sequence[Layer]) -> Cue
     """Downsample the image to about the size that the U-Net was trained on, and run the U-Net."""
     cell = max(1, round(math.sqrt(image.height * image.width / WORKING_PIXELS)))
     colours = _downsampled_colours(image, limits, cell)
-    return Cues(colours, np.ascontiguousarray(run_network(network, colours)), cell)
+    return Cues(colours, np.ascontiguousarray(run_unet(network, colours)), cell)
 
 
 def describe_regions(
