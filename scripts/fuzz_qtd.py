@@ -16,7 +16,7 @@ import numpy as np
 
 import imgseg
 from imgseg.compression.qtd.container import read_contents
-from imgseg.io.limits import Request
+from imgseg.io.decoding import ReadOptions
 from imgseg.io.read import read_stack
 
 _GOLDEN = Path(__file__).parents[1] / "tests" / "compression" / "golden"
@@ -31,7 +31,7 @@ def resealed(data: bytes, original: bytes) -> bytes:
 
     if original[8] == 1:
         return data[:-4] + checksum(data[:-4])
-    _, bounds = read_contents(io.BytesIO(original), Request())
+    _, bounds = read_contents(io.BytesIO(original), ReadOptions())
     sealed = bytearray(data[:-4])
     for start, stop in pairwise(bounds):
         sealed[stop - 4 : stop] = checksum(sealed[start : stop - 4])

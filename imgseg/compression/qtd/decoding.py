@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.compression.qtd.codec import decode_frame, decode_stack  # SHIM
