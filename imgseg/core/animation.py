@@ -46,11 +46,10 @@ class Animation:
     iter_frames: Callable[[], Iterator[Frame]]  # Each call decodes the frames again, one by one.
     metadata: Metadata = field(default_factory=Metadata)
     # Text, EXIF and XMP as the file's format stores them, and imgseg's stamp if there is one.
-    notes: Sequence[Chunk] = ()
+    ancillary: Sequence[Chunk] = ()
     # The reason, if any, why a rewritten file would not be equivalent to the original.
     caveat: str = ""
 
-    screens = property(lambda self: self.iter_frames)  # TRANSITIONAL
 
 
 class DeltaFrame(NamedTuple):

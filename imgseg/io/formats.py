@@ -74,7 +74,6 @@ class FileFormat(NamedTuple):
     encode_stack: Callable[[Stack], bytes] | None = None
     is_archive: bool = False  # Whether such a file is probably a copy of an image beside it.
 
-    write_clip = property(lambda self: self.write_animation)  # TRANSITIONAL
 
 
 # A file is read by the first row whose signature matches.

@@ -190,18 +190,18 @@ def read_gif_animation(data: bytes, options: ReadOptions) -> Animation | None:
             delay = Fraction(int.from_bytes(frame.control[1:3], "little"), 100)
             yield rgba_frame(canvas, delay)
 
-    repeats, notes = None, []
+    repeats, ancillary = None, []
     for block in (bytes(each) for each in extensions if each[:2] in _KEPT_EXTENSIONS):
         if looping := _LOOPING.match(block):
             repeats = int.from_bytes(looping[1], "little")
         elif block.startswith(_STAMP_EXTENSION):
-            notes.append(Chunk(STAMP_CHUNK, block[len(_STAMP_EXTENSION) + 1 : -1]))
+            ancillary.append(Chunk(STAMP_CHUNK, block[len(_STAMP_EXTENSION) + 1 : -1]))
         else:
-            notes.append(Chunk(b"", block))
+            ancillary.append(Chunk(b"", block))
     width, height = _canvas_size(data, frames, options)
     plays = gif_plays(repeats)
     return Animation(
-        "gif", width, height, len(frames), plays, iter_frames, notes=notes, caveat=warning
+        "gif", width, height, len(frames), plays, iter_frames, ancillary=ancillary, caveat=warning
     )
 
 
@@ -221,9 +221,9 @@ def write_gif_animation(
     if animation.plays != 1:  # GIF counts the repeats after the first play, and 0 means for ever.
         repeats = min(max(animation.plays - 1, 0), _MAX_UINT16)
         parts += [b"!\xff\x0bNETSCAPE2.0\x03\x01", struct.pack("<Hx", repeats)]
-    for name, note in animation.notes:
+    for name, data in animation.ancillary:
         parts.append(
-            _STAMP_EXTENSION + bytes([len(note)]) + note + b"\0" if name == STAMP_CHUNK else note
+            _STAMP_EXTENSION + bytes([len(data)]) + data + b"\0" if name == STAMP_CHUNK else data
         )
     for delta in deltas:
         has_index = delta.transparent is not None

@@ -105,7 +105,7 @@ def pillow_animation(picture: PIL.Image.Image, min_frames: int = 2) -> Animation
     animation = Animation(file_format, *picture.size, count, plays, iter_frames)
     if profile := picture.info.get("icc_profile"):
         if file_format == "webp":
-            animation = replace(animation, notes=[Chunk(WEBP_PROFILE, profile)])
+            animation = replace(animation, ancillary=[Chunk(WEBP_PROFILE, profile)])
         else:
             animation = replace(animation, metadata=Metadata(profile))
     return upright_animation(animation, pillow_orientation(picture))

@@ -65,9 +65,9 @@ def _is_animated(data: bytes) -> bool:
 
 def _decode_frame(data: bytes, options: ReadOptions) -> Decoded:
     """Decode one composited frame. It has alpha if the file declares it or a pixel needs it."""
-    picture, notes = _open_animation(data, options)
+    picture, ancillary = _open_animation(data, options)
     picture.seek(options.pick_frame(picture.n_frames))
-    if WEBP_PROFILE in dict(notes):
+    if WEBP_PROFILE in dict(ancillary):
         notice(PROFILE_IGNORED)
     pixels = np.asarray(picture)
     alpha = bool(data[_FLAGS] & _HAS_ALPHA or pixels[..., 3].min() < 255)
@@ -79,15 +79,15 @@ def read_webp_animation(data: bytes, options: ReadOptions) -> Animation | None:
     """Open a WebP as an animation, or return None if it is a still image."""
     if not _is_animated(data):
         return None
-    picture, notes = _open_animation(data, options)
+    picture, ancillary = _open_animation(data, options)
     animation, caveat = pillow_animation(picture, min_frames=1), ""
     if pillow_orientation(picture) in range(2, 9):
         caveat = "the WebP has an orientation, which imgseg applies but Chromium ignores"
         upright = pillow_options(without_orientation(read_ancillary_chunks(data)), "webp")
-        notes = [
-            Chunk(name, upright.get(name.decode().strip().lower(), old)) for name, old in notes
+        ancillary = [
+            Chunk(name, upright.get(name.decode().strip().lower(), old)) for name, old in ancillary
         ]
-    return animation and replace(animation, notes=notes, caveat=caveat)
+    return animation and replace(animation, ancillary=ancillary, caveat=caveat)
 
 
 def _open_animation(data: bytes, options: ReadOptions) -> tuple["WebPImageFile", list[Chunk]]:
@@ -95,15 +95,15 @@ def _open_animation(data: bytes, options: ReadOptions) -> tuple["WebPImageFile",
     from PIL.WebPImagePlugin import WebPImageFile
 
     options.check_size(*(int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27)))
-    notes, count = [], 0
+    ancillary, count = [], 0
     for chunk in _chunks(data):
         count += chunk.name == b"ANMF"
         check_frames_so_far(count)
         if chunk.name in _CHUNK_FLAGS:
-            notes.append(chunk)
+            ancillary.append(chunk)
     # Unless the flag for alpha is set, Pillow gives black for what is cleared or was never drawn.
     flagged = data[:_FLAGS] + bytes([data[_FLAGS] | _HAS_ALPHA]) + data[_FLAGS + 1 :]
-    return WebPImageFile(io.BytesIO(flagged)), notes
+    return WebPImageFile(io.BytesIO(flagged)), ancillary
 
 
 def _chunks(data: bytes) -> Iterator[Chunk]:
@@ -121,12 +121,12 @@ def write_webp_animation(
 
     The data of each must be a simple lossless WebP file, and its left and top must be even.
     """
-    notes = dict(animation.notes)
-    flags = _IS_ANIMATED | _HAS_ALPHA | sum(_CHUNK_FLAGS[name] for name in notes)
+    ancillary = dict(animation.ancillary)
+    flags = _IS_ANIMATED | _HAS_ALPHA | sum(_CHUNK_FLAGS[name] for name in ancillary)
     size = _uint24(animation.width - 1, animation.height - 1)
     parts = [_chunk(b"VP8X", bytes([flags, 0, 0, 0]) + size)]
-    if WEBP_PROFILE in notes:  # The profile must precede the frames. Other chunks follow them.
-        parts.append(_chunk(WEBP_PROFILE, notes.pop(WEBP_PROFILE)))
+    if WEBP_PROFILE in ancillary:  # The profile must precede the frames. Other chunks follow them.
+        parts.append(_chunk(WEBP_PROFILE, ancillary.pop(WEBP_PROFILE)))
     parts.append(_chunk(b"ANIM", bytes(4) + min(animation.plays, 65535).to_bytes(2, "little")))
     clock = 0 * deltas[0].delay
     for delta in deltas:
@@ -136,7 +136,7 @@ def write_webp_animation(
         mode = bytes([_REPLACES * (delta.transparent is None) | delta.clears])
         picture = delta.data[_RIFF_HEADER:]
         parts.append(_chunk(b"ANMF", place + _uint24(milliseconds) + mode + picture))
-    return _chunk(b"RIFF", b"".join([b"WEBP", *parts, *(_chunk(*note) for note in notes.items())]))
+    return _chunk(b"RIFF", b"".join([b"WEBP", *parts, *(_chunk(*chunk) for chunk in ancillary.items())]))
 
 
 def _uint24(*values: int) -> bytes:

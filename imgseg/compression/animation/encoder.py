@@ -133,10 +133,10 @@ class CompressionStamp(NamedTuple):
 
     @classmethod
     def of(cls, animation: Animation) -> "CompressionStamp | None":
-        note = dict(animation.notes).get(STAMP_CHUNK, b"")
-        return cls(note[0], note[1] + 1) if len(note) == 2 else None
+        data = dict(animation.ancillary).get(STAMP_CHUNK, b"")
+        return cls(data[0], data[1] + 1) if len(data) == 2 else None
 
-    def as_note(self) -> Chunk:
+    def as_chunk(self) -> Chunk:
         return Chunk(STAMP_CHUNK, bytes([self.loss, self.k - 1]))
 
 
@@ -198,7 +198,7 @@ class AnimationEncoder:
             # run.
             spent = options.min_psnr is not None and errors > 0
             stamp = CompressionStamp(max(round(loss), int(spent)), k)
-            animation = replace(animation, notes=[*animation.notes, stamp.as_note()])
+            animation = replace(animation, ancillary=[*animation.ancillary, stamp.as_chunk()])
         write = FORMATS[self._format].write_animation
         assert write
         data = write(animation, frame_encoder.palette, patches)

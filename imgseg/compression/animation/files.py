@@ -24,19 +24,19 @@ def compress_animation(
     """
     if animation.caveat:
         notice(animation.caveat)
-    profile = [note for note in animation.notes if note.name == WEBP_PROFILE]
-    notes = [note for note in animation.notes if note.name not in (STAMP_CHUNK, WEBP_PROFILE)]
-    notes = notes if options.keep_metadata else []
+    profile = [chunk for chunk in animation.ancillary if chunk.name == WEBP_PROFILE]
+    ancillary = [chunk for chunk in animation.ancillary if chunk.name not in (STAMP_CHUNK, WEBP_PROFILE)]
+    ancillary = ancillary if options.keep_metadata else []
     if file_format == animation.file_format:
-        notes += profile
+        ancillary += profile
     else:
-        if notes:
+        if ancillary:
             notice("an animation's text, EXIF and XMP are kept only in its own format")
         if profile:
             notice(PROFILE_IGNORED)
-        notes = []
+        ancillary = []
     own_file = data if file_format == animation.file_format and options.palette is None else None
-    return _encode_or_keep(replace(animation, notes=notes), own_file, options, file_format)
+    return _encode_or_keep(replace(animation, ancillary=ancillary), own_file, options, file_format)
 
 
 def compress_animation_in_place(
@@ -53,10 +53,10 @@ def compress_animation_in_place(
     if _is_compressed_as_far(CompressionStamp.of(animation), options) and options.allows(data):
         notice("is already compressed this far, so the original is kept")
         return original
-    notes = [note for note in animation.notes if note.name != STAMP_CHUNK]
+    ancillary = [chunk for chunk in animation.ancillary if chunk.name != STAMP_CHUNK]
     try:
         return _encode_or_keep(
-            replace(animation, notes=notes), data, options, animation.file_format, stamped=True
+            replace(animation, ancillary=ancillary), data, options, animation.file_format, stamped=True
         )
     except OutputError as error:
         notice(f"the original is kept, since {error}")

@@ -82,7 +82,7 @@ class CompressedFile(NamedTuple):
 class StillEncoder:
     """Analyses one picture once, and then encodes it at any setting.
 
-    `notes` are the metadata chunks that the output should carry.
+    `ancillary` holds the metadata chunks that the output should carry.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class StillEncoder:
         image: Image,
         options: PaletteOptions,
         file_format: str,
-        notes: Sequence[Chunk] = (),
+        ancillary: Sequence[Chunk] = (),
     ) -> None:
 
         precompile_if_needed(precompile_stages)
@@ -103,7 +103,7 @@ class StillEncoder:
             fixed = usable_palette(fixed, colours)
             colours = with_channels(colours, fixed.shape[1])
         self._image, self._fixed, self._format = image, fixed, file_format
-        self._notes, self._ordered = notes, options.dither_pattern == "ordered"
+        self._ancillary, self._ordered = ancillary, options.dither_pattern == "ordered"
         self._means = BLOCK_MEAN_WEIGHT if options.min_psnr is None else 0.0
         large = image.width * image.height > LARGE_PIXELS
         self._effort = options.effort or (LARGE_EFFORT if large else EFFORT)
@@ -182,10 +182,10 @@ class StillEncoder:
         """
         # The indices are not renumbered, since LZW's strings were chosen for them.
         if self._format == "gif":
-            return encode_gif(*picture, self._notes)
+            return encode_gif(*picture, self._ancillary)
         indices, palette = _compact_palette(picture) if self._fixed is None else picture
         metadata, deflate = self._image.metadata, deflate or self.deflate
-        return encode_indexed(indices, palette, metadata, self._format, deflate, self._notes)
+        return encode_indexed(indices, palette, metadata, self._format, deflate, self._ancillary)
 
     def header_bytes(self, palette: Array) -> int:
         """Estimate the bytes that a file with this palette takes apart from its pixels."""

@@ -103,10 +103,10 @@ def compress_in_place(original: SourceFile, options: PaletteOptions) -> Compress
 def _encoder(
     original: SourceFile, options: PaletteOptions, file_format: str, keep_metadata: bool
 ) -> StillEncoder:
-    notes = without_orientation(read_ancillary_chunks(original.data)) if keep_metadata else []
+    ancillary = without_orientation(read_ancillary_chunks(original.data)) if keep_metadata else []
     nine_patch = original.name.lower().endswith(".9.png")
     encoder_type = NinePatchEncoder if nine_patch else StillEncoder
-    return encoder_type(original.image, options, file_format, notes)
+    return encoder_type(original.image, options, file_format, ancillary)
 
 
 def _may_be_a_mask(encoder: StillEncoder) -> bool:
@@ -125,9 +125,9 @@ def _with_stored_values(
     original: SourceFile, options: PaletteOptions, encoder: StillEncoder, result: CompressedFile
 ) -> CompressedFile:
     """Recompress a mask without changing its stored values, or give a notice if that fails."""
-    notes = read_ancillary_chunks(original.data)
+    ancillary = read_ancillary_chunks(original.data)
     # The stored values are not rotated, so they need their orientation tag.
-    if options.keep_metadata or without_orientation(notes) == notes:
+    if options.keep_metadata or without_orientation(ancillary) == ancillary:
         data = repack(original.data, encoder.deflate, options.keep_metadata)
         if options.allows(data):
             return result._replace(data=data)

@@ -109,10 +109,10 @@ def remap_for_gif(
     return encode_lzw(ExactSymbols(nearest, nearest), distortion).indices.reshape(nearest.shape)
 
 
-def encode_gif(indices: Array, palette: Array, notes: Sequence[Chunk]) -> bytes:
+def encode_gif(indices: Array, palette: Array, ancillary: Sequence[Chunk]) -> bytes:
     """Write indices and their palette as a GIF file of one frame, without further loss."""
     height, width = indices.shape
-    pillow_options(notes, "gif")  # This gives the notice that a GIF drops the metadata.
+    pillow_options(ancillary, "gif")  # This gives the notice that a GIF drops the metadata.
     invisible = np.flatnonzero(palette[:, 3:] == 0)
     data = encode_lzw(ExactSymbols(indices, indices), symbols=len(palette)).data
     patch = DeltaFrame(0, 0, width, height, data, transparent=next(iter(invisible.tolist()), None))

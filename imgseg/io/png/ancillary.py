@@ -46,15 +46,15 @@ def png_orientation(data: bytes, chunks: dict[bytes, memoryview]) -> object:
     """
     if not any(name in chunks for name in (b"eXIf", *TEXT_CHUNKS)):
         return None
-    notes = [
+    ancillary = [
         chunk
         for chunk in split_chunks(data)
         if chunk.name == b"eXIf"
         or (chunk.name in TEXT_CHUNKS and chunk.data.startswith(_ORIENTING_TEXTS))
     ]
-    tiny = join_chunks([_ONE_PIXEL[0], *notes, _ONE_PIXEL[1]])
+    tiny = join_chunks([_ONE_PIXEL[0], *ancillary, _ONE_PIXEL[1]])
     try:
-        return open_with_pillow(tiny).getexif().get(ORIENTATION_TAG) if notes else None
+        return open_with_pillow(tiny).getexif().get(ORIENTATION_TAG) if ancillary else None
     except (ValueError, struct.error, SyntaxError):
         notice("the EXIF or XMP is malformed or too long, so its orientation was ignored")
         return None

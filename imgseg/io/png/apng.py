@@ -163,12 +163,12 @@ def read_apng_animation(data: bytes, options: ReadOptions) -> Animation | None:
         for (control, _), canvas in zip(frames, shown, strict=True):
             yield rgba_frame(canvas, Fraction(control.delay, control.delay_units or 100))
 
-    notes = without_orientation(
+    ancillary = without_orientation(
         each for each in split_chunks(data) if each.safe_to_copy or each.name == STAMP_CHUNK
     )
     plays, metadata = int.from_bytes(chunks[b"acTL"][4:8]), png_metadata(chunks)
     animation = Animation(
-        "png", *header[:2], len(frames), plays, iter_frames, metadata, notes, warning
+        "png", *header[:2], len(frames), plays, iter_frames, metadata, ancillary, warning
     )
     return upright_animation(animation, png_orientation(data, chunks))
 
@@ -180,7 +180,7 @@ def write_apng_animation(
     header = PngHeader(animation.width, animation.height, bit_depth(len(palette)), INDEXED)
     *chunks, _ = split_chunks(assemble_png(header, b"\0", animation.metadata, palette))
     names = {chunk.name for chunk in chunks}
-    chunks += [note for note in animation.notes if note.name not in names]
+    chunks += [chunk for chunk in animation.ancillary if chunk.name not in names]
     chunks.append(Chunk(b"acTL", struct.pack(">II", len(deltas), animation.plays)))
     numbers = count()
     for delta in deltas:

@@ -107,7 +107,7 @@ def encode_indexed(
     metadata: Metadata,
     file_format: str,
     deflate: int | Deflate,
-    notes: Sequence[Chunk] = (),
+    ancillary: Sequence[Chunk] = (),
 ) -> bytes:
     """Encode H×W indices and an n×3 or n×4 palette as an indexed PNG or a lossless WebP.
 
@@ -118,8 +118,8 @@ def encode_indexed(
         stream = deflate_rows(packed_rows(indices, depth), deflate)
         header = PngHeader(indices.shape[1], indices.shape[0], depth, INDEXED)
         file = assemble_png(header, stream, metadata, palette)
-        return insert_chunks(file, notes) if notes else file
-    extras = pillow_options(notes, file_format)
+        return insert_chunks(file, ancillary) if ancillary else file
+    extras = pillow_options(ancillary, file_format)
     extras["icc_profile"] = metadata.icc_profile or b""
     picture = PIL.Image.fromarray(palette[indices])
     return save_with_pillow(picture, "webp", lossless=True, exact=True, **extras)
@@ -154,11 +154,11 @@ def deflate_rows(rows: Array, deflate: int | Deflate, single_bytes: bool = True)
     return deflate(lines) if callable(deflate) else libdeflate(lines, deflate)
 
 
-def repack(file: bytes, deflate: Deflate, keep_notes: bool) -> bytes:
+def repack(file: bytes, deflate: Deflate, keep_metadata: bool) -> bytes:
     """Recompress a PNG of up to 8 bits, keeping its samples, colour type and orientation.
 
     An indexed PNG also drops unused entries from the end of its palette, and takes the smallest bit
-    depth that fits. Text, EXIF and XMP are dropped unless `keep_notes` is set.
+    depth that fits. Text, EXIF and XMP are dropped unless `keep_metadata` is set.
     """
     header, chunks = read_header(file), split_chunks(file)
     samples = _stored_samples(header, chunks)
@@ -173,7 +173,7 @@ def repack(file: bytes, deflate: Deflate, keep_notes: bool) -> bytes:
         Chunk(chunk.name, chunk.data[: lengths.get(chunk.name)])
         for chunk in chunks
         if chunk.name not in dropped
-        and (keep_notes or not chunk.safe_to_copy or chunk.name == b"pHYs")
+        and (keep_metadata or not chunk.safe_to_copy or chunk.name == b"pHYs")
     ]
     stream = deflate_rows(packed_rows(samples, depth), deflate, single_bytes=samples.ndim == 2)
     return join_chunks([Chunk(b"IHDR", bytes(start)), *kept, Chunk(b"IDAT", stream)])
