@@ -51,7 +51,6 @@ class Animation:
     caveat: str = ""
 
 
-
 class DeltaFrame(NamedTuple):
     """A frame as a file stores it: an encoded rectangle that is drawn over the previous frame."""
 

@@ -46,7 +46,6 @@ class ReadOptions:
                 "in all; raise `max_pixels`"
             )
 
-
     def pick_frame(self, count: int) -> int:
         """Return the index of the frame to read from a file that has `count` frames."""
         check_frames(count)

@@ -75,7 +75,6 @@ class FileFormat(NamedTuple):
     is_archive: bool = False  # Whether such a file is probably a copy of an image beside it.
 
 
-
 # A file is read by the first row whose signature matches.
 _ROWS = (
     FileFormat(

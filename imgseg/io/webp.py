@@ -136,7 +136,9 @@ def write_webp_animation(
         mode = bytes([_REPLACES * (delta.transparent is None) | delta.clears])
         picture = delta.data[_RIFF_HEADER:]
         parts.append(_chunk(b"ANMF", place + _uint24(milliseconds) + mode + picture))
-    return _chunk(b"RIFF", b"".join([b"WEBP", *parts, *(_chunk(*chunk) for chunk in ancillary.items())]))
+    return _chunk(
+        b"RIFF", b"".join([b"WEBP", *parts, *(_chunk(*chunk) for chunk in ancillary.items())])
+    )
 
 
 def _uint24(*values: int) -> bytes:

@@ -25,7 +25,9 @@ def compress_animation(
     if animation.caveat:
         notice(animation.caveat)
     profile = [chunk for chunk in animation.ancillary if chunk.name == WEBP_PROFILE]
-    ancillary = [chunk for chunk in animation.ancillary if chunk.name not in (STAMP_CHUNK, WEBP_PROFILE)]
+    ancillary = [
+        chunk for chunk in animation.ancillary if chunk.name not in (STAMP_CHUNK, WEBP_PROFILE)
+    ]
     ancillary = ancillary if options.keep_metadata else []
     if file_format == animation.file_format:
         ancillary += profile
@@ -56,7 +58,11 @@ def compress_animation_in_place(
     ancillary = [chunk for chunk in animation.ancillary if chunk.name != STAMP_CHUNK]
     try:
         return _encode_or_keep(
-            replace(animation, ancillary=ancillary), data, options, animation.file_format, stamped=True
+            replace(animation, ancillary=ancillary),
+            data,
+            options,
+            animation.file_format,
+            stamped=True,
         )
     except OutputError as error:
         notice(f"the original is kept, since {error}")

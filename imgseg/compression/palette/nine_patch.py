@@ -24,7 +24,11 @@ class NinePatchEncoder(StillEncoder):
     """An encoder of still images that leaves the outermost pixels exactly as they are."""
 
     def __init__(
-        self, image: Image, options: PaletteOptions, file_format: str, ancillary: Sequence[Chunk] = ()
+        self,
+        image: Image,
+        options: PaletteOptions,
+        file_format: str,
+        ancillary: Sequence[Chunk] = (),
     ) -> None:
         super().__init__(image, options, file_format, ancillary)
         self._border = _NinePatchBorder(self.pixels.colours, self._image)
