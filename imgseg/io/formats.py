@@ -160,7 +160,6 @@ _ROWS = (
     FileFormat("MATLAB", ("mat",), b"MATLAB", decode_masks=decode_matlab),
 )
 FORMATS = {row.extensions[0]: row for row in _ROWS}
-formats = FORMATS.copy  # TRANSITIONAL
 
 
 def image_formats() -> frozenset[str]:
