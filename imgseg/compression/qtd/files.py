@@ -5,7 +5,6 @@ frames and metadata, and encodes it exactly as `encode_qtd` does.
 """
 
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from imgseg.core.image import Image
 from imgseg.core.stack import Stack, frames_of, with_uniform_masks
 from imgseg.io.colour import remember_indices
 from imgseg.io.decoding import ReadOptions
-from imgseg.io.files import read_bytes
+from imgseg.io.files import Source, read_bytes
 from imgseg.io.png.reading import has_indices
 from imgseg.io.read import read_stored, read_whole
 from imgseg.metrics.fidelity import fidelity
@@ -37,11 +36,11 @@ class QtdFileResult(NamedTuple):
 
 
 def compress_to_qtd(
-    path: Path, request: ReadOptions, max_error: float | str, max_bytes: int | None
+    source: Source, request: ReadOptions, max_error: float | str, max_bytes: int | None
 ) -> QtdFileResult:
     """Read an image file and encode it. The two limits are those of `encode_qtd`."""
-    original = read_bytes(path)
-    picture = read_whole(original, request, origin=path)
+    original = read_bytes(source)
+    picture = read_whole(original, request, origin=source)
     if (
         isinstance(picture, Image)
         and has_indices(original)
