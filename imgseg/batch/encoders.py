@@ -22,7 +22,7 @@ from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.text import csv_cell
 from imgseg.core.image import Image, Metadata
 from imgseg.core.label_map import LabelMap
-from imgseg.features.display import stretched_pixels
+from imgseg.features.value_range import stretched_pixels
 from imgseg.io.derived import as_mean, as_overlay
 from imgseg.io.label_maps import encode_labels, natural_label_format
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed

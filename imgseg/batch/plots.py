@@ -10,7 +10,7 @@ import scipy
 from imgseg.batch.encoders import ExportContext
 from imgseg.batch.figures import COLOURS, WIDTH, new_figure, saved
 from imgseg.batch.text import csv_cell, printable
-from imgseg.features.display import display_pixels
+from imgseg.features.value_range import display_pixels
 from imgseg.labels.segments import segment_means
 from imgseg.metrics.classes import Confusion
 from imgseg.runtime.arrays import Array

@@ -16,7 +16,7 @@ from imgseg.features.points import FeatureMap, Features
 from imgseg.labels.segments import relabel_sequential
 from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.options import values_of
-from imgseg.segmentation.kmeans.centers import fit_samples, sample_of
+from imgseg.segmentation.kmeans.pixels import fit_samples, sample_points
 from imgseg.segmentation.pipeline import Method, Setting, named_features
 
 
@@ -102,4 +102,6 @@ def _feature_map_job(reader: JobReader, features: Features, job: Job) -> JobResu
 
 
 def _sample_job(reader: JobReader, feature_map: FeatureMap, images: int, job: Job) -> JobResult:
-    return JobResult([], extra=sample_of(feature_map.points(reader.pipeline(job).image), images))
+    return JobResult(
+        [], extra=sample_points(feature_map.points(reader.pipeline(job).image), images)
+    )

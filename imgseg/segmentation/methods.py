@@ -16,20 +16,19 @@ from imgseg.io.read import as_image
 from imgseg.runtime.errors import OptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Option, Values, count, with_defaults
-from imgseg.segmentation.kmeans.lloyd import check_kmeans_options
-from imgseg.segmentation.kmeans.method import INITS
+from imgseg.segmentation.kmeans.lloyd import INITS, check_kmeans_options
 from imgseg.segmentation.kmeans.nearest import nearest_centres
 from imgseg.segmentation.kmeans.pixels import kmeans, pixel_points, segment_points
 from imgseg.segmentation.leaf_errors import score_leaves
+from imgseg.segmentation.merging.dendrogram import Dendrogram, check_cut
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
-from imgseg.segmentation.merging.regions import (
+from imgseg.segmentation.merging.merge import (
     check_linkage,
     cut_regions,
     default_linkage,
     dendrogram,
     merge,
 )
-from imgseg.segmentation.merging.tree import Dendrogram, check_cut
 from imgseg.segmentation.objects.detection import POLARITIES, check_options, objects
 from imgseg.segmentation.pipeline import (
     Method,

@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
-from imgseg.features.options import NORMALIZATIONS, SPACES
-from imgseg.features.points import Features, check_features
+from imgseg.features.points import NORMALIZATIONS, SPACES, Features, check_features
 from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.labels.components import connected_components, sieve
 from imgseg.labels.segments import relabel_sequential
