@@ -20,8 +20,9 @@ from imgseg.annotations.yolo import encode_yolo
 from imgseg.batch.figures import heat_colours
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.text import csv_cell
-from imgseg.core.image import Image, Metadata
+from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
+from imgseg.core.metadata import Metadata
 from imgseg.features.value_range import stretched_pixels
 from imgseg.io.derived import as_mean, as_overlay
 from imgseg.io.label_maps import encode_labels, natural_label_format
