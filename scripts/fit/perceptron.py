@@ -9,7 +9,6 @@ from torch import nn
 from imgseg.core.image import Image
 from imgseg.metrics.agreement import Table, score_table
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.segmentation.merging.cues import RegionGraph
 from imgseg.segmentation.merging.graph import Merges, number_clusters
 from imgseg.segmentation.merging.hot_pixels import mended_pyramid
@@ -17,6 +16,7 @@ from imgseg.segmentation.merging.learned import find_superpixels
 from imgseg.segmentation.merging.model import Model
 from imgseg.segmentation.merging.pair_inputs import input_names
 from imgseg.segmentation.merging.pairs import Perceptron, empty_trace, merge_by_model
+from imgseg.segmentation.quadtree import LEAF_THRESHOLD
 from scripts.fit.pictures import SEED
 
 _HIDDEN = (32, 16)

@@ -7,8 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from imgseg import Image, InputError, OptionError, kmeans, shared_centers
-from imgseg.segmentation.kmeans.lloyd import cluster_points, refine
-from imgseg.segmentation.kmeans.method import INITS
+from imgseg.segmentation.kmeans.lloyd import INITS, cluster_points, refine
 from imgseg.segmentation.kmeans.nearest import PointSet, nearest_centres
 
 shapes = st.tuples(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, 3, 7]))

@@ -1,3 +1,0 @@
-# ruff: noqa
-SPACES = ("rgb", "lab", "oklab")  # SHIM
-NORMALIZATIONS = ("none", "minmax", "zscore")  # SHIM

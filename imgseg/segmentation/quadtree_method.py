@@ -1,3 +1,0 @@
-# ruff: noqa
-from imgseg.runtime.options import Option  # SHIM
-THRESHOLD = Option("threshold", str, "10%", "")  # SHIM
