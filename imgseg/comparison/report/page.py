@@ -37,7 +37,7 @@ _MEANINGS = {
     "threshold": "The most that two pixels of one block may differ, in sample units.",
     **{key: score.meaning for key, score in SCORES.items()},
     **{score.key: score.meaning for score in POOLED.values()},
-    "seconds": "The time that the row took, not counting work reused from earlier rows.",
+    "seconds": "The time that the row took, not counting work that it reused.",
 }
 _INERTIA = "The summed squared distances of pixels from their centres. Look for its elbow."
 
