@@ -14,7 +14,7 @@ import numpy as np
 from imgseg.comparison.ranking import COST
 from imgseg.comparison.thumbnails import as_hex, viewing_limits
 from imgseg.comparison.trials import AUTO_POSITION, Series, Trial, series_of, traits_of
-from imgseg.features.display import display_pixels
+from imgseg.features.value_range import display_pixels
 from imgseg.io.colour import cast_samples
 from imgseg.metrics.families import SCORES
 from imgseg.metrics.silhouette import silhouettes_by_cluster

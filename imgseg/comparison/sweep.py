@@ -22,7 +22,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
-from imgseg.segmentation.leaf_sweep import SAMPLE_TYPES, score_thresholds
+from imgseg.segmentation.leaf_errors import SAMPLE_TYPES, score_thresholds
 from imgseg.segmentation.methods import method_named, methods_taking
 from imgseg.segmentation.pipeline import (
     FEATURES,

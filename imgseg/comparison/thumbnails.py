@@ -7,8 +7,7 @@ import numpy as np
 import PIL.Image
 
 from imgseg.core.image import Image
-from imgseg.features.display import display_pixels
-from imgseg.features.value_range import display_range, value_range
+from imgseg.features.value_range import display_pixels, display_range, value_range
 from imgseg.labels.overlays import BLACK, SPARSE_LINES, composite, dilate
 from imgseg.labels.segments import boundaries
 from imgseg.runtime.arrays import Array
