@@ -63,13 +63,13 @@ def split_centres(points: PointSet, k: int) -> Array:
     return cells.means[:count]
 
 
-def random_centres(points: PointSet, k: int, random: np.random.Generator) -> Array:
+def random_centres(points: PointSet, k: int, random: "np.random.Generator") -> Array:
     """Choose k different points as initial centres, with probabilities proportional to weight."""
     chosen = random.choice(len(points), k, replace=False, p=points.weights / points.weights.sum())
     return points.coordinates.T[chosen]
 
 
-def kmeans_plus_plus(points: PointSet, k: int, random: np.random.Generator) -> Array:
+def kmeans_plus_plus(points: PointSet, k: int, random: "np.random.Generator") -> Array:
     """Choose initial centres by greedy k-means++, which keeps the best of a few draws per step."""
     chosen = [random.choice(len(points), p=points.weights / points.weights.sum())]
     errors = _weighted_squares(points, chosen[0])
