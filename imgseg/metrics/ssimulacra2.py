@@ -9,7 +9,7 @@ written by hand because rate control calls it in a loop, and the `ssimulacra2` p
 
 import numpy as np
 
-from imgseg.features.colour_spaces import linear_light
+from imgseg.io.colour import srgb_to_linear
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 
@@ -34,7 +34,7 @@ _TO_CONES = np.array(
     [[0.3, 0.622, 0.078], [0.23, 0.692, 0.078], [0.243423, 0.204767, 0.551810]], np.float32
 )
 _CONE_BIAS = np.float32(0.00379307)
-_LINEAR = linear_light(np.arange(256) / 255)
+_LINEAR = srgb_to_linear(np.arange(256) / 255)
 _RADIUS = 5
 _GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
 _TAPS = (_GAUSSIAN / _GAUSSIAN.sum()).astype(np.float32)

@@ -1,7 +1,10 @@
 """Compresses scanlines to a zlib stream, with libdeflate or with an encoder for long runs.
 
 Like Zopfli, our encoder parses the data optimally, splits it into blocks, and parses each block
-again at its own symbol costs. REASON
+again at its own symbol costs. It is written by hand because its time grows with the number of runs,
+not of bytes. On screenshots it is both smaller and faster than libdeflate's highest level, and
+within 1% of Zopfli at several times the speed. On photos it gains nothing and is slower, so
+`deflate_at` gives those to libdeflate. docs/benchmarks.md has the figures.
 """
 
 import zlib

@@ -7,9 +7,8 @@ import numpy as np
 from imgseg.compression.palette.options import COLORS
 from imgseg.compression.palette.perception import over_grey
 from imgseg.core.image import Image
-from imgseg.features.colour_spaces import as_rgb
-from imgseg.features.display import display_pixels
-from imgseg.features.value_range import display_range, value_range
+from imgseg.features.selection import as_rgb
+from imgseg.features.value_range import display_pixels, display_range, value_range
 from imgseg.io.png.chunks import bit_depth
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError
