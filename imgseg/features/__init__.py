@@ -1,1 +1,1 @@
-"""Pixels to feature arrays: colour spaces, distinct colours, scaling and distances."""
+"""Pixels as features: colour histograms, colour spaces, value ranges, scaling and distances."""

@@ -18,7 +18,6 @@ from imgseg.features.histogram import distinct_colours
 from imgseg.features.selection import as_rgb
 from imgseg.features.value_range import display_range, value_range
 from imgseg.io.colour import white_level
-from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice, check_number
 
@@ -228,20 +227,6 @@ def feature_points(image: Image, **features: Unpack[Features]) -> Points:
     values, weights, rows, feature_map = FeatureMap.of(image, features).points(image)
     scaling = feature_map.scaling_for(values, weights)
     return Points(scaling.apply(values), weights, rows, replace(feature_map, scaling=scaling))
-
-
-def feature_means(
-    image: Image, labels: Array, count: int, features: Features
-) -> tuple[Array, Array]:
-    """Return the mean features (count×D) and the areas of the segments labelled 1 to `count`."""
-    if not features:
-        return segment_means(image.samples, labels, count)
-    points = feature_points(image, **features)
-    columns = [
-        segment_means(look_up(column, points.rows)[..., np.newaxis], labels, count)
-        for column in points.values.T.copy()
-    ]
-    return np.hstack([means for means, _ in columns]), columns[0][1]
 
 
 def _local_contrast(colours: Array, index: Array) -> Array:

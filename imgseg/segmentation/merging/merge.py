@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image, ImageLike
-from imgseg.features.points import Features, check_features, feature_means
+from imgseg.features.points import Features, check_features, feature_points
 from imgseg.features.value_range import quantisation_step
 from imgseg.io.read import as_image
+from imgseg.labels.segments import look_up, segment_means
 from imgseg.nn.dinov2 import load_transformer
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OptionError, UnsuitableOptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.precompile import precompile_if_needed
@@ -233,7 +235,7 @@ def _merge_classic(
 ) -> tuple[Merges, float]:
     """Merge the leaves by a classic linkage. Return the merges and the automatic cut's height."""
     distance = check_features(features)
-    means, areas = feature_means(pyramid.image, leaves.labels, leaves.n_segments, features)
+    means, areas = _feature_means(pyramid.image, leaves.labels, leaves.n_segments, features)
     unit = math.sqrt(areas.sum()) if linkage == "ward" else 1
     auto_height = LINKAGES[linkage].auto_height * distance.spread(means, areas) * unit
     rounding = _ROUNDING_ERROR * np.abs(distance.embed(means)).max() * unit
@@ -249,6 +251,20 @@ def _merge_classic(
     merges.heights[merges.heights < rounding] = 0
     top = 2 * max(merges.heights.max(initial=0), auto_height) or 1.0
     return join_islands(merges, leaves.labels, leaves.n_segments, top), auto_height
+
+
+def _feature_means(
+    image: Image, labels: Array, count: int, features: Features
+) -> tuple[Array, Array]:
+    """Return the mean features (count×D) and the areas of the segments labelled 1 to `count`."""
+    if not features:
+        return segment_means(image.samples, labels, count)
+    points = feature_points(image, **features)
+    columns = [
+        segment_means(look_up(column, points.rows)[..., np.newaxis], labels, count)
+        for column in points.values.T.copy()
+    ]
+    return np.hstack([means for means, _ in columns]), columns[0][1]
 
 
 def _too_many_leaves(pyramid: Pyramid, count: int) -> InputError:

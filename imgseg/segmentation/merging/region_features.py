@@ -76,6 +76,14 @@ class Cues(NamedTuple):
     cell: int  # The downsampling factor from the image to `colours`.
 
 
+class _FeatureSums(NamedTuple):
+    """The feature sums of regions and boundaries, while they are being accumulated."""
+
+    regions: Array  # Indexed by label, so row 0 collects the invalid pixels.
+    boundaries: Array
+    edge_numbers: Array  # The row of `boundaries` for each pair of adjacent labels.
+
+
 def find_cues(image: Image, limits: ValueRange, network: Sequence[Layer]) -> Cues:
     """Downsample the image to about the size that the U-Net was trained on, and run the U-Net."""
     cell = max(1, round(math.sqrt(image.height * image.width / WORKING_PIXELS)))
@@ -93,9 +101,9 @@ def describe_regions(
     edge_numbers[*(edges.T + 1)] = edge_numbers[*(edges.T[::-1] + 1)] = np.arange(len(edges))
     regions = np.zeros((count + 1, REGION_COLUMNS))
     boundaries = np.zeros((len(edges), BOUNDARY_COLUMNS))
-    labels = frozen(labels)
+    labels, totals = frozen(labels), _FeatureSums(regions, boundaries, edge_numbers)
     for rows in row_bands((height, width)):
-        _accumulate_rows(labels, rows.start, rows.stop, cues, edge_numbers, regions, boundaries)
+        _accumulate_rows(labels, rows.start, rows.stop, cues, totals)
 
     regions, side = regions[1:], math.sqrt(labels.size)
     means, areas = segment_means(image.samples, labels, count)
@@ -130,19 +138,13 @@ def _downsampled_colours(image: Image, limits: ValueRange, cell: int) -> Array:
 
 @kernel(fastmath=True)
 def _accumulate_rows(
-    labels: Array,
-    top: int,
-    bottom: int,
-    cues: Cues,
-    edge_numbers: Array,
-    regions: Array,
-    boundaries: Array,
+    labels: Array, top: int, bottom: int, cues: Cues, totals: _FeatureSums
 ) -> None:
     """Add the rows from `top` to `bottom` to the feature sums of the regions and boundaries.
 
     Every boundary pixel is counted, whereas the interiors of regions are sampled on a grid.
     """
-    height, width = labels.shape
+    (height, width), regions = labels.shape, totals.regions
     spacing = 2 * cues.cell  # This gives one sample for each output pixel of the U-Net.
     for y in range(top, bottom):
         row, above = labels[y], labels[greater(y - 1, 0)]
@@ -152,9 +154,7 @@ def _accumulate_rows(
             for vertical in range(2):
                 other = above[x] if vertical else row[greater(x - 1, 0)]
                 if here != other:
-                    _add_boundary_pixel(
-                        cues, y, x, vertical, here, other, edge_numbers, regions, boundaries
-                    )
+                    _add_boundary_pixel(cues, y, x, vertical, here, other, totals)
             due = sampled_row and x == next_sample
             next_sample += spacing * due
             if due or regions[here, AREA] == 0:  # Even the thinnest region gets one sample.
@@ -167,20 +167,13 @@ def _accumulate_rows(
 
 @kernel(inline=True, fastmath=True)
 def _add_boundary_pixel(
-    cues: Cues,
-    y: int,
-    x: int,
-    vertical: int,
-    here: int,
-    other: int,
-    edge_numbers: Array,
-    regions: Array,
-    boundaries: Array,
+    cues: Cues, y: int, x: int, vertical: int, here: int, other: int, totals: _FeatureSums
 ) -> None:
     """Add one pixel's length of boundary to the feature sums.
 
     The boundary lies above the pixel (y, x) if `vertical` is 1, and to its left otherwise.
     """
+    regions, boundaries, edge_numbers = totals
     regions[here, PERIMETER] += 1
     regions[other, PERIMETER] += 1
     if here == 0 or other == 0:

@@ -83,7 +83,7 @@ def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, 
             if allowed <= 0:
                 break
             limit = _bin_start(np.searchsorted(totals, allowed))
-            if limit < cheapest.costs.min():  # The remaining costs all lie in one bin.
+            if limit < cheapest.costs.min():  # The allowed merges all lie in the lowest bin.
                 limit = float(np.partition(cheapest.costs, allowed - 1)[allowed - 1])
             pairs = pairs[: totals[-1] - wanted]
             pairs = pairs[: _join_partners(regions, cheapest, limit, parents[:count], pairs)]

@@ -12,12 +12,11 @@ import imgseg
 from imgseg import Image
 from imgseg.nn import dinov2 as transformer
 from imgseg.runtime.threads import thread_limit
-from imgseg.segmentation.merging import tokens
-from imgseg.segmentation.merging.embeddings import patch_shares
-from imgseg.segmentation.merging.learned import superpixels_of
-from imgseg.segmentation.merging.model import load_model
-from imgseg.segmentation.merging.pair_inputs import input_names
-from imgseg.segmentation.merging.pairs import empty_trace, merge_by_model
+from imgseg.segmentation.merging import embeddings
+from imgseg.segmentation.merging.embeddings import pooling_weights
+from imgseg.segmentation.merging.learned import load_model, superpixels_of
+from imgseg.segmentation.merging.perceptron import empty_scored_pairs, merge_by_model
+from imgseg.segmentation.merging.region_features import input_names
 from scripts.data import bsds
 from scripts.scenes import draw_scene
 
@@ -29,20 +28,20 @@ def small(photo):
 
 @pytest.mark.parametrize("shape", [(1, 1), (321, 481), (481, 321), (1, 50_000), (2000, 3)])
 def test_the_model_never_sees_many_more_than_its_patches(shape, monkeypatch):
-    monkeypatch.setattr(tokens, "run_transformer", lambda weights, rgb, depths: rgb)
-    rgb = tokens.patch_tokens({}, np.zeros((3, *shape), np.float32))
+    monkeypatch.setattr(embeddings, "run_transformer", lambda weights, rgb, depths: rgb)
+    rgb = embeddings.patch_tokens({}, np.zeros((3, *shape), np.float32))
     assert 1 <= rgb[::14, ::14, 0].size <= 1.1 * 784
     assert rgb == pytest.approx(0.5)
 
 
-def test_shares_give_the_means_of_an_enlarged_grid(random):
+def test_pooling_weights_give_the_means_of_an_enlarged_grid(random):
     pixels, _ = draw_scene(3001, size=(240, 180), shapes=6)
     labels, graph, _ = superpixels_of(Image(pixels), load_model())
     grid = random.random((15, 20))
     enlarged = zoom(grid, 12, order=1, grid_mode=True, mode="nearest")
     areas = np.bincount(labels.ravel())[1:]
     wanted = np.bincount(labels.ravel(), enlarged.ravel())[1:] / areas
-    found = patch_shares(labels, graph, grid.shape) @ grid.ravel()
+    found = pooling_weights(labels, graph, grid.shape) @ grid.ravel()
     assert found[areas > 200] == pytest.approx(wanted[areas > 200], abs=0.02)
 
 
@@ -50,7 +49,7 @@ def test_shares_give_the_means_of_an_enlarged_grid(random):
 def test_semantic_inputs_follow_the_merged_means(small):
     model = load_model("semantic")
     graph, perceptron = superpixels_of(Image(small), model).graph, model.perceptron
-    trace = empty_trace(100_000, perceptron)
+    trace = empty_scored_pairs(100_000, perceptron)
     merges = merge_by_model(graph, perceptron, trace)
     last = trace.size[0] - 1
     a, b, before = trace.pairs[last]
