@@ -10,7 +10,8 @@ import numpy as np
 import PIL.Image
 
 from imgseg.features.colour_spaces import opponent_to_rgb
-from imgseg.nn.dinov2 import PATCH, Weights, one_blas_thread, run_transformer
+from imgseg.nn.dinov2 import PATCH, one_blas_thread, run_transformer
+from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.merging.region_features import AREA, LENGTH, RegionGraph, X, Y
 

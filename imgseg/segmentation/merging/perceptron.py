@@ -191,7 +191,8 @@ def _speck_penalty(graph: RegionGraph, edge: int) -> float:
     """Return the amount to subtract from an edge's logit, so that tiny regions merge early."""
     areas = graph.regions[:, AREA]
     log_area: float = np.log(lesser(areas[graph.edges[edge, 0]], areas[graph.edges[edge, 1]]))
-    return lesser(greater(_LOG_SPECK_AREA - log_area, 0) * _SPECK_SLOPE, _MAX_PENALTY)
+    penalty: float = lesser(greater(_LOG_SPECK_AREA - log_area, 0) * _SPECK_SLOPE, _MAX_PENALTY)
+    return penalty
 
 
 @kernel(inline=True, fastmath=True)

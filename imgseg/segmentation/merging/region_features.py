@@ -22,7 +22,8 @@ from imgseg.core.image import Image
 from imgseg.features.colour_spaces import to_opponent
 from imgseg.features.value_range import ValueRange
 from imgseg.labels.segments import segment_means
-from imgseg.nn.unet import Layer, run_unet
+from imgseg.nn.unet import run_unet
+from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
