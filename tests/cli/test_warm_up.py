@@ -42,7 +42,7 @@ def test_it_fills_a_relative_cache_folder_and_then_has_nothing_to_do(tmp_path):
 
     assert [commands_run(), commands_run()] == [2, 0]
     assert [each.name for each in tmp_path.iterdir()] == ["cache"]
-    [compiled] = tmp_path.rglob("*quadtree._join_cells*.nbc")
+    [compiled] = tmp_path.rglob("*quadtree._reduce_cells*.nbc")
     compiled.unlink()
     assert commands_run() == 2
     assert compiled.exists()
