@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
-from scripts.fit_objects.shapes import Layout, scatter
+from scripts.training.objects.shapes import Layout, scatter
 
 _MARGIN = 40  # Room for the nuclei that the picture's edge cuts.
 

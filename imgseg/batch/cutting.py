@@ -3,9 +3,8 @@
 import numpy as np
 
 from imgseg.batch.jobs import Row
-from imgseg.core.label_map import LabelMap
-from imgseg.io.labels import VOID
-from imgseg.metrics.pairs import Pair
+from imgseg.core.label_map import VOID, LabelMap
+from imgseg.metrics.contingency import LabelPair
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.foreground import find_object
 from imgseg.segmentation.cutout.hints import Hints, bounding_box
@@ -28,7 +27,7 @@ def cut_out(study: Pipeline, hints: Hints, linkage: str) -> tuple[Array, Row]:
     return labels, row
 
 
-def _true_object(pair: Pair) -> tuple[float, Array]:
+def _true_object(pair: LabelPair) -> tuple[float, Array]:
     """Choose the ground truth's object, and return its IoU with the result and its label map.
 
     The object is either all non-zero pixels together or a single region, whichever matches better.

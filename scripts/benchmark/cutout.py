@@ -16,7 +16,7 @@ import imgseg
 from imgseg.runtime.arrays import Array
 from scripts.benchmark.measuring import IMGSEG, Figure, race, race_commands
 from scripts.data import bsds, mosaic, pngs, rgb
-from scripts.fit_cutout.scenes import compose, grown_box, lifted
+from scripts.training.cutout.scenes import compose, grown_box, lifted
 
 _ICONS = Path("/usr/share/icons/oxygen/base/256x256/devices")
 _COMPOSED = 30  # Pictures on each kind of background.

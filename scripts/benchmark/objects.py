@@ -16,8 +16,8 @@ from imgseg import object_scores, objects
 from imgseg.runtime.arrays import Array
 from scripts.benchmark.measuring import Figure, race, run
 from scripts.data import pngs
-from scripts.fit_objects.nuclei import KINDS, nuclei
-from scripts.fit_objects.scenes import draw_objects
+from scripts.training.objects.nuclei import KINDS, nuclei
+from scripts.training.objects.scenes import draw_objects
 
 _BARS = {"fluorescent": (0.88, 6), "brightfield": (0.66, None)}  # F1, and the count's error in %.
 _UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds below 3000.

@@ -12,8 +12,8 @@ from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
 from imgseg.segmentation.objects.detection import add_oversized
 from imgseg.segmentation.objects.watershed import resample_labels, watershed
-from scripts.fit_objects.nuclei import nuclei, part_of
-from scripts.fit_objects.scenes import draw_objects
+from scripts.training.objects.nuclei import nuclei, part_of
+from scripts.training.objects.scenes import draw_objects
 
 
 def object_f1(labels, truth):

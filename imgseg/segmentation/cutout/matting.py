@@ -15,10 +15,10 @@ import PIL.Image
 import PIL.ImageFilter
 from numpy.typing import ArrayLike
 
+from imgseg.core.geotags import Transform, rearranged
 from imgseg.core.image import Image, ImageLike, Metadata
 from imgseg.features.value_range import display_range
 from imgseg.io.colour import cast_samples, to_srgb, white_level
-from imgseg.io.georeferencing import Transform, rearranged
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, check_same_size

@@ -1,7 +1,7 @@
-"""Random views of labelled pictures, and what the network should say of each.
+"""Draws augmented training views of labelled pictures, with the targets for each pixel.
 
-Most show objects at a size that it is to find them at. The rest are far too near or too far, as
-some are when `objects` looks for the right scale, and there it should find nothing.
+Most views show objects at a size at which the network must find them. The rest are at a far wrong
+scale, as some pyramid levels are when `objects` estimates the size, and there it must find nothing.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,13 @@ from numpy.random import Generator
 from imgseg.core.image import Image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
-from imgseg.segmentation.objects.network import compand
-from imgseg.segmentation.objects.planes import MOST_PLANES, leans_dark, shrink, to_planes
+from imgseg.segmentation.objects.network import compress_range
+from imgseg.segmentation.objects.preprocessing import (
+    MAX_PLANES,
+    has_dark_objects,
+    shrink,
+    to_planes,
+)
 
 # Diameters in a view. An object is to be found between the inner two, is background outside the
 # outer two, and may be either in between.
@@ -23,6 +28,8 @@ _USUAL = (11, 19)  # The diameters to which `objects` enlarges or shrinks a pict
 
 
 class Source(NamedTuple):
+    """A labelled picture, preprocessed once so that many views can be drawn from it."""
+
     pyramid: list[Array]  # Planes, each half the size of the last.
     labels: Array
     diameters: Array  # Of each label.
@@ -31,14 +38,17 @@ class Source(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """N views, their targets, and each pixel's weight in the loss."""
+
     planes: Array  # N×3×H×W.
     targets: Array  # N×2×H×W: inside, and depth.
     weights: Array  # N×1×H×W.
 
 
 def prepare(pixels: Array, labels: Array) -> Source:
+    """Preprocess a picture as `objects` does, and measure its objects."""
     planes = to_planes(Image(pixels))
-    if leans_dark(planes[0]):
+    if has_dark_objects(planes[0]):
         planes[0] *= -1
     pyramid = [planes]
     while min(pyramid[-1].shape[1:]) >= 32:
@@ -51,26 +61,29 @@ def prepare(pixels: Array, labels: Array) -> Source:
 
 
 def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: bool) -> Batch:
+    """Draw one square view from each source. With `far`, the views are strongly reduced."""
     batch = Batch(
-        *(np.zeros((len(sources), depth, side, side), np.float32) for depth in (MOST_PLANES, 2, 1))
+        *(np.zeros((len(sources), depth, side, side), np.float32) for depth in (MAX_PLANES, 2, 1))
     )
     for source, planes, targets, (weights,) in zip(sources, *batch, strict=True):
         factor = _far_factor(random, source, side) if far else _near_factor(random, source)
-        axes, centre = _placing(random, source, side, factor)
+        axes, centre = _placement(random, source, side, factor)
         level = int(np.clip(np.log2(factor) + 0.35, 0, len(source.pyramid) - 1))
         labels = np.empty((side, side), np.int16)
         _warp(source.pyramid[level], source.labels, axes, centre, planes, labels, weights)
         _fill_targets(labels, source.diameters / factor, targets, weights)
-        _vary(random, planes[: len(source.pyramid[0])])
-    return batch._replace(planes=compand(batch.planes))
+        _augment(random, planes[: len(source.pyramid[0])])
+    return batch._replace(planes=compress_range(batch.planes))
 
 
 def _near_factor(random: Generator, source: Source) -> float:
-    """Source pixels for each pixel of the view."""
-    luck = random.random()
-    if luck < 0.62:
+    """Choose how many source pixels make one pixel of the view, mostly so that objects have a usual
+    size.
+    """
+    draw = random.random()
+    if draw < 0.62:
         size = np.clip(source.typical, *_USUAL) * np.exp(random.normal(0, 0.2))
-    elif luck < 0.94:
+    elif draw < 0.94:
         size = np.exp(random.uniform(np.log(6), np.log(40)))
     else:
         size = np.exp(random.uniform(np.log(40), np.log(160)))
@@ -82,8 +95,11 @@ def _far_factor(random: Generator, source: Source, side: int) -> float:
     return max(1.5, whole * 2 ** random.uniform(-1, 0.3))
 
 
-def _placing(random: Generator, source: Source, side: int, factor: float) -> tuple[Array, Array]:
-    """The steps in the source for a row and a column of the view, and where its centre lies."""
+def _placement(random: Generator, source: Source, side: int, factor: float) -> tuple[Array, Array]:
+    """Choose a view's rotation, stretch and position.
+
+    Returns the 2×2 matrix from view steps to source steps, and the view's centre in the source.
+    """
     shape = np.array(source.labels.shape)
     turn = random.integers(4) * np.pi / 2
     if 1.4 * side * factor < shape.min() and random.random() < 0.6:
@@ -100,7 +116,7 @@ def _placing(random: Generator, source: Source, side: int, factor: float) -> tup
     return axes, centre.clip(reach, shape - reach)
 
 
-def _vary(random: Generator, planes: Array) -> None:
+def _augment(random: Generator, planes: Array) -> None:
     """Change the contrast, the light, the colour and the noise."""
     count, side, _ = planes.shape
     if random.random() < 0.3:
@@ -156,7 +172,7 @@ def _warp(
 
 @kernel(allocates=True)
 def _fill_targets(labels: Array, diameters: Array, targets: Array, weights: Array) -> None:
-    """Each pixel's targets. Small objects and the seams between objects get more weight."""
+    """Fill in each pixel's targets. Small objects and borders between objects weigh more."""
     side = len(labels)
     distances = _edge_distances(labels)
     deepest = np.zeros(len(diameters), np.float32)
@@ -182,7 +198,9 @@ def _fill_targets(labels: Array, diameters: Array, targets: Array, weights: Arra
 
 @kernel(allocates=True)
 def _edge_distances(labels: Array) -> Array:
-    """The chamfer distance from each pixel of an object to its edge. The view's is no edge."""
+    """Return the chamfer distance from each object pixel to its object's edge. The view's border is
+    no edge.
+    """
     side = len(labels)
     distances = np.full((side, side), side, np.float32)
     for way in (1, -1):

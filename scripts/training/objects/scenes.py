@@ -13,7 +13,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
-from scripts.fit_objects.shapes import FAMILIES, Layout, Outline, scatter
+from scripts.training.objects.shapes import FAMILIES, Layout, Outline, scatter
 
 STYLES = ("flat", "glowing", "matte", "glossy", "coin", "ring")
 

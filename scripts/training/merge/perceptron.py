@@ -1,4 +1,8 @@
-"""Fits the model that scores pairs of regions, on the pairs that merging with it meets."""
+"""Trains the perceptron that scores pairs of adjacent regions.
+
+Which pairs arise depends on the merges before them. So training alternates between merging with the
+current model and fitting to all the pairs met so far, as in DAgger (Ross et al., 2011).
+"""
 
 from typing import NamedTuple
 
@@ -7,22 +11,23 @@ import torch
 from torch import nn
 
 from imgseg.core.image import Image
-from imgseg.metrics.agreement import Table, score_table
+from imgseg.metrics.agreement import ContingencyTable, score_table
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.segmentation.merging.cues import RegionGraph
 from imgseg.segmentation.merging.graph import Merges, number_clusters
 from imgseg.segmentation.merging.hot_pixels import mended_pyramid
 from imgseg.segmentation.merging.learned import find_superpixels
-from imgseg.segmentation.merging.model import Model
+from imgseg.segmentation.merging.model import MergeModel
 from imgseg.segmentation.merging.pair_inputs import input_names
 from imgseg.segmentation.merging.pairs import Perceptron, empty_trace, merge_by_model
-from imgseg.segmentation.quadtree import LEAF_THRESHOLD
-from scripts.fit.pictures import SEED
+from scripts.training.optimiser import Recipe, minimise
+from scripts.training.run import TrainingRun
 
 _HIDDEN = (32, 16)
 _ROUNDS = 3
-_STEPS, _BATCH = 4000, 1024
-_DECAY = 0.1
+_BATCH = 1024
+_RECIPE = Recipe(adam_rate=0.01, weight_decay=0.1)
 _NOISE, _APPEARANCE_NOISE = 0.18, 0.7  # In standard deviations of an input.
 _PAIRS_PER_PICTURE, _DRAWS_PER_PAIR = 600, 20
 _SIZE_POWER = 0.7  # Pairs are drawn by the smaller region's area to this power.
@@ -30,30 +35,36 @@ _TRACE_ROWS = 100_000
 _CUTS = np.arange(0.4, 0.8, 0.02)
 
 
-class Picture(NamedTuple):
+class LabelledGraph(NamedTuple):
+    """A picture's graph of superpixels, and how they overlap the regions of its ground truths."""
+
     graph: RegionGraph
     overlaps: Array  # superpixels × truths × true regions: pixels in common.
 
 
-def prepare(pixels: Array, truths: Array, model: Model) -> tuple[Picture, Array]:
-    """A picture as merging with the model's network sees it, and its superpixels' labels."""
+def prepare(pixels: Array, truths: Array, model: MergeModel) -> tuple[LabelledGraph, Array]:
+    """Build a picture's labelled graph with the model's U-Net, and return it with the superpixels'
+    label map.
+    """
     _, pyramid = mended_pyramid(Image(pixels), classic=False)
     labels, graph, _ = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
     shape = (len(graph.regions) + 1, int(truths.max()) + 1)
     cells = labels * (labels < shape[0]) * shape[1]
     tables = [np.bincount((cells + truth).ravel(), minlength=np.prod(shape)) for truth in truths]
     overlaps = np.reshape(tables, (-1, *shape)).transpose(1, 0, 2)[1:].astype(np.float32)
-    return Picture(graph, overlaps), labels
+    return LabelledGraph(graph, overlaps), labels
 
 
-def fit_perceptron(pictures: list[Picture], jitter: bool) -> Perceptron:
-    """Each round adds the pairs that the last round's model meets, and fits again on them all.
+def train_perceptron(
+    run: TrainingRun, pictures: list[LabelledGraph], steps: int, jitter: bool
+) -> Perceptron:
+    """Train the perceptron over several rounds, each of which adds the pairs that the last one's
+    model meets.
 
-    `jitter` adds noise to the inputs, and most to the network's appearance values. Those are
-    better on the photos that the network was fitted on than they will be on any other.
+    `jitter` adds noise to the inputs, and most to the U-Net's appearance values, because those are
+    more reliable on the photos that the U-Net was trained on than on any other.
     """
-    torch.manual_seed(SEED)
-    random = np.random.default_rng(SEED)
+    random = np.random.default_rng(run.seed)
     pictures = [picture for picture in pictures if len(picture.graph.edges)]
     names = input_names(len(pictures[0].graph.space_ends))
     inputs = len(names)
@@ -66,22 +77,25 @@ def fit_perceptron(pictures: list[Picture], jitter: bool) -> Perceptron:
         met = pictures if round_number else pictures[::4]
         examples += [_examples(picture, model, random) for picture in met]
         model = _train(
+            run,
+            steps,
             *(np.concatenate(part) for part in zip(*examples, strict=True)),
             noise if jitter else None,
         )
-        print(f"perceptron round {round_number} done", flush=True)
     return model
 
 
-def best_cut(pictures: list[Picture], model: Perceptron) -> float:
-    """The height around which cuts do best on the four scores together."""
+def best_cut(pictures: list[LabelledGraph], model: Perceptron) -> float:
+    """Return the cut height that does best on four agreement scores together, smoothed over nearby
+    heights.
+    """
     ari, rand_index, variation, covering = _scores_by_cut(pictures, model).T
-    merit = np.convolve(ari + rand_index + covering - variation / 4, np.ones(5), "valid")
-    return round(float(_CUTS[2 + np.argmax(merit)]), 2)
+    objective = np.convolve(ari + rand_index + covering - variation / 4, np.ones(5), "valid")
+    return round(float(_CUTS[2 + np.argmax(objective)]), 2)
 
 
-def _scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
-    """cuts×4: the mean agreement scores at each of `_CUTS`."""
+def _scores_by_cut(pictures: list[LabelledGraph], model: Perceptron) -> Array:
+    """Return the four mean agreement scores at each height in `_CUTS`."""
     scores = []
     for picture in pictures:
         merges = merge_by_model(picture.graph, model)
@@ -91,30 +105,35 @@ def _scores_by_cut(pictures: list[Picture], model: Perceptron) -> Array:
     return np.mean(scores, axis=0)
 
 
-def _agreement(picture: Picture, merges: Merges, count: int) -> Array:
+def _agreement(picture: LabelledGraph, merges: Merges, count: int) -> Array:
     numbers = np.empty(len(picture.overlaps), np.int32)
     clusters = number_clusters(merges.pairs[:count], numbers)
     tables = np.tensordot(np.eye(clusters, dtype=np.float32)[:, numbers], picture.overlaps, 1)
     tables = tables.astype(np.int64).swapaxes(0, 1)
-    return np.mean([score_table(Table(*t.nonzero(), t[t > 0])) for t in tables], axis=0)
+    return np.mean([score_table(ContingencyTable(*t.nonzero(), t[t > 0])) for t in tables], axis=0)
 
 
 def _examples(
-    picture: Picture, model: Perceptron, random: np.random.Generator
+    picture: LabelledGraph, model: Perceptron, random: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Inputs, and the chance that a pixel from each region lies in different true segments."""
+    """Merge a picture with the model, and return the inputs and targets of a sample of the pairs it
+    meets.
+
+    The target is the probability that a pixel from each of the two regions lies in different true
+    segments.
+    """
     trace = empty_trace(_TRACE_ROWS, model)
     merges = merge_by_model(picture.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
-    appeal = np.exp(_SIZE_POWER * inputs[:, input_names().index("smaller_log_area")].astype(float))
+    weights = np.exp(_SIZE_POWER * inputs[:, input_names().index("smaller_log_area")].astype(float))
     count = min(_PAIRS_PER_PICTURE, _DRAWS_PER_PAIR * len(inputs))
-    rows = np.sort(random.choice(len(inputs), count, p=appeal / appeal.sum()))
+    rows = np.sort(random.choice(len(inputs), count, p=weights / weights.sum()))
     overlaps = picture.overlaps.reshape(len(picture.overlaps), -1).copy()
     truths = picture.overlaps.shape[1]
     targets, done = [], 0
     for a, b, before in pairs[rows].tolist():
-        for keeper, absorbed in merges.pairs[done:before].tolist():
-            overlaps[keeper] += overlaps[absorbed]
+        for survivor, absorbed in merges.pairs[done:before].tolist():
+            overlaps[survivor] += overlaps[absorbed]
         done = before
         targets.append(
             1 - truths * (overlaps[a] @ overlaps[b]) / overlaps[a].sum() / overlaps[b].sum()
@@ -133,26 +152,26 @@ def _new_network(inputs: int) -> nn.Sequential:
     )
 
 
-def _train(inputs: Array, targets: Array, noise: torch.Tensor | None) -> Perceptron:
+def _train(
+    run: TrainingRun, steps: int, inputs: Array, targets: Array, noise: torch.Tensor | None
+) -> Perceptron:
     mean, deviation = inputs.mean(axis=0, dtype=float), inputs.std(axis=0, dtype=float)
     standard = torch.from_numpy(((inputs - mean) / deviation).astype(np.float32))
     wanted = torch.from_numpy(targets)
     network = _new_network(inputs.shape[1])
-    optimiser = torch.optim.AdamW(network.parameters(), 0.01, weight_decay=_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
-    for _ in range(_STEPS):
+
+    def loss_at(_: int) -> torch.Tensor:
         batch = torch.randint(len(wanted), (_BATCH,))
         drawn = standard[batch]
-        odds = network(drawn if noise is None else drawn + noise * torch.randn_like(drawn))[:, 0]
-        optimiser.zero_grad()
-        nn.functional.binary_cross_entropy_with_logits(odds, wanted[batch]).backward()
-        optimiser.step()
-        schedule.step()
+        logits = network(drawn if noise is None else drawn + noise * torch.randn_like(drawn))[:, 0]
+        return nn.functional.binary_cross_entropy_with_logits(logits, wanted[batch])
+
+    minimise("perceptron", loss_at, steps, _RECIPE.times(run.rate), list(network.parameters()))
     return _export(network, mean, deviation)
 
 
 def _export(network: nn.Sequential, mean: Array, deviation: Array) -> Perceptron:
-    """With the standardisation of the inputs worked into the first layer."""
+    """Convert the torch network, folding the standardisation of the inputs into the first layer."""
     first, biases, *rest = (weights.detach().numpy().T for weights in network.parameters())
     first = first / deviation[:, np.newaxis]
     arrays = (first, biases - mean @ first, *rest)

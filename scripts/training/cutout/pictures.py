@@ -1,4 +1,4 @@
-"""What is fitted on: windows around objects of BSDS train, and around composed things."""
+"""The training pictures: windows around objects in BSDS500 train, and around composed objects."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.cutout.window import Window, bounds, resized
-from scripts.fit_cutout.scenes import compose, drawn_thing, grown_box, lifted
+from imgseg.segmentation.cutout.hints import Window, bounding_box, resized
+from scripts.training.cutout.scenes import compose, drawn_thing, grown_box, lifted
 
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
 Photo = tuple[Array, Array]  # With its segmentations.
@@ -18,7 +18,9 @@ Photo = tuple[Array, Array]  # With its segmentations.
 _PHOTO_PATCHES, _COMPOSED_PATCHES = 784, 256
 
 
-class Picture(NamedTuple):
+class ObjectPicture(NamedTuple):
+    """A picture with one object to cut out."""
+
     pixels: Array
     truth: Array  # H×W, from 0 to 1.
     tokens: Array | None
@@ -29,13 +31,18 @@ class Picture(NamedTuple):
 
 
 def random_box(random: Generator, truth: Array) -> tuple[int, int, int, int]:
-    """As people draw them: tight or loose, and not the same on every side."""
+    """Draw a box around the object as a person might: tight or loose, and not the same on every
+    side.
+    """
     margin = random.choice([0.015, random.uniform(0, 0.13), random.uniform(0.05, 0.2)])
     return grown_box(truth > 0.5, margin * random.normal(1, random.uniform(0, 0.5), 4).clip(0))
 
 
 def objects_of(truths: Array) -> list[tuple[Array, float]]:
-    """Regions that people drew, and groups of them, each with how clearly it is an object."""
+    """Find the objects among the regions that several people drew on a photo.
+
+    Returns each object's mean mask, and a weight that says how clearly it is an object.
+    """
     drawn = []
     for person, truth in enumerate(truths):
         numbers = np.unique(truth)
@@ -63,7 +70,10 @@ def objects_of(truths: Array) -> list[tuple[Array, float]]:
     return objects
 
 
-def photographed(random: Generator, photos: Sequence[Photo], tokens: Tokens) -> Iterator[Picture]:
+def photographed(
+    random: Generator, photos: Sequence[Photo], tokens: Tokens
+) -> Iterator[ObjectPicture]:
+    """Yield several windows around each object of each photo, and some photos whole."""
     for source, (pixels, truths) in enumerate(photos):
         grid, objects = tokens(pixels, _PHOTO_PATCHES), objects_of(truths)
         for truth, weight in objects:
@@ -72,18 +82,19 @@ def photographed(random: Generator, photos: Sequence[Photo], tokens: Tokens) -> 
                 window = Window.around(random_box(random, truth), truth.shape)
                 part = pixels[window.slices], truth[window.slices], _crop(grid, window, truth.shape)
                 part = _varied(random, *part) if view else part
-                yield Picture(*part, source, weight / views, False, False)
-        worth = [weight * truth.sum() for truth, weight in objects]
-        for index in np.argsort(worth)[-2:]:
+                yield ObjectPicture(*part, source, weight / views, False, False)
+        sizes = [weight * truth.sum() for truth, weight in objects]
+        for index in np.argsort(sizes)[-2:]:
             truth, weight = objects[index]
-            alone = worth[index] > 0.5 * sum(worth)
+            alone = sizes[index] > 0.5 * sum(sizes)
             if weight > 0.3:
-                yield Picture(pixels, truth, grid, source, weight / 3, alone, True)
+                yield ObjectPicture(pixels, truth, grid, source, weight / 3, alone, True)
 
 
 def composed(
     random: Generator, photos: Sequence[Photo], tokens: Tokens, count: int
-) -> Iterator[Picture]:
+) -> Iterator[ObjectPicture]:
+    """Yield pictures of drawn or cut-out objects on plain and on photographic backgrounds."""
     pictures = [pixels for pixels, _ in photos]
     cut_outs = [
         lifted(pixels, truth > 0.5)
@@ -104,13 +115,13 @@ def composed(
         if is_plain and random.random() < 0.15:
             pixels, truth = _flattened(random, pixels, truth)
         if random.random() < 0.1:  # The frame cuts it off.
-            bottom = int(np.interp(random.uniform(0.7, 1), (0, 1), bounds(truth > 0.5)[1::2]))
+            bottom = int(np.interp(random.uniform(0.7, 1), (0, 1), bounding_box(truth > 0.5)[1::2]))
             pixels, truth = pixels[:bottom], truth[:bottom]
         if not is_whole:
             window = Window.around(random_box(random, truth), truth.shape)
             pixels, truth = pixels[window.slices], truth[window.slices]
         grid = tokens(pixels, _COMPOSED_PATCHES) if index % 3 == 0 else None
-        yield Picture(pixels, truth, grid, -1, 0.3, True, is_whole)
+        yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, is_whole)
 
 
 def _pick(random: Generator, items: Sequence):
@@ -118,7 +129,7 @@ def _pick(random: Generator, items: Sequence):
 
 
 def _flattened(random: Generator, pixels: Array, truth: Array) -> tuple[Array, Array]:
-    """As a drawing: few colours on one, perhaps tiny, and perhaps under noise."""
+    """Make a picture look like a drawing: few colours on a flat background, perhaps tiny or noisy."""
     size = tuple(int(side * random.choice([0.2, 0.5, 1])) for side in truth.shape[::-1])
     flat = PIL.Image.fromarray(resized(pixels, size)).quantize(int(random.integers(1, 6)))
     truth = np.float32(resized(truth, size) > 0.5)
@@ -128,13 +139,13 @@ def _flattened(random: Generator, pixels: Array, truth: Array) -> tuple[Array, A
 
 
 def _frame_share(mask: Array) -> float:
-    """How much of the frame it touches, against the perimeter of its box."""
+    """Return how much of the picture's border a mask touches, relative to its box's perimeter."""
     touching = mask[[0, -1]].sum() + mask[:, [0, -1]].sum()
     return touching / (2 * (mask.any(axis=0).sum() + mask.any(axis=1).sum()))
 
 
 def _crop(grid: Array, window: Window, shape: tuple[int, ...]) -> Array:
-    """The tokens of a photo, resampled to cover a window. That spares a run for each object."""
+    """Resample a photo's tokens to cover a window, which saves a DINOv2 run per object."""
     for axis, (part, side) in enumerate(zip(window.slices, shape, strict=True), 1):
         cells = grid.shape[axis]
         count = max(round((part.stop - part.start) / side * cells * 1.3), 2)
@@ -145,7 +156,7 @@ def _crop(grid: Array, window: Window, shape: tuple[int, ...]) -> Array:
 
 
 def _varied(random: Generator, pixels: Array, truth: Array, grid: Array) -> tuple[Array, ...]:
-    """Mirrored, resized and tinted, which gives other regions."""
+    """Mirror, resize and tint a picture at random, so that it divides into other regions."""
     if random.random() < 0.7:
         pixels, truth, grid = pixels[:, ::-1], truth[:, ::-1], grid[:, :, ::-1]
     scale = min(random.uniform(0.7, 1.6), (100_000 / truth.size) ** 0.5)

@@ -1,4 +1,6 @@
-"""The pictures that fitting uses. None comes from the val split."""
+"""The pictures that the merge models are trained on. They are the same for every seed, and none
+comes from BSDS500 val.
+"""
 
 from collections.abc import Iterator
 
@@ -9,11 +11,11 @@ from imgseg.runtime.arrays import Array
 from scripts.data import mosaic, pngs, rgb
 from scripts.scenes import draw_scene
 
-SEED = 0  # Of each fit. The pictures below are the same whatever it is.
 Labelled = tuple[Array, Array]  # Pixels, and T×H×W truths.
 
 
 def resized(pixels: Array, truths: Array, scale: float) -> Labelled:
+    """Resize a picture and its ground truths by a factor."""
     height, width = (round(side * scale) for side in pixels.shape[:2])
     rows = ((np.arange(height) + 0.5) * pixels.shape[0] / height).astype(int)
     columns = ((np.arange(width) + 0.5) * pixels.shape[1] / width).astype(int)
@@ -22,7 +24,7 @@ def resized(pixels: Array, truths: Array, scale: float) -> Labelled:
 
 
 def variants(photos: list[Labelled]) -> Iterator[Labelled]:
-    """Three copies of each photo: mirrored, rescaled, grey or turned."""
+    """Yield three augmented copies of each photo: mirrored, rescaled, and grey or rotated."""
     random = np.random.default_rng(1)
     for pixels, truths in photos:
         yield resized(pixels[:, ::-1], truths[..., ::-1], random.uniform(0.7, 1))
@@ -37,7 +39,7 @@ def variants(photos: list[Labelled]) -> Iterator[Labelled]:
 
 
 def close_ups(photos: list[Labelled]) -> Iterator[Labelled]:
-    """A mirrored and enlarged part of each photo."""
+    """Yield a mirrored and enlarged crop of each photo."""
     random = np.random.default_rng(2)
     for pixels, truths in photos:
         share = random.uniform(0.65, 0.95)
@@ -49,7 +51,7 @@ def close_ups(photos: list[Labelled]) -> Iterator[Labelled]:
 
 
 def drawings(count: int) -> Iterator[Labelled]:
-    """Drawings of many sizes, with noise or none."""
+    """Yield drawn scenes of many sizes, some of them with noise."""
     random = np.random.default_rng(3)
     for seed in range(100, 100 + count):
         width, height = (np.exp(random.uniform(4, 6.7)) * random.uniform(0.8, 1.2, 2)).astype(int)
@@ -58,8 +60,8 @@ def drawings(count: int) -> Iterator[Labelled]:
         yield pixels, labels[np.newaxis]
 
 
-def oddities() -> Iterator[Labelled]:
-    """Tiny drawings, and pictures of nothing but noise."""
+def edge_cases() -> Iterator[Labelled]:
+    """Yield tiny drawings, and pictures of pure noise that count as one region."""
     random = np.random.default_rng(5)
     for seed in range(600, 660):
         size = tuple(random.integers(4, 40, 2).tolist())
@@ -72,7 +74,7 @@ def oddities() -> Iterator[Labelled]:
 
 
 def unlabelled() -> Iterator[Array]:
-    """Photos that nobody has segmented, whole and in parts, at about the size of a BSDS photo."""
+    """Yield photos without ground truth, whole and cropped, at about BSDS500's size."""
     random = np.random.default_rng(4)
     tiles = [tile for band in np.vsplit(rgb(mosaic()), 3) for tile in np.hsplit(band, 2)]
     for pixels in [*map(rgb, pngs("kodak") + pngs("photos")), *tiles]:

@@ -1,4 +1,4 @@
-"""Composed pictures whose alpha is known: things pasted on studio backdrops and on photos."""
+"""Composes pictures whose alpha is known, by pasting objects on studio backdrops and on photos."""
 
 import io
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.cutout.window import bounds
+from imgseg.segmentation.cutout.hints import bounding_box
 
 _SIDE = 400  # Of the canvas that a thing is drawn on.
 
 
 def grown_box(mask: Array, margins: Array | float) -> tuple[int, int, int, int]:
     """The tightest box, with each side moved out by a share of its size, within the picture."""
-    box = np.array(bounds(mask))
+    box = np.array(bounding_box(mask))
     size = box[2:] - box[:2]
     grown = np.rint(box + np.append(-size, size) * margins).clip(0, mask.shape[::-1] * 2)
     return tuple(map(int, grown))
@@ -26,7 +26,7 @@ def grown_box(mask: Array, margins: Array | float) -> tuple[int, int, int, int]:
 def lifted(photo: Array, mask: Array) -> PIL.Image.Image:
     """A region of a photo as RGBA, without the rim in which its old background shows."""
     alpha = (4 * ndimage.gaussian_filter(mask.astype(np.float32), 1.2) - 2.3).clip(0, 1)
-    return PIL.Image.fromarray(np.dstack([photo, np.uint8(255 * alpha)])).crop(bounds(mask))
+    return PIL.Image.fromarray(np.dstack([photo, np.uint8(255 * alpha)])).crop(bounding_box(mask))
 
 
 def drawn_thing(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
@@ -150,7 +150,7 @@ def _view(random: Generator, photo: Array, size: tuple[int, int]) -> Array:
 
 def _shadow(random: Generator, alpha: Array) -> Array:
     """Gains for what lies behind: the outline, dropped or laid on the floor, and blurred."""
-    side, floor = max(alpha.shape), bounds(alpha > 0)[3]
+    side, floor = max(alpha.shape), bounding_box(alpha > 0)[3]
     if random.random() < 0.5:
         cast = ndimage.shift(alpha, random.uniform([0, -0.03], 0.03) * side, order=0)
     else:

@@ -1,1 +1,0 @@
-"""Refits the weights of the learned and semantic linkages: `python -m scripts.fit`."""

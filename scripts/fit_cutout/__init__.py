@@ -1,1 +1,0 @@
-"""Fits the models of `imgseg.cutout`."""

@@ -1,1 +1,0 @@
-"""Fitting the network that finds objects: python -m scripts.fit_objects."""

@@ -1,0 +1,1 @@
+"""Trains the networks that imgseg ships. `python -m scripts.training -h` says how to run it."""

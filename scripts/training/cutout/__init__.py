@@ -1,0 +1,1 @@
+"""Training for the two models of `cutout`, on BSDS500 train and on composed pictures."""

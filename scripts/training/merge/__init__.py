@@ -1,0 +1,1 @@
+"""Training for the learned and semantic linkages of `merge`. `train` runs the stages."""
