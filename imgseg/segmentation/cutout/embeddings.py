@@ -14,7 +14,7 @@ import scipy
 from imgseg.nn.dinov2 import WIDTH, load_transformer
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.regions import CutoutGraph, mean_weights, regression_weights
-from imgseg.segmentation.merging.tokens import patch_tokens
+from imgseg.segmentation.merging.embeddings import patch_tokens
 
 _PATCHES = 500  # The picture is resized so that the transformer sees about this many patches.
 _DEPTHS = 3  # Tokens are taken at several depths of the transformer, and the last three are used.

@@ -11,13 +11,13 @@ import scipy
 from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image, ImageLike
-from imgseg.features.display import stretched_pixels
+from imgseg.features.value_range import stretched_pixels
 from imgseg.io.read import as_image
 from imgseg.nn.weights import pretrained_weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice
 from imgseg.segmentation.cutout.embeddings import Embeddings, find_tokens, region_embeddings
-from imgseg.segmentation.cutout.hints import Hints, Window, at, bounding_box, resized
+from imgseg.segmentation.cutout.hints import Hints, Window, bounding_box, resized
 from imgseg.segmentation.cutout.matting import estimate_alpha
 from imgseg.segmentation.cutout.network import gather_inputs, region_logits
 from imgseg.segmentation.cutout.refinement import (
@@ -30,6 +30,7 @@ from imgseg.segmentation.cutout.refinement import (
 )
 from imgseg.segmentation.cutout.regions import build_graph
 from imgseg.segmentation.merging.linkages import LINKAGES
+from imgseg.segmentation.scribbles import values_at
 
 _LINKAGES = [name for name, linkage in LINKAGES.items() if not linkage.classic]
 # With no box, an object whose window is under this share of the picture is found again in close-up.
@@ -154,12 +155,12 @@ def _sieve(probabilities: Array, hints: Hints) -> Array:
     min_area = _MIN_COMPONENT * np.count_nonzero(probabilities > 127)
     components, _ = scipy.ndimage.label(probabilities > 127, np.ones((3, 3)))
     cleared = np.bincount(components.ravel()) < min_area
-    cleared[0] = cleared[at(components, hints.keep)] = False
+    cleared[0] = cleared[values_at(components, hints.keep)] = False
     probabilities[cleared[components]] = 0
     holes, _ = scipy.ndimage.label(probabilities <= 127)
     areas, sums = np.bincount(holes.ravel()), np.bincount(holes.ravel(), probabilities.ravel())
     filled = (areas < min_area / 4) | (sums > _FILL_THRESHOLD * areas)
-    filled[0] = filled[at(holes, hints.drop)] = False
+    filled[0] = filled[values_at(holes, hints.drop)] = False
     filled[holes[[0, -1]]] = filled[holes[:, [0, -1]]] = False
     probabilities[filled[holes]] = 255
     return hints.imposed(probabilities, 255)

@@ -11,15 +11,15 @@ import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike
 
+from imgseg.annotations.model import DROP, KEEP
 from imgseg.core.image import Image
-from imgseg.core.label_map import as_labels, is_void
 from imgseg.runtime.arrays import Array, locked
-from imgseg.runtime.errors import InputError, OptionError, check_same_size
-from imgseg.segmentation.merging.cues import WORKING_PIXELS
+from imgseg.runtime.errors import InputError, OptionError
+from imgseg.segmentation.merging.region_features import WORKING_PIXELS
+from imgseg.segmentation.scribbles import as_markers, values_at
 
 Box = tuple[int, int, int, int]
 
-KEEP, DROP = 1, 2  # The values of scribbles. 255, the white of a mask, also means keep.
 _NO_POINTS = locked(np.empty((0, 2), np.intp))
 _MAX_COORDINATE = (
     2**40
@@ -58,7 +58,7 @@ class Hints(NamedTuple):
                 raise InputError(
                     f"`{name}` {_format(strays[0])} is outside {picture}; give x, then y"
                 )
-        if image.valid is not None and len(unseen := self.keep[~at(image.valid, self.keep)]):
+        if image.valid is not None and len(unseen := self.keep[~values_at(image.valid, self.keep)]):
             raise InputError(f"`keep` {_format(unseen[0])} is transparent or missing; move it")
         if markers is None:
             return self
@@ -88,37 +88,16 @@ class Hints(NamedTuple):
             raise OptionError(f"{_format(both[0])} is to be both kept and dropped; choose one")
 
 
-def at(values: Array, points: Array) -> Array:
-    """Return the H×W `values` at n×2 points, which are given with x first."""
-    found: Array = values[points[:, 1], points[:, 0]]
-    return found
-
-
 def covering(corners: Array) -> Box:
     """Return the box of whole pixels that covers a rectangle, given as two fractional corners."""
     (x0, y0), (x1, y1) = np.floor(corners[0]), np.ceil(corners[1])
     return int(x0), int(y0), int(x1), int(y1)
 
 
-def as_markers(markers: ArrayLike, image: Image) -> Array:
-    """Check scribbles against the image, and return H×W class numbers with 0 for unmarked."""
-    numbers = as_labels(markers)
-    if numbers.ndim != 2:
-        raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
-    check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
-    marked = ~is_void(numbers) if image.valid is None else ~is_void(numbers) & image.valid
-    numbers = np.where(marked, numbers, 0)
-    if not numbers.any():
-        raise InputError(
-            "`markers` marks nothing; scribble on the picture with values other than 0"
-        )
-    return numbers
-
-
 def _scribble_points(numbers: Array) -> tuple[Array, Array]:
     """Return the points that are scribbled to keep, and those that are scribbled to drop."""
     points = np.argwhere(numbers)[:, ::-1]
-    values = at(numbers, points).astype(np.int64)
+    values = values_at(numbers, points).astype(np.int64)
     keep, drop = np.isin(values, (KEEP, 255)), values == DROP
     if len(others := points[~(keep | drop)]):
         raise InputError(

@@ -24,8 +24,9 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, check_same_size
 from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import parallel_map, spans
-from imgseg.segmentation.cutout.hints import Hints, Window, at, bounding_box
+from imgseg.segmentation.cutout.hints import Hints, Window, bounding_box
 from imgseg.segmentation.cutout.refinement import sunflower_offsets
+from imgseg.segmentation.scribbles import values_at
 
 # The edge may be soft for this share of the object's side, to either side of the outline, since a
 # larger photo has more pixels across the same blur. It is never narrower than `_MIN_RADIUS` pixels.
@@ -164,8 +165,8 @@ def _paint(
     soft = band.alpha < 1
     out[y, x, :-1] = np.where(soft[:, np.newaxis], cast_samples(band.colours, dtype), colours[y, x])
     out[y, x, -1] = np.where(soft, cast_samples(band.alpha * opacity, dtype), opacity)
-    hints.imposed(out[..., -1], at(samples[..., -1], hints.keep) if image.alpha else full)
-    out[*hints.keep.T[::-1], :-1] = at(colours, hints.keep)
+    hints.imposed(out[..., -1], values_at(samples[..., -1], hints.keep) if image.alpha else full)
+    out[*hints.keep.T[::-1], :-1] = values_at(colours, hints.keep)
 
 
 def _opaque(dtype: np.dtype) -> int:

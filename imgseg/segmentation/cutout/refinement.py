@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import scipy
 
+from imgseg.features.colour_spaces import rgb_to_opponent
+from imgseg.features.histogram import colour_bins, colour_logits
 from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
-from imgseg.segmentation.cutout.colours import colour_bins
-from imgseg.segmentation.cutout.hints import Hints, Window, at
-from imgseg.segmentation.cutout.nearest import nearest_marks
+from imgseg.segmentation.cutout.hints import Hints, Window
 from imgseg.segmentation.cutout.network import GraphInputs, dense, surroundings
 from imgseg.segmentation.cutout.regions import CutoutGraph
-from imgseg.segmentation.merging.opponent import mix_opponent
+from imgseg.segmentation.scribbles import nearest_marks, values_at
 
 # Baked into the weights: these four constants, and the numbers in `pixel_inputs`.
 MAX_LOGIT = 7.0  # Logits are clipped here, so that a pixel can still overrule its region.
@@ -46,7 +46,7 @@ def spread_logits(logits: Array, labels: Array, hints: Hints) -> Array:
 def opponent_colours(pixels: Array) -> Array:
     """Convert H×W×3 RGB bytes to 3×H×W opponent colours: lightness, red–green and yellow–blue."""
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
-    return mix_opponent(planes * np.float32(1 / 255) - np.float32(0.5))
+    return rgb_to_opponent(planes * np.float32(1 / 255) - np.float32(0.5))
 
 
 def pixel_logits(weights: Weights, colours: Array, logits: Array) -> Array:
@@ -76,7 +76,7 @@ def pixel_inputs(colours: Array, logits: Array) -> Array:
     probabilities = (1 + np.tanh(logits / 2)) / 2
     estimate = 2 * probabilities - 1
     votes = [_vote(colours, estimate, radius) for radius in _VOTING_RADII]
-    by_colour = [_colour_logits(bins, probabilities) / 3 for bins in colour_bins(colours)[1:]]
+    by_colour = [colour_logits(bins, probabilities) / 3 for bins in colour_bins(colours)[1:]]
     near = _blurred(estimate, 3)
     around = _blurred(near, 7)
     spread = np.sum([(plane - _blurred(plane, 5)) ** 2 for plane in colours], axis=0)
@@ -94,15 +94,6 @@ def pixel_inputs(colours: Array, logits: Array) -> Array:
             np.log(np.abs(_blurred(spread, 7)) + 1e-4) / 3 + 1.5,
         ]
     )
-
-
-def _colour_logits(bins: Array, probabilities: Array) -> Array:
-    """Return each pixel's logit of being in the object, judged only by the pixels in its colour
-    bin.
-    """
-    inside, totals = np.bincount(bins.ravel(), probabilities.ravel()), np.bincount(bins.ravel())
-    logits: Array = np.log((inside + 2) / (totals - inside + 2)).astype(np.float32).take(bins)
-    return logits
 
 
 def sunflower_offsets(count: int, radius: float) -> Array:
@@ -164,7 +155,7 @@ def enforce_on_regions(
     """
     labels, areas = graph.labels, graph.areas
     for sign, points, others in ((-1, hints.drop, hints.keep), (1, hints.keep, hints.drop)):
-        owners, firsts = np.unique(at(labels, points), return_index=True)
+        owners, firsts = np.unique(values_at(labels, points), return_index=True)
         for owner, around in zip(owners, surroundings(labels, points[firsts]), strict=True):
             wrong = sign * logits < 0
             if wrong[around].mean() <= 0.5:
@@ -180,7 +171,7 @@ def enforce_on_regions(
                 else:
                     is_modest = (wrong & ~candidate) @ areas > _MIN_REMAINING * (wrong @ areas)
                 is_meant = candidate[around].mean() > _WELL_INSIDE
-                if is_modest and is_meant and not candidate[at(labels, others)].any():
+                if is_modest and is_meant and not candidate[values_at(labels, others)].any():
                     logits[candidate] = sign * MAX_LOGIT
                     break
 
@@ -206,14 +197,17 @@ def enforce_on_pixels(logits: Array, labels: Array, colours: Array, hints: Hints
     """
     if not len(points := np.vstack([hints.keep, hints.drop])):
         return
-    signs, owners = np.repeat([1, -1], [len(hints.keep), len(hints.drop)]), at(labels, points)
+    signs, owners = (
+        np.repeat([1, -1], [len(hints.keep), len(hints.drop)]),
+        values_at(labels, points),
+    )
     # The clicked pixel's own logit was overwritten, so its neighbours show whether it was followed.
-    ignored = signs * at(scipy.ndimage.uniform_filter(np.sign(logits), 3), points) < 0
+    ignored = signs * values_at(scipy.ndimage.uniform_filter(np.sign(logits), 3), points) < 0
     contested = np.intersect1d(owners[signs > 0], owners[signs < 0])
     chosen = np.isin(owners, contested) | ignored
     if chosen.any():
         positions, nearest, distances = nearest_marks(
-            labels, partial(at, colours.transpose(1, 2, 0)), points[chosen]
+            labels, partial(values_at, colours.transpose(1, 2, 0)), points[chosen]
         )
-        follows = (distances < 1) | np.isin(at(labels, positions), contested)
+        follows = (distances < 1) | np.isin(values_at(labels, positions), contested)
         logits[*positions[follows].T[::-1]] = MAX_LOGIT * signs[chosen][nearest[follows]]

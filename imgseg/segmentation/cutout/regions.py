@@ -14,14 +14,13 @@ import numpy as np
 import scipy
 
 from imgseg.core.image import Image
+from imgseg.features.histogram import colour_bins, histogram_overlaps
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.cutout.colours import colour_bins, shared_colours
-from imgseg.segmentation.merging import cues
-from imgseg.segmentation.merging.cues import RegionGraph
-from imgseg.segmentation.merging.graph import number_clusters
-from imgseg.segmentation.merging.learned import superpixels_of
-from imgseg.segmentation.merging.model import load_model
-from imgseg.segmentation.merging.pairs import merge_by_model, pair_odds
+from imgseg.segmentation.merging import region_features
+from imgseg.segmentation.merging.learned import load_model, superpixels_of
+from imgseg.segmentation.merging.perceptron import edge_logits, merge_by_model
+from imgseg.segmentation.merging.region_features import RegionGraph
+from imgseg.segmentation.merging.region_graph import number_clusters
 
 MAX_REGIONS = 200  # This is enough to follow an outline, and few enough for dense n×n tables.
 _NEIGHBOURS = 8  # A region gets messages from this many neighbours, those with the longest border.
@@ -60,11 +59,13 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
     numbers = np.empty(len(graph.regions), np.int32)
     count = number_clusters(merges.pairs[:early], numbers)
     labels, graph = numbers.astype(np.uint8)[labels - 1], _coarsened(graph, numbers, count)
-    logits = pair_odds(graph, model.perceptron)
+    logits = edge_logits(graph, model.perceptron)
 
-    sums, areas = graph.regions, graph.regions[:, cues.AREA]
+    sums, areas = graph.regions, graph.regions[:, region_features.AREA]
     means = sums / areas[:, np.newaxis]
-    centres = means[:, [cues.X, cues.Y]] * np.asarray(labels.shape[::-1], np.float32)
+    centres = means[:, [region_features.X, region_features.Y]] * np.asarray(
+        labels.shape[::-1], np.float32
+    )
     boxes = np.asarray(
         [(x.start, y.start, x.stop, y.stop) for y, x in scipy.ndimage.find_objects(labels + 1)],
         np.float32,
@@ -72,10 +73,19 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
     clusters, cluster_boxes, joined = _clusters_of(numbers[merges.pairs[early:]], boxes)
     heights = np.append(0, np.maximum.accumulate(merges.heights)[early:])[joined]
     apart = _pairwise_distances(centres) / labels.size**0.5
-    colour_distances = _pairwise_distances(means[:, cues.COLOUR : cues.COLOUR + 3])
-    appearance_distances = _pairwise_distances(means[:, cues.APPEARANCE : cues.COLOUR_HISTOGRAMS])
-    histogram_distances = _pairwise_distances(np.sqrt(means[:, cues.COLOUR_HISTOGRAMS :]))
-    steps = graph.boundaries[:, cues.COLOUR_STEP] / graph.boundaries[:, cues.LENGTH]
+    colour_distances = _pairwise_distances(
+        means[:, region_features.COLOUR : region_features.COLOUR + 3]
+    )
+    appearance_distances = _pairwise_distances(
+        means[:, region_features.APPEARANCE : region_features.COLOUR_HISTOGRAMS]
+    )
+    histogram_distances = _pairwise_distances(
+        np.sqrt(means[:, region_features.COLOUR_HISTOGRAMS :])
+    )
+    steps = (
+        graph.boundaries[:, region_features.COLOUR_STEP]
+        / graph.boundaries[:, region_features.LENGTH]
+    )
     distances = [
         heights,
         _saturated(apart, 0.25),
@@ -89,7 +99,7 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
         np.exp(-6 * histogram_distances),
         np.exp(-4 * histogram_distances - 10 * apart),
         np.exp(-8 * appearance_distances / (appearance_distances.mean() + 1e-6)),
-        *(shared_colours(labels[::2, ::2].ravel(), count, bins) for bins in grids),
+        *(histogram_overlaps(labels[::2, ::2].ravel(), count, bins) for bins in grids),
     ]
     averaging = mean_weights(
         np.asarray(similarities, np.float32) * (1 - np.eye(count, dtype=np.float32)), areas
@@ -101,7 +111,8 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
         areas,
         centres,
         boxes,
-        sums[:, cues.FRAME] / (sums[:, cues.FRAME] + sums[:, cues.PERIMETER]),
+        sums[:, region_features.FRAME]
+        / (sums[:, region_features.FRAME] + sums[:, region_features.PERIMETER]),
         _node_features(sums, means),
         *_neighbourhoods(graph, logits, means, heights),
         np.asarray(distances, np.float32),
@@ -141,7 +152,9 @@ def _coarsened(graph: RegionGraph, numbers: Array, count: int) -> RegionGraph:
     edges = np.column_stack(np.divmod(keys, count)).astype(np.int32)
     regions = _group_sums(graph.regions, numbers, count)
     boundaries = _group_sums(graph.boundaries[between], places, len(edges))
-    regions[:, cues.PERIMETER] = np.bincount(edges.ravel(), boundaries[:, cues.LENGTH].repeat(2))
+    regions[:, region_features.PERIMETER] = np.bincount(
+        edges.ravel(), boundaries[:, region_features.LENGTH].repeat(2)
+    )
     features = _group_sums(graph.features, numbers, count)
     return graph._replace(regions=regions, edges=edges, boundaries=boundaries, features=features)
 
@@ -196,21 +209,25 @@ def _shortest_paths(graph: RegionGraph, costs: Array) -> Array:
 
 def _node_features(sums: Array, means: Array) -> Array:
     """Describe each region's texture, colour and shape, from the sums and means of its pixels'
-    cues.
+    region_features.
     """
-    colour = means[:, cues.COLOUR : cues.COLOUR + 3]
-    deviation = np.sqrt(np.maximum(means[:, cues.COLOUR_SQUARE] - np.vecdot(colour, colour), 0))
-    raggedness = (sums[:, cues.PERIMETER] + sums[:, cues.FRAME]) / np.sqrt(sums[:, cues.AREA])
+    colour = means[:, region_features.COLOUR : region_features.COLOUR + 3]
+    deviation = np.sqrt(
+        np.maximum(means[:, region_features.COLOUR_SQUARE] - np.vecdot(colour, colour), 0)
+    )
+    raggedness = (sums[:, region_features.PERIMETER] + sums[:, region_features.FRAME]) / np.sqrt(
+        sums[:, region_features.AREA]
+    )
     # The offset from the border's colour reveals shadows, which are darker but of the same hue.
-    offset = colour - np.average(colour, axis=0, weights=sums[:, cues.FRAME])
+    offset = colour - np.average(colour, axis=0, weights=sums[:, region_features.FRAME])
     amounts = [
-        means[:, cues.EDGINESS],
-        means[:, cues.GRADIENT],
+        means[:, region_features.EDGE_DENSITY],
+        means[:, region_features.GRADIENT],
         deviation,
         np.hypot(*colour[:, 1:].T),
         np.hypot(*offset[:, 1:].T),
     ]
-    total_gradient = np.full(len(sums), _log(sums[:, cues.GRADIENT].sum()))
+    total_gradient = np.full(len(sums), _log(sums[:, region_features.GRADIENT].sum()))
     return np.column_stack(
         [*map(_log, amounts), np.log(raggedness / 6), offset[:, 0], total_gradient]
     )
@@ -225,24 +242,31 @@ def _neighbourhoods(
     count, (first, second) = len(means), graph.edges.T
     lengths = np.zeros((count, max(count, _NEIGHBOURS)), np.float32)
     edge_numbers = np.zeros(lengths.shape, np.intp)
-    lengths[first, second] = lengths[second, first] = graph.boundaries[:, cues.LENGTH]
+    lengths[first, second] = lengths[second, first] = graph.boundaries[:, region_features.LENGTH]
     edge_numbers[first, second] = edge_numbers[second, first] = np.arange(len(first))
     own = np.arange(count)[:, np.newaxis]
     nearest = np.argsort(-lengths, axis=1, kind="stable")[:, :_NEIGHBOURS]
     shares, edges = lengths[own, nearest], edge_numbers[own, nearest]
     neighbours = np.minimum(nearest, count - 1)
-    along = (graph.boundaries / graph.boundaries[:, [cues.LENGTH]])[edges]
-    change = means[neighbours, : cues.EDGINESS] - means[own, : cues.EDGINESS]
-    areas = graph.regions[:, cues.AREA]
+    along = (graph.boundaries / graph.boundaries[:, [region_features.LENGTH]])[edges]
+    change = (
+        means[neighbours, : region_features.EDGE_DENSITY]
+        - means[own, : region_features.EDGE_DENSITY]
+    )
+    areas = graph.regions[:, region_features.AREA]
     edge_features = [
         logits[edges] / 3,
         heights[own, neighbours],
-        along[..., cues.EDGE_CHANCE],
-        along[..., cues.MAJOR_EDGE_CHANCE],
-        _log(along[..., cues.COLOUR_STEP]),
-        _log(np.abs(change[..., cues.COLOUR])),
-        _log(np.hypot(change[..., cues.COLOUR + 1], change[..., cues.COLOUR + 2])),
-        np.tanh(10 * change[..., cues.Y]),
+        along[..., region_features.EDGE_PROBABILITY],
+        along[..., region_features.MAJOR_EDGE_PROBABILITY],
+        _log(along[..., region_features.COLOUR_STEP]),
+        _log(np.abs(change[..., region_features.COLOUR])),
+        _log(
+            np.hypot(
+                change[..., region_features.COLOUR + 1], change[..., region_features.COLOUR + 2]
+            )
+        ),
+        np.tanh(10 * change[..., region_features.Y]),
         np.log(areas[neighbours] / areas[own]) / 3,
     ]
     return (

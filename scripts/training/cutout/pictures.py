@@ -15,6 +15,7 @@ from scripts.training.cutout.scenes import compose, drawn_thing, grown_box, lift
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
 Photo = tuple[Array, Array]  # With its segmentations.
 
+# DINOv2 sees this many patches of a photo, and of a composed picture.
 _PHOTO_PATCHES, _COMPOSED_PATCHES = 784, 256
 
 
@@ -129,7 +130,7 @@ def _pick(random: Generator, items: Sequence):
 
 
 def _flattened(random: Generator, pixels: Array, truth: Array) -> tuple[Array, Array]:
-    """Make a picture look like a drawing: few colours on a flat background, perhaps tiny or noisy."""
+    """Make a picture look like a drawing: few colours on a flat ground, perhaps tiny or noisy."""
     size = tuple(int(side * random.choice([0.2, 0.5, 1])) for side in truth.shape[::-1])
     flat = PIL.Image.fromarray(resized(pixels, size)).quantize(int(random.integers(1, 6)))
     truth = np.float32(resized(truth, size) > 0.5)

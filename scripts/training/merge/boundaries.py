@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from imgseg.features.colour_spaces import rgb_to_opponent
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.merging.opponent import mix_opponent
 from scripts.scenes import draw_scene
 from scripts.training.merge.pictures import Labelled, resized
 from scripts.training.optimiser import Recipe, minimise
@@ -115,7 +115,7 @@ def _recoloured(rgb: Array, random: np.random.Generator) -> Array:
     """Convert RGB bytes to opponent colours, with random gamma, contrast, hue and saturation."""
     levels = (np.arange(256) / 255) ** np.exp(random.normal(0, 0.2))
     levels = (levels - 0.5) * random.uniform(0.85, 1.3) + random.normal(0, 0.05)
-    colours = mix_opponent(np.ascontiguousarray(levels.astype(np.float32)[rgb]))
+    colours = rgb_to_opponent(np.ascontiguousarray(levels.astype(np.float32)[rgb]))
     hue = random.normal(0, 0.3) if random.random() < 0.8 else random.uniform(0, 2 * np.pi)
     saturation = np.exp(random.normal(0, 0.25)) * (random.random() > 0.08)
     turn = saturation * np.array([[np.cos(hue), -np.sin(hue)], [np.sin(hue), np.cos(hue)]])

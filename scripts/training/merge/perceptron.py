@@ -14,13 +14,11 @@ from imgseg.core.image import Image
 from imgseg.metrics.agreement import ContingencyTable, score_table
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.defaults import LEAF_THRESHOLD
-from imgseg.segmentation.merging.cues import RegionGraph
-from imgseg.segmentation.merging.graph import Merges, number_clusters
-from imgseg.segmentation.merging.hot_pixels import mended_pyramid
-from imgseg.segmentation.merging.learned import find_superpixels
-from imgseg.segmentation.merging.model import MergeModel
-from imgseg.segmentation.merging.pair_inputs import input_names
-from imgseg.segmentation.merging.pairs import Perceptron, empty_trace, merge_by_model
+from imgseg.segmentation.merging.hot_pixels import pyramid_without_hot_pixels
+from imgseg.segmentation.merging.learned import MergeModel, find_superpixels
+from imgseg.segmentation.merging.perceptron import Perceptron, empty_scored_pairs, merge_by_model
+from imgseg.segmentation.merging.region_features import RegionGraph, input_names
+from imgseg.segmentation.merging.region_graph import Merges, number_clusters
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
 
@@ -46,7 +44,7 @@ def prepare(pixels: Array, truths: Array, model: MergeModel) -> tuple[LabelledGr
     """Build a picture's labelled graph with the model's U-Net, and return it with the superpixels'
     label map.
     """
-    _, pyramid = mended_pyramid(Image(pixels), classic=False)
+    _, pyramid = pyramid_without_hot_pixels(Image(pixels), classic=False)
     labels, graph, _ = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
     shape = (len(graph.regions) + 1, int(truths.max()) + 1)
     cells = labels * (labels < shape[0]) * shape[1]
@@ -122,7 +120,7 @@ def _examples(
     The target is the probability that a pixel from each of the two regions lies in different true
     segments.
     """
-    trace = empty_trace(_TRACE_ROWS, model)
+    trace = empty_scored_pairs(_TRACE_ROWS, model)
     merges = merge_by_model(picture.graph, model, trace)
     inputs, pairs = trace.inputs[: trace.size[0]], trace.pairs[: trace.size[0]]
     weights = np.exp(_SIZE_POWER * inputs[:, input_names().index("smaller_log_area")].astype(float))

@@ -11,12 +11,11 @@ from imgseg.core.image import Image
 from imgseg.features.value_range import value_range
 from imgseg.nn.dinov2 import load_transformer
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.merging.cues import AREA, X, Y, find_cues
-from imgseg.segmentation.merging.embeddings import mean_tokens, with_features
-from imgseg.segmentation.merging.graph import number_clusters
-from imgseg.segmentation.merging.model import MergeModel
-from imgseg.segmentation.merging.pairs import merge_by_model
-from imgseg.segmentation.merging.tokens import patch_tokens
+from imgseg.segmentation.merging.embeddings import mean_tokens, patch_tokens, with_embeddings
+from imgseg.segmentation.merging.learned import MergeModel
+from imgseg.segmentation.merging.perceptron import merge_by_model
+from imgseg.segmentation.merging.region_features import AREA, X, Y, find_cues
+from imgseg.segmentation.merging.region_graph import number_clusters
 from scripts.training.merge.perceptron import LabelledGraph, prepare
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
@@ -39,7 +38,7 @@ def pseudo_labelled(pixels: Array, model: MergeModel, teacher: MergeModel) -> La
     """Label a picture that has no ground truth, with several cuts of the teacher's dendrogram."""
     (graph, overlaps), labels = prepare(pixels, np.zeros((1, *pixels.shape[:2]), int), model)
     means = mean_tokens(tokens_of(pixels, model), labels, graph)
-    merges = merge_by_model(with_features(graph, means, teacher.head), teacher.perceptron)
+    merges = merge_by_model(with_embeddings(graph, means, teacher.head), teacher.perceptron)
     counts = np.searchsorted(np.maximum.accumulate(merges.heights), _TEACHER_CUTS)
     truths = np.empty((len(counts), len(overlaps)), np.int32)
     for count, truth in zip(counts, truths, strict=True):

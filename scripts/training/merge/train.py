@@ -10,9 +10,9 @@ import numpy as np
 
 from imgseg.nn.weights import Layer, pack_layers
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.merging.embeddings import mean_tokens, with_features
-from imgseg.segmentation.merging.model import MergeModel, load_model
-from imgseg.segmentation.merging.pairs import Perceptron
+from imgseg.segmentation.merging.embeddings import mean_tokens, with_embeddings
+from imgseg.segmentation.merging.learned import MergeModel, load_model
+from imgseg.segmentation.merging.perceptron import Perceptron
 from scripts.data import bsds
 from scripts.training.merge.boundaries import train_unet
 from scripts.training.merge.perceptron import LabelledGraph, best_cut, prepare, train_perceptron
@@ -75,7 +75,7 @@ def _train_semantic(
     real = graphs[: 2 * len(photos)]  # The photos and their close-ups.
     head = _rounded(train_head(run, real, means, run.scaled(_HEAD_STEPS)), 2)
     for at, labelled in enumerate(graphs):
-        graphs[at] = labelled._replace(graph=with_features(labelled.graph, means.pop(0), head))
+        graphs[at] = labelled._replace(graph=with_embeddings(labelled.graph, means.pop(0), head))
     model = _with_new_perceptron(run, model._replace(head=head), graphs, len(photos), jitter=False)
     unet = pack_layers(model.network, "unet")
     run.save("semantic", _pack_merging(model) | {"head": head}, {"merge.unet": unet})

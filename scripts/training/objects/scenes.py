@@ -18,7 +18,7 @@ from scripts.training.objects.shapes import FAMILIES, Layout, Outline, scatter
 STYLES = ("flat", "glowing", "matte", "glossy", "coin", "ring")
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     """What the objects of one scene have in common."""
 
     style: str
@@ -33,7 +33,9 @@ class Look(NamedTuple):
 def draw_objects(
     seed: int, photos: Sequence[Array], diameter: float | None = None, empty: bool = False
 ) -> tuple[Array, Array]:
-    """RGB or grey pixels and their labels. Some surfaces are cut from the grey `photos`."""
+    """Draw a scene, and return its RGB or grey pixels and its labels. Some textures are cut from
+    the grey `photos`.
+    """
     random = np.random.default_rng(seed)
     diameter = diameter or _between(random, *((6, 44) if random.random() < 0.88 else (44, 170)))
     side = int(np.clip(diameter * random.uniform(6, 11), 144, 224 + diameter * 1.5))
@@ -75,7 +77,7 @@ def _layout(random: Generator, style: str, diameter: float, side: int) -> Layout
 
 
 def _colours(random: Generator, style: str) -> tuple[Array, Array]:
-    """The background's colour, and one or more for the objects that differ from it."""
+    """Choose the background's colour, and one or more object colours that differ from it."""
     vividness = random.choice([0, 0.15, 0.5], p=[0.45, 0.3, 0.25])
     kinds = 1 if random.random() < 0.75 else random.integers(2, 6)
     while True:
@@ -88,14 +90,16 @@ def _colours(random: Generator, style: str) -> tuple[Array, Array]:
 
 
 def _noise(random: Generator, side: int, height: float, width: float) -> Array:
-    """Smooth noise of deviation near 1, whose bumps have that height and width."""
+    """Return smooth noise with a standard deviation near 1, and bumps of this height and width."""
     shape = (int(side / max(height, 1)) + 2, int(side / max(width, 1)) + 2)
     coarse = PIL.Image.fromarray(random.standard_normal(shape, np.float32))
     return np.asarray(coarse.resize((side, side), PIL.Image.Resampling.BICUBIC))
 
 
 def _texture(random: Generator, photos: Sequence[Array], side: int, grain: float) -> Array:
-    """A surface of deviation near 1: a photo's detail, wood, cloth or plain roughness."""
+    """Return a texture with a standard deviation near 1: a photo's detail, wood, cloth or plain
+    roughness.
+    """
     kind = random.choice(["photo", "wood", "cloth", "rough"], p=[0.45, 0.15, 0.05, 0.35])
     if kind == "photo" and photos:
         photo = photos[random.integers(len(photos))]
@@ -143,7 +147,7 @@ def _look(
     side: int,
     diameter: float,
     contrast: float,
-) -> Look:
+) -> Appearance:
     turn = random.uniform(0, 2 * np.pi)
     light = np.array([np.sin(turn), np.cos(turn)], np.float32) * random.uniform(0, 1)
     roughness = random.uniform(0.1, 0.5) if style == "coin" else _sometimes(random, 0.6, 0, 0.25)
@@ -153,13 +157,13 @@ def _look(
     if style == "flat" and random.random() < 0.7:
         roughness = rim = crease = 0
     shading, rim_width = random.uniform(0.1, 0.8), random.uniform(0.06, 0.25)
-    return Look(style, light, shading, rim, rim_width, crease, texture * roughness * contrast)
+    return Appearance(style, light, shading, rim, rim_width, crease, texture * roughness * contrast)
 
 
 def _objects(
-    random: Generator, layout: Layout, look: Look, colours: Array, side: int
+    random: Generator, layout: Layout, look: Appearance, colours: Array, side: int
 ) -> tuple[Array, Array, Array]:
-    """Their colours times their cover, that cover, and their labels."""
+    """Paint the objects. Return their premultiplied colours, their opacity, and their labels."""
     paint, cover = np.zeros((side, side, 3), np.float32), np.zeros((side, side), np.float32)
     labels, nearest = np.zeros((side, side), np.int32), np.full((side, side), np.inf, np.float32)
     variety = _sometimes(random, 0.8, 0, 0.2)
@@ -184,8 +188,10 @@ def _objects(
     return paint, cover, labels
 
 
-def _surface(random: Generator, outline: Outline, look: Look, colour: Array) -> tuple[Array, Array]:
-    """One object's colours and opacity."""
+def _surface(
+    random: Generator, outline: Outline, look: Appearance, colour: Array
+) -> tuple[Array, Array]:
+    """Return one object's shaded colours and its opacity."""
     size = len(outline.radial)
     radial, opacity = np.minimum(outline.radial, 1), outline.cover
     dome = np.sqrt(1 - radial**2)
@@ -226,7 +232,7 @@ def _dust(random: Generator, side: int) -> Array:
 
 
 def _photograph(random: Generator, pixels: Array, contrast: float, diameter: float) -> Array:
-    """Add uneven light, blur, noise and JPEG's faults."""
+    """Imitate a camera, by adding uneven light, blur, noise and JPEG artefacts."""
     side = len(pixels)
     if np.ptp(pixels[::8, ::8], axis=2).max() < 1e-4:
         pixels = pixels[..., :1]

@@ -14,7 +14,7 @@ _TRIES = 12  # Directions in which an object looks for room beside another.
 
 
 class Outline(NamedTuple):
-    """An object on a square of pixels about its centre."""
+    """An object's shape, as coordinates of each pixel in a square around its centre."""
 
     along: Array  # From -1 to 1 along its length.
     across: Array
@@ -24,6 +24,8 @@ class Outline(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The shapes, sizes and arrangement of the objects in one scene."""
+
     family: str
     diameter: float
     spread: float  # The deviation of the logarithm of the diameters.
@@ -84,7 +86,9 @@ def _lattice(random: Generator, diameter: float, side: int) -> Array:
 
 
 def scatter(random: Generator, layout: Layout, side: int) -> Iterator[tuple[Outline, int, int]]:
-    """Outlines that find room on a square field, each with the row and column of its centre."""
+    """Place outlines on a square field where there is room, and yield each with its centre's row
+    and column.
+    """
     taken = np.zeros((side, side), bool)
     placed: list[tuple[Array, float]] = []
     longest = {"disc": 1, "oval": 4, "rod": 5, "seed": 3}.get(layout.family, 1.8)
