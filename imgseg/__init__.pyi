@@ -35,7 +35,7 @@ from .runtime.errors import InputError as InputError
 from .runtime.errors import OptionError as OptionError
 from .runtime.errors import OutputError as OutputError
 from .runtime.threads import thread_limit as thread_limit
-from .segmentation.cutout.finding import cutout as cutout
+from .segmentation.cutout.foreground import cutout as cutout
 from .segmentation.cutout.matting import matte as matte
 from .segmentation.kmeans.centers import Centers as Centers
 from .segmentation.kmeans.centers import shared_centers as shared_centers
@@ -44,7 +44,7 @@ from .segmentation.merging.regions import dendrogram as dendrogram
 from .segmentation.merging.regions import merge as merge
 from .segmentation.merging.tree import Dendrogram as Dendrogram
 from .segmentation.methods import segment as segment
-from .segmentation.objects.finding import objects as objects
+from .segmentation.objects.detection import objects as objects
 from .segmentation.quadtree import quadtree as quadtree
 from .segmentation.result import Segmentation as Segmentation
 

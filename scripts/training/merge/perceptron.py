@@ -13,12 +13,12 @@ from torch import nn
 from imgseg.core.image import Image
 from imgseg.metrics.agreement import ContingencyTable, score_table
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.defaults import LEAF_THRESHOLD
 from imgseg.segmentation.merging.hot_pixels import pyramid_without_hot_pixels
 from imgseg.segmentation.merging.learned import MergeModel, find_superpixels
 from imgseg.segmentation.merging.perceptron import Perceptron, empty_scored_pairs, merge_by_model
 from imgseg.segmentation.merging.region_features import RegionGraph, input_names
 from imgseg.segmentation.merging.region_graph import Merges, number_clusters
+from imgseg.segmentation.quadtree import LEAF_THRESHOLD
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
 

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.cutout.foreground import cutout, find_object  # SHIM

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.cutout.hints import Window, bounding_box as bounds, resized  # SHIM

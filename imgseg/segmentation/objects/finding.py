@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.objects.detection import objects  # SHIM
