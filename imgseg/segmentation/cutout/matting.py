@@ -16,7 +16,8 @@ import PIL.ImageFilter
 from numpy.typing import ArrayLike
 
 from imgseg.core.geotags import Transform, rearranged
-from imgseg.core.image import Image, ImageLike, Metadata
+from imgseg.core.image import Image, ImageLike
+from imgseg.core.metadata import Metadata
 from imgseg.features.value_range import display_range
 from imgseg.io.colour import cast_samples, to_srgb, white_level
 from imgseg.io.read import as_image
