@@ -1,5 +1,6 @@
 """The public names. `__init__.py` loads each from its module when it is first used."""
 
+from .annotations.files import read_labels as read_labels
 from .annotations.files import write_polygons as write_polygons
 from .annotations.scribbles import read_markers as read_markers
 from .comparison.compare import compare as compare
@@ -11,13 +12,12 @@ from .compression.qtd.codec import encode_qtd as encode_qtd
 from .compression.qtd.pillow_plugin import register_qtd_opener as register_qtd_opener
 from .core.image import Image as Image
 from .core.stack import Stack as Stack
-from .io.label_writing import write_labels as write_labels
-from .io.labels import read_labels as read_labels
+from .io.label_maps import write_labels as write_labels
 from .io.palettes import read_palette as read_palette
 from .io.read import read_image as read_image
 from .io.read import read_stack as read_stack
 from .io.write import write_image as write_image
-from .labels.geometries import polygons as polygons
+from .labels.contours import polygons as polygons
 from .labels.measurements import measure as measure
 from .labels.overlays import overlay as overlay
 from .metrics.agreement import Agreement as Agreement
@@ -37,12 +37,12 @@ from .runtime.errors import OutputError as OutputError
 from .runtime.threads import thread_limit as thread_limit
 from .segmentation.cutout.foreground import cutout as cutout
 from .segmentation.cutout.matting import matte as matte
-from .segmentation.kmeans.centers import Centers as Centers
-from .segmentation.kmeans.centers import shared_centers as shared_centers
+from .segmentation.kmeans.pixels import Centers as Centers
 from .segmentation.kmeans.pixels import kmeans as kmeans
-from .segmentation.merging.regions import dendrogram as dendrogram
-from .segmentation.merging.regions import merge as merge
-from .segmentation.merging.tree import Dendrogram as Dendrogram
+from .segmentation.kmeans.pixels import shared_centers as shared_centers
+from .segmentation.merging.dendrogram import Dendrogram as Dendrogram
+from .segmentation.merging.merge import dendrogram as dendrogram
+from .segmentation.merging.merge import merge as merge
 from .segmentation.methods import segment as segment
 from .segmentation.objects.detection import objects as objects
 from .segmentation.quadtree import quadtree as quadtree

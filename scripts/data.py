@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from imgseg.io.labels import read_labels
+from imgseg.annotations.files import read_labels
 from imgseg.io.read import read_image
 from imgseg.runtime.arrays import Array
 

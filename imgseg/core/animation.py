@@ -75,10 +75,3 @@ def rgba_frame(samples: Array, delay: Fraction) -> Frame:
     packed = pixels.view("<u4")
     packed[packed < 1 << 24] = 0  # Alpha is the highest byte, so these are fully transparent.
     return Frame(pixels, delay)
-
-
-Clip = Animation  # SHIM
-Patch = DeltaFrame  # SHIM
-STAMP = STAMP_CHUNK  # SHIM
-Screen = Frame  # SHIM
-TOO_SHORT = MAX_IGNORED_DELAY  # SHIM

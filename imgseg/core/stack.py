@@ -109,6 +109,3 @@ def check_frames(count: int) -> None:
         raise InputError(
             f"claims {count:,} frames, which is over the limit of {MAX_FRAMES:,}; split the stack"
         )
-
-
-masked_alike = with_uniform_masks  # SHIM

@@ -100,7 +100,3 @@ def opponent_to_rgb(colours: Array) -> Array:
     """Convert opponent colours to RGB in −0.5…0.5. The channels are on the first axis."""
     rgb: Array = np.einsum("co,o...->c...", np.linalg.inv(_RGB_TO_OPPONENT), colours)
     return rgb
-
-
-from imgseg.features.selection import as_rgb as as_rgb  # noqa  # SHIM
-from imgseg.io.colour import srgb_to_linear as linear_light  # noqa  # SHIM

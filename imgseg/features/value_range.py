@@ -164,6 +164,3 @@ def _to_bytes(values: Array, black: Any, white: Any) -> Array:
         scaled = (np.nan_to_num(values[rows]).clip(black, white) - black) * (255 / (white - black))
         result[rows] = np.rint(scaled)
     return result
-
-
-grain = quantisation_step  # SHIM

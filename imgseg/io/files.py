@@ -112,6 +112,3 @@ def discard_unfinished() -> None:
     """Remove the temporary files of any writes in progress, before the process exits abruptly."""
     for temporary in list(_unfinished):
         temporary.unlink(missing_ok=True)
-
-
-reason_to_leave = reason_not_to_replace  # SHIM

@@ -188,7 +188,3 @@ def _check_magnitude(image: Image) -> None:
     size = max(image.samples.max(initial=0, where=kept), -image.samples.min(initial=0, where=kept))
     if size and not _FLOAT_RANGE[0] <= size <= _FLOAT_RANGE[1]:
         raise InputError(f"samples as extreme as {size:.3g} cannot be measured; rescale them")
-
-
-as_clip = as_animation  # SHIM
-read_clip = read_animation  # SHIM

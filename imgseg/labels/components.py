@@ -138,7 +138,3 @@ def _find_merge_targets(
                     targets[component],
                 ):
                     targets[component] = other
-
-
-connected_pieces = connected_components  # SHIM
-without_small_pieces = sieve  # SHIM

@@ -239,6 +239,3 @@ class _GroundScale(NamedTuple):
         )
         tangent: Array = (after - before) / (2 * step * self.metres)
         return tangent
-
-
-measurements = measurement_table  # SHIM

@@ -7,7 +7,7 @@ import PIL.Image
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import as_labels
-from imgseg.features.display import stretched_pixels
+from imgseg.features.value_range import stretched_pixels
 from imgseg.io.label_maps import label_colours
 from imgseg.io.read import as_image
 from imgseg.labels.segments import boundaries, look_up, relabel_sequential
@@ -165,9 +165,3 @@ def composite(pixels: Array, layers: list[OverlayLayer]) -> Array:
 
     parallel_map(paint, row_bands(pixels.shape))
     return result
-
-
-Coat = OverlayLayer  # SHIM
-painted = composite  # SHIM
-widened = dilate  # SHIM
-SPARSE = SPARSE_LINES  # SHIM

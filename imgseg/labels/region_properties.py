@@ -244,6 +244,3 @@ def _fill_statistics(
                 table[0, channel, index] = (origin * count + total) / count
                 table[1, channel, index] = math.sqrt(max(squares / count - (total / count) ** 2, 0))
                 table[2, channel, index], table[3, channel, index] = least, most
-
-
-runs_of = find_runs  # SHIM

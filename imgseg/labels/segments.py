@@ -77,6 +77,3 @@ def _add_pixels(samples: Array, labels: Array, sums: Array, areas: Array) -> Non
             areas[label] += 1
             for channel in range(channels):
                 sums[label, channel] += samples[y, x, channel]
-
-
-renumbered = relabel_sequential  # SHIM

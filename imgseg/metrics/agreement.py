@@ -87,6 +87,3 @@ def score_table(table: ContingencyTable) -> Agreement:
     np.maximum.at(best, region, overlap / (in_segment + in_region - overlap))
     variation, covering = (overlap * bits).sum() / total, (best * region_areas).sum() / total
     return Agreement(ari, rand_index, variation, covering)
-
-
-Table = ContingencyTable  # SHIM

@@ -81,6 +81,3 @@ def _add_errors(ours: Array, theirs: Array, scale: float, squares: Array, larges
             error = abs(np.float64(first[lane]) - np.float64(second[lane]))
             squares[lane] += (error * scale) ** 2
             largest[lane] = greater(largest[lane], error)
-
-
-finite = finite_or_none  # SHIM

@@ -123,6 +123,3 @@ def _add_taps(run: Array, taps: Array, size: int, sums: Array) -> None:
         left, middle, right = run[i], run[i + 1], run[i + 2]
         for o in range(_OUTPUTS_AT_ONCE):
             sums[o, i] += weights[o][0] * left + weights[o][1] * middle + weights[o][2] * right
-
-
-run_network = run_unet  # SHIM

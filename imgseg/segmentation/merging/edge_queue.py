@@ -116,7 +116,3 @@ def _remove_top(queue: EdgeQueue) -> None:
 def _precedes(cost: float, edge: int, other_cost: float, other_edge: int) -> bool:
     """Return whether one queue entry sorts before another: by cost, and then by edge number."""
     return (cost < other_cost) | ((cost == other_cost) & (edge < other_edge))
-
-
-Queue = EdgeQueue  # SHIM
-reprice = update_cost  # SHIM

@@ -109,7 +109,3 @@ def _linear_weights(places: Array, count: int) -> list[tuple[Array, Array]]:
     position = np.clip(places * count - 0.5, 0, count - 1)
     before, beyond = position.astype(int), (position % 1).astype(np.float32)
     return [(before, 1 - beyond), (np.minimum(before + 1, count - 1), beyond)]
-
-
-with_features = with_embeddings  # SHIM
-patch_shares = pooling_weights  # SHIM

@@ -108,6 +108,3 @@ def _mark_candidates(rows: Array, channels: int, min_jump: float, candidates: Ar
             inner[at] = (value - high > min_jump) | (low - value > min_jump)
         for at in range(channels):
             marks[at] = marks[len(row) - 1 - at] = True
-
-
-mended_pyramid = pyramid_without_hot_pixels  # SHIM

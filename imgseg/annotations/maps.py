@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.annotations.files import draw_annotations as draw_annotations  # SHIM

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.annotations.model import AnnotationRequest as Picture  # SHIM

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.metrics.families import Evaluation as Against  # SHIM

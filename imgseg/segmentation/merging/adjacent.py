@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.merging.linkages import merge_adjacent as merge_adjacent  # SHIM

@@ -1,2 +1,0 @@
-# ruff: noqa
-from imgseg.segmentation.merging.learned import precompile_stages as rehearse  # SHIM
