@@ -9,14 +9,17 @@ Array = NDArray[Any]
 
 
 def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
-    """A contiguous read-only view, since each layout and flag would compile a kernel again."""
+    """Return a contiguous, read-only view, the one form in which kernels take their inputs.
+
+    Numba would compile a kernel again for each other memory layout, and for a writable array.
+    """
     view = np.ascontiguousarray(array, dtype=dtype).view()
     view.flags.writeable = False
     return view
 
 
 def locked(array: Array) -> Array:
-    """Make an array that nobody else holds read-only for good, with all that it is a view of."""
+    """Make an array read-only, with every array that it is a view of. Nobody else may hold it."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner.flags.writeable = False
@@ -25,7 +28,7 @@ def locked(array: Array) -> Array:
 
 
 def can_change(array: Array) -> bool:
-    """Whether anybody can write to the array's memory, if only through what it is a view of."""
+    """Whether the array's memory is writable, through the array itself or one that it views."""
     owner: object = array
     while isinstance(owner, np.ndarray) and not owner.flags.writeable:
         owner = owner.base

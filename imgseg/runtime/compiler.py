@@ -1,6 +1,6 @@
 """The side of `jit.py` that knows numba. It is imported when the first kernel is called.
 
-It turns a `Kernel` into numba's dispatcher, and teaches numba the helpers that kernels use. The
+It turns a kernel into numba's dispatcher, and teaches numba the helpers that kernels use. The
 cache and three switches that shorten compilation rely on numba's internals. A version of numba
 that has not been tested gets only what numba documents, which gives the same results more slowly.
 """
@@ -18,9 +18,9 @@ from numba import types
 from numba.core import event
 from numba.extending import intrinsic, lower_builtin, overload, type_callable, typeof_impl
 
-from imgseg.runtime.jit import Kernel, greater, lesser, prefetch
 from imgseg.runtime.notices import COMPILING, logger
 from imgseg.runtime.precompile import start_precompiling
+from imgseg.runtime.primitives import KernelSource, greater, lesser, prefetch
 from imgseg.runtime.source_digest import source_digest
 
 _IS_TESTED_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68)
@@ -28,9 +28,16 @@ _IS_TESTED_NUMBA = (0, 61) <= tuple(map(int, numba.__version__.split(".")[:2])) 
 # These flags let float sums vectorise, and still honour infinity and NaN.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
 
+_dispatchers: dict[KernelSource, Any] = {}
 
-def make_dispatcher(kernel: Kernel) -> Any:
-    """Numba's compiled form of a kernel, with a disk cache wherever a folder is writable."""
+
+def dispatcher_of(kernel: KernelSource) -> Any:
+    """Numba's compiled form of a kernel. Threads that ask at once all get the same one."""
+    return _dispatchers.get(kernel) or _dispatchers.setdefault(kernel, _make_dispatcher(kernel))
+
+
+def _make_dispatcher(kernel: KernelSource) -> Any:
+    """Make a dispatcher, with a disk cache wherever a folder is writable."""
     switches = {
         "no_cfunc_wrapper": True,
         "no_cpython_wrapper": kernel.inline,
@@ -82,10 +89,10 @@ def shared_cache_folder() -> Path | None:
     return cache_folder()
 
 
-@typeof_impl.register(Kernel)  # type: ignore[untyped-decorator]
-def _type_of_kernel(kernel: Kernel, _context: Any) -> Any:
+@typeof_impl.register(KernelSource)  # type: ignore[untyped-decorator]
+def _type_of_kernel(kernel: KernelSource, _context: Any) -> Any:
     """Let one kernel call another."""
-    return types.Dispatcher(kernel.dispatcher)
+    return types.Dispatcher(dispatcher_of(kernel))
 
 
 def _compile_as_select(function: Callable[[Any, Any], Any], comparison: str) -> None:

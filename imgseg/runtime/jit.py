@@ -7,37 +7,27 @@ A kernel may call other kernels and read constants from any package, because the
 them all. `compiler.py` is the side that knows numba.
 """
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any, TypeVar, overload
 
-import numpy as np
+from imgseg.runtime.primitives import KernelSource, greater, lesser, prefetch, signed, unrolled
+from imgseg.runtime.threads import cached
 
-from imgseg.runtime.arrays import Array
+__all__ = ["Kernel", "greater", "kernel", "lesser", "prefetch", "signed", "unrolled"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba makes a float of a signed and an unsigned integer, and its `int` keeps the sign as it is.
-signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
+class Kernel(KernelSource):
+    """A function that is compiled, or loaded from the cache, when it is first called."""
 
-class Kernel:
-    """A function that is compiled, or loaded from the cache, when it is first needed."""
-
-    def __init__(self, function: Any, inline: bool, allocates: bool, fastmath: bool) -> None:
-        update_wrapper(self, function)
-        self.function = function
-        self.inline, self.allocates, self.fastmath = inline, allocates, fastmath
-
-    @property
+    @cached
     def dispatcher(self) -> Any:
         """Numba's object, which holds the machine code for each set of argument types."""
-        if "_dispatcher" not in vars(self):
-            from imgseg.runtime.compiler import make_dispatcher
+        from imgseg.runtime.compiler import dispatcher_of
 
-            # If two threads get here at once, both use the one that was stored first.
-            vars(self).setdefault("_dispatcher", make_dispatcher(self))
-        return vars(self)["_dispatcher"]
+        return dispatcher_of(self)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.dispatcher(*arguments, **keywords)
@@ -65,30 +55,4 @@ def kernel(
     """
     if function is None:
         return partial(kernel, inline=inline, allocates=allocates, fastmath=fastmath)
-    return Kernel(function, inline, allocates, fastmath)
-
-
-def unrolled(count: int) -> Sized:
-    """A value of length `count` that, for the usual channel counts, a kernel sees as a constant.
-
-    A tuple's length is part of its type, so loops over `len()` of it unroll and vectorise.
-    """
-    return (0,) * count if count <= 4 else np.zeros(count)
-
-
-def lesser(first: Any, second: Any) -> Any:
-    """`min` of two numbers, for the kernels that a first run compiles.
-
-    Numba compiles its own `min` and `max` as functions, again for each pair of types, which takes
-    a tenth of a first run. `lesser` and `greater` become two instructions in place.
-    """
-    return min(first, second)
-
-
-def greater(first: Any, second: Any) -> Any:
-    """`max` of two numbers, which compiles as quickly as `lesser`."""
-    return max(first, second)
-
-
-def prefetch(table: Array, row: int) -> None:
-    """Start to load a row into the processor's cache. It changes no result, even out of bounds."""
+    return update_wrapper(Kernel(function, inline, allocates, fastmath), function)

@@ -30,7 +30,7 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-from imgseg.runtime.jit import Kernel
+from imgseg.runtime.primitives import KernelSource
 
 _LIBRARIES = ("builtins", "math", "numba", "numpy")  # Their version stands for their code.
 
@@ -65,7 +65,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
     builds numba's allocator only for a kernel that allocates.
     """
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: KernelSource) -> None:
         self._kernel = kernel
 
     def file_for(self, signature: Any) -> Path | None:
@@ -117,7 +117,7 @@ def _describe(value: Any) -> object:
         return value.co_code, value.co_names, _describe(value.co_consts)
     if isinstance(value, ModuleType):
         return value.__name__
-    if isinstance(value, Kernel):
+    if isinstance(value, KernelSource):
         return value.inline, value.allocates, value.fastmath, _describe_function(value.function)
     if isinstance(value, FunctionType):
         return _describe_function(value)

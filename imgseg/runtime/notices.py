@@ -1,4 +1,4 @@
-"""Things worth knowing that are not errors. They go to the "imgseg" logger, never to a stream."""
+"""Notices: messages that are worth knowing but are not errors. They go to the "imgseg" logger."""
 
 import logging
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ _collected: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
 def notice(text: str) -> None:
+    """Log a warning, or add it to the list of the enclosing `collect_notices` block."""
     collected = _collected.get()
     if collected is None:
         logger.warning(text)

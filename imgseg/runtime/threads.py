@@ -17,7 +17,8 @@ from imgseg.runtime.errors import check_number
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# About a millisecond of work: enough to hide the cost of a call, and Ctrl-C never waits long.
+# A band of this many pixels is about a millisecond of work. That is enough to hide the cost of a
+# call, and Ctrl-C, which must wait for a kernel to return, never waits long.
 BAND_PIXELS = 1 << 18
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -26,7 +27,7 @@ _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 class cached(Generic[Result]):  # noqa: N801
     """`functools.cached_property` without the lock that all instances share in Python 3.11.
 
-    That makes threads wait for each other, and a fork can inherit it held.
+    That lock makes threads wait for each other, and a fork can inherit it held.
     """
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
@@ -53,7 +54,7 @@ def thread_limit(count: int) -> Iterator[None]:
     Parameters
     ----------
     count : int
-        Fewer leaves cores to other work. No result depends on it.
+        The most threads to use. Fewer leaves cores free for other work, and changes no result.
 
     Examples
     --------
@@ -71,18 +72,21 @@ def thread_limit(count: int) -> Iterator[None]:
 
 
 def spans(length: int, step: int) -> list[slice]:
-    """Consecutive slices of at most `step` that cover `length`."""
+    """Cut `range(length)` into consecutive slices of at most `step` items."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def row_bands(shape: tuple[int, ...]) -> list[slice]:
-    """Slices of the rows of an array of this shape, each of about `BAND_PIXELS`."""
+    """Cut the rows of an array of this shape into slices of about `BAND_PIXELS` pixels."""
     height, width = shape[:2]
     return spans(height, max(1, BAND_PIXELS // width))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`[function(item) for item in items]`, on this thread and the pool's. Calls may nest."""
+    """Return `[function(item) for item in items]`, computed on all the allowed threads.
+
+    A call from inside another one runs on its own thread alone.
+    """
     pending = list(enumerate(items))[::-1]
     threads = min(len(pending), _limit.get() or usable_cores())
     if threads <= 1:
