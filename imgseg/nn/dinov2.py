@@ -8,8 +8,7 @@ matrix products, which NumPy does as fast as torch, so no deep-learning framewor
 import hashlib
 import os
 import threading
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +19,7 @@ from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OptionError
 from imgseg.runtime.jit import kernel
-from imgseg.runtime.threads import parallel_map, spans
+from imgseg.runtime.threads import one_blas_thread, parallel_map, spans
 
 MODEL = "facebook/dinov2-small"
 FILE = "model.safetensors"
@@ -48,7 +47,6 @@ _ERFC = np.array(
 )
 
 _loading = threading.Lock()  # Threads that start together share one download and one copy.
-_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
 
 def load_transformer() -> Weights:
@@ -97,30 +95,6 @@ def _download() -> Path:
             f"cannot download {MODEL} ({cause}); try again online, "
             f"or set {FOLDER_VARIABLE} to a folder with its {FILE}"
         ) from error
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep NumPy's matrix products on the calling thread while this context is open.
-
-    That leaves the threading to `parallel_map`, which obeys the caller's thread limit. The setting
-    belongs to the whole process, so the first thread to enter makes it and the last to leave undoes
-    it.
-    """
-    from threadpoolctl import threadpool_limits
-
-    global _blas_users
-    with _blas_lock:
-        if not _blas_users:
-            _blas_limit.enter_context(threadpool_limits(1, "blas"))
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if not _blas_users:
-                _blas_limit.close()
 
 
 def run_transformer(weights: Weights, rgb: Array, depths: Collection[int]) -> Array:

@@ -37,7 +37,7 @@ def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
     planes = np.stack([plane[y::2, x::2] for plane in padded for y in (0, 1) for x in (0, 1)])
     skips: list[Array] = []
     for first, second in zip(layers[: 2 * SCALES : 2], layers[1 : 2 * SCALES : 2], strict=True):
-        planes = convolve(convolve(_max_pool(planes) if skips else planes, first), second)
+        planes = convolve(convolve(max_pool(planes) if skips else planes, first), second)
         skips.append(planes)
     for layer, skip in zip(layers[2 * SCALES :], skips[-2::-1], strict=True):
         wide = planes.repeat(2, axis=2)
@@ -47,9 +47,9 @@ def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
     return planes[:, : (height + 1) // 2, : (width + 1) // 2]
 
 
-def _max_pool(planes: Array) -> Array:
+def max_pool(planes: Array) -> Array:
     """Halve the height and width by taking the maximum of each 2×2 block."""
-    rows = np.maximum(planes[:, ::2], planes[:, 1::2])
+    rows = np.maximum(planes[..., ::2, :], planes[..., 1::2, :])
     pooled: Array = np.maximum(rows[..., ::2], rows[..., 1::2])
     return pooled
 
@@ -60,10 +60,18 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
     Results below `floor` are raised to it, so the default is a ReLU and `-np.inf` is no activation.
     """
     channels, height, width = planes.shape
-    # With the rows laid end to end, each filter tap reads one long, shifted run of pixels.
-    stride = width + 1
-    source = np.zeros((channels, height + 3, stride), np.float32)
+    source = np.zeros((channels, height + 3, width + 1), np.float32)
     source[:, 1 : height + 1, 1:] = planes
+    return convolve_padded(source, layer, floor)
+
+
+def convolve_padded(source: Array, layer: Layer, floor: float) -> Array:
+    """Convolve planes that have a row of zeros above, two below, and a column of them on the left.
+
+    With the rows laid end to end, that column pads both sides, and each filter tap reads one long,
+    shifted run of pixels.
+    """
+    channels, height, stride = len(source), source.shape[1] - 3, source.shape[2]
     result = np.empty((len(layer.biases), height, stride), np.float32)
     flat_source, flat_result = source.reshape(channels, -1), result.reshape(len(result), -1)
 
@@ -72,7 +80,7 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
         _convolve(flat_source, stride, layer, floor, part.start, part.stop, sums, flat_result)
 
     parallel_map(run, spans(height * stride, 4 * _STRIP))
-    return result[..., :width]
+    return result[..., :-1]
 
 
 @kernel(fastmath=True)

@@ -5,9 +5,10 @@ order, so the thread count never changes a result.
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 BAND_PIXELS = 1 << 18
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 
 
 class cached(Generic[Result]):  # noqa: N801
@@ -69,6 +71,30 @@ def thread_limit(count: int) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's matrix products on the calling thread while this context is open.
+
+    That leaves the threading to `parallel_map`, which obeys the caller's thread limit. The setting
+    belongs to the whole process, so the first thread to enter makes it and the last to leave undoes
+    it.
+    """
+    from threadpoolctl import threadpool_limits
+
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(threadpool_limits(1, "blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
 
 
 def spans(length: int, step: int) -> list[slice]:

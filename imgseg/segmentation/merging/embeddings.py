@@ -10,9 +10,10 @@ import numpy as np
 import PIL.Image
 
 from imgseg.features.colour_spaces import opponent_to_rgb
-from imgseg.nn.dinov2 import PATCH, one_blas_thread, run_transformer
+from imgseg.nn.dinov2 import PATCH, run_transformer
 from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.threads import one_blas_thread
 from imgseg.segmentation.merging.region_features import AREA, LENGTH, RegionGraph, X, Y
 
 # Baked into the weights: the transformer blocks whose tokens are used. Early blocks tell textures
