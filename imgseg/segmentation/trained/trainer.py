@@ -1,0 +1,358 @@
+"""Trains a model on a few labelled pictures, by fine-tuning the U-Net of `objects`.
+
+The loss counts labelled pixels only. Where few are labelled, as with scribbles, the network also
+learns from its own confident predictions on the rest (self-training, with the averaged weights as
+the teacher: Tarvainen and Valpola, 2017; Xie et al., 2020).
+
+Some labels are held out for the first part of a run, and the model is scored on them. They are then
+put back, because with so few labels each one matters.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import imgseg
+from imgseg.metrics.classes import class_scores
+from imgseg.metrics.objects import ObjectPool, object_scores
+from imgseg.nn.training import (
+    TrainingBatch,
+    binary_cross_entropy,
+    learning_rate,
+    softmax_cross_entropy,
+    train_steps,
+)
+from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import check_number
+from imgseg.runtime.notices import notice
+from imgseg.runtime.threads import one_blas_thread, parallel_map
+from imgseg.segmentation.trained.crops import (
+    Canvas,
+    CropSampler,
+    class_batch,
+    crop,
+    object_batch,
+    random_axes,
+    target_maps,
+)
+from imgseg.segmentation.trained.examples import (
+    Block,
+    TrainingSet,
+    choose_held_out,
+    choose_scale,
+    gather_examples,
+)
+from imgseg.segmentation.trained.model import Model, run_layers, with_margin
+from imgseg.segmentation.trained.normalisation import fit_normalisation
+
+DEFAULT_STEPS = 1600
+
+_CROPS = 8  # The number of crops in a batch.
+_RATE = 1.0
+_WARM_UP = 10  # The number of steps over which the learning rate rises.
+_AVERAGED_SHARE = 0.08  # The weights are averaged over about this last share of the steps so far.
+_SCORED_AT = 0.6  # The share of a run after which the held-out labels are scored and put back.
+_MASK_BALANCE, _SCRIBBLE_BALANCE = 0.25, 0.7  # See `class_batch`.
+
+_SPARSE_SHARE = 0.25  # With a smaller share of the pixels labelled, self-training is used.
+_SELF_TRAINING_FROM = 0.2  # The share of a run after which it starts.
+_SELF_TRAINING_CROPS = 4  # This many crops of a batch then have the teacher's labels.
+_SELF_TRAINING_WEIGHT = 0.5
+_TEACHER_VIEWS, _TEACHER_SIDE, _TEACHER_STEPS = 24, 160, 40  # Views are renewed after these steps.
+_TEACHER_CONFIDENCE = 0.8
+
+_FEW_PIXELS = 100  # A class needs about this many labelled pixels, at the working scale.
+_FEW_OBJECTS = 20
+_POOR_SCORE = 0.4
+
+
+def train(
+    images: Any,
+    labels: Any,
+    kind: str = "classes",
+    *,
+    names: Mapping[int, str] | Sequence[str] = (),
+    background: bool = False,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    progress: Callable[[], object] | None = None,
+) -> Model:
+    """Train a model on your own pictures, from scribbles or masks.
+
+    The default run takes about a minute. Ctrl-C ends it early, and returns what has been learned.
+
+    Parameters
+    ----------
+    images : list of arrays, Pillow images or Images, or a single one
+        Of any sizes and sample types, all with the same bands.
+    labels : list of H×W arrays of integers, or a single one
+        One for each picture, or None for a picture without labels. For classes, 0 is unlabelled.
+        For objects, each has a number of its own, and 0 is the background. The masked pixels of a
+        masked array are unlabelled in both.
+    kind : {"classes", "objects"}
+        Whether to give each pixel a class, or to find and separate objects.
+    names : dict of int to str, or list of str
+        The classes' names, by number or in order from 1.
+    background : bool
+        For classes, take 0 as a class of its own instead of as unlabelled.
+    steps : int
+        More steps take longer in proportion, and help most where many pixels are labelled.
+    seed : int
+        The same seed gives the same model, on any number of threads.
+    progress : callable, optional
+        This is called without arguments after each step.
+
+    Returns
+    -------
+    Model
+        Its `training["held_out"]` holds the scores on labels that it had not yet seen.
+
+    Examples
+    --------
+    >>> picture = np.tile(np.repeat([40, 200], 16), (32, 1))
+    >>> scribbles = np.zeros_like(picture)
+    >>> scribbles[:, 2:10], scribbles[:, 22:30] = 1, 2
+    >>> model = train(picture, scribbles, names=["dark", "light"], steps=20)
+    >>> model.names, model.training["held_out"]["mean_iou"]
+    ({1: 'dark', 2: 'light'}, 1.0)
+    """
+    check_options(steps, seed)
+    if not isinstance(images, list | tuple):
+        images, labels = [images], [labels]
+    named = dict(names) if isinstance(names, Mapping) else dict(enumerate(names, 1))
+    trainer = Trainer(gather_examples(images, labels, kind, named, background), seed)
+    for text in scarce_labels(trainer.data, trainer.model().scale):
+        notice(text)
+    try:
+        for _ in trainer.run(steps, hold_out=True):
+            if progress:
+                progress()
+    except KeyboardInterrupt:
+        if not trainer.steps:
+            raise
+        notice(f"stopped after {trainer.steps:,} of {steps:,} steps; the model is as it was then")
+    model = trainer.model()
+    for text in _doubts(trainer.data, model.training["held_out"], trainer.steps == steps):
+        notice(text)
+    return model
+
+
+def check_options(steps: int, seed: int) -> None:
+    check_number("`steps`", steps, 1, whole=True)
+    check_number("`seed`", seed, 0, whole=True)
+
+
+class Trainer:
+    """Trains a network step by step, and gives a usable model between any two steps.
+
+    With `start`, training goes on from that model, whose scale and normalisation are kept. The
+    classes may differ from its own: those that it knows keep what it has learned of them.
+    """
+
+    def __init__(self, data: TrainingSet, seed: int = 0, start: Model | None = None) -> None:
+        self.data, self._seed = data, seed
+        self.steps = self._earlier_steps = int(start.training.get("steps", 0)) if start else 0
+        self._random = np.random.default_rng([seed, self.steps])
+        self._held_out: dict[str, Any] | None = None
+        images = [each.image for each in data.examples]
+        with one_blas_thread():
+            normalisation = (
+                start.normalisation if start else fit_normalisation(images, data.class_means())
+            )
+            scale = start.scale if start else choose_scale(data, normalisation)
+        self._layers = _first_layers(data, len(normalisation.projection), start)
+        self._average = _copied(self._layers)
+        self._template = Model(data.kind, data.classes, data.names, scale, normalisation, ())
+        self._levels = [normalisation.levels_for(image) for image in images]
+
+        def prepare(at: int) -> Canvas:
+            planes = normalisation.planes(images[at], self._levels[at], max(1 / scale, 1))
+            return Canvas(planes, target_maps(data.examples[at], scale), scale)
+
+        self._canvases = parallel_map(prepare, range(len(images)))
+        pixels = sum(each.codes.size for each in data.examples)
+        self._is_sparse = data.kind == "classes" and data.counts.sum() < _SPARSE_SHARE * pixels
+
+    def run(self, steps: int, *, hold_out: bool = False) -> Iterator[float]:
+        """Train for `steps` steps, over which the learning rate falls, and yield each one's loss.
+
+        The caller may stop at any step. With `hold_out`, the model is also scored on the way.
+        """
+        loss = binary_cross_entropy if self.data.kind == "objects" else softmax_cross_entropy
+        for value in train_steps(self._layers, self._schedule(steps, hold_out), loss):
+            self.steps += 1
+            share = np.float32(1 / (1 + _AVERAGED_SHARE * (self.steps - self._earlier_steps - 1)))
+            self._average = [
+                Layer(*(old + share * (new - old) for old, new in zip(mean, layer, strict=True)))
+                for mean, layer in zip(self._average, self._layers, strict=True)
+            ]
+            yield value
+
+    def model(self) -> Model:
+        """Return the model as it is now. Further training does not change it."""
+        data = self.data
+        training = {
+            "imgseg": imgseg.__version__,
+            "steps": self.steps,
+            "seed": self._seed,
+            "pictures": len(data.examples),
+            "labelled_pixels": data.counts.sum(axis=0).tolist(),
+            "held_out": self._held_out,
+        }
+        # The file holds half precision. Rounding here makes a saved model predict the same.
+        layers = [
+            Layer(*(each.astype(np.float16).astype(np.float32) for each in layer))
+            for layer in self._average
+        ]
+        return replace(self._template, layers=layers, training=training)
+
+    def _schedule(self, steps: int, hold_out: bool) -> Iterator[tuple[TrainingBatch, float]]:
+        """Yield each step's batch and learning rate."""
+        data, random = self.data, self._random
+        blocks = choose_held_out(data, self._template.scale, random) if hold_out else []
+        sampler, taught = self._sampler_without(blocks), None
+        self_training_from = 0 if self.steps else max(1, int(_SELF_TRAINING_FROM * steps))
+        for step in range(steps):
+            if blocks and step == int(_SCORED_AT * steps):
+                self._held_out = self._score(blocks)
+                sampler = self._sampler_without([])
+            since = step - self_training_from
+            if self._is_sparse and since >= 0 and since % _TEACHER_STEPS == _TEACHER_STEPS // 4:
+                taught = self._teach(sampler)
+            yield self._batch(sampler, taught), _RATE * learning_rate(step, steps, _WARM_UP)
+
+    def _sampler_without(self, blocks: Sequence[Block]) -> CropSampler:
+        canvases = list(self._canvases)
+        for at in {block.example for block in blocks}:
+            canvases[at] = canvases[at]._replace(maps=canvases[at].maps.copy())
+        for at, window in blocks:
+            canvases[at].maps[0][window] = 0
+        return CropSampler(canvases, self.data.outputs)
+
+    def _batch(self, sampler: CropSampler, taught: CropSampler | None) -> TrainingBatch:
+        """Draw a batch from the user's labels, and partly from the teacher's if there are any."""
+        random, classes = self._random, self.data.outputs
+        if self.data.kind == "objects":
+            return object_batch(*sampler.draw(random, _CROPS))
+        balance = _SCRIBBLE_BALANCE if self._is_sparse else _MASK_BALANCE
+        if taught is None:
+            return class_batch(*sampler.draw(random, _CROPS), classes, balance)
+        given = class_batch(*sampler.draw(random, _CROPS - _SELF_TRAINING_CROPS), classes, balance)
+        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _GUESS_BALANCE)
+        guessed = guessed._replace(weights=_SELF_TRAINING_WEIGHT * guessed.weights)
+        return TrainingBatch(*map(np.concatenate, zip(given, guessed, strict=True)))
+
+    def _teach(self, sampler: CropSampler) -> CropSampler | None:
+        """Label views of the pictures with the averaged weights, wherever those are confident."""
+        random, views = self._random, []
+        for at in range(_TEACHER_VIEWS):
+            canvas, centre = sampler.draw_point(random)
+            if at % 2:
+                centre = random.uniform(0, canvas.maps.shape[1:])
+            views.append(crop(canvas, random_axes(random) / canvas.scale, centre, _TEACHER_SIDE))
+
+        def label(view: tuple[Array, Array]) -> Canvas:
+            planes, given = view
+            logits = run_layers(self._average, planes)
+            total = np.exp(np.maximum(logits - logits.max(axis=0), -20)).sum(axis=0)
+            guessed = (1 + logits.argmax(axis=0)) * (total < 1 / _TEACHER_CONFIDENCE)
+            return Canvas(planes, np.where(given, given, guessed).astype(np.uint8), 1)
+
+        canvases = parallel_map(label, views)
+        has_labels = any(each.maps.any() for each in canvases)
+        return CropSampler(canvases, self.data.outputs) if has_labels else None
+
+    def _score(self, blocks: Sequence[Block]) -> dict[str, Any] | None:
+        """Score the model at full size on held-out blocks, or return None if they hold too little."""
+        model, examples = self.model(), self.data.examples
+
+        def predict(block: Block) -> tuple[Array, Array, Array]:
+            """Return the found and the true labels around a block, and which pixels to score."""
+            (image, codes, objects), levels = examples[block.example], self._levels[block.example]
+            outer, inner = with_margin(block.window, model.margin // 2)
+            mask = None if image.valid is None else image.valid[outer]
+            part = replace(image, pixels=image.pixels[outer], mask=mask)
+            scored = np.zeros(codes[outer].shape, bool)
+            scored[inner] = codes[block.window] > 0
+            truth = np.take((0, *model.classes), codes[outer]) if objects is None else objects[outer]
+            return model.predict_part(part, levels).labels, truth, scored
+
+        parts = parallel_map(predict, blocks)
+        return _object_scores(parts) if model.kind == "objects" else _class_scores(parts)
+
+_GUESS_BALANCE = 0.25
+
+
+def _class_scores(parts: Sequence[tuple[Array, Array, Array]]) -> dict[str, Any] | None:
+    found = np.concatenate([labels[scored] for labels, _, scored in parts])
+    true = np.concatenate([truth[scored] for _, truth, scored in parts])
+    ious = class_scores(found, true).iou_by_class
+    by_class = {str(number): ious[number] for number in np.unique(true).tolist()}
+    if len(by_class) < 2:
+        return None
+    mean = sum(by_class.values()) / len(by_class)
+    return {"mean_iou": mean, "iou_by_class": by_class, "pixels": len(true)}
+
+
+def _object_scores(parts: Sequence[tuple[Array, Array, Array]]) -> dict[str, Any] | None:
+    """Pool the object scores of the blocks, in which an object counts if most of it lies there."""
+    pool, count = ObjectPool(), 0
+    for labels, truth, scored in parts:
+        mostly_inside = 2 * np.bincount(truth.ravel(), scored.ravel()) > np.bincount(truth.ravel())
+        scores = object_scores(labels, truth, where=np.where(truth, mostly_inside[truth], scored))
+        pool.add(scores._asdict())
+        count += int(scores.true_objects)
+    return {"object_f1": pool.row()["pooled_object_f1"], "true_objects": count} if count else None
+
+
+def _first_layers(data: TrainingSet, planes: int, start: Model | None) -> list[Layer]:
+    """Copy the layers of `start`, or else the shipped ones, to fit these planes and classes."""
+    layers = start.layers if start else unpack_layers(pretrained_weights("objects"), "unet")
+    first, *middle, last = _copied(layers)
+    # The weights for a new plane or class start at 0, which leaves the other outputs as they were.
+    weights = first.weights[:, : 4 * planes]
+    weights = np.pad(weights, ((0, 0), (0, 4 * planes - weights.shape[1]), (0, 0), (0, 0)))
+    if data.kind == "classes":
+        known = start.classes if start else ()
+        head = Layer(*(np.zeros((4 * data.outputs, *each.shape[1:]), np.float32) for each in last))
+        for at, number in enumerate(data.classes):
+            for new, old in zip(head, last, strict=True) if number in known else ():
+                new[4 * at : 4 * at + 4] = old[4 * known.index(number) :][:4]
+        last = head
+    return [Layer(weights, first.biases), *middle, last]
+
+
+def _copied(layers: Sequence[Layer]) -> list[Layer]:
+    return [Layer(layer.weights.copy(), layer.biases.copy()) for layer in layers]
+
+
+def scarce_labels(data: TrainingSet, scale: float) -> Iterator[str]:
+    """Yield a notice for each class that has too few labels to be learned well."""
+    if data.kind == "objects":
+        count = sum(int(each.objects.max()) for each in data.examples if each.objects is not None)
+        if count < _FEW_OBJECTS:
+            yield f"the labels hold only {count} of the {_FEW_OBJECTS} or more objects that are needed"
+        return
+    for number, count in zip(data.classes, data.counts.sum(axis=0), strict=True):
+        if count * scale**2 < _FEW_PIXELS:
+            yield f"{data.describe(number)} has too few labelled pixels ({count:,}); mark more of it"
+
+
+def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool) -> Iterator[str]:
+    """Yield a notice for each held-out score that is missing or poor."""
+    if scores is None:
+        if finished:
+            yield "the labels are too few to hold any out for a score; label in more places"
+    elif data.kind == "objects":
+        if scores["object_f1"] < _POOR_SCORE:
+            yield "few held-out objects were found; check that all objects are labelled, or add more"
+    else:
+        for number in data.classes:
+            iou = scores["iou_by_class"].get(str(number))
+            if iou is None:
+                yield f"{data.describe(number)} is marked in too few places to be scored; mark more"
+            elif iou < _POOR_SCORE:
+                yield f"{data.describe(number)} is often mistaken; check its labels, or mark more"
