@@ -33,9 +33,9 @@ _POINTS = 2048  # Each class of each picture is represented by at most this many
 
 # These lengths are in the network's pixels, and set the working scale.
 _MEDIAN_DIAMETER, _SMALL_DIAMETER = 20, 8  # The median object, and the tenth percentile.
-_DETAIL = 4  # The distance over which the picture changes around the labels.
+_DETAIL = 3.5  # The distance over which the picture changes around the labels.
 _MIN_SIDE = 128  # No picture is shrunk below this.
-_CHANGE = 0.15  # A picture has changed when its variogram reaches this share of its variance.
+_CHANGE = 0.3  # A picture has changed when its variogram reaches this share of its variance.
 
 _HELD_OUT_SHARE, _MAX_HELD_OUT_SHARE = 0.15, 0.35  # Of each class's labelled pixels.
 _BLOCK_SIDES = {"classes": 64, "objects": 128}  # Labels are held out in squares of this side.
