@@ -24,12 +24,14 @@ from imgseg.segmentation.trained.examples import (
     object_diameters,
     points_by_class,
 )
+from imgseg.segmentation.trained.normalisation import resize
 
 SIDE = 96  # The side of a crop, in the network's pixels.
 
 # The standard deviations of the augmentations. Those of factors apply to their logarithms.
 _ZOOM, _STRETCH = 0.25, 0.08
 _CONTRAST, _BRIGHTNESS, _CURVE, _TINT, _MIXING = 0.25, 0.3, 0.1, 0.1, 0.08
+_SATURATION, _SHADING = 0.0, 0.0
 _MAX_NOISE = 0.12
 
 _BALANCED_SHARE = 0.6  # This share of the crops choose their class evenly, and the rest by area.
@@ -154,9 +156,12 @@ def _vary_colours(random: Generator, planes: Array) -> Array:
     planes[0] += np.float32(random.normal(0, _CURVE)) * (bounded * bounded - 1)
     mixing = np.eye(count) + random.normal(0, _MIXING / count**0.5, (count, count))
     mixing *= np.exp(random.normal(0, _CONTRAST))
+    mixing[1:] *= np.exp(random.normal(0, _SATURATION))
     offsets = random.normal(0, [_BRIGHTNESS] + [_TINT] * (count - 1))
     varied: Array = np.einsum("ab,byx->ayx", mixing.astype(np.float32), planes)
     varied += offsets.astype(np.float32)[:, np.newaxis, np.newaxis]
+    if random.random() < 0.5:
+        varied[0] += resize(random.standard_normal((3, 3), np.float32) * _SHADING, SIDE / 3)
     if random.random() < 0.25:
         varied += random.standard_normal(planes.shape, np.float32) * random.uniform(0, _MAX_NOISE)
     return varied

@@ -43,6 +43,7 @@ from imgseg.segmentation.trained.examples import (
     TrainingSet,
     choose_held_out,
     choose_scale,
+    count_codes,
     gather_examples,
 )
 from imgseg.segmentation.trained.model import Model, run_layers, with_margin
@@ -63,6 +64,8 @@ _SELF_TRAINING_CROPS = 4  # This many crops of a batch then have the teacher's l
 _SELF_TRAINING_WEIGHT = 0.5
 _TEACHER_VIEWS, _TEACHER_SIDE, _TEACHER_STEPS = 24, 160, 40  # Views are renewed after these steps.
 _TEACHER_CONFIDENCE = 0.8
+_PRIOR, _TEACHER_PRIOR = 1.0, 0.0
+_LEAST_SHARE = 0.005  # No class is taken to cover less of the pictures than this.
 
 _FEW_PIXELS = 100  # A class needs about this many labelled pixels, at the working scale.
 _FEW_OBJECTS = 20
@@ -157,6 +160,7 @@ class Trainer:
         self.steps = self._earlier_steps = int(start.training.get("steps", 0)) if start else 0
         self._random = np.random.default_rng([seed, self.steps])
         self._held_out: dict[str, Any] | None = None
+        self._log_shares = np.zeros(data.outputs, np.float32)
         images = [each.image for each in data.examples]
         with one_blas_thread():
             normalisation = (
@@ -205,7 +209,7 @@ class Trainer:
         # The file holds half precision. Rounding here makes a saved model predict the same.
         layers = [
             Layer(*(each.astype(np.float16).astype(np.float32) for each in layer))
-            for layer in self._average
+            for layer in _with_offsets(self._average, _PRIOR * self._log_shares)
         ]
         return replace(self._template, layers=layers, training=training)
 
@@ -254,14 +258,19 @@ class Trainer:
                 centre = random.uniform(0, canvas.maps.shape[1:])
             views.append(crop(canvas, random_axes(random) / canvas.scale, centre, _TEACHER_SIDE))
 
+        teacher = _with_offsets(self._average, _TEACHER_PRIOR * self._log_shares)
+
         def label(view: tuple[Array, Array]) -> Canvas:
             planes, given = view
-            logits = run_layers(self._average, planes)
+            logits = run_layers(teacher, planes)
             total = np.exp(np.maximum(logits - logits.max(axis=0), -20)).sum(axis=0)
             guessed = (1 + logits.argmax(axis=0)) * (total < 1 / _TEACHER_CONFIDENCE)
             return Canvas(planes, np.where(given, given, guessed).astype(np.uint8), 1)
 
         canvases = parallel_map(label, views)
+        counts = sum(count_codes(each.maps, self.data.outputs) for each in canvases[1::2])
+        shares = counts / max(np.sum(counts), 1) + _LEAST_SHARE
+        self._log_shares += 0.5 * (np.log(shares / shares.max()) - self._log_shares)
         has_labels = any(each.maps.any() for each in canvases)
         return CropSampler(canvases, self.data.outputs) if has_labels else None
 
@@ -323,6 +332,12 @@ def _first_layers(data: TrainingSet, planes: int, start: Model | None) -> list[L
                 new[4 * at : 4 * at + 4] = old[4 * known.index(number) :][:4]
         last = head
     return [Layer(weights, first.biases), *middle, last]
+
+
+def _with_offsets(layers: Sequence[Layer], offsets: Array) -> list[Layer]:
+    """Return layers whose logits are higher by an offset for each class."""
+    *rest, last = layers
+    return [*rest, Layer(last.weights, last.biases + offsets.repeat(4))]
 
 
 def _copied(layers: Sequence[Layer]) -> list[Layer]:
