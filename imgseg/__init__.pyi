@@ -47,5 +47,8 @@ from .segmentation.methods import segment as segment
 from .segmentation.objects.detection import objects as objects
 from .segmentation.quadtree import quadtree as quadtree
 from .segmentation.result import Segmentation as Segmentation
+from .segmentation.trained.model import Model as Model
+from .segmentation.trained.model import read_model as read_model
+from .segmentation.trained.trainer import train as train
 
 __version__: str

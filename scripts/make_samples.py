@@ -10,6 +10,7 @@ import skimage.data
 from scipy import ndimage
 
 import imgseg
+from scripts.alloy import CLASS_NAMES, draw_alloy, draw_scribbles
 from scripts.cells import draw_cells
 from scripts.overview import draw_overview
 from scripts.scenes import draw_scene
@@ -30,10 +31,23 @@ def main() -> None:
     pixels, labels = draw_cells()
     PIL.Image.fromarray(pixels).save(IMAGES / "cells.png", optimize=True)
     imgseg.write_labels(IMAGES / "cells_mask.png", labels)
+    write_alloy(IMAGES / "alloy")
     write_products(IMAGES / "products")
     write_terrain(IMAGES / "terrain.tif")
     write_spinner(IMAGES / "spinner.gif")
     (ROOT / "docs" / "overview.png").write_bytes(draw_overview(IMAGES))
+
+
+def write_alloy(folder: Path) -> None:
+    """Three micrographs with their true classes, and scribbles on the first two."""
+    (folder / "pictures").mkdir(parents=True, exist_ok=True)
+    for seed, name in enumerate(("a.png", "b.png", "c.png")):
+        pixels, classes = draw_alloy(seed)
+        PIL.Image.fromarray(pixels).save(folder / "pictures" / name, optimize=True)
+        imgseg.write_labels(folder / "classes" / name, classes)
+        if seed < 2:
+            imgseg.write_labels(folder / "scribbles" / name, draw_scribbles(classes))
+    (folder / "names.txt").write_text("".join(f"{name}\n" for name in CLASS_NAMES))
 
 
 def write_products(folder: Path) -> None:

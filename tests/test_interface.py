@@ -62,6 +62,7 @@ SIGNATURES = {
         "image=None, image_name=None"
     ),
     "read_markers": "source, *, sides=False, max_pixels=300000000, frame=None",
+    "read_model": "source",
     "read_palette": "path",
     "read_stack": "source, *, max_pixels=300000000",
     "register_qtd_opener": "",
@@ -71,6 +72,10 @@ SIGNATURES = {
     "shared_centers": "images, k=8, *, init='split', restarts=1, seed=0, **features",
     "silhouette": "image, labels, exact=None, **features",
     "thread_limit": "count",
+    "train": (
+        "images, labels, kind='classes', *, names=(), background=False, steps=1600, seed=0, "
+        "progress=None"
+    ),
     "write_image": "path, image",
     "write_labels": "path, labels, *, grey=False, image=None",
     "write_polygons": (
@@ -80,6 +85,8 @@ SIGNATURES = {
     "Centers.predict": "self, image",
     "Dendrogram.cut": "self, k='auto', *, height=None, markers=None",
     "Dendrogram.linkage_matrix": "self, k=None",
+    "Model.predict": "self, image",
+    "Model.save": "self, path",
     "Segmentation.predict": "self, image",
 }
 ATTRIBUTES = {
@@ -91,9 +98,10 @@ ATTRIBUTES = {
     ),
     "Dendrogram": "cut linkage_matrix leaves heights auto_height",
     "Image": "pixels alpha nodata width height cmyk mask metadata valid",
+    "Model": "kind classes names scale bands training predict save",
     "ObjectScores": "object_precision object_recall object_f1 panoptic_quality true_objects",
     "Palette": "colors shares",
-    "Segmentation": "labels n_segments centers mean_image predict",
+    "Segmentation": "labels n_segments centers mean_image predict names confidence",
     "Silhouette": "value margin",
     "Stack": "frames axes",
 }
@@ -109,7 +117,7 @@ SCORING = f"{TRUTH} {FEATURES} --scores --exact"
 METHOD = (
     "-m --method -t --threshold -k --linkage --cut --no-adjacent --min-block --max-block "
     "--markers --init --restarts --seed --polarity --diameter --drop-border "
-    "--bands --mask --connected --min-area --no-silhouette"
+    "--bands --mask --connected --min-area --no-silhouette --model"
 )
 EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop"
 FLAGS = {
@@ -126,11 +134,12 @@ FLAGS = {
     ),
     "decompress": f"{RUN} {OUTPUT}",
     "palette": f"{RUN} {OUTPUT} -k --colors --shared-palette",
+    "train": f"{RUN} {TRUTH} --markers --with-background --mask --bands --steps --seed -o --output",
     "warm-up": "",
 }
 EXPORT_NAMES = (
     "labels overlay mean depth regions dendrogram "
-    "geojson coco labelme yolo cutout mask disagreement"
+    "geojson coco labelme yolo cutout mask disagreement confidence"
 )
 
 # The keys of the last row that --json prints.
@@ -174,6 +183,9 @@ KEYS = {
     "palette a.png": f"{FILE} k colors shares",
     "palette a.gif": f"{FILE} k colors shares frames",
     "palette a.png b.qtd --shared-palette": SUMMARY,
+    "train a.png --truth a.png --steps 1 -o m.npz": (
+        "outputs kind classes bands scale pictures skipped steps seed held_out seconds"
+    ),
     "palette missing.png": "input error",
 }
 
@@ -239,6 +251,7 @@ def test_attributes():
         "BoundaryScores": imgseg.boundary_scores(pixels, pixels),
         "Centers": imgseg.shared_centers([pixels]),
         "ClassScores": imgseg.class_scores(pixels, pixels),
+        "Model": imgseg.train(pixels, pixels + 1, steps=1),
         "ObjectScores": imgseg.object_scores(pixels, pixels),
         "Stack": imgseg.Stack([pixels]),
     }

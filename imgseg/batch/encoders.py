@@ -98,7 +98,7 @@ class ExportContext:
         clusters = self.result.setting.method.by_class and not self.result.values["connected"]
         by_class = clusters or self.segmentation().fixed
         names = self.pipeline.marker_names if self.pipeline and by_class else {}
-        return LabelMap(self.labels(), names=names, by_class=by_class)
+        return LabelMap(self.labels(), names=self.segmentation().names or names, by_class=by_class)
 
     def check_scribbled_classes(self, export: str) -> None:
         """Raise if the markers have a class number that is too high for an export for training.
@@ -189,6 +189,18 @@ def export_depth(context: ExportContext, file_format: str) -> bytes:
     colours[1 : _DEPTH_COLOURS + 1] = heat_colours(_DEPTH_COLOURS)[::-1]
     metadata = Metadata(dpi=image.metadata.dpi)
     return encode_indexed(numbers, colours, metadata, "png", QUICK_LEVEL)
+
+
+def export_confidence(context: ExportContext, file_format: str) -> bytes:
+    """Encode a grey picture that is dark where a trained model is unsure of the label."""
+    confidence = context.segmentation().confidence
+    assert confidence is not None
+    return encode_image(Image(confidence, metadata=context.metadata.placement()), file_format)
+
+
+def confidence_format(context: ExportContext) -> str:
+    """Choose PNG unless the picture has georeferencing or a pixel size, which need TIFF."""
+    return natural_label_format(255, context.metadata)
 
 
 def export_disagreement(context: ExportContext, file_format: str) -> bytes:

@@ -92,6 +92,13 @@ _ROWS = (
     Export("mask", LOSSLESS_FORMATS, encoders.export_mask, natural_format=encoders.labels_format),
     Export("depth", LOSSLESS_FORMATS, encoders.export_depth, needs="method"),
     Export(
+        "confidence",
+        LOSSLESS_FORMATS,
+        encoders.export_confidence,
+        needs="method",
+        natural_format=encoders.confidence_format,
+    ),
+    Export(
         "regions",
         ("csv",),
         encoders.export_regions,

@@ -33,7 +33,17 @@ if TYPE_CHECKING:
 # A file with one of these infixes, as in photo.overlay.png, is taken to be an output of imgseg.
 # Other exports count only in a run that writes them, since users name their own files
 # photo.mask.png, for example.
-_DERIVED = ("labels", "overlay", "mean", "depth", "dendrogram", "min", "restored", "palette")
+_DERIVED = (
+    "labels",
+    "overlay",
+    "mean",
+    "depth",
+    "confidence",
+    "dendrogram",
+    "min",
+    "restored",
+    "palette",
+)
 
 
 class Selection(NamedTuple):
@@ -44,6 +54,7 @@ class Selection(NamedTuple):
     label_maps: bool = False  # Whether the inputs are label maps or annotations, not pictures.
     derived: Collection[str] = ()  # Further infixes that mark a file as an output, to be skipped.
     mentioned: str | None = None  # Files of this format are skipped, but with a notice.
+    optional: Collection[str] = ()  # A job may lack the auxiliary inputs of these roles.
     max_pixels: int = MAX_PIXELS  # This bounds the size of the JSON files that are inspected.
 
 
@@ -80,7 +91,7 @@ def find_jobs(
         jobs = [each for job in jobs for each in _split_data_set(job, selection.max_pixels)]
     # Images are matched first, so that a job's image is never taken for its mask as well.
     for role in sorted(auxiliary, key=lambda role: role != "image"):
-        _match_auxiliary(jobs, role, auxiliary[role], selection.max_pixels)
+        _match_auxiliary(jobs, role, auxiliary[role], selection)
     matched = {realpath(path) for job in jobs for path in job.auxiliary.values()}
     return [
         job for job in jobs if job.name in named or not matched or realpath(job.name) not in matched
@@ -191,14 +202,14 @@ def _split_data_set(job: Job, max_pixels: int) -> list[Job]:
     return [Job(job.name, name) for name in names]
 
 
-def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, max_pixels: int) -> None:
+def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Selection) -> None:
     """Find each job's auxiliary input for this role, or record why there is not exactly one."""
     is_folder = place != STREAM and Path(place).is_dir()
     if not (place == STREAM or "{stem}" in place or Path(place).exists()):
         raise OptionError(
             f"--{role} {place} does not exist; give a file, a folder or a {{stem}} pattern"
         )
-    folder = _AuxiliaryFolder(place, role, max_pixels) if is_folder else None
+    folder = _AuxiliaryFolder(place, role, selection.max_pixels) if is_folder else None
     for job in jobs:
         stem = stem_of(job.relative)
         if folder:
@@ -209,6 +220,8 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, max_pixels: int
             matches = [wanted] if wanted == STREAM or Path(wanted).exists() else []
         if len(matches) == 1:
             job.auxiliary[role] = matches[0]
+        elif not matches and role in selection.optional:
+            continue
         elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
             cause = f"{' and '.join(matches)} all match" if matches else f"there is no {wanted}"
             if not matches and realpath(Path(place, job.relative)) == realpath(job.name):

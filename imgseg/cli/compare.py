@@ -16,6 +16,7 @@ from imgseg.cli.segment import segment
 from imgseg.cli.segment_options import (
     check_scoring,
     feature_flags,
+    implied_method,
     job_reader,
     method_flags,
     method_values,
@@ -87,7 +88,8 @@ def compare(**arguments: Any) -> int:
 
     Example: imgseg compare photo.png -t 8,16,32 --report photo.html
     """
-    methods = arguments["method"]
+    implied = implied_method(arguments)
+    methods = [implied] if implied else arguments["method"]
     settings = plan_sweep(methods, method_values(arguments, methods))
     check_scoring(arguments, settings)
     goal = Goal(arguments["rank_by"], arguments["max_segments"], arguments["min_psnr"])

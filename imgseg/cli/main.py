@@ -18,6 +18,7 @@ _FAILED, _WRONG_USAGE = 1, 2
 _SUMMARIES = {
     "segment": "Divide images into segments, and score the result.",
     "cutout": "Cut one object out, from a box or a few clicks.",
+    "train": "Teach it your classes or objects, from scribbles or masks.",
     "export": "Turn label maps into overlays, tables or polygons.",
     "score": "Score label maps from any tool.",
     "compare": "Sweep thresholds and methods, and recommend one.",

@@ -44,6 +44,10 @@ class SectionOption(click.Option):
 class Command(click.Command):
     """A command with a brief -h and a full --help, whose errors name flags, not arguments."""
 
+    def __init__(self, *arguments: Any, everyday: Collection[str] = (), **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._everyday = {*_EVERYDAY, *everyday}
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["brief"] = "-h" in args and "--help" not in args
         return super().parse_args(ctx, args)
@@ -72,7 +76,7 @@ class Command(click.Command):
         options = [option for option in self.params if isinstance(option, SectionOption)]
         if options and ctx.meta.get("brief"):
             with formatter.section("Common options"):
-                everyday = [each for each in options if _EVERYDAY & set(each.opts)]
+                everyday = [each for each in options if self._everyday & set(each.opts)]
                 formatter.write_dl([each.get_help_record(ctx) for each in everyday])
             formatter.write_paragraph()
             formatter.write_text(f"{ctx.command_path} --help lists them all.")

@@ -47,6 +47,7 @@ def segment(**arguments: Any) -> int:
 
     Example: imgseg segment photos/ --truth masks/ -d out
     """
+    arguments["method"] = segment_options.implied_method(arguments) or arguments["method"]
     method = METHODS[arguments["method"]]
     setting = Setting.of(method, segment_options.method_values(arguments, [method.name]))
     options.refuse_unused({("shared_centers",): (method.shares_centers, f"-m {_WITH_CENTERS}")})

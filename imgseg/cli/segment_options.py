@@ -31,6 +31,7 @@ from imgseg.cli.options import (
     several,
     shown_default,
     typed_values,
+    was_given,
 )
 from imgseg.cli.running import Run, auxiliary_inputs
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
@@ -58,6 +59,12 @@ def method_flags(*, sweeping: bool) -> Decorator[Any]:
 def feature_flags(*, sweeping: bool = False) -> Decorator[Any]:
     section = "Features (for kmeans, classic linkages and the silhouette)"
     return bundle(*(flag(section, each, as_list=sweeping and each.sweepable) for each in FEATURES))
+
+
+def implied_method(arguments: Arguments) -> str | None:
+    """Name the method that an option such as --model chooses, unless -m was given."""
+    implied = (each.name for each in METHODS.values() if arguments.get(each.implied_by or ""))
+    return None if was_given("method") else next(implied, None)
 
 
 def method_values(arguments: Arguments, methods: Sequence[str]) -> dict[str, Any]:

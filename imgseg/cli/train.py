@@ -63,7 +63,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 @options.frame
 @options.running
 def train(**arguments: Any) -> int:
-    """Train a model on a few labelled images, for segment --model. Ctrl-C keeps what it has learned.
+    """Train a model on a few labelled images, for segment --model. Ctrl-C stops early and saves it.
 
     Example: imgseg train leaves/ --markers scribbles/ -o leaves.npz
     """
@@ -82,7 +82,7 @@ def train(**arguments: Any) -> int:
     check_writable(output)
     found, run.jobs = len(run.jobs), labelled_jobs(run.jobs, role, arguments[role])
     run.skipped = found - len(run.jobs)
-    examples = [result.extra for result in run.successes(partial(read_example, reader), rows=False)]
+    examples = [result.extra for result in run.successes(partial(read_example, reader))]
     if not examples:
         return 1
 

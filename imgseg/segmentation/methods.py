@@ -48,6 +48,7 @@ from imgseg.segmentation.quadtree import (
     quadtree,
 )
 from imgseg.segmentation.result import Segmentation
+from imgseg.segmentation.trained.model import apply_model, read_model
 
 # Options and hooks that two methods share.
 
@@ -242,7 +243,26 @@ OBJECTS = Method(
     explain=_explain_objects,
 )
 
-METHODS = {method.name: method for method in (MERGE, QTD, KMEANS, OBJECTS)}
+# A model that the user trained.
+
+
+def _check_model(values: Values) -> None:
+    if "model" not in values:
+        raise OptionError("this method needs `model`, a file that imgseg train wrote")
+
+
+MODEL = Method(
+    "model",
+    "what you trained",
+    apply_model,
+    # The file is read once, so a Dask worker gets the model itself and needs no copy of the file.
+    [Option("model", read_model, None, "Apply this file from imgseg train.", "FILE")],
+    check=_check_model,
+    implied_by="model",
+    exports=("confidence",),
+)
+
+METHODS = {method.name: method for method in (MERGE, QTD, KMEANS, OBJECTS, MODEL)}
 
 
 def segment(
@@ -261,8 +281,8 @@ def segment(
     ----------
     image : array, Pillow image or Image
         H×W or H×W×C, of any sample type.
-    method : {"merge", "qtd", "kmeans", "objects"}
-        Finds regions, blocks, colours, or objects on a background.
+    method : {"merge", "qtd", "kmeans", "objects", "model"}
+        Finds regions, blocks, colours, objects on a background, or what a model was trained on.
     bands : list of int or str, optional
         Use only these, by name or by number from 1.
     mask : H×W array, optional
@@ -272,7 +292,8 @@ def segment(
     min_area : int
         A piece of fewer pixels joins its largest neighbour, and such an object is dropped.
     **options
-        Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`.
+        Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`. For
+        "model", give `model`, which is a `Model` or the path of one.
 
     Returns
     -------

@@ -117,6 +117,7 @@ class Method:
     # This gives a notice for a result that may surprise the user, and otherwise None.
     explain: Callable[["Result"], str | None] = explain_flat_image
 
+    implied_by: str | None = None  # On the command line, this option chooses the method without -m.
     by_class: bool = False  # Whether a label is a class, which may occur all over the image.
     shares_centers: bool = False  # Whether one set of centres can be fitted to several images.
     exports: Sequence[str] = ()  # The exports that show this method's intermediate results.
@@ -192,7 +193,8 @@ class Scoring:
     silhouette: bool = True
     exact: bool | None = None  # Whether the silhouette must use every pixel instead of a sample.
     ignore: Sequence[int] = ()  # Pixels where the truth has one of these values are not scored.
-    families: Sequence[str] | None = None  # None gives the object scores if objects were found.
+    # None gives the object scores if objects were found, and class scores for a trained model.
+    families: Sequence[str] | None = None
     match: bool = False  # Whether labels are clusters, which must be matched to the true classes.
 
     def against(
@@ -209,6 +211,8 @@ class Scoring:
         """Score a result against its ground truth, over the valid pixels."""
         evaluation = self.against(result, truth, valid)
         default = ["objects"] if evaluation.numbering is Numbering.OBJECTS else []
+        if isinstance(result, Segmentation) and result.fixed and result.confidence is not None:
+            default = ["classes"]
         return evaluation.scores(default if self.families is None else self.families)
 
 
@@ -357,7 +361,8 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
         labels, originals = relabel_sequential(labels)
         count = len(originals)
     result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
-    result.model = found.model
+    result.model, result.confidence = found.model, found.confidence
+    result.names = {} if connected else found.names
     if (found.fixed or found.model is not None) and not connected:
         before, after = _count_labels(found), _count_labels(result)
         if after < before:

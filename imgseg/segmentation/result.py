@@ -1,5 +1,6 @@
 """`Segmentation`, the label map that every method returns, together with its image."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,10 @@ class Segmentation:
         From 1 to `n_segments`, with 0 where a pixel is left out or is background.
     n_segments : int
         The highest label.
+    names : dict of int to str
+        The name of each label that is a named class.
+    confidence : H×W uint8, or None
+        From a trained model, the probability of each pixel's label, with 255 for certainty.
 
     Examples
     --------
@@ -38,6 +43,8 @@ class Segmentation:
     """
 
     model: Any = None  # The fitted `Centers`, if k-means made this.
+    names: Mapping[int, str] = {}
+    confidence: Array | None = None
 
     def __init__(
         self,

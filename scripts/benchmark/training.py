@@ -52,14 +52,18 @@ def measure_speed() -> Iterator[Figure]:
     shown = f"{{:.2f}}× ({ours * 1000:.0f} ms)"
     yield Figure("A step on eight 96×96 crops, time against torch", ours / theirs, shown, None, 1.2)
     folder = data_folder() / "lab" / "alloy" / "train"
-    cost = run(*IMGSEG, "train", folder / "images", "--markers", folder / "scribbles", "-o", "m.npz")
+    cost = run(
+        *IMGSEG, "train", folder / "images", "--markers", folder / "scribbles", "-o", "m.npz"
+    )
     shown = f"{{:.0f}} s, {cost.memory / 1e6:.0f} MB"
     yield Figure("`imgseg train` on the alloy's scribbles", cost.seconds, shown, None, 75)
     model, (pictures, scribbles) = imgseg.read_model("m.npz"), lab("alloy", "train", "scribbles")
     forest = fit_forest(pictures, scribbles, model.scale)
     ours, theirs = race(partial(model.predict, pictures[0]), partial(forest, pictures[0]))
     shown = f"{{:.1f}}× ({ours * 1000:.0f} ms)"
-    yield Figure("Applying it to 512×512 pixels, speed against the forest", theirs / ours, shown, 10)
+    yield Figure(
+        "Applying it to 512×512 pixels, speed against the forest", theirs / ours, shown, 10
+    )
     small, large = (np.tile(pictures[0].pixels, (n, n)) for n in (4, 8))
     quarter, whole = race(partial(model.predict, small), partial(model.predict, large), rounds=3)
     shown = f"{{:.1f}}× ({whole:.1f} s)"

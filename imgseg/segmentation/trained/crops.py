@@ -29,9 +29,9 @@ from imgseg.segmentation.trained.normalisation import resize
 SIDE = 96  # The side of a crop, in the network's pixels.
 
 # The standard deviations of the augmentations. Those of factors apply to their logarithms.
-_ZOOM, _STRETCH = 0.25, 0.08
-_CONTRAST, _BRIGHTNESS, _CURVE, _TINT, _MIXING = 0.25, 0.3, 0.1, 0.1, 0.08
-_SATURATION, _SHADING = 0.0, 0.0
+_ZOOM, _STRETCH = 0.33, 0.08
+_CONTRAST, _BRIGHTNESS, _CURVE, _TINT, _MIXING = 0.25, 0.3, 0.1, 0.15, 0.08
+_SATURATION, _SHADING = 0.35, 0.4
 _MAX_NOISE = 0.12
 
 _BALANCED_SHARE = 0.6  # This share of the crops choose their class evenly, and the rest by area.
@@ -68,7 +68,10 @@ def target_maps(example: Example, scale: float) -> Array:
     # the seams between objects, on which it depends whether they are told apart.
     by_object = np.append(1, np.clip(20 / diameters[1:], 0.8, 2.5))
     near = np.ones((2 * max(1, round(2 / scale)) + 1,) * 2, bool)
-    highest, lowest = _dilate(objects, near), _dilate((len(diameters) - objects) * (objects > 0), near)
+    highest, lowest = (
+        _dilate(objects, near),
+        _dilate((len(diameters) - objects) * (objects > 0), near),
+    )
     seams = (highest > 0) & (highest != len(diameters) - lowest)
     weights = _UNIT_WEIGHT * by_object[objects] * (1 + seams)
     return np.stack([example.codes, depths.astype(np.uint8), weights.astype(np.uint8)])
@@ -150,7 +153,7 @@ def object_batch(planes: Array, maps: Array) -> TrainingBatch:
 
 
 def _vary_colours(random: Generator, planes: Array) -> Array:
-    """Change the tone curve, contrast, brightness, colour and noise of a crop."""
+    """Change the tone curve, contrast, colour, brightness, shading and noise of a crop."""
     count = len(planes)
     bounded = planes[0].clip(-2, 2)
     planes[0] += np.float32(random.normal(0, _CURVE)) * (bounded * bounded - 1)

@@ -1,4 +1,4 @@
-"""Labelled pictures to learn from: checking them, choosing a working scale, and holding some out."""
+"""The labelled pictures: checking them, choosing a working scale, and holding some labels out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -93,7 +93,9 @@ class TrainingSet:
 
     def describe(self, number: int) -> str:
         """Name a class in a message."""
-        return f"class {number} ({self.names[number]})" if number in self.names else f"class {number}"
+        return (
+            f"class {number} ({self.names[number]})" if number in self.names else f"class {number}"
+        )
 
 
 def gather_examples(
@@ -235,10 +237,15 @@ def _detail_size(data: TrainingSet, normalisation: Normalisation) -> float:
         image = example.image
         levels = normalisation.levels_for(image)
         for index, (y, x) in enumerate(points):
-            here = levels.standardise(image.samples[y, x, : image.bands]) @ normalisation.projection.T
+            here = (
+                levels.standardise(image.samples[y, x, : image.bands]) @ normalisation.projection.T
+            )
             colours[index].append(here)
             for (at, lag), (dy, dx) in product(enumerate(lags), ((0, 1), (1, 0), (0, -1), (-1, 0))):
-                far = (y + lag * dy).clip(0, image.height - 1), (x + lag * dx).clip(0, image.width - 1)
+                far = (
+                    (y + lag * dy).clip(0, image.height - 1),
+                    (x + lag * dx).clip(0, image.width - 1),
+                )
                 usable = slice(None) if image.valid is None else image.valid[far]
                 there = levels.standardise(image.samples[far][usable, : image.bands])
                 differences = there @ normalisation.projection.T - here[usable]

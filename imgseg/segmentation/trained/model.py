@@ -22,7 +22,6 @@ from imgseg.labels.segments import look_up
 from imgseg.nn.unet import SCALES, convolve, run_unet
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OptionError
 from imgseg.runtime.threads import parallel_map, spans
 from imgseg.segmentation.objects.watershed import resample_labels, watershed
 from imgseg.segmentation.result import Segmentation
@@ -233,16 +232,9 @@ def read_model(source: Source) -> Model:
     return Model(**fields, path=None if isinstance(source, bytes) else os.fspath(source))
 
 
-def as_model(model: Model | Source | None) -> Model:
-    """Return the model itself, or read it if this is its path."""
-    if model is None:
-        raise OptionError("this method needs `model`, a file that imgseg train wrote")
-    return model if isinstance(model, Model) else read_model(model)
-
-
-def apply_model(image: Image, model: Model | Source | None = None) -> Segmentation:
+def apply_model(image: Image, model: Model | Source) -> Segmentation:
     """Label an image by a model or a model file. This is the function in the method table."""
-    return as_model(model).predict(image)
+    return (model if isinstance(model, Model) else read_model(model)).predict(image)
 
 
 def run_layers(layers: Sequence[Layer], planes: Array) -> Array:

@@ -2,7 +2,9 @@
 
 The loss counts labelled pixels only. Where few are labelled, as with scribbles, the network also
 learns from its own confident predictions on the rest (self-training, with the averaged weights as
-the teacher: Tarvainen and Valpola, 2017; Xie et al., 2020).
+the teacher: Tarvainen and Valpola, 2017; Xie et al., 2020). Scribbles say nothing of how common a
+class is, so the classes are trained with about equal weight. By Bayes' rule, the logarithm of each
+one's share of the teacher's predictions is then added to its logit.
 
 Some labels are held out for the first part of a run, and the model is scored on them. They are then
 put back, because with so few labels each one matters.
@@ -64,7 +66,6 @@ _SELF_TRAINING_CROPS = 4  # This many crops of a batch then have the teacher's l
 _SELF_TRAINING_WEIGHT = 0.5
 _TEACHER_VIEWS, _TEACHER_SIDE, _TEACHER_STEPS = 24, 160, 40  # Views are renewed after these steps.
 _TEACHER_CONFIDENCE = 0.8
-_PRIOR, _TEACHER_PRIOR = 1.0, 0.0
 _LEAST_SHARE = 0.005  # No class is taken to cover less of the pictures than this.
 
 _FEW_PIXELS = 100  # A class needs about this many labelled pixels, at the working scale.
@@ -160,14 +161,18 @@ class Trainer:
         self.steps = self._earlier_steps = int(start.training.get("steps", 0)) if start else 0
         self._random = np.random.default_rng([seed, self.steps])
         self._held_out: dict[str, Any] | None = None
+        # The logarithm of each class's share of the pictures, as far as self-training has found it.
+        known = start.training.get("log_shares", {}) if start else {}
         self._log_shares = np.zeros(data.outputs, np.float32)
+        self._log_shares[: len(data.classes)] = [known.get(str(n), 0) for n in data.classes]
         images = [each.image for each in data.examples]
         with one_blas_thread():
             normalisation = (
                 start.normalisation if start else fit_normalisation(images, data.class_means())
             )
             scale = start.scale if start else choose_scale(data, normalisation)
-        self._layers = _first_layers(data, len(normalisation.projection), start)
+        layers = _first_layers(data, len(normalisation.projection), start)
+        self._layers = _with_offsets(layers, -self._log_shares)
         self._average = _copied(self._layers)
         self._template = Model(data.kind, data.classes, data.names, scale, normalisation, ())
         self._levels = [normalisation.levels_for(image) for image in images]
@@ -204,12 +209,15 @@ class Trainer:
             "seed": self._seed,
             "pictures": len(data.examples),
             "labelled_pixels": data.counts.sum(axis=0).tolist(),
+            "log_shares": dict(
+                zip(map(str, data.classes), self._log_shares.tolist(), strict=False)
+            ),
             "held_out": self._held_out,
         }
         # The file holds half precision. Rounding here makes a saved model predict the same.
         layers = [
             Layer(*(each.astype(np.float16).astype(np.float32) for each in layer))
-            for layer in _with_offsets(self._average, _PRIOR * self._log_shares)
+            for layer in _with_offsets(self._average, self._log_shares)
         ]
         return replace(self._template, layers=layers, training=training)
 
@@ -245,7 +253,7 @@ class Trainer:
         if taught is None:
             return class_batch(*sampler.draw(random, _CROPS), classes, balance)
         given = class_batch(*sampler.draw(random, _CROPS - _SELF_TRAINING_CROPS), classes, balance)
-        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _GUESS_BALANCE)
+        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _MASK_BALANCE)
         guessed = guessed._replace(weights=_SELF_TRAINING_WEIGHT * guessed.weights)
         return TrainingBatch(*map(np.concatenate, zip(given, guessed, strict=True)))
 
@@ -258,16 +266,15 @@ class Trainer:
                 centre = random.uniform(0, canvas.maps.shape[1:])
             views.append(crop(canvas, random_axes(random) / canvas.scale, centre, _TEACHER_SIDE))
 
-        teacher = _with_offsets(self._average, _TEACHER_PRIOR * self._log_shares)
-
         def label(view: tuple[Array, Array]) -> Canvas:
             planes, given = view
-            logits = run_layers(teacher, planes)
+            logits = run_layers(self._average, planes)
             total = np.exp(np.maximum(logits - logits.max(axis=0), -20)).sum(axis=0)
             guessed = (1 + logits.argmax(axis=0)) * (total < 1 / _TEACHER_CONFIDENCE)
             return Canvas(planes, np.where(given, given, guessed).astype(np.uint8), 1)
 
         canvases = parallel_map(label, views)
+        # Only the views that lie anywhere, and not at a label, are a fair sample of the pictures.
         counts = sum(count_codes(each.maps, self.data.outputs) for each in canvases[1::2])
         shares = counts / max(np.sum(counts), 1) + _LEAST_SHARE
         self._log_shares += 0.5 * (np.log(shares / shares.max()) - self._log_shares)
@@ -275,7 +282,7 @@ class Trainer:
         return CropSampler(canvases, self.data.outputs) if has_labels else None
 
     def _score(self, blocks: Sequence[Block]) -> dict[str, Any] | None:
-        """Score the model at full size on held-out blocks, or return None if they hold too little."""
+        """Score the model at full size on held-out blocks, unless they hold too little."""
         model, examples = self.model(), self.data.examples
 
         def predict(block: Block) -> tuple[Array, Array, Array]:
@@ -286,13 +293,13 @@ class Trainer:
             part = replace(image, pixels=image.pixels[outer], mask=mask)
             scored = np.zeros(codes[outer].shape, bool)
             scored[inner] = codes[block.window] > 0
-            truth = np.take((0, *model.classes), codes[outer]) if objects is None else objects[outer]
+            truth = (
+                np.take((0, *model.classes), codes[outer]) if objects is None else objects[outer]
+            )
             return model.predict_part(part, levels).labels, truth, scored
 
         parts = parallel_map(predict, blocks)
         return _object_scores(parts) if model.kind == "objects" else _class_scores(parts)
-
-_GUESS_BALANCE = 0.25
 
 
 def _class_scores(parts: Sequence[tuple[Array, Array, Array]]) -> dict[str, Any] | None:
@@ -349,11 +356,11 @@ def scarce_labels(data: TrainingSet, scale: float) -> Iterator[str]:
     if data.kind == "objects":
         count = sum(int(each.objects.max()) for each in data.examples if each.objects is not None)
         if count < _FEW_OBJECTS:
-            yield f"the labels hold only {count} of the {_FEW_OBJECTS} or more objects that are needed"
+            yield f"the labels hold too few objects ({count}); outline {_FEW_OBJECTS} or more"
         return
     for number, count in zip(data.classes, data.counts.sum(axis=0), strict=True):
         if count * scale**2 < _FEW_PIXELS:
-            yield f"{data.describe(number)} has too few labelled pixels ({count:,}); mark more of it"
+            yield f"{data.describe(number)} has too few labelled pixels ({count:,}); mark more"
 
 
 def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool) -> Iterator[str]:
@@ -363,7 +370,7 @@ def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool)
             yield "the labels are too few to hold any out for a score; label in more places"
     elif data.kind == "objects":
         if scores["object_f1"] < _POOR_SCORE:
-            yield "few held-out objects were found; check that all objects are labelled, or add more"
+            yield "the held-out score is poor; check that every object is labelled, or label more"
     else:
         for number in data.classes:
             iou = scores["iou_by_class"].get(str(number))
