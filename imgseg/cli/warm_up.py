@@ -51,6 +51,7 @@ COMMANDS = (
     "segment {samples}/pictures -m objects --export overlay,geojson --simplify 1 -d {out}",
     "segment {samples}/web/photo.png --linkage average --export dendrogram -d {out}"
     " --truth {samples}/truth.json",
+    "train {samples}/web/photo.png --truth {samples}/truth.json --steps 2 -o {out}/model.npz",
 )
 
 

@@ -14,7 +14,9 @@ from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.methods import METHODS
 from tests.helpers import halves, same_partition
 
-SETTINGS = {name: partial(imgseg.segment, method=name) for name in METHODS}
+# A method that needs a trained model is tested with its trainer.
+READY = [name for name in METHODS if not METHODS[name].takes("model")]
+SETTINGS = {name: partial(imgseg.segment, method=name) for name in READY}
 SETTINGS["ward"] = partial(imgseg.segment, linkage="ward")
 
 
@@ -148,7 +150,7 @@ def test_no_piece_is_left_under_the_least_area(method, photo):
     assert label(result.labels, connectivity=1).max() == result.n_segments
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", READY)
 def test_the_row_agrees_with_the_public_function(name, photo):
     function = getattr(imgseg, {"qtd": "quadtree"}.get(name, name))
     parameters = inspect.signature(function).parameters

@@ -36,8 +36,8 @@ _TILE = 1024
 _MAX_TILE_LOGITS = 1 << 25  # A tile is made smaller if it would have more logits at full size.
 
 # Baked into stored models: how a depth map, with heights from 0 to 255, is split into objects.
-_MIN_PROMINENCE = 50  # A peak must rise this far above its saddle to be an object of its own.
-_MIN_PEAK = 130  # The network gives a low peak to an object that it doubts.
+_MIN_PROMINENCE = 80  # A peak must rise this far above its saddle to be an object of its own.
+_MIN_PEAK = 145  # The network gives a low peak to an object that it doubts.
 _MIN_AREA = 5
 _LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 

@@ -30,7 +30,7 @@ _MAX_WHITENING = 3  # A minor component, such as a hue, is amplified by at most 
 _INPUT_GAIN = 1.5  # This gives the planes about the spread that the shipped weights are used to.
 # Levels are measured in each picture if that leaves less than this share of the variance that a
 # class's mean colour has between pictures. A drift below the floor, in half ranges, is no evidence.
-_DRIFT_SHARE, _DRIFT_FLOOR = 0.6, 0.05
+_DRIFT_SHARE, _DRIFT_FLOOR = 0.25, 0.1
 
 
 class Levels(NamedTuple):
