@@ -223,7 +223,7 @@ def _explain_objects(result: Result) -> str | None:
 
 OBJECTS = Method(
     "objects",
-    "cells, grains or coins on a background",
+    "cells, grains or coins",
     objects,
     with_defaults(
         objects,
@@ -253,7 +253,7 @@ def _check_model(values: Values) -> None:
 
 MODEL = Method(
     "model",
-    "what you trained",
+    "your own",
     apply_model,
     # The file is read once, so a Dask worker gets the model itself and needs no copy of the file.
     [Option("model", read_model, None, "Apply this file from imgseg train.", "FILE")],
