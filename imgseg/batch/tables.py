@@ -13,6 +13,7 @@ _MOST_CLASSES = 200  # With more, the labels are surely objects, and a table wou
 _AVERAGED = (
     *("threshold", "k", "segments", *SCORES, "silhouette_margin"),
     *("boundary_precision", "boundary_recall", "inertia", "area", "seconds"),
+    *("bytes_in", "bytes_out"),
 )
 _CAVEATS = {
     "psnr": "a mean PSNR leaves out the pictures that are exact",
@@ -47,6 +48,7 @@ def _score_column(score: Score) -> Column:
 COLUMNS = (
     Column("threshold", "threshold", 9, _amount),
     Column("segments", "segments", 10, _count),
+    Column("pixels_per_block", "px/block", 9, "{:,.1f}".format),
     Column("area", "area", 10, _count),
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from imgseg.batch.inputs import Selection
 from imgseg.batch.jobs import JobResult, Task
 from imgseg.batch.text import printable
 from imgseg.cli import options
-from imgseg.cli.options import Arguments, option, parser, was_given
+from imgseg.cli.options import Arguments, flag, option, parser, typed_values, was_given
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
 from imgseg.cli.segment import segment
@@ -22,18 +23,24 @@ from imgseg.cli.segment_options import (
     method_values,
     score_flags,
 )
-from imgseg.comparison.compare import Comparison, Findings, output_targets
+from imgseg.comparison.compare import PALETTE_INPUTS, Comparison, Findings, output_targets
+from imgseg.comparison.palettes import LOSS_OPTION, PALETTE
 from imgseg.comparison.ranking import RANKABLE, Goal, badge
-from imgseg.comparison.sweep import CommandTemplate, Sweep, plan_sweep
+from imgseg.comparison.sweep import SWEPT_METHODS, CommandTemplate, Sweep, compresses, plan_sweep
 from imgseg.runtime.errors import OptionError
 from imgseg.segmentation.methods import METHODS
-from imgseg.segmentation.pipeline import options_of
+from imgseg.segmentation.pipeline import Setting, options_of
 
 # These arguments are not copied into the `segment` command of a row. Either they do not affect a
 # result, or the row's setting supplies them.
 _NOT_PASSED_ON = {
     *("inputs", "method", "csv", "jobs", "scheduler", "as_json", "quiet"),
     *(each.name for method in METHODS.values() for each in options_of(method)),
+}
+# A sweep of palettes takes only these arguments.
+_FOR_PALETTE = {
+    *("inputs", "method", "k", "loss", "rank_by", "min_psnr", "csv", "plot", "report"),
+    *("frame", "include", "max_pixels", "jobs", "scheduler", "as_json", "quiet"),
 }
 
 
@@ -43,11 +50,19 @@ _NOT_PASSED_ON = {
     "Method",
     "-m",
     "--method",
-    **options.several(METHODS, "NAME"),
+    **options.several(SWEPT_METHODS, "NAME"),
     default="qtd",
-    help=f"Any of {', '.join(METHODS)}.",
+    help=f"The methods to try: any of {', '.join(METHODS)}. "
+    "Or use palette alone, to compress with each number of colours in -k.",
 )
 @method_flags(sweeping=True)
+@flag(
+    "Method",
+    LOSS_OPTION,
+    as_list=True,
+    help="palette: how much detail to trade for a smaller file, from 0 to 100.",
+    show_default=",".join(map(str, PALETTE.sweep["loss"])),
+)
 @feature_flags(sweeping=True)
 @score_flags
 @options.no_silhouette
@@ -55,49 +70,56 @@ _NOT_PASSED_ON = {
     "Choice",
     "--rank-by",
     **options.choice(RANKABLE),
-    help="The score to rank by, such as covering or mean_iou.",
+    help="Rank the settings by this score, such as covering or mean_iou.",
     show_default="ari with --truth",
 )
 @option(
     "Choice",
     "--max-segments",
     **options.whole(1),
-    help="Recommend the best setting with at most N segments.",
+    help="Recommend the best setting that gives at most N segments.",
 )
 @option(
     "Choice",
     "--min-psnr",
     type=parser(float),
     metavar="DB",
-    help="Recommend the best setting with at least this PSNR.",
+    help="Recommend the fewest segments or bytes that reach this PSNR.",
 )
-@option("Output", "--csv", metavar="FILE", help="Write the rows as CSV.")
+@option("Output", "--csv", metavar="FILE", help="Write the table as a CSV file.")
 @option(
-    "Output", "--plot", metavar="FILE", help="Draw the results and the curves: .png, .svg or .pdf."
+    "Output",
+    "--plot",
+    metavar="FILE",
+    help="Draw the results and their scores in a .png, .svg or .pdf file.",
 )
 @option(
     "Output",
     "--report",
     metavar="FILE.html",
-    help="Write a page to inspect the results, or a folder's gallery.",
+    help="Write an offline web page for inspecting the results.",
 )
 @options.frame
 @options.running
 def compare(**arguments: Any) -> int:
-    """Try many settings on images, score each, and print the command for the best.
+    """Try many settings on images, score each one, and print the command for the best.
 
-    Example: imgseg compare photo.png -t 8,16,32 --report photo.html
+    To try several values of an option, separate them with commas.
+
+    \b
+    Examples:
+      imgseg compare photo.png -t 8,16,32 --report photo.html
+      imgseg compare photo.png -m palette -k 8,32,256 --plot sizes.png
     """
-    implied = implied_method(arguments)
-    methods = [implied] if implied else arguments["method"]
-    settings = plan_sweep(methods, method_values(arguments, methods))
-    check_scoring(arguments, settings)
+    by_palette = compresses(arguments["method"])
+    settings = _palette_settings(arguments) if by_palette else _segmentation_settings(arguments)
     goal = Goal(arguments["rank_by"], arguments["max_segments"], arguments["min_psnr"])
-    goal.check(bool(arguments["truth"]), not arguments["no_silhouette"])
+    goal.check(bool(arguments["truth"]), not arguments["no_silhouette"], by_palette)
     arguments["scores"] = goal.families(arguments["scores"])
     sweep = Sweep(settings, goal, _command_template(arguments))
     comparison = Comparison(sweep, output_targets(arguments))
-    reader, run = job_reader(arguments), Run(arguments)
+    selection = Selection(PALETTE_INPUTS) if by_palette and not arguments["include"] else None
+    reader, run = job_reader(arguments), Run(arguments, selection)
     for job in run.jobs:
         if job.error and arguments["truth"]:
             raise OptionError(f"{job.name}: {job.error}")
@@ -115,8 +137,23 @@ def compare(**arguments: Any) -> int:
     return run.finish()
 
 
+def _palette_settings(arguments: Arguments) -> list[Setting]:
+    unused = tuple(name for name in arguments if name not in _FOR_PALETTE)
+    options.refuse_unused({unused: (False, "a method that segments, and not -m palette")})
+    return plan_sweep([PALETTE.name], typed_values(arguments, PALETTE.options))
+
+
+def _segmentation_settings(arguments: Arguments) -> list[Setting]:
+    options.refuse_unused({("loss",): (False, "-m palette")})
+    implied = implied_method(arguments)
+    methods = [implied] if implied else arguments["method"]
+    settings = plan_sweep(methods, method_values(arguments, methods))
+    check_scoring(arguments, settings)
+    return settings
+
+
 def _command_template(arguments: Arguments) -> CommandTemplate:
-    """The inputs, and the given flags that every row's `segment` command must repeat."""
+    """The inputs, and the given flags that every row's command must repeat."""
     names = [each.name for each in segment.params if each.name not in _NOT_PASSED_ON]
     shared = {name: arguments[name] for name in names if name and was_given(name)}
     return CommandTemplate(arguments["inputs"], shared | {"scores": arguments["scores"]})

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.comparison.ranking import COST
 from imgseg.comparison.thumbnails import as_hex, viewing_limits
-from imgseg.comparison.trials import AUTO_POSITION, Series, Trial, series_of, traits_of
+from imgseg.comparison.trials import AUTO_POSITION, Series, Trial, cost_of, series_of, traits_of
 from imgseg.features.value_range import display_pixels
 from imgseg.io.colour import cast_samples
 from imgseg.metrics.families import SCORES
@@ -21,7 +20,10 @@ from imgseg.metrics.silhouette import silhouettes_by_cluster
 from imgseg.segmentation.pipeline import Result
 
 CHARTS_PER_ROW = 4
-_TITLES = {key: score.heading for key, score in SCORES.items()} | {"psnr": "PSNR (dB)"}
+_TITLES = {key: score.heading for key, score in SCORES.items()} | {
+    "psnr": "PSNR (dB)",
+    "bytes_out": "bytes",
+}
 _LOG_RATIO = 20  # An axis may be logarithmic if its values differ by more than this factor.
 _MAX_CLUSTERS = 64  # A silhouette plot of more clusters would be unreadable.
 _QUANTILES = 48  # The number of steps in which each cluster of a silhouette plot is drawn.
@@ -53,13 +55,14 @@ class ChartRow(NamedTuple):
 
 
 def chart_rows(trials: Sequence[Trial], deciding_score: str | None) -> list[ChartRow]:
-    """One row of charts for each option that a method sweeps, and one against the segment count.
+    """One row of charts for each option that a method sweeps, and one against the cost.
 
-    The last of these compares the methods with each other, so it leads if there are several.
+    The last of these leads if it compares several methods, or if the cost is a file's size.
     """
-    series = series_of(trials)
+    series, cost = series_of(trials), cost_of(trials[0].row)
     several_methods = len({each.method for each in series}) > 1
-    scores = [key for key in (deciding_score, "psnr", "silhouette", "largest_error", "ari") if key]
+    usual = ("quality", "psnr", "silhouette", "largest_error", "ari")
+    scores = [key for key in (deciding_score, *usual) if key]
     groups = defaultdict(list)
     for each in series:
         if each.axis:
@@ -71,7 +74,7 @@ def chart_rows(trials: Sequence[Trial], deciding_score: str | None) -> list[Char
         if has_centres:
             keys = ["inertia", "silhouette", *scores]
         elif not varies_count:
-            keys = [COST, *scores]
+            keys = [cost, *scores]
         elif several_methods:
             continue  # The row against the segment count already has these curves.
         else:
@@ -81,14 +84,18 @@ def chart_rows(trials: Sequence[Trial], deciding_score: str | None) -> list[Char
         rows.append(ChartRow(charts[: CHARTS_PER_ROW - has_centres], has_centres))
 
     if len(trials) > 1 and (several_methods or not any(each.varies_count for each in series)):
+        # A file's size need not grow with k, so those curves keep the order of k.
+        compresses = traits_of(series[0].method).compresses
+        order = list if compresses else sorted
         by_cost = [
-            each._replace(points=sorted((trials[i].row[COST], i) for _, i in each.points))
+            each._replace(points=order([(trials[i].row[cost], i) for _, i in each.points]))
             for each in series
         ]
-        keys = [key for key in scores if key != COST]
+        keys = [key for key in scores if key != cost]
         # A knee shows best on a linear axis, but different methods lie orders of magnitude apart.
-        charts = _charts(trials, by_cost, COST, keys, may_be_log=several_methods)
-        rows.insert(0 if several_methods else len(rows), ChartRow(charts[:CHARTS_PER_ROW]))
+        charts = _charts(trials, by_cost, _TITLES.get(cost, cost), keys, may_be_log=several_methods)
+        leads = several_methods or compresses
+        rows.insert(0 if leads else len(rows), ChartRow(charts[:CHARTS_PER_ROW]))
     return [row for row in rows if row.charts]
 
 
@@ -107,7 +114,7 @@ def _charts(
         if curves := [curve for series in group if (curve := _curve(trials, series, key))]:
             # The elbow of inertia needs a linear axis. Only inertias from several colour spaces,
             # whose units differ, may get a logarithmic one.
-            y_may_be_log = key == COST or (key == "inertia" and len(group) > 1)
+            y_may_be_log = key == "segments" or (key == "inertia" and len(group) > 1)
             y_log = y_may_be_log and _spans_magnitudes([y for each in curves for y in each.ys])
             charts.append(Chart(x_title, _TITLES.get(key, key), x_log, y_log, curves))
     return charts

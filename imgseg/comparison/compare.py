@@ -20,11 +20,19 @@ from imgseg.batch.runner import Batch
 from imgseg.batch.tables import MATCHED_NOTE
 from imgseg.batch.text import encode_csv
 from imgseg.comparison.charts import silhouette_plot
+from imgseg.comparison.palettes import PALETTE, Compressor
 from imgseg.comparison.ranking import Goal, Verdict, verdict_of
 from imgseg.comparison.report.folder import FolderPage, sweep_with_card
 from imgseg.comparison.report.image import ImagePage
-from imgseg.comparison.sweep import CommandTemplate, Sweep, SweepMeans, plan_sweep
-from imgseg.comparison.trials import display_order
+from imgseg.comparison.sweep import (
+    SWEPT_METHODS,
+    CommandTemplate,
+    Sweep,
+    SweepMeans,
+    compresses,
+    plan_sweep,
+)
+from imgseg.comparison.trials import count_valid, display_order, table_rows
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import as_labels
 from imgseg.features.selection import Bands
@@ -36,10 +44,11 @@ from imgseg.metrics.families import FAMILIES
 from imgseg.runtime.errors import InputError, OptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
-from imgseg.segmentation.methods import METHODS, check_keywords, methods_taking
+from imgseg.segmentation.methods import check_keywords
 from imgseg.segmentation.pipeline import Pipeline, Result, Scoring, Setting, options_of
 from imgseg.segmentation.quadtree import Threshold
 
+PALETTE_INPUTS = ("png",)  # As in `compress`, these are the files that are taken from a folder.
 _OUTPUTS = (
     OutputKind("csv", ("csv",), ""),
     OutputKind("plot", FIGURE_FORMATS, ""),
@@ -74,19 +83,20 @@ def compare(
     max_pixels: int = MAX_PIXELS,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Segment an image with many settings, score each, and recommend one for each method.
+    """Segment or compress an image with many settings, and recommend one for each method.
 
     Parameters
     ----------
     image : array, Pillow image, Image, path or list of paths
-        H×W or H×W×C, of any sample type. Paths may be folders.
+        An image is H×W or H×W×C, of any sample type. A path may name a folder.
     thresholds : list of float or str, optional
         The thresholds to try for "qtd", by default 12 from 1% to 48%. If "qtd" is not among the
         methods, they are tried for the quad-tree leaves that "merge" starts from.
     methods : list of str
-        The methods to try, under the names that `segment` takes.
+        The methods to try, under the names that `segment` takes. Or else "palette" alone, which
+        tries the settings of `compress`, and takes only the PNG files of a folder.
     k : list of int or "auto", optional
-        The numbers of segments to try for "kmeans" and "merge".
+        The numbers of segments to try for "kmeans" and "merge", or of colours for "palette".
     truth : array of integers or path, optional
         A ground truth. It adds the scores of `agreement`, and the best ARI is then recommended. If
         `image` is a path, so is this: a file, a folder, or a pattern such as "masks/{stem}.png".
@@ -101,7 +111,7 @@ def compare(
     bands, mask
         As for `segment`. If `image` is a path, so is `mask`.
     scores : list of {"classes", "objects", "boundaries"}, optional
-        Further families of scores against the truth.
+        Further families of scores to compute against the ground truth.
     rank_by : str, optional
         The key of the score by which to rank the settings, such as "covering".
     max_segments : int, optional
@@ -111,19 +121,21 @@ def compare(
         Recommend the best setting with at least this PSNR, in dB. For "qtd", the highest threshold
         that reaches it is searched for and added.
     csv, plot, report : path, optional
-        Write the rows to a .csv, a figure to a .png, .svg or .pdf, or an offline page to an .html.
+        Where to write the rows (.csv), a figure (.png, .svg or .pdf), and an offline page (.html).
     read_as, names, class_key, frame, max_pixels
         As for `read_labels` and `read_image`, if `image` is a path.
     **options
-        Any other option of `segment` or of the methods. `cut`, `space` and `diameter` may be lists.
+        Any other option of `segment` or of the methods. Those that the command sweeps, such as
+        `cut`, `space` and `diameter`, may be lists. So may `loss`, which is for "palette".
 
     Returns
     -------
     list of dict
         One row for each setting, as `imgseg compare --json` prints them. `recommended` is true for
         the best setting of each method, and `winner` for the best of all, if the settings are
-        comparable. For an image in memory, `command` is a call of `imgseg.segment`. With several
-        files, rows of means follow, and a file that fails gives one row with an `error`.
+        comparable. For an image in memory, `command` is a call of `imgseg.segment` or
+        `imgseg.compress`. With several files, rows of means follow, and a file that fails gives
+        one row with an `error`.
 
     Examples
     --------
@@ -133,15 +145,23 @@ def compare(
     >>> [row["command"] for row in rows if row["winner"]]
     ["imgseg.segment(image, 'qtd', threshold='9')"]
     """
-    check_keywords(options)
-    settings = _settings(methods, {"threshold": thresholds, "k": k, "linkage": linkage, **options})
+    check_keywords({name: value for name, value in options.items() if not PALETTE.takes(name)})
+    method_names = _as_list(methods) or []
+    given = {"threshold": thresholds, "k": k, "linkage": linkage, **options}
+    if by_palette := compresses(method_names):
+        given_too = {"truth": truth, "ignore": ignore, "exact": exact, "bands": bands, "mask": mask}
+        given_too |= {"scores": scores, "max_segments": max_segments, "read_as": read_as}
+        for name, value in (given | given_too | {"names": names, "class_key": class_key}).items():
+            if value is not None and not PALETTE.takes(name):
+                raise OptionError(f"`{name}` has no effect on palette, which sweeps `k` and `loss`")
+    settings = _settings(method_names, given)
     goal = Goal(rank_by, max_segments, min_psnr)
-    goal.check(truth is not None, silhouette)
+    goal.check(truth is not None, silhouette, by_palette)
     scores, bands = _as_list(scores), _as_list(bands)
     for name in scores or ():
         check_choice("`scores`", name, FAMILIES)
         if truth is None:
-            raise OptionError("`scores` are against masks; add `truth`")
+            raise OptionError("`scores` needs a ground truth; add `truth`")
     scoring = Scoring(silhouette, exact, ignored_values(ignore), goal.families(scores))
     targets = output_targets({"csv": csv, "plot": plot, "report": report})
 
@@ -162,11 +182,12 @@ def compare(
             "ignore": tuple(scoring.ignore) if truth else (),
             "scores": scoring.families,
             "exact": silhouette and exact,
-            "no_silhouette": not silhouette,
+            "no_silhouette": not (silhouette or by_palette),
             "max_pixels": None if max_pixels == MAX_PIXELS else max_pixels,
         }
         comparison = Comparison(Sweep(settings, goal, CommandTemplate(paths, flags)), targets)
-        batch = Batch(paths, Selection(max_pixels=max_pixels), auxiliary)
+        selection = Selection(PALETTE_INPUTS if by_palette else (), max_pixels=max_pixels)
+        batch = Batch(paths, selection, auxiliary)
         reader = JobReader.for_inputs(
             paths, auxiliary, scoring, bands=bands, max_pixels=max_pixels, **reading
         )
@@ -175,7 +196,10 @@ def compare(
         if unused := [name for name, value in reading.items() if value is not None]:
             raise OptionError(f"`{unused[0]}` has no effect here: it needs a path for `image`")
         truths = None if truth is None else as_labels(truth)
-        pipeline = Pipeline(as_image(image), scoring, truths, bands=bands, mask=mask)
+        if by_palette:
+            pipeline: Pipeline = Compressor(as_image(image))
+        else:
+            pipeline = Pipeline(as_image(image), scoring, truths, bands=bands, mask=mask)
         # A row's command refers to the mask and the markers as variables of those names.
         arguments = {role: role for role in auxiliary if role != "truth"}
         arguments |= {"bands": repr(bands)} if bands else {}
@@ -186,15 +210,14 @@ def compare(
     return rows
 
 
-def _settings(methods: Iterable[str], given: Values) -> list[Setting]:
+def _settings(names: Sequence[str], given: Values) -> list[Setting]:
     """Plan the sweep for the keyword arguments of `compare`, refusing any that no method uses."""
-    names = _as_list(methods) or []
     for option, value in given.items():
-        takers = methods_taking(option)
+        takers = [method.name for method in SWEPT_METHODS.values() if method.takes(option)]
         # The released interface accepts `linkage` without "merge", and ignores it.
         if value is not None and takers and not set(takers) & set(names) and option != "linkage":
-            raise OptionError(f"`{option}` is for {' and '.join(takers)}; add one to `methods`")
-    options = [option for method in METHODS.values() for option in options_of(method)]
+            raise OptionError(f"`{option}` is for {' or '.join(takers)}; add that to `methods`")
+    options = [option for method in SWEPT_METHODS.values() for option in options_of(method)]
     sweepable = {option.name for option in options if option.sweepable}
     values = {
         option: _as_list(value) if option in sweepable else _as_python(value)
@@ -258,7 +281,7 @@ class Findings(NamedTuple):
 
     title: str
     rows: list[Row]  # These are in the order in which the settings were given.
-    table: list[Row]  # These are the same rows, in display order.
+    table: list[Row]  # These are the same rows as a table shows them, in display order.
     verdict: Verdict
     files: dict[str, bytes]  # The contents of the CSV, figure and report, by path.
 
@@ -305,7 +328,8 @@ class Comparison(NamedTuple):
             files[plot.path] = plot_sweep(title, shown, goal, sheet, plot.file_format)
         if report and page:
             files[report.path] = page.render(title, shown)
-        return Findings(title, rows, [trial.row for trial in shown], verdict_of(shown, goal), files)
+        table = table_rows([trial.row for trial in shown], count_valid(pipeline.image))
+        return Findings(title, rows, table, verdict_of(shown, goal), files)
 
     def of_files(
         self,
@@ -321,42 +345,50 @@ class Comparison(NamedTuple):
         """
         check_shared_outputs([target.path for target in self.targets.values()], batch.jobs)
         if len(batch.jobs) > 1:
-            return self._summarise(run_jobs(partial(self._one_of_several, reader)), batch)
+            task = partial(self._one_of_several, reader, len(batch.jobs))
+            return self._summarise(run_jobs(task), batch)
         results = list(run_jobs(partial(self._only_file, reader, on_setting)))
         return results[0].extra if results else None
+
+    def _pipeline(self, reader: JobReader, job: Job) -> Pipeline:
+        if compresses([setting.method.name for setting in self.sweep.settings]):
+            return Compressor.for_job(reader.request, job)
+        return reader.pipeline(job)
 
     def _only_file(
         self, reader: JobReader, on_setting: Callable[[], None] | None, job: Job
     ) -> JobResult:
         """The task of a run on a single file. The result's `extra` holds the `Findings`."""
         own = self._replace(sweep=self.sweep.for_job(job))
-        findings = own.of_image(reader.pipeline(job), job.name, on_setting)
+        findings = own.of_image(self._pipeline(reader, job), job.name, on_setting)
         return JobResult(findings.rows, extra=findings)
 
-    def _one_of_several(self, reader: JobReader, job: Job) -> JobResult:
-        """The task of a run on several files. For a report, `extra` holds the gallery's card."""
-        sweep, pipeline = self.sweep.for_job(job), reader.pipeline(job)
+    def _one_of_several(self, reader: JobReader, images: int, job: Job) -> JobResult:
+        """The task of a run on several files. `extra` has the valid pixels' count and any card."""
+        sweep, pipeline = self.sweep.for_job(job), self._pipeline(reader, job)
         if "report" in self.targets:
-            trials, card = sweep_with_card(sweep, pipeline)
+            trials, card = sweep_with_card(sweep, pipeline, images)
         else:
             trials, card = sweep.run(pipeline, lambda result: None), None
-        return JobResult([trial.row for trial in trials], extra=card)
+        return JobResult([trial.row for trial in trials], extra=(count_valid(pipeline.image), card))
 
     def _summarise(self, results: Iterable[JobResult], batch: Batch) -> Findings | None:
         """Average the results of several images, and rank the settings by their means."""
         csv, plot, report = (self.targets.get(name) for name in ("csv", "plot", "report"))
         goal, means = self.sweep.goal, SweepMeans(self.sweep)
-        page, image_rows = FolderPage(goal), []
+        page, image_rows, all_pixels = FolderPage(goal), [], 0
         for result in results:
+            valid_pixels, card = result.extra
+            all_pixels += valid_pixels
             means.add(result.rows)
             if csv:
                 image_rows += result.rows
             if report:
-                page.add(result.extra, result.rows)
+                page.add(card, result.rows)
         if not batch.done:
             return None
 
-        counts = batch.counts()
+        counts, mean_pixels = batch.counts(), all_pixels / batch.done
         trials, best_per_image = means.trials(counts), means.best_per_image(counts)
         rows, shown = [trial.row for trial in trials] + best_per_image, display_order(trials)
         title, files = f"Means over {batch.done:,} image{'s' * (batch.done != 1)}", {}
@@ -369,6 +401,6 @@ class Comparison(NamedTuple):
 
             files[plot.path] = plot_sweep(title, shown, goal, None, plot.file_format)
         if report:
-            files[report.path] = page.render(title, shown, best_per_image)
-        table = [trial.row for trial in shown] + best_per_image
+            files[report.path] = page.render(title, shown, best_per_image, mean_pixels)
+        table = table_rows([trial.row for trial in shown] + best_per_image, mean_pixels)
         return Findings(title, rows, table, verdict_of(shown, goal), files)

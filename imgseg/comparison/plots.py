@@ -16,9 +16,9 @@ from imgseg.batch.figures import WIDTH, new_figure, saved
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
 from imgseg.comparison.charts import CHARTS_PER_ROW, Chart, ChartRow, SilhouettePlot, chart_rows
-from imgseg.comparison.ranking import COST, Goal, Verdict, describe_scores, verdict_of
+from imgseg.comparison.ranking import Goal, Verdict, describe_scores, verdict_of
 from imgseg.comparison.thumbnails import Thumbnailer
-from imgseg.comparison.trials import Series, Trial, series_of
+from imgseg.comparison.trials import Series, Trial, cost_of, series_of
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.pipeline import Pipeline, Result
 
@@ -30,6 +30,7 @@ _LEGEND_LINE_HEIGHT = 0.25
 _CAPTION_LINE_HEIGHT = 0.12
 
 _LINE_LENGTH = 150  # The verdict is wrapped at this many characters.
+_CAPTION_LENGTH = 28
 _MAX_TILES = 24
 _TILE_SIDE = 520  # The longest side of a thumbnail, in pixels.
 
@@ -49,8 +50,8 @@ class ContactSheet:
         self.silhouettes: dict[str, SilhouettePlot | None] = {}
 
     def add(self, result: Result, silhouettes: SilhouettePlot | None) -> None:
-        name, found = result.row["setting"], result.segmentation
-        self._thumbnails[name] = self._thumbnailer.outlined(found.mean_image(), found.labels)
+        name = result.row["setting"]
+        self._thumbnails[name] = self._thumbnailer.result(result)
         self.silhouettes[name] = silhouettes
 
     def tiles(self, trials: Sequence[Trial], deciding_score: str | None) -> list[SheetTile]:
@@ -61,7 +62,7 @@ class ContactSheet:
         pixels, truth = self._pipeline.image.pixels, self._pipeline.truth
         tiles = [SheetTile("Original", self._thumbnailer.picture(pixels))]
         if truth is not None:
-            tiles.append(SheetTile("Truth", self._thumbnailer.outlined(pixels, truth.labels)))
+            tiles.append(SheetTile("Truth", self._thumbnailer.outlined(truth.labels)))
         room = _MAX_TILES - len(tiles)
         if len(trials) > room:
             room -= sum(row["recommended"] for _, row in trials)
@@ -77,9 +78,12 @@ class ContactSheet:
 
 
 def _caption(row: Row, deciding_score: str | None) -> str:
-    name = "\n".join(textwrap.wrap(row["setting"], 30, break_on_hyphens=False))
-    key = "psnr" if deciding_score in (None, COST) else deciding_score
-    scores = describe_scores(row, COST, key).split(" ±")[0]  # A margin of error would not fit.
+    name = "\n".join(textwrap.wrap(row["setting"], _CAPTION_LENGTH, break_on_hyphens=False))
+    cost = cost_of(row)
+    key = "psnr" if deciding_score in (None, cost) else deciding_score
+    scores = describe_scores(row, cost, key).split(" ±")[0]  # A margin of error would not fit.
+    if len(scores) > _CAPTION_LENGTH:
+        scores = scores.replace(", ", "\n")
     return f"{'★ ' if row['winner'] else ''}{name}\n{scores}"
 
 

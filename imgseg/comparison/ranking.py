@@ -2,8 +2,9 @@
 
 Each method gets one recommended setting. It is the best by the user's score or against a ground
 truth, among the settings within the user's limits. Without any of those, it is the best by a score
-of the method's own, or else the knee of the curve of PSNR against the number of segments. One of
-the recommended settings is the overall winner, but only if a common score makes them comparable.
+of the method's own, the smallest file that looks good enough, or the knee of the curve of PSNR
+against the number of segments. One of the recommended settings is the overall winner, but only if a
+common score makes them comparable.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from imgseg.batch.jobs import Row
 from imgseg.batch.tables import COLUMNS, cell
-from imgseg.comparison.trials import AUTO_POSITION, Trial, series_of, traits_of
+from imgseg.comparison.trials import AUTO_POSITION, Trial, cost_of, series_of, traits_of
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES, SCORES
 from imgseg.runtime.errors import OptionError, check_choice, check_number
 from imgseg.segmentation.pipeline import Setting, options_of
@@ -21,8 +22,7 @@ from imgseg.segmentation.pipeline import Setting, options_of
 RANKABLE = [
     key for key, score in SCORES.items() if score.higher_is_better is not None and key != "iou"
 ]
-# What a setting pays for its quality. Ties go to the cheaper one, and the knee is found along it.
-COST = "segments"
+_CHEAPEST = {"segments": "the fewest segments", "bytes_out": "the smallest file"}
 _FAMILY_OF = {score.key: family.name for family in FAMILIES.values() for score in family.scores}
 # An exact result has an infinite PSNR. To find the knee, it counts as this many dB above the rest.
 _LOSSLESS_BONUS = 10
@@ -33,8 +33,11 @@ _POOR_BELOW = {
     **dict.fromkeys(("object_precision", "object_recall", "object_f1"), 0.5),
     "silhouette": 0.25,
     "psnr": 20,
+    "quality": 50,
 }
-_FIDELITY_SCORES = ("psnr", "largest_error")  # The finest setting is always the best by these.
+# The finest setting is always the best by these scores.
+_FIDELITY_SCORES = ("psnr", "quality", "largest_error")
+_WEAK_KNEE = "no setting stands out, but the PSNR curve has a slight knee here"
 _COLOUR_SPACE_NOTE = "Each silhouette and inertia is measured in its row's own colour space."
 
 
@@ -46,7 +49,7 @@ class Goal:
     max_segments: int | None = None
     min_psnr: float | None = None
 
-    def check(self, has_truth: bool, has_silhouette: bool) -> None:
+    def check(self, has_truth: bool, has_silhouette: bool, compresses: bool) -> None:
         """Raise if a value is invalid, or if the score to rank by will not be computed."""
         if self.max_segments is not None:
             check_number("`max_segments`", self.max_segments, 1, whole=True)
@@ -54,10 +57,14 @@ class Goal:
             check_number("`min_psnr`", self.min_psnr, 0)
         if self.rank_by is not None:
             check_choice("`rank_by`", self.rank_by, RANKABLE)
+        if compresses and self.rank_by not in (None, "psnr", "quality"):
+            raise OptionError(f"palette has no {self.rank_by} score; rank by psnr or quality")
+        if self.rank_by == "quality" and not compresses:
+            raise OptionError("only the palette method has a quality score; rank by psnr instead")
         if self.rank_by in _FAMILY_OF and not has_truth:
-            raise OptionError(f"ranking by {self.rank_by} needs masks; add `truth`")
+            raise OptionError(f"ranking by {self.rank_by} needs a ground truth; add `truth`")
         if self.rank_by == "silhouette" and not has_silhouette:
-            raise OptionError("ranking by silhouette needs that score; drop `silhouette=False`")
+            raise OptionError("cannot rank by a score that is skipped; drop `silhouette=False`")
 
     def families(self, chosen: Sequence[str] | None) -> list[str] | None:
         """The families of scores to compute: those chosen, and that of the score to rank by."""
@@ -71,7 +78,7 @@ class Goal:
         if self.max_segments is not None:
             parts.append(f"at most {self.max_segments:,} segment{'s' * (self.max_segments != 1)}")
         if self.min_psnr is not None:
-            parts.append(f"a PSNR of {self.min_psnr:g} or more")
+            parts.append(f"a PSNR of at least {self.min_psnr:g} dB")
         return " and ".join(parts)
 
     def violation(self, row: Row) -> tuple[float, float]:
@@ -91,7 +98,7 @@ class Goal:
             if key and all(key in row for row in rows):
                 return key
         if self.min_psnr is not None:
-            return COST
+            return cost_of(rows[0])
         return "psnr" if self.max_segments else None
 
     def deciding_score(self, rows: Sequence[Row]) -> str | None:
@@ -122,10 +129,10 @@ def rank(trials: Sequence[Trial], goal: Goal) -> None:
         best, reason = _recommend(candidates, goal)
         for _, row in candidates:
             row.update(recommended=row is best, winner=False)
-        best["reason"] = reason if len(candidates) > 1 else "the only setting tried"
+        best["reason"] = reason if len(candidates) > 1 else "it is the only setting that was tried"
     finalists = [row for row in rows if row["recommended"] and goal.is_met_by(row)]
     if finalists and (key := goal.common_score(rows)):
-        max(finalists, key=lambda row: (utility(row, key), -row[COST]))["winner"] = True
+        max(finalists, key=lambda row: (utility(row, key), -row[cost_of(row)]))["winner"] = True
     elif finalists and len({_variant(trial.setting) for trial in trials}) == 1:
         finalists[0]["winner"] = True
 
@@ -144,14 +151,16 @@ def _recommend(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
     # Ties go to the cheapest row. Under a limit, they then go to the last trial, which is the
     # threshold that was searched for.
     rows = [trial.row for trial in (reversed(trials) if goal.limits else trials)]
-    rows.sort(key=lambda row: row[COST])
+    rows.sort(key=lambda row: row[cost_of(row)])
     feasible = [row for row in rows if goal.is_met_by(row)]
     if not feasible:
-        return min(rows, key=goal.violation), f"the closest to {goal.limits}"
+        return min(rows, key=goal.violation), f"it comes closest to {goal.limits}"
 
     traits, key = traits_of(rows[0]["method"]), goal.common_score(rows)
     if not key and (own := traits.internal_score) and any(row.get(own) is not None for row in rows):
         key = own
+        if traits.good_enough is not None:
+            return _recommend_good_enough(rows, key, traits.good_enough)
     if key:
         best = max(feasible, key=lambda row: utility(row, key))
         return best, _reason(best, key, goal)
@@ -165,27 +174,35 @@ def _recommend(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
 
 def _reason(row: Row, key: str, goal: Goal) -> str:
     """Say why a row was chosen, given that it is the best by the score `key`."""
-    reason = f"the fewest {COST}" if key == COST else f"best {SCORES[key].heading}"
+    reason = f"it gives {_CHEAPEST.get(key) or f'the best {SCORES[key].heading}'}"
     if key in _FAMILY_OF:
-        reason += " against the truth"
+        reason += " against the ground truth"
     if goal.limits and goal.is_met_by(row):
         reason += f" with {goal.limits}"
     return reason
 
 
+def _recommend_good_enough(rows: Sequence[Row], key: str, target: float) -> tuple[Row, str]:
+    """The cheapest row whose score reaches the target, or else the best. The rows go by cost."""
+    wanted = f"{SCORES[key].heading} is at least {target:g}"
+    for row in rows:
+        if utility(row, key) >= target:
+            return row, f"it gives {_CHEAPEST[cost_of(row)]} whose {wanted}"
+    best = max(rows, key=lambda row: utility(row, key))
+    return best, f"there is no result whose {wanted}, and this one comes closest"
+
+
 def _recommend_knee(rows: Sequence[Row]) -> tuple[Row, str]:
     """The row at the knee of PSNR against cost, and the reason. The rows are sorted by cost."""
     if len(rows) < 3:
-        return rows[0], "the coarser of two, since a knee of PSNR takes three settings"
-    costs = [row[COST] for row in rows]
+        return rows[0], "it is the coarser of the two settings, which are too few to find a knee"
+    costs = [row[cost_of(row)] for row in rows]
     highest = max((row["psnr"] for row in rows if row["psnr"] is not None), default=0)
     psnr = [highest + _LOSSLESS_BONUS if row["psnr"] is None else row["psnr"] for row in rows]
     index = knee(costs, psnr)
     if _flattens_after(costs, psnr, index):
-        return rows[index], f"the knee of PSNR against {COST}, past which more {COST} gain little"
-    return rows[
-        index
-    ], f"the knee of PSNR is slight, so a limit on it or on {COST} is a better guide"
+        return rows[index], "it is at the knee of the PSNR curve, where more segments gain little"
+    return rows[index], _WEAK_KNEE
 
 
 def knee(xs: Sequence[float], ys: Sequence[float]) -> int:
@@ -229,11 +246,15 @@ def verdict_of(trials: Sequence[Trial], goal: Goal) -> Verdict:
     recommended, key = [row for row in rows if row["recommended"]], goal.deciding_score(rows)
     if winner := next((row for row in recommended if row["winner"]), None):
         warnings = _warn_if_poor(winner, key, goal) + _warn_if_at_end(trials, winner, key, goal)
+        if winner.get("ratio", 0) > 1:
+            warnings.append("That file is larger than the input, so keep the input as it is.")
         return Verdict([], [_describe_winner(winner, recommended, key, goal)], warnings, notes)
     if goal.limits:
         preface = f"No setting has {goal.limits}."
     else:
-        preface = "No overall winner: without a truth or a score to rank by, these do not compare."
+        preface = (
+            "No overall winner can be named without a ground truth, a limit or a score to rank by."
+        )
     recommendations = [
         Recommendation(f"Use -m {row['setting']}: {row['reason']}.", row["command"])
         for row in recommended
@@ -258,13 +279,24 @@ def describe_scores(row: Row, *keys: str | None) -> str:
         value = cell(row, columns[key])
         if key == "segments":
             parts.append(f"{value} segment{'s' * (row[key] != 1)}")
+        elif key == "bytes_out":
+            parts.append(f"{value} bytes")
+        elif key == "pixels_per_block":
+            parts.append(f"{value} pixels per block")
         else:
             parts.append(f"{columns[key].heading} {value}")
     return ", ".join(parts)
 
 
+def headline(row: Row, deciding_score: str | None) -> list[str | None]:
+    """The keys that sum up a row: its cost, its fidelity and the score that ranks it."""
+    return [cost_of(row), "psnr", "quality", deciding_score]
+
+
 def _notes(trials: Sequence[Trial]) -> list[str]:
     notes = [traits_of(row["method"]).silhouette_note for _, row in trials if "silhouette" in row]
+    if any(row.get("reason") == _WEAK_KNEE for _, row in trials):
+        notes.append("To choose more precisely, say what you need: --min-psnr or --max-segments.")
     if any("space" in setting.named for setting, _ in trials):
         notes.append(_COLOUR_SPACE_NOTE)
     return [note for note in dict.fromkeys(notes) if note]
@@ -274,13 +306,16 @@ def _describe_winner(
     winner: Row, recommended: Sequence[Row], key: str | None, goal: Goal
 ) -> Recommendation:
     reason = _reason(winner, key, goal) if key and len(recommended) > 1 else winner["reason"]
-    keys = [key] if key and not goal.limits else [COST, "psnr", key]
-    scores = ("mean " if winner.get("summary") else "") + describe_scores(winner, *keys)
-    text = f"Use -m {winner['setting']}: {reason} ({scores})."
+    is_enough = key and not goal.limits and not traits_of(winner["method"]).compresses
+    scores = describe_scores(winner, *([key] if is_enough else headline(winner, key)))
+    on_average = "on average, " if winner.get("summary") else ""
+    text = f"Use -m {winner['setting']}: {reason} ({on_average}{scores})."
     others = [row for row in recommended if row is not winner and goal.is_met_by(row)]
     if key and others:
         runner_up = max(others, key=lambda row: utility(row, key))
-        text += f" The next method is {runner_up['setting']} ({describe_scores(runner_up, key)})."
+        text += (
+            f" The next best method is {runner_up['setting']} ({describe_scores(runner_up, key)})."
+        )
     return Recommendation(text, winner["command"])
 
 
@@ -290,8 +325,8 @@ def _warn_if_poor(winner: Row, key: str | None, goal: Goal) -> list[str]:
     if not judged or winner[judged[0]] >= _POOR_BELOW[judged[0]]:
         return []
     name, floor = SCORES[judged[0]].heading, _POOR_BELOW[judged[0]]
-    remedy = "Loosen the limit" if goal.limits else "Try other methods or settings"
-    return [f"Even the best is poor: its {name} is under {floor:g}. {remedy}."]
+    remedy = "Try a looser limit" if goal.limits else "Try other methods or settings"
+    return [f"Even the best is poor, since its {name} is below {floor:g}. {remedy}."]
 
 
 def _warn_if_at_end(trials: Sequence[Trial], winner: Row, key: str | None, goal: Goal) -> list[str]:
@@ -306,5 +341,6 @@ def _warn_if_at_end(trials: Sequence[Trial], winner: Row, key: str | None, goal:
         ends = {"lower": (points[0], points[1]), "higher": (points[-1], points[-2])}
         for side, ((x, end), (_, inner)) in ends.items():
             if end is winner and x > lowest_useful and utility(end, key) > utility(inner, key):
-                return [f"That is where the sweep ends: a {side} {series.axis.name} may do better."]
+                name = series.axis.name
+                return [f"The best value is at the end of the list. A {side} {name} may do better."]
     return []

@@ -1,6 +1,6 @@
 """Sweeps: which settings to try, running them on an image, and their means over several images.
 
-Every row of a sweep carries the `segment` command that reproduces it, which is also built here.
+Every row of a sweep carries the command that reproduces it, which is also built here.
 """
 
 import os
@@ -16,14 +16,15 @@ import numpy as np
 
 from imgseg.batch.jobs import STREAM, Job, Row
 from imgseg.batch.tables import Means
+from imgseg.comparison.palettes import PALETTE
 from imgseg.comparison.ranking import Goal, rank, utility
 from imgseg.comparison.trials import Trial, traits_of
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OptionError
+from imgseg.runtime.errors import OptionError, check_choice
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
 from imgseg.segmentation.leaf_errors import SAMPLE_TYPES, score_thresholds
-from imgseg.segmentation.methods import method_named, methods_taking
+from imgseg.segmentation.methods import METHODS, methods_taking
 from imgseg.segmentation.pipeline import (
     FEATURES,
     Method,
@@ -35,14 +36,25 @@ from imgseg.segmentation.pipeline import (
     options_of,
 )
 
+SWEPT_METHODS = {**METHODS, PALETTE.name: PALETTE}
 SweptValues = dict[str, Sequence[Any]]  # The values to try, by the name of the option.
 _FEW_THRESHOLDS = 4  # Up to this many are scored as quickly one by one as in a single pass.
 _MANY_THRESHOLDS = 24  # With more than this many, a notice says that the silhouettes are slow.
 
 
+def compresses(method_names: Sequence[str]) -> bool:
+    """Whether these methods compress instead of segmenting. A mix of both kinds is refused."""
+    kinds = {traits_of(name).compresses for name in method_names}
+    if len(kinds) > 1:
+        raise OptionError("palette compresses and the other methods segment; compare it on its own")
+    return True in kinds
+
+
 def plan_sweep(method_names: Sequence[str], given: Values) -> list[Setting]:
     """For each method, every combination of the given lists of values and of its default sweep."""
-    methods = [method_named(name) for name in dict.fromkeys(method_names)]
+    for name in method_names:
+        check_choice("method", name, SWEPT_METHODS)
+    methods = [SWEPT_METHODS[name] for name in dict.fromkeys(method_names)]
     settings = {}
     for method in methods:
         fixed, swept = _split_options(method, methods, given)
@@ -56,7 +68,7 @@ def plan_sweep(method_names: Sequence[str], given: Values) -> list[Setting]:
             settings[setting.name] = setting
     for name in (option.name for option in FEATURES if len(_distinct(given.get(option.name))) > 1):
         if not any(name in setting.named for setting in settings.values()):
-            raise OptionError(f"a list for `{name}` needs kmeans or a classic linkage")
+            raise OptionError(f"only kmeans and the classic linkages can sweep `{name}`")
     return list(settings.values())
 
 
@@ -139,13 +151,15 @@ class CommandTemplate:
             for name, value in self.shared.items()
             if name in defaults or not methods_taking(name)
         }
+        method = setting.method.name
+        verb = "compress" if traits_of(method).compresses else "segment"
         if not self.inputs:
-            keywords = [f"{name}={value!r}" for name, value in own.items()]
-            keywords += [f"{name}={text}" for name, text in shared.items()]
-            return f"imgseg.segment({', '.join(['image', repr(setting.method.name), *keywords])})"
+            arguments = ["image"] if verb == "compress" else ["image", repr(method)]
+            arguments += [f"{name}={value!r}" for name, value in own.items()]
+            arguments += [f"{name}={text}" for name, text in shared.items()]
+            return f"imgseg.{verb}({', '.join(arguments)})"
         paths = [f"./{path}" if path[0] == "-" and path != STREAM else path for path in self.inputs]
-        words = ["imgseg", "segment", *paths, "-m", setting.method.name, *setting.flags(own)]
-        words += _flags(shared)
+        words = ["imgseg", verb, *paths, "-m", method, *setting.flags(own), *_flags(shared)]
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
@@ -309,4 +323,6 @@ class SweepMeans:
 
 def _mean_row(method: str, name: str, means: Means) -> Row:
     row = {"summary": True, "method": method, "setting": name, **means.row()}
+    if "bytes_in" in row:
+        row["ratio"] = row["bytes_out"] / row["bytes_in"]
     return row | {"recommended": False, "winner": False}

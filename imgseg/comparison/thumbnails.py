@@ -5,16 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import PIL.Image
+from PIL import ImageColor
 
+from imgseg.batch.figures import heat_colours
+from imgseg.comparison.disagreement import MATCHED, OUTCOME_COLOURS
+from imgseg.comparison.palettes import Compressed, reconstruction
 from imgseg.core.image import Image
 from imgseg.features.value_range import display_pixels, display_range, value_range
 from imgseg.labels.overlays import BLACK, SPARSE_LINES, composite, dilate
 from imgseg.labels.segments import boundaries
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.pipeline import Result
 
 _WHITE = np.full(4, 255, np.uint8)
 _DARK_GREEN = 80  # A black outline would not show on a pixel whose green is below this value.
 _DIM = 0.4  # An image whose brightest sample is below this fraction of white is stretched.
+LARGEST_SHOWN_ERROR = 0.25  # The heat map ends at this fraction of the value range.
 _BACKDROP = (221, 221, 221, 255)  # The grey that shows through transparent pixels.
 
 
@@ -48,17 +54,47 @@ class Thumbnailer:
         """Subsample a label map to the thumbnail's size. From a stack of maps, take the first."""
         return labels.reshape(-1, *labels.shape[-2:])[0, :: self._step, :: self._step]
 
-    def outlined(self, pixels: Array, labels: Array) -> Array:
-        """A thumbnail of `pixels` with the boundaries of `labels` drawn over it.
+    def result(self, result: Result) -> Array:
+        """A thumbnail of a result, drawn in the way that suits its method."""
+        if isinstance(result, Compressed):
+            return self.picture(result.pixels)
+        return self.outlined(result.segmentation.labels)
 
-        Lines are left out where segments are so small that lines would cover everything.
-        """
-        picture, lines = self.picture(pixels), boundaries(self.labels(labels))
+    def error(self, result: Result) -> Array:
+        """A heat map of each pixel's largest error, on one scale for all images and results."""
+        image = self._image
+        pixels = reconstruction(result).reshape(image.samples.shape)
+        errors = np.abs(np.subtract(pixels, image.samples, dtype=np.float32)).max(axis=2)
+        if image.valid is not None:
+            errors[~image.valid] = 0
+        small = PIL.Image.fromarray(errors).reduce(self._step)
+        return error_colours(np.asarray(small) / (np.ptp(display_range(image)) or 1))
+
+    def disagreement(self, result: Result, outcomes: Array) -> Array:
+        """A grey thumbnail with the result's outlines, and its wrong objects in colour."""
+        grey = np.repeat(self.picture(self._image.pixels)[..., 1:2] // 2 + 30, 3, axis=2)
+        inks = np.array([ImageColor.getrgb(colour) for colour in OUTCOME_COLOURS], np.uint8)
+        outcomes, lines = self.labels(outcomes), boundaries(self.labels(result.segmentation.labels))
+        return composite(grey, [(outcomes != MATCHED, inks[outcomes], 190), (lines, _WHITE, 150)])
+
+    def outlined(self, labels: Array) -> Array:
+        """A thumbnail of the image with the boundaries of `labels` drawn over it."""
+        picture, lines = self.picture(self._image.pixels), boundaries(self.labels(labels))
         opacity = 220 if lines.mean() < SPARSE_LINES else 110
         lines &= dilate(~lines, (1, -1))
         dark = picture[..., 1] < _DARK_GREEN
         layers = [(lines & ~dark, BLACK, opacity), (lines & dark, _WHITE, opacity * 2 // 3)]
         return composite(picture, layers)
+
+
+def error_colours(fractions: Array) -> Array:
+    """The heat map's colours for errors that are fractions of the value range.
+
+    The scale follows the square root, so that small errors are visible too.
+    """
+    levels = np.sqrt(np.clip(np.nan_to_num(fractions) / LARGEST_SHOWN_ERROR, 0, 1)) * 255
+    colours: Array = heat_colours(256)[levels.astype(np.uint8)]
+    return colours
 
 
 def as_hex(colours: Array) -> list[str]:

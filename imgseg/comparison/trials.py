@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from imgseg.batch.figures import COLOURS
 from imgseg.batch.jobs import Row
+from imgseg.core.image import Image
 from imgseg.runtime.options import Option
 from imgseg.segmentation.pipeline import Setting, options_of
 
@@ -21,6 +22,10 @@ AUTO_POSITION = -math.inf  # The value "auto" has no place on an axis, and sorts
 class MethodTraits(NamedTuple):
     """How `compare` treats one method. A method that has no row in the table gets the defaults."""
 
+    # Whether the result is a compressed file, which `compress` reproduces, or a segmentation.
+    compresses: bool = False
+    # The key of what a setting pays for its quality. Ties go to the cheaper setting.
+    cost: str = "segments"
     # The option that asks directly for a number of segments.
     count_option: str | None = None
     # Options that exclude each other, so their values are tried in turn instead of being combined.
@@ -29,6 +34,8 @@ class MethodTraits(NamedTuple):
     truth_score: str | None = None
     # The score that ranks the method's own settings when there is no ground truth and no limit.
     internal_score: str | None = None
+    # If this is set, the cheapest setting whose internal score reaches it is recommended.
+    good_enough: float | None = None
     # With no score to go by, the setting that has this option at "auto" is recommended, for the
     # reason given. Otherwise the knee of PSNR against segments decides.
     prefers_auto: tuple[str, str] | None = None
@@ -46,21 +53,50 @@ class MethodTraits(NamedTuple):
 _TRAITS = {
     "qtd": MethodTraits(
         has_leaves=True,
-        silhouette_note="Many QTD leaves share a colour, so their silhouette is low or negative "
-        "and is a poor guide.",
+        silhouette_note="The silhouette is a poor guide for qtd, because many blocks have the same "
+        "colour.",
     ),
     "kmeans": MethodTraits(count_option="k", internal_score="silhouette", has_centres=True),
     "merge": MethodTraits(count_option="k", alternatives=("k", "cut")),
     "objects": MethodTraits(
         truth_score="object_f1",
-        prefers_auto=("diameter", "the size of object that was measured in the picture"),
+        prefers_auto=(
+            "diameter",
+            "it uses the size of the objects that it measures in the picture",
+        ),
         first_view="segments",
+    ),
+    # The authors of SSIMULACRA2 call a score of 70 "high quality".
+    "palette": MethodTraits(
+        compresses=True, cost="bytes_out", internal_score="quality", good_enough=70
     ),
 }
 
 
 def traits_of(method: str) -> MethodTraits:
     return _TRAITS.get(method, MethodTraits())
+
+
+def cost_of(row: Row) -> str:
+    """The key of a row's cost. It is the same for all the rows of one sweep."""
+    return traits_of(row["method"]).cost
+
+
+def table_rows(rows: Sequence[Row], valid_pixels: float) -> list[Row]:
+    """Copies of the rows as a table shows them, for an image with this many pixels, or on average.
+
+    A quad-tree's row gains its pixels per block. The input's size, which never varies, is dropped.
+    """
+    copies = [{key: row[key] for key in row if key != "bytes_in"} for row in rows]
+    for row in copies:
+        if traits_of(row["method"]).has_leaves and row["segments"]:
+            row["pixels_per_block"] = valid_pixels / row["segments"]
+    return copies
+
+
+def count_valid(image: Image) -> int:
+    """The number of pixels that are segmented, which leaves out masked and transparent ones."""
+    return image.height * image.width if image.valid is None else int(image.valid.sum())
 
 
 class Trial(NamedTuple):

@@ -55,9 +55,16 @@ _WITHOUT_TRUTH = (
         "psnr",
         "PSNR",
         True,
-        "How closely the segments' mean colours give the picture back, in dB.",
+        "How close the result's colours are to the original's, in dB. Higher is closer.",
         "{:.2f}",
         6,
+    ),
+    Score(
+        "quality",
+        "SSIMULACRA2",
+        True,
+        "How much the result looks like the original: 100 is identical, 70 is high and 50 is fair.",
+        "{:.1f}",
     ),
     Score("largest_error", "max error", False, "The largest error of any sample.", ""),
     Score(

@@ -70,6 +70,9 @@ def test_several_images_give_means_and_each_ones_best(cli, images):
         *("-t 8,,16", "-t 8,x", "-k 3", "-m qtd,x", "--plot p.bmp", "--plot a.png"),
         *("--truth masks", "--rank-by ari", "--rank-by silhouette --no-silhouette", "--rank-by x"),
         *("--space rgb,lab", "--max-segments 0", "--min-psnr nan", "--max-segments 1.5"),
+        *("--loss 5", "--rank-by quality", "-m palette,qtd", "-m palette -t 8", "-m palette -k 1"),
+        *("-m palette -k auto", "-m palette --loss x", "-m palette --max-segments 9"),
+        *("-m palette --truth masks", "-m palette --rank-by silhouette"),
     ],
 )
 def test_mistakes_stop_it_before_any_work(cli, arguments, photo):
@@ -77,6 +80,20 @@ def test_mistakes_stop_it_before_any_work(cli, arguments, photo):
     ran = cli(f"compare {arguments}", save("a.png", photo))
     assert ran.refused(2)
     assert (ran.out, files_under(".")) == ("", ["a.png", "masks/other.png"])
+
+
+def test_the_table_gives_the_pixels_per_block(cli, photo):
+    save("in/a.png", photo), save("in/b.png", photo[:40]), save("kept.png", photo[..., 0] > 90)
+    blocks = [imgseg.quadtree(pixels, 60).n_segments for pixels in (photo, photo[:40])]
+    masked = imgseg.segment(photo, "qtd", threshold=60, mask=photo[..., 0] > 90)
+    for inputs, wanted in (
+        ("in/a.png", photo[..., 0].size / blocks[0]),
+        ("in/a.png --mask kept.png", np.count_nonzero(masked.labels) / masked.n_segments),
+        ("in", (photo[..., 0].size + photo[:40, :, 0].size) / sum(blocks)),
+    ):
+        lines = cli(f"compare {inputs} -t 60 --no-silhouette").out.splitlines()
+        [row] = [line.split() for line in lines if line.startswith("qtd -t 60")]
+        assert row[5] == f"{wanted:.1f}"
 
 
 def test_a_name_stays_text(cli, photo):

@@ -1,5 +1,6 @@
 """The pages of `compare --report`, in Chromium."""
 
+import base64
 import io
 import json
 import shlex
@@ -101,7 +102,7 @@ def test_the_page_finds_the_blocks_that_segment_does(page, photo, kind):
     pixels = make(photo)
     rows = imgseg.compare(pixels, ["20%"], silhouette=False, report="r.html", **limits)
     opened(page, "r.html")
-    for threshold in ("20%", 0, 0.4 * rows[0]["threshold"], 1e6):
+    for threshold in ("20%", "7.5%", 0, 0.4 * rows[0]["threshold"], 1e6):
         if threshold != "20%":
             page.locator("#threshold").fill(str(threshold))
         shown = assert_shows(page, imgseg.quadtree(pixels, threshold, **limits))
@@ -148,7 +149,7 @@ def test_the_keyboard_reaches_any_threshold_and_any_pixel(page, cli, photo):
     page.locator("#viewer .copy").press("Enter")
     expect(page.locator("#viewer .copy")).to_have_text("Copied")
     words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    row = cli("", *words[1:], "--json", "-o", "labels.npy").row
+    row = cli("", *words[1:], "--json", "--export", "labels", "--format", "npy").row
     assert row["threshold"] == 9
     expect(page.locator("#result-scores")).to_contain_text(
         f"{row['segments']:,} segments, PSNR {row['psnr']:.2f}"
@@ -156,7 +157,7 @@ def test_the_keyboard_reaches_any_threshold_and_any_pixel(page, cli, photo):
     page.locator(".pane").focus()
     for key in ["1", "+", *["ArrowRight", "ArrowDown"] * 4, "Shift+ArrowLeft"]:
         page.keyboard.press(key)
-    value, label = " ".join(map(str, photo[77, 93])), np.load("labels.npy")[77, 93]
+    value, label = " ".join(map(str, photo[77, 93])), np.load(row["outputs"][0])[77, 93]
     facts = f"x 93, y 77 · value {value} · segment {label} · block 7×6"
     expect(page.locator("#probe")).to_contain_text(facts)
     page.locator("#setting").press("End")
@@ -200,6 +201,9 @@ def test_a_picture_that_is_too_large_says_what_is_reduced(page, photo, monkeypat
     opened(page, "r.html")
     expect(page.locator("#viewer")).to_contain_text("one pixel in 3 each way")
     assert_shows(page, imgseg.quadtree(photo, 20), step=3)
+    page.get_by_label("Full size").click()
+    expect(page.locator("#zoom")).to_have_text("100%")
+    assert page.evaluate("viewer.zoom * picture.width") == pytest.approx(photo.shape[1], abs=3)
 
 
 def test_a_gallery_has_the_worst_first(page, cli, photo, monkeypatch):
@@ -219,11 +223,116 @@ def test_a_gallery_has_the_worst_first(page, cli, photo, monkeypatch):
         kept = [row for row in each if row["setting"] == setting and row["input"] != best]
         kept.sort(key=lambda row: row["ari"])
         expect(page.locator(".card h3")).to_have_text([row["input"] for row in kept])
-        expect(page.locator(".card code")).to_have_text([row["command"] for row in kept])
+        results = f" -d results/kmeans-k-{setting[-1]}"
+        expect(page.locator(".card code")).to_have_text([row["command"] + results for row in kept])
     page.get_by_label("Reverse").check()
     expect(page.locator(".card h3")).to_have_text([row["input"] for row in kept[::-1]])
     page.wait_for_function("all('.card img').filter((img) => img.naturalWidth === 95).length === 6")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_card_shows_its_errors_and_can_be_enlarged(page, cli, photo):
+    spoilt = np.zeros_like(photo)
+    spoilt[:, 48:] = photo[:, 48:]
+    save("in/a.png", spoilt), save("in/b.png", np.zeros_like(photo))
+    cli("compare in -t 200 --max-block 16 --report r.html")
+    opened(page, "r.html")
+    page.get_by_label("Enlarge in/a.png").click()
+    shown = page.locator("dialog .result")
+    assert shown.bounding_box()["width"] > 450
+
+    def picture(view):
+        page.locator("dialog").get_by_text(view, exact=True).first.click()
+        data = base64.b64decode(shown.get_attribute("src").partition(",")[2])
+        return np.asarray(PIL.Image.open(io.BytesIO(data))).astype(int)
+
+    means = imgseg.quadtree(spoilt, 200, max_block=16).mean_image()
+    assert np.abs(picture("Mean colours") - means).mean() < 3
+    errors = picture("Error")
+    assert errors[:, :40].mean() < 10 < 50 < errors[:, 48:].mean()
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator("dialog h3")).to_have_text("in/b.png")
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Enlarge in/b.png")).to_be_focused()
+
+
+def test_the_threshold_box_takes_a_percentage_and_gives_its_unit(page):
+    imgseg.compare(np.uint8([[0, 200]] * 4), ["10%"], report="r.html")
+    opened(page, "r.html")
+    box = page.locator("#threshold")
+    expect(box).to_have_value("10%")
+    box.fill("")
+    box.press_sequentially("20%")
+    expect(page.locator("#unit")).to_have_text("= 40 levels")
+    expect(page.locator("#command")).to_contain_text("threshold='20%'")
+    box.fill("0.000012345678")
+    assert box.evaluate("(box) => box.scrollWidth <= box.clientWidth")
+    box.fill("1,5")
+    expect(box).to_have_attribute("aria-invalid", "true")
+
+
+def test_full_size_goes_to_the_place_that_was_clicked(page):
+    imgseg.compare(np.zeros((1200, 1800), np.uint8), [9], silhouette=False, report="r.html")
+    opened(page, "r.html")
+    pane, bar = (page.locator(name).bounding_box() for name in (".pane", "#zoom-controls"))
+    assert bar["y"] >= pane["y"] + pane["height"]
+    page.mouse.click(pane["x"] + 0.3 * pane["width"], pane["y"] + 0.35 * pane["height"])
+    clicked = page.evaluate("viewer.probe")
+    page.get_by_label("Full size").click()
+    assert page.evaluate("viewer.viewport") == {"zoom": 1, **clicked}
+    assert clicked["x"] < 700
+
+
+def test_copied_commands_work_one_after_another(page, cli, photo):
+    cli("compare -t 8,20% --report r.html", save("a.png", photo))
+    opened(page, "r.html")
+    for setting in ("qtd -t 8", "qtd -t 20%", "qtd -t 8"):
+        page.get_by_role("radio", name=setting).check()
+        assert cli("", *shlex.split(page.locator("#command").inner_text())[1:]).status == 0
+    assert len(list(Path("results").glob("*/a.labels.png"))) == 2
+
+
+@pytest.mark.parametrize("size", [(1000, 600), (360, 740), (740, 360)])
+def test_the_charts_and_the_settings_stay_in_place(page, photo, size):
+    imgseg.compare(photo, [9, 30], methods=["qtd", "kmeans"], k=[2, 3], report="r.html")
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    opened(page, "r.html")
+    assert page.locator(".pane").bounding_box()["height"] > 260
+    point = page.locator("circle[data-row='3']").first
+    point.evaluate("(point) => point.scrollIntoView({ block: 'end' })")
+    before = point.bounding_box()
+    point.click()
+    expect(page.locator("#silhouettes .band")).to_have_count(3)
+    after = point.bounding_box()
+    assert [after["x"], after["y"]] == pytest.approx([before["x"], before["y"]], abs=2)
+
+    setting = page.locator("tbody th").first
+    left = setting.bounding_box()["x"]
+    assert page.locator(".scroll").evaluate("(box) => (box.scrollLeft = 999, box.scrollLeft)") > 20
+    assert setting.bounding_box()["x"] == pytest.approx(left, abs=1)
+
+
+def test_the_disagreement_counts_what_the_scores_do(page, images):
+    options = {"methods": "objects", "diameter": 64, "truth": images / "cells_mask.png"}
+    [row] = imgseg.compare(images / "cells.png", silhouette=False, report="r.html", **options)
+    opened(page, "r.html")
+    true, matched = row["true_objects"], round(row["object_recall"] * row["true_objects"])
+    expect(page.locator("#outcomes")).to_contain_text(f"{true} true objects: {matched} matched")
+    shot = np.asarray(PIL.Image.open(io.BytesIO(page.locator(".pane").first.screenshot())))
+    assert (shot[..., 0] > shot[..., 1].astype(int) + 100).mean() > 0.01  # Merged cells are red.
+
+
+@pytest.mark.parametrize("has_alpha", [False, True])
+def test_the_page_shows_the_pixels_of_each_compressed_file(page, photo, has_alpha):
+    pixels = np.dstack([photo, photo[::-1, :, 0] | 0x3F]) if has_alpha else photo
+    rows = imgseg.compare(pixels, methods="palette", k=[4, 256], loss=0, report="r.html")
+    opened(page, "r.html")
+    for row in rows:
+        page.get_by_role("radio", name=row["setting"]).check()
+        expect(page.locator("#result-scores")).to_contain_text(f"{row['bytes_out']:,} bytes")
+        file = PIL.Image.open(io.BytesIO(imgseg.compress(pixels, row["k"], loss=0)))
+        wanted = np.asarray(file.convert("RGBA" if has_alpha else "RGB"))
+        assert json.loads(page.evaluate(EVERY_PIXEL))["means"] == wanted.ravel().tolist()
 
 
 def test_a_page_does_not_grow_with_the_thresholds(cli, images):

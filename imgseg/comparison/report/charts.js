@@ -83,3 +83,6 @@ function drawSilhouettes(parent, title, { clusters, mean }) {
 }
 
 for (const chart of data.charts) drawCurves(byId("charts"), chart);
+// The silhouette plot changes with the selected row. It keeps the last place, so that the charts stay still.
+byId("charts").append(byId("silhouettes"));
+byId("silhouettes").hidden = !data.rows.some((row) => row.silhouettes);

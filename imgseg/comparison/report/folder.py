@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,47 +11,73 @@ import PIL.Image
 
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
-from imgseg.comparison.ranking import COST, RANKABLE, Goal, describe_scores, utility
-from imgseg.comparison.report.page import render_report
+from imgseg.comparison.disagreement import disagreement_of
+from imgseg.comparison.palettes import reconstruction
+from imgseg.comparison.ranking import RANKABLE, Goal, describe_scores, headline, utility
+from imgseg.comparison.report.page import copyable, render_report
 from imgseg.comparison.sweep import Sweep
-from imgseg.comparison.thumbnails import Thumbnailer
-from imgseg.comparison.trials import Trial
-from imgseg.labels.overlays import SPARSE_LINES
-from imgseg.labels.segments import boundaries
+from imgseg.comparison.thumbnails import LARGEST_SHOWN_ERROR, Thumbnailer, as_hex, error_colours
+from imgseg.comparison.trials import Trial, cost_of
 from imgseg.metrics.families import SCORES
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.pipeline import Pipeline, Result
 
-MAX_CARDS = 300  # Each card adds about 100 kB to the page.
-_CARD_SIDE = 320  # The longest side of a card's picture, in pixels.
-_YELLOW = (255, 230, 0)
+MAX_CARDS = 300
+# The pictures are as large as this many pixels for each view of the whole gallery allow, but their
+# longer side stays within these limits.
+_GALLERY_PIXELS = 60_000_000
+_MIN_SIDE, _MAX_SIDE = 320, 1024
 _JSON_INFINITY = 1e300  # This stands in for infinity, which JSON cannot hold.
+_VIEWS = {
+    "result": "Result",
+    "mean": "Mean colours",
+    "error": "Error",
+    "disagreement": "Disagreement",
+}
+_COST_ORDERS = {"segments": "segments, most first", "bytes_out": "bytes, most first"}
 
 
 class GalleryCard(NamedTuple):
     """The pictures of one image in the gallery, as data URLs."""
 
-    picture: str
-    aspect_ratio: float  # The card's width over its height.
-    truth: str | None  # The outlines of the ground truth.
-    outlines: list[str]  # The outlines of each result, in the order of the sweep's rows.
+    reference: str  # The original, with the outlines of any ground truth.
+    reference_name: str
+    aspect_ratio: float  # The width of a picture's frame over its height.
+    # For each row of the sweep, this has the `pictures` by view, and any `disagreement` captions.
+    results: list[dict[str, Any]]
 
 
-def sweep_with_card(sweep: Sweep, pipeline: Pipeline) -> tuple[list[Trial], GalleryCard]:
-    """Run a sweep on one image, and draw that image's card along the way."""
-    thumbnailer, truth = Thumbnailer(pipeline.image, _CARD_SIDE), pipeline.truth
-    picture = PIL.Image.fromarray(thumbnailer.picture(pipeline.image.pixels))
+def sweep_with_card(
+    sweep: Sweep, pipeline: Pipeline, images: int
+) -> tuple[list[Trial], GalleryCard]:
+    """Run a sweep on one of this many images, and draw that image's card along the way."""
+    image, truth = pipeline.image, pipeline.truth
+    side = math.isqrt(_GALLERY_PIXELS // (min(images, MAX_CARDS) * len(sweep.settings)))
+    thumbnailer = Thumbnailer(image, min(max(side, _MIN_SIDE), _MAX_SIDE))
     card = GalleryCard(
-        picture=_data_url(picture, "webp", lossless=True, quality=20, method=1),
-        aspect_ratio=min(max(picture.width / picture.height, 0.6), 3),
-        truth=None if truth is None else _outlines_url(thumbnailer.labels(truth.labels)),
-        outlines=[],
+        reference=_data_url(
+            thumbnailer.picture(image.pixels)
+            if truth is None
+            else thumbnailer.outlined(truth.labels)
+        ),
+        reference_name="Original" if truth is None else "Truth",
+        aspect_ratio=min(max(image.width / image.height, 0.8), 3),
+        results=[],
     )
 
-    def add_outlines(result: Result) -> None:
-        card.outlines.append(_outlines_url(thumbnailer.labels(result.segmentation.labels)))
+    def add_result(result: Result) -> None:
+        pictures = {"result": thumbnailer.result(result), "error": thumbnailer.error(result)}
+        means = thumbnailer.picture(reconstruction(result))
+        if not np.array_equal(means, pictures["result"]):
+            pictures["mean"] = means
+        entry = {}
+        if disagreement := disagreement_of(pipeline, result):
+            pictures["disagreement"] = thumbnailer.disagreement(result, disagreement.outcomes)
+            entry["disagreement"] = disagreement.captions()
+        urls = {view: _data_url(picture) for view, picture in pictures.items()}
+        card.results.append(entry | {"pictures": urls})
 
-    return sweep.run(pipeline, add_outlines), card
+    return sweep.run(pipeline, add_result), card
 
 
 class FolderPage:
@@ -71,19 +98,26 @@ class FolderPage:
             ]
             del self._images[best_scores.index(max(best_scores))]
 
-    def render(self, title: str, trials: Sequence[Trial], best_per_image: Sequence[Row]) -> bytes:
+    def render(
+        self,
+        title: str,
+        trials: Sequence[Trial],
+        best_per_image: Sequence[Row],
+        valid_pixels: float,
+    ) -> bytes:
         """The page for ranked trials of mean scores, and for the means of each image's best."""
         means = [trial.row for trial in trials]
         sort_key, done, failed = self._sort_key(means), means[0]["done"], means[0]["failed"]
         candidates = dict.fromkeys([sort_key, *RANKABLE])
         scores = [key for key in candidates if key in SCORES and key in means[0]]
         orders = {key: f"{SCORES[key].heading}, worst first" for key in scores}
-        orders |= {COST: f"{COST}, most first", "name": "name"}
+        cost = cost_of(means[0])
+        orders |= {cost: _COST_ORDERS[cost], "name": "name"}
         rows = [
             {
                 "setting": row["setting"],
                 "method": row["method"],
-                "command": row["command"] and printable(row["command"]),
+                "command": row["command"] and copyable(row["command"], row["setting"]),
                 "is_best_per_image": not row["command"],
             }
             for row in (*means, *best_per_image)
@@ -91,22 +125,33 @@ class FolderPage:
         cards, images = [], []
         for card, image_rows in self._images:
             cards.append(card._asdict() | {"name": printable(image_rows[0]["input"])})
-            pairs = zip(image_rows, card.outlines, strict=True)
-            images.append([_trial_data(row, url, sort_key, [*scores, COST]) for row, url in pairs])
-        remarks = ["The pictures are reduced. To see every pixel, write a report on one image."]
+            pairs = zip(image_rows, card.results, strict=True)
+            images.append([_trial_data(row, sort_key, [*scores, cost]) | own for row, own in pairs])
+        drawn = {view for image in images for trial in image for view in trial["pictures"]}
+        remarks = [
+            "Click an image to enlarge it. These previews are reduced and compressed, so write a "
+            "report on a single image to see its exact pixels."
+        ]
         if done > len(images):
-            remarks.append(f"These are the {len(images):,} worst of {done:,}, each at its best.")
+            remarks.append(
+                f"The gallery shows the {len(images):,} worst of {done:,} images, judging each by "
+                "its own best setting."
+            )
+        view = "disagreement" if "disagreement" in drawn else "result"
+        data = {"rows": rows, "images": images, "order": sort_key, "view": view}
         return render_report(
             "folder.html",
             ["folder.js"],
             trials,
             self._goal,
-            {"rows": rows, "images": images, "order": sort_key},
+            data | {"error_legend": _error_legend()},
+            valid_pixels,
             best_per_image,
             title=printable(title),
             subtitle=f"{failed:,} failed" if failed else "",
             cards=cards,
             orders=orders,
+            views={view: name for view, name in _VIEWS.items() if view in drawn},
             remarks=remarks,
         )
 
@@ -114,29 +159,27 @@ class FolderPage:
         return self._goal.deciding_score(rows) or "psnr"
 
 
-def _trial_data(row: Row, outlines: str, sort_key: str, keys: Sequence[str]) -> dict[str, Any]:
+def _trial_data(row: Row, sort_key: str, keys: Sequence[str]) -> dict[str, Any]:
     """What folder.js needs to show one result on a card, and to sort the cards by any of `keys`."""
     utilities = {key: min(max(utility(row, key), -_JSON_INFINITY), _JSON_INFINITY) for key in keys}
     return {
         **{key: row[key] for key in ("setting", "method", "recommended")},
-        "command": printable(row["command"]),
-        "scores": describe_scores(row, sort_key, COST, "psnr"),
+        "command": copyable(row["command"], row["setting"]),
+        "scores": describe_scores(row, sort_key, *headline(row, None)),
         "utilities": utilities,
-        "outlines": outlines,
     }
 
 
-def _outlines_url(labels: Array) -> str:
-    """A transparent PNG of the boundaries between labels. Dense boundaries are drawn fainter."""
-    lines = boundaries(labels)
-    picture = PIL.Image.fromarray(lines.view(np.uint8))
-    picture.putpalette(
-        [0, 0, 0, 0, *_YELLOW, 255 if lines.mean() < 3 * SPARSE_LINES else 110], "RGBA"
-    )
-    return _data_url(picture, "png")
+def _error_legend() -> list[tuple[str, str]]:
+    """Colours of the error view, each with its error as a percentage of the value range."""
+    fractions = np.linspace(0, 1, 6) ** 2 * LARGEST_SHOWN_ERROR
+    texts = [f"{fraction:.0%}" for fraction in fractions]
+    texts[-1] += " of the value range or more"
+    return list(zip(as_hex(error_colours(fractions)), texts, strict=True))
 
 
-def _data_url(picture: PIL.Image.Image, file_format: str, **options: Any) -> str:
+def _data_url(picture: Array) -> str:
+    """A picture as lossy WebP, which keeps a gallery of thousands of them small."""
     file = io.BytesIO()
-    picture.save(file, file_format, **options)
-    return f"data:image/{file_format};base64,{base64.b64encode(file.getvalue()).decode()}"
+    PIL.Image.fromarray(picture).save(file, "webp", quality=75, method=0)
+    return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,7 +1,7 @@
 """The report on one image: a viewer that shows any result of the sweep, pixel for pixel.
 
 The page embeds the image's samples once. A quad-tree result needs only its parameters, because the
-page's script builds the tree itself. Any other result is stored as labels and mean colours.
+page's script builds the tree itself. Any other result is stored as labels and their colours.
 """
 
 import math
@@ -13,9 +13,12 @@ import numpy as np
 from imgseg.batch.figures import heat_colours
 from imgseg.batch.text import printable
 from imgseg.comparison.charts import SilhouettePlot
-from imgseg.comparison.ranking import COST, describe_scores
+from imgseg.comparison.disagreement import OUTCOME_COLOURS, disagreement_of
+from imgseg.comparison.palettes import Compressed
+from imgseg.comparison.ranking import describe_scores, headline
 from imgseg.comparison.report.page import (
     VIEWER_SCRIPTS,
+    copyable,
     pack_labels,
     pack_picture,
     pack_samples,
@@ -23,13 +26,16 @@ from imgseg.comparison.report.page import (
 )
 from imgseg.comparison.sweep import Sweep
 from imgseg.comparison.thumbnails import as_hex, viewing_limits
-from imgseg.comparison.trials import Trial, traits_of
+from imgseg.comparison.trials import Trial, count_valid, table_rows, traits_of
 from imgseg.core.label_map import is_among, is_void
+from imgseg.features.histogram import distinct_colours
 from imgseg.io.colour import white_level
 from imgseg.io.label_maps import label_colours
 from imgseg.labels.segments import relabel_sequential
+from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.pipeline import Pipeline, Result
+from imgseg.segmentation.quadtree import parse_threshold
 
 # A larger image is subsampled, because a browser needs 30 or more bytes of memory for each pixel.
 MAX_PAGE_PIXELS = 25_000_000
@@ -38,6 +44,7 @@ MAX_PAGE_BYTES = 100_000_000
 _SUBSAMPLED_FRACTION = 1 / 6
 _THRESHOLD_PLACEHOLDER = "@threshold@"  # A shell command leaves this text unquoted.
 _VIEWS = {"mean": "Mean colours", "segments": "Segments", "outlines": "Outlines", "error": "Error"}
+_PALETTE_VIEWS = {"mean": "Compressed", "error": "Error"}
 
 
 class ImagePage:
@@ -49,13 +56,22 @@ class ImagePage:
         excess = max(pixels / MAX_PAGE_PIXELS, size / MAX_PAGE_BYTES)
         self._step = 1 if excess <= 1 else math.ceil(math.sqrt(excess / _SUBSAMPLED_FRACTION))
         self._results: dict[str, dict[str, Any]] = {}
+        self._percentages: dict[str, float] = {}  # How the script converts a threshold such as 5%.
 
     def add(self, result: Result, silhouettes: SilhouettePlot | None) -> None:
         has_leaves = traits_of(result.setting.method.name).has_leaves
-        if has_leaves and self._step == 1 and not result.is_postprocessed:
+        if isinstance(result, Compressed):
+            entry = {"labels": self._packed_palette_image(result)}
+        elif has_leaves and self._step == 1 and not result.is_postprocessed:
             entry = {"quadtree": self._quadtree_parameters(result)}
+            span, limit = result.prepared.in_sample_units("100%"), result.prepared.limit("100%")
+            tolerance = min(limit, np.finfo(float).max) / span if span else 1
+            self._percentages = {"span": span, "tolerance": tolerance}
         else:
             entry = {"labels": self._packed_result(result)}
+        if disagreement := disagreement_of(self._pipeline, result):
+            outcomes = pack_labels(self._subsampled(disagreement.outcomes), len(OUTCOME_COLOURS))
+            entry["disagreement"] = {"outcomes": outcomes, **disagreement.captions()}
         if silhouettes:
             clusters = [cluster._asdict() for cluster in silhouettes.clusters]
             entry["silhouettes"] = {"clusters": clusters, "mean": silhouettes.mean}
@@ -65,21 +81,32 @@ class ImagePage:
         """The page for these ranked trials, whose results have all been added."""
         image, goal, truths = self._pipeline.image, self._sweep.goal, self._packed_truths()
         key = goal.deciding_score([row for _, row in trials])
+        valid_pixels = count_valid(image)
         rows = [
             {
                 "setting": row["setting"],
-                "command": printable(row["command"]),
-                "scores": describe_scores(row, COST, "psnr", "largest_error", key),
+                "command": copyable(row["command"], row["setting"]),
+                "scores": describe_scores(
+                    row, *headline(row, key), "largest_error", "pixels_per_block"
+                ),
                 **self._results[row["setting"]],
             }
-            for _, row in trials
+            for row in table_rows([row for _, row in trials], valid_pixels)
         ]
-        view, *other_views = {traits_of(row["method"]).first_view for _, row in trials}
+        traits = [traits_of(row["method"]) for _, row in trials]
+        views = _PALETTE_VIEWS if traits[0].compresses else _VIEWS
+        view, *other_views = {each.first_view for each in traits}
+        view = "segments" if truths else "mean" if other_views else view
+        if any("disagreement" in row for row in rows):
+            view, views = "disagreement", views | {"disagreement": "Disagreement"}
         data = {
             "picture": pack_picture(image, self._step),
             "truths": truths,
             "rows": rows,
-            "view": "segments" if truths else "mean" if other_views else view,
+            "view": view,
+            "percentages": self._percentages,
+            "valid_pixels": valid_pixels,
+            "outcome_colours": "".join(OUTCOME_COLOURS),
             "wipe": 0 if truths else 50,
             "heat": heat_colours(64).tobytes().hex(),
             "tints": label_colours()[1:].tobytes().hex(),
@@ -90,9 +117,10 @@ class ImagePage:
             trials,
             goal,
             data,
+            valid_pixels,
             title=printable(title),
             subtitle=f"{image.width:,} × {image.height:,}",
-            views=_VIEWS,
+            views=views,
             heat=", ".join(as_hex(heat_colours(5))),
             remarks=self._remarks(),
         )
@@ -107,13 +135,13 @@ class ImagePage:
         """
         values, blank = result.values, result.setting.at(threshold=_THRESHOLD_PLACEHOLDER)
         command = self._sweep.template.command(blank, blank.values)
+        number, is_percentage = parse_threshold(values["threshold"])
         return {
-            "threshold": result.row["threshold"],
-            "limit": min(result.prepared.limit(values["threshold"]), np.finfo(float).max),
+            "threshold": repr(number).removesuffix(".0") + "%" * is_percentage,
             "min_block": int(values["min_block"]),
             "max_block": int(values.get("max_block", 0)) or None,
             "setting": blank.name.split(_THRESHOLD_PLACEHOLDER),
-            "command": printable(command).split(_THRESHOLD_PLACEHOLDER),
+            "command": copyable(command, blank.name).split(_THRESHOLD_PLACEHOLDER),
         }
 
     def _packed_result(self, result: Result) -> dict[str, Any]:
@@ -128,6 +156,16 @@ class ImagePage:
             "labels": pack_labels(labels, found.n_segments),
             "means": pack_samples(means[np.newaxis]),
             "largestError": result.row["largest_error"],
+        }
+
+    def _packed_palette_image(self, result: Compressed) -> dict[str, Any]:
+        """A compressed picture in the same form, with a label for each of its colours."""
+        colours, _, indices = distinct_colours(self._subsampled(result.pixels))
+        return {
+            "labels": pack_labels(indices, len(colours) - 1),
+            "means": pack_samples(colours[np.newaxis]),
+            "largestError": fidelity(result.image, result.pixels).largest_error,
+            "isPalette": True,
         }
 
     def _packed_truths(self) -> list[dict[str, Any]]:
@@ -149,11 +187,15 @@ class ImagePage:
         black, white = viewing_limits(image)
         if self._step > 1:
             remarks.append(
-                f"The picture is too large for a page, which shows one pixel in {self._step} each "
-                "way. Those pixels are exact, and the scores are of the whole picture."
+                f"The image is too large for a page, so this shows one pixel in {self._step} each "
+                "way. The pixels shown are exact, and the scores cover the whole image."
             )
         if (black, white) != (0, white_level(image.samples.dtype)):
-            remarks.append(f"The contrast is stretched: {black:g} is black and {white:g} white.")
+            remarks.append(
+                f"The contrast is stretched from {black:g} (black) to {white:g} (white)."
+            )
         if image.bands > 3:
-            remarks.append(f"Only the first 3 of {image.bands} bands are shown. Errors cover all.")
+            remarks.append(
+                f"The first 3 of {image.bands} bands are shown, but errors cover them all."
+            )
         return remarks

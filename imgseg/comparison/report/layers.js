@@ -1,9 +1,11 @@
 // The views of a result, and painting them. Each view is a layer: an object whose `colour(pixel, segment)`
-// gives a screen colour. A layer may also have a `result` to look segments up in, and may be `outlined`.
+// gives a screen colour. A layer may also have a `result` to look segments up in, and may be `outlined`
+// in an `ink` of its own.
 
-const [YELLOW, VIOLET] = [rgba(255, 230, 0), rgba(110, 0, 200)];
+const [YELLOW, VIOLET, WHITE] = [rgba(255, 230, 0), rgba(110, 0, 200), rgba(255, 255, 255)];
 const PALE_GREEN = 170; // A yellow outline would not show on a pixel whose green is above this value.
 const TINT_OPACITY = 128; // The opacity of a segment's tint, in 256ths.
+const OUTCOME_OPACITY = 190;
 const UNSCORED = rgba(128, 128, 128);
 
 /** Blends the colour `over` onto the colour `under`, with an opacity in 256ths. */
@@ -13,15 +15,18 @@ function blend(under, over, alpha) {
   return low | Math.imul(under >> 8 & mask, rest) + Math.imul(over >> 8 & mask, alpha) & ~mask;
 }
 
+/** Converts a string with six hex digits for each colour to screen colours. */
+function parseColours(text) {
+  return Int32Array.from(text.match(/\w{6}/g), (colour) => rgba(...colour.match(/../g).map((digits) => parseInt(digits, 16))));
+}
+
 /**
  * Returns, for each view, a function that makes its layer from a result. `heat` is the colour map of
  * errors and `tints` are the colours of labels, each as a string of six hex digits for every colour.
  */
 function layersOf(picture, heat, tints) {
   const { colours } = picture;
-  [heat, tints] = [heat, tints].map((text) => Int32Array.from(text.match(/.{6}/g), (colour) => {
-    return rgba(...colour.match(/../g).map((digits) => parseInt(digits, 16)));
-  }));
+  [heat, tints] = [heat, tints].map(parseColours);
   const outlined = (result, tint) => {
     const { unscored = -1 } = result, background = result instanceof LabelMap ? 0 : -1;
     const colour = (pixel, segment) => {
@@ -36,6 +41,14 @@ function layersOf(picture, heat, tints) {
     mean: (result) => ({ result, colour: (pixel, segment) => result.colours[segment] }),
     outlines: (result) => outlined(result, 0),
     segments: (result) => outlined(result, TINT_OPACITY),
+    // `outcomes` has an index into `inks` for each pixel. Index 0 leaves the pixel grey.
+    disagreement(result, outcomes, inks) {
+      const colour = (pixel) => {
+        const level = 30 + (colours[pixel] >> 9 & 127), grey = rgba(level, level, level);
+        return outcomes[pixel] ? blend(grey, inks[outcomes[pixel]], OUTCOME_OPACITY) : grey;
+      };
+      return { result, colour, outlined: true, ink: WHITE };
+    },
     error(result) {
       const { means, largestError } = result, top = heat.length - 1, gain = top / (largestError || 1);
       return { result, colour: (pixel, segment) => heat[Math.min(picture.error(pixel, means, segment) * gain + 0.5 | 0, top)] };
@@ -55,7 +68,7 @@ function paint(picture, layer, xs, ys) {
   });
   if (layer.outlined) {
     const opacity = lineOpacity(segments);
-    ys.forEach((_, row) => outlineRow(pixels, segments, row * width, width, opacity));
+    ys.forEach((_, row) => outlineRow(pixels, segments, row * width, width, opacity, layer.ink));
   }
   return image;
 }
@@ -83,12 +96,12 @@ function lineOpacity(segments) {
 }
 
 /** Draws the outlines in one output row. They are found on screen pixels, so they stay thin at any zoom. */
-function outlineRow(pixels, segments, first, width, opacity) {
+function outlineRow(pixels, segments, first, width, opacity, ink) {
   const up = first ? -width : 0, down = first + width < pixels.length ? width : 0, last = first + width - 1;
   for (let at = first; at <= last; at++) {
     const own = segments[at], left = segments[at > first ? at - 1 : at], right = segments[at < last ? at + 1 : at];
     if (own >= 0 && (own !== left || own !== right || own !== segments[at + up] || own !== segments[at + down])) {
-      pixels[at] = blend(pixels[at], (pixels[at] >> 8 & 255) > PALE_GREEN ? VIOLET : YELLOW, opacity);
+      pixels[at] = blend(pixels[at], ink ?? ((pixels[at] >> 8 & 255) > PALE_GREEN ? VIOLET : YELLOW), opacity);
     }
   }
 }

@@ -29,6 +29,13 @@ function onRowSelected(select) {
   });
 }
 
+/** Appends a coloured dot and its meaning to a legend. */
+function addKey(legend, colour, text) {
+  const dot = document.createElement("i");
+  dot.style.background = colour;
+  legend.appendChild(document.createElement("span")).append(dot, ` ${text}`);
+}
+
 /** Highlights a row in the table and in the charts. Passing null clears the highlight. */
 function highlightRow(row) {
   for (const each of all("[data-row]")) {

@@ -18,7 +18,7 @@ from imgseg.batch.text import printable
 from imgseg.comparison.charts import chart_rows
 from imgseg.comparison.ranking import Goal, Recommendation, badge, verdict_of
 from imgseg.comparison.thumbnails import viewing_limits
-from imgseg.comparison.trials import Trial, series_of
+from imgseg.comparison.trials import Trial, cost_of, series_of, table_rows
 from imgseg.core.image import Image
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.value_range import display_range
@@ -34,12 +34,20 @@ _ASSETS = Path(__file__).parent
 _LEADING_COMMENT = re.compile(r"^ *(//[^\n]*|/\*.*?\*/)", re.MULTILINE | re.DOTALL)
 _MEANINGS = {
     "segments": "How many segments the setting gives.",
-    "threshold": "The most that two pixels of one block may differ, in sample units.",
+    "threshold": "The largest difference that is allowed between two pixels of one block.",
+    "pixels_per_block": "How much the threshold compresses: the mean number of pixels in a block.",
+    "bytes_out": "The size of the compressed PNG file.",
+    "ratio": "The size of the compressed file, divided by the size of the input.",
     **{key: score.meaning for key, score in SCORES.items()},
     **{score.key: score.meaning for score in POOLED.values()},
-    "seconds": "The time that the row took, not counting work that it reused.",
+    "seconds": "The time that the setting took, not counting work that it shared with another.",
 }
-_INERTIA = "The summed squared distances of pixels from their centres. Look for its elbow."
+_INERTIA = (
+    "The sum of the squared distances from pixels to their cluster's centre. "
+    "A good k is where its curve bends."
+)
+
+_MINOR_COLUMNS = ("threshold", "ratio", "seconds")  # These come last in the table.
 
 _DEFLATE_LEVEL = 6
 _SAMPLE_BYTES = 1 << 18  # The delta filter for a large array is chosen on three runs of this size.
@@ -52,21 +60,25 @@ def render_report(
     trials: Sequence[Trial],
     goal: Goal,
     data: Mapping[str, Any],
+    valid_pixels: float,
     extra_rows: Sequence[Row] = (),
     **fields: Any,
 ) -> bytes:
     """Render a page for ranked trials, given in display order.
 
     `template` and `scripts` name the files of the part that shows the pictures. `data` goes to the
-    scripts as JSON, and `fields` go to the template. `extra_rows` are listed but not ranked.
+    scripts as JSON, and `fields` go to the template. `valid_pixels` is as for `table_rows`.
+    `extra_rows` are listed but not ranked.
     """
     import jinja2
 
     ranked = [trial.row for trial in trials]
-    rows, key = [*ranked, *extra_rows], goal.deciding_score(ranked)
+    rows, key = table_rows([*ranked, *extra_rows], valid_pixels), goal.deciding_score(ranked)
     verdict = verdict_of(trials, goal)
+    names = {row["command"]: row["setting"] for row in rows}
     recommendations = [
-        Recommendation(text, printable(command)) for text, command in verdict.recommendations
+        Recommendation(text, copyable(command, names[command]))
+        for text, command in verdict.recommendations
     ]
     charts = [
         chart._asdict() | {"curves": [curve._asdict() for curve in chart.curves]}
@@ -76,7 +88,7 @@ def render_report(
     best_row = max(range(len(rows)), key=lambda i: (rows[i]["winner"], rows[i]["recommended"]))
     # The browser keeps a page's state across a reload. This checksum lets the page ignore that
     # state if the file has been overwritten by another comparison.
-    fingerprint = repr([(row["command"], row["segments"], row["psnr"]) for row in rows])
+    fingerprint = repr([(row["command"], row[cost_of(row)], row["psnr"]) for row in rows])
     page_id = zlib.crc32(fingerprint.encode())
 
     environment = jinja2.Environment(
@@ -99,12 +111,21 @@ def render_report(
     return page.encode()
 
 
+def copyable(command: str, setting: str) -> str:
+    """A setting's command as a page offers it, with an output folder that is named for the setting.
+
+    Commands that are copied one after another then do not collide. A Python call writes no file.
+    """
+    folder = f" -d results/{re.sub(' -*', '-', setting)}"
+    return printable(command) + (folder if command.startswith("imgseg ") else "")
+
+
 def _table_fields(rows: Sequence[Row], deciding_score: str | None) -> dict[str, Any]:
     """The template's fields for the table of scores, and for the glossary that explains it."""
     # The table may have to scroll sideways, so the deciding score comes first.
     columns = sorted(
         columns_of(rows),
-        key=lambda column: (column.key != deciding_score, column.key in ("threshold", "seconds")),
+        key=lambda column: (column.key != deciding_score, column.key in _MINOR_COLUMNS),
     )
     headings = [
         {"heading": column.heading, "meaning": _MEANINGS.get(column.key, "")} for column in columns

@@ -2,6 +2,7 @@
 
 const MAX_ZOOM = 64;
 const KEY_STEP = 32; // How far an arrow key moves, in screen pixels.
+const CLICK_SLACK = 4; // A press that moves by more screen pixels than this is a drag.
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 
@@ -9,9 +10,10 @@ class Viewer {
   /**
    * `viewport` restores an earlier zoom and position, or is null. `onChange` is called whenever the view or
    * the probe moves. The probe is the pixel under the pointer, or the one reached with the arrow keys.
+   * When the pointer leaves, the probe returns to the last place clicked, so that the zoom buttons go there.
    */
   constructor(picture, panes, viewport, onChange) {
-    Object.assign(this, { picture, panes, onChange, layers: new Map(), stale: new Set(), probe: null });
+    Object.assign(this, { picture, panes, onChange, layers: new Map(), stale: new Set(), probe: null, clicked: null });
     // x and y are the point of the picture at a pane's centre. A zoom of 0 fits the picture to the pane.
     this.viewport = viewport ?? { zoom: 0, x: 0, y: 0 };
     panes.forEach((pane) => this.listen(pane));
@@ -26,6 +28,11 @@ class Viewer {
 
   get zoom() {
     return this.viewport.zoom || this.fitZoom;
+  }
+
+  /** Screen pixels per pixel of the file. This is less than the zoom if the picture is subsampled. */
+  get scale() {
+    return this.zoom / this.picture.step;
   }
 
   /** The point of the picture at a pane's top left corner, rounded so that pixels align with the screen's. */
@@ -109,17 +116,21 @@ class Viewer {
 
   listen(pane) {
     const pointers = new Map();
+    let pressed = null;
     pane.onpointerdown = (event) => {
       if (event.target.matches("input") || event.button) return;
       pane.setPointerCapture(event.pointerId);
       pointers.set(event.pointerId, event);
-      this.probeAt(this.pointOf(pane, event));
+      pressed = event;
+      this.clicked = this.pointOf(pane, event);
+      this.probeAt(this.clicked);
     };
     pane.onpointermove = (event) => {
       const last = pointers.get(event.pointerId);
       if (!last) return this.probeAt(this.pointOf(pane, event));
       const other = [...pointers.values()].find((pointer) => pointer !== last);
       pointers.set(event.pointerId, event);
+      if (Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) > CLICK_SLACK) this.clicked = null;
       if (other) { // Two pointers are a pinch.
         const distance = (pointer) => Math.hypot(pointer.clientX - other.clientX, pointer.clientY - other.clientY) || 1;
         return this.zoomBy(distance(event) / distance(last), this.pointOf(pane, other));
@@ -128,10 +139,11 @@ class Viewer {
       this.move({ x: this.viewport.x + from.x - to.x, y: this.viewport.y + from.y - to.y });
     };
     pane.onpointerup = pane.onpointercancel = (event) => pointers.delete(event.pointerId);
-    pane.onpointerleave = (event) => event.pointerType === "mouse" && this.probeAt({ x: -1, y: -1 });
+    pane.onpointerleave = (event) => event.pointerType === "mouse" && this.probeAt(this.clicked ?? { x: -1, y: -1 });
     pane.ondblclick = (event) => this.zoomBy(2, this.pointOf(pane, event));
     pane.onwheel = (event) => {
       event.preventDefault();
+      this.clicked = null;
       this.zoomBy(2 ** (-clamp(event.deltaY, -60, 60) / 120), this.pointOf(pane, event));
     };
     pane.onkeydown = (event) => {
@@ -147,12 +159,13 @@ class Viewer {
       const [across, down] = ARROWS[key], step = shiftKey ? 1 : Math.ceil(KEY_STEP / this.zoom);
       const x = clamp(from.x + across * step, 0, this.picture.width - 1);
       const y = clamp(from.y + down * step, 0, this.picture.height - 1);
+      this.clicked = null;
       this.probeAt({ x, y });
       this.move({ x, y });
     } else if ("+=-".includes(key)) {
       this.zoomBy(key === "-" ? 0.5 : 2, from);
     } else if ("01".includes(key)) {
-      this.move({ ...from, zoom: Number(key) });
+      this.move({ ...from, zoom: Number(key) * this.picture.step });
     } else {
       return false;
     }
