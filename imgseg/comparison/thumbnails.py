@@ -58,17 +58,19 @@ class Thumbnailer:
         """A thumbnail of a result, drawn in the way that suits its method."""
         if isinstance(result, Compressed):
             return self.picture(result.pixels)
-        return self.outlined(result.segmentation.labels)
+        found = result.segmentation
+        if result.setting.method.by_class:
+            return self.picture(found.mean_image())
+        return self.outlined(found.labels, found.mean_image())
 
     def error(self, result: Result) -> Array:
         """A heat map of each pixel's largest error, on one scale for all images and results."""
-        image = self._image
+        image, kept = self._image, (slice(None, None, self._step),) * 2
         pixels = reconstruction(result).reshape(image.samples.shape)
-        errors = np.abs(np.subtract(pixels, image.samples, dtype=np.float32)).max(axis=2)
+        errors = np.abs(np.subtract(pixels[kept], image.samples[kept], dtype=float)).max(axis=2)
         if image.valid is not None:
-            errors[~image.valid] = 0
-        small = PIL.Image.fromarray(errors).reduce(self._step)
-        return error_colours(np.asarray(small) / (np.ptp(display_range(image)) or 1))
+            errors[~image.valid[kept]] = 0
+        return error_colours(errors / (np.ptp(display_range(image)) or 1))
 
     def disagreement(self, result: Result, outcomes: Array) -> Array:
         """A grey thumbnail with the result's outlines, and its wrong objects in colour."""
@@ -77,9 +79,10 @@ class Thumbnailer:
         outcomes, lines = self.labels(outcomes), boundaries(self.labels(result.segmentation.labels))
         return composite(grey, [(outcomes != MATCHED, inks[outcomes], 190), (lines, _WHITE, 150)])
 
-    def outlined(self, labels: Array) -> Array:
-        """A thumbnail of the image with the boundaries of `labels` drawn over it."""
-        picture, lines = self.picture(self._image.pixels), boundaries(self.labels(labels))
+    def outlined(self, labels: Array, pixels: Array | None = None) -> Array:
+        """A thumbnail of the image, or of `pixels`, with the boundaries of `labels` over it."""
+        picture = self.picture(self._image.pixels if pixels is None else pixels)
+        lines = boundaries(self.labels(labels))
         opacity = 220 if lines.mean() < SPARSE_LINES else 110
         lines &= dilate(~lines, (1, -1))
         dark = picture[..., 1] < _DARK_GREEN
