@@ -10,12 +10,15 @@ from typing import Any, cast
 from imgseg.batch.jobs import Job, sizes_row
 from imgseg.compression.compress import compress_picture
 from imgseg.compression.palette.options import OPTIONS, PaletteOptions
+from imgseg.compression.palette.perception import over_grey
 from imgseg.compression.palette.preparation import to_eight_bits, with_channels
 from imgseg.core.image import Image
+from imgseg.features.histogram import distinct_colours
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import read_bytes
-from imgseg.io.read import read_animation, read_stored
+from imgseg.io.read import as_image, read_animation, read_stored
 from imgseg.metrics.fidelity import Fidelity, finite_or_none
+from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import collect_notices
@@ -72,7 +75,7 @@ class Compressor(Pipeline):
         self, picture: Image, data: bytes | None = None, name: str = "", whole: bool = True
     ) -> None:
         # The results are shown beside the 8-bit picture that they approximate.
-        super().__init__(Image(to_eight_bits(picture)), Scoring(silhouette=False))
+        super().__init__(as_image(to_eight_bits(picture)), Scoring(silhouette=False))
         self._picture, self._data, self._name, self._whole = picture, data, name, whole
 
     @classmethod
@@ -103,10 +106,6 @@ class Compressor(Pipeline):
 
 
 def _quality(result: Compressed) -> float:
-    from imgseg.compression.palette.perception import over_grey
-    from imgseg.features.histogram import distinct_colours
-    from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
-
     pyramids = []
     for pixels in (result.image.samples, result.pixels):
         colours, _, index = distinct_colours(over_grey(pixels))

@@ -333,6 +333,7 @@ def test_the_page_shows_the_pixels_of_each_compressed_file(page, photo, has_alph
         file = PIL.Image.open(io.BytesIO(imgseg.compress(pixels, row["k"], loss=0)))
         wanted = np.asarray(file.convert("RGBA" if has_alpha else "RGB"))
         assert json.loads(page.evaluate(EVERY_PIXEL))["means"] == wanted.ravel().tolist()
+        assert page.evaluate("result.colours.some((colour) => colour >>> 24 < 255)") == has_alpha
 
 
 def test_a_page_does_not_grow_with_the_thresholds(cli, images):

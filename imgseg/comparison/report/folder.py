@@ -179,7 +179,7 @@ def _error_legend() -> list[tuple[str, str]]:
 
 
 def _data_url(picture: Array) -> str:
-    """A picture as lossy WebP, which keeps a gallery of thousands of them small."""
-    file = io.BytesIO()
-    PIL.Image.fromarray(picture).save(file, "webp", quality=75, method=0)
+    """A picture as WebP. It is lossy, to keep the gallery small, unless it will be magnified."""
+    file, is_small = io.BytesIO(), max(picture.shape) <= _MIN_SIDE // 2
+    PIL.Image.fromarray(picture).save(file, "webp", lossless=is_small, quality=75, method=0)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
