@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 from bisect import bisect_left
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, product
@@ -36,7 +37,7 @@ from imgseg.segmentation.pipeline import (
     options_of,
 )
 
-SWEPT_METHODS = {**METHODS, PALETTE.name: PALETTE}
+SWEPT_METHODS = ChainMap({PALETTE.name: PALETTE}, METHODS)
 SweptValues = dict[str, Sequence[Any]]  # The values to try, by the name of the option.
 _FEW_THRESHOLDS = 4  # Up to this many are scored as quickly one by one as in a single pass.
 _MANY_THRESHOLDS = 24  # With more than this many, a notice says that the silhouettes are slow.
