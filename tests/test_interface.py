@@ -126,7 +126,8 @@ FLAGS = {
     "export": f"{RUN} {TRUTH} {EXPORTING} --grey --image --bands --match",
     "score": f"{RUN} {SCORING} --image --match --confusion",
     "compare": (
-        f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report"
+        f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report "
+        "--loss"
     ),
     "compress": (
         f"{RUN} {OUTPUT} -m --method --max-bytes --max-error -k --colors --loss --dither "
@@ -172,6 +173,9 @@ KEYS = {
     ),
     "compare a.png --truth a.png -t9": (
         f"{SEGMENTED} {SCORED} threshold setting recommended reason winner command"
+    ),
+    "compare a.png -m palette -k 2 --loss 0": (
+        f"{FILE} {BYTES} method k loss psnr quality setting recommended reason winner command"
     ),
     "compress a.png": BY_PALETTE,
     "compress a.gif": f"{BY_PALETTE} frames",

@@ -31,6 +31,7 @@ from imgseg.comparison.sweep import (
     SweepMeans,
     compresses,
     plan_sweep,
+    swept_method,
 )
 from imgseg.comparison.trials import count_valid, display_order, table_rows
 from imgseg.core.image import ImageLike
@@ -146,7 +147,7 @@ def compare(
     ["imgseg.segment(image, 'qtd', threshold='9')"]
     """
     check_keywords({name: value for name, value in options.items() if not PALETTE.takes(name)})
-    method_names = _as_list(methods) or []
+    method_names = [swept_method(name).name for name in _as_list(methods) or ()]
     given = {"threshold": thresholds, "k": k, "linkage": linkage, **options}
     if by_palette := compresses(method_names):
         given_too = {"truth": truth, "ignore": ignore, "exact": exact, "bands": bands, "mask": mask}

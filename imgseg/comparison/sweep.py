@@ -21,11 +21,11 @@ from imgseg.comparison.palettes import PALETTE
 from imgseg.comparison.ranking import Goal, rank, utility
 from imgseg.comparison.trials import Trial, traits_of
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OptionError, check_choice
+from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values
 from imgseg.segmentation.leaf_errors import SAMPLE_TYPES, score_thresholds
-from imgseg.segmentation.methods import METHODS, methods_taking
+from imgseg.segmentation.methods import METHODS, method_named, methods_taking
 from imgseg.segmentation.pipeline import (
     FEATURES,
     Method,
@@ -43,6 +43,10 @@ _FEW_THRESHOLDS = 4  # Up to this many are scored as quickly one by one as in a 
 _MANY_THRESHOLDS = 24  # With more than this many, a notice says that the silhouettes are slow.
 
 
+def swept_method(name: str) -> Method:
+    return SWEPT_METHODS.get(name) or method_named(name)
+
+
 def compresses(method_names: Sequence[str]) -> bool:
     """Whether these methods compress instead of segmenting. A mix of both kinds is refused."""
     kinds = {traits_of(name).compresses for name in method_names}
@@ -53,9 +57,7 @@ def compresses(method_names: Sequence[str]) -> bool:
 
 def plan_sweep(method_names: Sequence[str], given: Values) -> list[Setting]:
     """For each method, every combination of the given lists of values and of its default sweep."""
-    for name in method_names:
-        check_choice("method", name, SWEPT_METHODS)
-    methods = [SWEPT_METHODS[name] for name in dict.fromkeys(method_names)]
+    methods = [swept_method(name) for name in dict.fromkeys(method_names)]
     settings = {}
     for method in methods:
         fixed, swept = _split_options(method, methods, given)
