@@ -11,6 +11,7 @@ from .compression.qtd.codec import decode_qtd as decode_qtd
 from .compression.qtd.codec import encode_qtd as encode_qtd
 from .compression.qtd.pillow_plugin import register_qtd_opener as register_qtd_opener
 from .core.image import Image as Image
+from .core.metadata import Metadata as Metadata
 from .core.stack import Stack as Stack
 from .io.label_maps import write_labels as write_labels
 from .io.palettes import read_palette as read_palette

@@ -97,11 +97,12 @@ ATTRIBUTES = {
         "mean_iou mean_dice pixel_accuracy iou_by_class dice_by_class classes_matched confusion"
     ),
     "Dendrogram": "cut linkage_matrix leaves heights auto_height",
-    "Image": "pixels alpha nodata width height cmyk mask metadata valid",
+    "Image": "pixels alpha nodata width height cmyk mask metadata valid shape dtype",
     "Model": "kind classes names scale bands training predict save",
+    "Metadata": "transform crs pixel_size icc_profile dpi band_names",
     "ObjectScores": "object_precision object_recall object_f1 panoptic_quality true_objects",
     "Palette": "colors shares",
-    "Segmentation": "labels n_segments centers mean_image predict names confidence",
+    "Segmentation": "labels n_segments centers mean_image predict psnr names confidence",
     "Silhouette": "value margin",
     "Stack": "frames axes",
 }
@@ -126,8 +127,7 @@ FLAGS = {
     "export": f"{RUN} {TRUTH} {EXPORTING} --grey --image --bands --match",
     "score": f"{RUN} {SCORING} --image --match --confusion",
     "compare": (
-        f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report "
-        "--loss"
+        f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report --loss"
     ),
     "compress": (
         f"{RUN} {OUTPUT} -m --method --max-bytes --max-error -k --colors --loss --dither "
@@ -255,6 +255,7 @@ def test_attributes():
         "BoundaryScores": imgseg.boundary_scores(pixels, pixels),
         "Centers": imgseg.shared_centers([pixels]),
         "ClassScores": imgseg.class_scores(pixels, pixels),
+        "Metadata": imgseg.Metadata(),
         "Model": imgseg.train(pixels, pixels + 1, steps=1),
         "ObjectScores": imgseg.object_scores(pixels, pixels),
         "Stack": imgseg.Stack([pixels]),

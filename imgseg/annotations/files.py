@@ -27,7 +27,7 @@ from imgseg.core.image import ImageLike
 from imgseg.core.label_map import LabelMap, as_labels, is_void
 from imgseg.core.metadata import Metadata
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
-from imgseg.io.files import PathLike, Source, reading, write_files
+from imgseg.io.files import PathLike, Source, is_source, reading, write_files
 from imgseg.io.formats import JSON_EXTENSIONS, SIGNATURE_BYTES, named_as_json, stem_of
 from imgseg.io.label_maps import decode_labels, is_label_stack
 from imgseg.io.read import as_image, as_stored
@@ -98,7 +98,7 @@ def read_labels(
         name. By default the names in all the folder's annotations are numbered in sorted order.
     class_key : str, optional
         The property of GeoJSON's features that holds their class, if it is none of the usual ones.
-    image : array, Pillow image or Image, optional
+    image : path, array, Pillow image or Image, optional
         The picture that was annotated, from which GeoJSON takes its size and georeferencing.
     image_name : path, optional
         Which picture of a COCO file, if it has several.
@@ -159,7 +159,7 @@ def write_polygons(
         0 is the background.
     simplify : float
         How many pixels an outline may move, as for `polygons`.
-    image : array, Pillow image or Image, optional
+    image : path, array, Pillow image or Image, optional
         Gives GeoJSON its georeferencing, and its features their intensity statistics.
     image_name : path, optional
         The picture's file, which COCO and labelme name. By default a PNG with the stem of `path`.
@@ -180,7 +180,8 @@ def write_polygons(
     extension = target.suffix.lower()
     if extension not in (*JSON_EXTENSIONS, ".txt"):
         raise OptionError(f"{os.fspath(path)}: use .geojson, .coco.json, .labelme.json or .txt")
-    numbers, picture = as_labels(labels), None if image is None else as_image(image)
+    picture = None if image is None else as_image(image)
+    numbers = as_labels(read_labels(labels, image=picture) if is_source(labels) else labels)
     if picture:
         check_same_size("the label map", numbers.shape, "the image", picture.samples.shape[:2])
     class_map = ClassMap() if names is None else read_class_map(names)

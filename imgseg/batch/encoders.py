@@ -29,7 +29,7 @@ from imgseg.io.label_maps import encode_labels, natural_label_format
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
 from imgseg.io.write import encode_image, natural_format
 from imgseg.labels.measurements import Columns, measurement_table
-from imgseg.labels.overlays import OverlayLayer, composite, draw_overlay
+from imgseg.labels.overlays import OverlayLayer, OverlayStyle, composite, draw_overlay
 from imgseg.labels.segments import boundaries, look_up, relabel_sequential
 from imgseg.metrics.classes import classes_of
 from imgseg.metrics.contingency import Numbering, label_indices
@@ -146,8 +146,9 @@ def labels_format(context: ExportContext) -> str:
 
 
 def export_overlay(context: ExportContext, file_format: str, fill: bool, numbers: bool) -> bytes:
-    """Encode the image with the outlines of its segments drawn on it."""
-    pixels = draw_overlay(context.image, context.labels(), fill, numbers)
+    """Encode a picture of the segments. Labels that no method found are outlined."""
+    style = context.segmentation().overlay_style if context.result else OverlayStyle.OUTLINES
+    pixels = draw_overlay(context.image, context.labels(), style, fill, numbers)
     return encode_image(as_overlay(context.image, pixels, file_format), file_format)
 
 

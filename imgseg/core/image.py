@@ -18,7 +18,7 @@ from imgseg.runtime.threads import cached
 NEAR_LIMIT = 0.99999
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Image:
     """An image's upright pixels, mask and metadata. `np.asarray(image)` gives the pixels.
 
@@ -41,14 +41,16 @@ class Image:
     --------
     >>> Image(np.array([[12, -9999]]), nodata=-9999).valid
     array([[ True, False]])
+    >>> Image(np.zeros((480, 640, 4), np.uint8), alpha=True)
+    <Image 640×480, 3 bands, uint8, alpha>
     """
 
-    pixels: Array = field(repr=False)
+    pixels: Array
     alpha: bool = False
     nodata: float | None = None
     cmyk: bool = False
-    metadata: Metadata = field(default=Metadata(), repr=False)
-    mask: Array | None = field(default=None, repr=False)
+    metadata: Metadata = field(default=Metadata())
+    mask: Array | None = None
 
     def __post_init__(self) -> None:
         pixels = self.pixels
@@ -64,8 +66,32 @@ class Image:
         if mask is not None and (mask.dtype != bool or mask.shape != grid):
             raise InputError(f"`mask` must be bool of shape {grid}, not {mask.dtype} {mask.shape}")
 
+    def __repr__(self) -> str:
+        size = self.metadata.pixel_size
+        facts = [
+            f"{self.width}×{self.height}",
+            "CMYK" if self.cmyk else f"{self.bands} band{'s' * (self.bands != 1)}",
+            str(self.pixels.dtype),
+            "alpha" * self.alpha,
+            "" if self.nodata is None else f"nodata {self.nodata:g}",
+            "masked" * (self.mask is not None),
+            "georeferenced" * bool(self.metadata.transform),
+            f"pixels of {size.width:g}×{size.height:g} {size.unit or 'units'}" if size else "",
+        ]
+        return f"<Image {', '.join(filter(None, facts))}>"
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.pixels, dtype=dtype, copy=copy)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `pixels`, which is (H, W) or (H, W, C)."""
+        return tuple(self.pixels.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The sample type of `pixels`."""
+        return self.pixels.dtype
 
     @property
     def height(self) -> int:
@@ -142,5 +168,5 @@ class Decoded(NamedTuple):
     orientation: object = None  # An EXIF orientation, from 1 to 8.
 
 
-# An `Image`, a Pillow image, or anything that `np.asarray` converts to pixels.
+# An `Image`, a Pillow image, a file's path or bytes, or whatever `np.asarray` makes pixels of.
 ImageLike = Any

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from numbers import Integral
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image
+from imgseg.io.label_maps import as_mask
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 
@@ -52,7 +52,7 @@ def under_mask(image: Image, mask: ArrayLike | None) -> Image:
     """Return the image with its pixels marked as invalid wherever `mask` is 0."""
     if mask is None:
         return image
-    kept = np.nan_to_num(np.ma.filled(mask, 0)) != 0
+    kept = as_mask(mask)
     check_same_size("the mask", kept.shape, "the image", (image.height, image.width))
     return image.within(kept)
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeGuard
 
 from imgseg.runtime.errors import ImgsegError, InputError, OutputError
 
@@ -19,10 +19,15 @@ _PROGRAMMING_ERRORS = (AttributeError, TypeError, NameError, ImportError, Assert
 _unfinished: set[Path] = set()
 
 
+def is_source(value: object) -> TypeGuard[Source]:
+    """Whether a caller's argument is a file, given as its path or its bytes."""
+    return isinstance(value, str | bytes | os.PathLike)
+
+
 @contextmanager
 def reading(source: Source) -> Iterator[BinaryIO]:
     """Open a path or bytes. Any failure in the block becomes an `InputError` naming the file."""
-    if not isinstance(source, str | bytes | os.PathLike):
+    if not is_source(source):
         raise InputError(f"expected a path or a file's bytes, not {type(source).__name__}")
     name = "" if isinstance(source, bytes) else f"{os.fspath(source)}: "
     try:

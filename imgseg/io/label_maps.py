@@ -8,7 +8,7 @@ import colorsys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,10 +18,10 @@ from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.core.metadata import Metadata
 from imgseg.io.colour import white_level
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
-from imgseg.io.files import PathLike, Source, reading, write_files
+from imgseg.io.files import PathLike, Source, is_source, reading, write_files
 from imgseg.io.formats import FORMATS, LOSSLESS_FORMATS, format_of
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed, encode_png
-from imgseg.io.read import as_image, as_stored, decode, recognise
+from imgseg.io.read import as_image, as_stored, decode, recognise, remedy_for_frames
 from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OutputError
@@ -71,6 +71,22 @@ def read_mask(source: Source, max_pixels: int = MAX_PIXELS, frame: int | None = 
             shown = decode(file, ReadOptions(frame, max_pixels), source)
     marked: Array = np.any(stored.samples[..., : stored.bands], axis=2)
     return marked if shown.valid is None else marked & shown.valid
+
+
+def as_label_array(labels: ArrayLike | Source) -> Array:
+    """Convert a caller's label map, which may be a file, to an array of integers."""
+    if not is_source(labels):
+        return as_labels(cast(ArrayLike, labels))
+    with remedy_for_frames("imgseg.read_labels"):
+        return read_label_map(labels)[0]
+
+
+def as_mask(mask: ArrayLike | Source) -> Array:
+    """Convert a caller's mask, which may be a file, to booleans. Missing pixels are false."""
+    if not is_source(mask):
+        return np.asarray(np.nan_to_num(np.ma.filled(cast(ArrayLike, mask), 0)) != 0)
+    with remedy_for_frames("imgseg.read_labels"):
+        return read_mask(mask)
 
 
 def _single_map(masks: Array) -> Array:
@@ -204,7 +220,8 @@ def write_labels(
     ...     imgseg.read_labels(f"{folder}/labels.png")
     array([[0, 1, 2]], dtype=uint8)
     """
-    target, numbers, metadata = Path(path), as_labels(np.asarray(labels)), Metadata()
+    target, metadata = Path(path), Metadata()
+    numbers = as_label_array(labels if is_source(labels) else np.asarray(labels))
     if image is not None:
         picture = as_stored(image)
         if numbers.shape != (grid := picture.pixels.shape[:2]):

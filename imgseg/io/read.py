@@ -6,6 +6,7 @@ This is the only module that chooses a decoder, which it does from a file's cont
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -16,8 +17,8 @@ from imgseg.core.animation import Animation, Frame
 from imgseg.core.image import Image, ImageLike, from_array
 from imgseg.core.stack import Stack
 from imgseg.io.colour import look_up_colours, to_srgb
-from imgseg.io.decoding import MAX_PIXELS, ReadOptions
-from imgseg.io.files import Source, reading
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
+from imgseg.io.files import Source, is_source, read_bytes, reading
 from imgseg.io.formats import FORMATS, SIGNATURE_BYTES, FileFormat
 from imgseg.io.geo.sidecars import with_sidecars
 from imgseg.io.orientation import upright
@@ -148,18 +149,37 @@ def recognise(file: BinaryIO) -> FileFormat:
 def as_animation(image: object) -> Animation | None:
     """Return a caller's input as an animation, or None if it is not one.
 
-    It accepts the bytes of an animated file, or an animated Pillow image at its first frame.
+    It accepts an animated file's path or bytes, or an animated Pillow image at its first frame.
     """
     if isinstance(image, PIL.Image.Image):
         animation = pillow_animation(image) if image.tell() == 0 else None
         if animation:
             ReadOptions().check_total_size(animation.width, animation.height, animation.count)
         return animation
-    return read_animation(image, ReadOptions()) if isinstance(image, bytes) else None
+    return read_animation(read_bytes(image), ReadOptions()) if is_source(image) else None
+
+
+@contextmanager
+def remedy_for_frames(reader: str) -> Iterator[None]:
+    """Name the function that takes `frame`, if the block meets a file with several frames."""
+    try:
+        yield
+    except InputError as error:
+        if isinstance(error.__cause__, SeveralFramesError):
+            raise InputError(f"{error} in {reader}") from error
+        raise
+
+
+def as_whole(image: ImageLike) -> Image | Stack:
+    """Convert a caller's input like `as_stored`, but accept a stack or a file that holds one."""
+    if is_source(image):
+        with remedy_for_frames("imgseg.read_image"):
+            return read_whole(image, ReadOptions())
+    return image if isinstance(image, Stack) else as_stored(image)
 
 
 def as_stored(image: ImageLike) -> Image:
-    """Convert a caller's array or Pillow image to an `Image`, without converting its colours."""
+    """Convert a caller's file, array or Pillow image to an `Image`, keeping its stored colours."""
     if isinstance(image, Image):
         return image
     if isinstance(image, Stack):
@@ -168,8 +188,9 @@ def as_stored(image: ImageLike) -> Image:
         if getattr(image, "is_animated", False) and image.format != "MPO":
             notice(f"only frame {image.tell()} of this {image.format}'s frames is used")
         return upright(*from_pillow(image))
-    if isinstance(image, str | bytes) or hasattr(image, "__fspath__"):
-        raise InputError("expected pixels, not a file; open it with imgseg.read_image first")
+    if is_source(image):
+        with remedy_for_frames("imgseg.read_image"):
+            return read_stored(image, ReadOptions())
     if np.ma.is_masked(image):
         raise InputError("an array's mask is not read; pass array.astype(float).filled(np.nan)")
     return from_array(np.asarray(image))

@@ -9,7 +9,7 @@ from imgseg.io.colour import as_indices, is_hdr, look_up_colours, profile_of, to
 from imgseg.io.files import PathLike, write_files
 from imgseg.io.formats import FORMATS, Capability, format_of
 from imgseg.io.png.writing import can_index, png_holds
-from imgseg.io.read import as_stored
+from imgseg.io.read import as_whole
 from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 
@@ -23,7 +23,7 @@ def write_image(path: PathLike, image: ImageLike) -> None:
         The extension picks the format. `.tif` holds any samples, and their place on the map,
         pixel size, scale and nodata. So does `.qtd`. `.png`, `.webp` and `.npy` are exact too,
         and `.jpg` is not. A stack needs `.tif`, `.qtd` or `.npy`.
-    image : Image, Stack, Pillow image or array
+    image : path, Image, Stack, Pillow image or array
         To give an array the metadata of an image, wrap it: `Image(array, metadata=image.metadata)`.
 
     Examples
@@ -35,7 +35,7 @@ def write_image(path: PathLike, image: ImageLike) -> None:
     array([[ True, False]])
     """
     target = Path(path)
-    picture = image if isinstance(image, Stack) else as_stored(image)
+    picture = as_whole(image)
     write_files({target: encode_image(picture, format_of(target))})
 
 

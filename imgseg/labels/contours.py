@@ -17,7 +17,7 @@ import numpy as np
 
 from imgseg.core.geotags import Transform
 from imgseg.core.image import ImageLike
-from imgseg.core.label_map import as_labels
+from imgseg.io.label_maps import as_label_array
 from imgseg.io.read import as_stored
 from imgseg.labels.components import connected_components
 from imgseg.labels.segments import relabel_sequential
@@ -93,7 +93,7 @@ def polygons(
     >>> polygons([[0, 7]])
     {7: {'type': 'Polygon', 'coordinates': (((1, 0), (2, 0), (2, 1), (1, 1), (1, 0)),)}}
     """
-    numbers, transform = as_labels(labels), None
+    numbers, transform = as_label_array(labels), None
     if image is not None:
         picture = as_stored(image)
         check_same_size("the label map", numbers.shape, "the image", picture.pixels.shape[:2])

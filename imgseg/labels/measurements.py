@@ -14,6 +14,8 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import as_labels
 from imgseg.core.metadata import Metadata, system_of
 from imgseg.features.selection import plain_band_names
+from imgseg.io.files import is_source
+from imgseg.io.label_maps import read_label_map
 from imgseg.io.read import as_image
 from imgseg.labels.region_properties import (
     RegionShapes,
@@ -50,7 +52,7 @@ def measure(labels: Any, image: ImageLike | None = None) -> Columns:
     ----------
     labels : Segmentation or H×W integers
         A label map from any tool. The numbers need not be consecutive.
-    image : array, Pillow image or Image, optional
+    image : path, array, Pillow image or Image, optional
         Adds each band's mean, standard deviation, minimum and maximum. If it has a pixel size
         or is georeferenced, that adds physical sizes and map coordinates.
 
@@ -67,9 +69,9 @@ def measure(labels: Any, image: ImageLike | None = None) -> Columns:
     (array([2, 7]), array([1, 3]), array([5., 6.]))
     """
     picture = None if image is None else as_image(image)
-    return measurement_table(
-        as_labels(labels), picture, picture.metadata if picture else Metadata()
-    )
+    # A label map's own file can give the pixel size and the place on the map.
+    numbers, own = read_label_map(labels) if is_source(labels) else (as_labels(labels), Metadata())
+    return measurement_table(numbers, picture, picture.metadata if picture else own)
 
 
 def measurement_table(labels: Array, image: Image | None, metadata: Metadata) -> Columns:

@@ -1,25 +1,35 @@
-"""Overlays: the outlines, tints and numbers of segments, drawn on their image."""
+"""Overlays: pictures of a segmentation, for judging it by eye.
 
+Regions and objects are outlined on their image. Outlines would bury the thousands of blocks of a
+quad-tree or the speckled classes of k-means, so those are painted in their mean colours instead.
+Each result says which `OverlayStyle` shows it.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
 from imgseg.core.image import Image, ImageLike
-from imgseg.core.label_map import as_labels
 from imgseg.features.value_range import stretched_pixels
-from imgseg.io.label_maps import label_colours
+from imgseg.io.label_maps import as_label_array, label_colours
 from imgseg.io.read import as_image
-from imgseg.labels.segments import boundaries, look_up, relabel_sequential
+from imgseg.labels.segments import boundaries, look_up, relabel_sequential, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import parallel_map, row_bands
 
-# A layer is a mask, the RGBA colour or image to paint there, and an opacity out of 256.
+# A layer is a mask, the RGBA colour or image to paint there, and an opacity out of 256. The mask
+# may hold weights, which multiply the opacity.
 OverlayLayer = tuple[Array, Array, int]
+_Part = tuple[slice, slice]  # Some rows and columns of an image.
 
 BLACK = np.array([0, 0, 0, 255], np.uint8)
+_WHITE = np.full(4, 255, np.uint8)
 _YELLOW = np.array([255, 230, 0, 255], np.uint8)
 _VIOLET = np.array([110, 0, 200, 255], np.uint8)
 _BACKDROP = np.array([221, 221, 221], np.uint8)
@@ -31,21 +41,37 @@ _CROWDED_LINES = 0.25  # If they cover more than this fraction, they are also tr
 _PIXELS_PER_THICKNESS = 900
 # Where the green channel is above this, yellow would not show without a halo, so violet is used.
 _PALE = 170
+_DARK = 70  # Where the green channel is below this, a thin line is white instead of black.
+# The thin lines of a mosaic fade with the width of their segments, which is measured in line
+# widths. These are the opacities out of 256 at some widths, between which they are interpolated.
+_FADE_WIDTHS, _FADE_OPACITIES = (2, 4, 8, 16), (0, 28, 75, 120)
+_MAX_HIDDEN = 0.03  # Lines between classes of one colour may cover this fraction of the image.
 _FILL_OPACITY = 115  # The opacity of the tint, out of 256.
 _MAX_NUMBERS = 20_000  # With more segments than this, their numbers are not drawn.
 _MIN_FONT_SIZE = 12  # In pixels.
 
 
+class OverlayStyle(Enum):
+    """The ways of drawing a segmentation."""
+
+    OUTLINES = auto()  # The image with bold outlines, for regions and objects.
+    MOSAIC = auto()  # Mean colours under thin lines that fade out, for a great many segments.
+    QUANTISED = auto()  # Mean colours alone, for classes that are scattered over the image.
+
+
 def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool = False) -> Array:
-    """Draw the outlines of the segments on the picture.
+    """Draw a segmentation in the way that shows it best.
+
+    Regions and objects are outlined on the picture. A quad-tree is a thin grid over its blocks'
+    mean colours, and the classes of k-means are the quantised picture.
 
     Parameters
     ----------
-    image : array, Pillow image or Image
+    image : path, array, Pillow image or Image
         Dim, 16-bit, float and multispectral data is stretched to be visible. Transparent and
         missing pixels are laid over light grey.
-    labels : Segmentation or H×W integers
-        0 is the background.
+    labels : Segmentation, path or H×W integers
+        0 is the background. A plain array, such as a result's `labels`, is always outlined.
     fill : bool
         Also tint each segment, in the colour that it has in a label PNG.
     numbers : bool
@@ -60,23 +86,112 @@ def overlay(image: ImageLike, labels: Any, *, fill: bool = False, numbers: bool 
     >>> overlay(np.zeros((1, 4), np.uint8), [[0, 0, 1, 1]]).tolist()
     [[[0, 0, 0], [255, 230, 0], [0, 0, 0], [0, 0, 0]]]
     """
-    pixels = draw_overlay(as_image(image), as_labels(labels), fill, numbers)
+    style = getattr(labels, "overlay_style", OverlayStyle.OUTLINES)
+    pixels = draw_overlay(as_image(image), as_label_array(labels), style, fill, numbers)
     if pixels.shape[2] == 3:
         return pixels
     opacity = pixels[..., 3:] / np.float32(255)
     return np.rint(pixels[..., :3] * opacity + _BACKDROP * (1 - opacity)).astype(np.uint8)
 
 
-def draw_overlay(image: Image, labels: Array, fill: bool, numbers: bool) -> Array:
+def draw_overlay(
+    image: Image, labels: Array, style: OverlayStyle, fill: bool, numbers: bool
+) -> Array:
     """Draw the segments on the image. The result is RGBA if a pixel is transparent or missing."""
     check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
-    pixels = stretched_pixels(image)
-    if fill:
-        colours = np.column_stack([label_colours()[1:], np.full(255, 255, np.uint8)])
-        tints = look_up(colours, (labels.astype(np.int64) - 1) % 255)
-        pixels = composite(pixels, [(labels != 0, tints, _FILL_OPACITY)])
-    pixels = composite(pixels, _boundary_layers(pixels, boundaries(labels)))
+    pixels = draw_segments(stretched_pixels(image), labels, style, fill)
     return _draw_numbers(pixels, labels) if numbers else pixels
+
+
+def draw_segments(pixels: Array, labels: Array, style: OverlayStyle, fill: bool = False) -> Array:
+    """Draw the segments on 8-bit RGB or RGBA pixels, and with `fill` also tint them."""
+    if style is OverlayStyle.OUTLINES:
+        pixels = _tinted(pixels, labels) if fill else pixels
+        return composite(pixels, _boundary_layers(pixels, boundaries(labels)))
+    painted = _in_mean_colours(pixels, labels)
+    thickness = max(max(labels.shape) // _PIXELS_PER_THICKNESS, 1)
+    if style is OverlayStyle.MOSAIC:
+        lines = _fading_lines(labels, thickness)
+    else:
+        hidden = _hidden_boundaries(pixels, painted, labels)
+        # Where lines would be mere noise, false colours tell the classes apart instead.
+        fill = fill or hidden.mean() * thickness > _MAX_HIDDEN
+        lines = hidden * np.uint8(0 if fill else _FADE_OPACITIES[-1])
+    painted = _tinted(painted, labels) if fill else painted
+    lines, dark = _thickened(lines, thickness), painted[..., 1] < _DARK
+    layers = [(lines * ~dark, BLACK, 1), (lines * dark // 2, _WHITE, 1)]
+    # Pixels outside a mask keep their own colours, so only an outline shows where the mask ends.
+    outside = (labels == 0) & (pixels[..., 3] > 0 if pixels.shape[2] == 4 else True)
+    if outside.any():
+        layers += _boundary_layers(painted, boundaries(outside))
+    return composite(painted, layers)
+
+
+def _tinted(pixels: Array, labels: Array) -> Array:
+    """Tint each segment with the colour that it has in a label PNG."""
+    colours = np.column_stack([label_colours()[1:], np.full(255, 255, np.uint8)])
+    tints = look_up(colours, (labels.astype(np.int64) - 1) % 255)
+    return composite(pixels, [(labels != 0, tints, _FILL_OPACITY)])
+
+
+def _in_mean_colours(values: Array, labels: Array) -> Array:
+    """Replace each segment's H×W×C 8-bit values by their mean. Label 0 is left as it is."""
+    means = segment_means(values, labels, int(labels.max()))[0]
+    painted = look_up(np.rint(np.pad(means, ((1, 0), (0, 0)))).astype(np.uint8), labels)
+    painted[labels == 0] = values[labels == 0]
+    return painted
+
+
+def _fading_lines(labels: Array, thickness: int) -> Array:
+    """Return the opacity of a line along each boundary, which fades out around thin segments."""
+    edges = boundaries(labels)
+    edges[-1] = edges[:, -1] = True
+    # `boundaries` marks two sides of each segment. For a square of side s, the marks cover the
+    # share 1 − (1 − 1/s)² of its area, and solving that for s gives a width for any shape.
+    shares = segment_means(edges.view(np.uint8)[..., np.newaxis], labels, int(labels.max()))[0]
+    widths = 1 / np.maximum(1 - np.sqrt(1 - shares[:, 0]), 1e-9)
+    opacities = np.interp(widths / thickness, _FADE_WIDTHS, _FADE_OPACITIES)
+    own = look_up(np.append(0, opacities).astype(np.uint8), labels)
+    return _along_boundaries(labels, lambda here, there: np.minimum(own[here], own[there]))
+
+
+def _hidden_boundaries(pixels: Array, painted: Array, labels: Array) -> Array:
+    """Return a mask of the boundaries between classes that their mean colours do not tell apart.
+
+    Position, texture or a band that is not shown can separate classes of one colour. Their means
+    then differ by no more than their own pixels differ from them.
+    """
+    spread = _in_mean_colours(_difference(pixels, painted)[..., np.newaxis], labels)[..., 0]
+
+    def is_hidden(here: _Part, there: _Part) -> Array:
+        return _difference(painted[here], painted[there]) <= np.minimum(spread[here], spread[there])
+
+    return _along_boundaries(labels, is_hidden) > 0
+
+
+def _difference(first: Array, second: Array) -> Array:
+    """Return the largest difference in any channel between two 8-bit images, at each pixel."""
+    gaps = np.maximum(first, second) - np.minimum(first, second)
+    return reduce(np.maximum, np.moveaxis(gaps, 2, 0))
+
+
+def _along_boundaries(labels: Array, measure: Callable[[_Part, _Part], Array]) -> Array:
+    """Return an 8-bit map with a measure of each pair of neighbours that lie in two segments.
+
+    `measure` gets the slices of the pixels and of their neighbours, to the right and then below.
+    """
+    result = np.zeros(labels.shape, np.uint8)
+    for here, there in ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1, :], np.s_[1:, :])):
+        values = measure(here, there) * (labels[here] != labels[there])
+        np.maximum(result[here], values, out=result[here])
+    return result
+
+
+def _thickened(lines: Array, thickness: int) -> Array:
+    """Widen lines of one pixel to this many, evenly on both sides."""
+    for step in range(1, thickness):
+        lines = dilate(lines, (step % 2 * 2 - 1,))
+    return lines
 
 
 def _boundary_layers(pixels: Array, lines: Array) -> list[OverlayLayer]:
@@ -90,9 +205,7 @@ def _boundary_layers(pixels: Array, lines: Array) -> list[OverlayLayer]:
     if not thickness:
         pale, opacity = pixels[..., 1] > _PALE, 256 if share <= _CROWDED_LINES else 100
         return [(lines & ~pale, _YELLOW, opacity), (lines & pale, _VIOLET, opacity)]
-    for step in range(1, thickness):
-        lines = dilate(lines, (step % 2 * 2 - 1,))
-    halo = lines
+    halo = lines = _thickened(lines, thickness)
     for _ in range(-(-thickness // 3)):
         halo = dilate(halo, (1, -1))
     return [(halo, BLACK, 140), (lines, _YELLOW, 256)]
@@ -144,9 +257,9 @@ def dilate(mask: Array, directions: tuple[int, ...]) -> Array:
     wider = mask.copy()
     for source, target in ((mask, wider), (mask.T, wider.T)):
         if 1 in directions:
-            target[1:] |= source[:-1]
+            np.maximum(target[1:], source[:-1], out=target[1:])
         if -1 in directions:
-            target[:-1] |= source[1:]
+            np.maximum(target[:-1], source[1:], out=target[:-1])
     return wider
 
 

@@ -14,7 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from imgseg.core.image import Image
 from imgseg.core.label_map import as_labels, exceeds_int64, is_among, is_void, signed_labels
+from imgseg.io.files import is_source
+from imgseg.io.label_maps import as_mask
+from imgseg.io.read import remedy_for_frames
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel
@@ -80,16 +84,30 @@ class LabelPair:
 
 
 def checked_pairs(
-    result: Any, truth: Any, ignore: Ignore, where: ArrayLike | None
+    result: Any, truth: Any, ignore: Ignore, where: ArrayLike | None, read_as: str | None = None
 ) -> list[LabelPair]:
-    """Validate the arguments of a public scoring function, and pair the result with each truth."""
-    valid = result.image.valid if hasattr(result, "n_segments") else None
-    labels = as_labels(result)
+    """Validate the arguments of a public scoring function, and pair the result with each truth.
+
+    `read_as` applies to those arguments that are files.
+    """
+    image = result.image if hasattr(result, "n_segments") else None
+    valid = None if image is None else image.valid
+    labels, truth = (_read_if_file(each, read_as, image) for each in (result, truth))
     if where is not None:
-        chosen = np.asarray(where, bool)
+        chosen = as_mask(where) if is_source(where) else np.asarray(where, bool)
         check_same_size("`where`", chosen.shape, "the labels", labels.shape)
         valid = chosen if valid is None else chosen & valid
-    return pairs_of(labels, as_labels(truth), valid, ignored_values(ignore), Numbering.of(result))
+    return pairs_of(labels, truth, valid, ignored_values(ignore), Numbering.of(result))
+
+
+def _read_if_file(labels: Any, read_as: str | None, image: Image | None) -> Array:
+    if not is_source(labels):
+        return as_labels(labels)
+    # Imported late, so that commands which never read annotations do not load their readers.
+    from imgseg.annotations.files import read_labels
+
+    with remedy_for_frames("imgseg.read_labels"):
+        return as_labels(read_labels(labels, read_as=read_as, image=image))
 
 
 def ignored_values(ignore: Ignore) -> list[int]:

@@ -80,7 +80,7 @@ def object_scores(
     >>> scores.object_precision, scores.object_recall, scores.panoptic_quality, scores.true_objects
     (1.0, 0.5, 0.5, 2)
     """
-    return object_scores_of_pairs(checked_pairs(labels, truth, ignore, where))
+    return object_scores_of_pairs(checked_pairs(labels, truth, ignore, where, "objects"))
 
 
 def object_scores_of_pairs(pairs: Sequence[LabelPair]) -> ObjectScores:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from imgseg.core.image import ImageLike
-from imgseg.core.label_map import as_labels
 from imgseg.features.points import Features, Points, feature_points
+from imgseg.io.label_maps import as_label_array
 from imgseg.io.read import as_image
 from imgseg.metrics.contingency import label_indices
 from imgseg.runtime.arrays import Array, frozen
@@ -91,7 +91,7 @@ def silhouette(
 
     Parameters
     ----------
-    image : array, Pillow image or Image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
     labels : Segmentation or H×W integers
         Every number is a cluster. Pixels that the image leaves out are not scored.
@@ -116,7 +116,7 @@ def silhouette(
 
 def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None) -> Silhouette:
     """Return the silhouette of a label map, given the feature points of its image."""
-    labels = as_labels(labels)
+    labels = as_label_array(labels)
     check_same_size("the label map", labels.shape, "the image", points.rows.shape)
     if not len(points.weights):
         return Silhouette(None, None)

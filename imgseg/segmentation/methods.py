@@ -279,7 +279,7 @@ def segment(
 
     Parameters
     ----------
-    image : array, Pillow image or Image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
     method : {"merge", "qtd", "kmeans", "objects", "model"}
         Finds regions, blocks, colours, objects on a background, or what a model was trained on.

@@ -18,6 +18,7 @@ from imgseg.core.label_map import LabelMap
 from imgseg.features.points import NORMALIZATIONS, SPACES, Features, check_features
 from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.labels.components import connected_components, sieve
+from imgseg.labels.overlays import OverlayStyle
 from imgseg.labels.segments import relabel_sequential
 from imgseg.metrics.contingency import Numbering
 from imgseg.metrics.families import Evaluation
@@ -363,6 +364,9 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
     result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
     result.model, result.confidence = found.model, found.confidence
     result.names = {} if connected else found.names
+    # Connected components of a class share its colour, so lines have to show that they are apart.
+    is_split = connected and found.overlay_style is OverlayStyle.QUANTISED
+    result.overlay_style = OverlayStyle.MOSAIC if is_split else found.overlay_style
     if (found.fixed or found.model is not None) and not connected:
         before, after = _count_labels(found), _count_labels(result)
         if after < before:

@@ -16,6 +16,7 @@ import numpy as np
 from imgseg.core.image import Image, ImageLike
 from imgseg.features.value_range import ValueRange, display_range, value_range
 from imgseg.io.read import as_image
+from imgseg.labels.overlays import OverlayStyle
 from imgseg.labels.segments import relabel_sequential
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import OptionError, check_number
@@ -42,7 +43,7 @@ def quadtree(
 
     Parameters
     ----------
-    image : array, Pillow image or Image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
     threshold : float or str
         In sample units or, as in "5%", a share of the value range. Higher gives fewer blocks.
@@ -161,7 +162,7 @@ class Pyramid:
             labels *= image.valid
             labels, names = relabel_sequential(labels)
             count = len(names)
-        return Segmentation(image, labels, count)
+        return Segmentation(image, labels, count, overlay_style=OverlayStyle.MOSAIC)
 
 
 def _pixel_bounds(image: Image) -> tuple[Array, Array]:

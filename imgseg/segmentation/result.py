@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.io.colour import cast_samples
 from imgseg.io.png.writing import encode_png
-from imgseg.labels.overlays import overlay
+from imgseg.labels.overlays import OverlayStyle, overlay
 from imgseg.labels.segments import look_up, relabel_sequential, segment_means
+from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array, can_change, locked
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.threads import cached
 
-_NOTEBOOK_SIDE = 1200  # A larger overlay is subsampled to this many pixels for a notebook.
+_NOTEBOOK_SIDE = 1200  # A larger overlay is reduced to this many pixels for a notebook.
 
 
 class Segmentation:
@@ -29,6 +31,8 @@ class Segmentation:
         From 1 to `n_segments`, with 0 where a pixel is left out or is background.
     n_segments : int
         The highest label.
+    psnr : float
+        How close `mean_image()` is to the image, in dB. It is infinite if they are equal.
     names : dict of int to str
         The name of each label that is a named class.
     confidence : H×W uint8, or None
@@ -55,24 +59,33 @@ class Segmentation:
         *,
         background: bool = False,
         fixed: bool = False,
+        overlay_style: OverlayStyle = OverlayStyle.OUTLINES,
     ) -> None:
         self.image = unchanging(image)
         self.labels = labels
         self.n_segments = n_segments
         self.background = background  # Whether the segments are objects on a background of 0.
         self.fixed = fixed  # Whether labels were numbered beforehand, so some may be absent.
+        self.overlay_style = overlay_style  # The way of drawing that shows this kind of result.
         if centers is not None:
             self.centers = centers
 
     def __repr__(self) -> str:
-        return f"<Segmentation of {self.image.width}×{self.image.height} in {self.n_segments}>"
+        segments = f"{self.n_segments:,} segment{'s' * (self.n_segments != 1)}"
+        return f"<Segmentation of {self.image.width}×{self.image.height} pixels into {segments}>"
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Array:
         return np.array(self.labels, dtype=dtype, copy=copy)
 
     def _repr_png_(self) -> bytes:
         step = -(-max(self.labels.shape) // _NOTEBOOK_SIDE)
-        return encode_png(Image(overlay(self.image, self)[::step, ::step]))
+        reduced = PIL.Image.fromarray(overlay(self.image, self)).reduce(step)
+        return encode_png(Image(np.asarray(reduced)))
+
+    @cached
+    def psnr(self) -> float:
+        """The peak signal-to-noise ratio of `mean_image()` in dB, as the command reports it."""
+        return fidelity(self.image, self.mean_image()).psnr
 
     @cached
     def centers(self) -> Array:
@@ -84,7 +97,7 @@ class Segmentation:
 
         Parameters
         ----------
-        image : array, Pillow image or Image
+        image : path, array, Pillow image or Image
             With the same bands and sample range.
         """
         if self.model is None:

@@ -10,8 +10,10 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from imgseg.annotations.scribbles import read_markers
 from imgseg.core.image import Image
 from imgseg.core.label_map import as_labels, is_void
+from imgseg.io.files import is_source
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
 
@@ -27,12 +29,13 @@ def values_at(values: Array, points: Array) -> Array:
     return found
 
 
-def as_markers(markers: ArrayLike, image: Image) -> Array:
+def as_markers(markers: ArrayLike, image: Image, sides: bool = False) -> Array:
     """Check scribbles against their image, and return them as H×W class numbers.
 
-    The result is 0 wherever nothing is marked or the image's pixel is not valid.
+    The result is 0 wherever nothing is marked or the image's pixel is not valid. A file is read
+    by `read_markers`, which explains `sides`.
     """
-    numbers = as_labels(markers)
+    numbers = read_markers(markers, sides=sides) if is_source(markers) else as_labels(markers)
     if numbers.ndim != 2:
         raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
     check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))

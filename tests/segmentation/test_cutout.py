@@ -134,8 +134,8 @@ def test_a_flat_picture_has_no_subject_but_follows_points():
 @pytest.mark.parametrize(
     ("hints", "words"),
     [
-        ({"box": (0, 0, 141, 90)}, "outside the picture, which is 140×90"),
-        ({"box": (-1, 0, 50, 50)}, "outside the picture"),
+        ({"box": (140, 0, 150, 90)}, "outside the picture, which is 140×90"),
+        ({"box": (-9, 0, -1, 50)}, "outside the picture"),
         ({"box": (50, 10, 20, 40)}, "is empty"),
         ({"box": (1, 2, 3)}, "four numbers"),
         ({"box": (0, 0, np.nan, 5)}, "four numbers"),
@@ -205,3 +205,11 @@ def test_votes_agree_with_their_definition(random):
         gaps = ((colours[:, *places].T - colours[:, y, x]) ** 2).sum(axis=1)
         expected = np.average(sides[places], weights=(gaps + 0.04**2) ** -2)
         assert votes[y, x] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_box_that_passes_the_edge_is_clipped():
+    pixels = np.full((40, 60, 3), 30, np.uint8)
+    pixels[10:, 25:] = 230, 80, 20
+    clipped = imgseg.cutout(pixels, (20, 0, 60, 40))
+    assert clipped[20:, 30:].all()
+    assert np.array_equal(imgseg.cutout(pixels, (20, -7, 75, 41)), clipped)

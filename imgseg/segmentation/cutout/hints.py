@@ -46,13 +46,12 @@ class Hints(NamedTuple):
         return hints
 
     def on(self, image: Image, markers: ArrayLike | None = None) -> "Hints":
-        """Check that the hints lie on the image, and add the points that are scribbled in
-        `markers`.
-        """
+        """Clip the box to the image, check the points, and add those scribbled in `markers`."""
         frame = (0, 0, image.width, image.height)
         picture = f"the picture, which is {image.width}×{image.height}"
-        if self.box and (min(self.box) < 0 or np.greater(self.box[2:], frame[2:]).any()):
-            raise InputError(f"`box` {_format(self.box)} reaches outside {picture}; give x, then y")
+        box = self.box and covering(np.reshape(self.box, (2, 2)).clip(0, frame[2:]))
+        if self.box and box and (box[0] == box[2] or box[1] == box[3]):
+            raise InputError(f"`box` {_format(self.box)} is outside {picture}; give x, then y")
         for name, points in (("keep", self.keep), ("drop", self.drop)):
             if len(strays := _outside(points, frame)):
                 raise InputError(
@@ -61,9 +60,9 @@ class Hints(NamedTuple):
         if image.valid is not None and len(unseen := self.keep[~values_at(image.valid, self.keep)]):
             raise InputError(f"`keep` {_format(unseen[0])} is transparent or missing; move it")
         if markers is None:
-            return self
-        keep, drop = _scribble_points(as_markers(markers, image))
-        hints = Hints(self.box, np.vstack([self.keep, keep]), np.vstack([self.drop, drop]))
+            return self._replace(box=box)
+        keep, drop = _scribble_points(as_markers(markers, image, sides=True))
+        hints = Hints(box, np.vstack([self.keep, keep]), np.vstack([self.drop, drop]))
         hints._check_agreement()
         return hints
 

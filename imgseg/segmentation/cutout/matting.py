@@ -20,6 +20,7 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.core.metadata import Metadata
 from imgseg.features.value_range import display_range
 from imgseg.io.colour import cast_samples, to_srgb, white_level
+from imgseg.io.label_maps import as_mask
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, check_same_size
@@ -82,9 +83,9 @@ def matte(
 
     Parameters
     ----------
-    image : array_like, Image or Pillow image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type. What is transparent in it stays so.
-    mask : H×W array
+    mask : path or H×W array
         Not 0 on the object. It may come from `cutout` or from any other tool.
     box, keep, drop, markers : optional
         The hints of `cutout`. Give them here too, and the soft edge obeys them as the mask does.
@@ -103,7 +104,7 @@ def matte(
     >>> np.asarray(matte(pixels, pixels < 128))[0, 7:10].tolist()
     [[0, 0, 0, 0], [0, 0, 0, 128], [0, 0, 0, 255]]
     """
-    picture, inside = as_image(image), np.ma.filled(mask, 0) != 0
+    picture, inside = as_image(image), as_mask(mask)
     check_same_size("the mask", inside.shape, "the image", (picture.height, picture.width))
     return make_matte(picture, inside, Hints.of(box, keep, drop).on(picture, markers), crop)
 

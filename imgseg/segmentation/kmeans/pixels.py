@@ -13,7 +13,9 @@ import numpy as np
 
 from imgseg.core.image import Image, ImageLike
 from imgseg.features.points import FeatureMap, Features, Points, feature_points
+from imgseg.io.files import is_source
 from imgseg.io.read import as_image
+from imgseg.labels.overlays import OverlayStyle
 from imgseg.labels.segments import look_up
 from imgseg.metrics.silhouette import silhouette_of_clusters
 from imgseg.runtime.arrays import Array
@@ -44,7 +46,7 @@ def kmeans(
 
     Parameters
     ----------
-    image : array, Pillow image or Image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
     k : int or "auto"
         More gives a closer picture. "auto" takes the best silhouette from 2 to 10.
@@ -89,7 +91,10 @@ def segment_points(
     centres, nearest = fit_centres(points, k, init, restarts, seed)
     colours = centres if points.feature_map.keeps_samples else None
     result = Segmentation(image, label_pixels(points, nearest + 1), len(centres), colours)
-    result.model = Centers(centres, points.feature_map)
+    result.model, result.overlay_style = (
+        Centers(centres, points.feature_map),
+        OverlayStyle.QUANTISED,
+    )
     return result
 
 
@@ -117,7 +122,7 @@ class Centers:
 
         Parameters
         ----------
-        image : array, Pillow image or Image
+        image : path, array, Pillow image or Image
             With the bands and the sample range of what was fitted.
         """
         picture = as_image(image)
@@ -127,7 +132,7 @@ class Centers:
         nearest = nearest_centres(points.values, self.values) if len(points.values) else np.empty(0)
         labels = label_pixels(points, nearest + 1)
         result = Segmentation(picture, labels, len(self.values), fixed=True)
-        result.model = self
+        result.model, result.overlay_style = self, OverlayStyle.QUANTISED
         return result
 
 
@@ -151,7 +156,7 @@ def shared_centers(
 
     Parameters
     ----------
-    images : sequence of arrays, Pillow images or Images
+    images : sequence of paths, arrays, Pillow images or Images
         Of any sizes, with the same bands and sample range. Past two million distinct colours in
         all, each image is sampled.
     k, init, restarts, seed, **features
@@ -168,6 +173,7 @@ def shared_centers(
     array([[ 1.],
            [11.]])
     """
+    images = [images] if is_source(images) else images
     if not len(images):
         raise InputError("there is no image to fit the centres on")
     feature_map = FeatureMap.of(as_image(images[0]), features)
