@@ -59,8 +59,8 @@ class ContactSheet:
 
         If the results do not all fit, the recommended ones are shown with an even spread of others.
         """
-        pixels, truth = self._pipeline.image.pixels, self._pipeline.truth
-        tiles = [SheetTile("Original", self._thumbnailer.picture(pixels))]
+        truth = self._pipeline.truth
+        tiles = [SheetTile("Original", self._thumbnailer.original)]
         if truth is not None:
             tiles.append(SheetTile("Truth", self._thumbnailer.outlined(truth.labels)))
         room = _MAX_TILES - len(tiles)

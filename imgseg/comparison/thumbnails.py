@@ -12,13 +12,12 @@ from imgseg.comparison.disagreement import MATCHED, OUTCOME_COLOURS
 from imgseg.comparison.palettes import Compressed, reconstruction
 from imgseg.core.image import Image
 from imgseg.features.value_range import display_pixels, display_range, value_range
-from imgseg.labels.overlays import BLACK, SPARSE_LINES, composite, dilate
+from imgseg.labels.overlays import OverlayStyle, composite, draw_segments
 from imgseg.labels.segments import boundaries
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.pipeline import Result
 
 _WHITE = np.full(4, 255, np.uint8)
-_DARK_GREEN = 80  # A black outline would not show on a pixel whose green is below this value.
 _DIM = 0.4  # An image whose brightest sample is below this fraction of white is stretched.
 LARGEST_SHOWN_ERROR = 0.25  # The heat map ends at this fraction of the value range.
 _BACKDROP = (221, 221, 221, 255)  # The grey that shows through transparent pixels.
@@ -40,6 +39,7 @@ class Thumbnailer:
     def __init__(self, image: Image, side: int) -> None:
         self._image, self._limits = image, viewing_limits(image)
         self._step = math.ceil(max(image.height, image.width) / side)
+        self.original = self.picture(image.pixels)
 
     def picture(self, pixels: Array) -> Array:
         """An 8-bit RGB thumbnail of `pixels`, which have the shape and type of the image's own."""
@@ -55,13 +55,11 @@ class Thumbnailer:
         return labels.reshape(-1, *labels.shape[-2:])[0, :: self._step, :: self._step]
 
     def result(self, result: Result) -> Array:
-        """A thumbnail of a result, drawn in the way that suits its method."""
+        """A thumbnail of a result, drawn as `--export overlay` draws it."""
         if isinstance(result, Compressed):
             return self.picture(result.pixels)
         found = result.segmentation
-        if result.setting.method.by_class:
-            return self.picture(found.mean_image())
-        return self.outlined(found.labels, found.mean_image())
+        return draw_segments(self.original, self.labels(found.labels), found.overlay_style)
 
     def error(self, result: Result) -> Array:
         """A heat map of each pixel's largest error, on one scale for all images and results."""
@@ -74,20 +72,14 @@ class Thumbnailer:
 
     def disagreement(self, result: Result, outcomes: Array) -> Array:
         """A grey thumbnail with the result's outlines, and its wrong objects in colour."""
-        grey = np.repeat(self.picture(self._image.pixels)[..., 1:2] // 2 + 30, 3, axis=2)
+        grey = np.repeat(self.original[..., 1:2] // 2 + 30, 3, axis=2)
         inks = np.array([ImageColor.getrgb(colour) for colour in OUTCOME_COLOURS], np.uint8)
         outcomes, lines = self.labels(outcomes), boundaries(self.labels(result.segmentation.labels))
         return composite(grey, [(outcomes != MATCHED, inks[outcomes], 190), (lines, _WHITE, 150)])
 
-    def outlined(self, labels: Array, pixels: Array | None = None) -> Array:
-        """A thumbnail of the image, or of `pixels`, with the boundaries of `labels` over it."""
-        picture = self.picture(self._image.pixels if pixels is None else pixels)
-        lines = boundaries(self.labels(labels))
-        opacity = 220 if lines.mean() < SPARSE_LINES else 110
-        lines &= dilate(~lines, (1, -1))
-        dark = picture[..., 1] < _DARK_GREEN
-        layers = [(lines & ~dark, BLACK, opacity), (lines & dark, _WHITE, opacity * 2 // 3)]
-        return composite(picture, layers)
+    def outlined(self, labels: Array) -> Array:
+        """A thumbnail of the image with the outlines of a ground truth."""
+        return draw_segments(self.original, self.labels(labels), OverlayStyle.OUTLINES)
 
 
 def error_colours(fractions: Array) -> Array:

@@ -54,12 +54,9 @@ def sweep_with_card(
     image, truth = pipeline.image, pipeline.truth
     side = math.isqrt(_GALLERY_PIXELS // (min(images, MAX_CARDS) * len(sweep.settings)))
     thumbnailer = Thumbnailer(image, min(max(side, _MIN_SIDE), _MAX_SIDE))
+    reference = thumbnailer.original if truth is None else thumbnailer.outlined(truth.labels)
     card = GalleryCard(
-        reference=_data_url(
-            thumbnailer.picture(image.pixels)
-            if truth is None
-            else thumbnailer.outlined(truth.labels)
-        ),
+        reference=_data_url(reference),
         reference_name="Original" if truth is None else "Truth",
         aspect_ratio=min(max(image.width / image.height, 0.8), 3),
         results=[],
