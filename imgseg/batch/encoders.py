@@ -23,7 +23,8 @@ from imgseg.batch.text import csv_cell
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
 from imgseg.core.metadata import Metadata
-from imgseg.features.value_range import stretched_pixels
+from imgseg.features.value_range import display_pixels, stretched_pixels
+from imgseg.io.colour import white_level
 from imgseg.io.derived import as_mean, as_overlay
 from imgseg.io.label_maps import encode_labels, natural_label_format
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
@@ -39,7 +40,7 @@ from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import spans
 from imgseg.segmentation.cutout.hints import Hints
-from imgseg.segmentation.cutout.matting import make_matte
+from imgseg.segmentation.cutout.matting import make_matte, on_background
 from imgseg.segmentation.pipeline import Pipeline, Result
 from imgseg.segmentation.quadtree import Pyramid
 from imgseg.segmentation.result import Segmentation
@@ -163,9 +164,17 @@ def image_format(context: ExportContext) -> str:
     return natural_format(context.image)
 
 
-def export_cutout(context: ExportContext, file_format: str, crop: bool) -> bytes:
-    """Encode the image with a soft alpha channel that is transparent wherever the label is 0."""
+def export_cutout(
+    context: ExportContext, file_format: str, crop: bool, background: str | None = None
+) -> bytes:
+    """Encode the image with a soft edge, and transparency or a colour wherever the label is 0."""
     matte = make_matte(context.image, context.labels() != 0, context.hints, crop)
+    if file_format == "jpg":  # JPEG has neither alpha nor more than 8 bits.
+        matte = on_background(matte, context.image, background or "white")
+        pixels = display_pixels(matte, (0, white_level(matte.dtype)))
+        matte = as_overlay(matte, pixels, file_format)
+    elif background is not None:
+        matte = on_background(matte, context.image, background)
     return encode_image(matte, file_format)
 
 

@@ -1,7 +1,7 @@
 """The table of exports, and the `Exporter` that makes the chosen ones for each job."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -10,11 +10,12 @@ from imgseg.batch import encoders
 from imgseg.batch.encoders import ExportContext
 from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import JobResult, Row
-from imgseg.batch.outputs import OutputKind
+from imgseg.batch.outputs import TRACING, OutputKind
 from imgseg.batch.plots import export_dendrogram
 from imgseg.io.formats import LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
 from imgseg.runtime.options import Option, Values, values_of
+from imgseg.segmentation.cutout.matting import check_background
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,18 @@ class Export:
     # options, and `gather` with the list of its results.
     part: Callable[..., Any] | None = None
     gather: Callable[[list[Any]], bytes] | None = None
+    advice: Mapping[str, str] = field(default_factory=dict)  # This is as in `OutputKind`.
 
     @property
     def kind(self) -> OutputKind:
         infix = "" if self.name in self.formats else f".{self.name}"
-        return OutputKind(self.name, self.formats, infix, self.natural_format is not None)
+        follows_data = self.natural_format is not None
+        return OutputKind(self.name, self.formats, infix, follows_data, advice=self.advice)
 
 
-SIMPLIFY = Option("simplify", float, 0, "Let polygons stray this far, for fewer vertices.", "PX")
+SIMPLIFY = Option(
+    "simplify", float, 0, "Use fewer vertices, by letting polygons move up to PX pixels.", "PX"
+)
 
 
 def _polygons(
@@ -61,16 +66,17 @@ _ROWS = (
         "labels",
         LOSSLESS_FORMATS,
         encoders.export_labels,
-        [Option("grey", bool, False, "Write label PNGs in plain grey, not indexed.")],
+        [Option("grey", bool, False, "Write label PNGs as greyscale instead of with a palette.")],
         natural_format=encoders.labels_format,
+        advice={"jpg": "For a picture to look at, add --export overlay", "svg": TRACING},
     ),
     Export(
         "overlay",
         ("png", "tif", "jpg"),
         encoders.export_overlay,
         [
-            Option("fill", bool, False, "Tint each segment in the overlay."),
-            Option("numbers", bool, False, "Write each label on the overlay."),
+            Option("fill", bool, False, "Tint each segment in the overlay with its own colour."),
+            Option("numbers", bool, False, "Write each segment's label on it in the overlay."),
         ],
         needs="image",
     ),
@@ -83,9 +89,20 @@ _ROWS = (
     ),
     Export(
         "cutout",
-        ("png", "tif", "webp"),
+        ("png", "tif", "webp", "jpg"),
         encoders.export_cutout,
-        [Option("crop", bool, False, "Trim the cutout to the object.")],
+        [
+            Option("crop", bool, False, "Crop the cutout to the object."),
+            Option(
+                "background",
+                str,
+                None,
+                "Put the cutout on this colour, such as white or '#e0e0ff'. "
+                "A JPEG gets white by default.",
+                "COLOR",
+            ),
+        ],
+        check=lambda values: check_background(values.get("background")),
         needs="image",
         natural_format=encoders.image_format,
     ),

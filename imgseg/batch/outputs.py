@@ -7,7 +7,7 @@ imgseg derives replaces an existing file in an input's folder only with --force.
 import os
 import tempfile
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
@@ -16,6 +16,8 @@ from typing import NamedTuple
 from imgseg.batch.jobs import STREAM, Job, Target
 from imgseg.io.formats import format_of, stem_of
 from imgseg.runtime.errors import OptionError
+
+TRACING = "To trace a picture into vector shapes, use a tool such as VTracer or Potrace"
 
 
 class OutputKind(NamedTuple):
@@ -27,6 +29,13 @@ class OutputKind(NamedTuple):
     follows_data: bool = False  # Whether it is a TIFF if the input is, or if PNG cannot hold it.
     # This gives another default format for some inputs, and None for the rest.
     format_for: Callable[[Job], str | None] = lambda job: None
+    # For formats that users are likely to ask for in vain, this says what to do instead.
+    advice: Mapping[str, str] = {}
+
+    def refusal(self, file_format: str, choices: str) -> str:
+        """Say that this kind has no such format, and what the user can do about it."""
+        advice = f". {self.advice[file_format]}" if file_format in self.advice else ""
+        return f"{self.name} cannot be written as .{file_format}; use {choices}{advice}"
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,25 @@ class Destination:
             raise OptionError("give only one of -o, -d and --in-place")
         if self.skip_existing and self.in_place:
             raise OptionError("--skip-existing would skip every file under --in-place; drop one")
-        if self.file not in (None, STREAM) and Path(self.file).is_dir():
-            raise OptionError(f"-o takes a file, and {self.file} is a folder; use -d")
+        if self.file not in (None, STREAM) and _names_a_folder(self.file):
+            raise OptionError(f"-o takes a file, and {self.file} is a folder; use -d {self.file}")
+
+
+def _names_a_folder(path: str) -> bool:
+    return path.endswith(("/", os.sep)) or Path(path).is_dir()
+
+
+def explain_stray_output(inputs: Sequence[str], jobs: list[Job]) -> None:
+    """Name -o or -d if the last of several inputs is missing, since it may be meant as the output.
+
+    Many tools take their output as a last argument, as in `convert in.png out.png`.
+    """
+    last = inputs[-1]
+    if len(inputs) < 2 or last == STREAM or os.path.lexists(last):
+        return
+    flag = "-o" if PurePath(last).suffix and len(jobs) == 2 else "-d"
+    if jobs[-1].name == last and (flag == "-o" or not PurePath(last).suffix):
+        jobs[-1].error = f"no such file or directory; to write the output there, use {flag} {last}"
 
 
 def assign_targets(
@@ -103,9 +129,14 @@ def named_target(path: str, kind: OutputKind, fallback: str | None = None) -> Ta
     extension = "" if path == STREAM else format_of(PurePath(path))
     is_device = path == STREAM or (Path(path).exists() and not Path(path).is_file())
     file_format = extension or fallback or (kind.formats[0] if is_device else "")
-    if file_format not in kind.formats or fallback not in (None, file_format):
-        allowed = ", ".join(f".{each}" for each in ([fallback] if fallback else kind.formats))
-        raise OptionError(f"{path}: {kind.name} cannot be written under that name; use {allowed}")
+    allowed = ", ".join(f".{each}" for each in kind.formats)
+    if not file_format:
+        for_folder = ", or give a folder with -d" * bool(kind.infix or kind.advice)
+        raise OptionError(f"{path} has no extension; use {allowed}{for_folder}")
+    if fallback not in (None, file_format):
+        raise OptionError(f"{path} disagrees with --format; use .{fallback}, or drop --format")
+    if file_format not in kind.formats:
+        raise OptionError(f"{path}: {kind.refusal(file_format, allowed)}")
     return Target(path, file_format)
 
 
@@ -116,9 +147,8 @@ def _check_formats(kinds: Sequence[OutputKind], destination: Destination) -> Non
     # A kind that lacks the format keeps its default. JPEG is refused unless it suits every kind,
     # since the user might otherwise expect labels in it.
     unsuited = [kind for kind in kinds if wanted and wanted not in kind.formats]
-    if unsuited and (len(unsuited) == len(kinds) or wanted == "jpg"):
-        name, formats = unsuited[0].name, ", ".join(unsuited[0].formats)
-        raise OptionError(f"{name} cannot be written as {wanted}; use --format {formats}")
+    if wanted and unsuited and (len(unsuited) == len(kinds) or wanted == "jpg"):
+        raise OptionError(unsuited[0].refusal(wanted, f"--format {', '.join(unsuited[0].formats)}"))
 
 
 def _target(job: Job, kind: OutputKind, destination: Destination) -> Target:

@@ -91,7 +91,7 @@ _FOR_PALETTE = {
     "Output",
     "--plot",
     metavar="FILE",
-    help="Draw the results and their scores in a .png, .svg or .pdf file.",
+    help="Plot the results in a .png, .svg or .pdf file.",
 )
 @option(
     "Output",

@@ -43,21 +43,34 @@ def _pixels(form: str) -> dict[str, Any]:
 
 @click.command(cls=options.Command)
 @options.inputs
-@option("Hints", "--box", **_pixels("X0,Y0,X1,Y1"), help="The object lies in it.")
-@option("Hints", "--keep", **_pixels("X,Y"), multiple=True, help="On the object; repeatable.")
-@option("Hints", "--drop", **_pixels("X,Y"), multiple=True, help="Off the object; repeatable.")
+@option("Hints", "--box", **_pixels("X0,Y0,X1,Y1"), help="The object lies inside this box.")
+@option(
+    "Hints",
+    "--keep",
+    **_pixels("X,Y"),
+    multiple=True,
+    help="This point is on the object. Repeat for more.",
+)
+@option(
+    "Hints",
+    "--drop",
+    **_pixels("X,Y"),
+    multiple=True,
+    help="This point is background. Repeat for more.",
+)
 @option(
     "Hints",
     "--markers",
     metavar="PATH",
-    help="Scribbles: 1, white or green keeps; 2 or red drops.",
+    help="Read scribbles from this file. Pixels that are 1, white or green are kept, and those "
+    "that are 2 or red are dropped.",
 )
 @option(
     "Method",
     "--linkage",
     **options.choice([name for name in LINKAGES if name not in CLASSIC_LINKAGES]),
     default="learned",
-    help="semantic is better in clutter, and slower.",
+    help="Use learned or semantic, which is slower but better on a cluttered background.",
 )
 @segment_options.truth_flags
 @segment_options.families_flag
@@ -65,8 +78,8 @@ def _pixels(form: str) -> dict[str, Any]:
 @options.frame
 @options.running
 def cutout(**arguments: Any) -> int:
-    """Cut one object out of each image, as a transparent picture. With no hint, it is the subject
-    that stands clear of the frame.
+    """Cut one object out of each image, and make the rest transparent. Without a
+    box or a point, it takes the subject that stands clear of the edges.
 
     Example: imgseg cutout photo.jpg --box 40,20,400,380 --drop 90,300 --crop
     """

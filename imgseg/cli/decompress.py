@@ -19,9 +19,10 @@ from imgseg.io.formats import LOSSLESS_FORMATS
 @options.frame
 @options.running
 def decompress(**arguments: Any) -> int:
-    """Restore images from .qtd files, or folders of them, as PNG or, where needed, TIFF.
+    """Restore images from .qtd files, or from folders of them.
 
-    A stack comes back whole, unless --frame picks one picture.
+    The output is a PNG, or a TIFF if PNG cannot hold the data. A stack is restored whole, unless
+    --frame picks one of its pictures.
 
     Example: imgseg decompress scan.qtd -o scan.tif
     """

@@ -18,15 +18,21 @@ _OFFERED = [name for name, export in EXPORTS.items() if export.needs != "method"
 
 @click.command(cls=options.Command)
 @options.paths("LABELS...")
-@option("Input", "--image", metavar="PATH", help="Their pictures: a file, a folder or a pattern.")
-@options.bands("Input", "Show only these, by name or by number from 1.")
+@option(
+    "Input",
+    "--image",
+    metavar="PATH",
+    help="Take the labelled pictures from this file, folder or pattern.",
+)
+@options.bands("Input", "Show only these bands, given by name or by number from 1.")
 @segment_options.export_flags(_OFFERED, ())
 @segment_options.truth_flags
 @segment_options.match_flag
 @options.frame
 @options.running
 def export(**arguments: Any) -> int:
-    """Make any export from any tool's label maps or annotations. 0 is the background.
+    """Turn any tool's label maps or annotations into overlays, tables or polygons. Label 0 is
+    taken to be the background.
 
     Example: imgseg export masks/ --image photos/ --export overlay --csv cells.csv -d out
     """

@@ -2,8 +2,11 @@
 
 import errno
 import logging
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
+from pathlib import PurePath
 
 import click
 
@@ -16,16 +19,22 @@ _FAILED, _WRONG_USAGE = 1, 2
 # Each command is the function of its name in the module of its name. The summaries are kept here
 # so that `imgseg --help` can list the commands without importing any of them.
 _SUMMARIES = {
-    "segment": "Divide images into segments, and score the result.",
-    "cutout": "Cut one object out, from a box or a few clicks.",
-    "train": "Teach it your classes or objects, from scribbles or masks.",
+    "segment": "Divide images into regions, blocks, colours or objects.",
+    "cutout": "Cut an object out of its background.",
+    "train": "Learn your own classes or objects from scribbles or masks.",
     "export": "Turn label maps into overlays, tables or polygons.",
-    "score": "Score label maps from any tool.",
-    "compare": "Sweep thresholds and methods, and recommend one.",
-    "compress": "Shrink images: by palette, or within an error bound.",
+    "score": "Score label maps that any tool has made.",
+    "compare": "Try several thresholds or methods, and recommend one.",
+    "compress": "Make image files smaller, with a palette or a bounded error.",
     "decompress": "Restore images from .qtd files.",
     "palette": "List the main colours of images.",
-    "warm-up": "Compile everything now, once.",
+    "warm-up": "Compile every method in advance, so that no later run waits.",
+}
+# Users ask for these jobs, which other tools do, as a command or as a flag.
+_OUT_OF_SCOPE = {
+    "resize": "imgseg does not resize pictures. Use a tool such as ImageMagick or libvips.",
+    "trace": "imgseg does not trace pictures to SVG. Use a tool such as VTracer or Potrace.",
+    "track": "imgseg does not track objects across frames. Use a tool such as TrackMate.",
 }
 
 
@@ -46,6 +55,23 @@ class _LazyCommands(Mapping[str, click.Command]):
 
 
 class _CommandGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["help"]:
+            args = [*(name for name in args[1:2] if name != "help"), "--help"]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in _SUMMARIES and not ctx.resilient_parsing:
+            if name in _OUT_OF_SCOPE:
+                ctx.fail(_OUT_OF_SCOPE[name])
+            if (suffix := PurePath(name).suffix) or os.path.lexists(name):
+                command = "decompress" if suffix.lower() == ".qtd" else "segment"
+                ctx.fail(f"A command must come first, as in `imgseg {command} {shlex.join(args)}`.")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(sorted(_SUMMARIES.items()))
@@ -56,7 +82,7 @@ class _CommandGroup(click.Group):
     commands=_LazyCommands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-@click.version_option(imgseg.__version__, prog_name="imgseg")
+@click.version_option(imgseg.__version__, "-V", "--version", prog_name="imgseg")
 def cli() -> None:
     """Segment and compress images by clustering their pixels.
 
@@ -66,6 +92,8 @@ def cli() -> None:
       imgseg cutout products/ -d out        remove the background of each photo
       imgseg compare photo.jpg              choose a quad-tree threshold
       imgseg compress site/ -d small        shrink a folder of PNGs
+
+    To see a command's options, run imgseg help COMMAND.
     """
 
 
@@ -84,7 +112,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _WRONG_USAGE
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "imgseg"
-        _complain(f"{error.format_message()} See {command} --help.")
+        asked = error.option_name.lstrip("-") if isinstance(error, click.NoSuchOption) else ""
+        _complain(f"{_OUT_OF_SCOPE.get(asked, error.format_message())} See {command} --help.")
         return _WRONG_USAGE
     except ImgsegError as error:
         _complain(str(error))

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from imgseg.io.decoding import MAX_PIXELS
 from imgseg.runtime.errors import ImgsegError, OptionError
-from imgseg.runtime.options import Option, byte_count
+from imgseg.runtime.options import Option, byte_count, usual_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
@@ -33,12 +33,13 @@ class SectionOption(click.Option):
         self.section = section
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
-        # Without click's ranges and brackets, each option fits one line.
+        # click's own record would add each number's range, which only makes the help longer.
         names = ", ".join(sorted(self.opts, key=len))
         shown = self.show_default and self.default
-        default = f" [{self.show_default if isinstance(self.show_default, str) else shown}]"
+        default = self.show_default if isinstance(self.show_default, str) else shown
         value = "" if self.is_flag else f" {self.make_metavar(ctx)}"
-        return names + value, f"{self.help}{default if self.show_default else ''}"
+        label = "" if ctx.meta.get("brief") else "default: "
+        return names + value, f"{self.help}" + f" [{label}{default}]" * bool(self.show_default)
 
 
 class Command(click.Command):
@@ -50,6 +51,7 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["brief"] = "-h" in args and "--help" not in args
+        ctx.meta["typed"] = {word.partition("=")[0] for word in args}
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -75,11 +77,11 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [option for option in self.params if isinstance(option, SectionOption)]
         if options and ctx.meta.get("brief"):
-            with formatter.section("Common options"):
+            with formatter.section(
+                "Common options, with defaults in brackets (--help lists them all)"
+            ):
                 everyday = [each for each in options if self._everyday & set(each.opts)]
                 formatter.write_dl([each.get_help_record(ctx) for each in everyday])
-            formatter.write_paragraph()
-            formatter.write_text(f"{ctx.command_path} --help lists them all.")
             return
         for section in dict.fromkeys(option.section for option in options):
             with formatter.section(section):
@@ -111,6 +113,11 @@ def was_given(name: str) -> bool:
     """Whether the user gave this option, as opposed to leaving it at its default."""
     source = click.get_current_context().get_parameter_source(name)
     return source not in (None, ParameterSource.DEFAULT)
+
+
+def was_typed(flag: str | None) -> bool:
+    """Whether the user typed this very flag, and not another spelling of the same option."""
+    return flag in click.get_current_context().meta["typed"]
 
 
 def refuse_unused(needs: Mapping[tuple[str, ...], tuple[bool, str]]) -> None:
@@ -171,9 +178,9 @@ def listed(item: Callable[[str], Any], distinct: bool = True) -> Callable[[str],
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:
     def choice(text: str) -> str:
-        if text not in choices:
+        if usual_name(text) not in choices:
             raise click.BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
-        return text
+        return usual_name(text)
 
     return choice
 
@@ -189,7 +196,7 @@ def patterns(texts: Iterable[str]) -> tuple[str, ...]:
 
 def choice(choices: Collection[str]) -> dict[str, Any]:
     """Settings for an option whose help lists its choices."""
-    return {"type": click.Choice(list(choices)), "metavar": "NAME"}
+    return {"type": one_of(choices), "metavar": "NAME", **completing(choices)}
 
 
 def several(choices: Collection[str], metavar: str) -> dict[str, Any]:
@@ -266,13 +273,19 @@ inputs = paths("INPUT...")
 def outputs(formats: str) -> Decorator[Any]:
     """The options that say where outputs go. `formats` lists their extensions, for the help."""
     return bundle(
-        option("Output", "-o", "--output", metavar="FILE", help="Write one file; - is stdout."),
+        option(
+            "Output",
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Write one file, or stdout if FILE is -.",
+        ),
         option(
             "Output",
             "-d",
             "--directory",
             metavar="DIR",
-            help="Write under DIR.",
+            help="Write outputs in this folder.",
             show_default="beside the input",
         ),
         option(
@@ -280,16 +293,26 @@ def outputs(formats: str) -> Decorator[Any]:
             "--format",
             "file_format",
             metavar="EXT",
-            help=f"Format of outputs without -o: {formats}.",
+            help=f"Use this format when -o is not given: {formats}.",
         ),
         option(
-            "Output", "--force", is_flag=True, help="Replace derived names in an input's folder."
+            "Output",
+            "--force",
+            is_flag=True,
+            help="Overwrite existing outputs that lie in the same folder as an input.",
         ),
-        option("Output", "--skip-existing", is_flag=True, help="Skip inputs whose outputs exist."),
+        option(
+            "Output",
+            "--skip-existing",
+            is_flag=True,
+            help="Skip an input if its outputs already exist.",
+        ),
     )
 
 
-frame = option("Run", "--frame", **whole(0), help="The frame of an animation or stack, from 0.")
+frame = option(
+    "Run", "--frame", **whole(0), help="Use this frame of an animation or a stack, counting from 0."
+)
 
 running = bundle(
     option(
@@ -298,13 +321,31 @@ running = bundle(
         metavar="GLOB,...",
         multiple=True,
         callback=lambda context, parameter, texts: patterns(texts),
-        help="Take only these files from folders, as in '*.png,*.gif'.",
+        help="From folders, take only the files that match a pattern, as in '*.png,*.gif'.",
     ),
-    option("Run", "--max-pixels", **whole(1), default=MAX_PIXELS, help="Refuse larger images."),
-    option("Run", "-j", "--jobs", **whole(1), show_default="all cores", help="Files at a time."),
-    option("Run", "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster."),
-    option("Run", "--json", "as_json", is_flag=True, help="Print one JSON object a line."),
-    option("Run", "-q", "--quiet", is_flag=True, help="No progress bar and no notices."),
+    option(
+        "Run",
+        "--max-pixels",
+        **whole(1),
+        default=MAX_PIXELS,
+        help="Refuse an image of more than N pixels.",
+    ),
+    option(
+        "Run",
+        "-j",
+        "--jobs",
+        **whole(1),
+        show_default="one for each core",
+        help="Work on N files at a time.",
+    ),
+    option(
+        "Run",
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Run on the Dask cluster whose scheduler has this address.",
+    ),
+    option("Run", "--json", "as_json", is_flag=True, help="Print each result as one line of JSON."),
+    option("Run", "-q", "--quiet", is_flag=True, help="Hide the progress bar and the notices."),
 )
 
 
@@ -313,4 +354,6 @@ def bands(section: str, help_text: str) -> Decorator[Any]:
     return option(section, "--bands", type=kind, metavar="BAND,...", help=help_text)
 
 
-no_silhouette = option("Scores", "--no-silhouette", is_flag=True, help="Skip the silhouette.")
+no_silhouette = option(
+    "Scores", "--no-silhouette", is_flag=True, help="Do not compute the silhouette score."
+)

@@ -30,14 +30,16 @@ _SHARED = "shared"
     "k",
     **options.whole(1, COLORS),
     default=MAIN_COLORS,
-    help="How many colours, up to 256.",
+    help="Find this many colours, from 1 to 256.",
 )
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("gpl, pal, act, hex, json or png")
 @options.frame
 @options.running
 def palette(**arguments: Any) -> int:
-    """List the main colours of images, with their shares. With -o, -d or --format, save them.
+    """List the main colours of each image, and the share of it that each covers.
+
+    To save them as a palette file, give -o, -d or --format.
 
     Example: imgseg palette logo.png -k 5 -o logo.gpl
     """

@@ -21,7 +21,7 @@ from imgseg.segmentation.pipeline import named_features
     "Scores",
     "--image",
     metavar="PATH",
-    help="Pictures, for the silhouette: a file, a folder or a pattern.",
+    help="Compute the silhouette on these pictures: a file, a folder or a pattern.",
 )
 @segment_options.score_flags
 @segment_options.match_flag
@@ -30,12 +30,12 @@ from imgseg.segmentation.pipeline import named_features
 @options.frame
 @options.running
 def score(**arguments: Any) -> int:
-    """Score label maps from any tool: against masks, by silhouette, or both.
+    """Score any tool's label maps against true masks, by their silhouette, or both.
 
     \b
     Examples:
       imgseg score predicted/ --truth masks/ --scores classes    IoU and Dice
-      imgseg score cells/ --truth masks/ --scores objects        F1 of a count
+      imgseg score cells/ --truth masks/ --scores objects        F1 of the objects
       imgseg score out/ --image photos/                          the silhouette
     """
     if not (arguments["image"] or arguments["truth"]):

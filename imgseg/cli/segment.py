@@ -15,6 +15,7 @@ from imgseg.segmentation.methods import METHODS
 from imgseg.segmentation.pipeline import Setting
 
 _DEFAULT_EXPORTS = ("labels", "overlay")
+_CHOICES = [f"{method.name} ({method.finds})" for method in METHODS.values()]
 _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.shares_centers)
 
 
@@ -26,14 +27,14 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
     "--method",
     **options.choice(METHODS),
     default="merge",
-    help="; ".join(f"{method.name}: {method.finds}" for method in METHODS.values()) + ".",
+    help=f"Use {', '.join(_CHOICES[:-1])} or {_CHOICES[-1]}.",
 )
 @segment_options.method_flags(sweeping=False)
 @option(
     "Method",
     "--shared-centers",
     is_flag=True,
-    help=f"{_WITH_CENTERS}: the same classes in all inputs.",
+    help=f"For {_WITH_CENTERS}: fit all inputs together, so that they share their classes.",
 )
 @segment_options.feature_flags()
 @segment_options.score_flags

@@ -32,6 +32,7 @@ from imgseg.cli.options import (
     shown_default,
     typed_values,
     was_given,
+    was_typed,
 )
 from imgseg.cli.running import Run, auxiliary_inputs
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
@@ -51,19 +52,24 @@ def method_flags(*, sweeping: bool) -> Decorator[Any]:
     return bundle(
         *(_method_flag(records, sweeping) for records in _method_options().values()),
         *(flag("Method", record) for record in POSTPROCESSING),
-        bands("Method", "Use only these, by name or by number from 1."),
-        option("Method", "--mask", metavar="PATH", help="Segment only where this mask is not 0."),
+        bands("Method", "Use only these bands, given by name or by number from 1."),
+        option(
+            "Method",
+            "--mask",
+            metavar="PATH",
+            help="Segment only the pixels where this mask is not 0.",
+        ),
     )
 
 
 def feature_flags(*, sweeping: bool = False) -> Decorator[Any]:
-    section = "Features (for kmeans, classic linkages and the silhouette)"
+    section = "Features, which kmeans, the classic linkages and the silhouette score use"
     return bundle(*(flag(section, each, as_list=sweeping and each.sweepable) for each in FEATURES))
 
 
 def implied_method(arguments: Arguments) -> str | None:
     """Name the method that an option such as --model chooses, unless -m was given."""
-    implied = (each.name for each in METHODS.values() if arguments.get(each.implied_by or ""))
+    implied = (each.name for each in METHODS.values() if was_typed(each.implied_by))
     return None if was_given("method") else next(implied, None)
 
 
@@ -93,12 +99,12 @@ def _method_flag(records: Mapping[str, Option], sweeping: bool) -> Decorator[Any
         method: _shown_sweep(METHODS[method], each) if as_list else shown_default(each)
         for method, each in records.items()
     }
-    shown = ", ".join(f"{method} {text}" for method, text in defaults.items())
+    shown = ", ".join(f"{text} for {method}" for method, text in defaults.items())
     return flag(
         "Method",
         record,
         as_list=as_list,
-        help=f"{', '.join(records)}: {record.help[0].lower()}{record.help[1:]}",
+        help=f"For {' and '.join(records)}: {record.help[0].lower()}{record.help[1:]}",
         show_default=shown if len(set(defaults.values())) > 1 else next(iter(defaults.values())),
     )
 
@@ -116,16 +122,19 @@ annotation_flags = bundle(
         "Annotations",
         "--read-as",
         **choice(READ_AS),
-        help="What a label stands for: classes or objects.",
+        help="Read the labels as classes, or as separate objects.",
     ),
     option(
-        "Annotations", "--names", metavar="FILE", help="The classes in order, one on each line."
+        "Annotations",
+        "--names",
+        metavar="FILE",
+        help="Read the class names from this file, which lists them in order, one on each line.",
     ),
     option(
         "Annotations",
         "--class-key",
         metavar="NAME",
-        help="The GeoJSON property that holds the class.",
+        help="Take each GeoJSON feature's class from this property.",
     ),
 )
 truth_flags = bundle(
@@ -133,7 +142,7 @@ truth_flags = bundle(
         "Scores",
         "--truth",
         metavar="PATH",
-        help="Masks or annotations: a file, a folder, or 'masks/{stem}.png'.",
+        help="Score against these masks or annotations: a file, a folder or 'masks/{stem}.png'.",
     ),
     option(
         "Scores",
@@ -141,7 +150,8 @@ truth_flags = bundle(
         type=label_value,
         metavar="VALUE",
         multiple=True,
-        help="Leave out pixels where the truth is VALUE or #rrggbb; repeatable.",
+        help="Do not score pixels where the truth has this number or #rrggbb colour. "
+        "It can be repeated.",
     ),
     annotation_flags,
 )
@@ -149,7 +159,7 @@ families_flag = option(
     "Scores",
     "--scores",
     **several(_OPTIONAL_FAMILIES, "KIND"),
-    help=f"Also {', '.join(_OPTIONAL_FAMILIES)}.",
+    help=f"Add these kinds of score against the truth: {', '.join(_OPTIONAL_FAMILIES)}.",
 )
 score_flags = bundle(
     truth_flags,
@@ -158,17 +168,20 @@ score_flags = bundle(
         "Scores",
         "--exact",
         is_flag=True,
-        help="Never sample the silhouette, however long it takes.",
+        help="Compute the silhouette from every pixel instead of a sample, however long it takes.",
     ),
 )
 confusion_flag = option(
     "Scores",
     "--confusion",
     metavar="FILE",
-    help="Save the classes' matrix: .csv, .png, .svg, .pdf.",
+    help="Save the confusion matrix of the classes as a .csv, .png, .svg or .pdf file.",
 )
 match_flag = option(
-    "Scores", "--match", is_flag=True, help="The labels are clusters: pair them with the classes."
+    "Scores",
+    "--match",
+    is_flag=True,
+    help="Treat the labels as clusters, and match them to the true classes before scoring.",
 )
 
 
@@ -233,7 +246,7 @@ def confusion_file(arguments: Arguments) -> dict[str, Callable[[Row], bytes]]:
 
 def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[Any]:
     """Declare --export, the options of the offered exports, and those that name the outputs."""
-    others = ", ".join(name for name in offered if name not in defaults)
+    kinds = ", ".join([*offered, "none"] if defaults else offered)
     records = {each.name: each for name in offered for each in EXPORTS[name].options}
     formats = dict.fromkeys(each for name in offered for each in EXPORTS[name].formats)
     return bundle(
@@ -242,9 +255,14 @@ def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[A
             "--export",
             **several([*offered, "none"], "KIND"),
             show_default=",".join(defaults),
-            help=f"Also {others}; or none." if defaults else f"{others}.",
+            help=f"Write any of: {kinds}.",
         ),
-        option("Output", "--csv", metavar="FILE", help="Measure every segment, in one table."),
+        option(
+            "Output",
+            "--csv",
+            metavar="FILE",
+            help="Save every segment's measurements in one table.",
+        ),
         flags("Output", records.values()),
         outputs(", ".join(formats)),
     )
@@ -259,7 +277,7 @@ def chosen_exports(
     """
     names = arguments["export"] or _implied_by(arguments["output"], defaults)
     if "none" in names and len(names) > 1:
-        raise click.UsageError("--export none goes with no other kind.")
+        raise click.UsageError("--export none cannot be combined with another kind.")
     chosen = [EXPORTS[name] for name in names if name != "none"]
     for export in chosen:
         if remedy := export.needs and lacking(export):

@@ -57,9 +57,10 @@ COMMANDS = (
 
 @click.command("warm-up", cls=options.Command)
 def warm_up() -> int:
-    """Compile everything on all cores, so that no later command has to. It takes some minutes.
+    """Compile every method in advance, so that no later command has to wait for that.
 
-    Run it as the user who will run imgseg, and on the same kind of processor.
+    It uses all cores and takes a few minutes. Run it as the user who will run imgseg, and on the
+    same kind of processor.
 
     Example: imgseg warm-up
     """

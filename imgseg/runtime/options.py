@@ -11,6 +11,10 @@ from imgseg.runtime.errors import OptionError
 Values = Mapping[str, Any]  # Options' values, by name.
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 
+# Other spellings of methods' names. They are kept here, and not in the table of methods, so that
+# `compress -m quadtree` need not import every method.
+_SPELLINGS = {"quadtree": "qtd", "quad-tree": "qtd", "k-means": "kmeans"}
+
 
 class Option(NamedTuple):
     """A keyword argument and its flag, which is `--name`, or `--no-name` if the default is True."""
@@ -48,6 +52,11 @@ def values_of(options: Sequence[Option], given: Values) -> dict[str, Any]:
         for each in options
     }
     return {name: value for name, value in values.items() if value is not None}
+
+
+def usual_name(name: str) -> str:
+    """Return imgseg's own name for a method that is also known by another, such as "k-means"."""
+    return _SPELLINGS.get(str(name).lower(), name)
 
 
 def count(text: str) -> int | str:

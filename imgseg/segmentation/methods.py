@@ -15,7 +15,7 @@ from imgseg.features.selection import Bands
 from imgseg.io.read import as_image
 from imgseg.runtime.errors import OptionError, check_choice
 from imgseg.runtime.notices import notice
-from imgseg.runtime.options import Option, Values, count, with_defaults
+from imgseg.runtime.options import Option, Values, count, usual_name, with_defaults
 from imgseg.segmentation.kmeans.lloyd import INITS, check_kmeans_options
 from imgseg.segmentation.kmeans.nearest import nearest_centres
 from imgseg.segmentation.kmeans.pixels import kmeans, pixel_points, segment_points
@@ -52,11 +52,23 @@ from imgseg.segmentation.trained.model import apply_model, read_model
 
 # Options and hooks that two methods share.
 
-_K = Option("k", count, None, "Number of segments.", "N|auto", sweepable=True)
+_K = Option(
+    "k", count, None, "Find this many segments.", "N|auto", sweepable=True, alias="--colors"
+)
 _QUADTREE_OPTIONS = (
-    Option("threshold", str, None, "Block range, like 16 or 5%.", "T", short="-t", sweepable=True),
-    Option("min_block", int, None, "Smallest block side, a power of two."),
-    Option("max_block", int, None, "Largest block side, a power of two."),
+    Option(
+        "threshold",
+        str,
+        None,
+        "Split blocks whose range is over T, like 16 or 5%.",
+        "T",
+        short="-t",
+        sweepable=True,
+    ),
+    Option("min_block", int, None, "Never split a block below this side, which is a power of two."),
+    Option(
+        "max_block", int, None, "Always split a block above this side, which is a power of two."
+    ),
 )
 
 
@@ -132,10 +144,21 @@ MERGE = Method(
         merge,
         _K,
         Option(
-            "cut", float, None, "Cut here; higher gives fewer regions.", "HEIGHT", sweepable=True
+            "cut",
+            float,
+            None,
+            "Cut the dendrogram at this height. A higher cut gives fewer regions.",
+            "HEIGHT",
+            sweepable=True,
         ),
         # The flag names a file for each input. The pipeline passes its content on as an array.
-        Option("markers", str, None, "Grow these scribbles into their classes.", "PATH"),
+        Option(
+            "markers",
+            str,
+            None,
+            "Give each region one of the classes that are scribbled in this file.",
+            "PATH",
+        ),
     ),
     sweep={"k": ("auto",)},
     prepare=dendrogram,
@@ -146,13 +169,13 @@ MERGE = Method(
             "linkage",
             str,
             None,
-            f"{', '.join(LINKAGES)}.",
+            f"Choose which regions merge first: {', '.join(LINKAGES)}.",
             "NAME",
             tuple(LINKAGES),
             shown_default="learned",
             sweepable=True,
         ),
-        Option("adjacent", bool, None, "Join any two clusters, not only neighbours."),
+        Option("adjacent", bool, None, "Let any two clusters merge, even if they do not touch."),
     ),
     check=_check_merge,
     adapt=_choose_linkage,
@@ -189,9 +212,16 @@ KMEANS = Method(
     with_defaults(
         kmeans,
         _K,
-        Option("init", str, None, "split, kmeans++ or random.", "NAME", INITS),
-        Option("restarts", int, None, "Keep the best of N runs."),
-        Option("seed", int, None, "Seed of the random starts."),
+        Option(
+            "init",
+            str,
+            None,
+            "Choose the first centres by split, kmeans++ or random.",
+            "NAME",
+            INITS,
+        ),
+        Option("restarts", int, None, "Run N times and keep the best result."),
+        Option("seed", int, None, "Seed the random choice of the first centres."),
     ),
     sweep={"k": (2, 3, 4, 6, 8, 12, 16)},
     prepare=pixel_points,
@@ -201,6 +231,7 @@ KMEANS = Method(
     explain=_explain_automatic_k,
     by_class=True,
     shares_centers=True,
+    implied_by="--colors",
 )
 
 # Objects on a background.
@@ -227,16 +258,23 @@ OBJECTS = Method(
     objects,
     with_defaults(
         objects,
-        Option("polarity", str, None, "Keep only bright or dark objects.", "NAME", POLARITIES),
+        Option(
+            "polarity",
+            str,
+            None,
+            "Keep only the bright objects, or only the dark ones.",
+            "NAME",
+            POLARITIES,
+        ),
         Option(
             "diameter",
             _parse_diameter,
             None,
-            "Width of a typical object.",
+            "Expect a typical object to be this many pixels wide.",
             "PX|auto",
             sweepable=True,
         ),
-        Option("drop_border", bool, None, "Leave out objects that the edge cuts."),
+        Option("drop_border", bool, None, "Leave out objects that touch the picture's edge."),
     ),
     sweep={"diameter": ("auto", 8, 16, 32, 64, 128)},
     check=check_options,
@@ -256,9 +294,9 @@ MODEL = Method(
     "your own",
     apply_model,
     # The file is read once, so a Dask worker gets the model itself and needs no copy of the file.
-    [Option("model", read_model, None, "Apply this file from imgseg train.", "FILE")],
+    [Option("model", read_model, None, "Apply this model, which imgseg train wrote.", "FILE")],
     check=_check_model,
-    implied_by="model",
+    implied_by="--model",
     exports=("confidence",),
 )
 
@@ -283,14 +321,15 @@ def segment(
         H×W or H×W×C, of any sample type.
     method : {"merge", "qtd", "kmeans", "objects", "model"}
         Finds regions, blocks, colours, objects on a background, or what a model was trained on.
+        "quadtree" and "k-means" are accepted too.
     bands : list of int or str, optional
         Use only these, by name or by number from 1.
-    mask : H×W array, optional
+    mask : path or H×W array, optional
         Segment only where this is not 0. The rest gets label 0.
     connected : bool
-        Give each connected piece of a class its own label.
+        Give each connected component of a class its own label.
     min_area : int
-        A piece of fewer pixels joins its largest neighbour, and such an object is dropped.
+        A component of fewer pixels joins its largest neighbour, and such an object is dropped.
     **options
         Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`. For
         "model", give `model`, which is a `Model` or the path of one.
@@ -317,8 +356,8 @@ def segment(
 
 
 def method_named(name: str) -> Method:
-    check_choice("method", name, METHODS)
-    return METHODS[name]
+    check_choice("method", usual_name(name), METHODS)
+    return METHODS[usual_name(name)]
 
 
 def methods_taking(option: str) -> list[str]:

@@ -41,19 +41,31 @@ FEATURES = (
         "space",
         str,
         None,
-        "rgb, lab or oklab.",
+        "Measure colours in this space: rgb, lab or oklab.",
         "NAME",
         SPACES,
         shown_default="rgb",
         sweepable=True,
     ),
-    Option("spatial", float, None, "Weight of position.", "W"),
-    Option("texture", float, None, "Weight of local contrast.", "W"),
+    Option(
+        "spatial",
+        float,
+        None,
+        "Add each pixel's position with this weight, for more compact clusters.",
+        "W",
+    ),
+    Option(
+        "texture",
+        float,
+        None,
+        "Add local contrast with this weight, to tell rough areas from smooth ones.",
+        "W",
+    ),
     Option(
         "normalize",
         str,
         None,
-        "none, minmax or zscore.",
+        "Scale each feature before it is weighted: none, minmax or zscore.",
         "NAME",
         NORMALIZATIONS,
         shown_default="none",
@@ -62,15 +74,22 @@ FEATURES = (
         "distance",
         str,
         None,
-        "Also cityblock, chebyshev, minkowski:P, mahalanobis, correlation.",
+        "Compare features by this distance: euclidean, cityblock, chebyshev, minkowski:P, "
+        "mahalanobis or correlation.",
         "NAME",
         shown_default="euclidean",
     ),
 )
 # These options are applied to the labels after any method.
 POSTPROCESSING = (
-    Option("connected", bool, False, "Give each connected piece its own label."),
-    Option("min_area", int, 1, "Join smaller pieces to a neighbour; drop smaller objects."),
+    Option("connected", bool, False, "Give each connected component its own label."),
+    Option(
+        "min_area",
+        int,
+        1,
+        "Merge a connected component of fewer than N pixels into its largest neighbour. "
+        "An object that small is dropped instead.",
+    ),
 )
 
 
@@ -118,7 +137,7 @@ class Method:
     # This gives a notice for a result that may surprise the user, and otherwise None.
     explain: Callable[["Result"], str | None] = explain_flat_image
 
-    implied_by: str | None = None  # On the command line, this option chooses the method without -m.
+    implied_by: str | None = None  # On the command line, this flag chooses the method without -m.
     by_class: bool = False  # Whether a label is a class, which may occur all over the image.
     shares_centers: bool = False  # Whether one set of centres can be fitted to several images.
     exports: Sequence[str] = ()  # The exports that show this method's intermediate results.

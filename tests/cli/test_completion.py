@@ -7,7 +7,7 @@ import pytest
         *((f"{name} ima", ["file,ima"]) for name in ("segment", "score", "export", "decompress")),
         *((f"segment a {flag} o", ["file,o"]) for flag in ("-o", "-d", "--truth", "--markers")),
         ("segment --linkage wa", ["plain,ward"]),
-        ("segment --export labels,co", ["plain,labels,coco"]),
+        ("segment --export labels,coc", ["plain,labels,coco"]),
         ("compare -m qtd,k", ["plain,qtd,kmeans"]),
         ("score --scores o", ["plain,objects"]),
         ("compress --include *.png --in-p", ["plain,--in-place"]),

@@ -7,25 +7,28 @@ the estimate is weighed against the mask by their variances, in the manner of Ba
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
+import PIL.ImageColor
 import PIL.ImageFilter
 from numpy.typing import ArrayLike
 
 from imgseg.core.geotags import Transform, rearranged
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.metadata import Metadata
-from imgseg.features.value_range import display_range
+from imgseg.features.value_range import display_pixels, display_range
 from imgseg.io.colour import cast_samples, to_srgb, white_level
+from imgseg.io.derived import as_overlay
 from imgseg.io.label_maps import as_mask
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.errors import InputError, check_same_size
+from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel, signed
-from imgseg.runtime.threads import parallel_map, spans
+from imgseg.runtime.threads import parallel_map, row_bands, spans
 from imgseg.segmentation.cutout.hints import Hints, Window, bounding_box
 from imgseg.segmentation.cutout.refinement import sunflower_offsets
 from imgseg.segmentation.scribbles import values_at
@@ -75,6 +78,7 @@ def matte(
     *,
     markers: ArrayLike | None = None,
     crop: bool = False,
+    background: str | None = None,
 ) -> Image:
     """Make everything but an object transparent, as `imgseg cutout` does.
 
@@ -91,6 +95,9 @@ def matte(
         The hints of `cutout`. Give them here too, and the soft edge obeys them as the mask does.
     crop : bool
         Trim the result to what is visible.
+    background : str, optional
+        Composite the object on this CSS colour, such as "white" or "#e0e0ff". The result is then
+        RGB without alpha.
 
     Returns
     -------
@@ -104,9 +111,37 @@ def matte(
     >>> np.asarray(matte(pixels, pixels < 128))[0, 7:10].tolist()
     [[0, 0, 0, 0], [0, 0, 0, 128], [0, 0, 0, 255]]
     """
+    check_background(background)
     picture, inside = as_image(image), as_mask(mask)
     check_same_size("the mask", inside.shape, "the image", (picture.height, picture.width))
-    return make_matte(picture, inside, Hints.of(box, keep, drop).on(picture, markers), crop)
+    cut = make_matte(picture, inside, Hints.of(box, keep, drop).on(picture, markers), crop)
+    return cut if background is None else on_background(cut, picture, background)
+
+
+def check_background(colour: str | None) -> None:
+    """Raise an error unless the colour is absent, or is an opaque colour as CSS writes it."""
+    with suppress(ValueError):
+        if colour is None or len(PIL.ImageColor.getrgb(str(colour))) == 3:
+            return
+    raise OptionError(f"`background` must be a colour such as white or '#e0e0ff', not {colour!r}")
+
+
+def on_background(cut: Image, source: Image, colour: str) -> Image:
+    """Composite a cutout of `source` on a plain colour.
+
+    An RGB picture keeps its bit depth. Other data has no sample values that mean "white", so it
+    becomes an 8-bit picture, with the contrast that the whole source is displayed in.
+    """
+    if cut.bands != 3 or cut.dtype.kind != "u":
+        cut = as_overlay(cut, display_pixels(cut, display_range(source)), "tif")
+    samples, white = cut.samples, white_level(cut.dtype)
+    behind = np.array(PIL.ImageColor.getrgb(colour)) * (white / 255)
+    pixels = np.empty((cut.height, cut.width, 3), samples.dtype)
+    for rows in row_bands(samples.shape):
+        opacity = samples[rows, :, 3:] / white if cut.alpha else 1.0
+        blended = samples[rows, :, :3] * opacity + behind * (1 - opacity)
+        pixels[rows] = cast_samples(blended, samples.dtype)
+    return Image(pixels, metadata=cut.metadata)
 
 
 def make_matte(image: Image, mask: Array, hints: Hints, crop: bool) -> Image:
