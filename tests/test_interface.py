@@ -44,7 +44,7 @@ SIGNATURES = {
     ),
     "encode_qtd": "image, max_error=0, *, max_bytes=None",
     "kmeans": "image, k=8, *, init='split', restarts=1, seed=0, **features",
-    "matte": "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False",
+    "matte": "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False, background=None",
     "measure": "labels, image=None",
     "merge": (
         "image, k='auto', *, cut=None, markers=None, linkage=None, threshold='5%', adjacent=True, "
@@ -116,11 +116,11 @@ TRUTH = "--truth --ignore --read-as --names --class-key"
 FEATURES = "--space --spatial --texture --normalize --distance"
 SCORING = f"{TRUTH} {FEATURES} --scores --exact"
 METHOD = (
-    "-m --method -t --threshold -k --linkage --cut --no-adjacent --min-block --max-block "
+    "-m --method -t --threshold -k --colors --linkage --cut --no-adjacent --min-block --max-block "
     "--markers --init --restarts --seed --polarity --diameter --drop-border "
     "--bands --mask --connected --min-area --no-silhouette --model"
 )
-EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop"
+EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop --background"
 FLAGS = {
     "segment": f"{RUN} {METHOD} {SCORING} {EXPORTING} --grey --shared-centers --confusion",
     "cutout": f"{RUN} {TRUTH} {EXPORTING} --box --keep --drop --markers --linkage --scores",

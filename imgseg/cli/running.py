@@ -10,7 +10,7 @@ import click
 
 from imgseg.batch.inputs import Selection
 from imgseg.batch.jobs import STREAM, Job, JobResult, Row, Task, failure
-from imgseg.batch.outputs import Destination, OutputKind, check_shared_outputs
+from imgseg.batch.outputs import Destination, OutputKind, check_shared_outputs, explain_stray_output
 from imgseg.batch.runner import Batch
 from imgseg.batch.tables import Means, class_lines
 from imgseg.cli.options import Arguments, refuse_unused
@@ -82,6 +82,8 @@ class Run(Batch):
             arguments.get("in_place", False),
             self._label_maps,
         )
+        if kinds and not (destination.file or destination.folder or destination.in_place):
+            explain_stray_output(arguments["inputs"], self.jobs)
         self.plan(kinds, destination, also_read)
         if self.skipped and not self.several:
             self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")

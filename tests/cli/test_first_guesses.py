@@ -64,6 +64,13 @@ def test_wrong_usage_names_the_remedy(cli, typed, remedy):
     assert sorted(path.name for path in Path().iterdir()) == ["a.png", "x.jpg"]
 
 
+@pytest.mark.parametrize(("last", "remedy"), [("out.png", "-o out.png"), ("out", "-d out")])
+def test_an_output_without_its_flag(cli, last, remedy):
+    ran = cli(f"compress a.png {last}")
+    assert ran.status == 1
+    assert f"{last}: no such file or directory; to write the output there, use {remedy}" in ran.err
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_cutout_goes_on_a_colour_and_a_jpeg_on_white(cli, dtype):
     white = np.iinfo(dtype).max
