@@ -204,7 +204,7 @@ def write_labels(
     path : path
         A `.png` is indexed, with visible colours, up to label 255; 16-bit grey up to 65,535; and
         RGB with id = R + 256 G + 65536 B beyond. A `.tif` declares nodata 0. `.npy` is the array.
-    labels : Segmentation or H×W array of integers
+    labels : Segmentation, path or H×W array of integers
         Of a masked array, the numbers under the mask are written too.
     grey : bool
         Write a PNG as plain grey. It looks black, but OpenCV and scikit-image load it as numbers,

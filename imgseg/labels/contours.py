@@ -74,7 +74,7 @@ def polygons(
 
     Parameters
     ----------
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         A label map from any tool. Pixel (0, 0) is the square from (0, 0) to (1, 1).
     simplify : float
         How many pixels an outline may move. More gives fewer vertices, and 0 is exact. Neighbours

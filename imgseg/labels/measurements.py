@@ -50,7 +50,7 @@ def measure(labels: Any, image: ImageLike | None = None) -> Columns:
 
     Parameters
     ----------
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         A label map from any tool. The numbers need not be consecutive.
     image : path, array, Pillow image or Image, optional
         Adds each band's mean, standard deviation, minimum and maximum. If it has a pixel size

@@ -36,15 +36,15 @@ def agreement(
 
     Parameters
     ----------
-    labels : Segmentation or array of integers
+    labels : Segmentation, path or array of integers
         A `Segmentation` knows which pixels its image leaves out, and they are not scored. In a
         plain array, 0 is a label like any other, so `agreement(s.labels, truth)` differs from
         `agreement(s, truth)` unless `where=s.labels != 0` is added.
-    truth : array of integers
+    truth : path or array of integers
         With a stack or list of truths, each score is their mean. Masked pixels are not scored.
     ignore : int or list of int, optional
         Do not score the pixels where the truth has such a value.
-    where : array of bool, optional
+    where : path or array of bool, optional
         Score only the pixels where this is true.
 
     Returns

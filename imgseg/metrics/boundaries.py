@@ -33,14 +33,14 @@ def boundary_scores(
 
     Parameters
     ----------
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         A boundary runs wherever the number changes.
-    truth : H×W integers
+    truth : path or H×W integers
         With a stack or list of truths, each score is their mean. Masked pixels are not scored.
     ignore : int or list of int, optional
         Do not score the pixels where the truth has such a value. In both maps, a pixel that is
         not scored takes the label of the nearest one that is.
-    where : H×W bool, optional
+    where : path or H×W bool, optional
         Score only the pixels where this is true.
 
     Returns

@@ -98,13 +98,13 @@ def class_scores(
 
     Parameters
     ----------
-    labels : Segmentation or array of integers
+    labels : Segmentation, path or array of integers
         The class of each pixel. 0 is a class like any other.
-    truth : array of integers
+    truth : path or array of integers
         A stack or list of truths is pooled. Masked pixels are not scored.
     ignore : int or list of int, optional
         Do not score the pixels where the truth has such a value. Elsewhere that label is a miss.
-    where : array of bool, optional
+    where : path or array of bool, optional
         Score only the pixels where this is true.
     match : bool, optional
         First pair labels with classes one to one, so that the most pixels agree. A label that is

@@ -59,15 +59,15 @@ def object_scores(
 
     Parameters
     ----------
-    labels : Segmentation or array of integers
+    labels : Segmentation, path or array of integers
         Each number is an object, and 0 is the background.
-    truth : array of integers
+    truth : path or array of integers
         Likewise. With a stack or list of truths, each score is their mean. Masked pixels are not
         scored.
     ignore : int or list of int, optional
         Do not score the pixels where the truth has such a value. A found object that matches
         nothing is not counted if most of it lies on pixels that are not scored.
-    where : array of bool, optional
+    where : path or array of bool, optional
         Score only the pixels where this is true.
 
     Returns

@@ -93,7 +93,7 @@ def silhouette(
     ----------
     image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         Every number is a cluster. Pixels that the image leaves out are not scored.
     exact : bool, optional
         By default the value is exact whenever that takes under about half a second. Otherwise a

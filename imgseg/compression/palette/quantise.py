@@ -86,7 +86,7 @@ def palette(
 
     Parameters
     ----------
-    image : Image, Pillow image, array or a file's bytes, or a list or iterator of them
+    image : path, bytes, array, Pillow image or Image, or a list or iterator of them
         A set may mix sizes, and an iterator is read one picture at a time. Every frame of an
         animation counts.
     k : int

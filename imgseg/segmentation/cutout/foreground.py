@@ -59,13 +59,13 @@ def cutout(
 
     Parameters
     ----------
-    image : array_like, Image or Pillow image
+    image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type. Of more than three bands, the first three count.
     box : (x0, y0, x1, y1), optional
         The object lies within it, and roughly fills it. It leaves out x1 and y1.
     keep, drop : list of (x, y)
         Points on the object, and off it. To correct a result, add one inside the largest error.
-    markers : H×W array of int, optional
+    markers : path or H×W array of int, optional
         Scribbles: 1 or 255 to keep, 2 to drop, and 0 where nothing is marked.
     linkage : {"learned", "semantic"}
         "semantic" is better in clutter, and slower. It needs the extra of that name.

@@ -95,7 +95,7 @@ class Dendrogram:
             `height`, the cut is at `auto_height`.
         height : float, optional
             Make every merge up to this height. Higher gives fewer regions.
-        markers : H×W array of int, optional
+        markers : path or H×W array of int, optional
             Scribbles, with 0 where nothing is marked. Instead of a level, the result is their
             classes, grown over the picture.
 

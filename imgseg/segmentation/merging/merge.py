@@ -65,14 +65,14 @@ def merge(
 
     Parameters
     ----------
-    image : array_like, Image or Pillow image
+    image : path, array, Pillow image or Image
         H×W or H×W×C.
     k : int or "auto"
         The number of regions. With "auto", as many as the picture holds.
     cut : float, optional
         Stop merging at this height, instead of at a count. Higher gives fewer regions. With a
         learned linkage it is a probability, from 0 to 1.
-    markers : H×W array of int, optional
+    markers : path or H×W array of int, optional
         Scribbles, with 0 where nothing is marked. Their classes grow over the picture, and keep
         their numbers.
     linkage : str, optional
@@ -133,7 +133,7 @@ def dendrogram(
 
     Parameters
     ----------
-    image : array_like, Image or Pillow image
+    image : path, array, Pillow image or Image
         H×W or H×W×C.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small trained model, and the default for up

@@ -101,7 +101,7 @@ class Model:
 
         Parameters
         ----------
-        image : array, Pillow image or Image
+        image : path, array, Pillow image or Image
             Of any size, with the bands that the model was trained on.
 
         Returns
