@@ -140,7 +140,7 @@ FLAGS = {
 }
 EXPORT_NAMES = (
     "labels overlay mean depth regions dendrogram "
-    "geojson coco labelme yolo cutout mask disagreement confidence"
+    "geojson coco labelme yolo yolo-dataset cutout mask disagreement confidence"
 )
 
 # The keys of the last row that --json prints.

@@ -1,6 +1,7 @@
 """Annotations that other tools read and write: COCO, labelme, GeoJSON, YOLO and scribbles.
 
-Each format has one module. A reader turns a file into the shapes of `model`, which `rasterise`
-draws as a label map, with the class numbers of `class_map`. A writer traces a label map. `files`
-chooses the format and holds the public entry points.
+Each format has one module, which reads a file into the objects of `model` and writes those objects,
+or the outlines of a label map. `geometry` adapts a shape that a format cannot hold, `class_map`
+numbers the classes, and `rasterise` draws a label map where one is wanted. `files` chooses the
+format and holds the public entry points.
 """

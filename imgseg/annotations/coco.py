@@ -1,29 +1,43 @@
 """Reading and writing COCO instance annotations, with their run-length encoding.
 
 Shapes are drawn pixel for pixel as pycocotools draws them. Run lengths go down the columns of the
-image, and begin with a run of background.
+image, and begin with a run of background. They are written as lists, since `frPyObjects`, which
+training code calls on every segmentation, does not take the compressed text.
 """
 
 import json
+import math
 from collections import defaultdict
-from functools import partial
-from pathlib import PurePosixPath
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgseg.annotations.class_map import is_background
+from imgseg.annotations.class_map import ClassMap, is_background
+from imgseg.annotations.geometry import Changes, area_and_box, as_polygons, foreground, report
 from imgseg.annotations.model import (
+    MAX_COORDINATE,
     AnnotatedImage,
+    AnnotatedObject,
     AnnotationRequest,
+    AnnotationSummary,
+    Bitmap,
+    Box,
     ClassLabel,
-    Shape,
+    Coordinates,
+    Entry,
+    Part,
+    PictureIndex,
+    Polygon,
+    RunLengths,
+    as_points,
+    flatten,
     normalise_name,
     normalise_path,
+    pairs_of,
 )
-from imgseg.annotations.rasterise import as_points, fill_polygon
+from imgseg.annotations.rasterise import COCO_TITLE, fill_polygon, mask_of
 from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
-from imgseg.io.formats import stem_of
 from imgseg.labels.contours import Rings, find_contours
 from imgseg.labels.region_properties import find_runs
 from imgseg.labels.segments import relabel_sequential
@@ -31,7 +45,10 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
 from imgseg.runtime.notices import notice
 
-Entry = dict[str, Any]  # One JSON object, such as an image or an annotation.
+_OWN_INFO = {"description": "Made by imgseg"}
+_LISTS = ("images", "annotations", "categories")
+# These keys of an annotation are not attributes, which another format would carry over.
+_STRUCTURE = frozenset({"id", "image_id", "category_id", "segmentation", "bbox", "area", "label"})
 
 # The text form of run lengths has five bits of a count in each character, lowest first.
 _BITS = 5
@@ -42,121 +59,277 @@ _MAX_LETTERS = 12  # No image has a run that needs more characters than this.
 
 
 class CocoFile:
-    """A parsed COCO file, with its annotations indexed by image.
+    """A parsed COCO file, with its annotations indexed by image."""
 
-    A class's number is its category id. If a category other than the background has the id 0, all
-    the ids are raised by 1.
-    """
-
-    title, is_data_set = "COCO", True
+    title = COCO_TITLE
 
     @staticmethod
     def recognises(content: Any) -> bool:
+        first = content[0] if isinstance(content, list) and content else None
+        if isinstance(first, dict) and {"image_id", "category_id"} <= first.keys():
+            raise InputError(
+                "is a COCO results list, which has detections but no images or classes; "
+                "score it with pycocotools (COCO.loadRes and COCOeval)"
+            )
         return isinstance(content, dict) and {"images", "annotations"} <= content.keys()
 
     def __init__(self, content: Any) -> None:
-        self._images = content["images"]
-        self._by_stem, self._by_image = defaultdict(list), defaultdict(list)
-        for image in self._images:
-            self._by_stem[stem_of(_path(image))].append(image)
-        for annotation in content["annotations"]:
+        self._images, annotations = content["images"], content["annotations"]
+        self._header = {key: value for key, value in content.items() if key not in _LISTS}
+        self._index = PictureIndex([normalise_path(each["file_name"]) for each in self._images])
+        self._notices: list[str] = []
+        self._annotations = self._group_by_image(annotations)
+        used = {int(each) for each in {each["category_id"] for each in annotations}}
+        self._read_categories(content.get("categories") or (), used)
+        self._boxes_only = all(map(_is_box, annotations))
+
+    def _group_by_image(self, annotations: Sequence[Entry]) -> list[list[Entry]]:
+        """Return the annotations of each image in turn."""
+        by_id = defaultdict(list)
+        for annotation in annotations:
             if "segments_info" in annotation:
                 raise InputError("COCO's panoptic JSON holds no shapes; use the PNGs beside it")
-            self._by_image[str(annotation["image_id"])].append(annotation)
-        names = {
-            int(each["id"]): normalise_name(each["name"]) for each in content.get("categories", ())
+            by_id[_id(annotation["image_id"])].append(annotation)
+        owners: dict[object, str] = {}
+        for image, path in zip(self._images, self._index.paths, strict=True):
+            if (key := _id(image["id"])) in owners:
+                raise InputError(f"{owners[key]} and {path} both have the id {key}; renumber one")
+            owners[key] = path
+        groups = [by_id.pop(key, []) for key in owners]
+        if by_id:
+            self._notices.append(
+                f"{sum(map(len, by_id.values())):,} of the annotations belong to no listed image, "
+                f"such as those with the image_id {next(iter(by_id))}, and were left out"
+            )
+        return groups
+
+    def _read_categories(self, categories: Sequence[Entry], used: set[int]) -> None:
+        """Give each category its id as its number, or its id plus 1 if the id 0 is a real class."""
+        entries: dict[int, Entry] = {}
+        for entry in categories:
+            if entries.setdefault(int(entry["id"]), entry)["name"] != entry["name"]:
+                raise InputError(f"two categories have the id {entry['id']}; renumber one")
+        names = {key: normalise_name(entry["name"]) for key, entry in entries.items()}
+        # Roboflow lists the parent of all its categories under the id 0.
+        parents = {
+            normalise_name(entry.get(key))
+            for number, entry in entries.items()
+            for key in ("name", "supercategory")
+            if number
         }
-        used = {int(each["category_id"]) for each in content["annotations"]}
-        self._shifted = 0 in used and not is_background(names.get(0))
-        self._classes = {
-            n: ClassLabel(names.get(n), n + self._shifted) for n in sorted({*names, *used})
-        }
-
-    def classes(self, class_key: str | None) -> set[ClassLabel]:
-        return set(self._classes.values())
-
-    def pictures(self) -> list[str]:
-        return [str(_path(image)) for image in self._images]
-
-    def read(self, request: AnnotationRequest) -> AnnotatedImage:
-        image = self._find_image(request)
-        if self._shifted:
-            notice(
+        if 0 not in used and names.get(0) in parents:
+            del names[0]
+        shift = int((0 in names or 0 in used) and not is_background(names.get(0)))
+        if shift:
+            self._notices.append(
                 "a COCO category has the id 0, which is the background; each class is its id + 1"
             )
-        shapes = [
-            Shape(
-                self._classes[int(each["category_id"])],
-                partial(_draw, each),
-                None,
-                _object_label(each),
-            )
-            for each in self._by_image.get(str(image["id"]), ())
+        if len(set(names.values())) < len(names):
+            self._notices.append("COCO categories that have the same name were read as one class")
+        self._classes = {n: ClassLabel(names.get(n), n + shift) for n in sorted({*names, *used})}
+        self._declared = {self._classes[number]: entries[number] for number in names}
+
+    def summary(self, class_key: str | None) -> AnnotationSummary:
+        return AnnotationSummary(
+            frozenset(self._classes.values()),
+            self._index.paths,
+            is_data_set=True,
+            from_imgseg=self._header.get("info") == _OWN_INFO,
+            notices=self._notices,
+        )
+
+    def read(self, request: AnnotationRequest) -> AnnotatedImage:
+        position = self._index.find(request)
+        for text in self._notices if request.position is None else ():
+            notice(text)
+        image = self._images[position]
+        size = (int(image["height"]), int(image["width"])) if image.get("width") else ()
+        objects = [
+            self._object(each, size or request.size or ()) for each in self._annotations[position]
         ]
         has_classes = any(
-            each.label is None or each.category.name != DEFAULT_CLASS for each in shapes
+            each.label is None or each.category.name != DEFAULT_CLASS for each in objects
         )
-        size = (int(image["height"]), int(image["width"])) if image.get("width") else None
-        return AnnotatedImage(shapes, size, str(_path(image)), has_classes)
-
-    def _find_image(self, request: AnnotationRequest) -> Any:
-        """Return the entry of the requested image, matched by the stem of its file name.
-
-        If several have that stem, the one whose folders and extension agree best is chosen.
-        """
-        if len(self._images) == 1 and request.alone:
-            return self._images[0]
-        if request.name is None:
-            raise InputError(f"holds {len(self._images):,} images; pick one with `image_name`")
-        wanted = PurePosixPath(normalise_path(request.name))
-
-        def similarity(image: Any) -> tuple[int, bool]:
-            path = _path(image)
-            same = [a == b for a, b in zip(path.parts[-2::-1], wanted.parts[-2::-1], strict=False)]
-            return [*same, False].index(False), path.name == wanted.name
-
-        found = sorted(self._by_stem.get(stem_of(wanted), ()), key=similarity, reverse=True)
-        if not found:
-            raise InputError(f"lists no image named {wanted.name}; the names must match")
-        if len(found) > 1 and similarity(found[0]) == similarity(found[1]):
-            raise InputError(f"both {_path(found[0])} and {_path(found[1])} match {wanted.name}")
-        return found[0]
-
-
-def _path(image: Any) -> PurePosixPath:
-    return PurePosixPath(normalise_path(image["file_name"]))
-
-
-def _object_label(annotation: Any) -> int | None:
-    """Return the label that imgseg's export recorded for an annotation, if there is one."""
-    return label if isinstance(label := annotation.get("label"), int) else None
-
-
-def _draw(annotation: Any, canvas: Array, value: int) -> None:
-    """Draw one annotation from its run lengths, its polygons or, if it has neither, its box."""
-    segmentation = annotation.get("segmentation")
-    if isinstance(segmentation, dict):
-        size, counts = tuple(map(int, segmentation["size"])), segmentation["counts"]
-        check_same_size("a mask", size, "its image", canvas.shape)
-        lengths = (
-            decode_run_lengths(counts) if isinstance(counts, str) else np.array(counts, np.int64)
+        return AnnotatedImage(
+            objects,
+            size,
+            self.title,
+            self._index.paths[position],
+            has_classes,
+            self._declared,
+            image,
+            self._header,
+            self._boxes_only,
         )
-        _draw_runs(lengths, canvas, value)
-        return
-    if not segmentation or segmentation == [[]]:  # CVAT and Roboflow write a box this way.
-        x, y, width, height = annotation["bbox"]
-        segmentation = [[x, y, x, y + height, x + width, y + height, x + width, y]]
-    for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
-        points = as_points(np.reshape(polygon[: len(polygon) // 2 * 2], (-1, 2)))
-        fill_polygon([points], canvas, value, as_coco=True)
+
+    def _object(self, annotation: Entry, size: tuple[int, ...]) -> AnnotatedObject:
+        """Read one annotation from its run lengths, its polygons or, if it has neither, its box."""
+        parts: list[Part]
+        segmentation, parts = annotation.get("segmentation"), []
+        if isinstance(segmentation, dict):
+            parts.append(_run_lengths(segmentation, size))
+        elif not _is_box(annotation):
+            assert segmentation
+            rings = segmentation if isinstance(segmentation[0], list) else [segmentation]
+            parts += [Polygon([_coordinates(ring)]) for ring in rings if len(ring) > 1]
+        elif "keypoints" not in annotation or "bbox" in annotation:
+            part, annotation = _box(annotation)
+            parts.append(part)
+        label = annotation.get("label")  # imgseg's exports give each object's number in this key.
+        return AnnotatedObject(
+            self._classes[int(annotation["category_id"])],
+            parts,
+            {key: value for key, value in annotation.items() if key not in _STRUCTURE},
+            label if isinstance(label, int) else None,
+            annotation,
+        )
+
+
+def _id(value: Any) -> object:
+    """Return an id in a form in which 1, 1.0 and "1" are equal."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _is_box(annotation: Entry) -> bool:
+    """Return whether an annotation has only a box, as CVAT and Roboflow write one."""
+    return annotation.get("segmentation") in (None, [], [[]])
+
+
+def _coordinates(values: Sequence[Any]) -> Coordinates:
+    """Return a list from JSON as coordinates, without copying it if it holds ordinary numbers."""
+    try:
+        if len(values) % 2 == 0 and math.hypot(*values) < MAX_COORDINATE:
+            return values
+    except TypeError:  # Some tools write numbers as text.
+        pass
+    return flatten(as_points(np.reshape(values[: len(values) // 2 * 2], (-1, 2))))
+
+
+def _box(annotation: Entry) -> tuple[Part, Entry]:
+    """Return an annotation's box, and the annotation without any keys that no longer describe it.
+
+    CVAT gives a box's rotation about its centre in degrees, clockwise. Such a box is a polygon.
+    """
+    if len(annotation["bbox"]) != 4:
+        raise ValueError("a bbox must be x, y, width and height")
+    x, y, width, height = _coordinates(annotation["bbox"])
+    box, attributes = Box(x, y, x + width, y + height), annotation.get("attributes")
+    if not (isinstance(attributes, dict) and float(attributes.get("rotation") or 0)):
+        return box, annotation | {"bbox": [x, y, width, height]}
+    angle, centre = math.radians(float(attributes["rotation"])), (x + width / 2, y + height / 2)
+    cos, sin = math.cos(angle), math.sin(angle)
+    corners = (pairs_of(box.corners) - centre) @ [[cos, sin], [-sin, cos]] + centre
+    rest = {key: value for key, value in attributes.items() if key != "rotation"}
+    polygon = Polygon([flatten(as_points(corners).round(4))])
+    return polygon, annotation | {"bbox": None, "attributes": rest}
+
+
+def _run_lengths(segmentation: Entry, size: tuple[int, ...]) -> RunLengths:
+    own_size, stored = tuple(map(int, segmentation["size"])), segmentation["counts"]
+    check_same_size("a mask", own_size, "its image", size or own_size)
+    counts = decode_run_lengths(stored) if isinstance(stored, str) else np.array(stored, np.int64)
+    pixels = math.prod(own_size)
+    if counts.min() < 0 or counts.max() > pixels or counts.sum() != pixels:
+        raise ValueError(f"run lengths do not add up to the picture's {pixels:,} pixels")
+    return RunLengths(counts)
+
+
+def decode_run_lengths(text: str) -> Array:
+    """Decode COCO's compressed string into run lengths."""
+    letters = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - _FIRST_LETTER
+    if not len(letters) or letters[-1] >= _MORE or ((letters < 0) | (letters >= 2 * _MORE)).any():
+        raise ValueError("run lengths are cut short, or have a stray letter")
+    lasts = np.flatnonzero(letters < _MORE)
+    sizes = np.diff(lasts, prepend=-1)
+    if sizes.max() > _MAX_LETTERS:
+        raise ValueError("a run is longer than any picture")
+    digits, firsts = letters % _MORE, lasts - sizes + 1
+    digits[lasts] -= _MORE * (digits[lasts] >= _SIGN)
+    places = np.arange(len(letters)) - np.repeat(firsts, sizes)
+    counts: Array = np.add.reduceat(digits << _BITS * places, firsts)
+    counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
+    return counts
 
 
 class CocoImage(NamedTuple):
-    """One image's share of a COCO file, before ids are assigned."""
+    """One image's share of a COCO file. Its ids may still clash with those of other images."""
 
     image: Entry
     annotations: list[Entry]
-    categories: dict[int, str]
+    categories: Mapping[int, str]  # The names of the classes that it uses.
+    # The classes that its source lists, each with its further keys, and the map that numbers them.
+    declared: Mapping[ClassLabel, Entry] = {}
+    class_map: ClassMap = ClassMap()
+    header: Mapping[str, Any] = {}
+
+
+def coco_objects(
+    annotated: AnnotatedImage, class_map: ClassMap, file_name: str, simplify: float
+) -> CocoImage:
+    """Convert annotated objects to COCO annotations, one for each. `file_name` names the image."""
+    changes, from_coco = Changes(), annotated.source == COCO_TITLE
+    annotations, categories = [], {}
+    for each in annotated.objects if from_coco else foreground(annotated, class_map, changes):
+        number, categories[number] = class_map.identify(each.category)
+        stated = each.native if from_coco else {}
+        entry = {"iscrowd": 0, **each.attributes, **stated, "category_id": number}
+        if each.label is not None:
+            entry["label"] = each.label
+        if not from_coco:  # An attribute of this name must not pass for the annotation's id.
+            entry.pop("id", None)
+        # What a COCO file says of an object's area and box is kept, since it is scored by them.
+        measured = bool(stated.get("bbox")) and "area" in stated and not simplify
+        entry |= _geometry(each.parts, annotated, simplify, measured, changes)
+        annotations.append(entry)
+    report(changes, COCO_TITLE)
+    height, width = annotated.size
+    image = {"file_name": file_name, "height": height, "width": width}
+    if from_coco:
+        image = {**annotated.native, **image}
+    header = annotated.header if from_coco else {}
+    return CocoImage(image, annotations, categories, annotated.declared, class_map, header)
+
+
+def _geometry(
+    parts: Sequence[Part],
+    annotated: AnnotatedImage,
+    simplify: float,
+    measured: bool,
+    changes: Changes,
+) -> Entry:
+    """Return an object's `segmentation`, with its `area` and `bbox` unless it is `measured`."""
+    if measured and len(parts) == 1 and isinstance(parts[0], Polygon):  # This is the usual case.
+        return {"segmentation": parts[0].rings}
+    if any(isinstance(part, Bitmap | RunLengths) for part in parts):
+        return _mask_geometry(parts, annotated, measured)
+    polygons = [each for part in parts for each in as_polygons(part, annotated, simplify, changes)]
+    if any(len(each.rings) > 1 for each in polygons):
+        changes["polygons have no holes, so objects with holes are written as masks"] += 1
+        return _mask_geometry(polygons, annotated, measured=False)
+    # pycocotools would take a polygon of two vertices for a box.
+    rings = [each.rings[0] for each in polygons if len(each.rings[0]) > 4]
+    if len(rings) < len(polygons):
+        changes["has no polygons of under three vertices, so they are left out"] += 1
+    is_box = len(parts) == 1 and isinstance(parts[0], Box)
+    stays_box = is_box and (annotated.boxes_only or annotated.source == COCO_TITLE)
+    geometry: Entry = {"segmentation": [] if stays_box else rings}
+    if not measured:
+        geometry["area"], geometry["bbox"] = area_and_box(polygons, annotated.size[0])
+    return geometry
+
+
+def _mask_geometry(parts: Sequence[Part], annotated: AnnotatedImage, measured: bool) -> Entry:
+    if measured and isinstance(parts[0], RunLengths):
+        return {"segmentation": {"size": annotated.size, "counts": parts[0].counts.tolist()}}
+    left, top, pixels = mask_of(parts, annotated)
+    columns, rows = np.nonzero(np.diff(pixels.T, axis=1, prepend=False, append=False))
+    runs = np.column_stack([columns[::2] + left, rows.reshape(-1, 2) + top])
+    counts = _run_counts(runs, annotated.size)
+    return {
+        "segmentation": {"size": annotated.size, "counts": counts.tolist()},
+        "area": float(counts[1::2].sum()),
+        "bbox": [left, top, *pixels.shape[::-1]],
+    }
 
 
 def coco_image(label_map: LabelMap, file_name: str, simplify: float) -> CocoImage:
@@ -172,24 +345,60 @@ def coco_image(label_map: LabelMap, file_name: str, simplify: float) -> CocoImag
     return CocoImage(image, annotations, categories)
 
 
-def encode_coco(images: list[CocoImage]) -> bytes:
+def encode_coco(images: Sequence[CocoImage]) -> bytes:
     """Return one COCO file that holds the annotations of all these images.
 
-    Ids count from 1, since COCO's evaluation takes 0 to mean that there is no match.
+    Images and annotations keep their ids if those are distinct. Otherwise they count from 1, since
+    COCO's evaluation takes 0 to mean that there is no match.
     """
-    names = {number: name for each in images for number, name in each.categories.items()}
-    names = names or {1: DEFAULT_CLASS}
-    entries = [(at, entry) for at, each in enumerate(images, 1) for entry in each.annotations]
-    content = {
-        "info": {"description": "Made by imgseg"},
-        "licenses": [],
-        "categories": [{"id": n, "name": names[n], "supercategory": ""} for n in sorted(names)],
-        "images": [{"id": at, **each.image} for at, each in enumerate(images, 1)],
-        "annotations": [
-            {"id": number, "image_id": at, **entry} for number, (at, entry) in enumerate(entries, 1)
-        ],
+    categories = _join_categories(images)
+    pictures = _with_ids([each.image for each in images], zero_is_valid=True)
+    annotations = []
+    for each, picture in zip(images, pictures, strict=True):
+        ids = {number: categories[name]["id"] for number, name in each.categories.items()}
+        annotations += [
+            entry | {"image_id": picture["id"], "category_id": ids[entry["category_id"]]}
+            for entry in each.annotations
+        ]
+    content = {"info": _OWN_INFO, "licenses": []}
+    if all(each.header == images[0].header for each in images):
+        content |= images[0].header
+    content |= {
+        "categories": sorted(categories.values(), key=lambda entry: entry["id"]),
+        "images": pictures,
+        "annotations": _with_ids(annotations, zero_is_valid=False),
     }
     return f"{json.dumps(content, separators=(',', ':'), check_circular=False)}\n".encode()
+
+
+def _join_categories(images: Sequence[CocoImage]) -> dict[str, Entry]:
+    """Return the category of each name that the images use, or that their sources list."""
+    listed: dict[str, tuple[int, Entry]] = {}
+    # The images of one file share one list, which need not be gone through for each of them.
+    for each in {id(each.declared): each for each in images}.values():
+        for category, entry in each.declared.items():
+            if category.name in each.class_map.numbers:
+                number, name = each.class_map.identify(category)
+                listed.setdefault(name, (number, entry))
+    for each in images:
+        given = each.class_map.numbers if each.class_map.given and each is images[0] else {}
+        for number, name in (*each.categories.items(), *((n, k) for k, n in given.items() if n)):
+            listed.setdefault(name, (number, {}))
+    listed = listed or {DEFAULT_CLASS: (1, {})}
+    # Numbers can clash only between a label map and annotations, and then the later name moves.
+    ids = ClassMap.from_files({name: [ClassLabel(name, n)] for name, (n, _) in listed.items()})
+    return {
+        name: {"supercategory": "", **entry, "id": ids.numbers[name], "name": name}
+        for name, (_, entry) in listed.items()
+    }
+
+
+def _with_ids(entries: list[Entry], *, zero_is_valid: bool) -> list[Entry]:
+    """Return the entries as they are if their ids are distinct, or else numbered from 1."""
+    ids = {each.get("id") for each in entries} - ({None} if zero_is_valid else {None, 0})
+    if len(ids) == len(entries):
+        return entries
+    return [{"id": 0, **each} | {"id": number} for number, each in enumerate(entries, 1)]
 
 
 def _segmentations(rings: Rings, numbers: Array, *, redrawn: bool) -> list[Entry]:
@@ -216,7 +425,7 @@ def _segmentations(rings: Rings, numbers: Array, *, redrawn: bool) -> list[Entry
             counts = _run_counts(
                 runs.extents[runs.starts[label - 1] : runs.starts[label]], numbers.shape
             )
-            segmentation = {"size": numbers.shape, "counts": encode_run_lengths(counts)}
+            segmentation = {"size": numbers.shape, "counts": counts.tolist()}
             area = float(counts[1::2].sum())
         else:
             own = range(span.start, span.stop)
@@ -244,47 +453,3 @@ def _run_counts(runs: Array, size: tuple[int, ...]) -> Array:
     places, times = np.unique(changes, return_counts=True)
     counts: Array = np.diff(places[times == 1], prepend=0, append=size[0] * size[1])
     return counts if counts[-1] else counts[:-1]
-
-
-def encode_run_lengths(counts: Array) -> str:
-    """Encode run lengths as COCO's compressed string.
-
-    Each count after the third is stored as its difference from the count two before it.
-    """
-    values = counts.astype(np.int64)
-    values[3:] -= counts[1:-2]
-    size = int(np.abs(values).max()).bit_length() // _BITS + 1
-    rests = values[:, np.newaxis] >> _BITS * np.arange(size)
-    more = (rests < -_SIGN) | (rests >= _SIGN)
-    written = np.column_stack([np.ones(len(values), bool), more[:, :-1]])
-    letters = (rests % _MORE + _MORE * more + _FIRST_LETTER)[written]
-    return str(letters.astype(np.uint8).tobytes().decode())
-
-
-def decode_run_lengths(text: str) -> Array:
-    """Decode COCO's compressed string into run lengths."""
-    letters = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - _FIRST_LETTER
-    if not len(letters) or letters[-1] >= _MORE or ((letters < 0) | (letters >= 2 * _MORE)).any():
-        raise ValueError("run lengths are cut short, or have a stray letter")
-    lasts = np.flatnonzero(letters < _MORE)
-    sizes = np.diff(lasts, prepend=-1)
-    if sizes.max() > _MAX_LETTERS:
-        raise ValueError("a run is longer than any picture")
-    digits, firsts = letters % _MORE, lasts - sizes + 1
-    digits[lasts] -= _MORE * (digits[lasts] >= _SIGN)
-    places = np.arange(len(letters)) - np.repeat(firsts, sizes)
-    counts: Array = np.add.reduceat(digits << _BITS * places, firsts)
-    counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
-    return counts
-
-
-def _draw_runs(counts: Array, canvas: Array, value: int) -> None:
-    """Set the foreground pixels of a run-length mask to `value`."""
-    if counts.min() < 0 or counts.max() > canvas.size or counts.sum() != canvas.size:
-        raise ValueError(f"run lengths do not add up to the picture's {canvas.size:,} pixels")
-    # Only the columns that the shape reaches are unpacked.
-    height, inner = len(canvas), counts[1 : len(counts) // 2 * 2]
-    left, before = divmod(int(counts[0]), height)
-    lengths = np.array([before, *inner.tolist(), -(before + int(inner.sum())) % height])
-    inside = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, height).T
-    canvas[:, left : left + inside.shape[1]][inside] = value

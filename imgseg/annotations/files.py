@@ -1,34 +1,54 @@
 """Reading and writing annotation files in any format.
 
-A file that is read is recognised by its content, and one that is written by its name. `read_labels`
-is here because it takes both annotations and the stored label maps of `imgseg.io.label_maps`.
+JSON is recognised by its content, and YOLO's files and all that are written by their names.
+`read_labels` is here because it takes both annotations and stored label maps.
 """
 
 import json
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from imgseg.annotations.class_map import IGNORE_CLASS, ClassMap, ClassNames, read_class_map
+from imgseg.annotations.class_map import (
+    IGNORE_CLASS,
+    ClassMap,
+    ClassNames,
+    read_class_map,
+    read_text,
+)
 from imgseg.annotations.coco import CocoFile, coco_image, encode_coco
 from imgseg.annotations.geojson import GeoJsonFile, encode_geojson
 from imgseg.annotations.labelme import LabelmeFile, encode_labelme
-from imgseg.annotations.model import AnnotationFile, AnnotationRequest, ClassLabel
-from imgseg.annotations.rasterise import drawn_classes, rasterise
-from imgseg.annotations.yolo import encode_yolo
+from imgseg.annotations.model import (
+    AnnotatedImage,
+    AnnotationFile,
+    AnnotationRequest,
+    AnnotationSummary,
+    ClassLabel,
+)
+from imgseg.annotations.rasterise import rasterise
+from imgseg.annotations.yolo import YoloDataSet, YoloLabels, encode_yolo, looks_like_labels
 from imgseg.core.image import ImageLike
 from imgseg.core.label_map import LabelMap, as_labels, is_void
 from imgseg.core.metadata import Metadata
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import PathLike, Source, is_source, reading, write_files
-from imgseg.io.formats import JSON_EXTENSIONS, SIGNATURE_BYTES, named_as_json, stem_of
+from imgseg.io.formats import (
+    JSON_EXTENSIONS,
+    SIGNATURE_BYTES,
+    YAML_EXTENSIONS,
+    named_as_annotations,
+    named_as_json,
+    stem_of,
+)
 from imgseg.io.label_maps import decode_labels, is_label_stack
 from imgseg.io.read import as_image, as_stored
 from imgseg.labels.components import split_binary_mask
@@ -44,11 +64,14 @@ from imgseg.runtime.errors import (
 READ_AS = ("classes", "objects")  # The ways in which annotations can be numbered.
 # JSON starts with a bracket, perhaps after a byte order mark, and UTF-16 has zero bytes between.
 _JSON_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe)?[\s\0]*[\[{][\s\0]*[\"{}\]]")
-_FORMATS: tuple[type[AnnotationFile], ...] = (LabelmeFile, CocoFile, GeoJsonFile)
+_JSON_FORMATS = (LabelmeFile, CocoFile, GeoJsonFile)
 # A JSON file may have one byte for each of `max_pixels`, and always this many bytes.
 _MIN_SIZE_LIMIT = 1 << 24
-# A file of this many bytes or more stays parsed, since a data set is read once for each image.
-_MIN_CACHED_SIZE = 1 << 18
+# A parsed file of this many bytes or more is recognised by its path and date, not by its content.
+_MIN_LARGE_SIZE = 1 << 16
+# The classes of a folder with more files than this are not listed anew for every file that is read.
+_MAX_RELISTED_FILES = 50
+_REUSE_SECONDS = 1e-3  # How long they are reused, for each file in the folder.
 
 _parse_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A forked child must not inherit the lock while it is held.
@@ -57,14 +80,6 @@ if hasattr(os, "register_at_fork"):  # A forked child must not inherit the lock 
         after_in_parent=_parse_lock.release,
         after_in_child=_parse_lock.release,
     )
-
-
-class AnnotationSummary(NamedTuple):
-    """The classes and the image paths that an annotation file lists."""
-
-    classes: frozenset[ClassLabel]
-    pictures: list[str]
-    is_data_set: bool
 
 
 def read_labels(
@@ -85,7 +100,8 @@ def read_labels(
     Parameters
     ----------
     source : path or bytes
-        Any file that `read_image` takes, a MATLAB file, or JSON from labelme, COCO or GeoJSON.
+        Any file that `read_image` takes, a MATLAB file, JSON from labelme, COCO or GeoJSON, or the
+        path of a YOLO label file or `data.yaml`.
     frame : int, optional
         Which picture of an animation or a stack, from 0. Such a file needs it.
     max_pixels : int
@@ -99,9 +115,9 @@ def read_labels(
     class_key : str, optional
         The property of GeoJSON's features that holds their class, if it is none of the usual ones.
     image : path, array, Pillow image or Image, optional
-        The picture that was annotated, from which GeoJSON takes its size and georeferencing.
+        The picture that was annotated, which gives GeoJSON and YOLO its size and georeferencing.
     image_name : path, optional
-        Which picture of a COCO file, if it has several.
+        Which picture of a COCO file or a YOLO data set, if it has several.
 
     Returns
     -------
@@ -120,14 +136,14 @@ def read_labels(
     """
     if read_as is not None:
         check_choice("`read_as`", read_as, READ_AS)
-    class_map = None if names is None else read_class_map(names)
+    class_map = None if names is None else read_class_map(names).from_one
     name = None if image_name is None else str(image_name)
-    request = AnnotationRequest(name, max_pixels=max_pixels, class_key=class_key)
+    request = AnnotationRequest(name, max_pixels=max_pixels, class_key=class_key, frame=frame)
     if image is not None:
         stored = as_stored(image)
         request = request._replace(size=stored.pixels.shape[:2], metadata=stored.metadata)
     with reading(source) as file:
-        if is_json(file, source):
+        if holds_annotations(file, source):
             labels = draw_annotations(file, source, request, class_map, read_as).labels
         else:
             labels = decode_labels(file, ReadOptions(frame, max_pixels, numbers=True), source)[0]
@@ -191,12 +207,46 @@ def write_polygons(
         metadata = picture.metadata if picture else Metadata()
         data = encode_geojson(label_map, metadata, picture, simplify)
     elif extension == ".txt":
-        data = encode_yolo(label_map, simplify)
+        data, _ = encode_yolo(label_map, simplify)
     elif PurePath(target.stem).suffix.lower() == ".labelme":
         data = encode_labelme(label_map, os.path.relpath(image_path, target.parent), simplify)
     else:
         data = encode_coco([coco_image(label_map, image_path.name, simplify)])
     write_files({target: data})
+
+
+def read_annotations(
+    file: BinaryIO, source: Source, request: AnnotationRequest, class_map: ClassMap | None
+) -> tuple[AnnotatedImage, ClassMap]:
+    """Read one image's objects from an open file, and return them with a map of all their classes.
+
+    Without a `class_map`, classes are numbered together with those in the rest of the file's
+    folder, so that every file there gets the same numbers.
+    """
+    path = None if isinstance(source, bytes) or not os.path.isfile(source) else Path(source)  # noqa: PTH113
+    document = _load(file, path, request.max_pixels)
+    if class_map and class_map.given:
+        request = request._replace(names=class_map.names())
+    with _malformed_as_input_error(document.title):
+        annotated = document.read(request)
+        if not (size := annotated.size or request.size):
+            raise InputError(f"this {document.title} does not give its picture's size; add `image`")
+        if min(size) < 1:
+            raise ValueError(f"its picture is {size[1]}×{size[0]}")
+        ReadOptions(None, request.max_pixels).check_size(size[1], size[0])
+        check_same_size("what was annotated", size, "the picture", request.size or size)
+        classes = {each.category for each in annotated.objects}
+        if class_map is None:
+            summary = document.summary(request.class_key)
+            files = {str(path): summary.classes | classes}
+            if path and any(category.number is None for category in classes):
+                files[str(path.parent)] = _classes_in_folder(path.parent, summary.classes, request)
+            class_map = ClassMap.from_files(files)
+    if annotated.has_classes:
+        class_map = class_map.including(classes)
+    if request.as_markers:
+        class_map = class_map.for_markers({each for each in classes if each.name != IGNORE_CLASS})
+    return annotated._replace(size=size), class_map
 
 
 def draw_annotations(
@@ -206,111 +256,115 @@ def draw_annotations(
     class_map: ClassMap | None,
     read_as: str | None,
 ) -> LabelMap:
-    """Read one image's annotations from an open JSON file, and rasterise them as a label map.
-
-    Without a `class_map`, classes are numbered together with those in the rest of the file's
-    folder, so that every file there gets the same numbers.
-    """
-    path = Path(source) if not isinstance(source, bytes) and Path(source).is_file() else None
-    document = _load(file, path, request.max_pixels)
-    with _malformed_as_input_error(document.title):
-        annotated = document.read(request)
-        if (size := annotated.size or request.size) is None:
-            raise InputError(f"this {document.title} does not give its picture's size; add `image`")
-        if min(size) < 1:
-            raise ValueError(f"its picture is {size[1]}×{size[0]}")
-        ReadOptions(None, request.max_pixels).check_size(size[1], size[0])
-        check_same_size("what was annotated", size, "the picture", request.size or size)
-        classes = drawn_classes(annotated)
-        if not annotated.has_classes:
-            class_map = ClassMap.from_classes(classes)
-        elif class_map is None or not class_map.given:
-            in_file = classes | document.classes(request.class_key)
-            class_map = _complete_class_map(class_map, in_file, path, request)
-        if request.as_markers:
-            class_map = class_map.for_markers(classes)
-        label_map = rasterise(annotated, size, class_map, read_as)
+    """Read one image's annotations as `read_annotations` does, and rasterise them."""
+    annotated, class_map = read_annotations(file, source, request, class_map)
+    if not annotated.has_classes:
+        class_map = ClassMap().including({each.category for each in annotated.objects})
+    with _malformed_as_input_error(annotated.source):
+        label_map = rasterise(annotated, class_map, read_as)
     return label_map._replace(metadata=request.metadata.placement())
 
 
-def _complete_class_map(
-    class_map: ClassMap | None,
-    classes: set[ClassLabel],
-    path: Path | None,
-    request: AnnotationRequest,
-) -> ClassMap:
-    """Extend a class map so that it has a number for each of `classes`.
+# For each folder, class key and limit: when its classes must be listed anew, and what they were.
+_folder_classes: dict[tuple[object, ...], tuple[float, set[ClassLabel]]] = {}
 
-    Without a map to start from, the other annotation files in the folder of `path` are counted too.
+
+def _classes_in_folder(
+    folder: Path, expected: frozenset[ClassLabel], request: AnnotationRequest
+) -> set[ClassLabel]:
+    """Return the classes of a folder's annotation files, other than data sets.
+
+    Checking every file for changes whenever one is read would take quadratic time over a folder.
+    So a large folder's classes are reused for a short time, unless a file was added or removed, or
+    one of the `expected` classes is missing.
     """
-    if class_map is not None:
-        known = {ClassLabel(*each) for each in class_map.numbers.items()}
-        unknown = {category for category in classes if category.name not in class_map.numbers}
-        is_new = any(
-            category.number is None and category.name != IGNORE_CLASS for category in unknown
-        )
-        return ClassMap.from_classes(known | unknown) if is_new else class_map
-    if path and any(category.number is None for category in classes):
-        classes = classes | classes_in_files(
-            path.parent.glob("*"), request.max_pixels, request.class_key
-        )
-    return ClassMap.from_classes(classes)
+    key = folder.resolve(), _version(folder), request.class_key, request.max_pixels
+    expiry, classes = _folder_classes.get(key, (0, set()))
+    if time.monotonic() < expiry and expected <= classes:
+        return classes
+    paths = [path for path in folder.glob("*") if named_as_json(path)]
+    summaries = summarise_files(paths, request.max_pixels, request.class_key).values()
+    classes = {category for each in summaries if not each.is_data_set for category in each.classes}
+    if len(paths) > _MAX_RELISTED_FILES:
+        _folder_classes[key] = time.monotonic() + _REUSE_SECONDS * len(paths), classes
+    return classes
 
 
-def is_json(file: BinaryIO, source: Source) -> bool:
-    """Return whether an open file is JSON, judging by its first bytes or else by its name."""
+def holds_annotations(file: BinaryIO, source: Source) -> bool:
+    """Return whether an open file is annotations, judging by its name or by its first bytes."""
+    if not isinstance(source, bytes) and named_as_annotations(os.fspath(source)):
+        return True
     start = file.read(SIGNATURE_BYTES)
     file.seek(0)
-    return bool(_JSON_START.match(start)) or (
-        not isinstance(source, bytes) and named_as_json(str(source))
-    )
+    return bool(_JSON_START.match(start))
 
 
 def has_frames(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
-    """Return whether a file of labels has several frames. Annotations never do."""
+    """Return whether a file of labels has several frames, or annotations have several planes."""
     with reading(source) as file:
-        if is_json(file, source):
-            return False
+        if holds_annotations(file, source):
+            path = None if isinstance(source, bytes) else Path(source)
+            return _load(file, path, max_pixels).summary(None).has_frames
     return is_label_stack(source, max_pixels)
 
 
 def _load(file: BinaryIO, path: Path | None, max_pixels: int) -> AnnotationFile:
-    """Parse an open annotation file, after checking its size. Large files are parsed only once."""
+    """Parse an open annotation file, after checking its size.
+
+    The last few files stay parsed, since a data set is read once for each of its images.
+    """
     size, limit = file.seek(0, os.SEEK_END), max(max_pixels, _MIN_SIZE_LIMIT)
+    extension = path.suffix.lower() if path else ""
     if size > limit:
+        kind = "text" if extension in (".txt", *YAML_EXTENSIONS) else "JSON"
         raise InputError(
-            f"{size:,} bytes of JSON is over the limit of {limit:,}; raise `max_pixels`"
+            f"{size:,} bytes of {kind} is over the limit of {limit:,}; raise `max_pixels`"
         )
-    if path is None or size < _MIN_CACHED_SIZE:
-        file.seek(0)
-        return _parse(file.read())
+    file.seek(0)
+    if path and extension in YAML_EXTENSIONS:
+        return _parse_data_set(path.absolute(), _version(path), read_text(file))
+    if path is None or size < _MIN_LARGE_SIZE or extension == ".txt":
+        data = file.read()
+        if path and extension == ".txt" and not _JSON_START.match(data):
+            file.seek(0)
+            return YoloLabels(path, read_text(file))
+        return _parse_small(data) if size < _MIN_LARGE_SIZE else _parse(data)
     with _parse_lock:
-        return _parse_cached(path.resolve(), _version(path))
+        return _parse_large(os.path.abspath(path), _version(path))  # noqa: PTH100
 
 
 def summarise_file(
     path: Path, max_pixels: int, class_key: str | None = None
 ) -> AnnotationSummary | None:
     """Return the classes and images that a file lists, or None if it cannot be read."""
-    return _cached_summary(path, _version(path), max_pixels, class_key) if path.is_file() else None
+    if not path.is_file():
+        return None
+    # A summary of YOLO's files depends on the files around them, so it is not cached.
+    summarise = _cached_summary if named_as_json(path) else _summary
+    return summarise(path, _version(path), max_pixels, class_key)
 
 
-def classes_in_files(
+def summarise_files(
     paths: Iterable[Path], max_pixels: int, class_key: str | None
-) -> set[ClassLabel]:
-    """Return all the classes used by those files that annotate a single image.
-
-    Data sets such as COCO are skipped, since they number their own classes.
-    """
-    named = (path for path in paths if named_as_json(path))
-    summaries = (
-        summarise_file(path, max_pixels, class_key)
-        for path in named
-        if not path.name.startswith(".")
-    )
+) -> dict[Path, AnnotationSummary]:
+    """Return the summary of each of these files that is visible and holds annotations."""
     return {
-        category for each in summaries if each and not each.is_data_set for category in each.classes
+        path: summary
+        for path in paths
+        if not path.name.startswith(".") and is_annotation_file(path)
+        if (summary := summarise_file(path, max_pixels, class_key))
     }
+
+
+def is_annotation_file(path: Path) -> bool:
+    """Return whether a file in a folder may be annotations: any JSON, or text in YOLO's form."""
+    if path.suffix.lower() != ".txt":
+        return named_as_json(path)
+    try:
+        with path.open("rb") as file:
+            return looks_like_labels(path, file.read(4 * SIGNATURE_BYTES))
+    except OSError:
+        return False
 
 
 @contextmanager
@@ -332,22 +386,24 @@ def _version(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-@lru_cache(1 << 18)
-def _cached_summary(
+def _summary(
     path: Path, version: tuple[int, ...], max_pixels: int, class_key: str | None
 ) -> AnnotationSummary | None:
     try:
         with reading(path) as file:
-            document = _load(file, path, max_pixels)
-            classes = frozenset(document.classes(class_key))
-    except InputError:  # The error is reported when the annotations are drawn.
+            return _load(file, path, max_pixels).summary(class_key)
+    except InputError:  # The error is reported when the annotations are read.
         return None
-    return AnnotationSummary(classes, document.pictures(), document.is_data_set)
 
 
 @lru_cache(3)  # A job reads at most three files of annotations: a ground truth, a mask and markers.
-def _parse_cached(path: Path, version: tuple[int, ...]) -> AnnotationFile:
-    return _parse(path.read_bytes())
+def _parse_large(path: str, version: tuple[int, ...]) -> AnnotationFile:
+    return _parse(Path(path).read_bytes())
+
+
+@lru_cache(3)
+def _parse_data_set(path: Path, version: tuple[int, ...], text: str) -> AnnotationFile:
+    return YoloDataSet(path, text)
 
 
 def _parse(data: bytes) -> AnnotationFile:
@@ -360,9 +416,13 @@ def _parse(data: bytes) -> AnnotationFile:
         raise InputError("the JSON is not UTF-8 text; save it as that") from None
     except ValueError as error:
         raise InputError(f"is not valid JSON ({str(error)[:100]}); get a good copy") from None
-    for reader in _FORMATS:
+    for reader in _JSON_FORMATS:
         if reader.recognises(content):
             with _malformed_as_input_error(reader.title):
                 return reader(content)
-    *others, last = (reader.title for reader in _FORMATS)
+    *others, last = (reader.title for reader in _JSON_FORMATS)
     raise InputError(f"this JSON is not {', '.join(others)} or {last}; export it as one of those")
+
+
+_parse_small = lru_cache(3)(_parse)
+_cached_summary = lru_cache(1 << 18)(_summary)

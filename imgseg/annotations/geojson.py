@@ -3,24 +3,35 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from imgseg.annotations.class_map import ClassMap
+from imgseg.annotations.geometry import Changes, as_polygons, report, signed_area, window_of
 from imgseg.annotations.model import (
     IMGSEG_KEY,
     AnnotatedImage,
+    AnnotatedObject,
     AnnotationRequest,
+    AnnotationSummary,
     ClassLabel,
-    Shape,
+    Coordinates,
+    Entry,
+    Part,
+    Polygon,
+    Stroke,
+    as_points,
+    flatten,
     normalise_name,
+    pairs_of,
 )
-from imgseg.annotations.rasterise import as_points, draw_polyline, fill_polygon
+from imgseg.annotations.rasterise import mask_of, object_numbers
 from imgseg.core.geotags import Transform
 from imgseg.core.image import Image
-from imgseg.core.label_map import LabelMap
+from imgseg.core.label_map import VOID, LabelMap
 from imgseg.core.metadata import Metadata, system_of
 from imgseg.io.label_maps import label_colours
 from imgseg.labels.contours import find_contours, to_geometries
@@ -32,6 +43,7 @@ from imgseg.runtime.notices import notice
 if TYPE_CHECKING:
     from pyproj import CRS
 
+_TITLE = "GeoJSON"
 _GEOMETRIES = ("Point", "LineString", "Polygon")
 _TYPES = (*_GEOMETRIES, *(f"Multi{each}" for each in _GEOMETRIES), "GeometryCollection")
 # The properties that can hold a class, in lower case. Of each list, the first present counts.
@@ -40,6 +52,9 @@ _CLASS_KEYS = (
     *("classification", "class", "class_name", "classname", "category", "label"),
     *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
 )
+# These properties are not attributes, which another format would carry over.
+_STRUCTURE = frozenset({*_NUMBER_KEYS, "classification", "class", "label", "childobjects"})
+_PEN_RADIUS = 0.5  # Lines and points are drawn one pixel wide.
 _UNCLASSIFIED = ClassLabel("unclassified", None)
 _LONGITUDE_LATITUDE = "OGC:CRS84"  # This is the default of RFC 7946.
 # These are the ways in which a coordinate system can make PROJ open a file, which is refused.
@@ -61,12 +76,14 @@ class _Feature(NamedTuple):
 
     properties: dict[str, Any]  # Keys are in lower case, and empty values are left out.
     parts: list[_Primitive]
+    given: Entry  # The properties as the file has them.
+    plane: tuple[int, int]  # The time point and the z slice that QuPath drew it on.
 
 
 class GeoJsonFile:
     """A parsed GeoJSON file, whose features can be placed on any image that they overlap."""
 
-    title, is_data_set = "GeoJSON", False
+    title = _TITLE
 
     @staticmethod
     def recognises(content: Any) -> bool:
@@ -82,53 +99,102 @@ class GeoJsonFile:
         entries = entries if isinstance(entries, list) else [entries]
         self._imgseg_header, self._crs = top.get(IMGSEG_KEY), _parse_crs_name(top.get("crs"))
         self._from_qupath = not self._crs and any(map(_is_qupath, entries))
-        self._features = [each for each in map(_parse_feature, entries) if each.parts]
-        self._boxes = np.array([_bounding_box(each.parts) for each in self._features]).reshape(
-            -1, 4
+        self._features = [each for each in _parse_features(entries) if each.parts]
+        self._boxes = np.reshape([_bounding_box(each.parts) for each in self._features], (-1, 4))
+        # One file may serve thousands of tiles, so nothing is done for each tile to every feature.
+        self._keys = {key for each in self._features for key in each.properties}
+        self._planes = {each.plane for each in self._features} - {(0, 0)}
+        self._in_degrees = bool((np.abs(self._boxes) <= [360, 90] * 2).all())
+        self._by_left = np.argsort(self._boxes[:, 0])
+        self._lefts = self._boxes[self._by_left, 0]
+        self._reach = np.maximum.accumulate(self._boxes[self._by_left, 2])
+        tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
+        self._below_zero = bool(
+            len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0
         )
+        self._classes: dict[str | None, frozenset[ClassLabel]] = {}
 
-    def classes(self, class_key: str | None) -> set[ClassLabel]:
-        classes = {_class_label(each.properties, class_key) for each in self._features}
-        return {category for category in classes if category.name or not self._imgseg_header}
-
-    def pictures(self) -> list[str]:
-        return []
+    def summary(self, class_key: str | None) -> AnnotationSummary:
+        is_own = bool(self._imgseg_header)
+        if class_key not in self._classes:
+            classes = {_class_label(each.properties, class_key) for each in self._features}
+            self._classes[class_key] = frozenset(
+                each for each in classes if each.name or not is_own
+            )
+        return AnnotationSummary(
+            self._classes[class_key], [], from_imgseg=is_own, has_frames=bool(self._planes)
+        )
 
     def read(self, request: AnnotationRequest) -> AnnotatedImage:
-        size = request.size or (
-            self._imgseg_header
-            and (int(self._imgseg_header["height"]), int(self._imgseg_header["width"]))
-        )
+        header = self._imgseg_header
+        size = request.size or (header and (int(header["height"]), int(header["width"])))
         if not size:
-            return AnnotatedImage([], None)
+            return AnnotatedImage([], (), self.title)
         self._check_key(request.class_key)
         to_map = self._to_map(request)
         to_pixels = to_map.inverse()
         features = self._reprojected(request, to_map, size)
         if features is None:
-            features = _overlapping_features(self._features, self._boxes, to_pixels, size)
+            features = self._near(to_map, size)
         if self._features and not features:
             notice("none of the GeoJSON's shapes lies in the picture")
         elif missing := len(self._features) - len(features):
             notice(
                 f"the picture misses {missing:,} of the GeoJSON's {len(self._features):,} shapes"
             )
-        shapes = [
-            Shape(
-                _class_label(properties, request.class_key),
-                partial(_draw, parts, to_pixels),
-                label=_as_integer(properties.get("label")),
-            )
-            for properties, parts in features
+        plane = self._plane(request.frame)
+        objects = [
+            self._object(each, to_pixels, request.class_key)
+            for each in features
+            if each.plane == plane
         ]
         # An export in pixels fits only an image of the size that it records.
-        if self._imgseg_header and not self._imgseg_header.get("transform"):
-            size = int(self._imgseg_header["height"]), int(self._imgseg_header["width"])
-        return AnnotatedImage(shapes, size)
+        if header and not header.get("transform"):
+            size = int(header["height"]), int(header["width"])
+        has_classes = bool(not header or request.class_key or "class" in self._keys)
+        picture = header and header.get("picture")
+        return AnnotatedImage(objects, size, self.title, picture and str(picture), has_classes)
+
+    def _object(
+        self, feature: _Feature, to_pixels: Transform, class_key: str | None
+    ) -> AnnotatedObject:
+        """Return a feature in pixels. What imgseg measured of it is not among its attributes."""
+        header = self._imgseg_header
+        attributes = {
+            key: value
+            for key, value in feature.given.items()
+            if value is not None and key.lower() not in _STRUCTURE
+            if not header or key in header.get("attributes", ())
+        }
+        return AnnotatedObject(
+            _class_label(feature.properties, class_key),
+            [_in_pixels(each, to_pixels) for each in feature.parts],
+            attributes,
+            _as_integer(feature.properties.get("label")),
+        )
+
+    def _plane(self, frame: int | None) -> tuple[int, int]:
+        """Return the time point and the z slice of a frame. A flat file serves every frame."""
+        if not self._planes:
+            return 0, 0
+        has_times, has_slices = (any(axis) for axis in zip(*self._planes, strict=True))
+        if has_times and has_slices:
+            raise InputError("has shapes on several z slices and time points; export one of those")
+        if frame is None:
+            raise InputError("has shapes on several planes of a stack; pick one with `frame=N`")
+        return (frame, 0) if has_times else (0, frame)
+
+    def _near(self, to_map: Transform, size: tuple[int, ...]) -> list[_Feature]:
+        """Return the features that overlap the image, testing only those in its strip."""
+        x, _ = to_map.apply(*np.meshgrid([0, size[1]], [0, size[0]]))
+        strip = slice(self._reach.searchsorted(x.min()), self._lefts.searchsorted(x.max(), "right"))
+        near = np.sort(self._by_left[strip])
+        near = near[_overlaps(self._boxes[near], to_map.inverse(), size)]
+        return [self._features[at] for at in near]
 
     def _check_key(self, key: str | None) -> None:
         """Raise an error if the user named a class property that no feature has."""
-        if key and self._features and all(key.lower() not in f.properties for f in self._features):
+        if key and self._features and key.lower() not in self._keys:
             others = ", ".join(list(self._features[0].properties)[:10]) or "none"
             raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
@@ -146,8 +212,7 @@ class GeoJsonFile:
             return transform
         if own:
             return Transform(*as_points(np.reshape(own, (3, 2))).ravel().tolist())
-        tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
-        if len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0:
+        if self._below_zero:
             notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
             return _NEGATED_ROWS
         if self._crs:
@@ -164,8 +229,7 @@ class GeoJsonFile:
         crs = request.metadata.crs
         if not (self._features and crs and to_map == request.metadata.transform):
             return None
-        in_degrees = (np.abs(self._boxes) <= [360, 90] * 2).all()
-        if not self._crs and (self._imgseg_header or not in_degrees):
+        if not self._crs and (self._imgseg_header or not self._in_degrees):
             return None
         from imgseg.core.crs import describe_crs, parse_crs
         from imgseg.io.geo.projections import can_reproject
@@ -188,19 +252,17 @@ class GeoJsonFile:
         if moved or self._crs or crs.geographic:
             return moved
         # The coordinates look like degrees, but belong to a small local grid.
-        if _overlapping_features(self._features, self._boxes, to_map.inverse(), size):
+        if self._near(to_map, size):
             notice("the GeoJSON misses the picture in degrees, so it was read in the map's unit")
         return None
 
 
-def _overlapping_features(
-    features: list[_Feature], boxes: Array, to_pixels: Transform, size: tuple[int, ...]
-) -> list[_Feature]:
-    """Return the features whose bounding boxes overlap the image."""
+def _overlaps(boxes: Array, to_pixels: Transform, size: tuple[int, ...]) -> Array:
+    """Return a mask of the bounding boxes that overlap the image."""
     x, y = to_pixels.apply(boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 1, 3]])
-    near = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
+    near: Array = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
     near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
-    return [features[at] for at in np.flatnonzero(near)]
+    return near
 
 
 def _reproject(
@@ -243,14 +305,10 @@ def _reproject(
 
     moved_lines = iter(np.split(moved.T, ends[:-1]))
     features = [
-        _Feature(
-            properties,
-            [
-                _Primitive(geometry_type, [next(moved_lines) for _ in old])
-                for geometry_type, old in parts
-            ],
+        each._replace(
+            parts=[_Primitive(kind, [next(moved_lines) for _ in old]) for kind, old in each.parts]
         )
-        for properties, parts in features
+        for each in features
     ]
     boxes = np.array([_bounding_box(each.parts) for each in features])
     if undefined := np.isnan(boxes).any(axis=1).sum():
@@ -258,7 +316,7 @@ def _reproject(
             f"{undefined:,} of the GeoJSON's shapes reach beyond where the picture's projection "
             "is defined, and were left out; clip them with ogr2ogr -clipsrc"
         )
-    return _overlapping_features(features, boxes, to_pixels, size)
+    return [features[at] for at in np.flatnonzero(_overlaps(boxes, to_pixels, size))]
 
 
 def _parse_crs_name(crs: Any) -> str | None:
@@ -273,11 +331,16 @@ def _is_qupath(entry: Any) -> bool:
     return bool(by_id or {"objectType", "object_type"} & set(entry.get("properties") or ()))
 
 
-def _parse_feature(entry: Any) -> _Feature:
-    geometry = entry["geometry"] if entry["type"] == "Feature" else entry
-    given = entry.get("properties") or {}
-    properties = {key.lower(): value for key, value in given.items() if value not in (None, "")}
-    return _Feature(properties, list(_primitives(geometry)))
+def _parse_features(entries: Iterable[Any]) -> Iterator[_Feature]:
+    """Yield each feature, followed by those that QuPath has nested in it as its children."""
+    for entry in entries:
+        geometry = entry["geometry"] if entry["type"] == "Feature" else entry
+        given = entry.get("properties") or {}
+        properties = {key.lower(): value for key, value in given.items() if value not in (None, "")}
+        plane = (geometry or {}).get("plane") or {}
+        time_and_slice = int(plane.get("t", 0)), int(plane.get("z", 0))
+        yield _Feature(properties, list(_primitives(geometry)), given, time_and_slice)
+        yield from _parse_features(properties.get("childobjects", ()))
 
 
 def _class_label(properties: dict[str, Any], class_key: str | None) -> ClassLabel:
@@ -292,6 +355,13 @@ def _class_label(properties: dict[str, Any], class_key: str | None) -> ClassLabe
         name = name.get("name") or ": ".join(map(str, name.get("names") or ())) or None
     if name is not None and _as_integer(name) is None:
         return ClassLabel(normalise_name(name), number)
+    # A class may be called "7" and have another number, but `label` is an object's own number.
+    if (
+        number is not None
+        and not class_key
+        and _as_integer(properties.get("class")) not in (None, number)
+    ):
+        return ClassLabel(normalise_name(properties["class"]), number)
     number = _as_integer(name) if number is None else number
     return _UNCLASSIFIED if number is None else ClassLabel(None, number)
 
@@ -326,15 +396,16 @@ def _bounding_box(parts: list[_Primitive]) -> list[float]:
     return [*points.min(axis=0), *points.max(axis=0)]
 
 
-def _draw(parts: list[_Primitive], to_pixels: Transform, canvas: Array, value: int) -> None:
-    for geometry_type, lines in parts:
-        if to_pixels != _IN_PIXELS:
-            lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
-        if geometry_type == "Polygon":
-            fill_polygon(lines, canvas, value)
-        # Lines and points are drawn one pixel wide, through the pixels that hold their vertices.
-        else:
-            draw_polyline(np.floor(lines[0]) + 0.5, 0.5, canvas, value)
+def _in_pixels(primitive: _Primitive, to_pixels: Transform) -> Part:
+    lines = primitive.lines
+    if to_pixels != _IN_PIXELS:
+        lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
+    if primitive.type != "Polygon":
+        return Stroke(flatten(lines[0]), _PEN_RADIUS, snaps=True)
+    rings = map(flatten, lines)
+    return Polygon(
+        [ring[:-2] if len(ring) > 2 and ring[:2] == ring[-2:] else ring for ring in rings]
+    )
 
 
 def encode_geojson(
@@ -345,33 +416,157 @@ def encode_geojson(
     If `metadata` is georeferenced, coordinates are on the map, for QGIS. Otherwise they are pixels,
     and the features have the properties that QuPath reads. `image` adds intensity statistics.
     """
-    (height, width), transform = label_map.labels.shape, metadata.transform
-    shapes = to_geometries(find_contours(label_map.labels, simplify), transform)
-    table = measurement_table(label_map.labels, image, metadata)
-    head: dict[str, Any] = {"type": "FeatureCollection"}
+    shapes = to_geometries(find_contours(label_map.labels, simplify), metadata.transform)
+    features = (
+        _Written(
+            shapes[row["label"]],
+            row,
+            label_map.class_number_and_name(row["label"]) if label_map.has_classes else None,
+            {},
+        )
+        for row in _measure(label_map.labels, image, metadata)
+    )
+    return _encode(features, len(shapes), label_map.labels.shape, metadata, {})
+
+
+def encode_geojson_objects(
+    annotated: AnnotatedImage,
+    class_map: ClassMap,
+    metadata: Metadata,
+    image: Image | None,
+    simplify: float,
+) -> bytes:
+    """Return a GeoJSON file as `encode_geojson` does, with a feature for each annotated object."""
+    changes, objects = Changes(), annotated.objects
+    classes = [class_map.identify(each.category) for each in objects]
+    labels = object_numbers(objects, [number for number, _ in classes])
+    rows, features = _measure_objects(annotated, image, metadata), []
+    for each, row, label, category in zip(objects, rows, labels, classes, strict=True):
+        geometry = _geometry(each.parts, annotated, metadata.transform, simplify, changes)
+        if geometry is None:
+            changes["has no objects without a geometry, so they are left out"] += 1
+            continue
+        row["label"] = None if label == VOID else label
+        attributes = {k: v for k, v in each.attributes.items() if k.lower() not in _STRUCTURE}
+        named = category if annotated.has_classes else None
+        features.append(_Written(geometry, row, named, attributes))
+    report(changes, _TITLE)
+    keys = sorted({key for each in features for key in each.attributes})
+    header = {
+        "picture": annotated.picture and PurePosixPath(annotated.picture).name,
+        "attributes": keys,
+    }
+    return _encode(features, len(features), annotated.size, metadata, header)
+
+
+class _Written(NamedTuple):
+    """What is written of one feature."""
+
+    geometry: Entry
+    measurements: Entry
+    category: tuple[int, str] | None  # The number and the name of its class, if it has one.
+    attributes: Entry
+
+
+def _measure(labels: Array, image: Image | None, metadata: Metadata) -> Iterator[Entry]:
+    """Yield the measurements of each label."""
+    table = measurement_table(labels, image, metadata)
+    for values in zip(*(column.tolist() for column in table.values()), strict=True):
+        yield {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
+
+
+def _measure_objects(
+    annotated: AnnotatedImage, image: Image | None, metadata: Metadata
+) -> list[Entry]:
+    """Measure each object whole, by drawing those that overlap on separate label maps."""
+    rows: list[Entry] = [{"label": None, "area": 0} for _ in annotated.objects]
+    waiting = [(at, mask_of(each.parts, annotated)) for at, each in enumerate(annotated.objects)]
+    while waiting:
+        canvas, deferred = np.zeros(annotated.size, np.int32), []
+        for at, mask in waiting:
+            window = canvas[window_of(mask)]
+            if window[mask.pixels].any():
+                deferred.append((at, mask))
+            else:
+                window[mask.pixels] = at + 1
+        for row in _measure(canvas, image, metadata):
+            rows[row["label"] - 1] = row
+        waiting = deferred
+    return rows
+
+
+def _geometry(
+    parts: Sequence[Part],
+    annotated: AnnotatedImage,
+    transform: Transform | None,
+    simplify: float,
+    changes: Changes,
+) -> Entry | None:
+    """Return an object's parts as one geometry. Rings run the way that RFC 7946 asks."""
+
+    def placed(coordinates: Coordinates) -> Array:
+        points = pairs_of(coordinates)
+        return np.column_stack(transform.apply(*points.T)) if transform else points
+
+    def closed(ring: Coordinates, is_outer: bool) -> Any:
+        is_positive = (signed_area(ring) >= 0) != bool(transform and transform.determinant < 0)
+        return placed([*ring, *ring[:2]])[:: 1 if is_positive == is_outer else -1].tolist()
+
+    by_type: dict[str, list[Any]] = {}
+    for part in parts:
+        if isinstance(part, Stroke) and not part.is_circle:
+            line = placed(part.points).tolist()
+            kind, coordinates = ("LineString", line) if len(line) > 1 else ("Point", line[0])
+            by_type.setdefault(kind, []).append(coordinates)
+            continue
+        for polygon in as_polygons(part, annotated, simplify, changes):
+            if len(polygon.rings[0]) > 4:
+                rings = [closed(ring, at == 0) for at, ring in enumerate(polygon.rings)]
+                by_type.setdefault("Polygon", []).append(rings)
+    geometries = [
+        {"type": f"Multi{kind}", "coordinates": each}
+        if len(each) > 1
+        else {"type": kind, "coordinates": each[0]}
+        for kind, each in by_type.items()
+    ]
+    if len(geometries) > 1:
+        return {"type": "GeometryCollection", "geometries": geometries}
+    return next(iter(geometries), None)
+
+
+def _encode(
+    features: Iterable[_Written],
+    count: int,
+    size: tuple[int, ...],
+    metadata: Metadata,
+    header: Entry,
+) -> bytes:
+    """Return a collection of `count` features. `header` goes under imgseg's own key."""
+    transform = metadata.transform
+    head: Entry = {"type": "FeatureCollection"}
     if transform and (name := _name_crs(metadata)):
         head["crs"] = {"type": "name", "properties": {"name": name}}
     elif transform:
         notice("the picture's coordinate system is unknown, so the GeoJSON names none")
     elif metadata.geotags:
         notice("control points do not place a picture on the map, so the GeoJSON is in pixels")
-    head[IMGSEG_KEY] = {"width": width, "height": height, "transform": transform}
-    object_type = "annotation" if len(shapes) <= _MAX_QUPATH_ANNOTATIONS else "detection"
+    head[IMGSEG_KEY] = {"width": size[1], "height": size[0], "transform": transform, **header}
+    object_type = "annotation" if count <= _MAX_QUPATH_ANNOTATIONS else "detection"
     colours, lines = label_colours()[1:].tolist(), []
-    for values in zip(*(column.tolist() for column in table.values()), strict=True):
-        row = {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
-        properties, (number, name) = dict(row), label_map.class_number_and_name(row["label"])
-        if label_map.has_classes:
-            properties |= {"class_id": number, "class": name}
+    for geometry, row, category, attributes in features:
+        properties = dict(row)
+        if category:
+            number, name = category
+            properties |= {"class_id": None if number == VOID else number, "class": name}
         if not transform:
             numbers = {key: value for key, value in row.items() if type(value) in (int, float)}
             properties |= {"objectType": object_type, "measurements": numbers}
-        if label_map.has_classes and not transform:
+        if category and not transform:
             properties["classification"] = {"name": name, "color": colours[(number - 1) % 255]}
-        feature = {"type": "Feature", "properties": properties, "geometry": shapes[row["label"]]}
+        feature = {"type": "Feature", "properties": properties | attributes, "geometry": geometry}
         lines.append(json.dumps(feature, separators=(",", ":"), check_circular=False))
-    features = ",\n".join(lines)  # Each feature gets a line, as in GDAL's output.
-    return f'{json.dumps(head)[:-1]}, "features": [\n{features}\n]}}\n'.encode()
+    text = ",\n".join(lines)  # Each feature gets a line, as in GDAL's output.
+    return f'{json.dumps(head)[:-1]}, "features": [\n{text}\n]}}\n'.encode()
 
 
 def _name_crs(metadata: Metadata) -> str | None:

@@ -1,4 +1,4 @@
-"""Rasterising: drawing annotated shapes as a label map.
+"""Rasterising: drawing annotated objects as a label map, or each as a mask of its own.
 
 A pixel belongs to a polygon if its centre is inside, as in GDAL. COCO's polygons follow the rule of
 pycocotools instead. The kernels reproduce both rules without depending on either library, and the
@@ -6,73 +6,67 @@ tests use the libraries as oracles.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import PurePosixPath
-from typing import Any
 
 import numpy as np
 
-from imgseg.annotations.class_map import IGNORE_CLASS, ClassMap
-from imgseg.annotations.model import AnnotatedImage, ClassLabel, Shape
+from imgseg.annotations.class_map import ClassMap, is_background
+from imgseg.annotations.model import (
+    AnnotatedImage,
+    AnnotatedObject,
+    Bitmap,
+    Box,
+    Part,
+    Polygon,
+    RunLengths,
+    Stroke,
+    pairs_of,
+)
 from imgseg.core.label_map import VOID, LabelMap
 from imgseg.runtime.arrays import Array, frozen
-from imgseg.runtime.errors import InputError
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.notices import notice
 
-_MAX_COORDINATE = 1e12  # This is beyond any image or map, but still fits the kernels' integers.
+COCO_TITLE = "COCO"  # The polygons of annotations from this source follow pycocotools' rule.
 _COCO_STEPS = 5  # pycocotools snaps a polygon to fifths of a pixel.
 
 
-def rasterise(
-    annotated: AnnotatedImage, size: tuple[int, ...], class_map: ClassMap, read_as: str | None
-) -> LabelMap:
-    """Draw an image's shapes as a label map that is numbered both by class and by object.
+def rasterise(annotated: AnnotatedImage, class_map: ClassMap, read_as: str | None) -> LabelMap:
+    """Draw an image's objects as a label map that is numbered both by class and by object.
 
     `read_as` chooses which of the two views becomes `labels`. By default it is the classes, if the
-    shapes have any. Shapes of the ignored class become `VOID`.
+    objects have any. Objects of the ignored class become `VOID`.
     """
-    canvas, objects = _draw_objects(annotated.shapes, size)
-    class_numbers = [
-        VOID if each.category.name == IGNORE_CLASS else class_map.number(each.category)
-        for each in objects
-    ]
-    object_numbers = _object_numbers(objects, class_numbers)
+    canvas = _draw_objects(annotated)
+    class_numbers = [class_map.number(each.category) for each in annotated.objects]
+    numbers = object_numbers(annotated.objects, class_numbers)
     views = {
         "classes": _apply_numbers(class_numbers, canvas),
-        "objects": _apply_numbers(object_numbers, canvas),
+        "objects": _apply_numbers(numbers, canvas),
     }
     has_classes = annotated.has_classes
     return LabelMap(
         views[read_as or ("classes" if has_classes else "objects")],
         views=views,
-        class_of=dict(zip(object_numbers, class_numbers, strict=True)) if has_classes else {},
-        names=class_map.names(drawn_classes(annotated)) if has_classes else {},
+        class_of=dict(zip(numbers, class_numbers, strict=True)) if has_classes else {},
+        names=class_map.names() if has_classes else {},
         picture=annotated.picture and PurePosixPath(annotated.picture).name,
         by_class=read_as == "classes",
     )
 
 
-def drawn_classes(annotated: AnnotatedImage) -> set[ClassLabel]:
-    """Return the classes of an image's shapes, except the one that marks pixels to ignore."""
-    return {shape.category for shape in annotated.shapes if shape.category.name != IGNORE_CLASS}
-
-
-def _draw_objects(shapes: Sequence[Shape], size: tuple[int, ...]) -> tuple[Array, list[Shape]]:
-    """Draw the shapes in order, numbering each object from 1 by its position in the file.
-
-    Returns the canvas and the first shape of each object. A notice counts the objects that end up
-    with no pixel.
-    """
-    canvas, objects = np.zeros(size, np.int32), []
-    indices: dict[Hashable, int] = {}
-    for index, shape in enumerate(shapes):
-        key = index if shape.group is None else (shape.category, shape.group)
-        if key not in indices:
-            objects.append(shape)
-            indices[key] = len(objects)
-        shape.draw(canvas, indices[key])
+def _draw_objects(annotated: AnnotatedImage) -> Array:
+    """Draw the objects in order, numbered from 1. A notice counts those left with no pixel."""
+    objects, canvas = annotated.objects, np.zeros(annotated.size, np.int32)
+    layers = [
+        (each.depths[at] if each.depths else number, number, part)
+        for number, each in enumerate(objects, 1)
+        for at, part in enumerate(each.parts)
+    ]
+    for _, number, part in sorted(layers, key=lambda layer: layer[0]):
+        _draw(part, canvas, number, annotated.source == COCO_TITLE)
     drawn = np.zeros(len(objects) + 1, bool)
     drawn[canvas] = True
     if missing := np.count_nonzero(~drawn[1:]):
@@ -80,15 +74,20 @@ def _draw_objects(shapes: Sequence[Shape], size: tuple[int, ...]) -> tuple[Array
             f"no pixel is drawn for {missing:,} of {len(objects):,} annotated shapes: "
             "too small, outside the picture, or covered by later ones"
         )
-    return canvas, objects
+    return canvas
 
 
-def _object_numbers(objects: Sequence[Shape], class_numbers: Sequence[int]) -> list[int]:
+def object_numbers(objects: Sequence[AnnotatedObject], class_numbers: Sequence[int]) -> list[int]:
     """Return each object's label: its id in the file if all are distinct, or else its position.
 
     Shapes of the background and of the ignored class keep their class number, 0 or `VOID`.
     """
-    foreground = [at for at, number in enumerate(class_numbers) if number not in (0, VOID)]
+    foreground = [
+        at
+        for at, (each, number) in enumerate(zip(objects, class_numbers, strict=True))
+        if number != VOID
+        and (number or (each.category.name and not is_background(each.category.name)))
+    ]
     labels = [objects[at].label or 0 for at in foreground]
     if len(set(labels) - {0}) < len(labels):
         labels = list(range(1, len(foreground) + 1))
@@ -107,14 +106,70 @@ def _apply_numbers(numbers: Sequence[int], canvas: Array) -> Array:
     return painted
 
 
-def as_points(pairs: Any) -> Array:
-    """Convert coordinate pairs from JSON to an n×2 float array, dropping any third coordinate."""
-    points = np.array(pairs, np.float64)
-    if points.size and (points.ndim != 2 or points.shape[1] < 2):
-        raise ValueError("points must be pairs of numbers")
-    if not np.abs(points).max(initial=0) < _MAX_COORDINATE:
-        raise InputError("a coordinate is missing, infinite or far outside any picture")
-    return points[:, :2] if points.size else np.empty((0, 2))
+def mask_of(parts: Sequence[Part], annotated: AnnotatedImage) -> Bitmap:
+    """Draw some parts by themselves, and return the smallest window that holds their pixels."""
+    height, width = annotated.size
+    if len(parts) == 1 and isinstance(parts[0], RunLengths):
+        return _trimmed(_unpack(parts[0], height))
+    canvas = np.zeros(annotated.size, np.int32)  # Only the pages that are drawn on take memory.
+    for part in parts:
+        _draw(part, canvas, 1, annotated.source == COCO_TITLE)
+    box = bounds(parts, height)
+    left, top = max(math.floor(box.left) - 1, 0), max(math.floor(box.top) - 1, 0)
+    right, bottom = min(math.ceil(box.right) + 1, width), min(math.ceil(box.bottom) + 1, height)
+    return _trimmed(Bitmap(left, top, canvas[top : max(bottom, 0), left : max(right, 0)] > 0))
+
+
+def bounds(parts: Sequence[Part], height: int) -> Box:
+    """Return the bounding box of some parts in an image of this height."""
+    boxes = [box for part in parts if (box := _bounds(part, height))] or [Box(0, 0, 0, 0)]
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    return Box(min(lefts), min(tops), max(rights), max(bottoms))
+
+
+def _bounds(part: Part, height: int) -> Box | None:
+    if isinstance(part, Box):
+        return part
+    if isinstance(part, Bitmap | RunLengths):
+        left, top, pixels = _trimmed(part if isinstance(part, Bitmap) else _unpack(part, height))
+        return Box(left, top, left + pixels.shape[1], top + len(pixels)) if pixels.size else None
+    points, reach = (part.points, part.radius) if isinstance(part, Stroke) else (part.rings[0], 0)
+    x, y = points[::2], points[1::2]
+    return Box(min(x) - reach, min(y) - reach, max(x) + reach, max(y) + reach)
+
+
+def _trimmed(mask: Bitmap) -> Bitmap:
+    """Drop the empty rows and columns around a mask."""
+    rows, columns = (np.flatnonzero(mask.pixels.any(axis=axis)).tolist() for axis in (1, 0))
+    if not rows:
+        return Bitmap(0, 0, np.zeros((0, 0), bool))
+    pixels = mask.pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return Bitmap(mask.left + columns[0], mask.top + rows[0], pixels)
+
+
+def _unpack(runs: RunLengths, height: int) -> Bitmap:
+    """Expand run lengths into the columns of the image that the mask reaches."""
+    inner = runs.counts[1 : len(runs.counts) // 2 * 2]
+    left, before = divmod(int(runs.counts[0]), height)
+    lengths = np.concatenate([[before], inner, [-(before + int(inner.sum())) % height]])
+    return Bitmap(
+        left, 0, np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, height).T
+    )
+
+
+def _draw(part: Part, canvas: Array, value: int, as_coco: bool) -> None:
+    """Set the pixels of one part to `value`."""
+    if isinstance(part, Polygon | Box):
+        rings = part.rings if isinstance(part, Polygon) else [part.corners]
+        fill_polygon(list(map(pairs_of, rings)), canvas, value, as_coco=as_coco)
+    elif isinstance(part, Stroke):
+        points = np.floor(pairs_of(part.points)) + 0.5 if part.snaps else pairs_of(part.points)
+        _fill_near_line(frozen(points, np.float64), float(part.radius), canvas, value)
+    else:
+        left, top, pixels = part if isinstance(part, Bitmap) else _unpack(part, len(canvas))
+        inside = pixels[max(-top, 0) :, max(-left, 0) :]
+        window = canvas[max(top, 0) :, max(left, 0) :][: inside.shape[0], : inside.shape[1]]
+        window[inside[: window.shape[0], : window.shape[1]]] = value
 
 
 def fill_polygon(
@@ -127,14 +182,6 @@ def fill_polygon(
     if any(map(len, rings)):
         starts = np.array([0, *accumulate(map(len, rings))])
         _fill_rings(frozen(np.concatenate(rings), np.float64), starts, as_coco, canvas, value)
-
-
-def draw_polyline(points: Array, radius: float, canvas: Array, value: int) -> None:
-    """Set the pixels within `radius` of a line through the points to `value`.
-
-    A single point gives a disc.
-    """
-    _fill_near_line(frozen(points, np.float64), float(radius), canvas, value)
 
 
 @kernel(allocates=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgseg.annotations.files import draw_annotations, is_json, read_labels
+from imgseg.annotations.files import draw_annotations, holds_annotations, read_labels
 from imgseg.annotations.model import (
     DROP,
     KEEP,
@@ -56,8 +56,8 @@ def read_markers(
     array([[0, 1, 2]])
     """
     with reading(source) as file:
-        if is_json(file, source):
-            request = AnnotationRequest(max_pixels=max_pixels, as_markers=True)
+        if holds_annotations(file, source):
+            request = AnnotationRequest(max_pixels=max_pixels, as_markers=True, frame=frame)
             return np.maximum(draw_annotations(file, source, request, None, None).labels, 0)
         file_format = recognise(file)
         if file_format.title == "JPEG":

@@ -8,26 +8,34 @@ import csv
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 
-from imgseg.annotations.coco import CocoImage, coco_image, encode_coco
-from imgseg.annotations.geojson import encode_geojson
-from imgseg.annotations.labelme import encode_labelme
-from imgseg.annotations.yolo import encode_yolo
+from imgseg.annotations.class_map import ClassMap
+from imgseg.annotations.coco import CocoImage, coco_image, coco_objects, encode_coco
+from imgseg.annotations.geojson import encode_geojson, encode_geojson_objects
+from imgseg.annotations.labelme import encode_labelme, encode_labelme_objects
+from imgseg.annotations.model import AnnotatedImage
+from imgseg.annotations.yolo import encode_yolo, encode_yolo_objects, picture_size
 from imgseg.batch.figures import heat_colours
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.text import csv_cell
+from imgseg.batch.yolo_outputs import MAX_CLASSES, NumberedClasses
 from imgseg.core.image import Image
-from imgseg.core.label_map import LabelMap
+from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
 from imgseg.core.metadata import Metadata
 from imgseg.features.value_range import display_pixels, stretched_pixels
 from imgseg.io.colour import white_level
+from imgseg.io.decoding import MAX_PIXELS
 from imgseg.io.derived import as_mean, as_overlay
+from imgseg.io.files import read_bytes
+from imgseg.io.formats import format_of
 from imgseg.io.label_maps import encode_labels, natural_label_format
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
+from imgseg.io.read import read_image
 from imgseg.io.write import encode_image, natural_format
 from imgseg.labels.measurements import Columns, measurement_table
 from imgseg.labels.overlays import OverlayLayer, OverlayStyle, composite, draw_overlay
@@ -36,7 +44,7 @@ from imgseg.metrics.classes import classes_of
 from imgseg.metrics.contingency import Numbering, label_indices
 from imgseg.metrics.families import Evaluation
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OutputError
+from imgseg.runtime.errors import InputError, OutputError, check_same_size
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import spans
 from imgseg.segmentation.cutout.hints import Hints
@@ -45,7 +53,8 @@ from imgseg.segmentation.pipeline import Pipeline, Result
 from imgseg.segmentation.quadtree import Pyramid
 from imgseg.segmentation.result import Segmentation
 
-_MOST_CLASSES = 9999  # A higher class number among the markers surely comes from a colour.
+Shapes = tuple[AnnotatedImage, ClassMap]  # Annotated objects, and the map of their classes.
+
 _DEPTH_COLOURS = 8  # Quad-tree blocks of 128 pixels and more share the darkest colour.
 
 # The colours of a disagreement map, which stay distinct under colour blindness.
@@ -70,6 +79,9 @@ class ExportContext:
     result: Result | None = None  # This is set if a method found the labels.
     _: KW_ONLY
     read: LabelMap | None = None  # This is set if the labels were read from a file.
+    shapes: Shapes | None = None  # This is set if annotations are converted as they were drawn.
+    # Encoders that write class numbers without their names record those here.
+    numbered: list[NumberedClasses] = field(default_factory=list)
     evaluation: Evaluation | None = None  # This is set if labels from a file have a ground truth.
     hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
 
@@ -82,18 +94,27 @@ class ExportContext:
     @property
     def picture_path(self) -> Path:
         """The image's path, or else the picture that the annotations name, or else the input."""
-        if self.read and self.read.picture and not self.pipeline:
-            return Path(self.job.name).with_name(self.read.picture)
-        return Path(self.job.auxiliary.get("image", self.job.name))
+        job, named = self.job, self.named_picture
+        if not named or self.pipeline:
+            return Path(job.auxiliary.get("image", job.name))
+        # An absolute path belongs to the machine on which the annotations were made.
+        is_absolute = bool(PureWindowsPath(named).anchor)
+        return Path(job.name).parent / (PurePath(named).name if is_absolute else named)
+
+    @property
+    def named_picture(self) -> str | None:
+        """The path of the picture as the annotations give it, if they do."""
+        if self.job.listed:
+            return self.job.listed.path
+        return self.shapes[0].picture if self.shapes else self.read.picture if self.read else None
 
     def labels_to_trace(self) -> LabelMap:
         """The label map to trace polygons from, which says whether its labels are classes.
 
-        Annotations are traced object by object, unless they were read as classes.
+        Annotations are traced only if they were read as classes.
         """
         if self.read:
-            read = self.read
-            return read if read.by_class else read._replace(labels=read.view("objects"))
+            return self.read
         if not self.result:
             return LabelMap(self.labels())
         clusters = self.result.setting.method.by_class and not self.result.values["connected"]
@@ -107,7 +128,7 @@ class ExportContext:
         Training code allocates an output for every class up to the highest number.
         """
         markers = self.pipeline.markers if self.pipeline else None
-        if markers is not None and (highest := int(markers.max())) > _MOST_CLASSES:
+        if markers is not None and (highest := int(markers.max())) > MAX_CLASSES:
             raise OutputError(
                 f"`markers` has the class {highest:,}, as a colour gives, which is too high for "
                 f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
@@ -138,6 +159,8 @@ def export_labels(context: ExportContext, file_format: str, grey: bool) -> bytes
     """Encode the label map itself."""
     if grey:
         context.check_scribbled_classes("`grey`")
+    if (read := context.read) and read.names and read.labels is read.views.get("classes"):
+        context.numbered.append(NumberedClasses(context.job.name, {}, read.names))
     return encode_labels(context.labels(), file_format, context.metadata, grey=grey)
 
 
@@ -241,6 +264,8 @@ def export_disagreement(context: ExportContext, file_format: str) -> bytes:
 
 def export_geojson(context: ExportContext, file_format: str, simplify: float) -> bytes:
     image = context.pipeline.source if context.pipeline else None
+    if context.shapes:
+        return encode_geojson_objects(*context.shapes, context.metadata, image, simplify)
     return encode_geojson(context.labels_to_trace(), context.metadata, image, simplify)
 
 
@@ -249,10 +274,17 @@ def export_coco(context: ExportContext, file_format: str, simplify: float) -> by
 
 
 def coco_part(context: ExportContext, simplify: float) -> CocoImage:
-    """Trace one image's entry in a COCO file, which may hold a whole batch."""
-    if not (context.pipeline or (context.read and context.read.picture)):
-        notice("COCO names the label map as the picture; give `image` to name the picture itself")
-    name = PurePath(context.job.relative).with_name(context.picture_path.name).as_posix()
+    """Make one image's entry in a COCO file, which may hold a whole batch."""
+    job = context.job
+    if not (context.pipeline or context.named_picture):
+        notice("COCO names the input as the picture; give `image` to name the picture itself")
+    if job.listed and not context.pipeline:
+        name = job.listed.path
+    else:
+        beside = PurePath(job.listed.path if job.listed else job.relative)
+        name = beside.with_name(context.picture_path.name).as_posix()
+    if context.shapes:
+        return coco_objects(*context.shapes, name, simplify)
     return coco_image(context.labels_to_trace(), name, simplify)
 
 
@@ -261,12 +293,46 @@ def export_labelme(context: ExportContext, file_format: str, simplify: float) ->
     job = context.job
     picture, target = job.locate(str(context.picture_path)), job.targets["labelme"].path
     path = picture.name if target == STREAM else os.path.relpath(picture, job.locate(target).parent)
+    if context.shapes:
+        return encode_labelme_objects(*context.shapes, path, simplify)
     return encode_labelme(context.labels_to_trace(), path, simplify)
 
 
-def export_yolo(context: ExportContext, file_format: str, simplify: float) -> bytes:
-    context.check_scribbled_classes("YOLO")
-    return encode_yolo(context.labels_to_trace(), simplify)
+def export_yolo(
+    context: ExportContext, file_format: str, simplify: float, keep_boxes: bool = False
+) -> bytes:
+    """Encode YOLO's labels. With `keep_boxes`, data for detection gets boxes, not polygons."""
+    if context.shapes:
+        annotated, class_map = context.shapes
+        boxes = keep_boxes and annotated.boxes_only
+        data, numbers = encode_yolo_objects(annotated, class_map, simplify, boxes=boxes)
+        known = class_map.names()
+        used = {number: known.get(number, str(number)) for number in numbers}
+    else:
+        context.check_scribbled_classes("YOLO")
+        label_map = context.labels_to_trace()
+        data, numbers = encode_yolo(label_map, simplify)
+        known = label_map.names if label_map.has_classes else {1: DEFAULT_CLASS}
+        used = {number: known.get(number, str(number)) for number in numbers}
+    context.numbered.append(NumberedClasses(context.job.name, used, known))
+    return data
+
+
+def export_picture(context: ExportContext, file_format: str) -> bytes:
+    """Copy the picture for a data set, or render it in 8 bits if training code cannot read it."""
+    job = context.job
+    source, size = (
+        job.source("picture"),
+        (context.shapes[0].size if context.shapes else context.labels().shape),
+    )
+    if format_of(PurePath(job.auxiliary["picture"])) == file_format and isinstance(source, Path):
+        # A frame or a window of a picture is rendered too.
+        with suppress(InputError):
+            if picture_size(source, MAX_PIXELS) == size:
+                return read_bytes(source)
+    image = context.image if context.pipeline else read_image(source)
+    check_same_size("what was annotated", size, "the picture", image.samples.shape[:2])
+    return encode_image(Image(display_pixels(image)), file_format)
 
 
 # Tables of measurements.
@@ -282,7 +348,7 @@ def measure_regions(context: ExportContext) -> tuple[str, Columns]:
     """Measure every segment, and return the input's name with the columns."""
     # Every band is measured, since people segment by one stain in order to measure another.
     image = context.pipeline.source if context.pipeline else None
-    return context.job.name, measurement_table(context.labels(), image, context.metadata)
+    return context.job.title, measurement_table(context.labels(), image, context.metadata)
 
 
 def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 from typing import Any, Literal
 
@@ -9,9 +10,10 @@ from imgseg.annotations.coco import encode_coco
 from imgseg.batch import encoders
 from imgseg.batch.encoders import ExportContext
 from imgseg.batch.figures import FIGURE_FORMATS
-from imgseg.batch.jobs import JobResult, Row
+from imgseg.batch.jobs import Job, JobResult, Row
 from imgseg.batch.outputs import TRACING, OutputKind
 from imgseg.batch.plots import export_dendrogram
+from imgseg.batch.yolo_outputs import COPIED_FORMATS, label_path, picture_path
 from imgseg.io.formats import LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
 from imgseg.runtime.options import Option, Values, values_of
@@ -38,12 +40,17 @@ class Export:
     part: Callable[..., Any] | None = None
     gather: Callable[[list[Any]], bytes] | None = None
     advice: Mapping[str, str] = field(default_factory=dict)  # This is as in `OutputKind`.
+    holds_shapes: bool = False  # Whether it can be made from annotations without drawing them.
+    layout: Callable[[Job, str], str | None] | None = None  # As in `OutputKind`.
+    companions: Sequence["Export"] = ()  # Further files that are written with it.
 
     @property
     def kind(self) -> OutputKind:
         infix = "" if self.name in self.formats else f".{self.name}"
         follows_data = self.natural_format is not None
-        return OutputKind(self.name, self.formats, infix, follows_data, advice=self.advice)
+        return OutputKind(
+            self.name, self.formats, infix, follows_data, advice=self.advice, layout=self.layout
+        )
 
 
 SIMPLIFY = Option(
@@ -54,7 +61,9 @@ SIMPLIFY = Option(
 def _polygons(
     name: str, formats: Sequence[str], encode: Callable[..., bytes], **more: Any
 ) -> Export:
-    return Export(name, formats, encode, [SIMPLIFY], check=_check_simplify, **more)
+    return Export(
+        name, formats, encode, [SIMPLIFY], check=_check_simplify, holds_shapes=True, **more
+    )
 
 
 def _check_simplify(values: Values) -> None:
@@ -127,9 +136,26 @@ _ROWS = (
     _polygons("coco", ("json",), encoders.export_coco, part=encoders.coco_part, gather=encode_coco),
     _polygons("labelme", ("json",), encoders.export_labelme),
     _polygons("yolo", ("txt",), encoders.export_yolo),
+    _polygons(
+        "yolo-dataset",
+        ("txt",),
+        partial(encoders.export_yolo, keep_boxes=True),
+        layout=label_path,
+        companions=[
+            Export(
+                "picture",
+                COPIED_FORMATS,
+                encoders.export_picture,
+                holds_shapes=True,
+                layout=picture_path,
+            )
+        ],
+    ),
     Export("disagreement", ("png", "tif", "jpg"), encoders.export_disagreement, needs="truth"),
 )
 EXPORTS = {export.name: export for export in _ROWS}
+_WITH_COMPANIONS = EXPORTS | {each.name: each for export in _ROWS for each in export.companions}
+NUMBERED = ""  # The key in a result's `extra` for the classes that the job numbered. It is no path.
 
 
 def export_named(path: str) -> str | None:
@@ -148,11 +174,15 @@ class Exporter:
     values: Values  # The exports' options.
     gathered: Mapping[str, str]  # For each file that covers the batch, its path and its export.
 
+    def exports_of(self, job: Job) -> list[Export]:
+        """List every export that is made of a job."""
+        return [_WITH_COMPANIONS[name] for name in (*job.targets, *self.gathered.values())]
+
     def export(self, row: Row, context: ExportContext) -> JobResult:
         """Encode the job's files. Its parts of gathered files go in `extra`, by their paths."""
         files, parts = {}, {}
         for name, target in context.job.targets.items():
-            export = EXPORTS[name]
+            export = _WITH_COMPANIONS[name]
             if export.natural_format and export.natural_format(context) == "tif":
                 target = target.as_tiff()
             keywords = values_of(export.options, self.values)
@@ -161,7 +191,7 @@ class Exporter:
             export = EXPORTS[name]
             assert export.part
             parts[path] = export.part(context, **values_of(export.options, self.values))
-        return JobResult([row], files, parts)
+        return JobResult([row], files, parts | {NUMBERED: context.numbered})
 
     @property
     def gatherers(self) -> dict[str, Callable[[list[Any]], bytes]]:

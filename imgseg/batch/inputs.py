@@ -14,13 +14,14 @@ from os.path import realpath
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
-from imgseg.batch.jobs import STREAM, Job
+from imgseg.batch.jobs import STREAM, Job, ListedPicture
 from imgseg.io.decoding import MAX_PIXELS
 from imgseg.io.formats import (
     archive_formats,
     format_of,
     image_formats,
     mask_formats,
+    named_as_annotations,
     named_as_json,
     stem_of,
 )
@@ -28,7 +29,7 @@ from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 
 if TYPE_CHECKING:
-    from imgseg.annotations.files import AnnotationSummary
+    from imgseg.annotations.model import AnnotationSummary
 
 # A file with one of these infixes, as in photo.overlay.png, is taken to be an output of imgseg.
 # Other exports count only in a run that writes them, since users name their own files
@@ -78,7 +79,9 @@ def find_jobs(
     avoided = {Path(place).resolve() for place in (output_folder, *auxiliary.values()) if place}
     jobs, named = [], set(paths)
     for path in paths:
-        if path != STREAM and Path(path).is_dir():
+        if selection.label_maps and (data_set := data_set_in(path)):
+            jobs.append(Job(data_set, Path(data_set).name))
+        elif path != STREAM and Path(path).is_dir():
             found = _in_folder(path, selection, avoided)
             # Archives count only when alone, since beside pictures they are copies of those.
             if takes_any and not found:
@@ -96,6 +99,12 @@ def find_jobs(
     return [
         job for job in jobs if job.name in named or not matched or realpath(job.name) not in matched
     ]
+
+
+def data_set_in(folder: str) -> str | None:
+    """Return the path of the `data.yaml` that describes this folder as a YOLO data set, if any."""
+    path = Path(folder, "data.yaml")
+    return str(path) if folder != STREAM and path.is_file() else None
 
 
 def walk(folder: str, avoided: Collection[Path]) -> Iterator[tuple[str, str | None]]:
@@ -127,7 +136,7 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
         job = Job(str(Path(folder, relative)), relative, error=error)
         if error:
             jobs.append(job)
-        elif _is_wanted(name, selection) and _included(name, selection.include):
+        elif _is_wanted(Path(job.name), selection) and _included(name, selection.include):
             (derived if _is_derived(name, selection) else jobs).append(job)
         elif format_of(name) == selection.mentioned and not _is_derived(name, selection):
             unasked.append(job.name)
@@ -139,7 +148,11 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
         )
     if selection.label_maps:  # If imgseg wrote label maps here, the other files are pictures.
         own = [job for job in derived if job.has_own_labels]
-        jobs = jobs or [job for job in derived if named_as_json(job.name)]
+        annotations = [job for job in derived if named_as_annotations(job.name)]
+        # Another tool's file may be named like an export, as _annotations.coco.json is.
+        summaries = ((job, _annotations_in(job.name, selection.max_pixels)) for job in annotations)
+        jobs += [job for job, each in summaries if each and not each.from_imgseg]
+        jobs = jobs or annotations
         return own or _label_maps_among(jobs, selection.max_pixels)
     sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}
     names = (PurePath(job.name) for job in derived)
@@ -151,8 +164,8 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
     return jobs
 
 
-def _is_wanted(name: PurePath, selection: Selection) -> bool:
-    return format_of(name) in selection.formats or (selection.label_maps and named_as_json(name))
+def _is_wanted(path: Path, selection: Selection) -> bool:
+    return format_of(path) in selection.formats or (selection.label_maps and _is_annotations(path))
 
 
 def _is_derived(name: PurePath, selection: Selection) -> bool:
@@ -171,35 +184,74 @@ def _included(name: PurePath, patterns: Sequence[str]) -> bool:
 
 
 def _label_maps_among(jobs: list[Job], max_pixels: int) -> list[Job]:
-    """Drop JSON files that hold no annotations, and pictures that annotations were drawn on."""
+    """Choose between the label maps and the annotations in a folder.
+
+    Annotations are taken if they are alone, or if the other files are the pictures that they were
+    drawn on. Data sets are taken only if there are no annotations of single pictures.
+    """
     summaries = {job.name: _annotations_in(job.name, max_pixels) for job in jobs}
-    drawn = {name: each for name, each in summaries.items() if each and not each.is_data_set}
-    pictures = {Path(name).parent / path for name, each in drawn.items() for path in each.pictures}
-    stored = [job for job in jobs if not named_as_json(job.name)]
-    if not stored or any(Path(job.name) in pictures for job in stored):
-        # JSON that cannot be read is taken too, so that it is reported.
-        taken = (job for job in jobs if job.error or named_as_json(job.name))
-        return [job for job in taken if job.name in drawn or not summaries[job.name]] or [
-            job for job in jobs if summaries[job.name]
-        ]
-    return stored
+    found = {name: each for name, each in summaries.items() if each}
+    drawn = _without_copies({name: each for name, each in found.items() if not each.is_data_set})
+    stored = [job for job in jobs if not named_as_annotations(job.name)]
+    # imgseg's COCO and YOLO files may name the label maps that they were traced from.
+    pictures = {
+        Path(name).parent / path
+        for name, each in (found.items() if stored else ())
+        if not (each.from_imgseg and (each.is_data_set or not named_as_json(name)))
+        for path in each.pictures
+        if not each.is_data_set or format_of(PurePath(path)) == "jpg"
+    }
+    if stored and not any(Path(job.name) in pictures for job in stored):
+        return stored
+    # A file that cannot be read is taken too, so that it is reported.
+    taken = (job for job in jobs if job.error or named_as_annotations(job.name))
+    return [job for job in taken if job.name in drawn or job.name not in found] or [
+        job for job in jobs if job.name in found
+    ]
+
+
+def _without_copies(summaries: Mapping[str, "AnnotationSummary"]) -> dict[str, "AnnotationSummary"]:
+    """Drop each of imgseg's exports that has the stem of other annotations beside it."""
+    stems, kept = set(), {}
+    for name, each in sorted(summaries.items(), key=lambda item: item[1].from_imgseg):
+        stem = PurePath(name).parent, stem_of(name)
+        if not (each.from_imgseg and stem in stems):
+            stems.add(stem)
+            kept[name] = each
+    return kept
 
 
 def _split_data_set(job: Job, max_pixels: int) -> list[Job]:
-    """Split a job on a COCO file into one job for each of the file's pictures.
-
-    Their names lose parts such as "..", so that no output can land outside the output folder.
-    """
+    """Split a job on a COCO file or a YOLO data set into one job for each of its pictures."""
     summary = _annotations_in(job.name, max_pixels)
-    if not summary or len(summary.pictures) < 2:
+    if not (summary and summary.is_data_set and summary.pictures):
         return [job]
-    paths = [[part for part in path.split("/") if part.strip(".")] for path in summary.pictures]
-    if not all(paths) or any(set(part) & set(":\0") for path in paths for part in path[-1:]):
+    paths, splits = list(map(_safe_parts, summary.pictures)), summary.splits
+    if not all(paths):
         return [replace(job, error="one of its pictures has no usable file name")]
-    names = [path[-1] for path in paths]
-    if len(set(names)) < len(names):
-        names = ["/".join(part for part in path if ":" not in part) for path in paths]
-    return [Job(job.name, name) for name in names]
+    for text in summary.notices:
+        notice(f"{job.name}: {text}")
+    alone = len(paths) == 1 and named_as_json(job.name)
+    listed = [
+        ListedPicture(at, path, "/".join(parts), splits[at] if splits else None, alone)
+        for at, (path, parts) in enumerate(zip(summary.pictures, paths, strict=True))
+    ]
+    if alone:
+        return [replace(job, listed=listed[0])]
+    names = [parts[-1] for parts in paths]
+    if splits or len(set(names)) < len(names):
+        names = [
+            "/".join(each for each in parts if not splits or each != "images") for parts in paths
+        ]
+    return [Job(job.name, name, listed=each) for name, each in zip(names, listed, strict=True)]
+
+
+def _safe_parts(path: str) -> list[str]:
+    """Split a picture's path, without any part such as ".." or "C:" that could leave a folder."""
+    parts = [part for part in path.split("/") if part.strip(".") and not part.endswith(":")]
+    if os.name == "nt":  # Only there is a colon not allowed in a name.
+        parts = [part.replace(":", "_") for part in parts]
+    return [] if "\0" in path else parts
 
 
 def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Selection) -> None:
@@ -209,12 +261,20 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
         raise OptionError(
             f"--{role} {place} does not exist; give a file, a folder or a {{stem}} pattern"
         )
+    if role != "image" and (data_set := data_set_in(place)):
+        place, is_folder = data_set, False
     folder = _AuxiliaryFolder(place, role, selection.max_pixels) if is_folder else None
     for job in jobs:
         stem = stem_of(job.relative)
         if folder:
             key = PurePath(job.relative).parent / stem
-            wanted, matches = f"{Path(place, key)}.*", folder.matches(key, job)
+            keys = [key]
+            if job.listed:  # The folder may stand for any of those in the picture's path.
+                *parents, name = job.listed.safe_path.split("/")
+                keys[:0] = [
+                    PurePath(*parents[at:], stem_of(name)) for at in range(len(parents) + 1)
+                ]
+            wanted, matches = f"{Path(place, keys[0])}.*", folder.matches(keys, job)
         else:
             wanted = place.replace("{stem}", stem).replace("{folder}", str(Path(job.name).parent))
             matches = [wanted] if wanted == STREAM or Path(wanted).exists() else []
@@ -229,9 +289,18 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
             job.error = f"cannot find its {role}: {cause}; check --{role}"
 
 
+def _is_annotations(path: Path) -> bool:
+    """Whether a file in a folder may hold annotations."""
+    if not named_as_annotations(path):
+        return False
+    from imgseg.annotations.files import is_annotation_file
+
+    return is_annotation_file(path)
+
+
 def _annotations_in(path: str, max_pixels: int) -> "AnnotationSummary | None":
     """Summarise the annotations in a file, or return None if it holds none."""
-    if not named_as_json(path):
+    if not named_as_annotations(path):
         return None
     # Imported late, so that commands which never read annotations do not load their readers.
     from imgseg.annotations.files import summarise_file
@@ -249,19 +318,21 @@ class _AuxiliaryFolder:
         self._data_sets: dict[PurePath, list[str]] = {}
         for relative, _ in walk(place, ()):
             name, path = PurePath(relative), str(Path(place, relative))
-            if is_json := role != "image" and named_as_json(name):
+            is_annotations = role != "image" and _is_annotations(Path(path))
+            if is_annotations and named_as_json(name):
                 self._json_by_folder[name.parent].append(path)
-            if is_json or format_of(name) in mask_formats():
+            if is_annotations or format_of(name) in mask_formats():
                 self._by_stem[name.parent / stem_of(name)].append(path)
 
-    def matches(self, key: PurePath, job: Job) -> list[str]:
-        """Find the files with this stem, or else the nearest COCO file in a parent folder."""
+    def matches(self, keys: Sequence[PurePath], job: Job) -> list[str]:
+        """Find the files of the first of these stems that has any, or the nearest COCO file."""
         own = {realpath(path) for path in (job.name, job.auxiliary.get("image", job.name))}
-        found = [path for path in self._by_stem.get(key, ()) if realpath(path) not in own]
-        found = [path for path in found if PurePath(path).stem == key.name] or found
-        if len(found) > 1:
-            found = self._choose(found)
-        return found or next(filter(None, map(self._data_sets_in, key.parents)), [])
+        for key in keys:
+            found = [path for path in self._by_stem.get(key, ()) if realpath(path) not in own]
+            found = [path for path in found if PurePath(path).stem == key.name] or found
+            if found:
+                return found if len(found) == 1 else self._choose(found)
+        return next(filter(None, map(self._data_sets_in, keys[-1].parents)), [])
 
     def _choose(self, paths: list[str]) -> list[str]:
         """Choose among files with one stem, preferring a raster mask to annotations.
@@ -269,19 +340,21 @@ class _AuxiliaryFolder:
         The picture that the annotations were drawn on does not count as a mask.
         """
         summaries = {path: _annotations_in(path, self._max_pixels) for path in paths}
-        annotations = [path for path in paths if summaries[path]]
+        annotations = list(
+            _without_copies({path: each for path, each in summaries.items() if each})
+        )
         pictures = {name for each in summaries.values() if each for name in each.pictures}
         masks = [
             path
             for path in paths
-            if not named_as_json(path) and PurePath(path).name not in pictures
+            if not named_as_annotations(path) and PurePath(path).name not in pictures
             if not (annotations and format_of(PurePath(path)) == "jpg")
         ]
         if masks and annotations and not self._warned and ".labels." not in masks[0]:
             self._warned = True
             pattern = Path(annotations[0]).with_stem("{stem}")
             notice(f"the {self._role} is {masks[0]}; for the annotations, give '{pattern}'")
-        return masks or annotations or [path for path in paths if named_as_json(path)]
+        return masks or annotations or [path for path in paths if named_as_annotations(path)]
 
     def _data_sets_in(self, folder: PurePath) -> list[str]:
         if folder not in self._data_sets:

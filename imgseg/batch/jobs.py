@@ -31,6 +31,16 @@ class Target(NamedTuple):
         return Target(self.path.removesuffix(".png") + ".tif", "tif") if self.may_be_tiff else self
 
 
+class ListedPicture(NamedTuple):
+    """The picture that a job is about, where its input is a data set such as a COCO file."""
+
+    position: int  # Its index among the data set's pictures.
+    path: str  # Its path as the data set gives it.
+    safe_path: str  # The same without parts such as "..", so that it stays within any folder.
+    split: str | None  # "train", "val" or "test", if the data set says so.
+    alone: bool  # Whether it is the only picture, so that the job goes by the input's name.
+
+
 @dataclass(slots=True)
 class Job:
     """One input of a batch, with its auxiliary inputs and its outputs."""
@@ -43,6 +53,12 @@ class Job:
     stdin: bytes = b""  # The content of standard input, if one of its paths is "-".
     error: str | None = None  # Why the job cannot be done, if that was found while planning.
     root: str = ""  # The base of relative paths, for a worker with another working folder.
+    listed: ListedPicture | None = None
+
+    @property
+    def title(self) -> str:
+        """The name of the job's row in a table: the input, or one picture of a data set."""
+        return self.listed.path if self.listed and not self.listed.alone else self.name
 
     def source(self, role: str | None = None) -> Source:
         """The path or content of the input, or of the auxiliary input that has this role."""
@@ -98,7 +114,7 @@ def perform(task: Task, job: Job) -> JobResult:
             return failure(job, f"unexpected {type(error).__name__} ({error}); please report it")
     seconds = time.perf_counter() - started
     rows = [
-        {"input": job.name, **written, **row, "seconds": row.get("seconds", seconds)}
+        {**_identity(job), **written, **row, "seconds": row.get("seconds", seconds)}
         for row in result.rows
     ]
     return JobResult(rows, extra=result.extra, notices=notices, streamed=streamed)
@@ -107,7 +123,12 @@ def perform(task: Task, job: Job) -> JobResult:
 def failure(job: Job, message: str) -> JobResult:
     """The result of a job that failed. Its message is one line, without the input's name."""
     cause = " ".join(message.removeprefix(f"{job.locate(job.name)}: ").splitlines())
-    return JobResult([{"input": job.name, "error": cause}], error=cause)
+    return JobResult([{**_identity(job), "error": cause}], error=cause)
+
+
+def _identity(job: Job) -> Row:
+    """The keys that say which job a row belongs to."""
+    return {"input": job.name} | ({"picture": job.title} if job.title != job.name else {})
 
 
 def sizes_row(before: int, after: int) -> Row:

@@ -29,6 +29,8 @@ class OutputKind(NamedTuple):
     follows_data: bool = False  # Whether it is a TIFF if the input is, or if PNG cannot hold it.
     # This gives another default format for some inputs, and None for the rest.
     format_for: Callable[[Job], str | None] = lambda job: None
+    # If set, this gives a job's path under the output folder, or None if it has no such output.
+    layout: Callable[[Job, str], str | None] | None = None
     # For formats that users are likely to ask for in vain, this says what to do instead.
     advice: Mapping[str, str] = {}
 
@@ -93,7 +95,8 @@ def assign_targets(
         )
     for job in jobs:
         if job.relative:
-            job.targets = {kind.name: _target(job, kind, destination) for kind in kinds}
+            targets = ((kind.name, _target(job, kind, destination)) for kind in kinds)
+            job.targets = {name: target for name, target in targets if target}
     _check_distinct(jobs)
     if not destination.in_place:
         _check_not_read((path for job in jobs for path in _paths(job)), jobs, also_read)
@@ -106,17 +109,19 @@ def assign_targets(
 
 def _check_not_read(outputs: Iterable[str], jobs: list[Job], also_read: Iterable[str] = ()) -> None:
     sources = [path for job in jobs for path in (job.name, *job.auxiliary.values())]
-    read = {_file_id(path) for path in (*sources, *also_read)} - {None}
+    read = {_file_id(path) for path in {*sources, *also_read}} - {None}
     for path in outputs:
         if _file_id(path) in read:
             raise OptionError(f"{path} is read by this run and would be replaced; write elsewhere")
 
 
-def check_shared_outputs(outputs: Collection[str], jobs: list[Job]) -> None:
+def check_shared_outputs(
+    outputs: Collection[str], jobs: list[Job], also_read: Iterable[str] = ()
+) -> None:
     """Raise if a file that covers the whole run would replace an input or another output."""
     if not outputs:
         return
-    _check_not_read(outputs, jobs)
+    _check_not_read(outputs, jobs, also_read)
     taken = {os.path.realpath(path) for job in jobs for path in _paths(job) if path != STREAM}
     for path in (path for path in outputs if path != STREAM):
         if os.path.realpath(path) in taken:
@@ -151,7 +156,12 @@ def _check_formats(kinds: Sequence[OutputKind], destination: Destination) -> Non
         raise OptionError(unsuited[0].refusal(wanted, f"--format {', '.join(unsuited[0].formats)}"))
 
 
-def _target(job: Job, kind: OutputKind, destination: Destination) -> Target:
+def _target(job: Job, kind: OutputKind, destination: Destination) -> Target | None:
+    if kind.layout:
+        if destination.folder is None:
+            raise OptionError(f"{kind.name} writes a whole folder; name it with -d")
+        laid_out = kind.layout(job, destination.folder)
+        return Target(laid_out, format_of(PurePath(laid_out))) if laid_out else None
     if own := not destination.in_place and kind.format_for(job):
         kind = kind._replace(formats=list(dict.fromkeys([own, *kind.formats])))
     if destination.file is not None:
@@ -163,7 +173,10 @@ def _target(job: Job, kind: OutputKind, destination: Destination) -> Target:
     chosen = destination.file_format if destination.file_format in kind.formats else None
     natural = "tif" if kind.follows_data and job.input_format == "tif" else kind.formats[0]
     file_format = chosen or natural
-    place = Path(job.name) if destination.folder is None else Path(destination.folder, job.relative)
+    if destination.folder is not None:
+        place = Path(destination.folder, job.relative)
+    else:  # The pictures of a data set have their outputs beside its file, under their own names.
+        place = Path(job.name) if job.title == job.name else Path(job.name).parent / job.relative
     stem = stem_of(place) if destination.from_label_maps else place.stem
     path = place.parent / f"{stem}{kind.infix}.{file_format}"
     return Target(str(path), file_format, kind.follows_data and not chosen and natural == "png")
@@ -189,7 +202,7 @@ def _check_distinct(jobs: list[Job]) -> None:
             same = alike if alike != real and ignores_case(Path(real).parent) else real
             if (other := writers.setdefault(same, job)) is not job:
                 raise OptionError(
-                    f"{other.name} and {job.name} would both write {path}; rename one"
+                    f"{other.title} and {job.title} would both write {path}; rename one"
                 )
 
 
@@ -212,7 +225,7 @@ def _is_done(job: Job) -> bool:
 
 def _protect_own_folders(jobs: list[Job]) -> None:
     """Fail the jobs whose outputs would replace a file in a folder that holds inputs."""
-    folders = {Path(job.name).parent.resolve() for job in jobs if job.name != STREAM}
+    folders = {Path(name).parent.resolve() for name in {job.name for job in jobs} - {STREAM}}
     for job in jobs:
         for path in map(Path, _paths(job)):
             if job.error is None and path.exists() and path.parent.resolve() in folders:

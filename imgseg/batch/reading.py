@@ -5,8 +5,8 @@ the image or label map that they go with.
 """
 
 import glob
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +14,23 @@ import numpy as np
 from imgseg.annotations.class_map import ClassMap, ClassNames, read_class_map
 from imgseg.annotations.files import (
     READ_AS,
-    classes_in_files,
     draw_annotations,
     has_frames,
-    is_json,
+    holds_annotations,
+    read_annotations,
     summarise_file,
+    summarise_files,
 )
-from imgseg.annotations.model import AnnotationRequest
+from imgseg.annotations.geometry import prepare
+from imgseg.annotations.model import AnnotatedImage, AnnotationRequest, AnnotationSummary
 from imgseg.annotations.scribbles import read_markers
-from imgseg.batch.inputs import walk
-from imgseg.batch.jobs import Job
+from imgseg.batch.inputs import data_set_in, walk
+from imgseg.batch.jobs import STREAM, Job
 from imgseg.core.image import Image
-from imgseg.core.label_map import LabelMap, is_void
+from imgseg.core.label_map import LabelMap, is_among, is_void
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
-from imgseg.io.formats import named_as_json, stem_of
+from imgseg.io.formats import named_as_annotations, named_as_json, stem_of
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.io.read import read_image
 from imgseg.labels.components import split_binary_mask
@@ -52,6 +54,7 @@ class JobReader:
     class_key: str | None = None  # The GeoJSON property that holds a shape's class.
     one_input: bool = False  # If so, annotations need not name the picture that they belong to.
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
+    label_maps: bool = False  # Whether the inputs are themselves label maps or annotations.
 
     @classmethod
     def for_inputs(
@@ -80,7 +83,17 @@ class JobReader:
         class_map = class_map_of_run(names, annotated, inputs, max_pixels, class_key)
         one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
         request = ReadOptions(frame, max_pixels)
-        return cls(request, scoring, void_colours, bands, read_as, class_map, class_key, one_input)
+        return cls(
+            request,
+            scoring,
+            void_colours,
+            bands,
+            read_as,
+            class_map,
+            class_key,
+            one_input,
+            label_maps=label_maps,
+        )
 
     def pipeline(self, job: Job, role: str | None = None) -> Pipeline:
         """Make the pipeline for the job's input, or for its auxiliary image in that `role`."""
@@ -103,17 +116,55 @@ class JobReader:
             return self._label_map(job, None, pipeline.source), pipeline.truth
         self._check_frame_is_used(job)
         truth = job.auxiliary.get("truth")
-        if truth and named_as_json(job.name) and not named_as_json(truth):
+        if truth and named_as_annotations(job.name) and not named_as_annotations(truth):
             grid = self._label_map(job, "truth", None)
             return self._label_map(job, None, grid), self.truth(job, grid)
         result = self._label_map(job, None, None)
         return result, self.truth(job, result)
 
+    def objects(self, job: Job, grid: Grid) -> tuple[AnnotatedImage, ClassMap] | None:
+        """Read an input's objects as they were drawn, or return None if it is not annotations."""
+        source = job.source()
+        with reading(source) as file:
+            if not holds_annotations(file, source):
+                return None
+            request = self._picture(job, None, grid)
+            found = read_annotations(file, source, request, self.class_map.from_one)
+            return prepare(*found, () if "truth" in job.auxiliary else self.scoring.ignore)
+
+    def without_ignored(self, job: Job, label_map: LabelMap) -> LabelMap:
+        """Turn an input's missing pixels into background, and those that the user said to ignore.
+
+        If there is a ground truth, what is to be ignored is in that instead.
+        """
+        ignored = is_void(label_map.labels)
+        if "truth" not in job.auxiliary:
+            ignored |= is_among(label_map.view("classes"), self.scoring.ignore)
+            if self.void_colours and not label_map.views:
+                source, max_pixels = job.source(), self.request.max_pixels
+                [marked] = read_truths(source, max_pixels, self.void_colours, self._frame(source))
+                ignored |= is_void(marked)
+        return label_map.changed(lambda labels: np.where(ignored, 0, labels))
+
+    def class_map_of(self, job: Job) -> ClassMap:
+        """Return the classes as this job numbers them.
+
+        The numbers in a stored label map are fixed, so any annotations that it is compared with
+        must follow the user's list as it is written. Otherwise 0 is kept free for the background.
+        """
+        sources = job.name, job.auxiliary.get("truth", job.name)
+        if not self.label_maps or all(map(named_as_annotations, sources)) or job.name == STREAM:
+            return self.class_map.from_one
+        if conflicts := any(map(named_as_annotations, sources)) and self.class_map.conflicts:
+            number, meanings = min(conflicts.items())
+            raise InputError(f"class {number} of a label map would be {meanings}; give `names`")
+        return self.class_map
+
     def truth(self, job: Job, grid: Grid = None) -> LabelMap | None:
         if "truth" not in job.auxiliary:
             return None
         source = _rereadable(job.source("truth"))
-        if drawn := self._rasterised(job, "truth", source, grid, self.class_map):
+        if drawn := self._rasterised(job, "truth", source, grid, self.class_map_of(job)):
             return drawn.changed(lambda labels: labels[np.newaxis])
         truths = read_truths(
             source, self.request.max_pixels, self.void_colours, self._frame(source)
@@ -132,7 +183,7 @@ class JobReader:
         if "markers" not in job.auxiliary:
             return None
         source = _rereadable(job.source("markers"))
-        marked = self._rasterised(job, "markers", source, grid, self.class_map)
+        marked = self._rasterised(job, "markers", source, grid, self.class_map.from_one)
         if marked is None:
             frame, max_pixels = self._frame(source), self.request.max_pixels
             numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
@@ -157,16 +208,18 @@ class JobReader:
     def _rasterised(
         self, job: Job, role: str | None, source: Source, grid: Grid, class_map: ClassMap
     ) -> LabelMap | None:
-        """Rasterise the annotations in `source`, or return None if it is not a JSON file."""
+        """Rasterise the annotations in `source`, or return None if it is a raster."""
         with reading(source) as file:
-            if not is_json(file, source):
+            if not holds_annotations(file, source):
                 return None
             picture = self._picture(job, role, grid)
             return draw_annotations(file, source, picture, class_map, self.read_as)
 
     def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
         source = _rereadable(job.source(role))
-        return self._rasterised(job, role, source, grid, self.class_map) or self._interpreted(
+        return self._rasterised(
+            job, role, source, grid, self.class_map_of(job)
+        ) or self._interpreted(
             LabelMap(*read_label_map(source, self.request.max_pixels, self._frame(source)))
         )
 
@@ -179,15 +232,19 @@ class JobReader:
 
     def _picture(self, job: Job, role: str | None, grid: Grid) -> AnnotationRequest:
         """Describe the picture whose annotations are wanted, since a file may cover many."""
-        name = job.relative if named_as_json(job.name) else job.auxiliary.get("image", job.name)
+        name = (
+            job.relative if named_as_annotations(job.name) else job.auxiliary.get("image", job.name)
+        )
         alone = role is None or self.one_input or stem_of(job.auxiliary[role]) == stem_of(name)
         key = None if role == "mask" else self.class_key
         picture = AnnotationRequest(
-            name,
+            job.listed.path if job.listed else name,
             alone=alone,
             max_pixels=self.request.max_pixels,
             class_key=key,
             as_markers=role == "markers",
+            frame=self.request.frame,
+            position=job.listed.position if job.listed and role is None else None,
         )
         if isinstance(grid, LabelMap):
             return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
@@ -196,6 +253,12 @@ class JobReader:
             if grid
             else picture
         )
+
+
+def buffered(job: Job) -> Job:
+    """Return a job whose input can be read twice. A pipe is read into memory for that."""
+    source = job.source()
+    return job if _can_reread(source) else replace(job, name=STREAM, stdin=read_bytes(source))
 
 
 def _rereadable(source: Source) -> Source:
@@ -216,34 +279,41 @@ def class_map_of_run(
 ) -> ClassMap:
     """Read the class map in `names`, or else make one that covers the annotations in `places`.
 
-    Each place is a file, a folder or a pattern with `{stem}` or `{folder}`. Whole folders are
-    counted, so that a run on some of their files gets the same numbers as a run on all of them.
+    Each place is a file, a folder or a pattern with `{stem}` or `{folder}`. Where files disagree,
+    the numbers of the earlier place are kept.
     """
     if names:
         return read_class_map(names)
-    folders = dict.fromkeys(each for place in places for each in _json_folders(place, inputs))
-    if not folders:
-        return ClassMap()
-
-    classes = classes_in_files(
-        (path for folder in folders for path in folder.glob("*")), max_pixels, class_key
-    )
-    for path in map(Path, filter(named_as_json, places)):  # A data set counts only if it is named.
-        classes |= (
-            found.classes if (found := summarise_file(path, max_pixels, class_key)) else set()
+    found: dict[Path, AnnotationSummary] = {}
+    folders: dict[Path, None] = {}
+    for place in places:
+        if Path(place).is_dir() and not data_set_in(place):
+            inside = summarise_files(_files(place), max_pixels, class_key)
+            found |= {path: each for path, each in inside.items() if not each.is_data_set} or inside
+            continue
+        for path in _named_files(data_set_in(place) or place, inputs):
+            if summary := summarise_file(path, max_pixels, class_key):
+                found[path] = summary
+                folders |= {} if summary.is_data_set else {path.parent: None}
+    # A run on some of a folder's files must get the same numbers as a run on all of them.
+    for folder in folders:
+        beside = summarise_files(
+            sorted(filter(named_as_json, folder.glob("*"))), max_pixels, class_key
         )
-    return ClassMap.from_classes(classes)
+        found |= {path: each for path, each in beside.items() if not each.is_data_set}
+    return ClassMap.from_files({str(path): each.classes for path, each in found.items()})
 
 
-def _json_folders(place: str, inputs: Sequence[str]) -> Iterator[Path]:
-    """Yield the folders that hold the JSON files to which a file, folder or pattern refers."""
-    if Path(place).is_dir():
-        yield from (path.parent for path in _files(place) if named_as_json(path))
-    elif named_as_json(place):
-        files = (path for each in inputs for path in _files(each))
-        for folder in {str(path.parent) for path in files} if "{folder}" in place else {""}:
-            pattern = glob.escape(place.replace("{folder}", folder)).replace("{stem}", "*")
-            yield from (Path(path).parent for path in glob.iglob(pattern))  # noqa: PTH207
+def _named_files(place: str, inputs: Sequence[str]) -> list[Path]:
+    """Return the files of annotations to which a path or a pattern refers."""
+    if not named_as_annotations(place):
+        return []
+    files = (path for each in inputs for path in _files(each))
+    folders = sorted({str(path.parent) for path in files}) if "{folder}" in place else [""]
+    patterns = (
+        glob.escape(place.replace("{folder}", each)).replace("{stem}", "*") for each in folders
+    )
+    return [Path(path) for pattern in patterns for path in sorted(glob.iglob(pattern))]  # noqa: PTH207
 
 
 def _files(place: str) -> list[Path]:

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from imgseg.batch.inputs import Selection, find_jobs
 from imgseg.batch.jobs import Job, JobResult, Row, Task
 from imgseg.batch.outputs import Destination, OutputKind, assign_targets
-from imgseg.batch.workers import Workers, WorkersLostError, dask_workers, local_workers
+from imgseg.batch.workers import Workers, WorkersLostError, dask_workers, local_workers, this_thread
 from imgseg.runtime.errors import OutputError
 
 # This many jobs are submitted for each worker. Only the running ones hold an image in memory. The
@@ -39,6 +39,7 @@ class Batch:
         # A folder counts as several inputs, even if it holds only one file.
         self.several = len(self.jobs) > 1 or any(job.name not in inputs for job in self.jobs)
         self.done = self.failed = self.skipped = 0
+        self.holds_gil = False  # Whether the jobs are pure Python, and so are run one by one.
         self._threads, self._scheduler = threads, scheduler
 
     def plan(
@@ -72,7 +73,7 @@ class Batch:
 
     def _workers(self, jobs: int) -> AbstractContextManager[Workers]:
         if self._scheduler is None:
-            return local_workers(self._threads, jobs)
+            return this_thread() if self.holds_gil else local_workers(self._threads, jobs)
         return dask_workers(self._scheduler)
 
 

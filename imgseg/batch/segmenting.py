@@ -1,23 +1,26 @@
 """The tasks of the commands `segment`, `export` and `score`, each of which does one job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from imgseg.batch.encoders import ExportContext
+from imgseg.annotations.class_map import means_no_class
+from imgseg.batch.encoders import ExportContext, Shapes
 from imgseg.batch.exports import Exporter
 from imgseg.batch.jobs import Job, JobResult, Task
-from imgseg.batch.reading import JobReader
+from imgseg.batch.reading import JobReader, buffered
 from imgseg.batch.runner import Batch
-from imgseg.core.label_map import VOID, is_void, signed_labels
+from imgseg.core.label_map import VOID, signed_labels
+from imgseg.core.metadata import Metadata
 from imgseg.features.points import FeatureMap, Features
 from imgseg.labels.segments import relabel_sequential
 from imgseg.runtime.errors import check_same_size
+from imgseg.runtime.notices import notice
 from imgseg.runtime.options import values_of
 from imgseg.segmentation.kmeans.pixels import fit_samples, sample_points
-from imgseg.segmentation.pipeline import Method, Setting, named_features
+from imgseg.segmentation.pipeline import Method, Pipeline, Setting, named_features
 
 
 def segment_job(setting: Setting, reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
@@ -35,8 +38,14 @@ def segment_job(setting: Setting, reader: JobReader, exporter: Exporter, job: Jo
 def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
     """Read the job's label map, with its image and truth if it has them, and encode its exports."""
     pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
+    # Annotations go into other formats as they were drawn, unless each class is to be one shape.
+    job, shapes, source = buffered(job), None, pipeline.source if pipeline else None
+    if any(each.holds_shapes for each in exporter.exports_of(job)) and reader.read_as != "classes":
+        shapes = reader.objects(job, source)
+    if shapes and all(each.holds_shapes for each in exporter.exports_of(job)):
+        return _convert(exporter, job, pipeline, shapes)
     read, truth = reader.label_map_and_truth(job, pipeline)
-    read = read.changed(lambda labels: np.where(is_void(labels), 0, labels))
+    read = reader.without_ignored(job, read)
     labels, metadata = read.labels, read.metadata
     if pipeline:
         check_same_size(
@@ -45,14 +54,43 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
         if pipeline.source.metadata.pixel_size or not metadata.pixel_size:
             metadata = pipeline.source.metadata
     height, width = labels.shape
-    row = {"width": width, "height": height, "segments": len(relabel_sequential(labels)[1])}
+    present = relabel_sequential(labels)[1].tolist()
+    row = {"width": width, "height": height, "segments": len(present)}
+    if read.by_class and not read.views and read.names:
+        _check_names(read.names, present)
     evaluation = truth and reader.scoring.against(
         read, truth, pipeline.image.valid if pipeline else None
     )
     context = ExportContext(
-        job, lambda: labels, metadata, pipeline, read=read, evaluation=evaluation or None
+        job,
+        lambda: labels,
+        metadata,
+        pipeline,
+        read=read,
+        shapes=shapes,
+        evaluation=evaluation or None,
     )
     return exporter.export(row, context)
+
+
+def _convert(exporter: Exporter, job: Job, pipeline: Pipeline | None, shapes: Shapes) -> JobResult:
+    """Encode annotated objects in other formats, without drawing them."""
+    annotated, _ = shapes
+    height, width = annotated.size
+    metadata = pipeline.source.metadata if pipeline else Metadata()
+    labels = partial(np.zeros, annotated.size, np.int32)  # No export of shapes asks for these.
+    context = ExportContext(job, labels, metadata, pipeline, shapes=shapes)
+    row = {"width": width, "height": height, "segments": len(annotated.objects)}
+    return exporter.export(row, context)
+
+
+def _check_names(names: Mapping[int, str], present: Sequence[int]) -> None:
+    """Give a notice if the user's names do not fit the numbers in a stored label map."""
+    if unnamed := [number for number in present if number not in names]:
+        listed = ", ".join(map(str, unnamed[:5])) + " and more" * (len(unnamed) > 5)
+        notice(f"`names` has no name for {listed}; if that is no class, leave it out with `ignore`")
+    if 0 in names and not means_no_class(names[0]):
+        notice(f"0 in a label map is the background, so the class {names[0]!r} is left out")
 
 
 def score_job(reader: JobReader, features: Features, job: Job) -> JobResult:

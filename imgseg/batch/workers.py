@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,6 +49,12 @@ def local_workers(wanted: int | None, jobs: int) -> Iterator[Workers]:
         yield Workers(lambda task, job: pool.submit(_perform_on, threads, task, job).result, size)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def this_thread() -> Iterator[Workers]:
+    """Run each job when its result is wanted. Threads only slow down jobs that hold the GIL."""
+    yield Workers(lambda task, job: partial(perform, task, job), 1)
 
 
 def _perform_on(threads: int, task: Task, job: Job) -> JobResult:

@@ -11,6 +11,7 @@ from imgseg.batch.segmenting import export_job
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
+from imgseg.io.formats import named_as_annotations
 
 # A label map does not hold a method's intermediate results, so their exports are not offered.
 _OFFERED = [name for name, export in EXPORTS.items() if export.needs != "method"]
@@ -46,5 +47,10 @@ def export(**arguments: Any) -> int:
     options.refuse_unused({("truth",): (uses_truth, "--export disagreement")})
     reader = segment_options.job_reader(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
-    exporter = segment_options.plan_exports(run, arguments, chosen)
+    # The classes of annotations are known already, and can be checked against earlier outputs.
+    known = bool(run.jobs) and named_as_annotations(run.jobs[0].name)
+    classes = reader.class_map.from_one.names() if known else {}
+    exporter = segment_options.plan_exports(run, arguments, chosen, classes)
+    only_converts = all(each.holds_shapes for each in chosen) and not arguments["csv"]
+    run.holds_gil = known and only_converts and not (arguments["image"] or arguments["read_as"])
     return run.tabulate(partial(export_job, reader, exporter), gathered=exporter.gatherers)

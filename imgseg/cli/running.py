@@ -1,7 +1,9 @@
 """Runs a command's batch, and prints its progress, rows, failures and summary."""
 
+import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -23,6 +25,7 @@ from imgseg.runtime.errors import OptionError, OutputError
 
 _AUXILIARY_INPUTS = ("truth", "image", "mask", "markers")  # Each names a file for every input.
 _NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")  # Each names one output file.
+_MAX_REPEATS = 3  # A notice is printed for no more than this many pictures of data sets.
 
 
 def auxiliary_inputs(arguments: Arguments) -> dict[str, str]:
@@ -52,7 +55,10 @@ class Run(Batch):
             derived=(*selection.derived, *(arguments.get("export") or ())),
             max_pixels=self.request.max_pixels,
         )
-        self._label_maps = selection.label_maps
+        self.label_maps = selection.label_maps
+        self._also_read: list[str] = [arguments["names"]] if arguments.get("names") else []
+        # If this is set, it is given every job's `extra`, and returns further files to write.
+        self.last_files: Callable[[list[Any]], Mapping[str, bytes]] | None = None
         inputs, auxiliary = arguments["inputs"], auxiliary_inputs(arguments)
         super().__init__(
             inputs,
@@ -80,11 +86,11 @@ class Run(Batch):
             arguments["force"],
             arguments["skip_existing"],
             arguments.get("in_place", False),
-            self._label_maps,
+            self.label_maps,
         )
         if kinds and not (destination.file or destination.folder or destination.in_place):
             explain_stray_output(arguments["inputs"], self.jobs)
-        self.plan(kinds, destination, also_read)
+        self.plan(kinds, destination, [*also_read, *self._also_read])
         if self.skipped and not self.several:
             self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")
 
@@ -97,9 +103,14 @@ class Run(Batch):
 
     def successes(self, task: Task) -> Iterator[JobResult]:
         """Run the jobs, print their notices, errors and JSON rows, and yield those that succeed."""
+        repeats = Counter[str]()
         for job, result in self.run(task):
+            name = job.name if job.title == job.name else f"{job.name}: {job.title}"
             for text in result.notices:
-                self.printer.notice(f"{job.name}: {self.printer.with_flags(text)}")
+                kind = re.sub(r"\d[\d,]*", "N", text).removesuffix(" (N)")
+                repeats[kind] += bool(job.listed)
+                if repeats[kind] <= _MAX_REPEATS or not job.listed:
+                    self.printer.notice(f"{name}: {self.printer.with_flags(text)}")
             if result.wrong_usage and not self.several:
                 raise OptionError(f"{job.name}: {result.error}")
             if result.error is not None:
@@ -112,7 +123,12 @@ class Run(Batch):
             if result.error is None:
                 yield result
             else:
-                self.printer.error(f"{job.name}: {result.error}")
+                self.printer.error(f"{name}: {result.error}")
+        for kind, count in repeats.items():
+            if count > _MAX_REPEATS:
+                self.printer.notice(
+                    f"in {count:,} pictures in all: {self.printer.with_flags(kind)}"
+                )
 
     def tabulate(
         self,
@@ -133,13 +149,13 @@ class Run(Batch):
                 f"--skip-existing would leave files out of {shared[0]}; make that afterwards, "
                 f"with imgseg {'export' if gathered else 'score'}"
             )
-        check_shared_outputs(shared, self.jobs)
+        check_shared_outputs(shared, self.jobs, self._also_read)
         extras = []
         means, sizes = Means(), {"bytes_in": 0, "bytes_out": 0}
-        self.printer.start_table("input", [job.name for job in self.jobs])
+        self.printer.start_table("input", [job.title for job in self.jobs])
         for result in self.successes(task):
             [row] = result.rows
-            extras += [result.extra] if gathered else []
+            extras += [result.extra] if gathered or self.last_files else []
             means.add(row)
             sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
             if not self.printer.as_json:
@@ -153,6 +169,7 @@ class Run(Batch):
                 {path: join([each[path] for each in extras]) for path, join in gathered.items()}
             )
             self.write({path: encode(summary) for path, encode in summarised.items()})
+            self.write(self.last_files(extras) if self.last_files else {})
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])
 
     def write(self, files: Mapping[str, bytes]) -> None:
@@ -173,7 +190,7 @@ class Run(Batch):
         return int(self.failed > 0)
 
     def _show_row(self, row: Row) -> None:
-        self.printer.table_row(row["input"], row)
+        self.printer.table_row(row.get("picture", row["input"]), row)
         for path in () if self.several else row.get("outputs", ()):
             self.printer.wrote(path)
 

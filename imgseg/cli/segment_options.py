@@ -10,12 +10,13 @@ from typing import Any
 import click
 
 from imgseg.annotations.files import READ_AS
-from imgseg.batch.exports import EXPORTS, Export, Exporter, export_named
+from imgseg.batch.exports import EXPORTS, NUMBERED, Export, Exporter, export_named
 from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
 from imgseg.batch.plots import encode_confusion
 from imgseg.batch.reading import JobReader
+from imgseg.batch.yolo_outputs import ClassLists, find_pictures
 from imgseg.cli.options import (
     Arguments,
     Decorator,
@@ -128,7 +129,7 @@ annotation_flags = bundle(
         "Annotations",
         "--names",
         metavar="FILE",
-        help="Read the class names from this file, which lists them in order, one on each line.",
+        help="Read the class names from this file: one on each line, a table, or a data.yaml.",
     ),
     option(
         "Annotations",
@@ -187,7 +188,9 @@ match_flag = option(
 
 def _chosen_families(arguments: Arguments) -> list[str] | None:
     """List the families of scores to compute, or return None to let the kind of result decide."""
-    needing = ("ignore", "scores", "confusion", "match")
+    # Without a truth, `export` leaves out of its inputs what is to be ignored.
+    is_export = "export" in arguments and "image" in arguments
+    needing = ("scores", "confusion", "match", *["ignore"] * (not is_export))
     refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
     if arguments.get("confusion"):
         return [*(arguments.get("scores") or ()), "classes"]
@@ -296,8 +299,13 @@ def _implied_by(output: str | None, defaults: Sequence[str]) -> Sequence[str]:
     return [name] if (name := export_named(output)) else defaults[:1]
 
 
-def plan_exports(run: Run, arguments: Arguments, chosen: Sequence[Export]) -> Exporter:
-    """Check the exports' options and name their files. With -o, one file may gather all jobs."""
+def plan_exports(
+    run: Run, arguments: Arguments, chosen: Sequence[Export], classes: Mapping[int, str] = {}
+) -> Exporter:
+    """Check the exports' options and name their files. With -o, one file may gather all jobs.
+
+    `classes` names the class numbers, as far as they are known before any job is done.
+    """
     values = typed_values(arguments, [each for export in chosen for each in export.options])
     for export in chosen:
         export.check(values_of(export.options, values))
@@ -308,5 +316,14 @@ def plan_exports(run: Run, arguments: Arguments, chosen: Sequence[Export]) -> Ex
         gathered[named_target(arguments["output"], chosen[0].kind).path] = chosen[0].name
         run.plan_outputs([], one_file=False)
     else:
-        run.plan_outputs([export.kind for export in chosen])
+        if any(export.companions for export in chosen):
+            find_pictures(run.jobs, run.label_maps, run.request.max_pixels)
+        run.plan_outputs([each.kind for export in chosen for each in (export, *export.companions)])
+    lists = ClassLists(run.jobs, arguments["directory"], arguments["force"], arguments.get("names"))
+    if arguments["output"]:
+        lists.print_only()
+    lists.check(classes)
+    run.last_files = lambda extras: lists.files(
+        [each for extra in extras for each in extra[NUMBERED]]
+    )
     return Exporter(values, gathered)

@@ -33,7 +33,13 @@ from imgseg.io.webp import decode_webp, encode_webp, read_webp_animation, write_
 from imgseg.runtime.arrays import Array
 
 JSON_EXTENSIONS = (".json", ".geojson")
-_EXPORT_SUFFIXES = (".labels", ".labelme", ".coco")  # Exports are named like `cat.labels.png`.
+YAML_EXTENSIONS = (".yaml", ".yml")
+_EXPORT_SUFFIXES = (
+    ".labels",
+    ".labelme",
+    ".coco",
+    ".yolo",
+)  # Exports are named like `cat.labels.png`.
 LOSSLESS_FORMATS = ("png", "tif", "npy")  # The formats in which exact samples can be exported.
 PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")  # The formats that palette compression writes.
 
@@ -180,6 +186,11 @@ def archive_formats() -> frozenset[str]:
 def named_as_json(path: str | PurePath) -> bool:
     """Return whether a path ends in `.json` or `.geojson`."""
     return PurePath(path).suffix.lower() in JSON_EXTENSIONS
+
+
+def named_as_annotations(path: str | PurePath) -> bool:
+    """Return whether a path ends as JSON does, or as YOLO's label files and `data.yaml` do."""
+    return str(path).lower().endswith((*JSON_EXTENSIONS, *YAML_EXTENSIONS, ".txt"))
 
 
 def stem_of(path: str | PurePath) -> str:

@@ -54,6 +54,7 @@ SECTIONS = {
     "measurements": kernels.measure_regions,
     "exchange": exchange.measure,
     "exchange-speed": exchange.measure_speed,
+    "conversions": exchange.measure_conversions,
     "report": comparison.measure,
     "report-speed": comparison.measure_speed,
     "codec": codec.measure,

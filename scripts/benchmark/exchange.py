@@ -1,8 +1,14 @@
-"""Polygons and class scores against rasterio and scikit-learn, and memory with many objects."""
+"""Polygons and class scores against rasterio and scikit-learn, memory, and converting COCO."""
 
+import json
+import sys
+import tempfile
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
+from itertools import count as count_from
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -11,8 +17,14 @@ from sklearn.metrics import jaccard_score
 
 import imgseg
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import Figure, race
+from scripts.benchmark.measuring import IMGSEG, Figure, race, run
 from scripts.data import data_folder, mosaic, rgb
+
+_LOAD_AND_DUMP = """
+import json, sys
+with open(sys.argv[1]) as source, open(sys.argv[2], "w") as target:
+    target.write(json.dumps(json.load(source)))
+"""
 
 
 def measure() -> Iterator[Figure]:
@@ -79,6 +91,75 @@ def measure_speed() -> Iterator[Figure]:
     )
     work = "`class_scores`, 21 classes in 12 megapixels: speed against `jaccard_score`"
     yield Figure(work, theirs / ours, f"{{:.0f}}× ({ours * 1000:.0f} ms)", 10)
+
+
+def measure_conversions() -> Iterator[Figure]:
+    """Time whole processes, so that each side pays for starting Python and importing."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, fresh = Path(name), count_from()
+        small, large, copy = folder / "small.json", folder / "large.json", folder / "copy.json"
+        small.write_text(json.dumps(synthetic_coco(5_000)))
+        large.write_text(json.dumps(synthetic_coco(15_000)))
+
+        def to_coco(source: Path) -> None:
+            run(*IMGSEG, "export", source, "-q", "-o", copy)
+
+        def to_yolo(source: Path) -> None:
+            run(
+                *IMGSEG, "export", source, "-q", "--export", "yolo", "-d", folder / str(next(fresh))
+            )
+
+        peer, *ours = race(
+            partial(run, sys.executable, "-c", _LOAD_AND_DUMP, small, copy),
+            *(partial(convert, each) for convert in (to_coco, to_yolo) for each in (small, large)),
+            rounds=3,
+        )
+    for title, (seconds, tripled) in (("COCO", ours[:2]), ("YOLO", ours[2:])):
+        work = f"COCO to {title}, 5,000 pictures and 36,000 annotations: time against `json`"
+        yield Figure(work, seconds / peer, f"{{:.1f}}× ({seconds:.1f} s)", None, 3)
+        yield Figure(
+            "The same: time for three times as many", tripled / seconds, "{:.1f}×", None, 3.5
+        )
+
+
+def synthetic_coco(pictures: int) -> dict[str, Any]:
+    """Make a data set of 640×480 pictures, with 7.2 annotations for each and 80 classes.
+
+    A polygon has 8 to 40 vertices. One object in ten has two parts, and one in a hundred is a crowd
+    in run lengths.
+    """
+    random, annotations = np.random.default_rng(0), []
+    for number in range(1, pictures * 36 // 5 + 1):
+        (x, y), radius = random.uniform([80, 80], [480, 400]), random.uniform(5, 60)
+        segmentation: Any = []
+        for shift in (0, 90) if number % 10 == 1 else (0,):
+            angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(8, 41)))
+            ring = np.column_stack([np.cos(angles), np.sin(angles)]) * radius + (x + shift, y)
+            segmentation.append(ring.round(2).ravel().tolist())
+        if is_crowd := number % 100 == 0:
+            disc = np.hypot(*np.ogrid[-x : 640 - x, -y : 480 - y])[:640, :480] < radius
+            changes = np.flatnonzero(np.diff(disc.ravel())) + 1
+            counts = np.diff(changes, prepend=0, append=disc.size)
+            segmentation = {"counts": counts.tolist(), "size": [480, 640]}
+        annotations.append(
+            {
+                "segmentation": segmentation,
+                "area": np.pi * radius**2,
+                "iscrowd": int(is_crowd),
+                "image_id": int(random.integers(pictures)),
+                "bbox": np.round([x - radius, y - radius, 2 * radius, 2 * radius], 2).tolist(),
+                "category_id": int(random.integers(1, 81)),
+                "id": number,
+            }
+        )
+    return {
+        "images": [
+            {"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480}
+            for n in range(pictures)
+        ],
+        "annotations": annotations,
+        "categories": [{"id": n, "name": f"class {n}"} for n in range(1, 81)],
+    }
 
 
 def _pieces() -> Array:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import shapely
 
 from imgseg import read_labels
@@ -50,3 +51,19 @@ def feature(geometry, **properties):
 
 def collection(*features, **more):
     return {"type": "FeatureCollection", "features": features, **more}
+
+
+def load(path):
+    return json.loads(Path(path).read_text(), parse_constant=pytest.fail)
+
+
+def square(left):
+    return [[left, 1, left + 6, 1, left + 6, 7, left, 7]]
+
+
+def coco_file(categories, *shapes, name="a.png"):
+    """One picture. Each shape is a category's id and a segmentation."""
+    content = data_set(*(segmentation for _, segmentation in shapes), names=[name])
+    for annotation, (number, _) in zip(content["annotations"], shapes, strict=True):
+        annotation["category_id"] = number
+    return content | {"categories": [{"id": n, "name": each} for n, each in categories.items()]}

@@ -8,6 +8,7 @@ import pytest
 import rasterio
 import shapely
 import tifffile
+from pycocotools import mask as coco
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rasterio.features import rasterize
@@ -18,15 +19,11 @@ from imgseg.batch.jobs import Job
 from imgseg.batch.reading import JobReader
 from imgseg.io.decoding import ReadOptions
 from imgseg.segmentation.pipeline import Scoring
-from tests.annotations.helpers import box, labelme, write_json
+from tests.annotations.helpers import box, labelme, load, write_json
 from tests.helpers import GEOTAGS, files_under, halves, save
 
 # pycocotools decodes through a class that predates NumPy 2.
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
-
-
-def load(path):
-    return json.loads(Path(path).read_text(), parse_constant=pytest.fail)
 
 
 @pytest.fixture
@@ -105,6 +102,8 @@ def test_pycocotools_evaluates_a_gathered_folder(cli, labels):
         assert each["bbox"][:2] == [columns.start, rows.start]
         assert (each["area"], each["iscrowd"]) == (mask.sum(), 0)
         assert isinstance(each["segmentation"], dict) == (each["label"] in (2, 6))
+        # This is how torchvision and DETR read every segmentation.
+        assert coco.area(coco.frPyObjects(each["segmentation"], *mask.shape)).sum() == mask.sum()
     found = data_set.loadRes([each | {"score": 1} for each in load("all.json")["annotations"]])
     evaluation = COCOeval(data_set, found, "segm")
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()

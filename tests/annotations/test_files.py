@@ -40,6 +40,7 @@ def test_json_reads_the_same_however_it_was_saved(encoding):
         ('{"shapes": "é"}'.encode("cp1252"), "not UTF-8"),
         ({"some": "settings"}, "not labelme, COCO or GeoJSON"),
         ([{"image_id": 1}], "not labelme, COCO or GeoJSON"),
+        ([{"image_id": 1, "category_id": 1, "score": 1}], "COCO results list.*pycocotools"),
         ({"shapes": 3}, "not valid labelme"),
         (labelme({"label": "a"}), "lacks the key 'points'"),
         (labelme({"label": "a", "points": [[1, 2], [3]]}), "not valid labelme"),

@@ -67,3 +67,9 @@ def test_geojson_from_qupath_and_from_qgis_on_a_plain_picture(scene):
         [1, 3],
         [9, 9],
     ]
+
+
+def test_the_children_of_a_qupath_annotation_are_objects():
+    cells = [feature(shapely.box(x, 1, x + 1, 2), objectType="cell") for x in (1, 3)]
+    parent = feature(shapely.box(0, 0, 5, 3), objectType="annotation", childObjects=cells)
+    assert read([parent], image=BLANK, read_as="objects")[1, :6].tolist() == [1, 2, 1, 3, 1, 0]

@@ -30,7 +30,7 @@ def test_every_export_in_every_format(cli, labels, name):
     truth = "--truth masks" * (export.needs == "truth")
     for file_format in export.formats:
         line = f"--export {name} --format {file_format} {truth} --json"
-        [made] = cli(f"segment in/a.png -k 4 -d made {line}").row["outputs"]
+        made, *_ = cli(f"segment in/a.png -k 4 -d made {line}").row["outputs"]
         assert made.endswith(f".{file_format}")
         if name in ("labels", "overlay", "mean", "regions"):
             imgseg.write_labels("a.labels.png", imgseg.merge(imgseg.read_image("in/a.png"), 4))
