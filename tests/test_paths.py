@@ -38,6 +38,7 @@ CALLS = {
     "class_scores": lambda f: imgseg.class_scores(f["labels"], f["markers"]).mean_iou,
     "object_scores": lambda f: imgseg.object_scores(f["labels"], f["labels"]),
     "boundary_scores": lambda f: imgseg.boundary_scores(f["labels"], f["markers"]),
+    "train": lambda f: imgseg.train(f["image"], f["markers"], steps=1).predict(f["image"]),
     "palette": lambda f: imgseg.palette([f["image"], f["image"]]).colors,
     "encode_qtd": lambda f: imgseg.encode_qtd(f["image"]),
     "write_image": lambda f: written(imgseg.write_image, "out.npy", f["image"]),

@@ -55,4 +55,4 @@ def test_a_toy_method_runs_everywhere(cli, photo):
         (f"toy --stripe-width {width}", 95 // width) for width in (5, 19, 95)
     ]
     assert "--stripe-width has no effect here: it needs -m toy" in texts[3]
-    assert "toy: of each stripe. [19]" in texts[4]
+    assert "For toy: of each stripe. [default: 19]" in texts[4]

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from imgseg.annotations.files import read_labels
+from imgseg.annotations.scribbles import read_markers
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, as_labels, is_void
+from imgseg.io.files import is_source
 from imgseg.io.read import as_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.labels.segments import relabel_sequential
@@ -118,7 +121,13 @@ def gather_examples(
     labelled = []
     for at, (picture, given) in enumerate(zip(images, labels, strict=True)):
         if given is not None:
-            image, numbers = as_image(picture), as_labels(given)
+            image = as_image(picture)
+            if not is_source(given):
+                numbers = as_labels(given)
+            elif kind == "classes" and not background:
+                numbers = read_markers(given)
+            else:
+                numbers = as_labels(read_labels(given, read_as=kind, image=image))
             check_same_size(
                 f"label map {at + 1}", numbers.shape, "its picture", (image.height, image.width)
             )

@@ -90,9 +90,9 @@ def train(
 
     Parameters
     ----------
-    images : list of arrays, Pillow images or Images, or a single one
+    images : list of paths, arrays, Pillow images or Images, or a single one
         Of any sizes and sample types, all with the same bands.
-    labels : list of H×W arrays of integers, or a single one
+    labels : list of paths or H×W arrays of integers, or a single one
         One for each picture, or None for a picture without labels. For classes, 0 is unlabelled.
         For objects, each has a number of its own, and 0 is the background. The masked pixels of a
         masked array are unlabelled in both.
