@@ -25,7 +25,7 @@ from imgseg.segmentation.pipeline import Pipeline, Result
 MAX_CARDS = 300
 # The pictures are as large as this many pixels for each view of the whole gallery allow, but their
 # longer side stays within these limits.
-_GALLERY_PIXELS = 60_000_000
+_GALLERY_PIXELS = 40_000_000
 _MIN_SIDE, _MAX_SIDE = 320, 1024
 _JSON_INFINITY = 1e300  # This stands in for infinity, which JSON cannot hold.
 _VIEWS = {
@@ -71,7 +71,7 @@ def sweep_with_card(
         if disagreement := disagreement_of(pipeline, result):
             pictures["disagreement"] = thumbnailer.disagreement(result, disagreement.outcomes)
             entry["disagreement"] = disagreement.captions()
-        urls = {view: _data_url(picture) for view, picture in pictures.items()}
+        urls = {view: _data_url(picture, view) for view, picture in pictures.items()}
         card.results.append(entry | {"pictures": urls})
 
     return sweep.run(pipeline, add_result), card
@@ -175,8 +175,9 @@ def _error_legend() -> list[tuple[str, str]]:
     return list(zip(as_hex(error_colours(fractions)), texts, strict=True))
 
 
-def _data_url(picture: Array) -> str:
+def _data_url(picture: Array, view: str = "result") -> str:
     """A picture as WebP. It is lossy, to keep the gallery small, unless it will be magnified."""
     file, is_small = io.BytesIO(), max(picture.shape) <= _MIN_SIDE // 2
-    PIL.Image.fromarray(picture).save(file, "webp", lossless=is_small, quality=75, method=0)
+    quality = 20 if view == "error" else 70  # An error map is noisy, and costly to keep exact.
+    PIL.Image.fromarray(picture).save(file, "webp", lossless=is_small, quality=quality, method=0)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"
