@@ -21,6 +21,7 @@ from .io.write import write_image as write_image
 from .labels.contours import polygons as polygons
 from .labels.measurements import measure as measure
 from .labels.overlays import overlay as overlay
+from .labels.summary import summary as summary
 from .metrics.agreement import Agreement as Agreement
 from .metrics.agreement import agreement as agreement
 from .metrics.boundaries import BoundaryScores as BoundaryScores

@@ -1,5 +1,6 @@
 """Makers of test files, and second decoders."""
 
+import csv
 import io
 import struct
 import zlib
@@ -20,6 +21,10 @@ def halves(left, right, dtype=np.uint8, side=32):
     pixels = np.empty((side, side, *np.shape(left)), dtype)
     pixels[:, : side // 2], pixels[:, side // 2 :] = left, right
     return pixels
+
+
+def read_table(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8").splitlines()))
 
 
 def files_under(folder):

@@ -45,7 +45,7 @@ SIGNATURES = {
     "encode_qtd": "image, max_error=0, *, max_bytes=None",
     "kmeans": "image, k=8, *, init='split', restarts=1, seed=0, **features",
     "matte": "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False, background=None",
-    "measure": "labels, image=None",
+    "measure": "labels, image=None, *, pixel_size=None, names=None",
     "merge": (
         "image, k='auto', *, cut=None, markers=None, linkage=None, threshold='5%', adjacent=True, "
         "min_block=1, max_block=None, **features"
@@ -67,10 +67,12 @@ SIGNATURES = {
     "read_stack": "source, *, max_pixels=300000000",
     "register_qtd_opener": "",
     "segment": (
-        "image, method='merge', *, bands=None, mask=None, connected=False, min_area=1, **options"
+        "image, method='merge', *, bands=None, mask=None, connected=False, min_area=1, "
+        "window=None, **options"
     ),
     "shared_centers": "images, k=8, *, init='split', restarts=1, seed=0, **features",
     "silhouette": "image, labels, exact=None, **features",
+    "summary": "labels, image=None, *, pixel_size=None, names=None",
     "thread_limit": "count",
     "train": (
         "images, labels, kind='classes', *, names=(), background=False, steps=1600, seed=0, "
@@ -121,10 +123,14 @@ METHOD = (
     "--bands --mask --connected --min-area --no-silhouette --model"
 )
 EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop --background"
+MEASURING = "--summary --pixel-size"
 FLAGS = {
-    "segment": f"{RUN} {METHOD} {SCORING} {EXPORTING} --grey --shared-centers --confusion",
+    "segment": (
+        f"{RUN} {METHOD} {SCORING} {EXPORTING} {MEASURING} --grey --shared-centers --confusion "
+        "--window"
+    ),
     "cutout": f"{RUN} {TRUTH} {EXPORTING} --box --keep --drop --markers --linkage --scores",
-    "export": f"{RUN} {TRUTH} {EXPORTING} --grey --image --bands --match",
+    "export": f"{RUN} {TRUTH} {EXPORTING} {MEASURING} --grey --image --bands --match",
     "score": f"{RUN} {SCORING} --image --match --confusion",
     "compare": (
         f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report --loss"
@@ -207,6 +213,11 @@ COLUMNS = {
     "export a.png --image map.tif --csv t.csv": f"input {REGIONS} {ON_A_MAP}",
     "cutout a.png --keep 3,3 --csv t.csv": f"input {REGIONS}",
     "segment a.png -m qtd --csv t.csv": f"input {REGIONS}",
+    "segment a.png -m kmeans --csv t.csv": f"input {REGIONS} class_id class",
+    "export a.png --summary t.csv": "input frame count area area_object percent_object",
+    "segment a.png -m kmeans -k 1 --connected --pixel-size 1um --summary t.csv": (
+        "input frame count area count_1 area_1 percent_1 unit physical_area physical_area_1"
+    ),
     "score a.png --truth a.png --scores classes --confusion t.csv": "truth 0 200",
 }
 

@@ -33,6 +33,7 @@ from imgseg.core.geotags import Transform
 from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, LabelMap
 from imgseg.core.metadata import Metadata, system_of
+from imgseg.core.window import Window
 from imgseg.io.label_maps import label_colours
 from imgseg.labels.contours import find_contours, to_geometries
 from imgseg.labels.measurements import measurement_table
@@ -424,7 +425,7 @@ def encode_geojson(
             label_map.class_number_and_name(row["label"]) if label_map.has_classes else None,
             {},
         )
-        for row in _measure(label_map.labels, image, metadata)
+        for row in _measure(label_map.labels, image, metadata, label_map.window)
     )
     return _encode(features, len(shapes), label_map.labels.shape, metadata, {})
 
@@ -468,9 +469,11 @@ class _Written(NamedTuple):
     attributes: Entry
 
 
-def _measure(labels: Array, image: Image | None, metadata: Metadata) -> Iterator[Entry]:
+def _measure(
+    labels: Array, image: Image | None, metadata: Metadata, window: Window | None = None
+) -> Iterator[Entry]:
     """Yield the measurements of each label."""
-    table = measurement_table(labels, image, metadata)
+    table = measurement_table(labels, image, metadata, window)
     for values in zip(*(column.tolist() for column in table.values()), strict=True):
         yield {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
 

@@ -7,7 +7,7 @@ the file. The table in `exports.py` lists them.
 import csv
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path, PurePath, PureWindowsPath
@@ -21,8 +21,8 @@ from imgseg.annotations.labelme import encode_labelme, encode_labelme_objects
 from imgseg.annotations.model import AnnotatedImage
 from imgseg.annotations.yolo import encode_yolo, encode_yolo_objects, picture_size
 from imgseg.batch.figures import heat_colours
-from imgseg.batch.jobs import STREAM, Job
-from imgseg.batch.text import csv_cell
+from imgseg.batch.jobs import STREAM, Job, Row
+from imgseg.batch.text import csv_cell, encode_csv
 from imgseg.batch.yolo_outputs import MAX_CLASSES, NumberedClasses
 from imgseg.core.image import Image
 from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
@@ -37,16 +37,17 @@ from imgseg.io.label_maps import encode_labels, natural_label_format
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed
 from imgseg.io.read import read_image
 from imgseg.io.write import encode_image, natural_format
-from imgseg.labels.measurements import Columns, measurement_table
+from imgseg.labels.measurements import Columns, regions_table
 from imgseg.labels.overlays import OverlayLayer, OverlayStyle, composite, draw_overlay
 from imgseg.labels.segments import boundaries, look_up, relabel_sequential
+from imgseg.labels.summary import Summary, summarise, summary_rows
 from imgseg.metrics.classes import classes_of
 from imgseg.metrics.contingency import Numbering, label_indices
 from imgseg.metrics.families import Evaluation
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OutputError, check_same_size
 from imgseg.runtime.notices import notice
-from imgseg.runtime.threads import spans
+from imgseg.runtime.threads import cached, spans
 from imgseg.segmentation.cutout.hints import Hints
 from imgseg.segmentation.cutout.matting import make_matte, on_background
 from imgseg.segmentation.pipeline import Pipeline, Result
@@ -73,7 +74,7 @@ class ExportContext:
     """One job's labels and what is known about them, whether imgseg or another tool made them."""
 
     job: Job
-    labels: Callable[[], Array]  # This gives the H×W labels, which may not have been computed yet.
+    given: Array | None  # The H×W labels, unless `result` or `shapes` stands in for them.
     metadata: Metadata
     pipeline: Pipeline | None = None  # This is set if there is an image.
     result: Result | None = None  # This is set if a method found the labels.
@@ -84,6 +85,12 @@ class ExportContext:
     numbered: list[NumberedClasses] = field(default_factory=list)
     evaluation: Evaluation | None = None  # This is set if labels from a file have a ground truth.
     hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
+    frame: int | None = None  # The frame's number, if the input is a stack or an animation.
+    void: Array | None = None  # The pixels that were missing or ignored in labels from a file.
+
+    def labels(self) -> Array:
+        """The H×W labels of the whole picture. A method computes them only when they are needed."""
+        return self._placed.labels if self.given is None else self.given
 
     @property
     def image(self) -> Image:
@@ -117,10 +124,15 @@ class ExportContext:
             return self.read
         if not self.result:
             return LabelMap(self.labels())
-        clusters = self.result.setting.method.by_class and not self.result.values["connected"]
-        by_class = clusters or self.segmentation().fixed
-        names = self.pipeline.marker_names if self.pipeline and by_class else {}
-        return LabelMap(self.labels(), names=self.segmentation().names or names, by_class=by_class)
+        return self.segmentation().label_map()
+
+    def label_map(self) -> LabelMap:
+        """The labels as they are written and measured, with the class of each if that is known."""
+        read = self.read
+        if read is None:
+            return self.labels_to_trace()
+        are_classes = read.has_classes and read.labels is read.views.get("classes")
+        return read._replace(by_class=read.by_class or are_classes)
 
     def check_scribbled_classes(self, export: str) -> None:
         """Raise if the markers have a class number that is too high for an export for training.
@@ -139,13 +151,20 @@ class ExportContext:
         if self.evaluation:
             return self.evaluation
         pipeline = self.pipeline
-        assert pipeline and pipeline.truth
-        return pipeline.scoring.against(self.segmentation(), pipeline.truth, pipeline.image.valid)
+        assert pipeline and pipeline.whole_truth
+        found = self.segmentation()
+        valid = found.image.valid if pipeline.window else pipeline.image.valid
+        return pipeline.scoring.against(found, pipeline.whole_truth, valid)
+
+    @cached
+    def _placed(self) -> Segmentation:
+        assert self.pipeline and self.result
+        return self.pipeline.placed(self.result.segmentation)
 
     def segmentation(self) -> Segmentation:
         """The labels as a `Segmentation`. In labels from a file, 0 is the background."""
         if self.result:
-            return self.result.segmentation
+            return self._placed
         numbers, names = relabel_sequential(self.labels())
         valid = self.image.valid
         numbers = numbers if valid is None else numbers * valid
@@ -216,8 +235,10 @@ def export_depth(context: ExportContext, file_format: str) -> bytes:
     numbers = (levels + 1).repeat(2, axis=0).repeat(2, axis=1)[: image.height, : image.width]
     if image.valid is not None:
         numbers = numbers * image.valid
+    if window := context.pipeline.window:
+        numbers = window.place(numbers, context.image.width, context.image.height)
     if file_format != "png":
-        return encode_labels(np.int32(1) << numbers >> 1, file_format, image.metadata)
+        return encode_labels(np.int32(1) << numbers >> 1, file_format, context.metadata)
     colours = np.zeros((256, 3), np.uint8)
     colours[1 : _DEPTH_COLOURS + 1] = heat_colours(_DEPTH_COLOURS)[::-1]
     metadata = Metadata(dpi=image.metadata.dpi)
@@ -348,7 +369,7 @@ def measure_regions(context: ExportContext) -> tuple[str, Columns]:
     """Measure every segment, and return the input's name with the columns."""
     # Every band is measured, since people segment by one stain in order to measure another.
     image = context.pipeline.source if context.pipeline else None
-    return context.job.title, measurement_table(context.labels(), image, context.metadata)
+    return context.job.title, regions_table(context.label_map(), image, context.metadata)
 
 
 def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:
@@ -357,6 +378,38 @@ def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:
     return _measurements_csv(
         tables, list(dict.fromkeys(heading for table in tables for heading in table))
     )
+
+
+def summarise_labels(context: ExportContext) -> tuple[Row, Summary]:
+    """Summarise the labels, and return the cells that identify the picture with the summary."""
+    valid = None
+    if context.pipeline:
+        valid = context.segmentation().image.valid if context.result else context.image.valid
+    if context.void is not None:
+        valid = ~context.void if valid is None else valid & ~context.void
+    label_map, read = context.label_map(), context.read
+    if read and read.class_of and not read.by_class:  # Annotations are counted object by object.
+        label_map = read._replace(labels=read.view("objects"))
+    summary = summarise(label_map, valid, context.metadata)
+    return {"input": context.job.title, "frame": context.frame}, summary
+
+
+def gather_summaries(parts: list[tuple[Row, Summary]]) -> bytes:
+    """Encode the summaries of several pictures as CSV, with a row for each."""
+    rows = summary_rows([summary for _, summary in parts])
+    return encode_csv(
+        [
+            head | {key: _rounded(value) for key, value in row.items()}
+            for (head, _), row in zip(parts, rows, strict=True)
+        ]
+    )
+
+
+def _rounded(value: object) -> object:
+    """Keep seven digits of a float, as the table of regions does. NaN gives an empty cell."""
+    if not isinstance(value, float):
+        return value
+    return float(f"{value:.7g}") if value == value else None
 
 
 def _measurements_csv(tables: Sequence[Columns], headings: Sequence[str]) -> bytes:

@@ -154,7 +154,15 @@ _ROWS = (
     Export("disagreement", ("png", "tif", "jpg"), encoders.export_disagreement, needs="truth"),
 )
 EXPORTS = {export.name: export for export in _ROWS}
-_WITH_COMPANIONS = EXPORTS | {each.name: each for export in _ROWS for each in export.companions}
+# The summary exists only as one file for a whole batch, so it is not among the kinds of --export.
+SUMMARY = Export(
+    "summary",
+    ("csv",),
+    lambda context, file_format: encoders.gather_summaries([encoders.summarise_labels(context)]),
+    part=encoders.summarise_labels,
+    gather=encoders.gather_summaries,
+)
+_EVERY_EXPORT = {each.name: each for row in (*_ROWS, SUMMARY) for each in (row, *row.companions)}
 NUMBERED = ""  # The key in a result's `extra` for the classes that the job numbered. It is no path.
 
 
@@ -176,19 +184,19 @@ class Exporter:
 
     def exports_of(self, job: Job) -> list[Export]:
         """List every export that is made of a job."""
-        return [_WITH_COMPANIONS[name] for name in (*job.targets, *self.gathered.values())]
+        return [_EVERY_EXPORT[name] for name in (*job.targets, *self.gathered.values())]
 
     def export(self, row: Row, context: ExportContext) -> JobResult:
         """Encode the job's files. Its parts of gathered files go in `extra`, by their paths."""
         files, parts = {}, {}
         for name, target in context.job.targets.items():
-            export = _WITH_COMPANIONS[name]
+            export = _EVERY_EXPORT[name]
             if export.natural_format and export.natural_format(context) == "tif":
                 target = target.as_tiff()
             keywords = values_of(export.options, self.values)
             files[target] = export.encode(context, target.file_format, **keywords)
         for path, name in self.gathered.items():
-            export = EXPORTS[name]
+            export = _EVERY_EXPORT[name]
             assert export.part
             parts[path] = export.part(context, **values_of(export.options, self.values))
         return JobResult([row], files, parts | {NUMBERED: context.numbered})
@@ -197,5 +205,7 @@ class Exporter:
     def gatherers(self) -> dict[str, Callable[[list[Any]], bytes]]:
         """For each gathered file's path, the function that joins the jobs' parts."""
         return {
-            path: gather for path, name in self.gathered.items() if (gather := EXPORTS[name].gather)
+            path: gather
+            for path, name in self.gathered.items()
+            if (gather := _EVERY_EXPORT[name].gather)
         }

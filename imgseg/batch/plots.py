@@ -24,7 +24,7 @@ _LONGEST_NAME = 30  # Longer class names are cut to this many characters.
 def export_dendrogram(context: ExportContext, file_format: str) -> bytes:
     """Plot the last merges, with each cluster in its mean colour and a line at the cut."""
     assert context.result
-    image, tree, row = context.image, context.result.prepared, context.result.row
+    image, tree, row = context.result.image, context.result.prepared, context.result.row
     top = tree.cut(max(_TOP_CLUSTERS, min(row["segments"] + 10, 2 * _TOP_CLUSTERS)))
     count, leaves = top.n_segments, tree.leaves.n_segments
     colours, areas = segment_means(display_pixels(image), top.labels, count)

@@ -28,6 +28,8 @@ from imgseg.batch.inputs import data_set_in, walk
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_among, is_void
+from imgseg.core.metadata import PixelSize
+from imgseg.core.window import Window
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.formats import named_as_annotations, named_as_json, stem_of
@@ -54,6 +56,8 @@ class JobReader:
     class_key: str | None = None  # The GeoJSON property that holds a shape's class.
     one_input: bool = False  # If so, annotations need not name the picture that they belong to.
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
+    window: Window | None = None  # The only part of each image that the method sees.
+    pixel_size: PixelSize | None = None  # The size that the user gave, for every image.
     label_maps: bool = False  # Whether the inputs are themselves label maps or annotations.
 
     @classmethod
@@ -100,13 +104,21 @@ class JobReader:
         image = self.image(job, role)
         truth, mask = self.truth(job, image), self.mask(job, image)
         markers = self.markers(job, image)
-        return Pipeline(image, self.scoring, truth, bands=self.bands, mask=mask, markers=markers)
+        return Pipeline(
+            image,
+            self.scoring,
+            truth,
+            bands=self.bands,
+            mask=mask,
+            markers=markers,
+            window=self.window,
+        )
 
     def image(self, job: Job, role: str | None = None) -> Image:
         frame, max_pixels = self.request.frame, self.request.max_pixels
         image = read_image(job.source(role), frame=frame, max_pixels=max_pixels)
         locked(image.pixels)  # The pipeline would copy pixels that are writable.
-        return image
+        return replace(image, metadata=image.metadata.with_pixel_size(self.pixel_size))
 
     def label_map_and_truth(
         self, job: Job, pipeline: Pipeline | None
@@ -132,8 +144,8 @@ class JobReader:
             found = read_annotations(file, source, request, self.class_map.from_one)
             return prepare(*found, () if "truth" in job.auxiliary else self.scoring.ignore)
 
-    def without_ignored(self, job: Job, label_map: LabelMap) -> LabelMap:
-        """Turn an input's missing pixels into background, and those that the user said to ignore.
+    def ignored(self, job: Job, label_map: LabelMap) -> Array:
+        """Return a mask of an input's missing pixels, and of those that the user said to ignore.
 
         If there is a ground truth, what is to be ignored is in that instead.
         """
@@ -144,7 +156,7 @@ class JobReader:
                 source, max_pixels = job.source(), self.request.max_pixels
                 [marked] = read_truths(source, max_pixels, self.void_colours, self._frame(source))
                 ignored |= is_void(marked)
-        return label_map.changed(lambda labels: np.where(ignored, 0, labels))
+        return ignored
 
     def class_map_of(self, job: Job) -> ClassMap:
         """Return the classes as this job numbers them.

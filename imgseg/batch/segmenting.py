@@ -9,7 +9,7 @@ import numpy as np
 from imgseg.annotations.class_map import means_no_class
 from imgseg.batch.encoders import ExportContext, Shapes
 from imgseg.batch.exports import Exporter
-from imgseg.batch.jobs import Job, JobResult, Task
+from imgseg.batch.jobs import Job, JobResult, Row, Task
 from imgseg.batch.reading import JobReader, buffered
 from imgseg.batch.runner import Batch
 from imgseg.core.label_map import VOID, signed_labels
@@ -20,22 +20,41 @@ from imgseg.runtime.errors import check_same_size
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import values_of
 from imgseg.segmentation.kmeans.pixels import fit_samples, sample_points
-from imgseg.segmentation.pipeline import Method, Pipeline, Setting, named_features
+from imgseg.segmentation.pipeline import Method, Pipeline, Result, Setting, named_features
+
+_NOT_OF_A_COUNT = ("segments", "psnr", "largest_error")
 
 
-def segment_job(setting: Setting, reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
-    """Segment and score the job's image, and encode its exports."""
+def segment_job(
+    setting: Setting, exporter: Exporter, reader: JobReader, job: Job, *, as_count: bool = False
+) -> JobResult:
+    """Segment and score the job's image, and encode its exports.
+
+    With `as_count`, the row is one for a person who counts objects, as `_count_row` makes it.
+    """
     pipeline = reader.pipeline(job)
     if not reader.scoring.silhouette:  # The silhouette uses features that the method ignores.
         pipeline.refuse_unused_features(setting)
     result = pipeline.run(setting)
+    source = pipeline.source
+    result.row.update(width=source.width, height=source.height)
     context = ExportContext(
-        job, lambda: result.segmentation.labels, pipeline.source.metadata, pipeline, result
+        job, None, source.metadata, pipeline, result, frame=reader.request.frame
     )
-    return exporter.export(result.row, context)
+    return exporter.export(_count_row(result) if as_count else result.row, context)
 
 
-def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
+def _count_row(result: Result) -> Row:
+    """Replace a row's segments and errors by the objects' count and their median area."""
+    row = {key: value for key, value in result.row.items() if key not in _NOT_OF_A_COUNT}
+    areas, metadata = np.bincount(result.segmentation.labels.ravel())[1:], result.image.metadata
+    size = None if metadata.transform else metadata.calibration
+    scale, unit = (size.width * size.height, f"{size.unit}²") if size else (1, "px")
+    median = (float(np.median(areas)) * scale, unit) if len(areas) else None
+    return row | {"count": result.count, "median_area": median}
+
+
+def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
     """Read the job's label map, with its image and truth if it has them, and encode its exports."""
     pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
     # Annotations go into other formats as they were drawn, unless each class is to be one shape.
@@ -43,9 +62,10 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
     if any(each.holds_shapes for each in exporter.exports_of(job)) and reader.read_as != "classes":
         shapes = reader.objects(job, source)
     if shapes and all(each.holds_shapes for each in exporter.exports_of(job)):
-        return _convert(exporter, job, pipeline, shapes)
+        return _convert(exporter, reader, job, pipeline, shapes)
     read, truth = reader.label_map_and_truth(job, pipeline)
-    read = reader.without_ignored(job, read)
+    ignored = reader.ignored(job, read)
+    read = read.changed(lambda labels: np.where(ignored, 0, labels))
     labels, metadata = read.labels, read.metadata
     if pipeline:
         check_same_size(
@@ -53,6 +73,7 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
         )
         if pipeline.source.metadata.pixel_size or not metadata.pixel_size:
             metadata = pipeline.source.metadata
+    metadata = metadata.with_pixel_size(reader.pixel_size)
     height, width = labels.shape
     present = relabel_sequential(labels)[1].tolist()
     row = {"width": width, "height": height, "segments": len(present)}
@@ -63,23 +84,28 @@ def export_job(reader: JobReader, exporter: Exporter, job: Job) -> JobResult:
     )
     context = ExportContext(
         job,
-        lambda: labels,
+        labels,
         metadata,
         pipeline,
         read=read,
         shapes=shapes,
         evaluation=evaluation or None,
+        frame=reader.request.frame,
+        void=ignored,
     )
     return exporter.export(row, context)
 
 
-def _convert(exporter: Exporter, job: Job, pipeline: Pipeline | None, shapes: Shapes) -> JobResult:
+def _convert(
+    exporter: Exporter, reader: JobReader, job: Job, pipeline: Pipeline | None, shapes: Shapes
+) -> JobResult:
     """Encode annotated objects in other formats, without drawing them."""
     annotated, _ = shapes
     height, width = annotated.size
-    metadata = pipeline.source.metadata if pipeline else Metadata()
-    labels = partial(np.zeros, annotated.size, np.int32)  # No export of shapes asks for these.
-    context = ExportContext(job, labels, metadata, pipeline, shapes=shapes)
+    metadata = (
+        pipeline.source.metadata if pipeline else Metadata().with_pixel_size(reader.pixel_size)
+    )
+    context = ExportContext(job, None, metadata, pipeline, shapes=shapes)
     row = {"width": width, "height": height, "segments": len(annotated.objects)}
     return exporter.export(row, context)
 
@@ -93,7 +119,7 @@ def _check_names(names: Mapping[int, str], present: Sequence[int]) -> None:
         notice(f"0 in a label map is the background, so the class {names[0]!r} is left out")
 
 
-def score_job(reader: JobReader, features: Features, job: Job) -> JobResult:
+def score_job(features: Features, reader: JobReader, job: Job) -> JobResult:
     """Score the job's label map against its truth, by its silhouette in its image, or both."""
     pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
     result, truth = reader.label_map_and_truth(job, pipeline)

@@ -11,7 +11,7 @@ from imgseg.metrics.families import FAMILIES, POOLED, SCORES, Score
 
 _MOST_CLASSES = 200  # With more, the labels are surely objects, and a table would flood a terminal.
 _AVERAGED = (
-    *("threshold", "k", "segments", *SCORES, "silhouette_margin"),
+    *("threshold", "k", "segments", "count", *SCORES, "silhouette_margin"),
     *("boundary_precision", "boundary_recall", "inertia", "area", "seconds"),
     *("bytes_in", "bytes_out"),
 )
@@ -46,9 +46,12 @@ def _score_column(score: Score) -> Column:
 
 
 COLUMNS = (
+    Column("frame", "frame", 5, str),
     Column("threshold", "threshold", 9, _amount),
     Column("segments", "segments", 10, _count),
     Column("pixels_per_block", "px/block", 9, "{:,.1f}".format),
+    Column("count", "count", 7, _count),
+    Column("median_area", "median area", 12, lambda area: f"{_amount(area[0])} {area[1]}"),
     Column("area", "area", 10, _count),
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),

@@ -99,5 +99,5 @@ def _cutout_job(
     pipeline = reader.pipeline(job)
     hints = hints.on(pipeline.image, pipeline.markers)
     labels, row = cut_out(pipeline, hints, linkage)
-    context = ExportContext(job, lambda: labels, pipeline.source.metadata, pipeline, hints=hints)
+    context = ExportContext(job, labels, pipeline.source.metadata, pipeline, hints=hints)
     return exporter.export(row, context)

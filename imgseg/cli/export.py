@@ -27,6 +27,7 @@ _OFFERED = [name for name, export in EXPORTS.items() if export.needs != "method"
 )
 @options.bands("Input", "Show only these bands, given by name or by number from 1.")
 @segment_options.export_flags(_OFFERED, ())
+@segment_options.summary_flags
 @segment_options.truth_flags
 @segment_options.match_flag
 @options.frame
@@ -40,8 +41,9 @@ def export(**arguments: Any) -> int:
     chosen = segment_options.chosen_exports(
         arguments, (), lambda export: None if arguments[str(export.needs)] else f"--{export.needs}"
     )
-    if not (chosen or arguments["csv"]):
-        raise click.UsageError("There is nothing to make: give --export, --csv or both.")
+    measures = arguments["csv"] or arguments["summary"]
+    if not (chosen or measures):
+        raise click.UsageError("There is nothing to make: give --export, --csv or --summary.")
     options.refuse_unused({("bands",): (bool(arguments["image"]), "--image")})
     uses_truth = any(each.needs == "truth" for each in chosen)
     options.refuse_unused({("truth",): (uses_truth, "--export disagreement")})
@@ -51,6 +53,6 @@ def export(**arguments: Any) -> int:
     known = bool(run.jobs) and named_as_annotations(run.jobs[0].name)
     classes = reader.class_map.from_one.names() if known else {}
     exporter = segment_options.plan_exports(run, arguments, chosen, classes)
-    only_converts = all(each.holds_shapes for each in chosen) and not arguments["csv"]
+    only_converts = all(each.holds_shapes for each in chosen) and not measures
     run.holds_gil = known and only_converts and not (arguments["image"] or arguments["read_as"])
-    return run.tabulate(partial(export_job, reader, exporter), gathered=exporter.gatherers)
+    return run.tabulate(partial(export_job, exporter, reader), gathered=exporter.gatherers)

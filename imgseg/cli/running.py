@@ -24,7 +24,7 @@ from imgseg.metrics.families import POOLED
 from imgseg.runtime.errors import OptionError, OutputError
 
 _AUXILIARY_INPUTS = ("truth", "image", "mask", "markers")  # Each names a file for every input.
-_NAMED_OUTPUTS = ("output", "csv", "plot", "report", "confusion")  # Each names one output file.
+_NAMED_OUTPUTS = ("output", "csv", "summary", "plot", "report", "confusion")  # Each names a file.
 _MAX_REPEATS = 3  # A notice is printed for no more than this many pictures of data sets.
 
 

@@ -50,7 +50,7 @@ def score(**arguments: Any) -> int:
     reader = segment_options.job_reader(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     confusion = segment_options.confusion_file(arguments)
-    status = run.tabulate(partial(score_job, reader, features), summarised=confusion)
+    status = run.tabulate(partial(score_job, features, reader), summarised=confusion)
     if by_class and any(job.has_own_labels for job in run.jobs) and not arguments["match"]:
         notice("the labels' numbers were scored as classes; if they are clusters, add --match")
     return status

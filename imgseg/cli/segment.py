@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,8 +12,10 @@ from imgseg.batch.segmenting import segment_job, with_shared_centers
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
+from imgseg.io.formats import named_as_json
+from imgseg.runtime.notices import notice
 from imgseg.segmentation.methods import METHODS
-from imgseg.segmentation.pipeline import Setting
+from imgseg.segmentation.pipeline import Method, Setting
 
 _DEFAULT_EXPORTS = ("labels", "overlay")
 _CHOICES = [f"{method.name} ({method.finds})" for method in METHODS.values()]
@@ -32,6 +35,12 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
 @segment_options.method_flags(sweeping=False)
 @option(
     "Method",
+    "--window",
+    metavar="X0,Y0,X1,Y1",
+    help="Show the method only this rectangle of the picture.",
+)
+@option(
+    "Method",
     "--shared-centers",
     is_flag=True,
     help=f"For {_WITH_CENTERS}: fit all inputs together, so that they share their classes.",
@@ -41,6 +50,7 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
 @segment_options.confusion_flag
 @options.no_silhouette
 @segment_options.export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
+@segment_options.summary_flags
 @options.frame
 @options.running
 def segment(**arguments: Any) -> int:
@@ -64,8 +74,24 @@ def segment(**arguments: Any) -> int:
     exporter = segment_options.plan_exports(run, arguments, chosen)
     if arguments["shared_centers"] and run.jobs:
         setting = with_shared_centers(setting, reader, run, all_jobs)
-    task = partial(segment_job, setting, reader, exporter)
+    if run.several:
+        _notice_unlike_classes(arguments, method)
+    as_count = method.counts_objects(setting.values) and not arguments["as_json"]
+    task = partial(segment_job, setting, exporter, reader, as_count=as_count)
     return run.tabulate(task, gathered=exporter.gatherers, summarised=confusion)
+
+
+def _notice_unlike_classes(arguments: Arguments, method: Method) -> None:
+    """Warn if a run on several pictures would not find the same classes in them all."""
+    markers = arguments["markers"]
+    # A JSON file may hold the scribbles of many pictures, and its reader checks their names.
+    if markers and Path(markers).is_file() and not named_as_json(markers):
+        notice(
+            f"the scribbles of {markers} are laid at the same places on every picture; to learn "
+            "from one picture and segment others, use imgseg train, and then --model"
+        )
+    if arguments["summary"] and method.shares_centers and not arguments["shared_centers"]:
+        notice("each picture gets its own classes; add --shared-centers to compare the rows")
 
 
 def _lacking(arguments: Arguments, export: Export) -> str | None:

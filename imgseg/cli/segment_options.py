@@ -5,12 +5,13 @@ the function that checks it and turns it into the library's objects.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from imgseg.annotations.files import READ_AS
-from imgseg.batch.exports import EXPORTS, NUMBERED, Export, Exporter, export_named
+from imgseg.batch.exports import EXPORTS, NUMBERED, SUMMARY, Export, Exporter, export_named
 from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
@@ -36,6 +37,8 @@ from imgseg.cli.options import (
     was_typed,
 )
 from imgseg.cli.running import Run, auxiliary_inputs
+from imgseg.core.metadata import PixelSize
+from imgseg.core.window import Window
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
 from imgseg.runtime.options import Option, values_of
 from imgseg.segmentation.methods import METHODS, methods_taking
@@ -221,7 +224,7 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
     )
     reads_labels = label_maps or "truth" in auxiliary or "markers" in auxiliary
     refuse_unused({("read_as", "names", "class_key"): (reads_labels, "--truth or --markers")})
-    return JobReader.for_inputs(
+    reader = JobReader.for_inputs(
         arguments["inputs"],
         auxiliary,
         scoring,
@@ -233,6 +236,12 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
         class_key=arguments.get("class_key"),
         void_colours=[value for value in ignored if isinstance(value, bytes)],
         label_maps=label_maps,
+    )
+    window, size = arguments.get("window"), arguments.get("pixel_size")
+    return replace(
+        reader,
+        window=None if window is None else Window.of(window),
+        pixel_size=None if size is None else PixelSize.parse(size),
     )
 
 
@@ -269,6 +278,22 @@ def export_flags(offered: Sequence[str], defaults: Sequence[str]) -> Decorator[A
         flags("Output", records.values()),
         outputs(", ".join(formats)),
     )
+
+
+summary_flags = bundle(
+    option(
+        "Output",
+        "--summary",
+        metavar="FILE",
+        help="Save each picture's count, and the area of each class, in one table.",
+    ),
+    option(
+        "Output",
+        "--pixel-size",
+        metavar="LENGTH",
+        help="Measure with pixels of this size, such as 0.5um or 0.5x0.8um.",
+    ),
+)
 
 
 def chosen_exports(
@@ -312,8 +337,14 @@ def plan_exports(
     gathered = {}
     if arguments["csv"]:
         gathered[named_target(arguments["csv"], EXPORTS["regions"].kind).path] = "regions"
+    if arguments.get("summary"):
+        path = named_target(arguments["summary"], SUMMARY.kind).path
+        if gathered.setdefault(path, SUMMARY.name) != SUMMARY.name:
+            raise click.UsageError(f"--csv and --summary would both write {path}.")
     if arguments["output"] and run.several and len(chosen) == 1 and chosen[0].gather:
-        gathered[named_target(arguments["output"], chosen[0].kind).path] = chosen[0].name
+        path = named_target(arguments["output"], chosen[0].kind).path
+        if gathered.setdefault(path, chosen[0].name) != chosen[0].name:
+            raise click.UsageError(f"This run would write {path} twice; choose another name.")
         run.plan_outputs([], one_file=False)
     else:
         if any(export.companions for export in chosen):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.metadata import Metadata
+from imgseg.core.window import Window
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
@@ -29,6 +30,7 @@ class LabelMap(NamedTuple):
     names: Mapping[int, str] = {}  # The name of each class number.
     picture: str | None = None  # The file name of the picture that was annotated.
     by_class: bool = False  # Whether the user has said that each label is a class.
+    window: Window | None = None  # The rectangle that was segmented, if not the whole picture.
 
     def view(self, kind: str | None) -> Array:
         """Return the labels numbered as "classes" or "objects", or else `labels` as it is."""

@@ -4,11 +4,15 @@ Readers fill in one `Metadata` record whatever the format, and writers store wha
 """
 
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from imgseg.core.geotags import Crs, GeoKey, GeoTags, Transform, geo_keys, transform_of
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import notice
 
 if TYPE_CHECKING:
     from pyproj import CRS
@@ -25,6 +29,24 @@ METRES = {
     **{"cm": 1e-2, "dm": 0.1, "m": 1.0, "dam": 10.0, "hm": 100.0, "km": 1e3},
     **{"thou": 2.54e-5, "inch": 0.0254, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
 }
+# Users and ImageJ write units as free text. These are the other spellings, in lower case.
+_SPELLINGS = {
+    **dict.fromkeys(["um", "μm", "micron", "micrometer", "micrometre"], "µm"),
+    **dict.fromkeys(["angstrom", "ångström"], "Å"),
+    **dict.fromkeys(["nanometer", "nanometre"], "nm"),
+    **dict.fromkeys(["millimeter", "millimetre"], "mm"),
+    **dict.fromkeys(["centimeter", "centimetre"], "cm"),
+    **dict.fromkeys(["meter", "metre"], "m"),
+    **dict.fromkeys(["in", "inches"], "inch"),
+}
+_LENGTH = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\W\d_xX]*)\s*"
+_PIXEL_SIZE = re.compile(rf"{_LENGTH}(?:[xX×]{_LENGTH})?(?:/\s*(?:px|pixel)\s*)?")
+
+
+def unit_symbol(unit: str) -> str:
+    """Normalise the spelling of a unit, as in "microns" to "µm". An unknown one is unchanged."""
+    unit = unicodedata.normalize("NFC", unit)
+    return _SPELLINGS.get(unit.lower()) or _SPELLINGS.get(unit.lower().removesuffix("s"), unit)
 
 
 class Chunk(NamedTuple):
@@ -45,6 +67,23 @@ class PixelSize(NamedTuple):
     width: float
     height: float
     unit: str | None  # Such as "µm", "m" or "degree". None if a map does not state its unit.
+
+    @classmethod
+    def parse(cls, text: str) -> "PixelSize":
+        """Parse a length such as "0.5um", or a width and a height such as "0.5x0.8um"."""
+        if found := isinstance(text, str) and _PIXEL_SIZE.fullmatch(text):
+            width, height = float(found[1]), float(found[3] or found[1])
+            unit, down = unit_symbol(found[2] or found[4] or ""), unit_symbol(found[4] or found[2])
+            if unit in METRES and down in METRES and 1e-9 <= width <= 1e9 >= height >= 1e-9:
+                return cls(width, height * (METRES[down] / METRES[unit]), unit)
+        raise OptionError(
+            f"`pixel_size` takes a length with its unit, such as 0.5um, 250nm or 0.5x0.8mm, "
+            f"not {text!r}"
+        )
+
+    def __str__(self) -> str:
+        height = "" if self.height == self.width else f"×{self.height:g}"
+        return f"{self.width:g}{height} {self.unit}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +129,17 @@ class Metadata:
             return self.calibration
         a, b, _, d, e, _ = transform
         return PixelSize(math.hypot(a, d), math.hypot(b, e), self.crs.unit if self.crs else None)
+
+    def with_pixel_size(self, size: PixelSize | None) -> "Metadata":
+        """Apply a pixel size that the user gave. It replaces a file's own, except on a map."""
+        if size is None:
+            return self
+        if self.transform:
+            notice("`pixel_size` is not used, since a georeferenced picture has the map's scale")
+            return self
+        if self.calibration and str(self.calibration) != str(size):
+            notice(f"`pixel_size` replaces the file's own {self.calibration}")
+        return replace(self, calibration=size, dpi=None)
 
     def placement(self) -> "Metadata":
         """Return only the position and size of the pixels, shared by any raster on this grid."""

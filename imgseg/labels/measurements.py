@@ -4,6 +4,7 @@ Sizes are given in pixels, and also in physical units when the image has a pixel
 georeferenced image they are true sizes on the ground, corrected for the projection's distortion.
 """
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 
 from imgseg.core.geotags import Transform
 from imgseg.core.image import Image, ImageLike
-from imgseg.core.label_map import as_labels
-from imgseg.core.metadata import Metadata, system_of
+from imgseg.core.label_map import LabelMap, as_labels
+from imgseg.core.metadata import Metadata, PixelSize, system_of
+from imgseg.core.window import Window
 from imgseg.features.selection import plain_band_names
 from imgseg.io.files import is_source
 from imgseg.io.label_maps import read_label_map
@@ -45,7 +47,13 @@ _GRID_NODES = 257
 _MAX_NODE_CHANGE = 0.05
 
 
-def measure(labels: Any, image: ImageLike | None = None) -> Columns:
+def measure(
+    labels: Any,
+    image: ImageLike | None = None,
+    *,
+    pixel_size: str | None = None,
+    names: Mapping[int, str] | None = None,
+) -> Columns:
     """Measure each label other than 0. The values are those of scikit-image's `regionprops`.
 
     Parameters
@@ -55,6 +63,11 @@ def measure(labels: Any, image: ImageLike | None = None) -> Columns:
     image : path, array, Pillow image or Image, optional
         Adds each band's mean, standard deviation, minimum and maximum. If it has a pixel size
         or is georeferenced, that adds physical sizes and map coordinates.
+    pixel_size : str, optional
+        Such as "0.5um", or "0.5x0.8um" for a width and a height. It adds physical sizes, and
+        replaces the image's own pixel size unless the image is georeferenced.
+    names : dict of int to str, optional
+        The name of each class number. For an array, this also says that its labels are classes.
 
     Returns
     -------
@@ -68,16 +81,47 @@ def measure(labels: Any, image: ImageLike | None = None) -> Columns:
     >>> table["label"], table["area"], table["mean_grey"]
     (array([2, 7]), array([1, 3]), array([5., 6.]))
     """
+    label_map, picture = as_measurable(labels, image, pixel_size, names)
+    return regions_table(label_map, picture, label_map.metadata)
+
+
+def as_measurable(
+    labels: Any, image: ImageLike | None, pixel_size: str | None, names: Mapping[int, str] | None
+) -> tuple[LabelMap, Image | None]:
+    """Convert the arguments of `measure` to an image, and a label map with the image's metadata."""
+    if is_source(labels):  # The file can give the pixel size and the place on the map.
+        label_map = LabelMap(*read_label_map(labels))
+    elif hasattr(labels, "label_map"):
+        label_map = labels.label_map()._replace(metadata=Metadata())
+    else:
+        label_map = LabelMap(as_labels(labels))
+    if names is not None:
+        by_class = label_map.by_class or not label_map.has_classes
+        label_map = label_map._replace(names=names, by_class=by_class)
     picture = None if image is None else as_image(image)
-    # A label map's own file can give the pixel size and the place on the map.
-    numbers, own = read_label_map(labels) if is_source(labels) else (as_labels(labels), Metadata())
-    return measurement_table(numbers, picture, picture.metadata if picture else own)
+    size = None if pixel_size is None else PixelSize.parse(pixel_size)
+    metadata = (picture.metadata if picture else label_map.metadata).with_pixel_size(size)
+    return label_map._replace(metadata=metadata), picture
 
 
-def measurement_table(labels: Array, image: Image | None, metadata: Metadata) -> Columns:
-    """Return the columns of the `regions` export, with a row for each label other than 0.
+def regions_table(label_map: LabelMap, image: Image | None, metadata: Metadata) -> Columns:
+    """Return the columns of the `regions` export: the measurements, and any class of each label."""
+    table = measurement_table(label_map.labels, image, metadata, label_map.window)
+    if label_map.has_classes:
+        classes = [label_map.class_number_and_name(label) for label in table["label"].tolist()]
+        kind = table["label"].dtype if label_map.by_class else np.int64
+        table["class_id"] = np.array([number for number, _ in classes], kind)
+        table["class"] = np.array([name for _, name in classes], str)
+    return table
 
-    `image` adds intensity statistics, and `metadata` adds physical sizes and map coordinates.
+
+def measurement_table(
+    labels: Array, image: Image | None, metadata: Metadata, window: Window | None = None
+) -> Columns:
+    """Return columns of measurements, with a row for each label other than 0.
+
+    `image` adds intensity statistics, and `metadata` adds physical sizes and map coordinates. The
+    edge of `window` counts as the border, since it cuts objects as the picture's edge does.
     """
     numbers, ids = relabel_sequential(labels)
     runs = find_runs(numbers, len(ids))
@@ -99,8 +143,8 @@ def measurement_table(labels: Array, image: Image | None, metadata: Metadata) ->
     table["area"] = shapes.area
     table["eccentricity"] = np.sqrt(1 - (minor / np.where(major, major, 1)) ** 2) * (major > 0)
     table["solidity"] = shapes.area / shapes.convex_area
-    at_far_side = (y + height == labels.shape[0]) | (x + width == labels.shape[1])
-    table["touches_border"] = (x == 0) | (y == 0) | at_far_side
+    x0, y0, x1, y1 = window or (0, 0, *labels.shape[::-1])
+    table["touches_border"] = (x == x0) | (y == y0) | (x + width == x1) | (y + height == y1)
     return table | spreads | _physical_columns(numbers, shapes, metadata)
 
 

@@ -4,12 +4,14 @@ Each row calls the method's public function, or the two stages that the function
 that a sweep can reuse the first. The options take their defaults from that function's signature.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image, ImageLike
+from imgseg.core.window import Window
 from imgseg.features.points import check_features
 from imgseg.features.selection import Bands
 from imgseg.io.read import as_image
@@ -279,6 +281,7 @@ OBJECTS = Method(
     sweep={"diameter": ("auto", 8, 16, 32, 64, 128)},
     check=check_options,
     explain=_explain_objects,
+    counts_objects=lambda values: True,
 )
 
 # A model that the user trained.
@@ -297,6 +300,7 @@ MODEL = Method(
     [Option("model", read_model, None, "Apply this model, which imgseg train wrote.", "FILE")],
     check=_check_model,
     implied_by="--model",
+    counts_objects=lambda values: values["model"].kind == "objects",
     exports=("confidence",),
 )
 
@@ -311,6 +315,7 @@ def segment(
     mask: ArrayLike | None = None,
     connected: bool = False,
     min_area: int = 1,
+    window: Sequence[int] | None = None,
     **options: Any,
 ) -> Segmentation:
     """Segment by any method, as the command `imgseg segment` does.
@@ -330,6 +335,9 @@ def segment(
         Give each connected component of a class its own label.
     min_area : int
         A component of fewer pixels joins its largest neighbour, and such an object is dropped.
+    window : (x0, y0, x1, y1), optional
+        Show the method only this rectangle, which leaves out column x1 and row y1. The labels
+        have the size of the whole image, with 0 outside it.
     **options
         Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`. For
         "model", give `model`, which is a `Model` or the path of one.
@@ -348,11 +356,18 @@ def segment(
     given = options | {"connected": connected, "min_area": min_area}
     setting = Setting.of(method_named(method), given)
     setting.check()
-    pipeline = Pipeline(as_image(image), Scoring(), bands=bands, mask=mask)
     if unused := set(options) - set(setting.given):
         raise OptionError(f"`{min(unused)}` has no effect on {method}")
+    pipeline = Pipeline(
+        as_image(image),
+        Scoring(),
+        bands=bands,
+        mask=mask,
+        markers=options.get("markers"),
+        window=None if window is None else Window.of(window),
+    )
     pipeline.refuse_unused_features(setting)
-    return pipeline.apply(setting).segmentation
+    return pipeline.placed(pipeline.apply(setting).segmentation)
 
 
 def method_named(name: str) -> Method:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap
+from imgseg.core.window import Window
 from imgseg.features.points import NORMALIZATIONS, SPACES, Features, check_features
 from imgseg.features.selection import Bands, under_mask, with_bands
 from imgseg.labels.components import connected_components, sieve
@@ -31,6 +32,7 @@ from imgseg.runtime.options import Option, Values, values_of
 from imgseg.runtime.threads import cached
 from imgseg.segmentation.kmeans.pixels import pixel_points
 from imgseg.segmentation.result import Segmentation, unchanging
+from imgseg.segmentation.scribbles import usable_markers
 
 Row = dict[str, Any]  # One result, under the keys that --json prints.
 
@@ -139,6 +141,9 @@ class Method:
 
     implied_by: str | None = None  # On the command line, this flag chooses the method without -m.
     by_class: bool = False  # Whether a label is a class, which may occur all over the image.
+    # Whether it counts objects under these options. If so, the terminal shows their number and
+    # size in place of the errors of the mean image, which would be read as errors of the count.
+    counts_objects: Callable[[Values], bool] = lambda values: False
     shares_centers: bool = False  # Whether one set of centres can be fitted to several images.
     exports: Sequence[str] = ()  # The exports that show this method's intermediate results.
 
@@ -247,10 +252,12 @@ class Result:
     keywords: Values  # The keyword arguments of the method's function.
     row: Row = field(default_factory=dict)  # `Pipeline.run` puts the scores here.
     measured: tuple[int, Fidelity] | None = None  # The count and errors, if they are known.
+    names: Mapping[int, str] = field(default_factory=dict)  # The names of the scribbled classes.
 
     @cached
     def segmentation(self) -> Segmentation:
         found = self.setting.method.function(self.prepared, **self.keywords)
+        found.names = found.names or self.names
         if not self.is_postprocessed:
             return found
         return _postprocess(found, self.values["connected"], self.values["min_area"])
@@ -282,8 +289,10 @@ class Result:
 class Pipeline:
     """Segments and scores one image under any number of settings, which share first stages.
 
-    `source` is the image as it was given, `shown` holds only its chosen bands, and `image` is those
-    bands with the pixels outside the mask left out.
+    `source` is the image as it was given, and `shown` holds only its chosen bands. `image` is what
+    a method sees: those bands, cropped to the window, with the pixels outside the mask left out.
+    `truth`, `markers` and every `Result` are on the grid of `image`, and `placed` moves a result to
+    the grid of `source`.
     """
 
     def __init__(
@@ -294,18 +303,39 @@ class Pipeline:
         *,
         bands: Bands | None = None,
         mask: ArrayLike | None = None,
-        markers: LabelMap | Array | None = None,
+        markers: LabelMap | ArrayLike | None = None,
+        window: Window | None = None,
     ) -> None:
         self.truth = LabelMap(truth) if isinstance(truth, np.ndarray) else truth
         if self.truth is not None:
             size = self.truth.labels.shape[-2:]
             check_same_size("the truth", size, "the image", image.samples.shape[:2])
         self.source, self.scoring = unchanging(image), scoring
-        self.markers = markers.labels if isinstance(markers, LabelMap) else markers
-        self.marker_names = markers.names if isinstance(markers, LabelMap) else {}
         self.shown = with_bands(self.source, bands)
         self.image = under_mask(self.shown, mask)
+        self.window = window and window.clipped(image.width, image.height)
+        self.marker_names = markers.names if isinstance(markers, LabelMap) else {}
+        self.markers = None if markers is None else self._usable_markers(markers)
+        self.whole_truth = self.truth
+        if self.window:
+            rows, columns = self.window.slices
+            self.image = self.window.crop(self.image)
+            self.truth = self.truth and self.truth.changed(lambda each: each[..., rows, columns])
         self._first_stages: dict[Callable[..., Any], tuple[Values, Any]] = {}
+
+    def _usable_markers(self, markers: LabelMap | ArrayLike) -> Array:
+        """Check the markers against the whole image, and keep those that the method can see."""
+        image, window = self.image, self.window
+        if window:
+            inside = np.ones(image.pixels[window.slices].shape[:2], bool)
+            image = image.within(window.place(inside, image.width, image.height))
+        numbers = markers.labels if isinstance(markers, LabelMap) else markers
+        usable = usable_markers(numbers, image, self.marker_names)
+        return usable[window.slices] if window else usable
+
+    def placed(self, found: Segmentation) -> Segmentation:
+        """Give a segmentation of `image` the coordinates of the whole picture."""
+        return found.placed(self.window, self.shown) if self.window else found
 
     def apply(self, setting: Setting) -> Result:
         """Segment the image under this setting, without scoring the result."""
@@ -319,7 +349,7 @@ class Pipeline:
             return Result(self.image, setting, values, self.image, keywords | features)
         first_keywords = values_of(method.prepare_options, values) | features
         prepared = self._prepare(method.prepare, first_keywords)
-        return Result(self.image, setting, values, prepared, keywords)
+        return Result(self.image, setting, values, prepared, keywords, names=self.marker_names)
 
     def run(self, setting: Setting, measured: tuple[int, Fidelity] | None = None) -> Result:
         """Segment the image under this setting, and put the scores in the result's `row`.
@@ -374,19 +404,23 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
     labels, count, fixed = found.labels, found.n_segments, found.fixed
     if min_area > 1:
         labels = sieve(labels, min_area, drop=found.background)
+    class_of = None
     if connected:
-        labels, count = connected_components(labels)
-        fixed = False
+        classes, (labels, count), fixed = labels, connected_components(labels), False
+        if found.by_class:
+            table = np.zeros(count + 1, classes.dtype)
+            table[labels] = classes
+            class_of = dict(enumerate(table[1:].tolist(), 1))
     elif not fixed:
         labels, originals = relabel_sequential(labels)
         count = len(originals)
     result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
     result.model, result.confidence = found.model, found.confidence
-    result.names = {} if connected else found.names
+    result.names, result.class_of = found.names, class_of
     # Connected components of a class share its colour, so lines have to show that they are apart.
     is_split = connected and found.overlay_style is OverlayStyle.QUANTISED
     result.overlay_style = OverlayStyle.MOSAIC if is_split else found.overlay_style
-    if (found.fixed or found.model is not None) and not connected:
+    if found.by_class and not connected:
         before, after = _count_labels(found), _count_labels(result)
         if after < before:
             notice(

@@ -1,6 +1,7 @@
 """`Segmentation`, the label map that every method returns, together with its image."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 import PIL.Image
 
 from imgseg.core.image import Image, ImageLike
+from imgseg.core.label_map import LabelMap
+from imgseg.core.window import Window
 from imgseg.io.colour import cast_samples
 from imgseg.io.png.writing import encode_png
 from imgseg.labels.overlays import OverlayStyle, overlay
@@ -34,7 +37,9 @@ class Segmentation:
     psnr : float
         How close `mean_image()` is to the image, in dB. It is infinite if they are equal.
     names : dict of int to str
-        The name of each label that is a named class.
+        The name of each class number.
+    class_of : dict of int to int, or None
+        After `connected` has split classes into patches, the class number of each label.
     confidence : H×W uint8, or None
         From a trained model, the probability of each pixel's label, with 255 for certainty.
 
@@ -48,7 +53,9 @@ class Segmentation:
 
     model: Any = None  # The fitted `Centers`, if k-means made this.
     names: Mapping[int, str] = {}
+    class_of: Mapping[int, int] | None = None
     confidence: Array | None = None
+    window: Window | None = None  # The rectangle that was segmented, if not the whole picture.
 
     def __init__(
         self,
@@ -91,6 +98,36 @@ class Segmentation:
     def centers(self) -> Array:
         """The segments' mean colours, as n×C float64 in sample units. Row i is for label i + 1."""
         return segment_means(self.image.samples, self.labels, self.n_segments)[0]
+
+    @property
+    def by_class(self) -> bool:
+        """Whether each label is a class, as from k-means, scribbles or a model of classes."""
+        return self.class_of is None and (self.fixed or self.model is not None)
+
+    def label_map(self) -> LabelMap:
+        """Return the labels together with what is known about their classes."""
+        return LabelMap(
+            self.labels,
+            self.image.metadata,
+            class_of=self.class_of or {},
+            names=self.names if self.by_class or self.class_of is not None else {},
+            by_class=self.by_class,
+            window=self.window,
+        )
+
+    def placed(self, window: Window, whole: Image) -> "Segmentation":
+        """Move a segmentation of a window to its place in the `whole` image.
+
+        The pixels outside the window are left out, as if they were masked.
+        """
+        size, valid = (whole.width, whole.height), self.image.valid
+        inside = np.ones(self.labels.shape, bool) if valid is None else valid
+        result = copy(self)
+        result.image, result.window = whole.within(window.place(inside, *size)), window
+        result.labels = window.place(self.labels, *size)
+        if self.confidence is not None:
+            result.confidence = window.place(self.confidence, *size)
+        return result
 
     def predict(self, image: ImageLike) -> "Segmentation":
         """Label another image with the classes that k-means found in this one.

@@ -4,7 +4,7 @@ A mark is one scribbled pixel. Where a region holds marks of different classes, 
 shared out among them by distance in position and colour.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import scipy
@@ -16,11 +16,13 @@ from imgseg.core.label_map import as_labels, is_void
 from imgseg.io.files import is_source
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
+from imgseg.runtime.notices import notice
 
 # Each of the next two differences counts as a distance of 1.
 _POSITION_UNIT = 0.04  # As a share of the image's side.
 _COLOUR_UNIT = 0.3  # Between opponent colours.
 _REGION_SEPARATION = 1e6  # This puts the marks of other regions out of reach.
+_MOST_LISTED = 10  # A notice names at most this many classes.
 
 
 def values_at(values: Array, points: Array) -> Array:
@@ -35,17 +37,34 @@ def as_markers(markers: ArrayLike, image: Image, sides: bool = False) -> Array:
     The result is 0 wherever nothing is marked or the image's pixel is not valid. A file is read
     by `read_markers`, which explains `sides`.
     """
-    numbers = read_markers(markers, sides=sides) if is_source(markers) else as_labels(markers)
-    if numbers.ndim != 2:
-        raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
-    check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
-    marked = ~is_void(numbers) if image.valid is None else ~is_void(numbers) & image.valid
-    numbers = np.where(marked, numbers, 0)
+    numbers = usable_markers(markers, image, {}, sides)
     if not numbers.any():
         raise InputError(
             "`markers` marks nothing; scribble on the picture with values other than 0"
         )
     return numbers
+
+
+def usable_markers(
+    markers: ArrayLike, image: Image, names: Mapping[int, str], sides: bool = False
+) -> Array:
+    """Unmark the pixels that are not valid, with a notice of any class that is lost with them."""
+    numbers = read_markers(markers, sides=sides) if is_source(markers) else as_labels(markers)
+    if numbers.ndim != 2:
+        raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")
+    check_same_size("`markers`", numbers.shape, "the image", (image.height, image.width))
+    numbers = np.where(is_void(numbers), 0, numbers)
+    if image.valid is None:
+        return numbers
+    kept, marked = numbers * image.valid, numbers != 0
+    lost = np.setdiff1d(numbers[marked], kept[marked]).tolist()
+    if lost:
+        listed = ", ".join(names.get(number, str(number)) for number in lost[:_MOST_LISTED])
+        notice(
+            f"the result lacks class {listed}{', ...' * (len(lost) > _MOST_LISTED)}: `markers` has "
+            "it only on pixels that are left out (nodata, masked or outside the window)"
+        )
+    return kept
 
 
 def nearest_marks(

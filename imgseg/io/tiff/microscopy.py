@@ -2,28 +2,17 @@
 
 import math
 import re
-import unicodedata
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
-from imgseg.core.metadata import METRES, Metadata, PixelSize
+from imgseg.core.metadata import METRES, Metadata, PixelSize, unit_symbol
 from imgseg.core.stack import Axis, check_frames
 from imgseg.io.decoding import damaged, truncated
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
 _MICROMETRE = "µm"
-# ImageJ's unit is free text. These are its other spellings, in lower case.
-_SPELLINGS = {
-    **dict.fromkeys(["um", "μm", "micron", "micrometer", "micrometre"], _MICROMETRE),
-    **dict.fromkeys(["angstrom", "ångström"], "Å"),
-    **dict.fromkeys(["nanometer", "nanometre"], "nm"),
-    **dict.fromkeys(["millimeter", "millimetre"], "mm"),
-    **dict.fromkeys(["centimeter", "centimetre"], "cm"),
-    **dict.fromkeys(["meter", "metre"], "m"),
-    **dict.fromkeys(["in", "inches"], "inch"),
-}
 _NOT_LENGTHS = ("pixel", "pixels", "reference frame")
 _STRAIGHT_LINE = 0  # ImageJ's code for a linear calibration function.
 
@@ -177,8 +166,7 @@ def _usual_spelling(unit: str) -> str:
     unit = re.sub(
         r"\\u((?![dD][89a-fA-F])[0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit
     )
-    unit = unicodedata.normalize("NFC", unit)
-    return _SPELLINGS.get(unit.lower()) or _SPELLINGS.get(unit.lower().removesuffix("s"), unit)
+    return unit_symbol(unit)
 
 
 def _imagej_unit(unit: str) -> str:

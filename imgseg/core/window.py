@@ -1,0 +1,75 @@
+"""A window is a rectangle of a picture, which a method sees instead of the whole picture."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgseg.core.geotags import Transform, with_transform
+from imgseg.core.image import Image
+from imgseg.runtime.arrays import Array, locked
+from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.notices import notice
+
+
+class Window(NamedTuple):
+    """A rectangle in pixels of the upright picture. Column `x1` and row `y1` lie outside it."""
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @classmethod
+    def of(cls, given: Any) -> "Window":
+        """Validate four whole numbers, or the text "X0,Y0,X1,Y1"."""
+        if isinstance(given, str):
+            corners = [int(part) if part.strip().isdecimal() else None for part in given.split(",")]
+        else:
+            corners = list(given) if np.iterable(given) else []
+        whole = [int(each) for each in corners if isinstance(each, Integral) and each >= 0]
+        if not len(whole) == len(corners) == 4:
+            raise OptionError(
+                f"`window` takes X0,Y0,X1,Y1 in whole pixels from the top left, not {given!r}"
+            )
+        window = cls(*whole)
+        if window.x1 <= window.x0 or window.y1 <= window.y0:
+            raise OptionError(
+                f"`window` {window} is empty; give its top left and bottom right corners, "
+                "not a width and a height"
+            )
+        return window
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """The window's rows and columns, for indexing an H×W array."""
+        return slice(self.y0, self.y1), slice(self.x0, self.x1)
+
+    def clipped(self, width: int, height: int) -> "Window":
+        """Return the part of the window that lies in a picture of this size."""
+        if self.x0 >= width or self.y0 >= height:
+            raise InputError(f"`window` {self} lies outside the {width}×{height} picture")
+        inside = self._replace(x1=min(self.x1, width), y1=min(self.y1, height))
+        if inside != self:
+            notice(f"`window` reaches beyond the {width}×{height} picture, so it is {inside}")
+        return inside
+
+    def crop(self, image: Image) -> Image:
+        """Return the part of an image in the window, which keeps its place on the map."""
+        metadata = image.metadata
+        if transform := metadata.transform:
+            moved = transform.after(Transform(1, 0, self.x0, 0, 1, self.y0))
+            metadata = replace(metadata, geotags=with_transform(metadata.geotags, moved))
+        mask = None if image.mask is None else image.mask[self.slices].copy()
+        pixels = locked(image.pixels[self.slices].copy())
+        return replace(image, pixels=pixels, mask=mask, metadata=metadata)
+
+    def place(self, part: Array, width: int, height: int) -> Array:
+        """Return an array of the picture's size, with `part` in the window and 0 elsewhere."""
+        whole = np.zeros((height, width, *part.shape[2:]), part.dtype)
+        whole[self.slices] = part
+        return whole
