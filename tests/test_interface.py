@@ -44,7 +44,9 @@ SIGNATURES = {
     ),
     "encode_qtd": "image, max_error=0, *, max_bytes=None",
     "kmeans": "image, k=8, *, init='split', restarts=1, seed=0, **features",
-    "matte": "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False, background=None",
+    "matte": (
+        "image, mask, box=None, keep=(), drop=(), *, markers=None, crop=False, background=None"
+    ),
     "measure": "labels, image=None, *, pixel_size=None, names=None",
     "merge": (
         "image, k='auto', *, cut=None, markers=None, linkage=None, threshold='5%', adjacent=True, "

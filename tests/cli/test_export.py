@@ -24,7 +24,8 @@ def labels(cli, photo):
     return labels
 
 
-@pytest.mark.parametrize("name", EXPORTS)
+# The confidence needs a trained model, and is tested with training.
+@pytest.mark.parametrize("name", [name for name in EXPORTS if name != "confidence"])
 def test_every_export_in_every_format(cli, labels, name):
     export = EXPORTS[name]
     truth = "--truth masks" * (export.needs == "truth")

@@ -17,7 +17,7 @@ from imgseg.nn.weights import pretrained_weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice
 from imgseg.segmentation.cutout.embeddings import Embeddings, find_tokens, region_embeddings
-from imgseg.segmentation.cutout.hints import Hints, Window, bounding_box, resized
+from imgseg.segmentation.cutout.hints import Crop, Hints, bounding_box, resized
 from imgseg.segmentation.cutout.matting import estimate_alpha
 from imgseg.segmentation.cutout.network import gather_inputs, region_logits
 from imgseg.segmentation.cutout.refinement import (
@@ -92,12 +92,10 @@ def find_object(image: Image, hints: Hints, linkage: str) -> Array:
     """Do the work of `cutout`, for hints that were already checked against the image."""
     pixels = _opaque_rgb(image)
     shape = pixels.shape[:2]
-    window = Window.around(hints.box or (0, 0, image.width, image.height), shape)
+    window = Crop.around(hints.box or (0, 0, image.width, image.height), shape)
     probabilities = _predict_window(pixels, window, hints, linkage)
     if hints.box is None and (probabilities > 127).any():
-        closer = Window.around(
-            window.full_box(bounding_box(probabilities > 127)), shape, margin=0.3
-        )
+        closer = Crop.around(window.full_box(bounding_box(probabilities > 127)), shape, margin=0.3)
         if math.prod(closer.size) < _CLOSE_UP_SHARE * math.prod(shape):
             window, probabilities = closer, _predict_window(pixels, closer, hints, linkage)
     mask = np.zeros(shape, bool)
@@ -124,7 +122,7 @@ def _opaque_rgb(image: Image) -> Array:
     return visible
 
 
-def _predict_window(pixels: Array, window: Window, hints: Hints, linkage: str) -> Array:
+def _predict_window(pixels: Array, window: Crop, hints: Hints, linkage: str) -> Array:
     """Return the probability, out of 255, that each pixel of the window's small copy is in the
     object.
     """
@@ -166,7 +164,7 @@ def _sieve(probabilities: Array, hints: Hints) -> Array:
     return hints.imposed(probabilities, 255)
 
 
-def _upsample(probabilities: Array, pixels: Array, window: Window, hints: Hints) -> Array:
+def _upsample(probabilities: Array, pixels: Array, window: Crop, hints: Hints) -> Array:
     """Enlarge the small map of probabilities to the window's full size.
 
     The size is doubled step by step, and after each step alpha matting fits the outline to the

@@ -147,24 +147,24 @@ def _format(numbers: Array | Box) -> str:
     return ",".join(map(str, numbers))
 
 
-class Window(NamedTuple):
+class Crop(NamedTuple):
     """A rectangular part of a picture. The networks see a small copy of it."""
 
     box: Box
 
     @classmethod
-    def around(cls, box: Box, shape: tuple[int, ...], margin: float = _MARGIN) -> "Window":
+    def around(cls, box: Box, shape: tuple[int, ...], margin: float = _MARGIN) -> "Crop":
         """Return the window that holds a box and a margin of background, within a picture of
         `shape`.
         """
         x0, y0, x1, y1 = box
         return cls(box).padded(math.ceil(margin * (x1 - x0 + y1 - y0) / 2) + 2, shape)
 
-    def padded(self, more: int, shape: tuple[int, ...]) -> "Window":
+    def padded(self, more: int, shape: tuple[int, ...]) -> "Crop":
         """Return the window grown by `more` pixels on each side, within a picture of `shape`."""
         x0, y0, x1, y1 = self.box
         left, top = max(x0 - more, 0), max(y0 - more, 0)
-        return Window((left, top, min(x1 + more, shape[1]), min(y1 + more, shape[0])))
+        return Crop((left, top, min(x1 + more, shape[1]), min(y1 + more, shape[0])))
 
     @property
     def slices(self) -> tuple[slice, slice]:

@@ -29,7 +29,7 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.errors import InputError, OptionError, check_same_size
 from imgseg.runtime.jit import kernel, signed
 from imgseg.runtime.threads import parallel_map, row_bands, spans
-from imgseg.segmentation.cutout.hints import Hints, Window, bounding_box
+from imgseg.segmentation.cutout.hints import Crop, Hints, bounding_box
 from imgseg.segmentation.cutout.refinement import sunflower_offsets
 from imgseg.segmentation.scribbles import values_at
 
@@ -151,14 +151,14 @@ def make_matte(image: Image, mask: Array, hints: Hints, crop: bool) -> Image:
     pixels = np.zeros((image.height, image.width, image.bands + 1), image.samples.dtype)
     if mask.any():
         radius = max(round(_SOFTNESS * math.sqrt(np.count_nonzero(mask))), _MIN_RADIUS)
-        window = Window(bounding_box(mask)).padded(4 * radius, mask.shape)
+        window = Crop(bounding_box(mask)).padded(4 * radius, mask.shape)
         hints = window.hints(hints, window.size)
         _paint(image, window, mask[window.slices], hints, radius, pixels[window.slices])
     metadata = replace(image.metadata, indices=b"", colour_table=())
     if crop:
         if not pixels[..., -1].any():
             raise InputError("the mask is empty, so `crop` would leave nothing")
-        visible = Window(bounding_box(pixels[..., -1]))
+        visible = Crop(bounding_box(pixels[..., -1]))
         pixels, metadata = (
             pixels[visible.slices].copy(),
             _cropped_metadata(metadata, *visible.box[:2]),
@@ -185,9 +185,7 @@ def _in_colour(image: Image) -> Image:
     return image
 
 
-def _paint(
-    image: Image, window: Window, mask: Array, hints: Hints, radius: int, out: Array
-) -> None:
+def _paint(image: Image, window: Crop, mask: Array, hints: Hints, radius: int, out: Array) -> None:
     """Write the window's colours and alpha to `out`. Pixels far from the object are left at 0."""
     samples, dtype = image.samples[window.slices], image.samples.dtype
     colours, full = samples[..., : image.bands], dtype.type(_opaque(dtype))

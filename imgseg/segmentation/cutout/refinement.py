@@ -17,7 +17,7 @@ from imgseg.features.histogram import colour_bins, colour_logits
 from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
-from imgseg.segmentation.cutout.hints import Hints, Window
+from imgseg.segmentation.cutout.hints import Crop, Hints
 from imgseg.segmentation.cutout.network import GraphInputs, dense, surroundings
 from imgseg.segmentation.cutout.regions import CutoutGraph
 from imgseg.segmentation.scribbles import nearest_marks, values_at
@@ -38,7 +38,7 @@ _MIN_REMAINING = 0.1  # A click to drop must leave at least this share of the ob
 def spread_logits(logits: Array, labels: Array, hints: Hints) -> Array:
     """Give each pixel the logit of its region, except where a hint decides otherwise."""
     if hints.box:  # A box always holds an object, so its best region's logit is raised to 1.
-        logits = logits + max(1 - logits[labels[Window(hints.box).slices]].max(), 0)
+        logits = logits + max(1 - logits[labels[Crop(hints.box).slices]].max(), 0)
     raised = logits.clip(-MAX_LOGIT, MAX_LOGIT)[labels] + MAX_LOGIT
     return hints.imposed(raised, 2 * MAX_LOGIT) - MAX_LOGIT
 

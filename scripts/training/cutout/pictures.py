@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.cutout.hints import Window, bounding_box, resized
+from imgseg.segmentation.cutout.hints import Crop, bounding_box, resized
 from scripts.training.cutout.scenes import compose, drawn_thing, grown_box, lifted
 
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
@@ -80,7 +80,7 @@ def photographed(
         for truth, weight in objects:
             views = round(2.4 * weight + 0.15)
             for view in range(views):
-                window = Window.around(random_box(random, truth), truth.shape)
+                window = Crop.around(random_box(random, truth), truth.shape)
                 part = pixels[window.slices], truth[window.slices], _crop(grid, window, truth.shape)
                 part = _varied(random, *part) if view else part
                 yield ObjectPicture(*part, source, weight / views, False, False)
@@ -119,7 +119,7 @@ def composed(
             bottom = int(np.interp(random.uniform(0.7, 1), (0, 1), bounding_box(truth > 0.5)[1::2]))
             pixels, truth = pixels[:bottom], truth[:bottom]
         if not is_whole:
-            window = Window.around(random_box(random, truth), truth.shape)
+            window = Crop.around(random_box(random, truth), truth.shape)
             pixels, truth = pixels[window.slices], truth[window.slices]
         grid = tokens(pixels, _COMPOSED_PATCHES) if index % 3 == 0 else None
         yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, is_whole)
@@ -145,7 +145,7 @@ def _frame_share(mask: Array) -> float:
     return touching / (2 * (mask.any(axis=0).sum() + mask.any(axis=1).sum()))
 
 
-def _crop(grid: Array, window: Window, shape: tuple[int, ...]) -> Array:
+def _crop(grid: Array, window: Crop, shape: tuple[int, ...]) -> Array:
     """Resample a photo's tokens to cover a window, which saves a DINOv2 run per object."""
     for axis, (part, side) in enumerate(zip(window.slices, shape, strict=True), 1):
         cells = grid.shape[axis]
