@@ -170,6 +170,8 @@ def _inliers(values: Array, ratio: float, most: int, least_gap: float = 0) -> sl
     lows = values[: outer + 1][::-1].astype(float) / 2
     highs = values[-outer - 1 :].astype(float) / 2
     gaps_below, gaps_above = -np.diff(lows), np.diff(highs)
+    if max(gaps_below.max(), gaps_above.max()) <= least_gap / 2:
+        return slice(0, len(values))
     # The middle of three values has no range, so the nearer neighbour gives the scale.
     least_range = min(gaps_below[0], gaps_above[0]) if len(values) == 3 else 0
 

@@ -46,7 +46,9 @@ class QtdEncoding(NamedTuple):
 
     data: bytes
     max_error: float
-    decoded: Array  # These are the samples that `data` decodes to, frames × H × W × C.
+    # These are the samples that `data` decodes to, frames × H × W × C. There are no frames unless
+    # they were asked for.
+    decoded: Array
 
 
 def encode_qtd(
@@ -78,7 +80,7 @@ def encode_qtd(
     array([[  7, 300]], dtype=int16)
     """
     picture = image if isinstance(image, Stack) else as_stored(image)
-    return encode_within(picture, max_error, byte_count(max_bytes)).data
+    return encode_within(picture, max_error, byte_count(max_bytes), decode=False).data
 
 
 def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MAX_PIXELS) -> Image:
@@ -107,9 +109,9 @@ def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MA
 
 
 def encode_within(
-    picture: Image | Stack, max_error: float | str, max_bytes: int | None
+    picture: Image | Stack, max_error: float | str, max_bytes: int | None, *, decode: bool = True
 ) -> QtdEncoding:
-    """Do the work of `encode_qtd`, and also return the bound used and the decoded samples."""
+    """Do the work of `encode_qtd`, and also return the bound and, if `decode`, the samples."""
     check_limits(max_error, max_bytes)
     frames = frames_of(picture)
     first = frames[0]
@@ -126,9 +128,9 @@ def encode_within(
         bound = absolute_bound(max_error, frames)
         if bound and has_classes:
             notice("class numbers are stored exactly, so `max_error` has no effect")
-        return _encode_at_bound(picture, 0 if has_classes else bound)
+        return _encode_at_bound(picture, 0 if has_classes else bound, decode)
     bound_at, last = (int, 0) if has_classes else candidate_bounds(frames)
-    encode = lru_cache(1)(lambda rank: _encode_at_bound(picture, bound_at(int(rank))))
+    encode = lru_cache(1)(lambda rank: _encode_at_bound(picture, bound_at(int(rank)), decode))
 
     def fits(rank: int) -> bool:
         return len(encode(rank).data) <= max_bytes
@@ -144,16 +146,15 @@ def encode_within(
     return encode(bisect_left(range(rank), True, too_small + 1, key=fits))
 
 
-def _encode_at_bound(picture: Image | Stack, bound: float) -> QtdEncoding:
+def _encode_at_bound(picture: Image | Stack, bound: float, decode: bool) -> QtdEncoding:
     """Cut an image or a stack into tiles, and encode them with a bound in sample units."""
     given = with_uniform_masks(frames_of(picture))
     frames = [mask_as_alpha(frame) for frame in given]
     first = frames[0]
     # `Image.samples` widens float16 to float32, but the file keeps the original type.
     is_float16 = given[0].pixels.dtype.newbyteorder("=") == np.float16
-    decoded = np.empty(
-        (len(frames), *first.samples.shape), "f2" if is_float16 else first.samples.dtype
-    )
+    dtype = "f2" if is_float16 else first.samples.dtype
+    decoded = np.empty((len(frames) if decode else 0, *first.samples.shape), dtype)
     flags = container.ALPHA * first.alpha + container.CMYK * first.cmyk
     width, height = _tile_size(first)
     deepest = container.MAX_TILE_SAMPLES // (width * height * first.channels)
@@ -176,8 +177,8 @@ def _encode_at_bound(picture: Image | Stack, bound: float) -> QtdEncoding:
 
     def encode(place: TileSlices) -> bytes:
         samples = np.array([frame.pixels[place[1:]] for frame in frames[place[0]]], decoded.dtype)
-        part = decoded[place]
-        return encode_tile(samples.reshape(part.shape), part, header.bands, bound, nodata)
+        samples = samples.reshape(*samples.shape[:3], -1)
+        return encode_tile(samples, decoded[place] if decode else None, header.bands, bound, nodata)
 
     data = container.pack(contents, parallel_map(encode, contents.tiles()))
     return QtdEncoding(data, bound, decoded[..., : given[0].channels])

@@ -4,13 +4,12 @@ Pixels are coded in reading order, with all their channels together. A pixel tak
 cache offers, or else each sample is coded as its residual from a short linear predictor. Flags
 after a pixel may then extend its colour over a square leaf, whose other pixels are skipped.
 
-The coder can also quantise each residual within a bound, as near-lossless JPEG-LS does. This
-closed-loop quantisation suits colour photos at a large bound. Every tile of a version 1 file uses
-this coder.
+The coder can also quantise each residual within a bound, as near-lossless JPEG-LS does, and
+`closed_loop` chooses the settings for that. Every tile of a version 1 file uses this coder.
 """
 
 from collections.abc import Sequence, Sized
-from enum import Enum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -34,17 +33,8 @@ from imgseg.segmentation.quadtree import Pyramid
 
 MAX_GRAPHICS_VALUE = 65535
 
-# These are the medians of weights fitted to photos at a bound of 8. The rows are for green, red and
-# every later channel.
-_CLOSED_LOOP_WEIGHTS = np.array(
-    [
-        [35, -5, 15, -3, 3, -8, -2, -5, 1, 2, 1, 2, 7, 9, 11],
-        [31, -3, 16, 46, -21, -1, -13, -2, -1, 5, 5, 1, 5, 2, 10],
-        [29, -2, 13, 30, -14, 0, -10, 20, -10, 5, 5, 1, 18, 2, 11],
-    ]
-)
-
-# Each channel, in coding order, has an error bound and a value to keep exact, or −1 for none.
+# Each channel, in coding order, has the half step of its quantiser, and a value to keep exact or −1
+# for none. A residual is coded as a multiple of twice the half step, plus 1.
 ChannelLimits = Sequence[tuple[int, int]]
 
 TAPS, FEATURES = 9, 6  # This many terms predict a value, and this many the size of its residual.
@@ -52,7 +42,10 @@ WEIGHT_BITS = 6  # The weights are in 64ths.
 MARGIN = 2  # A tile is padded by this many pixels above it and on either side.
 
 # These are the columns of the channel table, which has a row for each channel in coding order.
-CHANNEL, PREVIOUS, SECOND_PREVIOUS, BOUND, NODATA, RECIPROCAL = range(6)
+CHANNEL, PREVIOUS, SECOND_PREVIOUS, HALF_STEP, NODATA, RECIPROCAL = range(6)
+# These are the columns of the encoder's tolerances: the bound on an error, how far a value should
+# at most lie below and above its original in this row, the sum of the errors so far, and its limit.
+_BOUND, _BELOW, _ABOVE, _DRIFT, _MAX_DRIFT = range(5)
 # With this many bits, multiplying by a reciprocal divides any 18-bit number exactly.
 RECIPROCAL_BITS = 36
 
@@ -67,17 +60,15 @@ NODATA_MODELS = CACHE_MODELS + CANDIDATES * CACHE_CONTEXTS
 WEIGHT_MODELS = NODATA_MODELS + 9
 SAMPLE_MODELS = WEIGHT_MODELS + SIGNED_MODELS
 
+_MAX_BIAS = 0.049  # The mean error may be at most this share of the bound.
+# The encoder steers against the errors' sum from the first of these shares of its limit, and does
+# so with full force from the second.
+_STEERING = 0.5, 0.95
+
 _WEIGHT_SHIFT = 2  # This is the parameter of the Golomb code for the weights.
 
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 _SHIFT_OF_BUCKET = np.maximum(np.arange(BUCKETS) - 17, 0) // 3
-
-
-class GraphicsStyle(Enum):
-    """The encoder's two settings: one for flat graphics, and one for quantising photos."""
-
-    CACHED = "the colour cache, and the default weights"
-    CLOSED_LOOP = "weights for photos at a large bound"
 
 
 class GraphicsPlane(NamedTuple):
@@ -90,7 +81,7 @@ class GraphicsPlane(NamedTuple):
 
 
 class ChannelRules(NamedTuple):
-    """The coding order, bound and nodata value of each channel, and the largest value of any."""
+    """The coding order, half step and nodata of each channel, and the largest value of any."""
 
     table: Array  # `_channel_table` makes this.
     max_value: int
@@ -109,6 +100,12 @@ class GraphicsTile(NamedTuple):
     cache: Array
     weights: Array
 
+    @property
+    def decoded(self) -> Array:
+        """The H×W×C values, without their margin."""
+        padded = self.plane.values.reshape(self.height + MARGIN, self.width + 2 * MARGIN, -1)
+        return padded[MARGIN:, MARGIN:-MARGIN]
+
 
 class EncoderInput(NamedTuple):
     """The original samples and their quad-tree. When decoding, the arrays are empty."""
@@ -116,38 +113,76 @@ class EncoderInput(NamedTuple):
     samples: Array  # These are the original samples, laid out as the plane is.
     flat: Array  # Each 2×2 cell has the level of the largest block around it that is one colour.
     close: Array  # This is the same for the largest block whose range is small enough for a leaf.
+    tolerances: Array  # Each channel has a row, with the columns `_BOUND` to `_MAX_DRIFT`.
 
 
+class GraphicsSettings(NamedTuple):
+    """The encoder's choices for a block of pixels. The defaults are for lossless graphics."""
+
+    cached: bool = True
+    weights: Array | None = None  # None stands for the default weights.
+    limits: ChannelLimits = ()
+    bounds: Sequence[int] = ()  # Each channel's largest error is at least its half step.
+
+
+class CodedBlock(NamedTuple):
+    """The state in which the encoder finished a block of pixels."""
+
+    rules: ChannelRules
+    tile: GraphicsTile
+    source: EncoderInput
+
+    @property
+    def is_unbiased(self) -> bool:
+        """Whether every channel's mean error is small enough."""
+        tolerances = self.source.tolerances
+        return bool((np.abs(tolerances[:, _DRIFT]) <= tolerances[:, _MAX_DRIFT]).all())
+
+    def terms(self, pixels: Array, position: int) -> Array:
+        """Return a channel's taps, context features and target at the pixels with these offsets.
+
+        Each has a row. The target is the original sample less the decoded one to its north.
+        """
+        terms, row = np.empty((TAPS + FEATURES + 1, len(pixels))), self.rules.table[position]
+        # An array in place of a tuple lets one compiled kernel serve any number of channels.
+        plane = self.tile.plane._replace(channels=np.zeros(len(self.rules.table)))
+        _list_terms(plane, self.source.samples, pixels, position, row, terms)
+        return terms
+
+
+_LOSSLESS = GraphicsSettings()
 _NO_LEVELS = np.empty((0, 0), np.uint8)
-_NO_SOURCE = EncoderInput(np.empty(0, np.uint16), _NO_LEVELS, _NO_LEVELS)
+_NO_SOURCE = EncoderInput(
+    np.empty(0, np.uint16), _NO_LEVELS, _NO_LEVELS, np.empty((0, 0), np.int64)
+)
 
 
 def write_graphics(
     coder: RangeCoder,
-    values: Array,
+    planes: Sequence[Array],
     max_value: int,
-    limits: ChannelLimits = (),
-    style: GraphicsStyle = GraphicsStyle.CACHED,
-) -> Array:
-    """Write H×W×C values, whose channels are in coding order, and return what they decode to.
-
-    Without `limits`, the coding is lossless.
-    """
-    cached, channels = style == GraphicsStyle.CACHED, values.shape[2]
-    limits = limits or [(0, -1)] * channels
-    write_numbers(coder, NumberFamily.FIELD, np.r_[cached, np.ravel(limits)])
-    padded = np.pad(values.astype(np.uint16, "C"), ((MARGIN, 0), (MARGIN, MARGIN), (0, 0)))
+    settings: GraphicsSettings = _LOSSLESS,
+) -> CodedBlock:
+    """Write the H×W values of each channel, which are in coding order."""
+    (height, width), channels = planes[0].shape, len(planes)
+    limits, bounds = settings.limits or [(0, -1)] * channels, settings.bounds or [0] * channels
+    write_numbers(coder, NumberFamily.FIELD, [settings.cached, *chain(*limits)])
+    padded = np.zeros((height + MARGIN, width + 2 * MARGIN, channels), np.uint16)
+    tolerances = np.zeros((channels, _MAX_DRIFT + 1), np.int64)
+    for position, (plane, bound) in enumerate(zip(planes, bounds, strict=True)):
+        padded[MARGIN:, MARGIN:-MARGIN, position] = plane
+        if bound:
+            # Zeros are exact, so they are left out of the mean error.
+            max_drift = _MAX_BIAS * bound * np.count_nonzero(plane)
+            tolerances[position] = bound, bound, bound, 0, max_drift
     pyramid = Pyramid(Image(padded[MARGIN:, MARGIN:-MARGIN]))
+    flat = pyramid.leaf_levels(0)
     # Only a block whose range is at most twice the bound can be one colour.
-    flat, close = (pyramid.leaf_levels(limit) for limit in (0, 2 * limits[0][0]))
-    source = EncoderInput(padded.reshape(-1), flat, close)
-    weights = (
-        _CLOSED_LOOP_WEIGHTS[np.minimum(range(channels), 2)]
-        if style == GraphicsStyle.CLOSED_LOOP
-        else None
-    )
-    rules = channel_rules(range(channels), limits, max_value)
-    return code_pixels(coder, rules, values.shape, cached, source, weights)
+    close = pyramid.leaf_levels(2 * bounds[0]) if bounds[0] else flat
+    source = EncoderInput(padded.reshape(-1), flat, close, tolerances)
+    rules, shape = channel_rules(range(channels), limits, max_value), (height, width, channels)
+    tile = code_pixels(coder, rules, shape, settings.cached, source, settings.weights)
+    return CodedBlock(rules, tile, source)
 
 
 def read_graphics(coder: RangeCoder, shape: tuple[int, ...], max_value: int) -> Array:
@@ -157,13 +192,14 @@ def read_graphics(coder: RangeCoder, shape: tuple[int, ...], max_value: int) -> 
         (read_field(coder, 0, MAX_GRAPHICS_VALUE), read_field(coder, -1, max_value))
         for _ in range(shape[2])
     ]
-    return code_pixels(coder, channel_rules(range(shape[2]), limits, max_value), shape, cached)
+    rules = channel_rules(range(shape[2]), limits, max_value)
+    return code_pixels(coder, rules, shape, cached).decoded
 
 
 def channel_rules(order: Sequence[int], limits: ChannelLimits, max_value: int) -> ChannelRules:
     """Build the kernels' rules from the order of the channels and the limits of each."""
-    bounds, kept = zip(*limits, strict=True)
-    return ChannelRules(_channel_table(list(order), list(bounds), list(kept)), max_value)
+    half_steps, kept = zip(*limits, strict=True)
+    return ChannelRules(_channel_table(list(order), list(half_steps), list(kept)), max_value)
 
 
 def code_pixels(
@@ -173,8 +209,8 @@ def code_pixels(
     cached: bool,
     source: EncoderInput = _NO_SOURCE,
     wanted: Array | None = None,
-) -> Array:
-    """Encode or decode the weights and the pixels with fresh models, and return the decoded values.
+) -> GraphicsTile:
+    """Encode or decode the weights and the pixels with fresh models, and return the final state.
 
     An encoder passes the `source`, and the weights that are `wanted` if they are not the defaults.
     """
@@ -198,16 +234,14 @@ def code_pixels(
         weights=weights + changes,
     )
     _code_tile(coder, rules, tile, source)
-    decoded: Array = values[MARGIN:, MARGIN:-MARGIN]
-    return decoded
+    return tile
 
 
-def _channel_table(order: list[int], errors: list[int], nodata: list[int]) -> Array:
+def _channel_table(order: list[int], half_steps: list[int], nodata: list[int]) -> Array:
     """Build the channel table. All three lists are in coding order, and a nodata of −1 is none."""
-    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * error + 1) + 1 for error in errors]
-    return np.column_stack(
-        [order, np.roll(order, 1), np.roll(order, 2), errors, nodata, reciprocals]
-    )
+    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * half + 1) + 1 for half in half_steps]
+    earlier = (order[-back:] + order[:-back] for back in (1, 2))
+    return np.array([order, *earlier, half_steps, nodata, reciprocals]).T.copy()
 
 
 def _default_weights(channels: int) -> Array:
@@ -263,8 +297,22 @@ def _gather_terms(
         read_at(residuals, at - up + left),
         read_at(residuals, first),  # This is still 0 for the first channel.
         abs(west - north_west) + abs(north_west) + abs(north_east),
-        2 * row[BOUND] + 1,
+        2 * row[HALF_STEP] + 1,
     )
+
+
+@kernel
+def _list_terms(
+    plane: GraphicsPlane, samples: Array, pixels: Array, position: int, row: Array, terms: Array
+) -> None:
+    """Fill a column of `terms` for each of the pixels, as `CodedBlock.terms` describes."""
+    for column in range(len(pixels)):
+        north, own = _gather_terms(plane, pixels[column], position, row)
+        for term in range(TAPS + FEATURES):
+            terms[term, column] = own[term]
+        if position == 0:  # The previous channel's residual was still 0 when this one was coded.
+            terms[TAPS + 3, column] = 0
+        terms[-1, column] = read_at(samples, pixels[column] + row[CHANNEL]) - north
 
 
 def _model_count(channels: int) -> int:
@@ -281,6 +329,36 @@ def _colour_key(plane: GraphicsPlane, pixel: int) -> int:
 
 
 @kernel(inline=True)
+def _allowed_values(source: EncoderInput, position: int, wanted: int) -> tuple[int, int]:
+    """Return the least and the greatest value that should stand for a sample. Zeros stay zero."""
+    tolerance = source.tolerances[np.uint64(position)]
+    return wanted - tolerance[_BELOW], wanted + tolerance[_ABOVE] * (wanted != 0)
+
+
+@kernel
+def _steer(plane: GraphicsPlane, source: EncoderInput, start: int, width: int) -> None:
+    """Add the errors of the row at `start` to each channel's drift, and set the next tolerances.
+
+    Predictions lag behind a gradient, so the errors can lean to one side. As their sum nears its
+    limit, the tolerance on that side narrows to nothing.
+    """
+    channels, (gentle, full) = len(plane.channels), _STEERING
+    decoded, samples = plane.values[start:], source.samples[start:]
+    for position in range(channels):
+        tolerance = source.tolerances[position]
+        bound, drift = tolerance[_BOUND], tolerance[_DRIFT]
+        if bound:
+            for x in range(width):
+                at = x * channels + position
+                drift += read_at(decoded, at) - read_at(samples, at)
+            force = (abs(drift) / (tolerance[_MAX_DRIFT] + 1) - gentle) / (full - gentle)
+            narrowing = min(max(int(bound * force), 0), bound)
+            tolerance[_BELOW] = bound - narrowing * (drift < 0)
+            tolerance[_ABOVE] = bound - narrowing * (drift > 0)
+            tolerance[_DRIFT] = drift
+
+
+@kernel(inline=True)
 def _is_within_bound(
     rules: ChannelRules, plane: GraphicsPlane, colour: int, source: EncoderInput, pixel: int
 ) -> bool:
@@ -293,7 +371,8 @@ def _is_within_bound(
         row = rules.table[position]
         value = signed(plane.values[np.uint64(colour + row[CHANNEL])])
         wanted = signed(source.samples[np.uint64(pixel + row[CHANNEL])])
-        fits &= abs(value - wanted) <= row[BOUND]
+        lowest, highest = _allowed_values(source, position, wanted)
+        fits &= (lowest <= value) & (value <= highest)
         fits &= (value == row[NODATA]) == (wanted == row[NODATA])
     return fits
 
@@ -329,6 +408,8 @@ def _code_tile(
                 if (x | y) & (1 << MIN_LEVEL) - 1 == 0:
                     level = _code_leaf(coder, rules, tile, source, pixel, y, x)
             x += 1 << level
+        if coder.encoding:
+            _steer(plane, source, start, tile.width)
 
 
 @kernel(inline=True)
@@ -440,7 +521,7 @@ def _code_sample(
     )
     at = np.uint64(pixel + row[CHANNEL])
     wanted = signed(source.samples[at]) if coder.encoding else 0
-    error, nodata, reciprocal = row[BOUND], row[NODATA], row[RECIPROCAL]
+    step, nodata, reciprocal = 2 * row[HALF_STEP] + 1, row[NODATA], row[RECIPROCAL]
     if nodata >= 0:
         context = plane.values[signed(at) - len(plane.channels)] == nodata
         context += 2 * (plane.values[signed(at) - plane.stride] == nodata)
@@ -458,11 +539,19 @@ def _code_sample(
 
     size = min(max(expected, 0), 1 << 26) * reciprocal >> RECIPROCAL_BITS + 1
     bucket = min(error_bucket(size), BUCKETS - 1)  # The size is in 32nds of a quantiser step.
-    steps = (abs(wanted - predicted) + error) * reciprocal >> RECIPROCAL_BITS
+    direction, steps = -1 if wanted < predicted else 1, 0
+    if coder.encoding:
+        # Take the fewest steps that reach an allowed value. If steering has made that range
+        # narrower than a step, they may overshoot the bound, which one step fewer then keeps.
+        lowest, highest = _allowed_values(source, position, wanted)
+        shortfall = max(lowest - predicted, predicted - highest, 0)
+        steps = (shortfall + step - 1) * reciprocal >> RECIPROCAL_BITS
+        reached = min(max(predicted + direction * steps * step, 0), rules.max_value)
+        steps -= abs(reached - wanted) > source.tolerances[np.uint64(position), _BOUND]
     models = SAMPLE_MODELS + (position * BUCKETS + bucket) * SIGNED_MODELS
     shift = _SHIFT_OF_BUCKET[np.uint64(bucket)]
-    steps = code_signed(coder, models, shift, -steps if wanted < predicted else steps)
-    value = min(max(predicted + steps * (2 * error + 1), 0), rules.max_value)
+    steps = code_signed(coder, models, shift, direction * steps)
+    value = min(max(predicted + steps * step, 0), rules.max_value)
     if value == nodata:  # The sample is known not to be nodata, so move it toward the original.
         value += 1 if code_bit(coder, NODATA_MODELS + 8, wanted > nodata) else -1
     plane.values[at], plane.residuals[at] = value, abs(value - predicted)

@@ -6,18 +6,23 @@ residual from context features, which are the absolute residuals of nearby sampl
 
 Each 8×8 block belongs to one of a few classes, and each class has its own weights. The encoder
 alternates between fitting the weights and reassigning the blocks, as in Matsuda's minimum-rate
-predictors. The cost in bits grows with the logarithm of a residual, so the least squares give less
-weight to samples among large residuals. The weights are stored in the file, so the fitting may use
-floating point.
+predictors. To save time it does so on a few strips of the plane, and only the final weights
+classify every block.
+
+The cost in bits grows with the logarithm of a residual, so the least squares give less weight to
+samples among large residuals. The weights are stored in the file, so the fitting may use floating
+point.
 """
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel
+from imgseg.runtime.jit import greater, kernel, lesser
 
 MAX_REFERENCES = 3  # A plane may be predicted from this many earlier planes.
 MARGIN = 3  # Each plane is padded by this many pixels on every side.
@@ -25,17 +30,25 @@ BLOCK = 8  # The pixels of a square block with this side share a class.
 WEIGHT_BITS = 12  # Weights are fixed-point numbers with this many fractional bits.
 FRACTION_BITS = 4  # Predictions and residuals have this many, so they are in 16ths.
 
-_SAMPLES = 32_000  # The weights are fitted on at most about this many samples of a plane.
+# The taps are fitted on evenly spaced strips, or rows of blocks, with about this many pixels.
+_STRIP_PIXELS = 25_000
+# Each fit uses at most about this many samples. The first has only one class, and then each round
+# fits the classes and reassigns the blocks. Only the last round's weights are stored, so the
+# earlier ones can be rough.
+_FIRST_SAMPLES, _ROUND_SAMPLES, _FEATURE_SAMPLES = 2_000, (3_000, 3_000, 4_000, 12_000), 8_000
 _PIXELS_PER_CLASS, _CLASSES = 12_000, 4  # A plane gets a class per so many pixels, up to four.
-_ROUNDS = 3  # Fitting and reassigning alternate this many times.
-_SWITCH_COST = 2.0  # It costs about this many bits to give a block another class than a neighbour.
+# It costs about two bits to give a block another class than a neighbour, and so does this factor on
+# all of its residuals.
+_SWITCH_FACTOR = 2 ** (2 / BLOCK**2)
 _RESIDUAL_FLOOR = 0.3  # Residuals below this all cost about the same.
-_RIDGE = 3.0  # This is the strength of the ridge penalty on the weights, in samples.
+_RIDGE = 15.0  # This is the strength of the ridge penalty on the weights, in samples.
 _REFERENCE_GAIN = 0.985  # References are used only if they cut the squared error to this share.
 _MAX_WEIGHT = 7.9  # The kernel holds weights in 16 bits.
 _SIXTEENTHS = 1 << FRACTION_BITS
+_MAX_RESIDUAL = 1 << 30  # The fit's residuals are limited to this many sixteenths.
 
 _BATCH = 128  # The terms of this many samples fit in the L1 cache.
+_AT_ONCE = 4  # The kernels take terms in groups of this many, which saves loads and stores.
 
 
 class StoredPredictor(NamedTuple):
@@ -77,13 +90,11 @@ class PlaneLayout(NamedTuple):
 
     def taps(self, references: Sequence[int]) -> Array:
         """Return, for each tap, the offsets from a pixel to the tap's sample and to its base."""
-        return np.column_stack(
-            [self._offsets(table, references) for table in (_TAP_TABLE, _BASE_TABLE)]
-        )
+        return _offsets(self, tuple(references))[0]
 
     def features(self, references: Sequence[int]) -> Array:
         """Return the offsets from a pixel to the residuals that are its context features."""
-        return self._offsets(_FEATURE_TABLE, references)
+        return _offsets(self, tuple(references))[1]
 
     def expand(self, stored: StoredPredictor) -> ExpandedPredictor:
         """Convert a stored predictor to the form that the coding kernel uses.
@@ -100,10 +111,17 @@ class PlaneLayout(NamedTuple):
         features = self.features(stored.references)
         return ExpandedPredictor(offsets, features, weights.astype(np.int16), stored.classes)
 
-    def _offsets(self, table: Array, references: Sequence[int]) -> Array:
+
+@lru_cache
+def _offsets(layout: PlaneLayout, references: tuple[int, ...]) -> tuple[Array, Array]:
+    """Convert the tables of taps and of context features to offsets in a layout."""
+
+    def offsets(table: Array) -> Array:
         plane, down, across = table[table[:, 0] <= len(references)].T
-        offsets: Array = down * self.stride + across - np.array([0, *references])[plane] * self.size
-        return offsets
+        backs: Array = np.array([0, *references])[plane]
+        return down * layout.stride + across - backs * layout.size
+
+    return np.column_stack([offsets(_TAP_TABLE), offsets(_BASE_TABLE)]), offsets(_FEATURE_TABLE)
 
 
 def _disc(reach: int) -> list[tuple[int, int]]:
@@ -141,205 +159,313 @@ def fit_predictor(
     `values` and `residuals` hold all of the tile's planes, with margins. This plane's residuals are
     overwritten. Only the pixels that are `present` are fitted on.
     """
-    layout = PlaneLayout(*present.shape)
-    count = int(np.clip(np.count_nonzero(present) // _PIXELS_PER_CLASS, 1, _CLASSES))
     fit = _PredictorFit(values, residuals, plane, present)
-    fit.set_residuals(
-        np.abs(np.diff(values[plane + 1, MARGIN - 1 : -MARGIN, MARGIN:-MARGIN], axis=0))
-    )
-    products = fit.tap_products(references, 1)
-    alone = _squared_error(products[0], len(layout.taps(())))
-    if references and _squared_error(products[0]) > _REFERENCE_GAIN * alone:
-        references, products = (), fit.tap_products((), 1)
+    count = min(max(fit.pixel_count // _PIXELS_PER_CLASS, 1), _CLASSES)
+    products = fit.tap_products(references, 1, _FIRST_SAMPLES)
+    alone = _first_terms(products, len(fit.layout.taps(())))
+    if references and _squared_error(products) > _REFERENCE_GAIN * _squared_error(alone):
+        references, products = (), alone
     fit.classify(references, _solve(products))
     fit.split_by_difficulty(count)
-    for _ in range(_ROUNDS if count > 1 else 1):
-        products = fit.tap_products(references, count)
-        taps = _solve(products)
-        fit.classify(references, taps)
+    *rough, last = _ROUND_SAMPLES
+    for samples in rough if count > 1 else ():
+        fit.classify(references, _solve(fit.tap_products(references, count, samples)))
+    products = fit.tap_products(references, count, last)
+    taps = _solve(products)
     # Rounding a weight costs as many bits as it saves at a step of √(12 / its sum of squares).
-    squares = np.median(products.sum(axis=0).diagonal()) / count * fit.subsampling
-    precision = int(np.clip(np.ceil(np.log2(squares / 12 + 1) / 2), 3, WEIGHT_BITS))
+    squares = np.sort(products.sum(axis=0).diagonal())[taps.shape[1] // 2] / count
+    precision = min(max(math.ceil(math.log2(squares / 12 + 1) / 2), 3), WEIGHT_BITS)
+    fit.strips = np.arange(len(fit.plane.classes))
+    fit.classify(references, taps)
     features = fit.feature_weights(references, count)
     taps, features = (
         np.rint(each).astype(np.int64) for each in (taps * 2**precision, features * 64)
     )
-    return StoredPredictor(references, precision, taps, features, fit.classes)
+    return StoredPredictor(references, precision, taps, features, fit.plane.classes)
+
+
+class _FittedPlane(NamedTuple):
+    """The plane that is being fitted, within the flat arrays that hold all of a tile's planes."""
+
+    values: Array
+    residuals: Array  # These are the absolute residuals of the fit so far, in 16ths.
+    start: int  # This is the offset of the plane's first pixel.
+    stride: int
+    present: Array
+    classes: Array  # Each block has one.
+    totals: Array  # Each block has the sum of its absolute residuals.
 
 
 class _PredictorFit:
-    """The state of a fit: the plane, the subsample that is fitted on, and each block's class."""
+    """The state of a fit: the plane, its residuals and classes so far, and the strips in use."""
 
     def __init__(self, values: Array, residuals: Array, plane: int, present: Array) -> None:
-        self.values, self.residuals, self.plane, self.present = values, residuals, plane, present
         self.layout = layout = PlaneLayout(*present.shape)
-        places = np.flatnonzero(present[1:]) + layout.width  # The first row is not predicted.
-        self.subsampling = len(places) // _SAMPLES + 1
-        # A step that shares a factor with the width would sample only some of the columns.
-        while self.subsampling > 1 and np.gcd(self.subsampling, layout.width) > 1:
-            self.subsampling += 1
-        rows, columns = np.divmod(places[:: self.subsampling], layout.width)
-        self.places = layout.start(plane) + rows * layout.stride + columns
-        self.blocks = rows // BLOCK, columns // BLOCK
-        self.classes = np.zeros((-(-layout.height // BLOCK), -(-layout.width // BLOCK)), np.uint8)
-        self.chosen = np.zeros(np.multiply(self.classes.shape, BLOCK), np.float32)
-
-    def set_residuals(self, residuals: Array) -> None:
-        sixteenths = np.minimum(residuals * np.float32(_SIXTEENTHS), 2**30)
-        self.residuals[self.plane + 1] = np.pad(sixteenths, MARGIN, "edge")
-
-    def nearby_residuals(self) -> Array:
-        """Return the mean absolute residual of the four decoded neighbours of each sample."""
-        up, flat = self.layout.stride, self.residuals.reshape(-1)
-        near: Array = np.asarray(sum(flat[self.places - b] / 4 for b in (1, up - 1, up, up + 1)))
-        return near
+        blocks = -(-layout.height // BLOCK), -(-layout.width // BLOCK)
+        self.plane = _FittedPlane(
+            values.reshape(-1),
+            residuals.reshape(-1),
+            layout.start(plane),
+            layout.stride,
+            present,
+            np.zeros(blocks, np.uint8),
+            np.zeros(blocks, np.float32),
+        )
+        self.pixel_count = int(np.count_nonzero(present))
+        apart = max(self.pixel_count // _STRIP_PIXELS, 1)
+        self.strips = np.arange(min(apart, blocks[0]) // 2, blocks[0], apart)
+        # The first residuals are those of predicting each pixel by the one to its north.
+        own, changes = values[plane + 1], residuals[plane + 1, 1:]
+        np.abs(np.subtract(own[1:], own[:-1], out=changes), out=changes)
+        np.minimum(changes, _MAX_RESIDUAL >> FRACTION_BITS, out=changes)
+        changes <<= FRACTION_BITS
 
     def tap_terms(self, references: Sequence[int]) -> Array:
         """Return the pairs of offsets of the taps, followed by that of the value to predict."""
-        return np.vstack([self.layout.taps(references), (0, -self.layout.stride)])
+        return np.concatenate([self.layout.taps(references), [(0, -self.layout.stride)]])
 
-    def tap_products(self, references: Sequence[int], count: int) -> Array:
-        """Return each class's weighted normal equations for the taps."""
-        own = self.residuals.reshape(-1)[self.places]
-        scales = _RESIDUAL_FLOOR + (self.nearby_residuals() + own) / (2 * _SIXTEENTHS)
-        return self.products(self.values, self.tap_terms(references), scales, count)
-
-    def products(self, array: Array, terms: Array, scales: Array, count: int) -> Array:
-        products, classes = np.zeros((count, len(terms), len(terms))), self.classes[self.blocks]
-        _add_products(array.reshape(-1), terms, self.places, scales, classes, products)
-        return products
-
-    def classify(self, references: Sequence[int], taps: Array) -> None:
-        """Give each block the class whose weights predict it best, and update the residuals."""
-        weights = np.column_stack([taps, -np.ones(len(taps))]).astype(np.float32)
-        residuals = np.zeros((len(taps), *self.chosen.shape), np.float32)
-        start, terms = self.layout.start(self.plane), self.tap_terms(references)
-        _measure_residuals(self.values.reshape(-1), start, terms, weights, self.present, residuals)
-        _choose_classes(residuals, _SWITCH_COST, self.classes, self.chosen)
-        self.set_residuals(self.chosen[: self.layout.height, : self.layout.width])
-
-    def split_by_difficulty(self, count: int) -> None:
-        """Make the first `count` classes, by sorting the blocks by their total residual."""
-        rows, columns = self.classes.shape
-        sums = self.chosen.reshape(rows, BLOCK, -1).sum(axis=1).reshape(rows, columns, -1).sum(2)
-        limits = np.quantile(sums[sums > 0] if sums.any() else 0, np.arange(1, count) / count)
-        self.classes[:] = np.searchsorted(limits, sums)
+    def tap_products(self, references: Sequence[int], count: int, samples: int) -> Array:
+        """Return each class's normal equations for the taps, scaled up to the whole plane."""
+        terms = self.tap_terms(references)
+        return self.products(self.plane.values, terms, 0.5, count, samples) * _SIXTEENTHS**2
 
     def feature_weights(self, references: Sequence[int], count: int) -> Array:
         """Fit each class's weights for predicting a residual's size from its context features."""
-        features, zero = self.layout.features(references), -(self.plane + 1) * self.layout.size
-        terms = np.array([*((feature, zero) for feature in features), (zero, zero), (0, zero)])
-        own = self.residuals.reshape(-1)[self.places]
-        scales = 0.8 * self.nearby_residuals() + 0.2 * own + _RESIDUAL_FLOOR * _SIXTEENTHS
-        products = self.products(self.residuals, terms, scales, count)
+        features, zero = self.layout.features(references), self.layout.start(-1) - self.plane.start
+        terms = np.full((len(features) + 2, 2), zero)
+        terms[:-2, 0], terms[-1, 0] = features, 0
+        products = self.products(self.plane.residuals, terms, 0.2, count, _FEATURE_SAMPLES)
         # The constant is stored in sixteenths, and the other weights in 64ths.
-        units = np.r_[np.ones(len(features)), 64, 1]
-        return _solve(products * np.outer(units, units))
+        products[:, -2] *= 64
+        products[:, :, -2] *= 64
+        return _solve(products)
+
+    def products(
+        self, array: Array, terms: Array, own_share: float, count: int, samples: int
+    ) -> Array:
+        """Return each class's normal equations for terms of `array`, from samples of the strips.
+
+        Each sample is divided by the size of residual that is usual there. That is a mix of its
+        own residual, with the weight `own_share`, and those of its neighbours. The sums are scaled
+        up to the whole plane.
+        """
+        share = len(self.strips) / len(self.plane.classes)
+        step = int(self.pixel_count * share) // samples + 1
+        # A step that shares a factor with the width would sample only some of the columns.
+        while step > 1 and math.gcd(step, self.layout.width) > 1:
+            step += 1
+        products = np.zeros((count, len(terms), len(terms)))
+        _add_products(self.plane, self.strips, step, own_share, array, terms, products)
+        return products * (step / share)
+
+    def classify(self, references: Sequence[int], taps: Array) -> None:
+        """Give each block of the strips its best class, and update its residuals."""
+        used = self.tap_terms(references)
+        # Terms with a weight of 0 make up a whole number of the groups that the kernel adds.
+        terms = np.zeros((len(used) + -len(used) % _AT_ONCE, 2), np.int64)
+        weights = np.zeros((len(taps), len(terms)), np.float32)
+        terms[: len(used)], weights[:, : len(used) - 1], weights[:, len(used) - 1] = used, taps, -1
+        width = self.plane.classes.shape[1] * BLOCK
+        errors = np.zeros((len(taps), BLOCK + 1, width), np.float32)
+        group = np.empty((_AT_ONCE, width), np.float32)
+        _classify_blocks(self.plane, self.strips, terms, weights, group, errors)
+
+    def split_by_difficulty(self, count: int) -> None:
+        """Make the first `count` classes, by sorting the blocks by their total residual."""
+        totals = self.plane.totals
+        if (ranked := np.sort(totals[totals > 0])).size:
+            limits = ranked[np.arange(1, count) * len(ranked) // count]
+            self.plane.classes[:] = np.searchsorted(limits, totals)
 
 
 def _solve(products: Array) -> Array:
-    """Solve each class's normal equations by ridge regression.
+    """Solve each class's normal equations, in which the last term is the target."""
+    weights = np.empty((len(products), products.shape[1] - 1))
+    _solve_ridge(products.copy(), weights)
+    return weights
 
-    The last term is the target. Weights that would overflow the kernel's 16 bits are scaled down.
+
+def _first_terms(products: Array, count: int) -> Array:
+    """Return the normal equations of only the first `count` terms, and the target."""
+    kept = [*range(count), -1]
+    return products[:, kept][:, :, kept]
+
+
+def _squared_error(products: Array) -> float:
+    """Return the squared error that is left by solving the normal equations of one class."""
+    return float(products[0, -1, -1] - (_solve(products)[0] * products[0, -1, :-1]).sum())
+
+
+@kernel(fastmath=True)
+def _solve_ridge(products: Array, weights: Array) -> None:
+    """Fill each class's `weights` by ridge regression, with Gaussian elimination in `products`.
+
+    The matrices are positive definite, so they need no pivoting. Weights that would overflow the
+    coding kernel's 16 bits are scaled down.
     """
-    left, right = products[:, :-1, :-1], products[:, :-1, -1:]
-    ridge = np.eye(left.shape[1]) * (_RIDGE + 1e-9 * left)
-    weights = np.linalg.solve(left + ridge, right)[..., 0]
-    # A base's weight is minus the sum of its taps', so no run of them may add up to more.
-    excess = 2 * np.abs(np.cumsum(weights, axis=1)).max(axis=1, keepdims=True) / (_MAX_WEIGHT - 1)
-    limited: Array = weights / np.maximum(excess, 1)
-    return limited
-
-
-def _squared_error(products: Array, count: int | None = None) -> float:
-    """Return the squared error left by fitting the first `count` terms, or of all."""
-    kept = [*range(len(products) - 1)][:count]
-    part = products[np.ix_([*kept, -1], [*kept, -1])]
-    return float(part[-1, -1] - (_solve(part[np.newaxis])[0] * part[-1, :-1]).sum())
+    count = weights.shape[1]
+    for block_class in range(len(products)):
+        matrix, solution = products[block_class], weights[block_class]
+        for term in range(count):
+            matrix[term, term] += _RIDGE + 1e-9 * matrix[term, term]
+        for term in range(count):
+            for below in range(term + 1, count):
+                factor = matrix[term, below] / matrix[term, term]
+                for column in range(np.uint64(below), np.uint64(count + 1)):
+                    matrix[below, column] -= factor * matrix[term, column]
+        # A base's weight is minus the sum of its taps', so no run of them may add up to too much.
+        total = lowest = highest = 0.0
+        for term in range(count - 1, -1, -1):
+            rest = matrix[term, count]
+            for later in range(term + 1, count):
+                rest -= matrix[term, later] * solution[later]
+            solution[term] = rest / matrix[term, term]
+            total += solution[term]
+            lowest, highest = lesser(lowest, total), greater(highest, total)
+        for term in range(count):
+            solution[term] /= greater((highest - lowest) / (_MAX_WEIGHT - 1), 1.0)
 
 
 @kernel(allocates=True)
 def _add_products(
-    array: Array, terms: Array, places: Array, scales: Array, classes: Array, products: Array
+    plane: _FittedPlane,
+    strips: Array,
+    step: int,
+    own_share: float,
+    array: Array,
+    terms: Array,
+    products: Array,
 ) -> None:
-    """Accumulate each class's normal equations from the samples at `places`.
+    """Accumulate each class's normal equations from every `step`th pixel of the strips.
 
-    A term is the difference between the elements at two offsets, or 1 if the offsets are equal, and
-    it is divided by its sample's scale. This is written by hand because BLAS adds in an order that
-    depends on the number of threads, which would change the file.
+    This is written by hand because BLAS adds in an order that depends on the number of threads,
+    which would change the file.
     """
-    batch = np.empty((len(terms), _BATCH))
-    for block_class in range(len(products)):
-        samples = np.flatnonzero(classes == block_class)
-        for start in range(0, len(samples), _BATCH):
-            part = samples[start : start + _BATCH]
-            for column, sample in enumerate(part):
-                at, weight = places[sample], 1 / scales[sample]
-                for term in range(len(terms)):
-                    ours, base = np.uint64(at + terms[term, 0]), np.uint64(at + terms[term, 1])
-                    batch[term, column] = (array[ours] - array[base] + (ours == base)) * weight
-            _add_batch(batch, len(part), products[block_class])
+    (height, width), residuals, up = plane.present.shape, plane.residuals, plane.stride
+    places, weights = np.empty((_CLASSES, _BATCH), np.int64), np.empty((_CLASSES, _BATCH))
+    counts, batch = np.zeros(_CLASSES, np.int64), np.zeros((len(terms) + _AT_ONCE, _BATCH))
+    for strip in strips:
+        # The first row is not predicted.
+        for y in range(greater(strip * BLOCK, 1), lesser((strip + 1) * BLOCK, height)):
+            for x in range(-y * width % step, width, step):
+                if not plane.present[y, x]:
+                    continue
+                at, chosen = plane.start + y * up + x, plane.classes[strip, x // BLOCK]
+                near = residuals[at - 1] + residuals[at - up - 1] + residuals[at - up]
+                near += residuals[at - up + 1]
+                usual = own_share * residuals[at] + (1 - own_share) * near / 4
+                places[chosen, counts[chosen]] = at
+                weights[chosen, counts[chosen]] = 1 / (usual + _RESIDUAL_FLOOR * _SIXTEENTHS)
+                counts[chosen] = (counts[chosen] + 1) % _BATCH
+                if counts[chosen] == 0:
+                    _add_batch(
+                        array, terms, places[chosen], weights[chosen], batch, products[chosen]
+                    )
+    for last in range(len(products)):
+        _add_batch(array, terms, places[last][: counts[last]], weights[last], batch, products[last])
 
 
 @kernel(fastmath=True)
-def _add_batch(batch: Array, count: int, matrix: Array) -> None:
-    """Add to `matrix` the dot products of the batch's rows, over their first `count` columns."""
-    for term in range(len(batch)):
-        for other in range(term + 1):
-            ours, theirs, total = batch[term], batch[other], 0.0
-            for column in range(np.uint64(count)):
-                total += ours[column] * theirs[column]
-            matrix[other, term] = matrix[term, other] = matrix[term, other] + total
-
-
-@kernel(allocates=True)
-def _measure_residuals(
-    values: Array, start: int, terms: Array, weights: Array, present: Array, residuals: Array
+def _add_batch(
+    array: Array, terms: Array, places: Array, weights: Array, batch: Array, matrix: Array
 ) -> None:
-    """Fill `residuals`, K×H×W, with each pixel's absolute residual under each class's weights."""
-    height, width = present.shape
-    term_row = np.empty(width, np.float32)
-    for y in range(height):
-        at = start + y * (width + 2 * MARGIN)
-        residuals[:, y, :width] = 0
-        for term in range(len(terms)):
-            ours, base = values[at + terms[term, 0] :], values[at + terms[term, 1] :]
-            for x in range(np.uint64(width)):
-                term_row[x] = np.int32(ours[x] - base[x])
-            for block_class in range(len(weights)):
-                sums, weight = residuals[block_class, y], weights[block_class, term]
-                for x in range(np.uint64(width)):
-                    sums[x] += weight * term_row[x]
-        for block_class in range(len(weights)):
-            sums, counted = residuals[block_class, y], present[y]
-            for x in range(np.uint64(width)):
-                sums[x] = abs(sums[x]) if counted[x] else np.float32(0)
+    """Add to `matrix` the products of the terms of the weighted samples at `places`.
+
+    A term is the difference between the elements at two offsets, or 1 if the offsets are equal.
+    """
+    for term in range(len(terms)):
+        ours, base, row = terms[term, 0], terms[term, 1], batch[term]
+        for column in range(np.uint64(len(places))):
+            at = places[column]
+            change = array[np.uint64(at + ours)] - array[np.uint64(at + base)]
+            row[column] = (change + (ours == base)) * weights[column]
+        for other in range(0, term + 1, _AT_ONCE):
+            a, b, c, d = batch[other], batch[other + 1], batch[other + 2], batch[other + 3]
+            p = q = r = s = 0.0
+            for column in range(np.uint64(len(places))):
+                p += row[column] * a[column]
+                q += row[column] * b[column]
+                r += row[column] * c[column]
+                s += row[column] * d[column]
+            for at in range(other, lesser(other + _AT_ONCE, term + 1)):
+                matrix[at, term] = matrix[term, at] = matrix[term, at] + (p, q, r, s)[at - other]
 
 
 @kernel
-def _choose_classes(residuals: Array, switch: float, classes: Array, chosen: Array) -> None:
-    """Give each block the class that costs the fewest bits, and copy its residuals to `chosen`.
+def _classify_blocks(
+    plane: _FittedPlane, strips: Array, terms: Array, weights: Array, group: Array, errors: Array
+) -> None:
+    """Give each block of the strips its cheapest class, and store the residuals that this leaves.
 
-    A class costs `switch` bits more for each of the blocks to the left and above that has another
-    class.
+    For each class, `errors` holds the absolute residuals of one strip, which stay in the cache,
+    followed by the sum of each column.
     """
-    for row in range(classes.shape[0]):
-        for column in range(classes.shape[1]):
-            top, left, least = row * BLOCK, column * BLOCK, np.inf
-            for block_class in range(len(residuals)):
-                total = 0.0
-                for y in range(top, top + BLOCK):
-                    line = residuals[block_class, y, left:]
-                    part = np.float32(0)
-                    for x in range(BLOCK):
-                        part += line[x]
-                    total += float(part)
-                bits = BLOCK**2 * np.log2(total / BLOCK**2 + 0.1)
-                bits += switch * (column > 0 and classes[row, column - 1] != block_class)
-                bits += switch * (row > 0 and classes[row - 1, column] != block_class)
-                if bits < least:
-                    least, classes[row, column] = bits, block_class
-            for y in range(top, top + BLOCK):
-                line, target = residuals[classes[row, column], y, left:], chosen[y, left:]
+    (height, width), previous = plane.present.shape, strips[0]
+    for strip in strips:
+        top, bottom = strip * BLOCK, lesser((strip + 1) * BLOCK, height)
+        for block_class in range(len(errors)):
+            for line in range(BLOCK + 1):
+                cleared = errors[block_class, line]
+                for x in range(np.uint64(width)):
+                    cleared[x] = 0
+        for y in range(top, bottom):
+            _measure_row(plane, y, terms, weights, group, errors)
+        _choose_classes(plane, strip, previous, errors)
+        previous = strip
+        chosen, classes = group[0], plane.classes[strip]
+        for y in range(top, bottom):
+            for column in range(len(classes)):
+                row = errors[classes[column], np.uint64(y - top)]
                 for x in range(BLOCK):
-                    target[x] = line[x]
+                    chosen[np.uint64(column * BLOCK + x)] = row[np.uint64(column * BLOCK + x)]
+            target = plane.residuals[plane.start + y * plane.stride :]
+            for x in range(np.uint64(width)):
+                target[x] = lesser(chosen[x] * np.float32(_SIXTEENTHS), np.float32(_MAX_RESIDUAL))
+
+
+@kernel(fastmath=True)
+def _measure_row(
+    plane: _FittedPlane, y: int, terms: Array, weights: Array, group: Array, errors: Array
+) -> None:
+    """Add to `errors` the absolute residuals of row `y` under each class's weights."""
+    at, counted = plane.start + y * plane.stride, plane.present[y].view(np.uint8)
+    a, b, c, d = group[0], group[1], group[2], group[3]
+    for first in range(0, len(terms), _AT_ONCE):
+        for term in range(first, first + _AT_ONCE):
+            ours, base = plane.values[at + terms[term, 0] :], plane.values[at + terms[term, 1] :]
+            changes = group[term - first]
+            for x in range(np.uint64(len(counted))):
+                changes[x] = np.int32(ours[x] - base[x])
+        for block_class in range(len(weights)):
+            sums, own = errors[block_class, y % BLOCK], weights[block_class, first:]
+            p, q, r, s = own[0], own[1], own[2], own[3]
+            for x in range(np.uint64(len(counted))):
+                sums[x] += p * a[x] + q * b[x] + r * c[x] + s * d[x]
+    for block_class in range(len(weights)):
+        sums, totals = errors[block_class, y % BLOCK], errors[block_class, BLOCK]
+        for x in range(np.uint64(len(counted))):
+            sums[x] = abs(sums[x]) * np.float32(counted[x])
+            totals[x] += sums[x]
+
+
+@kernel(inline=True)
+def _choose_classes(plane: _FittedPlane, strip: int, previous: int, errors: Array) -> None:
+    """Give each block of a strip the class that costs the fewest bits.
+
+    The bits grow with the logarithm of the residuals. So the cost of differing from the block to
+    the left, or from that in the `previous` strip, is a factor on them.
+    """
+    classes = plane.classes
+    for column in range(classes.shape[1]):
+        left = classes[strip, greater(column - 1, 0)]
+        above, least = classes[previous, column], np.inf
+        for block_class in range(len(errors)):
+            total = np.float32(0)
+            for x in range(BLOCK):
+                total += errors[block_class, BLOCK, np.uint64(column * BLOCK + x)]
+            cost = total / BLOCK**2 + 0.1
+            cost *= _SWITCH_FACTOR if column > 0 and left != block_class else 1.0
+            cost *= _SWITCH_FACTOR if strip > previous and above != block_class else 1.0
+            if cost < least:
+                least, classes[strip, column] = cost, block_class
+                plane.totals[strip, column] = total

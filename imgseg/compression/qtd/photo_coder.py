@@ -133,7 +133,7 @@ class PhotoCoder:
         write_numbers(coder, NumberFamily.FEATURE, stored.features)
         self._code(plane, max_value >> low, present, stored)
         if low:
-            code_low_bits(coder, low, indices[present].view(np.int64))
+            code_low_bits(coder, low, indices[present].astype(np.int64))
 
     def read(self, plane: int, max_value: int, present: Array) -> Array:
         """Read a plane's predictor and pixels, and return its H×W indices."""

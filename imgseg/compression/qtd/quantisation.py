@@ -16,6 +16,7 @@ import numpy as np
 from imgseg.compression.qtd.bounds import is_measured, values_to_round
 from imgseg.compression.qtd.histogram_packing import HistogramPacking, pack_histogram
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.jit import greater, kernel, lesser
 
 # These are the kinds of sample. An ordinary one has an index, a common one equals the first
 # exception, and a listed one takes the next exception in the list.
@@ -39,6 +40,7 @@ _PEAKED = 0.25  # If one level has this share of the samples, other offsets are 
 # An offset must save this many bits per sample, since tiles and channels gain by sharing a grid.
 _PHASE_COST = 0.03
 _MAX_BINCOUNT_RANGE = 1 << 20  # Values with a wider range are counted by sorting.
+_AVOID_NOTHING = -(2**63)  # No level can have this value, so avoiding it has no effect.
 
 
 class Quantiser(NamedTuple):
@@ -74,12 +76,30 @@ def quantise(samples: Array, bound: float, nodata: float | None) -> tuple[Quanti
         special |= _padding(samples, special, bound)
         if samples.dtype.kind != "f":
             whole = nodata is not None and abs(nodata) <= 2**32 and float(nodata).is_integer()
-            avoid = int(nodata or 0) if whole else None
-            return _quantise_integers(
-                samples, _ordered(samples), special, 0.0, int(min(bound, 2**32)), avoid
-            )
-        rounded = _quantise_floats(samples, special, bound, nodata) if bound else None
-        return rounded or _quantise_integers(samples, _ordered(samples), special, 0.0, 0, None)
+            avoid = int(nodata or 0) if whole else _AVOID_NOTHING
+            return _quantise_integers(samples, samples, special, 0.0, int(min(bound, 2**32)), avoid)
+        if bound and (rounded := _quantise_floats(samples, special, bound, nodata)):
+            return rounded
+        return _quantise_integers(samples, _ordered(samples), special, 0.0, 0, _AVOID_NOTHING)
+
+
+def leave_unrounded(samples: Array, bound: float, nodata: float | None) -> tuple[Quantiser, Array]:
+    """Return a quantiser in which each unsigned sample is its own index, and those indices.
+
+    It is for a coder that does the rounding itself. Outliers and padding, which `bound` must not
+    change, become exceptions with the index 0.
+    """
+    special = np.zeros(samples.shape, bool)
+    if bound:
+        measured = is_measured(samples, nodata)
+        special |= _padding(samples, ~measured, bound)
+        values = np.flatnonzero(np.bincount(samples[measured & ~special]))
+        rounded = values[values_to_round(values, bound)]
+        lowest, highest = rounded[[0, -1]] if rounded.size else (1, 0)
+        special |= measured & ((samples < lowest) | (samples > highest))
+    runs = np.array([np.iinfo(samples.dtype).max], np.uint64)
+    every_level = HistogramPacking(0, runs, np.ones_like(runs))
+    return Quantiser(0.0, every_level, *_exceptions(samples, special)), samples * ~special
 
 
 def dequantise(quantiser: Quantiser, indices: Array, dtype: np.dtype) -> Array:
@@ -126,7 +146,7 @@ def _quantise_floats(
     listed = ~special & ~(np.abs(counts) < _LARGEST_COUNT)
     numbers = np.where(special | listed, 0, counts).astype(np.int64)
     in_reach = nodata is not None and abs(nodata / unit) < _LARGEST_COUNT
-    avoid = round((nodata or 0) / unit) if in_reach else None
+    avoid = round((nodata or 0) / unit) if in_reach else _AVOID_NOTHING
     quantiser, indices = _quantise_integers(
         samples, numbers, special | listed, unit, _UNITS_PER_BOUND, avoid
     )
@@ -141,14 +161,14 @@ def _quantise_floats(
 
 
 def _quantise_integers(
-    samples: Array, numbers: Array, special: Array, unit: float, bound: int, avoid: int | None
+    samples: Array, numbers: Array, special: Array, unit: float, bound: int, avoid: int
 ) -> tuple[Quantiser, Array]:
     """Quantise `numbers`, the integers that stand for the samples, so that none becomes `avoid`.
 
     The samples that are `special` become exceptions.
     """
     ordinary = numbers[~special] if special.any() else numbers.reshape(-1)
-    histogram, places = _count_values(ordinary if ordinary.size else np.zeros(1, np.int64))
+    histogram, keys, places = _count_values(ordinary if ordinary.size else np.zeros(1, np.int64))
     # An integer outlier is exact on a level of its own. A float one is already an exception.
     inner = slice(None) if unit or not bound else values_to_round(histogram.values, bound)
     levels, step = histogram.values.copy(), 1
@@ -159,7 +179,17 @@ def _quantise_integers(
     if ordinary.size < numbers.size:
         places = places[np.maximum(np.cumsum(~special) - 1, 0)]
     quantiser = Quantiser(unit, packing, *_exceptions(samples, special))
-    return quantiser, indices[places].reshape(samples.shape)
+    table = np.zeros(keys[-1] + 1, np.uint16 if packing.max_index < 2**16 else np.uint64)
+    table[keys], looked_up = indices, np.empty(samples.shape, table.dtype)
+    _look_up(table, places, looked_up.reshape(-1))
+    return quantiser, looked_up
+
+
+@kernel
+def _look_up(table: Array, keys: Array, found: Array) -> None:
+    """Fill `found` with `table[keys]`, without the 64-bit copy of the keys that NumPy makes."""
+    for at in range(len(keys)):
+        found[at] = table[keys[at]]
 
 
 def _exceptions(samples: Array, special: Array) -> tuple[Array, Array]:
@@ -182,11 +212,11 @@ def _padding(samples: Array, special: Array, bound: float) -> Array | bool:
     Padding is the plane's lowest value, where that fills solid areas with abrupt edges. Returns its
     mask, or False if there is none.
     """
-    if special.any():
+    if samples.itemsize == 1 or special.any():
         return False
     lowest = samples == samples.min()
     count = np.count_nonzero(lowest)
-    if not _PADDING_SHARE * samples.size < count < samples.size or samples.itemsize == 1:
+    if not _PADDING_SHARE * samples.size < count < samples.size:
         return False
     edges = lowest[:, 1:] != lowest[:, :-1]
     if not 0 < np.count_nonzero(edges) < count / 10:
@@ -217,19 +247,32 @@ def _invert_negatives(bits: Array) -> Array:
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
-def _count_values(numbers: Array) -> tuple[_ValueCounts, Array]:
-    """Return the histogram of `numbers`, and the position of each number among its values."""
+def _count_values(numbers: Array) -> tuple[_ValueCounts, Array, Array]:
+    """Return the histogram of `numbers`, a key for each of its values, and each number's key.
+
+    The keys rise with the values, and are small enough to index a table.
+    """
     lowest = int(numbers.min())
-    if int(numbers.max()) - lowest > min(_MAX_BINCOUNT_RANGE, 16 * numbers.size):
+    span = int(numbers.max()) - lowest
+    if span > min(_MAX_BINCOUNT_RANGE, 16 * numbers.size):
         values, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-        return _ValueCounts(values, counts), places
-    above = numbers - lowest
-    counts = np.bincount(above)
+        histogram = _ValueCounts(values.astype(np.int64), counts)
+        return histogram, np.arange(len(values)), places.astype(np.uint32)
+    above = np.subtract(numbers, numbers.dtype.type(lowest), dtype=np.uint32, casting="unsafe")
+    counts = np.zeros(span + 1, np.int64)
+    _count_keys(above, counts)
     used = np.flatnonzero(counts)
-    return _ValueCounts(used + lowest, counts[used]), (np.cumsum(counts > 0) - 1)[above]
+    return _ValueCounts(used + lowest, counts[used]), used, above
 
 
-def _choose_levels(histogram: _ValueCounts, bound: int, avoid: int | None) -> tuple[Array, int]:
+@kernel
+def _count_keys(keys: Array, counts: Array) -> None:
+    """Count each key. `np.bincount` takes several times as long, in checks and a 64-bit copy."""
+    for key in keys:
+        counts[key] += 1
+
+
+def _choose_levels(histogram: _ValueCounts, bound: int, avoid: int) -> tuple[Array, int]:
     """Return a level within `bound` of each value, and the usual step between the levels.
 
     No level equals `avoid`. The widest step is tried first. If that leaves a biased mean error, the
@@ -252,28 +295,50 @@ def _choose_levels(histogram: _ValueCounts, bound: int, avoid: int | None) -> tu
 
 
 def _round_to_grid(
-    histogram: _ValueCounts, bound: int, avoid: int | None, step: int, phase: int
+    histogram: _ValueCounts, bound: int, avoid: int, step: int, phase: int
 ) -> _Rounding:
     """Round the values to a grid of levels that are `step` apart and offset by `phase`."""
     values, counts = histogram
     levels = (values - phase + step // 2) // step * step + phase
-    has_zero = 0 in values and avoid != 0
-    if has_zero:
-        near = (levels == levels[values == 0]) & (np.abs(values) <= step // 2)
-        levels[near] = 0
-    starts = np.flatnonzero(np.r_[True, levels[1:] != levels[:-1]])
-    sizes = np.diff(starts, append=len(values))
-    shares = np.add.reduceat(counts, starts) / counts.sum()
-    # A heavy level goes as near to the mean of its samples as the bound allows.
-    mean_offset = np.add.reduceat((values - levels) * (counts / counts.sum()), starts) / shares
-    centres, lowest, highest = levels[starts], values[starts], values[starts + sizes - 1]
-    movable = (shares > _HEAVY) & ~(has_zero & (centres == 0))
-    movable &= np.abs(mean_offset) > _MAX_BIAS * bound
-    moved = (centres + np.rint(mean_offset).astype(np.int64)).clip(highest - bound, lowest + bound)
-    levels = np.repeat(np.where(movable, moved, centres), sizes).clip(values[0], values[-1])
-    if avoid is not None:
-        levels = np.where(levels == avoid, np.where(values < avoid, avoid - 1, avoid + 1), levels)
+    bits, bias, heaviest = _adjust_levels(values, counts, bound, avoid, step, levels)
+    return _Rounding(bits + _PHASE_COST * bool(phase), bias, heaviest, levels)
+
+
+@kernel
+def _adjust_levels(
+    values: Array, counts: Array, bound: int, avoid: int, step: int, levels: Array
+) -> tuple[float, float, float]:
+    """Move the values' `levels` off their grid where zero, the mean or `avoid` calls for it.
+
+    Returns the entropy of the levels, the size of the mean error, and the commonest level's share.
+    """
+    samples, zeros, zero_level = 0, 0, _AVOID_NOTHING
+    for at in range(len(values)):
+        samples += counts[at]
+        if values[at] == 0:
+            zeros, zero_level = counts[at], levels[at]
+    keeps_zero = zeros > 0 and avoid != 0
+    for at in range(len(values)):
+        if keeps_zero and levels[at] == zero_level and abs(values[at]) <= step // 2:
+            levels[at] = 0
+    bits = error = heaviest = 0.0
+    start = 0
+    while start < len(values):
+        level, stop, count, offset = levels[start], start, 0, 0.0
+        while stop < len(values) and levels[stop] == level:
+            count += counts[stop]
+            offset += float(values[stop] - level) * counts[stop]
+            stop += 1
+        share, offset = count / samples, offset / count
+        bits, heaviest = bits - share * np.log2(share), greater(heaviest, share)
+        # A heavy level goes as near to the mean of its samples as the bound allows.
+        if share > _HEAVY and abs(offset) > _MAX_BIAS * bound and not (keeps_zero and level == 0):
+            level = greater(level + int(np.rint(offset)), values[stop - 1] - bound)
+            level = lesser(level, values[start] + bound)
+        level = lesser(greater(level, values[0]), values[-1])
+        for at in range(start, stop):
+            levels[at] = level if level != avoid else avoid + (-1 if values[at] < avoid else 1)
+            error += float(levels[at] - values[at]) * counts[at]
+        start = stop
     # Zeros are left out, or a large background would hide a bias in all the rest.
-    bias = abs(((levels - values) * (counts / max(counts[values != 0].sum(), 1))).sum())
-    bits = -(shares * np.log2(shares)).sum() + _PHASE_COST * bool(phase)
-    return _Rounding(bits, bias, shares.max(), levels)
+    return bits, abs(error) / greater(samples - zeros, 1), heaviest

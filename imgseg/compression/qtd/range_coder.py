@@ -223,11 +223,16 @@ def encode_stream(write: Callable[[RangeCoder], object], room: int) -> bytes:
     buffer.
     """
     while True:
-        coder = start_coder(np.empty(room, np.uint8), _MODELS, encoding=True)
+        coder = start_writing(room)
         write(coder)
         if (data := finish_encoding(coder)) is not None:
             return data
         room *= 4
+
+
+def start_writing(room: int) -> RangeCoder:
+    """Return an encoder for a tile's stream. Any bytes beyond the first `room` are dropped."""
+    return start_coder(np.empty(room, np.uint8), _MODELS, encoding=True)
 
 
 def start_reading(data: bytes) -> RangeCoder:

@@ -1,18 +1,20 @@
 """Encoding and decoding of one tile, whose samples are frames × H × W × C.
 
 Each channel of each frame, called a plane, is quantised to indices. The indices are then stored
-exactly by the photo coder or the graphics coder, whichever suits the tile.
+exactly by the photo coder or the graphics coder, whichever suits the tile. At a large bound, the
+graphics coder may instead do the rounding itself, in a closed loop.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.qtd.closed_loop import closed_loop_settings
 from imgseg.compression.qtd.graphics_coder import (
     MAX_GRAPHICS_VALUE,
-    GraphicsStyle,
+    CodedBlock,
     channel_rules,
     code_pixels,
     read_graphics,
@@ -20,7 +22,14 @@ from imgseg.compression.qtd.graphics_coder import (
 )
 from imgseg.compression.qtd.histogram_packing import HistogramPacking
 from imgseg.compression.qtd.photo_coder import PhotoCoder
-from imgseg.compression.qtd.quantisation import LISTED, ORDINARY, Quantiser, dequantise, quantise
+from imgseg.compression.qtd.quantisation import (
+    LISTED,
+    ORDINARY,
+    Quantiser,
+    dequantise,
+    leave_unrounded,
+    quantise,
+)
 from imgseg.compression.qtd.range_coder import (
     NumberFamily,
     RangeCoder,
@@ -37,13 +46,18 @@ from imgseg.runtime.arrays import Array
 _PREDICTED, _GRAPHICS = range(2)  # A tile's first byte says which coder it uses.
 # The graphics coder is tried if this share of pixels repeat their left neighbour.
 _REPEAT_SHARE = 0.4
-_FLAT_SHARE = 0.85  # Above this share it nearly always wins, so the photo coder is not tried.
+# The photo coder is not tried if this share of pixels repeat. The exception is a tile with over
+# this share in runs of `_RUN` pixels that hardly repeat, such as a photo on a plain background.
+_FLAT_SHARE, _BUSY_SHARE, _RUN = 0.7, 0.15, 8
 # Graphics decode much faster, so the photo coder must cut the size to this share to be chosen.
 _CLEAR_WIN = 0.9
-# From this bound up, closed-loop quantisation is also tried for 8-bit colour.
-_CLOSED_LOOP_BOUND = 3
-_MAX_BIAS = 0.049  # The closed loop's mean error may be at most this share of the bound.
-_BALANCING_TRIALS = 8  # The closed loop gets this many attempts to remove its bias.
+# From this bound up, closed-loop quantisation is tried for 8-bit colour. It is also tried for other
+# unsigned samples that cost under this many bits each, where the cost is mostly that of noise
+# flickering between two levels.
+_CLOSED_LOOP_BOUND, _NEARLY_BLANK_BITS = 3, 1.5
+# From this bound up it nearly always beats the photo coder on colour, so that is not tried, unless
+# over this share of the samples are zeros: dark noise is cheaper to round before prediction.
+_LARGE_BOUND, _DARK_SHARE = 6, 0.05
 _ROOM = 4096  # An encoder's buffer has this many extra bytes for fields and weights.
 
 _QuantisedFrame = list[tuple[Quantiser, Array]]  # It has a quantiser and indices for each channel.
@@ -57,97 +71,131 @@ def channel_order(channels: int, bands: int) -> list[int]:
     return [1, 0, *range(2, channels)] if bands >= 3 else list(range(channels))
 
 
+class _Encoding(NamedTuple):
+    """One way to store a tile: its bytes, and the quantised frames that they hold."""
+
+    data: bytes
+    frames: list[_QuantisedFrame]
+
+
 def encode_tile(
-    samples: Array, decoded: Array, bands: int, bound: float, nodata: float | None
+    samples: Array, decoded: Array | None, bands: int, bound: float, nodata: float | None
 ) -> bytes:
-    """Return a tile's bytes, and fill `decoded` with the samples that they decode to.
+    """Return a tile's bytes, and fill any `decoded` with the samples that they decode to.
 
     Only the first `bands` channels are quantised. Any after them, such as alpha, stay exact.
     """
-    frames: list[_QuantisedFrame] = [[] for _ in samples]
-    for at, frame in enumerate(frames):
-        for channel in channel_order(samples.shape[3], bands):
-            limits = (bound, nodata) if channel < bands else (0, None)
-            frame.append(quantise(np.ascontiguousarray(samples[at, ..., channel]), *limits))
-            decoded[at, ..., channel] = dequantise(*frame[-1], samples.dtype)
-
-    repeats = (samples[:, ::8, 1:] == samples[:, ::8, :-1]).all(axis=3)
-    repeating = float(repeats.sum() / max(repeats.size, 1))
-    data = _encode_indices(frames, repeating, 2 * samples.nbytes + _ROOM)
-    if samples.dtype == np.uint8 and bands > 1 and bound >= _CLOSED_LOOP_BOUND and not nodata:
-        style = GraphicsStyle.CACHED if repeating > _REPEAT_SHARE else GraphicsStyle.CLOSED_LOOP
-        counts = np.count_nonzero(samples, axis=1).sum(axis=1)
-        shifts = np.zeros((len(samples), samples.shape[3]))
-        for _ in range(_BALANCING_TRIALS):
-            closed_loop, values = _encode_closed_loop(samples, bands, bound, nodata, style, shifts)
-            if len(closed_loop) >= len(data):
-                break
-            errors = np.subtract(values, samples, dtype=np.int16).sum(axis=1).sum(axis=1)
-            biased = np.abs(errors) > _MAX_BIAS * bound * counts
-            if not biased.any():
-                decoded[:] = values
-                return closed_loop
-            # Shift the samples against the bias and try again. That uses up some of the bound, but
-            # costs far less than quantising before prediction does.
-            shifts = shifts - biased * errors / np.maximum(counts, 1)
-            if np.abs(shifts).max() > min(bound, 255) / 2:
-                break
+    data, frames = min(_encodings(samples, bands, bound, nodata), key=lambda each: len(each.data))
+    if decoded is not None:
+        for frame, target in zip(frames, decoded, strict=True):
+            for channel, plane in zip(channel_order(len(frame), bands), frame, strict=True):
+                target[..., channel] = dequantise(*plane, samples.dtype)
     return data
 
 
-def _encode_indices(frames: list[_QuantisedFrame], repeating: float, room: int) -> bytes:
-    """Code quantised frames with whichever of the two pixel coders suits them.
+def _encodings(
+    samples: Array, bands: int, bound: float, nodata: float | None
+) -> Iterator[_Encoding]:
+    """Encode a tile in each of the ways that have a chance to be the smallest."""
+    repeating, busy = _repeat_statistics(samples)
+    graphics = repeating > _REPEAT_SHARE
+    predicted = repeating <= _FLAT_SHARE or busy > _BUSY_SHARE
+    is_colour = samples.dtype == np.uint8 and bands > 1
+    may_close = predicted and samples.dtype in (np.uint8, np.uint16) and not nodata
+    may_close &= bound >= _CLOSED_LOOP_BOUND
+    if may_close and is_colour and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
+        yield closed
+        predicted = bound < _LARGE_BOUND or _is_dark(samples[..., :bands])
+    if graphics or predicted:
+        frames = _quantise_planes(quantise, samples, bands, bound, nodata)
+        data = _encode_indices(frames, graphics, predicted, 2 * samples.nbytes + _ROOM)
+        yield _Encoding(data, frames)
+        may_close &= not is_colour and 8 * len(data) < _NEARLY_BLANK_BITS * samples.size
+        if may_close and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
+            yield closed
 
-    `repeating` is the share of pixels that equal their left neighbour, and `room` is a guess at the
-    size in bytes.
+
+def _quantise_planes(
+    quantiser: Callable[[Array, float, float | None], tuple[Quantiser, Array]],
+    samples: Array,
+    bands: int,
+    bound: float,
+    nodata: float | None,
+) -> list[_QuantisedFrame]:
+    """Apply a quantiser to each channel of each frame, in coding order."""
+    order = channel_order(samples.shape[3], bands)
+    limits = [(bound, nodata) if channel < bands else (0, None) for channel in order]
+    return [
+        [quantiser(frame[..., channel].copy(), *limits[at]) for at, channel in enumerate(order)]
+        for frame in samples
+    ]
+
+
+def _is_dark(samples: Array) -> bool:
+    return bool(np.count_nonzero(samples) < (1 - _DARK_SHARE) * samples.size)
+
+
+def _repeat_statistics(samples: Array) -> tuple[float, float]:
+    """Return the share of pixels that equal their left neighbour, and the share in busy runs.
+
+    A run is busy if at most one of its pixels repeats. Only every eighth row is looked at.
     """
+    rows = np.moveaxis(samples[:, ::8], 3, 0).copy()
+    repeats = (rows[..., 1:] == rows[..., :-1]).all(axis=0).reshape(-1)
+    runs = repeats[: repeats.size // _RUN * _RUN].reshape(-1, _RUN)
+    busy = np.count_nonzero(np.einsum("rx->r", runs.view(np.uint8)) <= 1)
+    return np.count_nonzero(repeats) / max(repeats.size, 1), busy / max(len(runs), 1)
+
+
+def _encode_indices(
+    frames: list[_QuantisedFrame], graphics: bool, predicted: bool, room: int
+) -> bytes:
+    """Code quantised frames with the better of the allowed coders. `room` guesses the size."""
 
     def encode(mode: int) -> bytes:
         return bytes([mode]) + encode_stream(partial(_write_frames, mode, frames), room)
 
     max_index = _max_index([quantiser for frame in frames for quantiser, _ in frame])
-    if max_index > MAX_GRAPHICS_VALUE or repeating <= _REPEAT_SHARE:
+    if max_index > MAX_GRAPHICS_VALUE or not graphics:
         return encode(_PREDICTED)
     as_graphics = encode(_GRAPHICS)
-    if repeating > _FLAT_SHARE:
+    if not predicted:
         return as_graphics
-    predicted = encode(_PREDICTED)
-    return predicted if len(predicted) < _CLEAR_WIN * len(as_graphics) else as_graphics
+    as_photo = encode(_PREDICTED)
+    return as_photo if len(as_photo) < _CLEAR_WIN * len(as_graphics) else as_graphics
 
 
 def _encode_closed_loop(
-    samples: Array,
-    bands: int,
-    bound: float,
-    nodata: float | None,
-    style: GraphicsStyle,
-    shifts: Array,
-) -> tuple[bytes, Array]:
-    """Encode 8-bit samples by letting the graphics coder quantise its own prediction residuals.
+    samples: Array, bands: int, bound: float, nodata: float | None
+) -> _Encoding | None:
+    """Encode unsigned samples by letting the graphics coder quantise its own residuals.
 
-    Returns the bytes and the samples that they decode to. `shifts`, frames × C, counters a bias: it
-    is added to every sample but 0, and taken off that channel's bound. A fractional shift is
-    applied as a whole level to that share of the rows.
+    Returns None if the mean error is too large.
     """
-    order, values = channel_order(samples.shape[3], bands), np.empty_like(samples)
-    every_level = HistogramPacking(0, np.array([255], np.uint64), np.ones(1, np.uint64))
-    quantiser = Quantiser(0.0, every_level, np.empty(0, np.int64), np.empty(0))
-
-    fractions = np.linspace(0, 1, samples.shape[1], endpoint=False).reshape(-1, 1, 1)
+    max_value, channels = int(np.iinfo(samples.dtype).max), samples.shape[3]
+    bounds = [min(int(bound), max_value)] * bands + [0] * (channels - bands)
+    # 8-bit colour has no fill values to look for.
+    outlier_bound = 0 if max_value == 255 and bands > 1 else bound
+    frames = _quantise_planes(leave_unrounded, samples, bands, outlier_bound, nodata)
+    blocks: dict[int, CodedBlock] = {}
 
     def write(coder: RangeCoder) -> None:
-        for frame, decoded, shift in zip(samples, values, shifts, strict=True):
-            limits = []
-            for channel in order:
+        for at, frame in enumerate(frames):
+            quantisers, planes = zip(*frame, strict=True)
+            for quantiser in quantisers:
                 _write_quantiser(coder, quantiser)
-                keeps_zero = nodata == 0 or not frame[..., channel].all()
-                allowed = min(int(bound), 255) * (channel < bands) - math.ceil(abs(shift[channel]))
-                limits.append((allowed, 0 if keeps_zero else -1))
-            whole = np.floor(shift + fractions).astype(np.int16)
-            ordered = ((frame + whole).clip(1, 255) * (frame > 0))[..., order]
-            decoded[..., order] = write_graphics(coder, ordered, 255, limits, style)
+            settings = closed_loop_settings(planes, max_value, bounds, nodata == 0)
+            blocks[at] = write_graphics(coder, planes, max_value, settings)
 
-    return bytes([_GRAPHICS]) + encode_stream(write, samples.nbytes + _ROOM), values
+    data = bytes([_GRAPHICS]) + encode_stream(write, samples.nbytes + _ROOM)
+    for at, block in blocks.items():
+        if not block.is_unbiased:
+            return None
+        frames[at] = [
+            (quantiser, block.tile.decoded[..., position])
+            for position, (quantiser, _) in enumerate(frames[at])
+        ]
+    return _Encoding(data, frames)
 
 
 def decode_tile(data: bytes, samples: Array, bands: int, *, whole: bool) -> None:
@@ -197,7 +245,7 @@ def decode_version_1(
     limits = [(int(bound), kept)] * bands + [(0, -1)] * alpha
     rules = channel_rules(channel_order(samples.shape[2], bands), limits, span.max - span.min)
     coder = start_reading(data[1:])
-    values = code_pixels(coder, rules, samples.shape, data[:1] == b"\1")
+    values = code_pixels(coder, rules, samples.shape, data[:1] == b"\1").decoded
     samples[:] = values + np.int32(span.min)
     if not consumed_exactly(coder):
         raise damaged_tile()
@@ -214,7 +262,7 @@ def _write_frames(mode: int, frames: list[_QuantisedFrame], coder: RangeCoder) -
         for quantiser in quantisers:
             _write_quantiser(coder, quantiser)
         if photo_coder is None:
-            write_graphics(coder, np.dstack(indices), _max_index(quantisers))
+            write_graphics(coder, indices, _max_index(quantisers))
             continue
         for position, quantiser in enumerate(quantisers):
             present = quantiser.kinds == ORDINARY
@@ -238,7 +286,7 @@ def _write_quantiser(coder: RangeCoder, quantiser: Quantiser) -> None:
     write_numbers(coder, NumberFamily.STRIDE, np.diff(packing.strides.view(np.int64), prepend=0))
     write_numbers(coder, NumberFamily.EXCEPTION, np.diff(exceptions, prepend=0))
     if len(exceptions):
-        write_graphics(coder, kinds[..., np.newaxis], LISTED)
+        write_graphics(coder, [kinds], LISTED)
 
 
 def _read_quantiser(coder: RangeCoder, height: int, width: int, dtype: np.dtype) -> Quantiser:
