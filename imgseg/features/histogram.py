@@ -13,7 +13,7 @@ import numpy as np
 
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel, unrolled
-from imgseg.runtime.threads import BAND_PIXELS, parallel_map, spans
+from imgseg.runtime.threads import BAND_PIXELS, spans
 
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio.
 
@@ -54,13 +54,12 @@ def _by_bitmap(pixels: Array, index: Array) -> tuple[Array, Array]:
     parts = spans(len(pixels), BAND_PIXELS)
     for part in parts:
         _mark_present(pixels[part], unrolled(channels), present, index[part])
-    ranks = np.zeros(len(present) + 1, np.int32)
-    np.cumsum(np.bitwise_count(present), dtype=np.int32, out=ranks[1:])
-    keys, counts = np.empty(ranks[-1], "<u4"), np.zeros(ranks[-1], np.int64)
-    parallel_map(lambda part: _rank_colours(present, ranks, index[part], keys), parts)
+    ranks = np.empty(len(present), np.int32)
+    colours = np.empty((min(len(pixels), 256**channels), channels), np.uint8)
+    counts = np.zeros(_list_colours(present, unrolled(channels), ranks, colours), np.int64)
     for part in parts:
-        _count_rows(index[part], counts)
-    return keys.view(np.uint8).reshape(-1, 4)[:, :channels], counts
+        _rank_colours(present, ranks, index[part], counts)
+    return colours[: len(counts)].copy(), counts
 
 
 @kernel
@@ -75,16 +74,34 @@ def _mark_present(pixels: Array, channels: Sized, present: Array, index: Array) 
 
 
 @kernel
-def _rank_colours(present: Array, ranks: Array, index: Array, keys: Array) -> None:
-    """Replace each packed colour in `index` by its rank among the colours that are present.
+def _list_colours(present: Array, channels: Sized, ranks: Array, colours: Array) -> int:
+    """Unpack the colours that are `present` into `colours`, in order, and return their number.
 
-    The packed colour itself is stored in `keys` at that rank.
+    For each word that has a bit set, `ranks` gets the number of colours before it.
     """
+    found = 0
+    for word in range(len(present)):
+        bits = present[word]
+        if bits:
+            ranks[word] = found
+        while bits:
+            rest = bits & bits - np.uint64(1)
+            key = 64 * word + _count_bits((bits ^ rest) - np.uint64(1))
+            for channel in range(len(channels)):
+                colours[np.uint64(found), channel] = key >> 8 * channel
+            bits, found = rest, found + 1
+    return found
+
+
+@kernel
+def _rank_colours(present: Array, ranks: Array, index: Array, counts: Array) -> None:
+    """Replace each packed colour in `index` by its rank among those present, and count it."""
     for pixel in range(len(index)):
         key = np.uint64(index[pixel])
         word, bit = key >> np.uint64(6), np.uint64(1) << (key & np.uint64(63))
         row = np.uint32(ranks[word] + _count_bits(present[word] & bit - np.uint64(1)))
-        index[pixel], keys[row] = row, key
+        index[pixel] = row
+        counts[row] += 1
 
 
 @kernel(inline=True)
@@ -95,13 +112,6 @@ def _count_bits(bits: np.uint64) -> int:
         bits &= bits - np.uint64(1)
         count += 1
     return count
-
-
-@kernel
-def _count_rows(index: Array, counts: Array) -> None:
-    """Add to `counts` how often each colour index occurs in `index`."""
-    for row in index:
-        counts[np.uint32(row)] += 1
 
 
 def _by_hashing(pixels: Array, valid: Array | None, index: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ of Kanungo et al. (2002), with two levels of boxes in place of a k-d tree.
 """
 
 from collections.abc import Sized
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from imgseg.runtime.threads import cached, parallel_map, spans
 
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
 _GROUP = 16  # Small boxes in a large one.
-_TASK = 32  # Large boxes in one kernel call.
+_TASK = 32  # Large boxes whose totals are summed together, by one thread.
+# One kernel call takes tasks until their number times that of the centres is this. Less work would
+# not pay for the call and for waking a thread.
+_CALL_SIZE = 64
 # `condensed` replaces a box by its mean only if it spans less than this share of all the points'
 # extent. A wider box may hide a rare colour.
 _TIGHT_SHARE = 1 / 6
@@ -73,7 +77,6 @@ class PointSet:
             np.minimum.reduceat(small.low, groups), np.maximum.reduceat(small.high, groups)
         )
         self._blocks = blocks._replace(large=large)
-        self._tasks = spans(len(groups), _TASK)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -84,16 +87,17 @@ class PointSet:
         Returns k×(D+1) totals: the weighted sum of each centre's points, and then their weight.
         """
         centres = frozen(centres, np.float64)
+        tasks = -(-len(self._blocks.large.low) // _TASK)
+        totals = np.zeros((tasks, len(centres), centres.shape[1] + 1))
 
-        def run(task: slice) -> Array:
-            totals = np.zeros((len(centres), centres.shape[1] + 1))
+        def run(part: slice) -> None:
             all_centres, nearby, finalists = np.empty((3, len(centres)), np.uint32)
             scratch = _SearchBuffers(all_centres, nearby, finalists, np.empty(_BLOCK))
-            _assign_groups(self._blocks, task.start, task.stop, centres, scratch, nearest, totals)
-            return totals
+            _assign_tasks(self._blocks, part.start, part.stop, centres, scratch, nearest, totals)
 
-        first, *rest = parallel_map(run, self._tasks)
-        return sum(rest, first)
+        parallel_map(run, spans(tasks, max(_CALL_SIZE // len(centres), 1)))
+        summed: Array = totals.sum(axis=0)
+        return summed
 
     def condensed(self, fewest: int) -> Array:
         """Return a smaller set of points, in which each compact box is replaced by its mean.
@@ -104,12 +108,11 @@ class PointSet:
         small, totals = self._blocks.small, self._blocks.totals
         if len(totals) < fewest:
             return np.vstack([self.coordinates, self.weights])
-        sides = small.high - small.low
-        tight = (
-            sides.max(axis=1)
-            < _TIGHT_SHARE * (small.high.max(axis=0) - small.low.min(axis=0)).max()
-        )
-        means, loose = totals[tight].T, np.flatnonzero(np.repeat(~tight, _BLOCK)[: len(self)])
+        large = self._blocks.large
+        extent = (large.high.max(axis=0) - large.low.min(axis=0)).max()
+        tight = reduce(np.maximum, (small.high - small.low).T) < _TIGHT_SHARE * extent
+        loose = np.add.outer(_BLOCK * np.flatnonzero(~tight), np.arange(_BLOCK))
+        means, loose = totals.compress(tight, axis=0).T, loose[loose < len(self)]
         means[:-1] /= means[-1]
         rest = np.vstack([self.coordinates.take(loose, axis=1), self.weights[loose]])
         return np.ascontiguousarray(np.hstack([means, rest]))
@@ -122,9 +125,9 @@ class PointSet:
     @cached
     def deviations(self) -> Array:
         """Each point's squared distance from the mean."""
-        squares = np.zeros(len(self))
+        squares, offsets = np.zeros(len(self)), np.empty(len(self))
         for row, middle in zip(self.coordinates, self.mean, strict=True):
-            squares += np.square(row - middle)
+            squares += np.square(np.subtract(row, middle, out=offsets), out=offsets)
         return squares
 
     def in_given_order(self, values: Array) -> Array:
@@ -147,16 +150,26 @@ def _curve_order(points: Array, all_axes: Sized) -> Array:
     low, high = points[0].copy(), points[0].copy()
     _extend_bounds(points, all_axes, low, high)
     axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
-    bits = min(_CURVE_BITS // len(axes), 10)
-    cells = np.arange(1 << bits)
-    spaced = np.sum([(cells >> bit & 1) << bit * len(axes) for bit in range(bits)], axis=0)
+    bits = _interleaved_bits(len(axes))
     # The odd fraction keeps evenly spaced levels off the cell borders, whatever their unit.
-    scale = (len(cells) - 0.618) / ((high - low).max() or 1)
+    scale = (bits.shape[1] - 0.618) / ((high - low).max() or 1)
     keys = np.arange(len(points))
     for place, axis in enumerate(axes):
-        _interleave_axis(points, axis, low[axis], scale, spaced << 32 + place, keys)
+        _interleave_axis(points, axis, low[axis], scale, bits[place], keys)
     keys.sort()
     return keys.astype(np.int32)
+
+
+@cache
+def _interleaved_bits(axes: int) -> Array:
+    """Return, for each axis and each cell along it, the bits that it sets in a key on the curve.
+
+    They lie above the lowest 32 bits, which hold the point's index.
+    """
+    bits = min(_CURVE_BITS // axes, 10)
+    cells = np.arange(1 << bits)
+    spaced = np.sum([(cells >> bit & 1) << bit * axes for bit in range(bits)], axis=0)
+    return np.array([spaced << 32 + place for place in range(axes)])
 
 
 @kernel
@@ -197,23 +210,24 @@ def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> None:
 
 
 @kernel
-def _assign_groups(
+def _assign_tasks(
     blocks: _BoxedPoints,
     first: int,
     last: int,
     centres: Array,
     scratch: _SearchBuffers,
     nearest: Array,
-    totals: Array,
+    task_totals: Array,
 ) -> None:
-    """Assign the points in the large boxes from `first` to `last` to their nearest centres.
+    """Assign the points in the tasks from `first` to `last` to their nearest centres.
 
-    Each point's weighted coordinates and weight are also added to its centre's row of `totals`.
+    Each point's weighted coordinates and weight are also added to its task's totals for its centre.
     """
     count, (all_centres, nearby, finalists, least) = len(centres), scratch
     for centre in range(count):
         all_centres[centre] = centre
-    for group in range(first, last):
+    for group in range(first * _TASK, lesser(last * _TASK, len(blocks.large.low))):
+        totals = task_totals[group // _TASK]
         n_nearby = _filter_centres(
             blocks.large, group, blocks.axes, centres, all_centres, count, nearby
         )
@@ -273,13 +287,14 @@ def _search_box(
     for i in range(len(winners)):
         least[i] = np.inf
     for finalist in range(n_finalists):
-        centre = centres[finalists[finalist]]
+        centre, number = centres[finalists[finalist]], np.int32(finalists[finalist])
         for i in range(len(winners)):
             distance = 0.0
             for axis in range(len(blocks.axes)):
                 distance += (blocks.coordinates[axis, start + np.uint64(i)] - centre[axis]) ** 2
-            if distance < least[i]:
-                least[i], winners[i] = distance, finalists[finalist]
+            # Arithmetic replaces a conditional store, which is slow in vector code.
+            winners[i] += (number - winners[i]) * np.int32(distance < least[i])
+            least[i] = lesser(least[i], distance)
 
 
 @kernel(inline=True)
