@@ -1,7 +1,8 @@
 """The .qtd codec against JPEG-LS, JPEG XL and WebP, and for floats against SZ3 and LERC."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import imagecodecs
@@ -15,6 +16,8 @@ from scripts.benchmark.measuring import Figure, race
 from scripts.data import data_folder, mosaic, pngs, rgb
 
 _jpeg_xl = partial(imagecodecs.jpegxl_encode, lossless=True, effort=7)
+# These are the sizes at a bound of 8 in format version 1, from the encoder of commit a1facf0.
+_VERSION_1_BYTES = {"photos": 319_831, "kodak": 2_193_395}
 
 
 def measure() -> Iterator[Figure]:
@@ -41,6 +44,10 @@ def measure_grey() -> Iterator[Figure]:
         yield Figure(f"{work} worst against JPEG-LS", max(ours / jpeg_ls), "{:.3f}×", None, 1)
         share = ours.sum() / jpeg_xl.sum()
         yield Figure(f"{work} against rounding and JPEG XL", share, "{:.3f}×", None, 0.97)
+    blank = np.array([_grey_sizes(pixels, 8)[:2] for pixels in _nearly_blank()])
+    shown = f"{{:.3f}}× (at worst {max(blank[:, 0] / blank[:, 1]):.2f}×)"
+    work = "Nearly blank 16-bit frames, E = 8: against JPEG-LS"
+    yield Figure(work, blank[:, 0].sum() / blank[:, 1].sum(), shown, None, 1)
     for path in _rasters("*stack*"):
         stack = read_stack(path)
         apart = sum(len(imagecodecs.jpegls_encode(frame.pixels)) for frame in stack.frames)
@@ -69,6 +76,9 @@ def measure_bounded() -> Iterator[Figure]:
             theirs = sum(len(imagecodecs.jpegls_encode(each, level=bound)) for each in pictures)
             work = f"{name}, E = {bound}: against JPEG-LS"
             yield Figure(work, ours / theirs, "{:.3f}×", None, 0.75)
+    for name, version_1 in _VERSION_1_BYTES.items():
+        ours = sum(_size(rgb(path), 8) for path in pngs(name))
+        yield Figure(f"{name}, E = 8: against version 1", ours / version_1, "{:.3f}×", None, 1)
 
 
 def measure_speed() -> Iterator[Figure]:
@@ -81,6 +91,13 @@ def measure_speed() -> Iterator[Figure]:
         times = [race(*(partial(code, pixels) for code in encoders), rounds=1) for pixels in each]
         ours, theirs = np.sum(times, axis=0)
         yield Figure(f"{name}: time to encode, against JPEG XL", ours / theirs, "{:.2f}×", None, 1)
+    for name in ("photos", "screens"):
+        each = list(map(rgb, pngs(name)))
+        for bound in (0, 2, 8):
+            ours, alone, theirs = np.sum([_encoding(pixels, bound) for pixels in each], axis=0)
+            work = f"{name}, E = {bound}: time to encode, against JPEG-LS"
+            shown = f"{{:.2f}}× ({alone / theirs:.2f}× on one thread)"
+            yield Figure(work, ours / theirs, shown, None, 4)
     for name, each in (pictures | {"16-bit grey": _grey()}).items():
         for bound in (0, 2, 8):
             ours, alone, theirs = np.sum([_decoding(pixels, bound) for pixels in each], axis=0)
@@ -115,6 +132,15 @@ def _grey() -> list[Array]:
     return [frame.pixels for frame in frames if frame.channels == 1]
 
 
+def _nearly_blank() -> Iterator[Array]:
+    """Simulate a camera's empty frames: an offset, read noise, vignetting and one bright spot."""
+    random, (y, x) = np.random.default_rng(1), np.mgrid[-256:256, -320:320]
+    for noise, vignetting in product((1.5, 2.5, 4, 6), (0, 4, 12, 40)):
+        level = random.uniform(100, 500) - vignetting * (x * x + y * y) / (256**2 + 320**2)
+        level[np.hypot(x - 90, y + 40) < 6] += 900
+        yield np.rint(random.normal(level, noise)).astype(np.uint16)
+
+
 def _unsigned(pixels: Array) -> Array:
     """As the peers need them."""
     return (pixels.astype(int) - min(pixels.min(), 0)).astype(f"u{pixels.itemsize}")
@@ -144,13 +170,22 @@ def _grey_sizes(pixels: Array, bound: int) -> tuple[int, int, int]:
     return _size(pixels, bound), len(jpeg_ls), len(_jpeg_xl(rounded))
 
 
+def _encoding(pixels: Array, bound: int) -> list[float]:
+    """Seconds: ours, ours on one thread, and JPEG-LS's."""
+    theirs = partial(imagecodecs.jpegls_encode, pixels, level=bound)
+    return _race_on_threads(partial(imgseg.encode_qtd, pixels, bound), theirs)
+
+
 def _decoding(pixels: Array, bound: int) -> list[float]:
     """Seconds: ours, ours on one thread, and JPEG-LS's."""
     ours = partial(imgseg.decode_qtd, imgseg.encode_qtd(pixels, bound))
     theirs = imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
+    return _race_on_threads(ours, partial(imagecodecs.jpegls_decode, theirs))
 
+
+def _race_on_threads(ours: Callable[[], object], theirs: Callable[[], object]) -> list[float]:
     def alone() -> None:
         with imgseg.thread_limit(1):
             ours()
 
-    return race(ours, alone, partial(imagecodecs.jpegls_decode, theirs), rounds=3)
+    return race(ours, alone, theirs, rounds=3)

@@ -34,7 +34,7 @@ def measure() -> Iterator[Figure]:
             work, shown = f"k-means, {name}, k = {k}:", f"{{:.0f}}× ({ours * 1000:.0f} ms)"
             yield Figure(f"{work} speed against scikit-learn", scikit / ours, shown, bar)
             yield Figure(f"{work} PSNR against scikit-learn", gain, "{:+.3f} dB", -0.05)
-            yield Figure(f"{work} speed against faiss", by_faiss / ours, "{:.1f}×", 1.5)
+            yield Figure(f"{work} speed against faiss", by_faiss / ours, "{:.1f}×", 2)
 
 
 def _kmeans(pixels: Array, k: int) -> tuple[float, float, float, float]:

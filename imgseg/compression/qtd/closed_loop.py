@@ -31,9 +31,10 @@ _PHOTO_WEIGHTS = np.array(
         [43, -4, 12, 27, -20, 4, -11, 29, -14, 7, 1, 1, 3, 2, 13],
     ]
 )
-# The half step is less than the bound by this share of it. At a large bound that costs nothing,
-# and leaves the coder a choice of values with which to cancel the mean error.
-_SLACK = 1 / 4
+# The half step is less than the bound by a share of it, called the slack. That leaves the coder a
+# choice of values with which to cancel the mean error. The first share costs next to nothing, and
+# the second is for the smooth gradients on which the first is not enough.
+SLACKS = 1 / 4, 1 / 2
 _STRIP, _STRIPS_APART = 16, 6  # The trial has one strip of this height in so many.
 _SAMPLES = 5000  # The fit uses at most about this many pixels of the trial.
 _PRIOR = 30.0  # This is the pull toward the trial's weights, in samples.
@@ -42,11 +43,15 @@ _MAX_WEIGHT = 8 * _ONE
 
 
 def closed_loop_settings(
-    planes: Sequence[Array], max_value: int, bounds: Sequence[int], zero_is_nodata: bool
+    planes: Sequence[Array],
+    max_value: int,
+    bounds: Sequence[int],
+    zero_is_nodata: bool,
+    slack: float,
 ) -> GraphicsSettings:
     """Choose the quantiser steps and weights for unsigned planes, which are in coding order."""
     limits = [
-        (bound - int(bound * _SLACK), 0 if zero_is_nodata and bound else -1) for bound in bounds
+        (bound - int(bound * slack), 0 if zero_is_nodata and bound else -1) for bound in bounds
     ]
     weights = _PHOTO_WEIGHTS[np.minimum(range(len(planes)), 2)]
     settings = GraphicsSettings(False, weights, limits, bounds)

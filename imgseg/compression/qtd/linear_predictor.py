@@ -313,7 +313,6 @@ def _solve_ridge(products: Array, weights: Array) -> None:
                 factor = matrix[term, below] / matrix[term, term]
                 for column in range(np.uint64(below), np.uint64(count + 1)):
                     matrix[below, column] -= factor * matrix[term, column]
-        # A base's weight is minus the sum of its taps', so no run of them may add up to too much.
         total = lowest = highest = 0.0
         for term in range(count - 1, -1, -1):
             rest = matrix[term, count]
@@ -322,8 +321,10 @@ def _solve_ridge(products: Array, weights: Array) -> None:
             solution[term] = rest / matrix[term, term]
             total += solution[term]
             lowest, highest = lesser(lowest, total), greater(highest, total)
+        # A base's weight is minus the sum of its taps', so no run of them may add up to too much.
+        excess = 2 * greater(highest - total, total - lowest) / (_MAX_WEIGHT - 1)
         for term in range(count):
-            solution[term] /= greater((highest - lowest) / (_MAX_WEIGHT - 1), 1.0)
+            solution[term] /= greater(excess, 1.0)
 
 
 @kernel(allocates=True)

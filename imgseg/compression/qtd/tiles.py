@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.compression.qtd.closed_loop import closed_loop_settings
+from imgseg.compression.qtd.closed_loop import SLACKS, closed_loop_settings
 from imgseg.compression.qtd.graphics_coder import (
     MAX_GRAPHICS_VALUE,
     CodedBlock,
@@ -44,11 +44,13 @@ from imgseg.compression.qtd.range_coder import (
 from imgseg.runtime.arrays import Array
 
 _PREDICTED, _GRAPHICS = range(2)  # A tile's first byte says which coder it uses.
-# The graphics coder is tried if this share of pixels repeat their left neighbour.
-_REPEAT_SHARE = 0.4
-# The photo coder is not tried if this share of pixels repeat. The exception is a tile with over
-# this share in runs of `_RUN` pixels that hardly repeat, such as a photo on a plain background.
-_FLAT_SHARE, _BUSY_SHARE, _RUN = 0.7, 0.15, 8
+# The coders to try depend on two shares of a tile's pixels: those that repeat their left neighbour,
+# and those that are busy, in runs of this length that hardly repeat, as in a photo.
+_RUN = 8
+# The graphics coder needs more repeats than the first share, and fewer busy pixels than the second.
+_GRAPHICS_REPEATS, _GRAPHICS_BUSY = 0.4, 0.3
+# The photo coder needs no more repeats than the first share, or more busy pixels than the second.
+_PHOTO_REPEATS, _PHOTO_BUSY = 0.7, 0.15
 # Graphics decode much faster, so the photo coder must cut the size to this share to be chosen.
 _CLEAR_WIN = 0.9
 # From this bound up, closed-loop quantisation is tried for 8-bit colour. It is also tried for other
@@ -98,8 +100,8 @@ def _encodings(
 ) -> Iterator[_Encoding]:
     """Encode a tile in each of the ways that have a chance to be the smallest."""
     repeating, busy = _repeat_statistics(samples)
-    graphics = repeating > _REPEAT_SHARE
-    predicted = repeating <= _FLAT_SHARE or busy > _BUSY_SHARE
+    graphics = repeating > _GRAPHICS_REPEATS and busy < _GRAPHICS_BUSY
+    predicted = repeating <= _PHOTO_REPEATS or busy > _PHOTO_BUSY
     is_colour = samples.dtype == np.uint8 and bands > 1
     may_close = predicted and samples.dtype in (np.uint8, np.uint16) and not nodata
     may_close &= bound >= _CLOSED_LOOP_BOUND
@@ -179,18 +181,21 @@ def _encode_closed_loop(
     frames = _quantise_planes(leave_unrounded, samples, bands, outlier_bound, nodata)
     blocks: dict[int, CodedBlock] = {}
 
-    def write(coder: RangeCoder) -> None:
+    def write(slack: float, coder: RangeCoder) -> None:
         for at, frame in enumerate(frames):
             quantisers, planes = zip(*frame, strict=True)
             for quantiser in quantisers:
                 _write_quantiser(coder, quantiser)
-            settings = closed_loop_settings(planes, max_value, bounds, nodata == 0)
+            settings = closed_loop_settings(planes, max_value, bounds, nodata == 0, slack)
             blocks[at] = write_graphics(coder, planes, max_value, settings)
 
-    data = bytes([_GRAPHICS]) + encode_stream(write, samples.nbytes + _ROOM)
+    for slack in SLACKS:
+        data = bytes([_GRAPHICS]) + encode_stream(partial(write, slack), samples.nbytes + _ROOM)
+        if all(block.is_unbiased for block in blocks.values()):
+            break
+    else:
+        return None
     for at, block in blocks.items():
-        if not block.is_unbiased:
-            return None
         frames[at] = [
             (quantiser, block.tile.decoded[..., position])
             for position, (quantiser, _) in enumerate(frames[at])

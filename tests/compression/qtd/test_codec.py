@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 from imgseg import Image, InputError, OptionError, OutputError, decode_qtd, encode_qtd
 from imgseg.compression.qtd.bounds import measured_range
+from imgseg.compression.qtd.codec import encode_within
 from imgseg.io.read import read_stack
 from imgseg.runtime.threads import thread_limit
 from scripts.fuzz_qtd import resealed
@@ -262,3 +263,55 @@ def test_a_photo_at_a_large_bound_is_unbiased_and_still_small(astronaut, bound):
     assert not errors[astronaut == 0].any()
     assert np.abs(errors.mean(axis=(0, 1))).max() < 0.05 * bound
     assert len(data) < 0.7 * len(imagecodecs.jpegls_encode(astronaut, level=bound))
+
+
+def nearly_blank(random, level, noise, slope):
+    y, x = np.mgrid[:200, :260]
+    return np.rint(random.normal(level + slope * (x + y) / 460, noise)).astype(np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("level", "noise", "slope"), [(138.5, 2, 0), (300.5, 3, 0), (140, 2, 25), (1000, 3, 40)]
+)
+def test_a_nearly_blank_micrograph_beats_jpeg_ls(level, noise, slope, random):
+    pixels = nearly_blank(random, level, noise, slope)
+    data = encode_qtd(pixels, 8)
+    errors = decode_qtd(data).pixels - pixels.astype(int)
+    assert np.abs(errors).max() <= 8
+    assert abs(errors.mean()) < 0.05 * 8
+    assert len(data) < len(imagecodecs.jpegls_encode(pixels, level=8))
+
+
+@pytest.mark.parametrize("nodata", [None, 0])
+def test_the_closed_loop_keeps_outliers_and_zeros(nodata, random):
+    pixels = nearly_blank(random, 138.5, 2, 0)[:100, :120]
+    plain = len(encode_qtd(pixels, 8))
+    pixels[5, 5], pixels[50, 60:62], pixels[70:74, 9:14] = 4001, 65535, 0
+    data = encode_qtd(Image(pixels, nodata=nodata), 8)
+    decoded, exact = decode_qtd(data).pixels, (pixels == 0) | (pixels > 4000)
+    assert np.array_equal(decoded[exact], pixels[exact])
+    assert largest_error(data, pixels) <= 8
+    assert len(data) < plain + 200 < pixels.size / 16
+    assert np.array_equal(reference_decoder.decode(data), decoded)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_closed_loop_steers_out_the_bias_of_a_gradient(direction, random):
+    """Predictions lag behind a smooth sky, which pulls the mean error toward the bound."""
+    y, x = np.mgrid[:160, :96]
+    sky = 128 + direction * (y / 3 + x / 20)[..., np.newaxis] * (1, 0.7, 0.4)
+    pixels = np.rint(random.normal(sky, 1)).astype(np.uint8)
+    data = encode_qtd(pixels, 8)
+    errors = decode_qtd(data).pixels - pixels.astype(int)
+    assert np.abs(errors).max() <= 8
+    assert np.abs(errors.mean(axis=(0, 1))).max() < 0.05 * 8
+    assert len(data) < 0.8 * len(encode_qtd(pixels.astype(np.int16), 8))  # This is open-loop.
+    assert np.array_equal(reference_decoder.decode(data), decode_qtd(data))
+
+
+@pytest.mark.parametrize("bound", [0, 2, 8])
+def test_the_encoder_knows_what_its_file_decodes_to(bound, photo, random):
+    for pixels in (photo, nearly_blank(random, 138.5, 2, 0)[..., np.newaxis]):
+        data, _, decoded = encode_within(Image(pixels), bound, None)
+        assert data == encode_qtd(pixels, bound)
+        assert np.array_equal(decoded[0], decode_qtd(data))
