@@ -40,6 +40,7 @@ COMMANDS = (
     "compress {samples}/any -m qtd --max-error 1% -d {out}",
     "compress {samples}/flat {samples}/any -m qtd -d {out}",
     "compress {samples}/web --max-bytes 1500 -d {out}",
+    "compress {samples}/web/photo.png -m qtd --max-error 8 -d {out}",
     "segment {samples}/any -m qtd --export none --no-silhouette",
     "compress {samples}/web {samples}/clips --include *.png --format gif -d {out}",
     "compress {samples}/clips --include *.png -d {out}",
