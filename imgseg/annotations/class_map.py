@@ -259,6 +259,8 @@ def _parse_table(lines: Sequence[tuple[int, str]]) -> list[_Listed]:
     name = max(names, key=lambda at: "name" in headings[at].lower())
     numbers = [at for at, each in enumerate(headings) if _NUMBER_HEADING.fullmatch(each)]
     rows = [(at, _cells(line, delimiter) + [""] * len(headings)) for at, line in lines[first + 1 :]]
+    if not rows:
+        raise InputError("lists no class below its header; write one on each line")
     # Without a heading such as "id", a first column of whole numbers holds the class numbers.
     if not numbers and name and all(cells[0].isdecimal() for _, cells in rows):
         numbers = [0]

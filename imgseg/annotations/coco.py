@@ -360,7 +360,7 @@ def encode_coco(images: Sequence[CocoImage]) -> bytes:
             entry | {"image_id": picture["id"], "category_id": ids[entry["category_id"]]}
             for entry in each.annotations
         ]
-    content = {"info": _OWN_INFO, "licenses": []}
+    content: Entry = {"info": _OWN_INFO, "licenses": []}
     if all(each.header == images[0].header for each in images):
         content |= images[0].header
     content |= {

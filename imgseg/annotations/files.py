@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePath
@@ -238,7 +238,7 @@ def read_annotations(
         classes = {each.category for each in annotated.objects}
         if class_map is None:
             summary = document.summary(request.class_key)
-            files = {str(path): summary.classes | classes}
+            files: dict[str, Collection[ClassLabel]] = {str(path): summary.classes | classes}
             if path and any(category.number is None for category in classes):
                 files[str(path.parent)] = _classes_in_folder(path.parent, summary.classes, request)
             class_map = ClassMap.from_files(files)

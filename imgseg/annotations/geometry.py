@@ -142,7 +142,7 @@ def _simplified(ring: Coordinates, tolerance: float) -> Coordinates:
     # The ring is split at two distant vertices, since the method needs a chord to measure from.
     far = int(_squared_distances(points, points[0]).argmax())
     halves = points[: far + 1], np.vstack([points[far:], points[:1]])
-    kept = np.vstack([approximate_polygon(half, tolerance)[:-1] for half in halves])  # type: ignore[no-untyped-call]
+    kept = np.vstack([approximate_polygon(half, tolerance)[:-1] for half in halves])
     return flatten(kept) if len(kept) >= 3 else ring
 
 
@@ -177,7 +177,8 @@ def single_ring(polygons: Sequence[Polygon]) -> Coordinates:
 
 
 def _squared_distances(points: Array, point: Array) -> Array:
-    distances: Array = ((points - point) ** 2).sum(axis=1)
+    x, y = (points - point).T
+    distances: Array = x * x + y * y
     return distances
 
 

@@ -47,7 +47,12 @@ _PEN_RADIUS = 5  # labelme's own masks have lines and points of this radius.
 _VERSION = "5.5.0"  # The release of labelme whose layout is written.
 # These keys of a shape are not attributes, which another format would carry over.
 _STRUCTURE = frozenset({"label", "points", "group_id", "shape_type", "mask"})
-_EMPTY = (None, "", {}, [])  # labelme writes these values for attributes that are not set.
+_EMPTY: tuple[object, ...] = (
+    None,
+    "",
+    {},
+    [],
+)  # labelme writes these for attributes that are unset.
 
 
 class LabelmeFile:

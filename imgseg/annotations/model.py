@@ -223,10 +223,15 @@ def flatten(points: Array) -> Coordinates:
 
 
 def normalise_name(text: object) -> str:
-    """Strip a name and convert it to Unicode NFC, since macOS stores accents decomposed."""
-    return unicodedata.normalize("NFC", str(text)).strip()
+    """Normalise a class's name, so that names which look the same are equal."""
+    return _composed(text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def normalise_path(text: object) -> str:
-    """Normalise a path as a name, and turn Windows backslashes into slashes."""
-    return normalise_name(text).replace("\\", "/")
+    """Normalise a path, and turn Windows backslashes into slashes."""
+    return _composed(text).replace("\\", "/")
+
+
+def _composed(text: object) -> str:
+    """Strip text and convert it to Unicode NFC, since macOS stores accents decomposed."""
+    return unicodedata.normalize("NFC", str(text)).strip()

@@ -43,6 +43,7 @@ from imgseg.annotations.model import (
     Box,
     ClassLabel,
     Coordinates,
+    Entry,
     Part,
     PictureIndex,
     Polygon,
@@ -73,7 +74,6 @@ _SPLIT_NAME = re.compile(
 _LABEL_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-+.\de]+){4}")
 _MAX_FRACTION = 2  # A coordinate may overshoot the image a little. One beyond this is in pixels.
 _SIDEWAYS = (5, 6, 7, 8)  # These EXIF orientations swap the width and the height.
-_UNSET = (None, False, "", {}, [])  # An attribute with one of these values says nothing.
 
 
 def split_in(name: str) -> str | None:
@@ -295,7 +295,7 @@ def _read_labels(
                 objects.append(_parse_line(line, names or request.names, size))
             except ValueError as error:
                 raise InputError(f"line {at} is not a YOLO label: {error}") from None
-    declared = {
+    declared: dict[ClassLabel, Entry] = {
         ClassLabel(name, number): {} for number, name in names.items() if name != str(number)
     }
     boxes_only = all(isinstance(each.parts[0], Box) for each in objects)
@@ -359,7 +359,7 @@ def encode_yolo_objects(
             left, top, right, bottom = bounds([Polygon([ring])], size[0])
             ring = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
         lines.append((class_map.number(each.category), ring))
-        lost.update(key for key, value in each.attributes.items() if value not in _UNSET)
+        lost.update(key for key, value in each.attributes.items() if value)
     report(changes, _TITLE)
     if lost:
         notice(f"YOLO has no attributes, so these are left out: {', '.join(sorted(lost)[:10])}")
@@ -390,14 +390,15 @@ def _encode(lines: Sequence[tuple[int, Coordinates]], size: tuple[int, ...]) -> 
         raise OutputError(f"YOLO has no place for class {lowest}; number the classes from 1")
     # Enough decimals are written to be within a hundredth of a pixel.
     decimals = max(6, len(str(max(size))) + 2)
-    fractions = pairs_of([*chain.from_iterable(each for _, each in lines)]) / size[::-1]
+    coordinates = np.fromiter(chain.from_iterable(each for _, each in lines), np.float64)
+    fractions = coordinates.reshape(-1, 2) / size[::-1]
     # Every fraction is from 0 to 1 and so has the same width. Writing the digits of all of them at
     # once is several times faster than formatting each.
-    scaled = np.rint(fractions.ravel() * 10**decimals).astype(np.int64)
+    scaled = np.rint(fractions.reshape(-1, 1) * 10**decimals)
+    leading = np.floor(scaled / 10.0 ** np.arange(decimals, -1, -1))
     letters = np.empty((len(scaled), decimals + 3), np.uint8)
-    for column in (*range(decimals + 2, 2, -1), 1):
-        scaled, letters[:, column] = np.divmod(scaled, 10)
-    letters += ord("0")
+    letters[:, 1] = leading[:, 0] + ord("0")
+    letters[:, 3:] = leading[:, 1:] - 10 * leading[:, :-1] + ord("0")
     letters[:, 0], letters[:, 2] = ord(" "), ord(".")
     text = io.BytesIO(letters.tobytes())
     return b"".join(
@@ -424,4 +425,4 @@ def encode_data_yaml(names: Sequence[str], folders: Mapping[str, str]) -> bytes:
     import yaml
 
     content = {**folders, "names": dict(enumerate(names))}
-    return yaml.safe_dump(content, allow_unicode=True, sort_keys=False).encode()
+    return str(yaml.safe_dump(content, allow_unicode=True, sort_keys=False)).encode()

@@ -63,19 +63,23 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
                 path.write_bytes(data)
                 continue
-            target = path.resolve()  # Write through a symbolic link instead of replacing it.
-            target.parent.mkdir(parents=True, exist_ok=True)
-            temporary = target.with_name(f".imgseg-{os.urandom(8).hex()}.tmp")
+            # A symbolic link is written through instead of being replaced.
+            target = path.resolve() if path.is_symlink() else path
+            if not (folder := target.parent).is_dir():
+                target, folder = target.resolve(), folder.resolve()
+                folder.mkdir(parents=True, exist_ok=True)
+            temporary = folder / f".imgseg-{os.urandom(8).hex()}.tmp"
             staged[temporary] = target
             _unfinished.add(temporary)
             _stage(temporary, target, data)
         for temporary, path in staged.items():
             temporary.replace(path)
+            _unfinished.discard(temporary)
     except OSError as error:
         cause = (error.strerror or str(error)).lower()
         raise OutputError(f"cannot write {path}: {cause}; choose another place") from error
     finally:
-        for temporary in staged:
+        for temporary in filter(_unfinished.__contains__, staged):
             temporary.unlink(missing_ok=True)
             _unfinished.discard(temporary)
 

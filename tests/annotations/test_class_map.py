@@ -21,6 +21,7 @@ def test_a_folder_shares_its_numbers(tmp_path):
         "dog\ncafé au lait\n",
         "\ufeff__ignore__\r\n_background_\r\ndog \r\ncafe\u0301 au lait\r\n\r\n",
         "2: café au lait\n7: dog",
+        "dog\ncafé\xa0au\xa0lait",
         "# label:color_rgb:parts:actions\nbackground:0,0,0::\ndog:1,2,3::\ncafé au lait:9,9,9::",
     ],
 )
@@ -55,6 +56,7 @@ def test_tables_and_yaml_and_lists_from_zero(tmp_path, name, text):
         ("My classes\n1 cat\n2 dog\n", "line 1 .* has no number"),
         ("id,name\n1,cat\nx,dog\n", "line 3"),
         ("names:\n  0: cat\n  0: dog\n", "line 3 repeats the number"),
+        ("id,name\n", "lists no class"),
         ("names: [cat\n", "not valid YAML"),
         ("names: !!python/name:os.getcwd ''\n", "lists no classes"),
     ],
