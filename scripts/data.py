@@ -1,6 +1,7 @@
 """The public data sets that scripts and tests read, found through IMGSEG_DATA."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,16 @@ def data_folder() -> Path:
 
 def pngs(name: str) -> list[Path]:
     return sorted((data_folder() / name).glob("*.png"))
+
+
+def tuning(paths: Iterable[Path]) -> list[Path]:
+    """The half of a data set on which constants may be tuned: every other file, by name."""
+    return sorted(paths)[::2]
+
+
+def held_out(paths: Iterable[Path]) -> list[Path]:
+    """The other half, which is used only to report results."""
+    return sorted(paths)[1::2]
 
 
 def mosaic() -> Path:

@@ -53,9 +53,11 @@ class Ran(NamedTuple):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capfdbinary):
+def cli(tmp_path, tmp_path_factory, monkeypatch, capfdbinary):
     """Runs a command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    finished = tmp_path_factory.mktemp("finished")
+    monkeypatch.setattr("imgseg.batch.compressing.finished_folder", lambda: finished)
 
     def invoke(line, *more, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))

@@ -34,7 +34,7 @@ SIGNATURES = {
     ),
     "compress": (
         "image, k=256, *, dither=None, loss=None, effort=None, max_bytes=None, min_psnr=None, "
-        "palette=None, format='png', keep_metadata=False, dither_pattern='diffusion'"
+        "palette=None, format='png', keep_metadata=False, dither_pattern='diffusion', quality=None"
     ),
     "cutout": "image, box=None, keep=(), drop=(), *, markers=None, linkage='learned'",
     "decode_qtd": "source, *, frame=None, max_pixels=300000000",
@@ -140,6 +140,7 @@ FLAGS = {
     "compress": (
         f"{RUN} {OUTPUT} -m --method --max-bytes --max-error -k --colors --loss --dither "
         "--dither-pattern --effort --min-psnr --palette --shared-palette --in-place --keep-metadata"
+        " --quality --check"
     ),
     "decompress": f"{RUN} {OUTPUT}",
     "palette": f"{RUN} {OUTPUT} -k --colors --shared-palette",
@@ -186,6 +187,9 @@ KEYS = {
         f"{FILE} {BYTES} method k loss psnr quality setting recommended reason winner command"
     ),
     "compress a.png": BY_PALETTE,
+    "compress a.png --quality 80": f"{BY_PALETTE} quality",
+    "compress a.png --check": BY_PALETTE,
+    "compress a.png missing.png --check": f"{SUMMARY} {BYTES}",
     "compress a.gif": f"{BY_PALETTE} frames",
     "compress a.png missing.png": f"{SUMMARY} {BYTES} k psnr seconds",
     "compress a.png -m qtd": BY_QTD,

@@ -1,6 +1,13 @@
-"""The batch job of `compress -m palette`: compresses one input and builds its result row."""
+"""The batch jobs of `compress -m palette`, which write a new file, replace one, or check one.
 
-import math
+A run in place records which files are finished, so that the next run can skip them undecoded. The
+record lies in the user's cache folder, since a mark in the picture itself would add bytes, and
+could not be put in a file that is left as it is.
+"""
+
+import hashlib
+import json
+import os
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -18,35 +25,93 @@ from imgseg.io.png.chunks import SIGNATURE, read_header
 from imgseg.io.read import as_image, read_animation, read_stored, recognise
 from imgseg.metrics.fidelity import finite_or_none
 from imgseg.runtime.errors import ImgsegError, InputError
-from imgseg.runtime.notices import notice
+from imgseg.runtime.notices import collect_notices, notice
+from imgseg.runtime.source_digest import source_digest
+
+_FINISHED = "is already compressed this far, so the original is kept"
 
 
-def compress_by_palette(
-    options: PaletteOptions, request: ReadOptions, in_place: bool, job: Job
-) -> JobResult:
-    """Compress one input. In place, a file that is left as it is has no output to write."""
+def compress_by_palette(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+    """Compress one input into a new file."""
     data, target = read_bytes(job.source()), job.targets["image"]
-    if in_place and data.startswith(SIGNATURE) and read_header(data).depth > 8:
-        raise InputError(ONLY_8_BIT_PNGS)  # An animation too would lose its depth for good.
-    reason = in_place and reason_not_to_replace(job.locate(job.name))
-    picture = read_animation(data, request) or as_image(read_stored(data, request, job.source()))
-    if in_place and isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
-        reason = reason or "a still GIF is best made a PNG"
-    if reason:
-        notice(f"the original is kept, since {reason}")
-        result = CompressedFile(data, math.inf, options.k)
-    else:
-        if isinstance(picture, Image) and _holds_measurements(picture):
-            notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
-        file_format, whole = None if in_place else target.file_format, request.frame is None
-        result = compress_picture(
-            picture, options, file_format, data=data, name=job.name, whole=whole, in_place=in_place
-        )
-    row: Row = {**picture_row(picture), "method": "palette"}
-    row.update(
-        k=result.k, psnr=finite_or_none(result.psnr), **sizes_row(len(data), len(result.data))
+    picture = _decode(data, request, job)
+    if isinstance(picture, Image) and _holds_measurements(picture):
+        notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
+    result = compress_picture(
+        picture, options, target.file_format, data=data, name=job.name, whole=request.frame is None
     )
-    return JobResult([row], {} if in_place and result.data == data else {target: result.data})
+    return JobResult([_row(picture_row(picture), data, result, options)], {target: result.data})
+
+
+def replace_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+    """Compress one input in place. A file that is left as it is has no output to write."""
+    data, reason = read_bytes(job.source()), reason_not_to_replace(job.locate(job.name))
+    shape, result, notices = _try_in_place(data, options, request, job, reason)
+    for text in notices:
+        notice(text)
+    files = {} if result.data == data else {job.targets["image"]: result.data}
+    return JobResult([_row(shape, data, result, options)], files)
+
+
+def check_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+    """Report what compressing one input in place would do, whether or not it is writable."""
+    data = read_bytes(job.source())
+    shape, result, notices = _try_in_place(data, options, request, job)
+    if result.data != data or not options.allows(data):  # The other files need no attention.
+        for text in notices:
+            notice(text)
+    return JobResult([{"outputs": [], **_row(shape, data, result, options)}])
+
+
+def _try_in_place(
+    data: bytes, options: PaletteOptions, request: ReadOptions, job: Job, reason: str | None = None
+) -> tuple[Row, CompressedFile, list[str]]:
+    """Return the picture's dimensions, the file that may replace it, and the notices about that.
+
+    `reason` says why the file must not be replaced, if the caller knows of one.
+    """
+    if data.startswith(SIGNATURE) and read_header(data).depth > 8:
+        raise InputError(ONLY_8_BIT_PNGS)  # An animation too would lose its depth for good.
+    unchanged = CompressedFile.unchanged(data, options.k)
+    with suppress(OSError, RuntimeError, ValueError):  # There is no record, or it is cut short.
+        shape, notices = json.loads(_record_path(data, options, job).read_bytes())
+        return shape, unchanged, notices
+    with collect_notices() as notices:
+        picture = _decode(data, request, job)
+        shape = picture_row(picture)
+        if isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
+            reason = reason or "a still GIF is best made a PNG"
+        if reason:
+            return shape, unchanged, [*notices, f"the original is kept, since {reason}"]
+        result = compress_picture(picture, options, None, data=data, name=job.name, in_place=True)
+    with suppress(OSError, RuntimeError):  # Without a cache folder, the next run is only slower.
+        path = _record_path(result.data, options, job)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps([shape, notices if result.data == data else [_FINISHED]]))
+    return shape, result, notices
+
+
+def finished_folder() -> Path:
+    """Return the folder that holds a small record for each file that needs no more compression."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "imgseg", "finished")
+
+
+def _record_path(data: bytes, options: PaletteOptions, job: Job) -> Path:
+    """Name a file's record by everything that decides whether it is finished."""
+    palette = None if options.palette is None else options.palette.tolist()
+    # The name matters because it marks a nine-patch.
+    settings = source_digest(), Path(job.name).name, vars(options) | {"palette": palette}
+    return finished_folder() / hashlib.sha256(json.dumps(settings).encode() + data).hexdigest()
+
+
+def _decode(data: bytes, request: ReadOptions, job: Job) -> Image | Animation:
+    return read_animation(data, request) or as_image(read_stored(data, request, job.source()))
+
+
+def _row(shape: Row, original: bytes, result: CompressedFile, options: PaletteOptions) -> Row:
+    row = {**shape, "method": "palette", "k": result.k, "psnr": finite_or_none(result.psnr)}
+    row |= {"quality": result.quality} if options.reports_quality else {}
+    return row | sizes_row(len(original), len(result.data))
 
 
 def picture_row(picture: Image | Animation) -> Row:

@@ -6,8 +6,14 @@ from typing import Any
 
 import click
 
-from imgseg.batch.compressing import animated_format, compress_by_palette
+from imgseg.batch.compressing import (
+    animated_format,
+    check_if_smaller,
+    compress_by_palette,
+    replace_if_smaller,
+)
 from imgseg.batch.inputs import Selection
+from imgseg.batch.jobs import Task, sizes_row
 from imgseg.batch.outputs import OutputKind
 from imgseg.batch.palettes import count_colours
 from imgseg.cli import options
@@ -46,6 +52,7 @@ _PALETTE_OPTIONS = [each for each in OPTIONS.values() if each not in (_MAX_BYTES
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
 @option("Output", "--in-place", is_flag=True, help="Replace each PNG or animation, if smaller.")
+@option("Output", "--check", is_flag=True, help="List what --in-place would shrink; exit 1 if any.")
 @flag("Output", _KEEP_METADATA)
 @options.frame
 @options.running
@@ -56,6 +63,7 @@ def compress(**arguments: Any) -> int:
 
     \b
     Examples:
+      imgseg compress photo.png --quality 80
       imgseg compress site/ -d small --max-bytes 200KB
       imgseg compress site/ --in-place --include '*.png,*.gif'
       imgseg compress heights.tif -m qtd --max-error 0.05
@@ -64,13 +72,17 @@ def compress(**arguments: Any) -> int:
     palette_only = [name for name in OPTIONS if name != _MAX_BYTES.name]
     options.refuse_unused(
         {
-            (*palette_only, "shared_palette", "in_place"): (by_palette, "-m palette"),
+            (*palette_only, "shared_palette", "in_place", "check"): (by_palette, "-m palette"),
             ("max_error",): (not by_palette, "-m qtd"),
             ("k", "shared_palette"): (
                 not arguments["palette"],
                 "a palette to choose, without --palette",
             ),
             ("file_format", "frame"): (not arguments["in_place"], "a new file, without --in-place"),
+            ("output", "directory", "file_format", "frame", "force", "skip_existing"): (
+                not arguments["check"],
+                "a new file, without --check",
+            ),
         }
     )
     if by_palette and (arguments["output"] or "").lower().endswith(".qtd"):
@@ -86,14 +98,39 @@ def _by_palette(arguments: Arguments) -> int:
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = OutputKind("image", PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
     kind = kind._replace(format_for=partial(animated_format, run.request))
-    run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
+    if not arguments["check"]:
+        run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:
         outcomes = run.each(partial(count_colours, run.request), everything)
         # A file that cannot be read fails again in its turn, with its own message.
         if histogram := sum_histograms(each.extra for _, each in outcomes if each.error is None):
             shared = palette_of_histogram(histogram, chosen.k, alpha=True)
             chosen = replace(chosen, palette=shared.colors)
-    return run.tabulate(partial(compress_by_palette, chosen, run.request, arguments["in_place"]))
+    if arguments["check"]:
+        return _check(run, partial(check_if_smaller, chosen, run.request))
+    task = replace_if_smaller if arguments["in_place"] else compress_by_palette
+    return run.tabulate(partial(task, chosen, run.request))
+
+
+def _check(run: Run, task: Task) -> int:
+    """List the files that would shrink. The exit status is 1 if there are any."""
+    printer, before, after, shrinking = run.printer, 0, 0, 0
+    printer.start_table("input", [job.name for job in run.jobs])
+    for result in run.successes(task):
+        [row] = result.rows
+        before, after = before + row["bytes_in"], after + row["bytes_out"]
+        shrinks = row["bytes_out"] < row["bytes_in"]
+        shrinking += shrinks
+        if shrinks and not printer.as_json:
+            printer.table_row(row["input"], row)
+    if not printer.as_json:
+        files = f"{shrinking:,} of {run.done:,} file{'s' * (run.done != 1)} would shrink"
+        remedy = f", by {before - after:,} bytes; replace --check with --in-place to do that"
+        printer.line(files + remedy * (shrinking > 0))
+    elif run.several:
+        sizes = sizes_row(before, after) if before else {}
+        printer.json({"summary": True, **run.counts(), **sizes})
+    return int(shrinking > 0 or run.failed > 0)
 
 
 def _by_codec(arguments: Arguments) -> int:

@@ -47,6 +47,7 @@ def compress(
     format: str = _PNG_OR_ITS_OWN,
     keep_metadata: bool = False,
     dither_pattern: str = "diffusion",
+    quality: float | None = None,
 ) -> bytes:
     """Shrink a picture or an animation by giving it a palette.
 
@@ -69,8 +70,8 @@ def compress(
         From 1 to 10, by default 4, or 3 past 8 megapixels. More takes longer and saves a few
         percent.
     max_bytes : int or str, optional
-        Find the picture with the best SSIMULACRA2 that fits this size, such as 4096 or "200KB". A
-        `dither` or `loss` that is given stays fixed.
+        Find the best picture that fits this size, such as 4096 or "200KB". Under this and the
+        other limits, a `dither` or `loss` that is given stays fixed.
     min_psnr : float, optional
         Find the smallest file that reaches this many dB, measured over mid-grey.
     palette : Palette or array, optional
@@ -83,6 +84,9 @@ def compress(
     dither_pattern : {"diffusion", "ordered"}
         "ordered" is Bayer's regular 8×8 grid, in which a pixel depends only on its own colour
         and place. It takes no `loss`.
+    quality : float, optional
+        Find the smallest file whose SSIMULACRA2 is at least this, from 0 to 100. At 70 the changes
+        are slight, and at 90 hard to find. An animation is scored by its worst frame.
 
     Returns
     -------
@@ -92,7 +96,7 @@ def compress(
     Raises
     ------
     OutputError
-        If `max_bytes` or `min_psnr` cannot be met. It gives the best that was reachable.
+        If `quality`, `max_bytes` or `min_psnr` cannot be met. It gives the best that was reachable.
 
     Examples
     --------
@@ -109,6 +113,7 @@ def compress(
         effort=effort,
         max_bytes=byte_count(max_bytes),
         min_psnr=min_psnr,
+        quality=quality,
         palette=None if palette is None else _as_colours(palette),
         keep_metadata=keep_metadata,
         dither_pattern=dither_pattern,

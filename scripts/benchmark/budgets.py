@@ -1,5 +1,9 @@
-"""Palette compression within a limit, against a grid of its own settings and against pngquant."""
+"""Palette compression within a limit, against a grid of its own settings and against pngquant.
 
+Every figure comes from the held-out half of its data set.
+"""
+
+import io
 import subprocess
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -10,17 +14,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import PIL.Image
 from matplotlib.figure import Figure as Plot
 
 import imgseg
-from imgseg.compression.palette.encoder import StillEncoder
+from imgseg.compression.palette.encoder import EncoderSetting, StillEncoder
 from imgseg.compression.palette.options import PaletteOptions
+from imgseg.compression.palette.rate_control import QualityMeter
+from imgseg.features.histogram import distinct_colours
 from scripts.benchmark.looks import Judge
 from scripts.benchmark.measuring import Figure, race
-from scripts.data import mosaic, pngs
+from scripts.benchmark.palette import icons
+from scripts.data import held_out, mosaic, pngs
 
 SHARES = (0.7, 0.4, 0.2)  # Of a file's size at the default settings.
 PSNR_DROPS = (2, 6)  # From its PSNR at those.
+QUALITIES = (80, 70, 50)
 _COLOURS = (256, 128, 64, 32, 16, 8, 4, 2)
 _SCREEN_COLOURS = (256, 128, 96, 64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2)
 _DITHERS, _SCREEN_DITHERS = (0.6, 0.3, 0.9, 0), (0, 0.6)
@@ -40,31 +49,38 @@ class Grid:
 
     def __init__(self, path: Path) -> None:
         self._encoder = StillEncoder(imgseg.read_image(path), PaletteOptions(), "png")
-        self._encoder.fit = cache(self._encoder.fit)
-        self._judge, self.points = Judge(path.read_bytes()), {}
+        self._fit, self.points = cache(self._encoder.fit), {}
+        self._meter = QualityMeter(*_decoded(path.read_bytes()))
         screen = path.parent.name == "screens"
         self._colours = _SCREEN_COLOURS if screen else _COLOURS
         self._dithers = _SCREEN_DITHERS if screen else _DITHERS
 
     def at(self, k: int, loss: float, dither: float | None) -> Point:
-        if (key := (k, loss, dither)) not in self.points:
-            data, psnr, *_ = self._encoder.encode_at(*key)
-            self.points[key] = Point(len(data), self._judge.score(data), min(psnr, 99))
-        return self.points[key]
+        if (setting := EncoderSetting(k, loss, dither)) not in self.points:
+            picture = self._encoder.remap(self._fit(k), setting)
+            data, psnr = self._encoder.encode(picture), self._encoder.psnr(picture)
+            self.points[setting] = Point(len(data), self.score(data), min(psnr, 99))
+        return self.points[setting]
 
-    def best_score(self, budget: int) -> float | None:
-        """None if nothing fits."""
+    def score(self, file: bytes) -> float:
+        """The SSIMULACRA2 of a file as Pillow decodes it."""
+        return self._meter.score(*_decoded(file))
+
+    def best_score(self, budget: int) -> float:
+        """NaN if nothing fits."""
         return self._best(self._dithers, _LOSSES, lambda p: p.size <= budget, lambda p: p.score)
 
-    def least_size(self, psnr: float) -> float:
+    def least_size(self, psnr: float = 0, score: float = -np.inf) -> float:
+        """NaN if nothing reaches both."""
         in_percent = self._best(
-            (0,), _LOSSES[::-1], lambda p: p.psnr >= psnr, lambda p: -100 * np.log(p.size)
+            (0,) if psnr else self._dithers,
+            _LOSSES[::-1],
+            lambda p: p.psnr >= psnr and p.score >= score,
+            lambda p: -100 * np.log(p.size),
         )
-        return round(np.exp(-in_percent / 100))
+        return np.exp(-in_percent / 100)
 
-    def _best(
-        self, dithers: tuple, losses: range, meets: Callable, merit: Callable
-    ) -> float | None:
+    def _best(self, dithers: tuple, losses: range, meets: Callable, merit: Callable) -> float:
         """For each dither, the colours go outwards from the best so far until they fall behind."""
         best, first, place = -np.inf, 0, len(losses) // 2
         for dither in dithers:
@@ -83,7 +99,7 @@ class Grid:
                         best, first, place = value, row, at
                     if value < best - _BEHIND:
                         break
-        return max((merit(each) for each in self.points.values() if meets(each)), default=None)
+        return max((merit(each) for each in self.points.values() if meets(each)), default=np.nan)
 
 
 def _first_to_meet(meets: Callable[[int], bool], at: int, count: int) -> int:
@@ -96,48 +112,97 @@ def _first_to_meet(meets: Callable[[int], bool], at: int, count: int) -> int:
     return at
 
 
+def _decoded(file: bytes) -> tuple[np.ndarray, np.ndarray]:
+    found = distinct_colours(np.asarray(PIL.Image.open(io.BytesIO(file)).convert("RGBA")))
+    return found.colours, found.rows
+
+
+def picture_sets() -> dict[str, list[Path]]:
+    """Samples of the held-out pictures. A grid over a large screenshot would take many minutes."""
+    return {
+        "sprites": held_out(pngs("sprites"))[::2],
+        "icons": held_out(icons("oxygen/base/256x256"))[::40],
+        "photos": held_out(pngs("photos")),
+        "kodak": held_out(pngs("kodak"))[::4],
+        "screens": held_out(pngs("screens"))[:1],
+    }
+
+
 def measure() -> Iterator[Figure]:
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for name in ("kodak", "photos", "screens"):
-            yield from figures(name, list(pool.map(_contest, pngs(name))))
-        curves = np.array(list(pool.map(curve, pngs("photos"))))
+        for name, paths in picture_sets().items():
+            yield from figures(name, list(pool.map(contest, paths)))
+        curves = np.array(list(pool.map(curve, held_out(pngs("photos")))))
     yield from curve_figures(curves)
 
 
 def measure_speed() -> Iterator[Figure]:
     for name, paths in (
-        ("Kodak", pngs("kodak")[::8]),
-        ("Screens", pngs("screens")[1:3]),
+        ("Kodak", held_out(pngs("kodak"))[::4]),
+        ("Screens", held_out(pngs("screens"))),
         ("The mosaic", [mosaic()]),
     ):
         images = [imgseg.read_image(path) for path in paths]
         budgets = [int(0.4 * len(imgseg.compress(image))) for image in images]
         imgseg.compress(images[0].pixels[:200, :200], max_bytes=2000)  # Loads every kernel.
-        plain, by_size, by_psnr = race(
+        plain, by_size, by_psnr, by_quality = race(
             partial(_compress_all, images, [{}] * len(images)),
             partial(_compress_all, images, [{"max_bytes": budget} for budget in budgets]),
             partial(_compress_all, images, [{"min_psnr": 32}] * len(images)),
+            partial(_compress_all, images, [{"quality": 60}] * len(images)),
             rounds=1,
         )
-        for limit, seconds in (("max_bytes", by_size), ("min_psnr", by_psnr)):
+        for limit, seconds, bar in (
+            ("max_bytes", by_size, 6),
+            ("min_psnr", by_psnr, 6),
+            ("quality", by_quality, None),
+        ):
             shown = f"{{:.1f}}× ({seconds / len(images):.1f} s a file)"
-            yield Figure(f"{name}, {limit}, time over no limit", seconds / plain, shown, None, 6)
+            yield Figure(f"{name}, {limit}, time over no limit", seconds / plain, shown, None, bar)
 
 
-def figures(name: str, contests: list[list[tuple[float, float]]]) -> Iterator[Figure]:
-    """Each contest holds our result and the grid's for every share, and then for every drop."""
-    results = np.array(contests, float).transpose(1, 2, 0)
-    for share, (ours, grid) in zip(SHARES, results, strict=False):
-        gaps, work = (
-            (ours - grid)[~np.isnan(grid)],
-            f"{name} at {share:.0%}, SSIMULACRA2 over the grid's:",
+class Contest(NamedTuple):
+    """How the search did on one picture, for each limit. NaN marks a limit out of reach."""
+
+    gains: list[float]  # For each share, our score less the grid's best.
+    psnr_sizes: list[float]  # For each drop, our bytes over the grid's fewest.
+    quality_sizes: list[float]  # The same for each quality.
+    overshoots: list[float]  # For each quality, how far our score is above it.
+
+
+def contest(path: Path) -> Contest:
+    grid, image, result = Grid(path), imgseg.read_image(path), Contest([], [], [], [])
+    default = grid.at(256, 30, None)
+    for budget in (int(share * default.size) for share in SHARES):
+        best = grid.best_score(budget)
+        ours = np.nan if np.isnan(best) else grid.score(imgseg.compress(image, max_bytes=budget))
+        result.gains.append(ours - best)
+    for psnr in (min(default.psnr, 50) - drop for drop in PSNR_DROPS):
+        result.psnr_sizes.append(len(imgseg.compress(image, min_psnr=psnr)) / grid.least_size(psnr))
+    for quality in QUALITIES:
+        least = grid.least_size(score=quality)
+        file = None if np.isnan(least) else imgseg.compress(image, quality=quality)
+        result.quality_sizes.append(len(file) / least if file else np.nan)
+        result.overshoots.append(grid.score(file) - quality if file else np.nan)
+    return result
+
+
+def figures(name: str, contests: list[Contest]) -> Iterator[Figure]:
+    gains, psnr_sizes, quality_sizes, overshoots = map(np.array, zip(*contests, strict=True))
+    name = f"{name} ({len(contests)})"
+    for share, gaps in zip(SHARES, gains.T, strict=True):
+        if not np.isnan(gaps).all():
+            work = f"{name} at {share:.0%}, SSIMULACRA2 over the grid's:"
+            yield Figure(f"{work} mean", np.nanmean(gaps), "{:+.1f}", -1)
+            yield Figure(f"{work} worst file", np.nanmin(gaps), "{:+.1f}", -4)
+    for limit, ratios, bar in (("min_psnr", psnr_sizes, 1.03), ("quality", quality_sizes, 1.05)):
+        work = f"{name}, {limit}, bytes over the grid's: worst"
+        yield Figure(
+            work, np.nanmax(ratios), f"{{:.3f}}× (mean {np.nanmean(ratios):.3f}×)", None, bar
         )
-        shown = f"{{:+.1f}} ({ours[~np.isnan(grid)].mean():.1f}, {len(gaps)} files)"
-        yield Figure(f"{work} mean", gaps.mean(), shown, -1)
-        yield Figure(f"{work} worst file", gaps.min(), "{:+.1f}", -4)
-    ratios = results[len(SHARES) :, 0] / results[len(SHARES) :, 1]
-    shown = f"{{:.3f}}× (mean {ratios.mean():.3f}×)"
-    yield Figure(f"{name}, min_psnr, bytes over the grid's: worst", ratios.max(), shown, None, 1.03)
+    work = f"{name}, quality, score over the target:"
+    yield Figure(f"{work} least", np.nanmin(overshoots), "{:+.2f}", -0.5)
+    yield Figure(f"{work} median", np.nanmedian(overshoots), "{:+.2f}", None, 2)
 
 
 def curve(path: Path) -> list[tuple[float, float, float]]:
@@ -176,32 +241,11 @@ def plot(curves: np.ndarray) -> Plot:
     axes.plot(bits, ours, "o-", label="imgseg compress --max-bytes")
     axes.plot(bits, theirs, "s-", label="pngquant, best colours and dither that fit")
     axes.set(
-        xlabel="Budget in bits a pixel", ylabel="SSIMULACRA2, mean of 8 photos", xlim=(0, None)
+        xlabel="Budget in bits a pixel", ylabel="SSIMULACRA2, mean of 4 photos", xlim=(0, None)
     )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     return figure
-
-
-def limits(grid: Grid) -> list[dict[str, float]]:
-    default = grid.at(256, 30, None)
-    sizes = [{"max_bytes": int(share * default.size)} for share in SHARES]
-    return sizes + [{"min_psnr": min(default.psnr, 50) - drop} for drop in PSNR_DROPS]
-
-
-def _contest(path: Path) -> list[tuple[float, float]]:
-    grid, image, judge = Grid(path), imgseg.read_image(path), Judge(path.read_bytes())
-    results = []
-    for limit in limits(grid):
-        if "min_psnr" in limit:
-            results.append(
-                (len(imgseg.compress(image, **limit)), grid.least_size(limit["min_psnr"]))
-            )
-        elif (best := grid.best_score(limit["max_bytes"])) is None:
-            results.append((np.nan, np.nan))
-        else:
-            results.append((judge.score(imgseg.compress(image, **limit)), best))
-    return results
 
 
 def _compress_all(images: list[imgseg.Image], options: list[dict[str, float]]) -> None:
@@ -210,5 +254,5 @@ def _compress_all(images: list[imgseg.Image], options: list[dict[str, float]]) -
 
 
 if __name__ == "__main__":
-    drawn = plot(np.array([curve(path) for path in pngs("photos")]))
+    drawn = plot(np.array([curve(path) for path in held_out(pngs("photos"))]))
     drawn.savefig("docs/palette-budgets.png", dpi=110)

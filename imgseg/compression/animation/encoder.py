@@ -1,11 +1,9 @@
-"""The encoder of animations: frame differencing, and rate control by bisection.
+"""The encoder of animations: frame differencing, at any setting that rate control asks for.
 
 Each frame is stored as the rectangle of pixels that changed by more than the loss allows. Frames
 are decoded one at a time, so memory does not hold the whole uncompressed animation.
 """
 
-import math
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -35,23 +33,20 @@ from imgseg.compression.animation.frames import (
     tolerance_at,
 )
 from imgseg.compression.palette.damage import DamageCheck
-from imgseg.compression.palette.encoder import CompressedFile
+from imgseg.compression.palette.encoder import CompressedFile, EncoderSetting
 from imgseg.compression.palette.options import COLORS, EFFORT, PaletteOptions
 from imgseg.compression.palette.perception import over_grey
 from imgseg.compression.palette.preparation import usable_palette
+from imgseg.compression.palette.rate_control import QualityMeter, SearchSpace, search
 from imgseg.core.animation import STAMP_CHUNK, Animation, DeltaFrame, Frame
 from imgseg.core.image import Image
 from imgseg.core.metadata import Chunk
+from imgseg.features.histogram import distinct_colours
 from imgseg.io.derived import for_palette
 from imgseg.io.formats import FORMATS
 from imgseg.metrics.fidelity import peak_signal_to_noise
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
-
-# Rate control bisects a list of this many settings, which takes five or six trials.
-_SETTINGS_IN_SEARCH = 32
-# In that list, a photo starts to lose colours once the loss exceeds this.
-_LOSS_BEFORE_COLOURS = 40
 
 
 class DeltaStep(NamedTuple):
@@ -118,6 +113,14 @@ def _squared_error(pixels: Array, shown: Array) -> int:
     return int(np.square(over_grey(ours).astype(np.int32) - over_grey(theirs)).sum(dtype=np.int64))
 
 
+def _frame_quality(wanted: Array, shown: Array) -> float:
+    """Measure the SSIMULACRA2 of one frame. An animation has the quality of its worst frame."""
+    if np.array_equal(as_uint32(wanted), as_uint32(shown)):
+        return 100.0
+    original, result = distinct_colours(wanted), distinct_colours(shown)
+    return QualityMeter(original.colours, original.rows).score(result.colours, result.rows)
+
+
 _FRAME_ENCODERS: dict[str, type[GifFrameEncoder | PngFrameEncoder]] = {
     "gif": GifFrameEncoder,
     "png": PngFrameEncoder,
@@ -161,17 +164,21 @@ class AnimationEncoder:
         options = self._options
         if not options.limited:
             return self.run(options.k, options.effective_loss(self._histogram.is_flat_art))
-        candidates, run = self._ordered_settings(), cache(self.run)
-        if (least := options.min_psnr) is None:
-            position = bisect_left(
-                candidates, True, key=lambda each: options.allows(run(*each).data)
-            )
-            result = run(*candidates[min(position, len(candidates) - 1)])
-        else:
-            position = bisect_left(candidates, True, key=lambda each: run(*each).psnr < least)
-            result = run(*candidates[max(position - 1, 0)])
-        options.check_met(result.data, result.psnr)
-        return result
+        histogram, animation, run = self._histogram, self._animation, cache(self.run)
+        # In a screen recording, loss mostly ignores faint changes, which saves more than dropping
+        # colours does. Each frame chooses its own dither, so the search does not vary it.
+        space = SearchSpace(
+            kind="smooth" if histogram.is_drawn else "ordinary",
+            pixels=animation.width * animation.height * animation.count,
+            distinct=len(histogram.colours),
+            fewest=2,
+            dither=False,
+        )
+
+        def trial(setting: EncoderSetting) -> CompressedFile:
+            return run(setting.k, setting.loss)
+
+        return trial(search(trial, space, options))
 
     def run(self, k: int, loss: float) -> CompressedFile:
         """Encode the whole animation with at most `k` colours at this loss."""
@@ -185,41 +192,28 @@ class AnimationEncoder:
         tolerance = tolerance_at(loss, is_pixel_art(self._histogram))
         patches: list[DeltaFrame] = []
         errors = samples = 0
+        quality = 100.0 if options.reports_quality else None
         check = DamageCheck(k, loss, self._fixed is not None)
         for patch, merged, error, frames, *pictures in delta_frames(
             self._source_frames(), frame_encoder, tolerance
         ):
             check.compare(*pictures)
+            if quality is not None:
+                quality = min(quality, _frame_quality(*pictures))
             patches[len(patches) - merged :] = [patch]
             errors += frames * error
             samples += frames * 3 * animation.width * animation.height
         if self._stamped:
-            # A result that has used up part of its `min_psnr` must not look lossless to the next
-            # run.
-            spent = options.min_psnr is not None and errors > 0
-            stamp = CompressionStamp(max(round(loss), int(spent)), k)
+            # A result that has used up part of its `quality` or `min_psnr` must not look lossless
+            # to the next run.
+            spent = options.has_floor and errors > 0
+            stamp = CompressionStamp(min(max(round(loss), int(spent)), 255), k)
             animation = replace(animation, ancillary=[*animation.ancillary, stamp.as_chunk()])
         write = FORMATS[self._format].write_animation
         assert write
         data = write(animation, frame_encoder.palette, patches)
-        return CompressedFile(data, peak_signal_to_noise(255, errors, samples), k, check.damage)
-
-    def _ordered_settings(self) -> list[tuple[int, float]]:
-        """List pairs of colours and loss, from the best picture to the smallest file.
-
-        A loss or a palette that the user gave is the same in all of them.
-        """
-        options = self._options
-        most = max(min(options.k, len(self._histogram.colours)), 2)
-        fixed_loss = 0 if options.dither_pattern == "ordered" else options.loss
-        # Loss does little for a drawing, so there the colours start to go at once.
-        turn = 0 if self._histogram.is_drawn or fixed_loss is not None else _LOSS_BEFORE_COLOURS
-        candidates = [(options.k, fixed_loss or 0.0)]
-        for loss in np.linspace(0, 100, _SETTINGS_IN_SEARCH)[1:].tolist():
-            share = max(loss - turn, 0) / (100 - turn) * (self._fixed is None)
-            k = math.ceil(most * (2 / most) ** share**2 - 1e-9) if share else options.k
-            candidates.append((k, loss if fixed_loss is None else fixed_loss))
-        return list(dict.fromkeys(candidates))
+        psnr = peak_signal_to_noise(255, errors, samples)
+        return CompressedFile(data, psnr, k, check.damage, quality)
 
     def _source_frames(self) -> Iterator[Frame]:
         source_frames = self._source.iter_frames()

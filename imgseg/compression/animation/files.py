@@ -48,7 +48,7 @@ def compress_animation_in_place(
 
     The result is stamped with its setting, so that a second run does not lose as much again.
     """
-    original = CompressedFile(data, math.inf, options.k)
+    original = CompressedFile.unchanged(data, options.k)
     if animation.caveat:
         notice(f"the original is kept, since {animation.caveat}")
         return original
@@ -74,10 +74,10 @@ def _is_compressed_as_far(stamp: CompressionStamp | None, options: PaletteOption
     if stamp is None or options.palette is not None:
         return False
     if options.loss is None and options.limited:
-        # A size limit that is already met needs no loss. PSNR can be measured only against a file
-        # that has lost nothing yet.
+        # A size limit that is already met needs no loss. Quality and PSNR can be measured only
+        # against a file that has lost nothing yet.
         untouched = stamp.loss == 0 and stamp.k == COLORS
-        return stamp.k <= options.k and not (untouched and options.min_psnr is not None)
+        return stamp.k <= options.k and not (untouched and options.has_floor)
     return stamp.k <= options.k and stamp.loss >= round(options.effective_loss(is_flat_art=False))
 
 
@@ -93,7 +93,7 @@ def _encode_or_keep(
     if own_file is None or not options.allows(own_file):
         return result
     wants_best = options.loss == 0 or (options.loss is None and options.max_bytes is not None)
-    is_all_kept = file_format == "gif" and options.k == COLORS and options.min_psnr is None
+    is_all_kept = file_format == "gif" and options.k == COLORS and not options.has_floor
     if len(result.data) >= len(own_file):
         sizes = f"{len(result.data):,} bytes against {len(own_file):,}"
         notice(f"cannot be made smaller ({sizes}), so the original is kept")
@@ -101,4 +101,4 @@ def _encode_or_keep(
         notice("a smaller file would change some pixels, so the original is kept")
     else:
         return result
-    return CompressedFile(own_file, math.inf, options.k)
+    return CompressedFile.unchanged(own_file, options.k)

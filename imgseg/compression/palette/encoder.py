@@ -22,7 +22,7 @@ from imgseg.compression.palette.mapping import (
     PaletteMapping,
     refit,
 )
-from imgseg.compression.palette.options import EFFORT, LARGE_EFFORT, LARGE_PIXELS, PaletteOptions
+from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.perception import (
     activity_map,
     choose_tradeoff,
@@ -42,7 +42,7 @@ from imgseg.core.image import Image
 from imgseg.core.metadata import Chunk
 from imgseg.features.histogram import distinct_colours
 from imgseg.io.derived import for_palette
-from imgseg.io.png.writing import Deflate, encode_indexed
+from imgseg.io.png.writing import encode_indexed
 from imgseg.labels.segments import look_up
 from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array
@@ -77,6 +77,12 @@ class CompressedFile(NamedTuple):
     psnr: float  # Measured over mid-grey. It is infinite if no pixel changed.
     k: int  # The most colours that the encoder was allowed.
     damage: str | None = None  # The complaint of the damage check, if it has one.
+    quality: float | None = None  # Its SSIMULACRA2, if the options asked for that.
+
+    @classmethod
+    def unchanged(cls, data: bytes, k: int) -> "CompressedFile":
+        """Return a file's own bytes as the result of compressing it."""
+        return cls(data, math.inf, k, quality=100.0)
 
 
 class StillEncoder:
@@ -105,8 +111,7 @@ class StillEncoder:
         self._image, self._fixed, self._format = image, fixed, file_format
         self._ancillary, self._ordered = ancillary, options.dither_pattern == "ordered"
         self._means = BLOCK_MEAN_WEIGHT if options.min_psnr is None else 0.0
-        large = image.width * image.height > LARGE_PIXELS
-        self._effort = options.effort or (LARGE_EFFORT if large else EFFORT)
+        self._effort = options.effort_for(image.width * image.height)
         self.deflate = partial(deflate_at, self._effort)
         distinct = distinct_colours(colours)
         self.pixels = AnalysedPixels(colours, activity_map(colours), distinct.rows)
@@ -132,37 +137,31 @@ class StillEncoder:
         """Whether rate control must not try dither, as for flat art in a palette from the user."""
         return self.undithered and self._fixed is not None
 
-    def encode_at(self, k: int, loss: float, dither: float | None) -> CompressedFile:
-        """Compress the picture at the given setting, with no limit on size or quality to meet."""
+    def remap_at(self, setting: EncoderSetting) -> IndexedImage:
+        """Quantise and remap the picture, with no limit on size or quality to meet."""
+        k, loss, _ = setting
         mapping = self.fit(k)
         if self.histogram.is_flat_art and self._fixed is None and not mapping.exact:
             fewer = max(round(k * share_of_colours(mapping.error, loss)), self.fewest)
             mapping = self.fit(fewer) if k > _MANY_COLOURS and fewer < k else mapping
-        setting = EncoderSetting(k, loss, dither)
-        return self.finish(self.remap(mapping, setting), setting)
+        return self.remap(mapping, setting)
 
-    def finish(
-        self, picture: IndexedImage, setting: EncoderSetting, data: bytes | None = None
-    ) -> CompressedFile:
-        """Check a remapped picture for damage, measure its PSNR, and encode it unless `data` is
-        given.
-        """
+    def finish(self, picture: IndexedImage, setting: EncoderSetting, data: bytes) -> CompressedFile:
+        """Check a remapped picture for damage and measure its PSNR. `data` is its encoded file."""
         shown = look_up(picture.palette, picture.indices)
         check = DamageCheck(self._free_colours(setting.k), setting.loss, self._fixed is not None)
         check.compare(self.pixels.colours, shown)
         psnr = self.psnr(picture) if shown.shape[2] == 4 else self._psnr(shown)
-        return CompressedFile(data or self.encode(picture), psnr, setting.k, check.damage)
+        return CompressedFile(data, psnr, setting.k, check.damage)
 
     def fit(self, k: int) -> PaletteMapping:
         """Choose a palette of at most `k` colours, unless the user gave one, and map to it."""
         palette = self._quantise(k) if self._fixed is None else self._fixed
         return PaletteMapping(self.histogram, palette)
 
-    def remap(
-        self, mapping: PaletteMapping, setting: EncoderSetting, rows: AnalysedPixels | None = None
-    ) -> IndexedImage:
-        """Choose the palette indices of the whole picture, or only of a sample of its `rows`."""
-        pixels, dither = rows or self.pixels, setting.dither
+    def remap(self, mapping: PaletteMapping, setting: EncoderSetting) -> IndexedImage:
+        """Choose the picture's palette indices."""
+        pixels, dither = self.pixels, setting.dither
         if dither is None and self.undithered:
             dither = 0
         if self._ordered:
@@ -174,23 +173,17 @@ class StillEncoder:
         if self._fixed is not None:  # Of equal entries, the first is used.
             firsts = (self._fixed[:, np.newaxis] == self._fixed).all(axis=2).argmax(axis=1)
             indices = look_up(firsts.astype(np.uint8), indices)
-        return IndexedImage(indices, self._final_palette(mapping, setting, pixels, indices))
+        return IndexedImage(indices, self._final_palette(mapping, setting, indices))
 
-    def encode(self, picture: IndexedImage, deflate: int | Deflate | None = None) -> bytes:
-        """Write an indexed picture in the output format. `deflate` overrides the effort's
-        compressor.
-        """
+    def encode(self, picture: IndexedImage) -> bytes:
+        """Write an indexed picture in the output format."""
         # The indices are not renumbered, since LZW's strings were chosen for them.
         if self._format == "gif":
             return encode_gif(*picture, self._ancillary)
         indices, palette = _compact_palette(picture) if self._fixed is None else picture
-        metadata, deflate = self._image.metadata, deflate or self.deflate
-        return encode_indexed(indices, palette, metadata, self._format, deflate, self._ancillary)
-
-    def header_bytes(self, palette: Array) -> int:
-        """Estimate the bytes that a file with this palette takes apart from its pixels."""
-        every_entry = np.arange(len(palette), dtype=np.uint8)[np.newaxis]
-        return len(self.encode(IndexedImage(every_entry, palette), 1)) - len(palette)
+        return encode_indexed(
+            indices, palette, self._image.metadata, self._format, self.deflate, self._ancillary
+        )
 
     def psnr(self, picture: IndexedImage) -> float:
         """Measure an indexed picture's PSNR against the original, over mid-grey."""
@@ -204,16 +197,12 @@ class StillEncoder:
         return k
 
     def _final_palette(
-        self,
-        mapping: PaletteMapping,
-        setting: EncoderSetting,
-        pixels: AnalysedPixels,
-        indices: Array,
+        self, mapping: PaletteMapping, setting: EncoderSetting, indices: Array
     ) -> Array:
         """Return the palette to store with these indices. After a lossy remap, it is refitted."""
         if mapping.exact or not setting.loss or self._fixed is not None:
             return mapping.palette
-        return refit(mapping.palette, mapping.movable, pixels.colours, indices, self._means)
+        return refit(mapping.palette, mapping.movable, self.pixels.colours, indices, self._means)
 
     def _psnr(self, on_grey: Array) -> float:
         return fidelity(self._original, on_grey, 255).psnr
@@ -235,7 +224,7 @@ def report_damage(result: CompressedFile, replaces: bytes | None = None) -> Comp
         notice(f"check the result, since {result.damage}")
         return result
     notice(f"the original is kept, since in the result {result.damage}")
-    return CompressedFile(replaces, math.inf, result.k)
+    return CompressedFile.unchanged(replaces, result.k)
 
 
 def _compact_palette(picture: IndexedImage) -> IndexedImage:

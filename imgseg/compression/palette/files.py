@@ -5,15 +5,19 @@ read. This module decides what of that to keep, and when the original is better 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.compression.entropy.deflate import deflate_at
 from imgseg.compression.palette.encoder import CompressedFile, StillEncoder
 from imgseg.compression.palette.nine_patch import NinePatchEncoder
-from imgseg.compression.palette.options import PaletteOptions
+from imgseg.compression.palette.options import COLORS, PaletteOptions
+from imgseg.compression.palette.preparation import to_eight_bits
 from imgseg.compression.palette.rate_control import encode_still
 from imgseg.core.image import Image
+from imgseg.features.histogram import distinct_colours
 from imgseg.io.png.ancillary import read_ancillary_chunks, without_orientation
 from imgseg.io.png.chunks import GREY, INDEXED, SIGNATURE, read_header
 from imgseg.io.png.writing import repack
@@ -41,9 +45,13 @@ class SourceFile(NamedTuple):
     def colour_type(self) -> int:
         return read_header(self.data).colour_type
 
+    def has_at_most(self, k: int) -> bool:
+        """Whether a grey or indexed PNG has at most `k` colours."""
+        return k == COLORS or len(distinct_colours(to_eight_bits(self.image)).counts) <= k
+
     def unchanged(self, options: PaletteOptions) -> CompressedFile:
         """Return the file's own bytes as the result of compressing it."""
-        return CompressedFile(self.data, math.inf, options.k)
+        return CompressedFile.unchanged(self.data, options.k)
 
 
 def compress_file(
@@ -72,19 +80,26 @@ def compress_in_place(original: SourceFile, options: PaletteOptions) -> Compress
     """
     if not original.is_8_bit_png:
         raise InputError(ONLY_8_BIT_PNGS)
+    single_channel = original.colour_type in (GREY, INDEXED)
+    within = single_channel and options.allows(original.data) and original.has_at_most(options.k)
+    if within and options.palette is None:
+        # Otherwise every run of a commit hook would lose more.
+        if options.limited and original.colour_type == INDEXED:
+            notice("is already indexed and within the limits, so the original is kept")
+            return original.unchanged(options)
+        # No colour has to go, so there is nothing to quantise.
+        if not options.limited:
+            deflate = partial(
+                deflate_at, options.effort_for(original.image.width * original.image.height)
+            )
+            data = repack(original.data, deflate, keep_metadata=True)
+            return _smaller(original, options, original.unchanged(options)._replace(data=data))
     encoder = _encoder(original, options, "png", keep_metadata=True)
-    indexed = original.colour_type == INDEXED and options.palette is None
-    within = encoder.distinct <= options.k and options.allows(original.data)
-    # Otherwise every run of a commit hook would lose more.
-    if indexed and within and options.limited:
-        notice("is already indexed and within the limits, so the original is kept")
-        return original.unchanged(options)
     try:
         result = encode_still(encoder, options)
     except OutputError as error:
         notice(f"the original is kept, since {error}")
         return original.unchanged(options)
-    single_channel = original.colour_type in (GREY, INDEXED)
     exact = math.isinf(result.psnr) and options.palette is None
     if exact and (single_channel or _may_be_a_mask(encoder)):
         indexed_size = len(result.data)

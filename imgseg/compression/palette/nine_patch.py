@@ -10,7 +10,7 @@ import numpy as np
 
 from imgseg.compression.palette.encoder import EncoderSetting, StillEncoder
 from imgseg.compression.palette.histogram import WeightedHistogram
-from imgseg.compression.palette.mapping import AnalysedPixels, PaletteMapping
+from imgseg.compression.palette.mapping import PaletteMapping
 from imgseg.compression.palette.options import COLORS, PaletteOptions
 from imgseg.compression.palette.quantise import quantise
 from imgseg.core.image import Image
@@ -58,16 +58,10 @@ class NinePatchEncoder(StillEncoder):
         return max(k - self._border.fewest + 1, 1)
 
     def _final_palette(
-        self,
-        mapping: PaletteMapping,
-        setting: EncoderSetting,
-        pixels: AnalysedPixels,
-        indices: Array,
+        self, mapping: PaletteMapping, setting: EncoderSetting, indices: Array
     ) -> Array:
-        """Restore the border in the whole picture's indices. A refit would move its colours."""
-        if pixels is self.pixels:
-            return self._border.restore(indices, mapping.palette)
-        return mapping.palette
+        """Restore the border in the indices. A refit would move its colours."""
+        return self._border.restore(indices, mapping.palette)
 
 
 class _NinePatchBorder:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OptionError, OutputError, check_choice, check_number
+from imgseg.runtime.errors import OptionError, check_choice, check_number
 from imgseg.runtime.options import Option, byte_count
 
 COLORS = 256  # The largest palette, which is also the default.
@@ -26,6 +26,12 @@ def _option(parse: Callable[[str], Any], default: Any, help_text: str, **flag: A
 class PaletteOptions:
     """The checked arguments of `imgseg.compress`, whose docstring describes them."""
 
+    quality: float | None = _option(
+        float,
+        None,
+        "The smallest file that looks this good, by SSIMULACRA2. Try 70 or 80.",
+        metavar="0..100",
+    )
     max_bytes: int | None = _option(
         byte_count, None, "The best picture that fits, per file, as in 200KB.", metavar="SIZE"
     )
@@ -64,6 +70,7 @@ class PaletteOptions:
         str, None, "Use these colours: .gpl, .pal, .act, .hex, .json, a picture.", metavar="FILE"
     )
     keep_metadata: bool = _option(bool, False, "Copy text, EXIF and XMP, as --in-place does.")
+    scored: bool = False  # Whether to measure the result's quality even without a limit on it.
 
     def __post_init__(self) -> None:
         check_number("k", self.k, 2, COLORS, whole=True)
@@ -72,6 +79,7 @@ class PaletteOptions:
         check_number("effort", 1 if self.effort is None else self.effort, 1, 10, whole=True)
         check_number("max_bytes", self.max_bytes or 0, 0)
         check_number("min_psnr", self.min_psnr or 0, 0)
+        check_number("quality", self.quality or 0, 0, 100)
         check_choice("dither_pattern", self.dither_pattern, DITHER_PATTERNS)
         if self.dither_pattern == "ordered" and self.loss:
             raise OptionError(
@@ -79,9 +87,23 @@ class PaletteOptions:
             )
 
     @property
+    def has_floor(self) -> bool:
+        """Whether the result must reach a quality or a PSNR, and should then be small."""
+        return self.quality is not None or self.min_psnr is not None
+
+    @property
     def limited(self) -> bool:
-        """Whether there is a limit on size or PSNR, for rate control to meet."""
-        return self.max_bytes is not None or self.min_psnr is not None
+        """Whether there is any limit for rate control to meet."""
+        return self.max_bytes is not None or self.has_floor
+
+    @property
+    def reports_quality(self) -> bool:
+        return self.scored or self.quality is not None
+
+    @property
+    def fixed_loss(self) -> float | None:
+        """The loss that rate control must keep, or None if it may vary the loss."""
+        return 0 if self.dither_pattern == "ordered" else self.loss
 
     def effective_loss(self, is_flat_art: bool) -> float:
         """Return the loss to use when there is no limit to meet: the user's, or the default."""
@@ -91,22 +113,17 @@ class PaletteOptions:
         exacting = self.dither_pattern == "ordered" or (self.palette is not None and is_flat_art)
         return 0 if exacting else LOSS
 
+    def effort_for(self, pixels: int) -> int:
+        """Return the user's effort, or the default for a still picture of this many pixels."""
+        return self.effort or (LARGE_EFFORT if pixels > LARGE_PIXELS else EFFORT)
+
     def allows(self, file: bytes) -> bool:
         """Whether a file is within `max_bytes`."""
         return self.max_bytes is None or len(file) <= self.max_bytes
-
-    def check_met(self, file: bytes, psnr: float) -> None:
-        """Raise `OutputError` if the best file that rate control found still misses a limit."""
-        if self.min_psnr is not None and psnr < self.min_psnr:
-            raise OutputError(f"the best reachable is {psnr:.2f} dB; lower `min_psnr`")
-        if not self.allows(file):
-            remedy = "raise `max_bytes`"
-            remedy += " or lower `min_psnr`" if self.min_psnr is not None else ""
-            remedy += " or use a smaller palette" if self.palette is not None else ""
-            raise OutputError(f"the smallest reachable is {len(file):,} bytes; {remedy}")
 
 
 OPTIONS = {
     each.name: Option(each.name, default=each.default, **each.metadata)
     for each in fields(PaletteOptions)
+    if each.metadata
 }

@@ -18,8 +18,10 @@ from imgseg.compression.entropy.lzw import ExactSymbols, encode_lzw
 from imgseg.compression.palette.gif import encode_gif
 from imgseg.core.metadata import Metadata
 from imgseg.core.stack import MAX_FRAMES
+from imgseg.features.histogram import distinct_colours
 from imgseg.io.colour import profile_of
 from imgseg.io.png.chunks import join_chunks, split_chunks
+from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from imgseg.runtime.notices import collect_notices
 from tests.helpers import files_under
 
@@ -198,6 +200,19 @@ def test_limits_are_met_and_reported_truly(cli, pan, file_format):
     assert row["psnr"] == pytest.approx(10 * np.log10(255**2 / (error**2).mean()))
     assert (30 <= row["psnr"] < 32, row["frames"]) == (True, 6)
     assert cli(f"{line} --max-bytes 50").refused(1, "smallest reachable", "--max-bytes")
+
+
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_quality_is_that_of_the_worst_frame(cli, pan, file_format):
+    Path("a.png").write_bytes(animation(pan))
+    row = cli(f"compress a.png -o b.{file_format} --quality 70 --json").row
+    shown = shown_at(Path(f"b.{file_format}").read_bytes(), [40] * 6)[..., :3]
+    scores = [
+        ssimulacra2(*(xyb_pyramid(*distinct_colours(each.copy())[::2]) for each in pair))
+        for pair in zip(pan, shown, strict=True)
+    ]
+    assert row["quality"] == pytest.approx(min(scores), abs=0.01)
+    assert 70 <= row["quality"] < 72
 
 
 @pytest.mark.parametrize("file_format", FORMATS)
@@ -461,13 +476,14 @@ def test_malformed_exif_does_not_stop_an_animation(random, file_format):
     assert np.array_equal(played(imgseg.compress(data, format="gif"))[0], frames)
 
 
-@pytest.mark.parametrize("limit", ["--max-bytes 9KB", "--min-psnr 36"])
+@pytest.mark.parametrize("limit", ["--max-bytes 9KB", "--min-psnr 36", "--quality 70"])
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_a_limit_in_place_takes_its_loss_once(cli, pan, file_format, limit):
     path = Path(f"a.{file_format}")
     path.write_bytes(original := animation(pan, file_format))
     cli(f"compress {path} --in-place {limit}")
     once = path.read_bytes()
+    path = path.rename(f"b.{file_format}")  # The record of finished files does not know this name.
     assert "already compressed" in cli(f"compress {path} --in-place {limit}").err
     assert path.read_bytes() == once != original
 

@@ -9,10 +9,15 @@ import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 from imgseg import OptionError, OutputError, compress, encode_qtd, read_image
-from imgseg.compression.palette import rate_control
 from imgseg.features.histogram import distinct_colours
 from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from tests.helpers import rgba
+
+
+def save_bmp(pixels):
+    file = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(file, "bmp")
+    return file.getvalue()
 
 
 def score(original, data):
@@ -36,10 +41,9 @@ def grid(face):
 @pytest.mark.parametrize("k", [8, 256])
 def test_the_score_is_ssimulacra2(k, astronaut):
     package = pytest.importorskip("ssimulacra2")
-    pixels, original = astronaut[:256, :272], io.BytesIO()
-    PIL.Image.fromarray(pixels).save(original, "bmp")
+    pixels = astronaut[:256, :272]
     data = compress(pixels, k)
-    expected = package.compute_ssimulacra2(original, io.BytesIO(data))
+    expected = package.compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
     assert score(pixels, data) == pytest.approx(expected, abs=0.02)
 
 
@@ -67,14 +71,47 @@ def test_a_least_psnr_takes_no_more_bytes_than_a_grid(least, face, grid):
     assert len(data) <= sizes[psnrs >= least].min()
 
 
-def test_a_sample_of_rows_can_steer(astronaut, monkeypatch):
-    pixels = astronaut[:, 150:300]
-    whole = compress(pixels, max_bytes=12_000)
-    monkeypatch.setattr(rate_control, "_FEWEST_PIXELS", 0)
-    assert len(rate_control._sample_rows(512, 150)) < 256
-    sampled = compress(pixels, max_bytes=12_000)
-    assert 11_400 < len(sampled) <= 12_000
-    assert score(pixels, sampled) > score(pixels, whole) - 7  # So small a sample is rough.
+@pytest.mark.parametrize("least", [30, 50, 70, 80])
+def test_a_quality_takes_no_more_bytes_than_a_grid(least, face, grid):
+    sizes, scores, _ = grid
+    data = compress(face, quality=least)
+    assert least <= score(face, data) < least + 2
+    assert len(data) <= 1.05 * sizes[scores >= least].min()
+
+
+@pytest.mark.parametrize("options", [{"format": "gif"}, {"format": "webp"}, {"loss": 0}])
+def test_a_quality_is_met_with_what_is_left_to_vary(options, face):
+    assert 60 <= score(face, compress(face, quality=60, **options)) < 63
+
+
+@pytest.mark.parametrize("colour", [0, 255])
+def test_a_quality_holds_over_black_and_over_white(colour, face):
+    shadow = np.dstack([np.full_like(face, colour), face[..., 1]])
+    scores = []
+    for level in (0, 255):
+        original, shown = (
+            np.rint(each[..., :3] * (each[..., 3:] / 255) + level * (1 - each[..., 3:] / 255))
+            for each in (shadow, rgba(compress(shadow, quality=70)))
+        )
+        scores.append(score(original.astype(np.uint8), save_bmp(shown.astype(np.uint8))))
+    assert 70 <= min(scores) < 73
+
+
+def test_limits_combine(face):
+    data = compress(face, quality=60)
+    assert compress(face, quality=60, max_bytes=len(data)) == data
+    with pytest.raises(OutputError, match=f"{len(data):,} bytes; .* or lower `quality`"):
+        compress(face, quality=60, max_bytes=len(data) - 1)
+    for quality, least in ((30, 35), (75, 25)):
+        both = compress(face, quality=quality, min_psnr=least)
+        assert score(face, both) >= quality
+        assert psnr(face, rgba(both)[..., :3]) >= least
+
+
+@pytest.mark.parametrize("quality", [-1, 101, float("nan")])
+def test_a_quality_is_from_0_to_100(quality, photo):
+    with pytest.raises(OptionError, match="quality must be a number from 0 to 100"):
+        compress(photo, quality=quality)
 
 
 def test_a_textured_photo_gives_up_colours_before_it_smears(data):
@@ -84,11 +121,10 @@ def test_a_textured_photo_gives_up_colours_before_it_smears(data):
     assert score(pixels, found) > score(pixels, rival)
 
 
-def test_a_page_whose_sample_misleads_gets_as_much_as_a_grid(astronaut, images, monkeypatch):
+def test_a_page_with_photos_gets_as_much_as_a_grid(astronaut, images):
     cat = read_image(images / "cat.png").pixels
     page = np.full((1200, 300, 3), 250, np.uint8)
     page[60:260, 20:280], page[520:700, 20:280] = astronaut[20:220, 120:380], cat[60:240, 100:360]
-    monkeypatch.setattr(rate_control, "_FEWEST_PIXELS", 0)
     settings = product((4, 8, 16, 32, 64, 128), (40, 70, 100))
     files = [compress(page, k, loss=loss, dither=0) for k, loss in settings]
     for budget in (8000, 12_000, 16_000):
@@ -130,6 +166,7 @@ def test_an_exact_picture_that_fits_stays_exact(photo):
     pixels = photo // 64 * 85
     assert np.array_equal(rgba(compress(pixels, max_bytes=10**6))[..., :3], pixels)
     assert np.array_equal(rgba(compress(pixels, min_psnr=99))[..., :3], pixels)
+    assert np.array_equal(rgba(compress(pixels, quality=100))[..., :3], pixels)
 
 
 def test_the_best_reachable_is_reachable(photo):
@@ -141,6 +178,10 @@ def test_the_best_reachable_is_reachable(photo):
         compress(photo, min_psnr=70)
     best = float(str(caught.value).split()[4]) - 0.01
     assert psnr(photo, rgba(compress(photo, min_psnr=best))[..., :3]) >= best
+    with pytest.raises(OutputError, match=r"score of \d+\.\d; lower `quality`") as caught:
+        compress(photo, quality=100)
+    best = float(str(caught.value).split()[7][:-1])
+    assert score(photo, compress(photo, quality=best)) >= best
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 1), (7, 9, 4)])
@@ -148,6 +189,7 @@ def test_limits_on_odd_pictures(shape, random):
     pixels = random.integers(0, 256, shape, np.uint8)
     assert len(compress(pixels, max_bytes=200)) <= 200
     assert len(compress(pixels, min_psnr=20)) <= len(compress(pixels))
+    assert len(compress(pixels, quality=0)) <= len(compress(pixels, quality=80))
 
 
 @pytest.mark.parametrize("function", [compress, encode_qtd])
