@@ -70,6 +70,7 @@ def test_a_stack_is_copied_whole_and_otherwise_names_the_reader():
     imgseg.write_image("stack.tif", imgseg.Stack([LABELS, MARKERS]))
     imgseg.write_image("copy.tif", "stack.tif")
     assert len(imgseg.read_stack("copy.tif").frames) == 2
+    assert len(imgseg.read_stack(imgseg.encode_qtd("stack.tif")).frames) == 2
     with pytest.raises(imgseg.InputError, match=r"stack.tif: .*`frame=N`.* imgseg.read_image"):
         imgseg.kmeans("stack.tif")
 

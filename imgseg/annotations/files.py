@@ -171,7 +171,7 @@ def write_polygons(
     path : path
         A `.geojson` is GeoJSON, a `.labelme.json` labelme's, any other `.json` COCO, and a `.txt`
         YOLO's.
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         0 is the background.
     simplify : float
         How many pixels an outline may move, as for `polygons`.

@@ -6,7 +6,7 @@ one file, as a folder with the same file names, or as a pattern such as "masks/{
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from imgseg.batch.jobs import STREAM, Job, ListedPicture
 from imgseg.io.decoding import MAX_PIXELS
 from imgseg.io.formats import (
+    FORMATS,
     archive_formats,
     format_of,
     image_formats,
@@ -55,6 +56,8 @@ class Selection(NamedTuple):
     label_maps: bool = False  # Whether the inputs are label maps or annotations, not pictures.
     derived: Collection[str] = ()  # Further infixes that mark a file as an output, to be skipped.
     mentioned: str | None = None  # Files of this format are skipped, but with a notice.
+    # Skipped files of these formats are counted in a notice, which ends with the text given here.
+    counted: Mapping[str, str] = {}
     optional: Collection[str] = ()  # A job may lack the auxiliary inputs of these roles.
     max_pixels: int = MAX_PIXELS  # This bounds the size of the JSON files that are inspected.
 
@@ -131,6 +134,7 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
     jobs: list[Job] = []
     derived: list[Job] = []
     unasked: list[str] = []
+    skipped: Counter[str] = Counter()
     for relative, error in walk(folder, avoided):
         name = PurePath(relative)
         job = Job(str(Path(folder, relative)), relative, error=error)
@@ -140,6 +144,12 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
             (derived if _is_derived(name, selection) else jobs).append(job)
         elif format_of(name) == selection.mentioned and not _is_derived(name, selection):
             unasked.append(job.name)
+        elif not _is_derived(name, selection):
+            skipped[format_of(name)] += 1
+    for file_format, reason in selection.counted.items():
+        if count := skipped[file_format]:
+            files = f"{count:,} {FORMATS[file_format].title} file{'s' * (count != 1)}"
+            notice(f"passed over {files} in {folder}. {reason}")
     if unasked:
         patterns = ",".join(f"*.{each}" for each in (*selection.formats, selection.mentioned))
         notice(

@@ -14,7 +14,7 @@ from imgseg.batch.compressing import (
 )
 from imgseg.batch.inputs import Selection
 from imgseg.batch.jobs import Task, sizes_row
-from imgseg.batch.outputs import OutputKind
+from imgseg.batch.outputs import TRACING, OutputKind
 from imgseg.batch.palettes import count_colours
 from imgseg.cli import options
 from imgseg.cli.options import Arguments, byte_size, flag, flags, option, typed_values
@@ -28,6 +28,19 @@ from imgseg.io.palettes import read_palette
 # These options are listed under other headings of the help. Both methods take `max_bytes`.
 _MAX_BYTES, _KEEP_METADATA = OPTIONS["max_bytes"], OPTIONS["keep_metadata"]
 _PALETTE_OPTIONS = [each for each in OPTIONS.values() if each not in (_MAX_BYTES, _KEEP_METADATA)]
+
+# These are the jobs that users expect of a compressor, but that other tools do.
+_FOR_JPEG = "imgseg does not recompress JPEG; use an encoder such as jpegli or MozJPEG"
+_OTHER_FORMATS = {
+    "jpg": _FOR_JPEG,
+    "avif": "To write AVIF, use an encoder such as avifenc",
+    "jxl": "To write JPEG XL, use an encoder such as cjxl",
+    "svg": TRACING,
+}
+_PASSED_OVER = {
+    "jpg": _FOR_JPEG,
+    "webp": "Use cwebp for lossy ones, or --include '*.webp' for animated and lossless ones",
+}
 
 
 @click.command(cls=options.Command)
@@ -94,10 +107,11 @@ def _by_palette(arguments: Arguments) -> int:
     """Compress every input by palette, after a first pass over them if they are to share one."""
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     chosen = replace(PaletteOptions(**typed_values(arguments, OPTIONS.values())), palette=fixed)
-    run = Run(arguments, None if arguments["include"] else Selection({"png"}, mentioned="gif"))
+    selection = Selection({"png"}, mentioned="gif", counted=_PASSED_OVER)
+    run = Run(arguments, None if arguments["include"] else selection)
     everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = OutputKind("image", PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
-    kind = kind._replace(format_for=partial(animated_format, run.request))
+    kind = kind._replace(format_for=partial(animated_format, run.request), advice=_OTHER_FORMATS)
     if not arguments["check"]:
         run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
     if arguments["shared_palette"] and run.jobs:

@@ -56,6 +56,9 @@ def test_other_spellings_in_compare_and_python(cli, photo):
         ("segment x.jpg -o x2.jpg", "--export overlay"),
         ("segment x.jpg --format jpg", "--export overlay"),
         ("segment x.jpg -o x.svg", "VTracer"),
+        ("compress x.jpg -o small.jpg", ".png, .gif, .webp. imgseg does not recompress JPEG"),
+        ("compress a.png --format jpeg", "MozJPEG"),
+        ("compress a.png -o x.svg", "VTracer"),
         ("cutout a.png --background nocolour", "--background must be a colour"),
     ],
 )
@@ -69,6 +72,20 @@ def test_an_output_without_its_flag(cli, last, remedy):
     ran = cli(f"compress a.png {last}")
     assert ran.status == 1
     assert f"{last}: no such file or directory; to write the output there, use {remedy}" in ran.err
+
+
+def test_a_jpeg_that_grows_names_the_tools_for_it(cli):
+    told = cli("compress x.jpg").err
+    assert "larger than the input" in told
+    assert "MozJPEG" in told
+
+
+def test_skipped_jpeg_and_webp_files_are_counted(cli, photo):
+    for name in ("a.png", "b.jpg", "deep/c.JPEG", "d.webp"):
+        save(f"site/{name}", photo)
+    told = cli("compress site --in-place").err
+    assert "passed over 2 JPEG files in site" in told
+    assert "passed over 1 WebP file in site" in told
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

@@ -6,6 +6,7 @@ read. This module decides what of that to keep, and when the original is better 
 
 import math
 from functools import partial
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,16 @@ from imgseg.features.histogram import distinct_colours
 from imgseg.io.png.ancillary import read_ancillary_chunks, without_orientation
 from imgseg.io.png.chunks import GREY, INDEXED, SIGNATURE, read_header
 from imgseg.io.png.writing import repack
+from imgseg.io.read import recognise
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
 ONLY_8_BIT_PNGS = "`in_place` takes only PNGs of up to 8 bits; write a new file instead"
+_PHOTO_FORMATS = ("JPEG", "WebP", "AVIF", "HEIC")
+_FOR_PHOTOS = (
+    ". imgseg writes palette images, which seldom beat a lossy photo; "
+    "to shrink one, use an encoder such as jpegli, MozJPEG or cwebp"
+)
 
 
 class SourceFile(NamedTuple):
@@ -69,7 +76,8 @@ def compress_file(
             result = _with_stored_values(original, options, encoder, result)
         return _smaller(original, options, result)
     if len(result.data) > len(original.data):
-        notice(f"the result is larger than the input: {_sizes(original, result)}")
+        advice = _FOR_PHOTOS * (recognise(BytesIO(original.data)).title in _PHOTO_FORMATS)
+        notice(f"the result is larger than the input: {_sizes(original, result)}{advice}")
     return result
 
 

@@ -26,7 +26,7 @@ from imgseg.core.stack import Stack, frames_of, with_uniform_masks
 from imgseg.io.colour import as_indices, mask_as_alpha
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
-from imgseg.io.read import as_stored
+from imgseg.io.read import as_whole
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
@@ -61,7 +61,7 @@ def encode_qtd(
 
     Parameters
     ----------
-    image : Image, Stack, Pillow image or array
+    image : path, Image, Stack, Pillow image or array
         Floats, or integers of up to 32 bits, in any number of channels.
     max_error : float or str
         The bound in sample units, or a percentage such as "0.1%" of the samples' range. That
@@ -79,7 +79,7 @@ def encode_qtd(
     >>> np.asarray(decode_qtd(encode_qtd(np.array([[7, 300]], np.int16))))
     array([[  7, 300]], dtype=int16)
     """
-    picture = image if isinstance(image, Stack) else as_stored(image)
+    picture = as_whole(image)
     return encode_within(picture, max_error, byte_count(max_bytes), decode=False).data
 
 
