@@ -10,15 +10,12 @@ from typing import Any, cast
 from imgseg.batch.jobs import Job, sizes_row
 from imgseg.compression.compress import compress_picture
 from imgseg.compression.palette.options import OPTIONS, PaletteOptions
-from imgseg.compression.palette.perception import over_grey
 from imgseg.compression.palette.preparation import to_eight_bits, with_channels
 from imgseg.core.image import Image
-from imgseg.features.histogram import distinct_colours
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import read_bytes
 from imgseg.io.read import as_image, read_animation, read_stored
 from imgseg.metrics.fidelity import Fidelity, finite_or_none
-from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import collect_notices
@@ -92,25 +89,17 @@ class Compressor(Pipeline):
         # A notice such as "larger than the input" would repeat for every setting, and the table
         # says the same.
         with collect_notices():
-            options, data = PaletteOptions(**keywords), self._data
+            options, data = PaletteOptions(**keywords, scored=True), self._data
             file = compress_picture(
                 self._picture, options, "png", data=data, name=self._name, whole=self._whole
             )
         result = Compressed(self.image, setting, values, self.image, keywords, data=file.data)
         row = result.row
         row.update(width=self.image.width, height=self.image.height, method=setting.method.name)
-        row.update(keywords, psnr=finite_or_none(file.psnr), quality=_quality(result))
+        row.update(keywords, psnr=finite_or_none(file.psnr), quality=file.quality)
         row.update(sizes_row(len(data), len(file.data)) if data else {"bytes_out": len(file.data)})
         row["seconds"] = time.perf_counter() - started
         return result
-
-
-def _quality(result: Compressed) -> float:
-    pyramids = []
-    for pixels in (result.image.samples, result.pixels):
-        colours, _, index = distinct_colours(over_grey(pixels))
-        pyramids.append(xyb_pyramid(colours, index))
-    return ssimulacra2(*pyramids)
 
 
 def reconstruction(result: Result) -> Array:

@@ -1,12 +1,15 @@
 """`compare -m palette`, whose rows are runs of `compress`."""
 
+import io
 import shlex
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import imgseg
+from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from tests.helpers import save
 
 
@@ -23,6 +26,16 @@ def test_each_command_writes_the_file_of_its_row(cli, photo):
         assert Path("out.png").stat().st_size == row["bytes_out"]
         assert (again["psnr"], again["ratio"]) == (row["psnr"], row["ratio"])
     assert rows[0]["quality"] < rows[1]["quality"] < 100
+
+
+def test_the_quality_is_the_ssimulacra2_of_the_file(photo):
+    [row] = imgseg.compare(photo, methods="palette", k=16, loss=0)
+    decoded = np.asarray(
+        PIL.Image.open(io.BytesIO(imgseg.compress(photo, 16, loss=0))).convert("RGB")
+    )
+    index = np.arange(photo[..., 0].size, dtype=np.int32).reshape(photo.shape[:2])
+    pyramids = [xyb_pyramid(pixels.reshape(-1, 3), index) for pixels in (photo, decoded)]
+    assert row["quality"] == pytest.approx(ssimulacra2(*pyramids), abs=0.1)
 
 
 def test_in_memory_a_command_is_python(photo):
