@@ -39,6 +39,7 @@ from .runtime.errors import OutputError as OutputError
 from .runtime.threads import thread_limit as thread_limit
 from .segmentation.cutout.foreground import cutout as cutout
 from .segmentation.cutout.matting import matte as matte
+from .segmentation.frames import segment_frames as segment_frames
 from .segmentation.kmeans.pixels import Centers as Centers
 from .segmentation.kmeans.pixels import kmeans as kmeans
 from .segmentation.kmeans.pixels import shared_centers as shared_centers

@@ -72,6 +72,7 @@ SIGNATURES = {
         "image, method='merge', *, bands=None, mask=None, connected=False, min_area=1, "
         "window=None, **options"
     ),
+    "segment_frames": "stack, method='merge', *, frame='all', max_pixels=300000000, **options",
     "shared_centers": "images, k=8, *, init='split', restarts=1, seed=0, **features",
     "silhouette": "image, labels, exact=None, **features",
     "summary": "labels, image=None, *, pixel_size=None, names=None",
@@ -174,6 +175,7 @@ KEYS = {
         f"{SEGMENTED} outputs {AGREEMENT} {OBJECTS}"
     ),
     "cutout a.png --keep 3,3 --truth a.png": f"{FILE} outputs linkage area box iou",
+    "segment stack.qtd -m qtd --frame 1-1 --no-silhouette": f"{SEGMENTED} outputs threshold frame",
     "export a.png --export regions": f"{FILE} outputs segments",
     "score a.png --image a.png --truth a.png": f"{FILE} {SCORED}",
     f"score a.png {ALL_SCORES}": f"{FILE} {FAMILIES}",
@@ -220,6 +222,7 @@ COLUMNS = {
     "cutout a.png --keep 3,3 --csv t.csv": f"input {REGIONS}",
     "segment a.png -m qtd --csv t.csv": f"input {REGIONS}",
     "segment a.png -m kmeans --csv t.csv": f"input {REGIONS} class_id class",
+    "segment stack.qtd -m qtd --frame all --csv t.csv": f"input frame {REGIONS}",
     "export a.png --summary t.csv": "input frame count area area_object percent_object",
     "segment a.png -m kmeans -k 1 --connected --pixel-size 1um --summary t.csv": (
         "input frame count area count_1 area_1 percent_1 unit physical_area physical_area_1"

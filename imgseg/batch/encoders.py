@@ -369,7 +369,10 @@ def measure_regions(context: ExportContext) -> tuple[str, Columns]:
     """Measure every segment, and return the input's name with the columns."""
     # Every band is measured, since people segment by one stain in order to measure another.
     image = context.pipeline.source if context.pipeline else None
-    return context.job.title, regions_table(context.label_map(), image, context.metadata)
+    table = regions_table(context.label_map(), image, context.metadata)
+    if context.job.is_frame:
+        table = {"frame": np.broadcast_to(np.asarray(context.frame), len(table["label"])), **table}
+    return context.job.title, table
 
 
 def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:

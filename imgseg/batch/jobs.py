@@ -53,6 +53,7 @@ class Job:
     stdin: bytes = b""  # The content of standard input, if one of its paths is "-".
     error: str | None = None  # Why the job cannot be done, if that was found while planning.
     root: str = ""  # The base of relative paths, for a worker with another working folder.
+    is_frame: bool = False  # Whether this is the work on one of several frames of the input.
     listed: ListedPicture | None = None
 
     @property

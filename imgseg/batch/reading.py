@@ -5,8 +5,9 @@ the image or label map that they go with.
 """
 
 import glob
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +30,12 @@ from imgseg.batch.jobs import STREAM, Job
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_among, is_void
 from imgseg.core.metadata import PixelSize
+from imgseg.core.stack import Axis
 from imgseg.core.window import Window
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.formats import named_as_annotations, named_as_json, stem_of
+from imgseg.io.frames import FrameRange, frame_count, read_axes, read_frames
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
 from imgseg.io.read import read_image
 from imgseg.labels.components import split_binary_mask
@@ -58,6 +61,10 @@ class JobReader:
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
     window: Window | None = None  # The only part of each image that the method sees.
     pixel_size: PixelSize | None = None  # The size that the user gave, for every image.
+    frames: FrameRange | None = None  # If set, each input is taken frame by frame.
+    # This is called after each of those frames, to show the progress.
+    on_frame: Callable[[], None] = field(default=lambda: None)
+    decoded: Image | None = None  # The input's frame `request.frame`, if it is already read.
     label_maps: bool = False  # Whether the inputs are themselves label maps or annotations.
 
     @classmethod
@@ -116,9 +123,44 @@ class JobReader:
 
     def image(self, job: Job, role: str | None = None) -> Image:
         frame, max_pixels = self.request.frame, self.request.max_pixels
-        image = read_image(job.source(role), frame=frame, max_pixels=max_pixels)
+        image = self.decoded or read_image(job.source(role), frame=frame, max_pixels=max_pixels)
         locked(image.pixels)  # The pipeline would copy pixels that are writable.
         return replace(image, metadata=image.metadata.with_pixel_size(self.pixel_size))
+
+    def frame_readers(self, job: Job) -> tuple[tuple[Axis, ...], Iterator["JobReader"]]:
+        """Return the axes of the job's chosen frames, and a reader for each, made when it is due.
+
+        Any other file of the job must have as many frames as the input, or be a single picture.
+        """
+        assert self.frames is not None
+        axes = self.axes(job)
+        for role, path in job.auxiliary.items():
+            theirs, ours = frame_count(self.axes(job, role)), frame_count(axes)
+            if theirs != ours and (theirs > 1 or role == "image"):
+                raise InputError(
+                    f"has {ours:,} frame{'s' * (ours > 1)}, but its {role} {path} has {theirs:,}; "
+                    "give stacks of the same length"
+                )
+        numbers = self.frames.numbers(axes)
+        picture = "image" if self.label_maps else None
+        images: Iterable[Image | None] = repeat(None, len(numbers))
+        if picture is None or picture in job.auxiliary:
+            images = read_frames(job.source(picture), numbers, self.request.max_pixels)
+        readers = (
+            replace(self, request=replace(self.request, frame=number), decoded=image)
+            for number, image in zip(numbers, images, strict=True)
+        )
+        return self.frames.axes(axes), readers
+
+    def axes(self, job: Job, role: str | None = None) -> tuple[Axis, ...]:
+        """Return the axes of one of the job's files. A single picture and annotations have none."""
+        source, max_pixels = job.source(role), self.request.max_pixels
+        if isinstance(source, Path) and source.is_fifo():
+            raise InputError(f"{source} is a pipe, but frames need a file; use - or save it first")
+        holds_labels = role != "image" and (role is not None or self.label_maps)
+        if holds_labels and not has_frames(source, max_pixels):
+            return ()
+        return read_axes(source, max_pixels)
 
     def label_map_and_truth(
         self, job: Job, pipeline: Pipeline | None

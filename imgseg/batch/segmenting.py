@@ -1,7 +1,8 @@
 """The tasks of the commands `segment`, `export` and `score`, each of which does one job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from imgseg.batch.exports import Exporter
 from imgseg.batch.jobs import Job, JobResult, Row, Task
 from imgseg.batch.reading import JobReader, buffered
 from imgseg.batch.runner import Batch
+from imgseg.batch.stacks import for_each_frame
+from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, signed_labels
 from imgseg.core.metadata import Metadata
 from imgseg.features.points import FeatureMap, Features
 from imgseg.labels.segments import relabel_sequential
-from imgseg.runtime.errors import check_same_size
-from imgseg.runtime.notices import notice
-from imgseg.runtime.options import values_of
-from imgseg.segmentation.kmeans.pixels import fit_samples, sample_points
-from imgseg.segmentation.pipeline import Method, Pipeline, Result, Setting, named_features
+from imgseg.runtime.errors import InputError, check_same_size
+from imgseg.runtime.notices import collect_notices, notice
+from imgseg.segmentation.frames import fitted_to_all, fitted_to_samples
+from imgseg.segmentation.kmeans.pixels import sample_points
+from imgseg.segmentation.pipeline import Pipeline, Result, Setting, named_features
 
 _NOT_OF_A_COUNT = ("segments", "psnr", "largest_error")
 
@@ -28,10 +31,19 @@ _NOT_OF_A_COUNT = ("segments", "psnr", "largest_error")
 def segment_job(
     setting: Setting, exporter: Exporter, reader: JobReader, job: Job, *, as_count: bool = False
 ) -> JobResult:
-    """Segment and score the job's image, and encode its exports.
+    """Segment the job's picture, or each of its frames. k-means is fitted to all the frames.
 
     With `as_count`, the row is one for a person who counts objects, as `_count_row` makes it.
     """
+    if reader.frames is not None and setting.method.shares_centers:
+        setting = fitted_to_all(setting, _images(reader, job), count_frames(reader, job))
+    return for_each_frame(partial(_segment_picture, setting, exporter, as_count), reader, job)
+
+
+def _segment_picture(
+    setting: Setting, exporter: Exporter, as_count: bool, reader: JobReader, job: Job
+) -> JobResult:
+    """Segment and score one picture or frame, and encode its exports."""
     pipeline = reader.pipeline(job)
     if not reader.scoring.silhouette:  # The silhouette uses features that the method ignores.
         pipeline.refuse_unused_features(setting)
@@ -142,8 +154,8 @@ def with_shared_centers(
 ) -> Setting:
     """Fit k-means to samples of all the jobs' images, and return a setting that labels by it.
 
-    The centres are those that `imgseg.shared_centers` would fit. A file that fails here is skipped
-    in silence, since it fails again with a message when its turn comes to be segmented.
+    A file that fails here is skipped in silence, since it fails again with a message when its turn
+    comes to be segmented.
     """
 
     def results(task: Task, chosen: Sequence[Job]) -> list[Any]:
@@ -153,19 +165,31 @@ def with_shared_centers(
     feature_map = next((each for job in jobs for each in results(describe, [job])), None)
     if feature_map is None:
         return setting
-    samples = results(partial(_sample_job, reader, feature_map, len(jobs)), jobs)
-    method = setting.method
-    centers = fit_samples(feature_map, samples, **values_of(method.options, setting.given))
-    report = {"k": len(centers.values)}
-    labelling = Method(method.name, method.finds, centers.predict, report=lambda result: report)
-    return setting._replace(method=labelling)
+    count = len(jobs) if reader.frames is None else sum(count_frames(reader, job) for job in jobs)
+    samples = results(partial(_sample_job, reader, feature_map, count), jobs)
+    return fitted_to_samples(setting, feature_map, chain.from_iterable(samples))
+
+
+def count_frames(reader: JobReader, job: Job) -> int:
+    """Count the job's chosen frames. A file that cannot be read has none, and fails later."""
+    assert reader.frames is not None
+    try:
+        with collect_notices():
+            return len(reader.frames.numbers(reader.axes(job)))
+    except InputError:
+        return 0
+
+
+def _images(reader: JobReader, job: Job) -> Iterator[Image]:
+    """Yield what the method sees of the job's picture, or of each of its chosen frames."""
+    for each in [reader] if reader.frames is None else reader.frame_readers(job)[1]:
+        yield each.pipeline(job).image
 
 
 def _feature_map_job(reader: JobReader, features: Features, job: Job) -> JobResult:
-    return JobResult([], extra=FeatureMap.of(reader.pipeline(job).image, features))
+    return JobResult([], extra=FeatureMap.of(next(_images(reader, job)), features))
 
 
-def _sample_job(reader: JobReader, feature_map: FeatureMap, images: int, job: Job) -> JobResult:
-    return JobResult(
-        [], extra=sample_points(feature_map.points(reader.pipeline(job).image), images)
-    )
+def _sample_job(reader: JobReader, feature_map: FeatureMap, count: int, job: Job) -> JobResult:
+    samples = [sample_points(feature_map.points(each), count) for each in _images(reader, job)]
+    return JobResult([], extra=samples)

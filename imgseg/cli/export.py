@@ -8,6 +8,7 @@ import click
 from imgseg.batch.exports import EXPORTS
 from imgseg.batch.inputs import Selection
 from imgseg.batch.segmenting import export_job
+from imgseg.batch.stacks import for_each_frame
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
@@ -30,7 +31,7 @@ _OFFERED = [name for name, export in EXPORTS.items() if export.needs != "method"
 @segment_options.summary_flags
 @segment_options.truth_flags
 @segment_options.match_flag
-@options.frame
+@segment_options.frames_flag
 @options.running
 def export(**arguments: Any) -> int:
     """Turn any tool's label maps or annotations into overlays, tables or polygons. Label 0 is
@@ -55,4 +56,5 @@ def export(**arguments: Any) -> int:
     exporter = segment_options.plan_exports(run, arguments, chosen, classes)
     only_converts = all(each.holds_shapes for each in chosen) and not measures
     run.holds_gil = known and only_converts and not (arguments["image"] or arguments["read_as"])
-    return run.tabulate(partial(export_job, exporter, reader), gathered=exporter.gatherers)
+    task = partial(for_each_frame, partial(export_job, exporter))
+    return segment_options.tabulate_frames(run, reader, task, gathered=exporter.gatherers)

@@ -91,10 +91,15 @@ class Printer(logging.Handler):
             click.style("  ".join([self._heading.ljust(self._name_width), *headings]), dim=True)
         )
 
+    @property
+    def can_show_progress(self) -> bool:
+        """Whether a progress bar is wanted, and none is shown already."""
+        return sys.stderr.isatty() and not (self._quiet or self._bar_shown)
+
     @contextmanager
     def progress(self, total: int, unit: str) -> Iterator[Callable[[], None]]:
         """Show a progress bar if there is a terminal, and yield the function that advances it."""
-        if self._quiet or total < 2 or not sys.stderr.isatty():
+        if total < 2 or not self.can_show_progress:
             yield lambda: None
             return
         from rich import console, progress

@@ -48,13 +48,18 @@ class Run(Batch):
         self.printer = Printer(
             as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
-        self.request = ReadOptions(arguments.get("frame"), arguments["max_pixels"])
+        frame = arguments.get("frame")  # A range of frames is the business of the job's reader.
+        self.request = ReadOptions(
+            frame if isinstance(frame, int) else None, arguments["max_pixels"]
+        )
+        self.shows_local_progress = is_local and self.printer.can_show_progress
         selection = selection or Selection()
         selection = selection._replace(
             include=arguments["include"],
             derived=(*selection.derived, *(arguments.get("export") or ())),
             max_pixels=self.request.max_pixels,
         )
+        self._rows = 0
         self.label_maps = selection.label_maps
         self._also_read: list[str] = [arguments["names"]] if arguments.get("names") else []
         # If this is set, it is given every job's `extra`, and returns further files to write.
@@ -137,11 +142,12 @@ class Run(Batch):
         gathered: Mapping[str, Callable[[list[Any]], bytes]] = {},
         summarised: Mapping[str, Callable[[Row], bytes]] = {},
     ) -> int:
-        """Run a task that gives one row for each job, print the rows, and return the exit status.
+        """Run a task that gives rows for each job, print the rows, and return the exit status.
 
         `show` prints a row in place of the table. The other two arguments map paths to functions
         that encode files of the whole run. One in `gathered` gets the list of what the jobs put
-        under its path in their `extra`, and one in `summarised` gets the row of means.
+        under its path in their `extra`, and one in `summarised` gets the row of means. A job's
+        `extra` may be a list, with an entry for each of its frames.
         """
         shared = [*gathered, *summarised]
         if shared and self._arguments.get("skip_existing"):
@@ -150,20 +156,26 @@ class Run(Batch):
                 f"with imgseg {'export' if gathered else 'score'}"
             )
         check_shared_outputs(shared, self.jobs, self._also_read)
-        extras = []
+        extras, written = [], ()
         means, sizes = Means(), {"bytes_in": 0, "bytes_out": 0}
         self.printer.start_table("input", [job.title for job in self.jobs])
         for result in self.successes(task):
-            [row] = result.rows
-            extras += [result.extra] if gathered or self.last_files else []
-            means.add(row)
-            sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
-            if not self.printer.as_json:
-                (show or self._show_row)(row)
+            if gathered or self.last_files:
+                extras += result.extra if isinstance(result.extra, list) else [result.extra]
+            for row in result.rows:
+                self._rows += 1
+                means.add(row)
+                sizes = {key: total + row.get(key, 0) for key, total in sizes.items()}
+                if not self.printer.as_json:
+                    (show or self._show_row)(row)
+            if not (self.several or show):
+                written = result.rows[-1].get("outputs", ())
         summary = means.row()
         if sizes["bytes_in"]:
             summary |= {**sizes, "ratio": sizes["bytes_out"] / sizes["bytes_in"]}
         self._show_summary(summary, means.caveats, in_table=show is None)
+        for path in written:
+            self.printer.wrote(path)
         if self.done:
             self.write(
                 {path: join([each[path] for each in extras]) for path, join in gathered.items()}
@@ -190,14 +202,12 @@ class Run(Batch):
         return int(self.failed > 0)
 
     def _show_row(self, row: Row) -> None:
-        self.printer.table_row(row.get("picture", row["input"]), row)
-        for path in () if self.several else row.get("outputs", ()):
-            self.printer.wrote(path)
+        self.printer.table_row(row.get("picture") or row["input"], row)
 
     def _show_summary(self, summary: Row, caveats: Sequence[str], in_table: bool) -> None:
         printer = self.printer
         if not printer.as_json:
-            if self.done > 1 and in_table:
+            if self._rows > 1 and in_table:
                 printer.table_row("all", summary)
                 pooled = {
                     key: summary[each.key] for key, each in POOLED.items() if each.key in summary
@@ -208,5 +218,5 @@ class Run(Batch):
                 printer.line(line)
         for text in caveats:
             printer.notice(text)
-        if self.several and printer.as_json:
+        if (self.several or self._rows > 1) and printer.as_json:
             printer.json({"summary": True, **self.counts(), **summary})

@@ -7,6 +7,7 @@ import click
 
 from imgseg.batch.inputs import Selection
 from imgseg.batch.segmenting import score_job
+from imgseg.batch.stacks import for_each_frame
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
@@ -27,7 +28,7 @@ from imgseg.segmentation.pipeline import named_features
 @segment_options.match_flag
 @segment_options.confusion_flag
 @segment_options.feature_flags()
-@options.frame
+@segment_options.frames_flag
 @options.running
 def score(**arguments: Any) -> int:
     """Score any tool's label maps against true masks, by their silhouette, or both.
@@ -50,7 +51,9 @@ def score(**arguments: Any) -> int:
     reader = segment_options.job_reader(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     confusion = segment_options.confusion_file(arguments)
-    status = run.tabulate(partial(score_job, features, reader), summarised=confusion)
+    status = segment_options.tabulate_frames(
+        run, reader, partial(for_each_frame, partial(score_job, features)), summarised=confusion
+    )
     if by_class and any(job.has_own_labels for job in run.jobs) and not arguments["match"]:
         notice("the labels' numbers were scored as classes; if they are clusters, add --match")
     return status

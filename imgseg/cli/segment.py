@@ -51,7 +51,7 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
 @options.no_silhouette
 @segment_options.export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
 @segment_options.summary_flags
-@options.frame
+@segment_options.frames_flag
 @options.running
 def segment(**arguments: Any) -> int:
     """Divide images, or folders of them, into segments, and score the result.
@@ -77,8 +77,10 @@ def segment(**arguments: Any) -> int:
     if run.several:
         _notice_unlike_classes(arguments, method)
     as_count = method.counts_objects(setting.values) and not arguments["as_json"]
-    task = partial(segment_job, setting, exporter, reader, as_count=as_count)
-    return run.tabulate(task, gathered=exporter.gatherers, summarised=confusion)
+    task = partial(segment_job, setting, exporter, as_count=as_count)
+    return segment_options.tabulate_frames(
+        run, reader, task, gathered=exporter.gatherers, summarised=confusion
+    )
 
 
 def _notice_unlike_classes(arguments: Arguments, method: Method) -> None:

@@ -6,6 +6,7 @@ the function that checks it and turns it into the library's objects.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -17,6 +18,8 @@ from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
 from imgseg.batch.plots import encode_confusion
 from imgseg.batch.reading import JobReader
+from imgseg.batch.segmenting import count_frames
+from imgseg.batch.stacks import STACK_FORMATS, FrameTask
 from imgseg.batch.yolo_outputs import ClassLists, find_pictures
 from imgseg.cli.options import (
     Arguments,
@@ -39,7 +42,9 @@ from imgseg.cli.options import (
 from imgseg.cli.running import Run, auxiliary_inputs
 from imgseg.core.metadata import PixelSize
 from imgseg.core.window import Window
+from imgseg.io.frames import FrameRange
 from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
+from imgseg.runtime.errors import OptionError
 from imgseg.runtime.options import Option, values_of
 from imgseg.segmentation.methods import METHODS, methods_taking
 from imgseg.segmentation.pipeline import FEATURES, POSTPROCESSING, Method, Scoring, Setting
@@ -228,7 +233,7 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
         arguments["inputs"],
         auxiliary,
         scoring,
-        frame=arguments["frame"],
+        frame=None if frames_of(arguments) else arguments["frame"],
         max_pixels=arguments["max_pixels"],
         bands=arguments.get("bands"),
         read_as=arguments.get("read_as"),
@@ -242,6 +247,7 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
         reader,
         window=None if window is None else Window.of(window),
         pixel_size=None if size is None else PixelSize.parse(size),
+        frames=frames_of(arguments),
     )
 
 
@@ -251,6 +257,51 @@ def confusion_file(arguments: Arguments) -> dict[str, Callable[[Row], bytes]]:
         return {}
     path, file_format, _ = named_target(arguments["confusion"], _CONFUSION)
     return {path: lambda summary: encode_confusion(summary["iou_by_class"].confusion, file_format)}
+
+
+# Frames.
+
+
+def _frame_or_range(text: str) -> int | FrameRange:
+    try:
+        return int(text) if text.strip().isdecimal() else FrameRange.parse(text)
+    except OptionError:
+        raise click.BadParameter(
+            f"{text!r} is not a number from 0, a range like 3-7, or all."
+        ) from None
+
+
+frames_flag = option(
+    "Run",
+    "--frame",
+    type=_frame_or_range,
+    metavar="N|A-B|all",
+    help="Frames of a stack or animation, from 0.",
+)
+
+
+def frames_of(arguments: Arguments) -> FrameRange | None:
+    """The range of frames that --frame gives, or None if it gives one frame or is absent."""
+    return frames if isinstance(frames := arguments["frame"], FrameRange) else None
+
+
+def tabulate_frames(run: Run, reader: JobReader, task: FrameTask, **files: Any) -> int:
+    """Call `run.tabulate`. In a local run on stacks, the progress bar counts their frames."""
+    if reader.frames is None or not run.shows_local_progress:
+        return run.tabulate(partial(task, reader), **files)
+    total = sum(count_frames(reader, job) for job in run.jobs)
+    with run.printer.progress(total, "frames") as step:
+        return run.tabulate(partial(task, replace(reader, on_frame=step)), **files)
+
+
+def _stack_kind(export: Export) -> OutputKind:
+    """Restrict an export to the format that can hold many frames."""
+    formats = [each for each in export.formats if each in STACK_FORMATS]
+    if not formats:
+        raise click.UsageError(
+            f"--export {export.name} holds a single frame; pick one with --frame N."
+        )
+    return export.kind._replace(formats=formats)
 
 
 # Exports.
@@ -335,6 +386,11 @@ def plan_exports(
     for export in chosen:
         export.check(values_of(export.options, values))
     gathered = {}
+    kinds = [
+        _stack_kind(each) if frames_of(arguments) else each.kind
+        for export in chosen
+        for each in (export, *export.companions)
+    ]
     if arguments["csv"]:
         gathered[named_target(arguments["csv"], EXPORTS["regions"].kind).path] = "regions"
     if arguments.get("summary"):
@@ -349,7 +405,7 @@ def plan_exports(
     else:
         if any(export.companions for export in chosen):
             find_pictures(run.jobs, run.label_maps, run.request.max_pixels)
-        run.plan_outputs([each.kind for export in chosen for each in (export, *export.companions)])
+        run.plan_outputs(kinds)
     lists = ClassLists(run.jobs, arguments["directory"], arguments["force"], arguments.get("names"))
     if arguments["output"]:
         lists.print_only()

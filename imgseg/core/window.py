@@ -24,6 +24,7 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, given: Any) -> "Window":
         """Validate four whole numbers, or the text "X0,Y0,X1,Y1"."""
+        corners: list[Any]
         if isinstance(given, str):
             corners = [int(part) if part.strip().isdecimal() else None for part in given.split(",")]
         else:

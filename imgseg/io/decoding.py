@@ -18,6 +18,8 @@ _BANDS_PER_PIXEL = 4  # A pixel with more bands than this counts as more than on
 class SeveralFramesError(InputError):
     """A stack or an animation was read as a single image without saying which frame to use."""
 
+    count = 0  # The number of frames in the file.
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -50,9 +52,11 @@ class ReadOptions:
         """Return the index of the frame to read from a file that has `count` frames."""
         check_frames(count)
         if self.frame is None and count > 1:
-            raise SeveralFramesError(
+            error = SeveralFramesError(
                 f"has {count} frames; pick one with `frame=N` (0 to {count - 1})"
             )
+            error.count = count
+            raise error
         if not 0 <= (self.frame or 0) < count:
             raise InputError(f"has no frame {self.frame}; `frame` goes from 0 to {count - 1}")
         return self.frame or 0

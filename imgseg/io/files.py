@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeGuard
@@ -12,6 +12,8 @@ from imgseg.runtime.errors import ImgsegError, InputError, OutputError
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes  # A file's path, or its content.
+# What to write to a file: its bytes, or a function that writes them, which may also seek.
+Content = bytes | Callable[[BinaryIO], None]
 
 # These exceptions point to a bug in the program, and not to a damaged file.
 _PROGRAMMING_ERRORS = (AttributeError, TypeError, NameError, ImportError, AssertionError, Warning)
@@ -55,13 +57,14 @@ def read_bytes(source: Source) -> bytes:
         return file.read()
 
 
-def write_files(contents: Mapping[Path, bytes]) -> None:
+def write_files(contents: Mapping[Path, Content]) -> None:
     """Write files atomically: each goes to a temporary file, and all are renamed at the end."""
     staged: dict[Path, Path] = {}
     try:
         for path, data in contents.items():
             if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
-                path.write_bytes(data)
+                _write(buffer := io.BytesIO(), data)
+                path.write_bytes(buffer.getbuffer())
                 continue
             # A symbolic link is written through instead of being replaced.
             target = path.resolve() if path.is_symlink() else path
@@ -84,13 +87,20 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             _unfinished.discard(temporary)
 
 
-def _stage(temporary: Path, target: Path, data: bytes) -> None:
+def _write(file: BinaryIO, data: Content) -> None:
+    if callable(data):
+        data(file)
+    else:
+        file.write(data)
+
+
+def _stage(temporary: Path, target: Path, data: Content) -> None:
     """Write the temporary file that will replace `target`, with the same owner and permissions."""
     with temporary.open("xb") as file:
         # Permissions are set before writing, so that private content is never exposed.
         if replacing := target.exists():
             _copy_owner_and_mode(target.stat(), temporary)
-        file.write(data)
+        _write(file, data)
         if replacing:  # Flush to disk, so that a crash cannot lose both versions.
             file.flush()
             os.fsync(file.fileno())

@@ -3,14 +3,14 @@
 To add a format, write its decoder and encoder in a module of this package, and add a row here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from pathlib import PurePath
 from typing import BinaryIO, NamedTuple
 
 from imgseg.core.animation import Animation, DeltaFrame
 from imgseg.core.image import Decoded, Image
-from imgseg.core.stack import Stack
+from imgseg.core.stack import Axis, Stack
 from imgseg.io import qtd, tiff
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.gif import decode_gif, read_gif_animation, write_gif_animation
@@ -78,6 +78,9 @@ class FileFormat(NamedTuple):
     write_animation: Callable[[Animation, Array, Sequence[DeltaFrame]], bytes] | None = None
     decode_stack: Callable[[BinaryIO, ReadOptions], Stack | None] | None = None
     encode_stack: Callable[[Stack], bytes] | None = None
+    # These two read a stack without holding it whole: its axes, and the frames with given numbers.
+    read_axes: Callable[[BinaryIO, ReadOptions], tuple[Axis, ...]] | None = None
+    decode_frames: Callable[[BinaryIO, Sequence[int], ReadOptions], Iterator[Decoded]] | None = None
     is_archive: bool = False  # Whether such a file is probably a copy of an image beside it.
 
 
@@ -131,6 +134,8 @@ _ROWS = (
         holds=frozenset(Capability) - {Capability.HDR},
         decode_stack=tiff.decode_stack,
         encode_stack=tiff.encode_stack,
+        read_axes=tiff.read_axes,
+        decode_frames=tiff.decode_frames,
     ),
     FileFormat("AVIF", ("avif",), _ANY_BRAND + b"avi[fs]", decode_avif),
     FileFormat("HEIC", ("heic", "heif"), _ANY_BRAND + b"(?:he[iv][cxms]|m[is]f1)", decode_heic),
@@ -161,6 +166,7 @@ _ROWS = (
         holds=frozenset(Capability),
         decode_stack=qtd.decode_stack,
         encode_stack=qtd.encode,
+        read_axes=qtd.read_axes,
         is_archive=True,
     ),
     FileFormat("MATLAB", ("mat",), b"MATLAB", decode_masks=decode_matlab),

@@ -16,12 +16,13 @@ from numpy.typing import ArrayLike
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.core.metadata import Metadata
+from imgseg.core.stack import Stack
 from imgseg.io.colour import white_level
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
 from imgseg.io.files import PathLike, Source, is_source, reading, write_files
 from imgseg.io.formats import FORMATS, LOSSLESS_FORMATS, format_of
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed, encode_png
-from imgseg.io.read import as_image, as_stored, decode, recognise, remedy_for_frames
+from imgseg.io.read import as_image, as_whole, decode, recognise, remedy_for_frames
 from imgseg.io.write import announce_dropped, encode_image
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OutputError
@@ -211,6 +212,7 @@ def write_labels(
         where they would load an indexed PNG as colours.
     image : Image, optional
         The picture that was labelled. A `.tif` takes its georeferencing and its pixel size.
+        If it is a stack, `labels` has a map for each frame, and the `.tif` takes its axes too.
 
     Examples
     --------
@@ -223,11 +225,33 @@ def write_labels(
     target, metadata = Path(path), Metadata()
     numbers = as_label_array(labels if is_source(labels) else np.asarray(labels))
     if image is not None:
-        picture = as_stored(image)
+        picture = as_whole(image)
+        if isinstance(picture, Stack):
+            stack = _label_stack(numbers, picture)
+            write_files({target: encode_image(stack, format_of(target))})
+            return
         if numbers.shape != (grid := picture.pixels.shape[:2]):
             raise InputError(f"`labels` has the shape {numbers.shape}, but `image` has {grid}")
         metadata = picture.metadata
     write_files({target: encode_labels(numbers, format_of(target), metadata, grey=grey)})
+
+
+def _label_stack(labels: Array, labelled: Stack) -> Stack:
+    """Give N×H×W labels the axes, georeferencing and pixel size of the stack that was labelled."""
+    first = labelled.frames[0]
+    if labels.shape != (grid := (len(labelled.frames), first.height, first.width)):
+        raise InputError(f"`labels` has the shape {labels.shape}, but `image` has {grid}")
+    frames = (_tiff_labels(each, first.metadata) for each in _narrowed(labels))
+    return Stack(frames, labelled.axes)
+
+
+def _narrowed(labels: Array) -> Array:
+    """Convert labels to the smallest unsigned type that holds them, unless any is negative."""
+    return labels.astype(np.min_scalar_type(int(labels.max()))) if labels.min() >= 0 else labels
+
+
+def _tiff_labels(labels: Array, metadata: Metadata) -> Image:
+    return Image(labels, nodata=0, metadata=replace(metadata.placement(), band_names=_OWN_BAND))
 
 
 def natural_label_format(highest: int, metadata: Metadata) -> str:
@@ -246,9 +270,7 @@ def encode_labels(
     low, high = int(labels.min()), int(labels.max())
     image = Image(labels, metadata=metadata.placement())
     if file_format == "tif":
-        pixels = labels.astype(np.min_scalar_type(high)) if low >= 0 else labels
-        named = replace(image.metadata, band_names=_OWN_BAND)
-        return encode_image(Image(pixels, nodata=0, metadata=named), file_format)
+        return encode_image(_tiff_labels(_narrowed(labels), metadata), file_format)
     if file_format != "png":
         return encode_image(image, file_format)
     limit = 65535 if grey else MAX_PNG_LABEL

@@ -7,7 +7,7 @@ inside these functions, which is the only exception to the order of the layers.
 from typing import BinaryIO
 
 from imgseg.core.image import Decoded, Image
-from imgseg.core.stack import Stack
+from imgseg.core.stack import Axis, Stack
 from imgseg.io.decoding import ReadOptions
 
 MAGIC = b"\x89QTD\r\n\x1a\n"
@@ -23,6 +23,12 @@ def decode_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
     from imgseg.compression.qtd import codec
 
     return codec.decode_stack(file, options)
+
+
+def read_axes(file: BinaryIO, options: ReadOptions) -> tuple[Axis, ...]:
+    from imgseg.compression.qtd import codec
+
+    return codec.read_axes(file, options)
 
 
 def encode(picture: Image | Stack) -> bytes:

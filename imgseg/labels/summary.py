@@ -83,8 +83,7 @@ def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> S
     numbers, ids = relabel_sequential(label_map.labels * counted)
     owners = [label_map.class_number_and_name(label) for label in ids.tolist()]
     # The background is a class only if it has a name. A named class may be absent.
-    is_classified = label_map.has_classes or bool(label_map.names and not owners)
-    named = label_map.names if is_classified else {1: DEFAULT_CLASS}
+    named = label_map.names if label_map.has_classes or not owners else {}
     classes = sorted({*owners, *named.items()})
     # In this map, 0 is left out, 1 is an unnamed background, and the classes follow.
     index_of = {each: index for index, each in enumerate(classes, 2)}
@@ -107,7 +106,7 @@ def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> S
 def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """Turn summaries into rows that all have the same keys. An unknown value is None."""
     classes = sorted({each for summary in summaries for each in summary.classes})
-    names = list(dict.fromkeys(name for _, name in classes))
+    names = list(dict.fromkeys(name for _, name in classes)) or [DEFAULT_CLASS]
     with_counts = any(each.counts_by_class for each in summaries)
     with_unit = any(each.unit for each in summaries)
     rows = []

@@ -6,10 +6,11 @@ order, so the thread count never changes a result.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -137,6 +138,33 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
         if not helper.cancel():
             helper.result()
     return [results[position] for position in range(len(results))]
+
+
+def parallel_imap(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` for each item in order, computed on all the allowed threads.
+
+    Items are taken only a little ahead of the results, so memory does not grow with their number.
+    """
+    threads = _limit.get() or usable_cores()
+    if threads == 1:
+        yield from map(function, items)
+        return
+
+    def call(item: Item) -> Result:
+        with thread_limit(1):
+            return function(item)
+
+    waiting: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="imgseg-item")
+    try:
+        for item in items:
+            waiting.append(pool.submit(copy_context().run, call, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 @cache

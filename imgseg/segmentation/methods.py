@@ -4,7 +4,7 @@ Each row calls the method's public function, or the two stages that the function
 that a sweep can reuse the first. The options take their defaults from that function's signature.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -352,22 +352,38 @@ def segment(
     >>> segment(stripes, "kmeans", k=2, connected=True, min_area=2).labels
     array([[1, 1, 2, 2, 3, 3, 3]], dtype=int32)
     """
+    setting, pipeline_of = plan_segmentation(
+        method,
+        bands=bands,
+        mask=mask,
+        connected=connected,
+        min_area=min_area,
+        window=window,
+        **options,
+    )
+    pipeline = pipeline_of(image)
+    pipeline.refuse_unused_features(setting)
+    return pipeline.placed(pipeline.apply(setting).segmentation)
+
+
+def plan_segmentation(
+    method: str,
+    *,
+    bands: Bands | None = None,
+    mask: ArrayLike | None = None,
+    window: Sequence[int] | None = None,
+    **options: Any,
+) -> tuple[Setting, Callable[[ImageLike], Pipeline]]:
+    """Check the arguments of `segment`. Return their setting, and a maker of pipelines for it."""
     check_keywords(options)
-    given = options | {"connected": connected, "min_area": min_area}
-    setting = Setting.of(method_named(method), given)
+    setting = Setting.of(method_named(method), options)
     setting.check()
     if unused := set(options) - set(setting.given):
         raise OptionError(f"`{min(unused)}` has no effect on {method}")
-    pipeline = Pipeline(
-        as_image(image),
-        Scoring(),
-        bands=bands,
-        mask=mask,
-        markers=options.get("markers"),
-        window=None if window is None else Window.of(window),
+    markers, inside = options.get("markers"), None if window is None else Window.of(window)
+    return setting, lambda image: Pipeline(
+        as_image(image), Scoring(), bands=bands, mask=mask, markers=markers, window=inside
     )
-    pipeline.refuse_unused_features(setting)
-    return pipeline.placed(pipeline.apply(setting).segmentation)
 
 
 def method_named(name: str) -> Method:

@@ -25,6 +25,7 @@ from scripts.benchmark import (
     palette,
     processes,
     regions,
+    stacks,
     start_up,
 )
 from scripts.data import data_folder
@@ -60,6 +61,7 @@ SECTIONS = {
     "codec": codec.measure,
     "codec-speed": codec.measure_speed,
     "batches": batches.measure,
+    "stacks": stacks.measure,
     "scaling": processes.measure_scaling,
 }
 _PACKAGES = (

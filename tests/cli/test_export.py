@@ -24,7 +24,7 @@ def labels(cli, photo):
     return labels
 
 
-# The confidence needs a trained model, and is tested with training.
+# The confidence needs a trained model.
 @pytest.mark.parametrize("name", [name for name in EXPORTS if name != "confidence"])
 def test_every_export_in_every_format(cli, labels, name):
     export = EXPORTS[name]

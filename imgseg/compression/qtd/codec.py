@@ -22,7 +22,7 @@ from imgseg.compression.qtd.container import (
 )
 from imgseg.compression.qtd.tiles import decode_tile, decode_version_1, encode_tile
 from imgseg.core.image import Decoded, Image, ImageLike
-from imgseg.core.stack import Stack, frames_of, with_uniform_masks
+from imgseg.core.stack import Axis, Stack, frames_of, with_uniform_masks
 from imgseg.io.colour import as_indices, mask_as_alpha
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
@@ -218,6 +218,11 @@ def decode_stack(file: BinaryIO, request: ReadOptions) -> Stack | None:
     request.check_total_size(contents.header.width, contents.header.height, contents.frames)
     samples = _decode_frames(file, contents, offsets, range(contents.frames))
     return Stack((_image(frame, contents) for frame in samples), contents.axes)
+
+
+def read_axes(file: BinaryIO, request: ReadOptions) -> tuple[Axis, ...]:
+    """Return the axes of a stack without decoding it. A single image has none."""
+    return tuple(container.read_contents(file, request)[0].axes)
 
 
 def decode_whole(file: BinaryIO, request: ReadOptions) -> Image | Stack:

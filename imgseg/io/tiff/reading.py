@@ -5,7 +5,7 @@ are not rows, columns or channels, and it may span several pages.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -59,8 +59,35 @@ def decode_tiff_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
             for series, count in zip(every, counts, strict=True)
             for decoded in _decode_frames(tiff, series, range(count), options)
         ]
-        axes = [Axis("Q", len(every))] * (len(every) > 1) + _axes(every[0])
-    return Stack(frames, axes)
+        return Stack(frames, _joint_axes(every))
+
+
+def tiff_axes(file: BinaryIO, options: ReadOptions) -> tuple[Axis, ...]:
+    """Return the axes of a TIFF's frames. Frames that are not alike form a plain sequence."""
+    with _open_tiff(file) as tiff:
+        every = _main_series(tiff, options)
+        check_frames(count := sum(map(_frame_count, every)))
+        if len({_stack_signature(series) for series in every}) > 1:
+            return (Axis("Q", count),)
+        return tuple(_joint_axes(every))
+
+
+def decode_tiff_frames(
+    file: BinaryIO, numbers: Sequence[int], options: ReadOptions
+) -> Iterator[Decoded]:
+    """Decode the frames that have these rising numbers, one at a time."""
+    with _open_tiff(file) as tiff:
+        start = 0
+        for series in _main_series(tiff, options):
+            stop = start + _frame_count(series)
+            if wanted := [each - start for each in range(start, stop) if each in numbers]:
+                yield from _decode_frames(tiff, series, wanted, options)
+            start = stop
+
+
+def _joint_axes(every: Sequence[Any]) -> list[Axis]:
+    """Return the axes of the stack that several series of the same shape make together."""
+    return [Axis("Q", len(every))] * (len(every) > 1) + _axes(every[0])
 
 
 def _stack_signature(series: Any) -> object:

@@ -4,7 +4,9 @@ import io
 import math
 import uuid
 import zlib
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -48,18 +50,31 @@ def encode_tiff(image: Image) -> bytes:
 
 
 def encode_tiff_stack(stack: Stack) -> bytes:
-    """Encode a stack as a TIFF.
+    """Encode a stack that is in memory as a TIFF."""
+    frames = [mask_as_alpha(frame) for frame in with_uniform_masks(stack.frames)]
+    checksum, file = 0, io.BytesIO()
+    for frame in frames:
+        checksum = zlib.crc32(frame.samples.data, checksum)
+    write_tiff_stack(file, iter(frames), stack.axes, checksum)
+    return file.getvalue()
+
+
+def write_tiff_stack(
+    file: BinaryIO, frames: Iterator[Image], stack_axes: Sequence[Axis], checksum: int
+) -> None:
+    """Write frames of one size and type, without masks, holding only one of them at a time.
 
     It is an ImageJ hyperstack if ImageJ supports its order of axes. Otherwise it is an OME-TIFF
-    where possible, and else has tifffile's own description of its shape.
+    where possible, and else has tifffile's own description of its shape. An OME-TIFF's identifier
+    is made from `checksum`, which should depend on the content.
     """
-    frames = [mask_as_alpha(frame) for frame in with_uniform_masks(stack.frames)]
-    first, names = frames[0], "".join(axis.name for axis in stack.axes)
+    first, names = next(frames), "".join(axis.name for axis in stack_axes)
     paged = _has_channel_pages(first) and first.bands > 1
-    samples = np.array([frame.samples for frame in frames])
-    samples = samples.reshape(*(axis.length for axis in stack.axes), *first.samples.shape)
+    # This has the stack's shape and type, and takes no memory.
+    shape = (*(axis.length for axis in stack_axes), *first.samples.shape)
+    samples = np.broadcast_to(first.samples, shape)
     # ImageJ calls any lone axis Z, which is a small price for keeping the pixel size.
-    calibrated = len(names) == 1 and first.metadata.calibration and not stack.axes[0].spacing
+    calibrated = len(names) == 1 and first.metadata.calibration and not stack_axes[0].spacing
     for_imagej = names in ("T", "Z", "TZ") or bool(calibrated)
     options = _write_options(first, samples, paged, for_imagej)
     axes = names + "C" * paged + "YX" + "S" * (first.channels > 1 and not paged)
@@ -69,20 +84,24 @@ def encode_tiff_stack(stack: Stack) -> bytes:
         # If uncompressed pages are counted, ImageJ reads them as one block, which fails for 16-bit
         # colour. The count is therefore given only for compressed files.
         options["description"] = imagej_description(
-            first.metadata, channels, stack.axes, count_pages=bool(options["compression"])
+            first.metadata, channels, tuple(stack_axes), count_pages=bool(options["compression"])
         )
     elif as_ome:
-        options["metadata"] = {"axes": axes, **_ome_fields(first, stack.axes, paged)}
+        options["metadata"] = {"axes": axes, **_ome_fields(first, tuple(stack_axes), paged)}
         # The default UUID depends on the time, so the output would not be reproducible.
-        options["metadata"]["UUID"] = uuid.UUID(int=zlib.crc32(samples.data)).urn
+        options["metadata"]["UUID"] = uuid.UUID(int=checksum).urn
     else:
         options["metadata"] = {"axes": axes}
-        if first.metadata.calibration or any(axis.spacing for axis in stack.axes):
+        if first.metadata.calibration or any(axis.spacing for axis in stack_axes):
             notice(f"a TIFF with the axes {names} is written without its calibration")
-    file = io.BytesIO()
+    pages = (
+        np.ascontiguousarray(page)
+        for frame in chain([first], frames)
+        for page in (np.moveaxis(frame.samples, -1, 0) if paged else [frame.samples])
+    )
+    options |= {"data": pages, "shape": options["data"].shape, "dtype": samples.dtype}
     with _open_writer(file, samples, ome=as_ome) as tiff:
         tiff.write(**options)
-    return file.getvalue()
 
 
 def _ome_fields(first: Image, axes: tuple[Axis, ...], paged: bool) -> dict[str, Any]:
