@@ -106,4 +106,4 @@ def train_on_files(
                 "0 in the truth is taken as unlabelled; if it is the background, which the model "
                 "must learn too, add `with_background`"
             )
-    return train(images, labels, kind, names=names, background=background, **options)
+    return train(images, labels, kind, names=names, with_background=background, **options)

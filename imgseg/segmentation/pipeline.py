@@ -5,6 +5,7 @@ one image and turns each setting into a `Result`. Both `segment` and `compare` u
 and as commands. The methods themselves are listed in `methods.py`.
 """
 
+import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -227,7 +228,7 @@ class Scoring:
     ) -> Evaluation:
         """Pair a result with its ground truth, over the valid pixels."""
         numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
-        labelled = result if isinstance(result, LabelMap) else LabelMap(result.labels)
+        labelled = result if isinstance(result, LabelMap) else _numbered_like(result, truth)
         return Evaluation(labelled, truth, valid, self.ignore, numbering)
 
     def scores(
@@ -397,6 +398,22 @@ class Pipeline:
             self._first_stages.pop(stage, None)  # Free the old result before making the new one.
             self._first_stages[stage] = keywords, stage(self.image, **keywords)
         return self._first_stages[stage][1]
+
+
+def _numbered_like(result: Segmentation, truth: LabelMap) -> LabelMap:
+    """Give a result's named classes the numbers that the truth has for the same names.
+
+    Annotations are numbered by the classes that occur in them, which need not be a model's.
+    """
+    if not result.by_class:
+        return LabelMap(result.labels)
+    numbers = {name: number for number, name in truth.names.items()}
+    if not numbers.keys() & result.names.values() or result.names.items() <= truth.names.items():
+        return LabelMap(result.labels, names=result.names)
+    unused = itertools.count(max([result.n_segments, *truth.names]) + 1)
+    new = {old: numbers[n] if n in numbers else next(unused) for old, n in result.names.items()}
+    labels = np.select([result.labels == old for old in new], [*new.values()], result.labels)
+    return LabelMap(labels, names={new[old]: name for old, name in result.names.items()})
 
 
 def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segmentation:

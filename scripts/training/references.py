@@ -15,15 +15,17 @@ from imgseg.nn.dinov2 import MODEL
 from imgseg.nn.weights import Layer, Weights, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.objects.network import compress_range
+from scripts.training.gradients import write_gradients
 from scripts.training.unet import UNet
 
 _REFERENCES = Path(__file__).parents[2] / "tests" / "nn" / "references"
 
 
 def write_all_references(output: Path | None) -> None:
-    """Store the outputs of both shipped U-Nets and of DINOv2."""
+    """Store the outputs of both shipped U-Nets and of DINOv2, and a small U-Net's gradients."""
     for model in ("merge", "objects"):
         write_unet_reference(model, pretrained_weights(model), output)
+    write_gradients((output / "references" if output else _REFERENCES) / "gradients.npz")
     _write("dinov2", _run_dinov2, output)
 
 

@@ -48,6 +48,15 @@ def test_outputs_equal_a_local_run(cli, cluster, folder, command):
     assert contents("remote") == contents("local") != {}
 
 
+def test_a_model_is_trained_and_applied_as_in_a_local_run(cli, cluster, images):
+    pictures, scribbles = images / "alloy" / "pictures", images / "alloy" / "scribbles"
+    for name, flags in (("local", ""), ("remote", f"--scheduler {cluster.address}")):
+        cli(f"train -o {name}/m.npz --steps 2 {flags}", pictures, "--markers", scribbles)
+        cli(f"segment --model {name}/m.npz --export labels,confidence -d {name} {flags}", pictures)
+    assert contents("remote") == contents("local")
+    assert len(contents("local")) == 7
+
+
 def test_another_version_is_refused(cli, cluster, folder, monkeypatch):
     monkeypatch.setattr(imgseg, "__version__", "0.0.1")
     assert cli(f"segment in --scheduler {cluster.address}").refused(2, "0.0.1", "same version")

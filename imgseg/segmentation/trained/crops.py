@@ -35,6 +35,7 @@ _SATURATION, _SHADING = 0.35, 0.4
 _MAX_NOISE = 0.12
 
 _BALANCED_SHARE = 0.6  # This share of the crops choose their class evenly, and the rest by area.
+_RARE_SHARE = 0.02  # A class with less of a batch, such as a crack, always gets extra weight.
 # An object's depth saturates this many of the network's pixels from its edge. A large object is
 # then one plateau, whatever its shape, and the network need not see all of it.
 _FULL_DEPTH = 10
@@ -141,6 +142,8 @@ def class_batch(planes: Array, maps: Array, classes: int, balance: float) -> Tra
     counts = np.count_nonzero(targets, axis=(0, 2, 3))
     # The added term keeps a few stray pixels of a class from weighing as much as a whole class.
     weights = np.append(0, (counts + 0.05 * counts.mean() + 1) ** -balance)
+    if not balance:
+        weights[1:] *= np.sqrt(_RARE_SHARE * counts.sum() / (counts + 1)).clip(1, 10)
     weights /= max(weights[1:] @ counts, 1e-9)
     return TrainingBatch(planes, targets.astype(np.float32), weights.astype(np.float32).take(codes))
 

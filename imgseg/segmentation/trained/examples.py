@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from imgseg.annotations.files import read_labels
 from imgseg.annotations.scribbles import read_markers
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, as_labels, is_void
-from imgseg.io.files import is_source
+from imgseg.io.files import Source, is_source
+from imgseg.io.formats import named_as_json
 from imgseg.io.read import as_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.labels.segments import relabel_sequential
@@ -28,15 +30,15 @@ from imgseg.segmentation.trained.model_file import (
 from imgseg.segmentation.trained.normalisation import (
     Normalisation,
     count_bands,
-    sample_pixels,
+    fit_normalisation,
     spread_evenly,
 )
 
 _POINTS = 2048  # Each class of each picture is represented by at most this many of its pixels.
 
 # These lengths are in the network's pixels, and set the working scale.
-_MEDIAN_DIAMETER, _SMALL_DIAMETER = 20, 8  # The median object, and the tenth percentile.
-_DETAIL = 3.5  # The distance over which the picture changes around the labels.
+_MEDIAN_DIAMETER, _SMALL_DIAMETER = 17, 7  # The median object, and the tenth percentile.
+_DETAIL = 3  # The distance over which the picture changes around the labels.
 _MIN_SIDE = 128  # No picture is shrunk below this.
 _CHANGE = 0.3  # A picture has changed when its variogram reaches this share of its variance.
 
@@ -76,6 +78,11 @@ class TrainingSet:
         """The number of codes other than 0, which is also that of the network's outputs."""
         return len(self.classes) or 2
 
+    @property
+    def objects(self) -> int:
+        """The number of labelled objects."""
+        return sum(int(each.objects.max()) for each in self.examples if each.objects is not None)
+
     @cached
     def counts(self) -> Array:
         """The number of labelled pixels, as pictures×classes."""
@@ -94,11 +101,10 @@ class TrainingSet:
             means[picture, index] = image.samples[y, x, : image.bands].mean(axis=0, dtype=float)
         return means
 
-    def describe(self, number: int) -> str:
-        """Name a class in a message."""
-        return (
-            f"class {number} ({self.names[number]})" if number in self.names else f"class {number}"
-        )
+    def describe(self, numbers: Sequence[int]) -> str:
+        """Name some classes in a message."""
+        named = [f"{n} ({self.names[n]})" if n in self.names else str(n) for n in numbers]
+        return f"class{'es' * (len(named) > 1)} {', '.join(named)}"
 
 
 def gather_examples(
@@ -122,12 +128,9 @@ def gather_examples(
     for at, (picture, given) in enumerate(zip(images, labels, strict=True)):
         if given is not None:
             image = as_image(picture)
-            if not is_source(given):
-                numbers = as_labels(given)
-            elif kind == "classes" and not background:
-                numbers = read_markers(given)
-            else:
-                numbers = as_labels(read_labels(given, read_as=kind, image=image))
+            numbers = (
+                _read(given, image, kind, background) if is_source(given) else as_labels(given)
+            )
             check_same_size(
                 f"label map {at + 1}", numbers.shape, "its picture", (image.height, image.width)
             )
@@ -140,6 +143,8 @@ def gather_examples(
         found = TrainingSet(kind, [_object_example(*each) for each in labelled], (), {})
         if not found.counts[:, 1].any():
             raise InputError("the labels hold no object; give each object a number other than 0")
+        if not found.counts[:, 0].any() and found.objects == len(found.examples):
+            raise InputError("one object covers all that is labelled; give the background 0")
         return found
     classes = sorted({n for _, ids, known in labelled for n in np.unique(ids[known]).tolist()})
     _check_classes(classes)
@@ -151,6 +156,14 @@ def gather_examples(
     return TrainingSet(kind, examples, tuple(classes), {n: names[n] for n in classes if n in names})
 
 
+def _read(source: Source, image: Image, kind: str, background: bool) -> Array:
+    """Read a file of labels. Annotations are rasterised on the picture's grid."""
+    is_annotation = not isinstance(source, bytes) and named_as_json(Path(source))
+    if kind == "classes" and not (background or is_annotation):
+        return read_markers(source)
+    return as_labels(read_labels(source, read_as=kind, image=image))
+
+
 def _check_pictures(images: Sequence[Image]) -> None:
     if not images:
         raise InputError("the labels mark nothing; mark some pixels with values other than 0")
@@ -159,15 +172,16 @@ def _check_pictures(images: Sequence[Image]) -> None:
             f"some pictures have {count_bands(bands[0])} and others {bands[-1]}; train on one "
             "kind, or choose the same bands of each with `bands`"
         )
-    colours = np.concatenate([sample_pixels(image) for image in images])
-    if (colours == colours[0]).all() and all(map(_is_flat, images)):
+    colours = np.concatenate([_extremes(image) for image in images])
+    if (colours == colours[0]).all():
         raise InputError("the pictures are one flat colour, so there is nothing to learn from")
 
 
-def _is_flat(image: Image) -> bool:
-    pixels = image.samples.reshape(-1, image.channels)
-    pixels = pixels if image.valid is None else pixels[image.valid.ravel()]
-    return bool((pixels == pixels[0]).all())
+def _extremes(image: Image) -> Array:
+    """Return the lowest and the highest valid value of each band, as 2×C."""
+    bands = (image.samples[..., band] for band in range(image.bands))
+    valid = (band if image.valid is None else band[image.valid] for band in bands)
+    return np.array([(values.min(), values.max()) for values in valid], float).T
 
 
 def _check_classes(classes: Sequence[int]) -> None:
@@ -207,7 +221,13 @@ def points_by_class(codes: Array, classes: int) -> list[Array]:
     ]
 
 
-# The working scale.
+# The normalisation and the working scale.
+
+
+def choose_normalisation(data: TrainingSet) -> Normalisation:
+    """Fit the normalisation. Only a class, and no object, may be known by its absolute values."""
+    class_means = data.class_means() if data.kind == "classes" else None
+    return fit_normalisation([each.image for each in data.examples], class_means)
 
 
 def choose_scale(data: TrainingSet, normalisation: Normalisation) -> float:
@@ -221,7 +241,9 @@ def choose_scale(data: TrainingSet, normalisation: Normalisation) -> float:
         wanted = max(_MEDIAN_DIAMETER / median, _SMALL_DIAMETER / max(small, median / 4))
     else:
         side = max(min(each.codes.shape) for each in data.examples)
-        wanted = min(1, max(_DETAIL / _detail_size(data, normalisation), _MIN_SIDE / side))
+        # Even a smooth picture has some sharp outlines, so it is shrunk less than in proportion.
+        by_detail = (_DETAIL / _detail_size(data, normalisation)) ** 0.75
+        wanted = min(1, max(by_detail, _MIN_SIDE / side))
     return min(WORKING_SCALES, key=lambda scale: abs(np.log(scale / wanted)))
 
 

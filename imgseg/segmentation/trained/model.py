@@ -197,15 +197,20 @@ class Model:
         All three are at the working scale.
         """
         zoom = max(self.scale, 1)
+        shape = [round(side * zoom) for side in planes.shape[1:]]
         affordable = (_MAX_TILE_LOGITS / max(len(self.classes), 1)) ** 0.5 * self.scale
         side = int(np.clip(affordable // _GRID * _GRID, 2 * _MARGIN, _TILE))
 
         def run(place: tuple[slice, ...]) -> None:
             outer, inner = with_margin(place, _MARGIN)
             tile = np.stack([resize(plane[_scaled(outer, 1 / zoom)], zoom) for plane in planes])
-            store(run_layers(self.layers, tile), inner, place)
+            # The picture is mirrored at its edges, as it was in training.
+            top, left = (_GRID * (each.start == 0) for each in outer)
+            bottom, right = (_GRID * (each.stop >= n) for each, n in zip(outer, shape, strict=True))
+            padded = np.pad(tile, ((0, 0), (top, bottom), (left, right)), "symmetric")
+            store(run_layers(self.layers, padded)[:, top:, left:], inner, place)
 
-        parallel_map(run, product(*(spans(round(n * zoom), side) for n in planes.shape[1:])))
+        parallel_map(run, product(*(spans(length, side) for length in shape)))
 
 
 def read_model(source: Source) -> Model:

@@ -23,7 +23,7 @@ from imgseg.runtime.notices import notice
 MAX_PLANES = 12  # Further principal components, as of a hyperspectral picture, are dropped.
 
 _SAMPLE_SIZE = 1 << 15  # This many pixels suffice to estimate a percentile or a covariance.
-_PERCENTILES = (0.5, 99.5)
+_PERCENTILES = (0.1, 99.9)
 _MAX_LEVEL = 4  # Standardised values are clipped here, so that a hot pixel stays harmless.
 _MAX_GAIN = 4  # A picture's contrast is raised at most this much more than any training picture's.
 _MAX_WHITENING = 3  # A minor component, such as a hue, is amplified by at most this factor.
@@ -56,8 +56,8 @@ class Levels(NamedTuple):
 class Normalisation(NamedTuple):
     """How a model turns a picture into planes."""
 
-    # The levels of the training pictures. With `per_picture`, only the spreads are used: they are
-    # the smallest that any training picture had, and keep an empty field's noise from being raised.
+    # The levels of the training pictures. With `per_picture` they only bound a picture's own, and
+    # the spreads are the smallest that any training picture had.
     levels: Levels
     per_picture: bool
     sample_type: str  # NumPy's name for the type of the training pictures' samples.
@@ -86,7 +86,12 @@ class Normalisation(NamedTuple):
                 )
             return own
         if self.per_picture:
-            return own._replace(spreads=np.maximum(own.spreads, self.levels.spreads / _MAX_GAIN))
+            # An empty field does not fill the range, and stays at the dark or the bright end.
+            spreads = np.maximum(own.spreads, self.levels.spreads / _MAX_GAIN)
+            slack = spreads - own.spreads
+            return Levels(
+                self.levels.centres.clip(own.centres - slack, own.centres + slack), spreads
+            )
         if np.abs(self.levels.standardise(own.centres)).max() > _MAX_LEVEL / 2:
             notice("the values lie far from those that the model was trained on; label this too")
         return self.levels
@@ -126,22 +131,24 @@ class Normalisation(NamedTuple):
         return np.ascontiguousarray(planes[:, rows, columns])
 
 
-def fit_normalisation(images: Sequence[Image], class_means: Array) -> Normalisation:
+def fit_normalisation(images: Sequence[Image], class_means: Array | None) -> Normalisation:
     """Choose the normalisation for these training pictures.
 
     `class_means` is pictures×classes×bands: each class's mean colour, or NaN where it is absent.
+    Without it, levels are measured in each picture.
     """
     samples = [sample_pixels(image) for image in images]
     own, shared = [Levels.of(each) for each in samples], Levels.of(np.concatenate(samples))
     types = [image.samples.dtype.name for image in images]
-    per_picture = len(set(types)) > 1 or _drift(class_means, own) < _DRIFT_SHARE * (
-        _drift(class_means, [shared] * len(images)) - _DRIFT_FLOOR**2
-    )
+    per_picture = True
+    if class_means is not None and len(set(types)) == 1:
+        shared_drift = _drift(class_means, [shared] * len(images))
+        per_picture = _drift(class_means, own) < _DRIFT_SHARE * (shared_drift - _DRIFT_FLOOR**2)
     used = own if per_picture else [shared] * len(images)
     standardised = np.concatenate(list(map(Levels.standardise, used, samples)))
     alike = [each.spreads for each, name in zip(used, types, strict=True) if name == types[0]]
     levels = shared._replace(spreads=np.min(alike, axis=0))
-    return Normalisation(levels, bool(per_picture), types[0], _principal_components(standardised))
+    return Normalisation(levels, per_picture, types[0], _principal_components(standardised))
 
 
 def _drift(class_means: Array, levels: Sequence[Levels]) -> float:

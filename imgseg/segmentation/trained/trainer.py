@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import imgseg
+from imgseg.labels.components import connected_components
 from imgseg.metrics.classes import class_scores
 from imgseg.metrics.objects import ObjectPool, object_scores
 from imgseg.nn.training import (
@@ -44,21 +45,21 @@ from imgseg.segmentation.trained.examples import (
     Block,
     TrainingSet,
     choose_held_out,
+    choose_normalisation,
     choose_scale,
     count_codes,
     gather_examples,
 )
 from imgseg.segmentation.trained.model import Model, run_layers, with_margin
-from imgseg.segmentation.trained.normalisation import fit_normalisation
 
-DEFAULT_STEPS = 1600
+DEFAULT_STEPS = 1200
 
 _CROPS = 8  # The number of crops in a batch.
-_RATE = 1.0
 _WARM_UP = 10  # The number of steps over which the learning rate rises.
 _AVERAGED_SHARE = 0.08  # The weights are averaged over about this last share of the steps so far.
 _SCORED_AT = 0.6  # The share of a run after which the held-out labels are scored and put back.
-_MASK_BALANCE, _SCRIBBLE_BALANCE = 0.25, 0.7  # See `class_batch`.
+# See `class_batch`. Masks need no more balance than the choice of crops gives them.
+_MASK_BALANCE, _SCRIBBLE_BALANCE, _TEACHER_BALANCE = 0, 0.7, 0.25
 
 _SPARSE_SHARE = 0.25  # With a smaller share of the pixels labelled, self-training is used.
 _SELF_TRAINING_FROM = 0.2  # The share of a run after which it starts.
@@ -70,6 +71,7 @@ _LEAST_SHARE = 0.005  # No class is taken to cover less of the pictures than thi
 
 _FEW_PIXELS = 100  # A class needs about this many labelled pixels, at the working scale.
 _FEW_OBJECTS = 20
+_MANY_CLASSES = 10  # So many classes, each a single patch, are probably objects.
 _POOR_SCORE = 0.4
 
 
@@ -79,7 +81,7 @@ def train(
     kind: str = "classes",
     *,
     names: Mapping[int, str] | Sequence[str] = (),
-    background: bool = False,
+    with_background: bool = False,
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
     progress: Callable[[], object] | None = None,
@@ -100,7 +102,7 @@ def train(
         Whether to give each pixel a class, or to find and separate objects.
     names : dict of int to str, or list of str
         The classes' names, by number or in order from 1.
-    background : bool
+    with_background : bool
         For classes, take 0 as a class of its own instead of as unlabelled.
     steps : int
         More steps take longer in proportion, and help most where many pixels are labelled.
@@ -127,7 +129,7 @@ def train(
     if not isinstance(images, list | tuple):
         images, labels = [images], [labels]
     named = dict(names) if isinstance(names, Mapping) else dict(enumerate(names, 1))
-    trainer = Trainer(gather_examples(images, labels, kind, named, background), seed)
+    trainer = Trainer(gather_examples(images, labels, kind, named, with_background), seed)
     for text in scarce_labels(trainer.data, trainer.model().scale):
         notice(text)
     try:
@@ -167,9 +169,7 @@ class Trainer:
         self._log_shares[: len(data.classes)] = [known.get(str(n), 0) for n in data.classes]
         images = [each.image for each in data.examples]
         with one_blas_thread():
-            normalisation = (
-                start.normalisation if start else fit_normalisation(images, data.class_means())
-            )
+            normalisation = start.normalisation if start else choose_normalisation(data)
             scale = start.scale if start else choose_scale(data, normalisation)
         layers = _first_layers(data, len(normalisation.projection), start)
         self._layers = _with_offsets(layers, -self._log_shares)
@@ -234,7 +234,7 @@ class Trainer:
             since = step - self_training_from
             if self._is_sparse and since >= 0 and since % _TEACHER_STEPS == _TEACHER_STEPS // 4:
                 taught = self._teach(sampler)
-            yield self._batch(sampler, taught), _RATE * learning_rate(step, steps, _WARM_UP)
+            yield self._batch(sampler, taught), learning_rate(step, steps, _WARM_UP)
 
     def _sampler_without(self, blocks: Sequence[Block]) -> CropSampler:
         canvases = list(self._canvases)
@@ -253,7 +253,7 @@ class Trainer:
         if taught is None:
             return class_batch(*sampler.draw(random, _CROPS), classes, balance)
         given = class_batch(*sampler.draw(random, _CROPS - _SELF_TRAINING_CROPS), classes, balance)
-        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _MASK_BALANCE)
+        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _TEACHER_BALANCE)
         guessed = guessed._replace(weights=_SELF_TRAINING_WEIGHT * guessed.weights)
         return TrainingBatch(*map(np.concatenate, zip(given, guessed, strict=True)))
 
@@ -352,19 +352,23 @@ def _copied(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def scarce_labels(data: TrainingSet, scale: float) -> Iterator[str]:
-    """Yield a notice for each class that has too few labels to be learned well."""
+    """Yield a notice if some class, or the objects, have too few labels to be learned well."""
     if data.kind == "objects":
-        count = sum(int(each.objects.max()) for each in data.examples if each.objects is not None)
-        if count < _FEW_OBJECTS:
-            yield f"the labels hold too few objects ({count}); outline {_FEW_OBJECTS} or more"
+        if data.objects < _FEW_OBJECTS:
+            yield f"too few objects are labelled ({data.objects}); give {_FEW_OBJECTS} or more"
         return
-    for number, count in zip(data.classes, data.counts.sum(axis=0), strict=True):
-        if count * scale**2 < _FEW_PIXELS:
-            yield f"{data.describe(number)} has too few labelled pixels ({count:,}); mark more"
+    if data.outputs >= _MANY_CLASSES:
+        codes = max(data.examples, key=lambda each: np.count_nonzero(each.codes)).codes
+        present = np.count_nonzero(count_codes(codes, data.outputs))
+        if present >= _MANY_CLASSES and connected_components(codes)[1] < 1.2 * present:
+            yield 'nearly every class is a single patch; if these are objects, train for "objects"'
+    counts = data.counts.sum(axis=0)
+    if scarce := np.compress(counts * scale**2 < _FEW_PIXELS, data.classes).tolist():
+        yield f"too few pixels are labelled for {data.describe(scarce)}; mark more"
 
 
 def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool) -> Iterator[str]:
-    """Yield a notice for each held-out score that is missing or poor."""
+    """Yield notices about held-out scores that are missing or poor."""
     if scores is None:
         if finished:
             yield "the labels are too few to hold any out for a score; label in more places"
@@ -372,9 +376,8 @@ def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool)
         if scores["object_f1"] < _POOR_SCORE:
             yield "the held-out score is poor; check that every object is labelled, or label more"
     else:
-        for number in data.classes:
-            iou = scores["iou_by_class"].get(str(number))
-            if iou is None:
-                yield f"{data.describe(number)} is marked in too few places to be scored; mark more"
-            elif iou < _POOR_SCORE:
-                yield f"{data.describe(number)} is often mistaken; check its labels, or mark more"
+        ious = {int(number): iou for number, iou in scores["iou_by_class"].items()}
+        if unscored := [number for number in data.classes if number not in ious]:
+            yield f"no labels could be held out for {data.describe(unscored)}; mark more places"
+        if poor := [number for number, iou in ious.items() if iou < _POOR_SCORE]:
+            yield f"the held-out score is poor for {data.describe(poor)}; check or add labels"
