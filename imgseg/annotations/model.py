@@ -29,6 +29,10 @@ Coordinates = Sequence[
 ]  # The x and y of each vertex in turn. A ring does not repeat its first.
 
 
+class UnlistedPictureError(InputError):
+    """A data set has no entry for the picture that was asked for."""
+
+
 class Polygon(NamedTuple):
     """An outer ring, followed by the rings of any holes."""
 
@@ -174,7 +178,7 @@ class PictureIndex:
         wanted = PurePosixPath(normalise_path(request.name))
         ending = next((key for key in _endings(wanted) if key in self._by_ending), None)
         if ending is None:
-            raise InputError(f"lists no image named {wanted.name}; the names must match")
+            raise UnlistedPictureError(f"lists no image named {wanted.name}; the names must match")
 
         def agreement(position: int) -> tuple[bool, bool]:
             path = PurePosixPath(self.paths[position])

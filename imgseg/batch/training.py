@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imgseg.annotations.model import UnlistedPictureError
 from imgseg.batch.jobs import STREAM, Job, JobResult
 from imgseg.batch.outputs import OutputKind
 from imgseg.batch.reading import JobReader
@@ -37,8 +38,6 @@ def labelled_jobs(jobs: Sequence[Job], role: str, place: str) -> list[Job]:
     One raster cannot hold the labels of several pictures, so it goes to the picture of its name.
     """
     kept = [job for job in jobs if job.error or role in job.auxiliary or not _exists(job.name)]
-    if not kept:
-        raise InputError(f"no picture has labels in {place}; name each file after its picture")
     sharing = [job for job in kept if job.auxiliary.get(role) == place]
     if len(sharing) < 2 or named_as_json(place):
         return kept
@@ -66,9 +65,17 @@ def check_writable(path: str) -> None:
 
 
 def read_example(reader: JobReader, job: Job) -> JobResult:
-    """Read the job's picture and labels, and return them in `extra` as a `LabelledPicture`."""
+    """Read the job's picture and labels, and return them in `extra` as a `LabelledPicture`.
+
+    A picture that a data set does not list is unlabelled, and gives nothing.
+    """
     image = reader.image(job)
-    found = reader.markers(job, image) or reader.truth(job, image)
+    try:
+        found = reader.markers(job, image) or reader.truth(job, image)
+    except InputError as error:
+        if reader.one_input or not isinstance(error.__cause__ or error, UnlistedPictureError):
+            raise
+        return JobResult([])
     assert found is not None
     labels, size = found.labels, (image.height, image.width)
     if labels.ndim == 3:
@@ -80,10 +87,11 @@ def read_example(reader: JobReader, job: Job) -> JobResult:
     if (mask := reader.mask(job, image)) is not None:
         check_same_size("the mask", mask.shape, "the image", size)
         unlabelled |= mask == 0
+    # Annotations name 0 as the background, but polygons on a map or a slide are only samples.
+    is_sampled = image.metadata.transform or job.auxiliary.get("truth", "").endswith(".geojson")
+    names = {number: name for number, name in found.names.items() if number or not is_sampled}
     masked = np.ma.masked_array(labels, unlabelled)
-    return JobResult(
-        [], extra=LabelledPicture(with_bands(image, reader.bands), masked, found.names)
-    )
+    return JobResult([], extra=LabelledPicture(with_bands(image, reader.bands), masked, names))
 
 
 def train_on_files(

@@ -24,6 +24,7 @@ from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
 from imgseg.cli.running import Run
+from imgseg.runtime.errors import InputError
 from imgseg.runtime.threads import thread_limit, usable_cores
 from imgseg.segmentation.trained.model import Model
 from imgseg.segmentation.trained.trainer import DEFAULT_STEPS
@@ -81,10 +82,12 @@ def train(**arguments: Any) -> int:
     check_shared_outputs([output], run.jobs)
     check_writable(output)
     found, run.jobs = len(run.jobs), labelled_jobs(run.jobs, role, arguments[role])
-    run.skipped = found - len(run.jobs)
-    examples = [result.extra for result in run.successes(partial(read_example, reader))]
+    results = run.successes(partial(read_example, reader))
+    examples = [result.extra for result in results if result.extra]
     if not examples:
-        return 1
+        if run.failed:
+            return 1
+        raise InputError(f"no picture has labels in {arguments[role]}; their names must match")
 
     printer, steps = run.printer, arguments["steps"]
     with (

@@ -82,10 +82,28 @@ def test_training_polygons_on_a_geotiff(cli):
     assert (
         imgseg.train("map.tif", "areas.geojson", steps=1).training["labelled_pixels"] == [230] * 2
     )
+    assert numbers(cli("train map.tif --truth areas.geojson -o t.npz --steps 1 --json").row) == [
+        1,
+        2,
+    ]
     assert cli("segment map.tif --model m.npz --export labels,confidence -d out").status == 0
     labels = imgseg.read_labels("out/map.labels.tif")
     assert np.ma.filled(labels, 0)[[0, 30, 30], [3, 3, 28]].tolist() == [0, 1, 2]
     assert imgseg.read_image("out/map.confidence.tif").metadata.crs.epsg == 32633
+
+
+def test_a_coco_file_may_list_only_some_of_the_pictures(cli):
+    document = {
+        "images": [{"id": 1, "file_name": "b.png", "width": 160, "height": 160}],
+        "categories": [{"id": 1, "name": "pore"}, {"id": 2, "name": "grain"}],
+        "annotations": [
+            {"id": n, "image_id": 1, "category_id": n, "segmentation": [[0, y, 90, y, 0, y + 40]]}
+            for n, y in ((1, 0), (2, 80))
+        ],
+    }
+    Path("coco.json").write_text(json.dumps(document))
+    row = cli("train pictures --truth coco.json -o m.npz --steps 1 --json").row
+    assert (row["pictures"], row["skipped"], numbers(row)) == (1, 2, [0, 1, 2])
 
 
 def test_one_label_file_goes_to_the_picture_of_its_name(cli):

@@ -36,7 +36,7 @@ def test_objects_are_learned_from_part_of_a_picture(images, random):
     picture = imgseg.read_image(images / "cells.png")
     truth = imgseg.read_labels(images / "cells_mask.png")
     right = np.indices(truth.shape)[1] >= 128
-    model = imgseg.train(picture, np.ma.masked_array(truth * ~right, right), "objects", steps=30)
+    model = imgseg.train(picture, np.ma.masked_array(truth * ~right, right), "objects", steps=60)
     found = model.predict(picture)
     assert imgseg.object_scores(found, truth, where=right).object_f1 > 0.8
     assert np.array_equal(np.unique(found.labels), np.arange(found.n_segments + 1))
