@@ -78,8 +78,8 @@ SIGNATURES = {
     "summary": "labels, image=None, *, pixel_size=None, names=None",
     "thread_limit": "count",
     "train": (
-        "images, labels, kind='classes', *, names=(), background=False, steps=1600, seed=0, "
-        "progress=None"
+        "images, labels, kind='classes', *, names=(), with_background=False, steps=1200, "
+        "seed=0, progress=None"
     ),
     "write_image": "path, image",
     "write_labels": "path, labels, *, grey=False, image=None",
