@@ -100,6 +100,25 @@ def test_a_hot_pixel_gets_no_centre_but_a_small_object_does(random):
     assert np.count_nonzero(kmeans(pixels, 2).labels == 2) == 12
 
 
+def test_scatter_and_far_points_against_numpy(random):
+    values, weights = random.normal(1e6, 1, (3000, 3)), random.uniform(1, 9, 3000)
+    points = PointSet(values, weights)
+    squares = np.square(values - np.average(values, 0, weights)).sum(axis=1)
+    assert points.scatter == pytest.approx(squares @ weights, rel=1e-8)
+    for distance in (3, 30):
+        far = points.order[points.further_than(distance)]
+        assert np.array_equal(np.sort(far), np.flatnonzero(squares > distance**2))
+
+
+def test_assignments_and_totals_over_several_kernel_calls(random):
+    values, centres = random.random((90_000, 2)), random.random((16, 2))
+    points, nearest = PointSet(values, np.ones(len(values))), np.empty(len(values), np.int32)
+    totals = points.assign(centres, nearest)
+    wanted = np.square(values[:, np.newaxis] - centres).sum(axis=2).argmin(axis=1)
+    assert np.array_equal(points.in_given_order(nearest), wanted)
+    assert np.allclose(totals.T, [np.bincount(wanted, each) for each in (*values.T, None)])
+
+
 def test_condensing_keeps_the_weight_the_mean_and_a_rare_point(random):
     points = np.vstack([random.normal(100, 10, (20_000, 3)), [255, 0, 0]])
     weights = random.integers(1, 5, len(points))

@@ -75,7 +75,7 @@ def _predicted_pixels(trial: CodedBlock) -> Array:
     y, x = np.divmod(np.arange(0, size, size // _SAMPLES | 1), tile.width)
     kept = (tile.levels[y >> MIN_LEVEL, x >> MIN_LEVEL] == 0) & (y % _STRIP >= MARGIN)
     offsets: Array = (y + MARGIN) * tile.plane.stride + (x + MARGIN) * len(tile.plane.channels)
-    return offsets[kept]
+    return offsets.compress(kept)
 
 
 def _fit(terms: Array, weights: Array) -> Array:

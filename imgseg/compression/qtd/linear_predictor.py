@@ -118,8 +118,8 @@ def _offsets(layout: PlaneLayout, references: tuple[int, ...]) -> tuple[Array, A
 
     def offsets(table: Array) -> Array:
         plane, down, across = table[table[:, 0] <= len(references)].T
-        backs: Array = np.array([0, *references])[plane]
-        return down * layout.stride + across - backs * layout.size
+        backs = np.array([0, *references])[plane]
+        return np.asarray(down * layout.stride + across - backs * layout.size)
 
     return np.column_stack([offsets(_TAP_TABLE), offsets(_BASE_TABLE)]), offsets(_FEATURE_TABLE)
 
@@ -464,7 +464,7 @@ def _choose_classes(plane: _FittedPlane, strip: int, previous: int, errors: Arra
             total = np.float32(0)
             for x in range(BLOCK):
                 total += errors[block_class, BLOCK, np.uint64(column * BLOCK + x)]
-            cost = total / BLOCK**2 + 0.1
+            cost = float(total) / BLOCK**2 + 0.1
             cost *= _SWITCH_FACTOR if column > 0 and left != block_class else 1.0
             cost *= _SWITCH_FACTOR if strip > previous and above != block_class else 1.0
             if cost < least:

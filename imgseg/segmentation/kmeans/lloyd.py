@@ -93,7 +93,7 @@ def refine(points: PointSet, centres: Array, tolerance: float = TOLERANCE) -> Cl
     The assignments are returned in the point set's internal Z-order, not in the caller's order.
     """
     nearest = np.empty(len(points), np.int32)
-    middle, scatter = points.mean, np.einsum("n,n", points.deviations, points.weights)
+    middle, scatter = points.mean, points.scatter
     if len(points) <= _FEW_POINTS:
         tolerance = 0
     previous = None
@@ -116,11 +116,10 @@ def _without_hot_pixels(points: PointSet, k: int) -> PointSet:
     Each outlier would otherwise take a centre for itself, and so move every cluster boundary.
     """
     pixels = points.weights.sum()
-    variance = np.einsum("n,n", points.deviations, points.weights) / pixels
-    hot = points.deviations > _HOT_DEVIATIONS**2 * variance
+    hot = points.further_than(_HOT_DEVIATIONS * np.sqrt(points.scatter / pixels))
     few = 0 < points.weights[hot].sum() <= max(_MAX_HOT, _MAX_HOT_SHARE * pixels)
-    if few and k <= np.count_nonzero(~hot):
-        return PointSet(points.coordinates.T[~hot], points.weights[~hot])
+    if few and k <= len(points) - len(hot):
+        return PointSet(np.delete(points.coordinates.T, hot, 0), np.delete(points.weights, hot))
     return points
 
 

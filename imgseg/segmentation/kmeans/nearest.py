@@ -71,7 +71,7 @@ class PointSet:
         small = _Boxes(*np.empty((2, count, len(axes))))
         totals = np.zeros((count, len(axes) + 1))
         blocks = _BoxedPoints(self.coordinates, self.weights, small, small, totals, axes)
-        _fill_blocks(points, self.order, blocks)
+        self._scatter_in_boxes = _fill_blocks(points, self.order, blocks)
         groups = np.arange(0, count, _GROUP)
         large = _Boxes(
             np.minimum.reduceat(small.low, groups), np.maximum.reduceat(small.high, groups)
@@ -123,12 +123,22 @@ class PointSet:
         return np.asarray(totals[:-1] / totals[-1])
 
     @cached
-    def deviations(self) -> Array:
-        """Each point's squared distance from the mean."""
-        squares, offsets = np.zeros(len(self)), np.empty(len(self))
+    def scatter(self) -> float:
+        """The weighted sum of the points' squared distances from the mean."""
+        *sums, weights = self._blocks.totals.T
+        offsets = np.array(sums) / weights - self.mean[:, np.newaxis]
+        return self._scatter_in_boxes + float(np.einsum("db,db,b", offsets, offsets, weights))
+
+    def further_than(self, distance: float) -> Array:
+        """Return the indices of the points that lie further than this from the mean."""
+        low, high = self._blocks.large
+        corners = np.maximum(self.mean - low, high - self.mean)
+        if np.square(corners).sum(axis=1).max() <= distance**2:
+            return np.empty(0, np.intp)
+        squares = np.zeros(len(self))
         for row, middle in zip(self.coordinates, self.mean, strict=True):
-            squares += np.square(np.subtract(row, middle, out=offsets), out=offsets)
-        return squares
+            squares += np.square(row - middle)
+        return np.flatnonzero(squares > distance**2)
 
     def in_given_order(self, values: Array) -> Array:
         """Reorder one value for each point from the internal Z-order to the caller's order."""
@@ -175,12 +185,11 @@ def _interleaved_bits(axes: int) -> Array:
 @kernel
 def _extend_bounds(points: Array, axes: Sized, low: Array, high: Array) -> None:
     """Widen `low` and `high` until they enclose every point."""
-    for point in range(len(points)):
-        for axis in range(len(axes)):
-            if points[point, axis] < low[axis]:
-                low[axis] = points[point, axis]
-            if points[point, axis] > high[axis]:
-                high[axis] = points[point, axis]
+    for axis in range(len(axes)):
+        least, most = low[axis], high[axis]
+        for point in range(len(points)):
+            least, most = lesser(least, points[point, axis]), greater(most, points[point, axis])
+        low[axis], high[axis] = least, most
 
 
 @kernel
@@ -193,20 +202,30 @@ def _interleave_axis(
 
 
 @kernel
-def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> None:
-    """Copy the points into `blocks` in `order`, and compute each small box's bounds and sums."""
+def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> float:
+    """Copy the points into `blocks` in `order`, and compute each small box's bounds and sums.
+
+    Returns the weighted sum of the points' squared distances from the means of their boxes.
+    """
+    scatter = 0.0
     for block in range(len(blocks.totals)):
         part = slice(block * _BLOCK, (block + 1) * _BLOCK)
         members, weights = order[part], blocks.weights[part]
         for axis in range(len(blocks.axes)):
             row = blocks.coordinates[axis][part]
             low, high, total, weight = np.inf, -np.inf, 0.0, 0.0
+            # Squares are taken about one of the points, so that little precision cancels.
+            first, moment, squares = points[np.uint32(members[0]), axis], 0.0, 0.0
             for i in range(len(members)):
                 row[i] = value = points[np.uint32(members[i]), axis]
                 low, high = lesser(low, value), greater(high, value)
                 total, weight = total + weights[i] * value, weight + weights[i]
+                moment += weights[i] * (value - first)
+                squares += weights[i] * (value - first) ** 2
+            scatter += greater(squares - moment * (moment / weight), 0.0)
             blocks.small.low[block, axis], blocks.small.high[block, axis] = low, high
             blocks.totals[block, axis], blocks.totals[block, -1] = total, weight
+    return scatter
 
 
 @kernel
