@@ -172,7 +172,8 @@ def _hidden_boundaries(pixels: Array, painted: Array, labels: Array) -> Array:
 def _difference(first: Array, second: Array) -> Array:
     """Return the largest difference in any channel between two 8-bit images, at each pixel."""
     gaps = np.maximum(first, second) - np.minimum(first, second)
-    return reduce(np.maximum, np.moveaxis(gaps, 2, 0))
+    largest: Array = reduce(np.maximum, np.moveaxis(gaps, 2, 0))
+    return largest
 
 
 def _along_boundaries(labels: Array, measure: Callable[[_Part, _Part], Array]) -> Array:
