@@ -25,7 +25,9 @@ MAX_PLANES = 12  # Further principal components, as of a hyperspectral picture, 
 _SAMPLE_SIZE = 1 << 15  # This many pixels suffice to estimate a percentile or a covariance.
 _PERCENTILES = (0.1, 99.9)
 _MAX_LEVEL = 4  # Standardised values are clipped here, so that a hot pixel stays harmless.
-_MAX_GAIN = 4  # A picture's contrast is raised at most this much more than any training picture's.
+# A picture's contrast is raised at most this much more than any training picture's was. Beyond
+# that, the noise of an empty field would pass for objects.
+_MAX_GAIN = 2.5
 _MAX_WHITENING = 3  # A minor component, such as a hue, is amplified by at most this factor.
 _INPUT_GAIN = 1.5  # This gives the planes about the spread that the shipped weights are used to.
 # Levels are measured in each picture if that leaves less than this share of the variance that a

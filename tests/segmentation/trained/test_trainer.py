@@ -44,7 +44,7 @@ def test_objects_are_learned_from_part_of_a_picture(images, random):
     pixels = np.asarray(picture)
     empty = random.choice(pixels[ndimage.distance_transform_edt(truth == 0) > 6], (90, 90))
     assert model.predict(empty).n_segments == 0
-    assert imgseg.object_scores(model.predict(pixels // 6), truth).object_f1 > 0.8
+    assert imgseg.object_scores(model.predict(pixels // 5), truth).object_f1 > 0.8
 
 
 def test_a_seed_gives_one_model_on_any_number_of_threads(alloy):
