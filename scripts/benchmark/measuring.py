@@ -29,8 +29,9 @@ class Figure(NamedTuple):
 
     @property
     def missed(self) -> bool:
-        too_low = self.at_least is not None and self.value < self.at_least
-        return bool(too_low or (self.at_most is not None and self.value > self.at_most))
+        """Whether the value is outside its bar. NaN is outside every bar."""
+        high_enough = self.at_least is None or self.value >= self.at_least
+        return not (high_enough and (self.at_most is None or self.value <= self.at_most))
 
     def __str__(self) -> str:
         limits = (("≥", self.at_least), ("≤", self.at_most))
