@@ -154,8 +154,8 @@ def with_shared_centers(
 ) -> Setting:
     """Fit k-means to samples of all the jobs' images, and return a setting that labels by it.
 
-    A file that fails here is skipped in silence, since it fails again with a message when its turn
-    comes to be segmented.
+    For single pictures, the centres are those that `imgseg.shared_centers` would fit. A file that
+    fails here is skipped in silence, since it fails again with a message when it is segmented.
     """
 
     def results(task: Task, chosen: Sequence[Job]) -> list[Any]:
@@ -191,5 +191,5 @@ def _feature_map_job(reader: JobReader, features: Features, job: Job) -> JobResu
 
 
 def _sample_job(reader: JobReader, feature_map: FeatureMap, count: int, job: Job) -> JobResult:
-    samples = [sample_points(feature_map.points(each), count) for each in _images(reader, job)]
-    return JobResult([], extra=samples)
+    sample = partial(sample_points, images=count, are_frames=reader.frames is not None)
+    return JobResult([], extra=[sample(feature_map.points(each)) for each in _images(reader, job)])

@@ -77,13 +77,13 @@ def segment_frames(
 
 
 def fitted_to_all(setting: Setting, images: Iterable[Image], count: int) -> Setting:
-    """Fit k-means to `count` images that come one at a time, and return a setting that uses it."""
+    """Fit k-means to `count` frames that come one at a time, and return a setting that uses it."""
     images = iter(images)
     first = next(images)
     feature_map = FeatureMap.of(first, named_features(setting.given))
 
     def sample(image: Image) -> PointSample:
-        return sample_points(feature_map.points(image), count)
+        return sample_points(feature_map.points(image), count, are_frames=True)
 
     return fitted_to_samples(setting, feature_map, [sample(first), *parallel_imap(sample, images)])
 
@@ -91,10 +91,7 @@ def fitted_to_all(setting: Setting, images: Iterable[Image], count: int) -> Sett
 def fitted_to_samples(
     setting: Setting, feature_map: FeatureMap, samples: Iterable[PointSample]
 ) -> Setting:
-    """Fit k-means to samples of several images, and return a setting that labels by its centres.
-
-    The centres are those that `imgseg.shared_centers` would fit.
-    """
+    """Fit k-means to samples of several images, and return a setting that labels by its centres."""
     method = setting.method
     centers = fit_samples(feature_map, samples, **values_of(method.options, setting.given))
     report = {"k": len(centers.values)}
