@@ -54,6 +54,11 @@ class Printer(logging.Handler):
         self._clear_bar()
         click.echo(text, err=self._stdout_taken)
 
+    def stream(self, data: bytes) -> None:
+        """Write a file's content to standard output."""
+        self._clear_bar()
+        click.echo(data, nl=False)
+
     def wrote(self, path: str) -> None:
         if path != STREAM and not self.as_json:
             self.line(f"wrote {printable(path)}")

@@ -121,7 +121,7 @@ class Run(Batch):
             if result.error is not None:
                 result = failure(job, self.printer.with_flags(result.error))
             if result.streamed is not None:
-                click.echo(result.streamed, nl=False)
+                self.printer.stream(result.streamed)
             if self.printer.as_json:
                 for row in result.rows:
                     self.printer.json(row)
@@ -189,7 +189,7 @@ class Run(Batch):
         write_files({Path(path): data for path, data in files.items() if path != STREAM})
         for path, data in files.items():
             if path == STREAM:
-                click.echo(data, nl=False)
+                self.printer.stream(data)
             else:
                 self.printer.wrote(path)
 

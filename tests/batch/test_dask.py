@@ -35,6 +35,7 @@ def contents(name):
     [
         "segment --export labels,mean",
         "segment -m kmeans --shared-centers",
+        "segment -m kmeans --frame all --window 2,2,40,40",
         "compress --shared-palette -k 20",
         "compress -m qtd",
     ],

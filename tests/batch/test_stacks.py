@@ -1,5 +1,6 @@
 """`--frame all` gives what a run on each frame would, in one file of each kind."""
 
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import tifffile
 import imgseg
 from imgseg.core.stack import Axis
 from imgseg.io.frames import FrameRange
+from imgseg.runtime.threads import parallel_imap
 from tests.helpers import files_under, read_table, save
 
 SPACINGS = {"spacing": 2.0, "unit": "um", "finterval": 30.0}
@@ -154,3 +156,23 @@ def test_memory_does_not_grow_with_the_frames(cli):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 8 * frame.nbytes  # Holding the 32 further frames would take 32.
+
+
+def test_frames_run_in_parallel_and_are_taken_only_a_little_ahead():
+    pair, items = threading.Barrier(2, timeout=30), iter(range(10))
+
+    def meet(item):
+        pair.wait()  # This raises unless another item is running too.
+        return item
+
+    with imgseg.thread_limit(2):
+        results = parallel_imap(meet, items)
+        assert (next(results), next(items)) == (0, 3)
+        next(items)
+        assert list(results) == [1, 2, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.usefixtures("frames")
+def test_a_stack_goes_through_standard_input_and_output(cli):
+    ran = cli("segment - -m qtd --frame 3-5 -o -", stdin=Path("s.tif").read_bytes())
+    assert imgseg.read_stack(ran.stdout).axes[-1] == AXES[1]
