@@ -43,7 +43,7 @@ _PASSED_OVER = {
 }
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("--quality",))
 @options.inputs
 @option(
     "Method",
@@ -76,7 +76,7 @@ def compress(**arguments: Any) -> int:
 
     \b
     Examples:
-      imgseg compress photo.png --quality 80
+      imgseg compress photo.png --quality 70
       imgseg compress site/ -d small --max-bytes 200KB
       imgseg compress site/ --in-place --include '*.png,*.gif'
       imgseg compress heights.tif -m qtd --max-error 0.05

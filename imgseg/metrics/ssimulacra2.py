@@ -5,6 +5,10 @@ identical, 90 is hard to tell apart, 50 is fair, and a ruined picture is below 0
 published weights are under 0.01 are left out, which spares more than half of the work. It is
 written by hand because rate control calls it in a loop, and the `ssimulacra2` package takes about
 50 times as long.
+
+That package leaves out the scales at which a picture is under 8 pixels, and its weights then shift
+onto other planes, so it can score a small icon far too high or too low. A picture with a side of
+under 225 pixels therefore gets the lower of that score and the one with the weights in place.
 """
 
 import numpy as np
@@ -30,6 +34,7 @@ _WEIGHTS = {
     (4, _B): (95.10805, 0.98640, 0.98344, 0, 171.26673, 0.98079),
 }
 _SCALES = 5
+_PUBLISHED_SCALES, _SMALLEST_SIDE = 6, 8  # The sixth scale has no weight that matters.
 _TO_CONES = np.array(
     [[0.3, 0.622, 0.078], [0.23, 0.692, 0.078], [0.243423, 0.204767, 0.551810]], np.float32
 )
@@ -49,28 +54,46 @@ def xyb_pyramid(colours: Array, index: Array) -> XybPyramid:
     `colours` is n×3 8-bit sRGB, and `index` is the H×W array of each pixel's row in it.
     """
     cones = np.einsum("oc,nc->on", _TO_CONES, _LINEAR.astype(np.float32)[colours]) + _CONE_BIAS
-    planes = {(0, _Y): _xyb(cones)[_Y].take(index)}
+    wanted = _WEIGHTS | _shifted_weights(index.shape)
+    planes = {(0, c): plane.take(index) for c, plane in enumerate(_xyb(cones)) if (0, c) in wanted}
     halved = np.empty((3, -(-index.shape[0] // 2), -(-index.shape[1] // 2)), np.float32)
     _look_up_halved(frozen(cones), frozen(index), halved)
     for scale in range(1, _SCALES):
         planes |= {(scale, channel): plane for channel, plane in enumerate(_xyb(halved))}
         halved = _halved(halved)
-    return {key: planes[key] for key in _WEIGHTS}
+    return {key: planes[key] for key in wanted}
 
 
 def ssimulacra2(original: XybPyramid, other: XybPyramid) -> float:
     """Score a picture against its original, both given as results of `xyb_pyramid`. 100 is
     identical.
     """
-    error = 0.0
-    for key, weights in _WEIGHTS.items():
+    norms = {}
+    for key, plane in original.items():
         sums = np.zeros(6)
-        _add_errors(original[key], other[key], sums)
-        means = sums / original[key].size
-        error += float(np.dot(weights, [*means[:3], *means[3:] ** 0.25]))
+        _add_errors(plane, other[key], sums)
+        means = sums / plane.size
+        norms[key] = [*means[:3], *means[3:] ** 0.25]
+    error = max(
+        sum(float(np.dot(weights, norms[key])) for key, weights in table.items())
+        for table in (_WEIGHTS, _shifted_weights(original[0, _Y].shape))
+    )
     error *= 0.95623826
     error *= 2.32676564 - 0.02088452 * error + 6.24849663e-5 * error**2
     return float(100 - 10 * error**0.62763365)
+
+
+def _shifted_weights(shape: tuple[int, ...]) -> dict[tuple[int, int], tuple[float, ...]]:
+    """Return the weights as the `ssimulacra2` package applies them to a picture of this shape.
+
+    It reads them in order, channel by channel, for as many scales as the picture has.
+    """
+    scales = sum(-(-min(shape) // 2**each) >= _SMALLEST_SIDE for each in range(_PUBLISHED_SCALES))
+    return {
+        (place % scales, place // scales): weights
+        for (scale, channel), weights in _WEIGHTS.items()
+        if (place := channel * _PUBLISHED_SCALES + scale) < 3 * scales
+    }
 
 
 def _xyb(cones: Array) -> tuple[Array, Array, Array]:

@@ -29,7 +29,7 @@ class PaletteOptions:
     quality: float | None = _option(
         float,
         None,
-        "The smallest file that looks this good, by SSIMULACRA2. Try 70 or 80.",
+        "The smallest file that looks this good, as in 70.",
         metavar="0..100",
     )
     max_bytes: int | None = _option(

@@ -47,6 +47,15 @@ def test_the_score_is_ssimulacra2(k, astronaut):
     assert score(pixels, data) == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize("side", [8, 16, 40, 64, 128])
+def test_a_small_picture_never_scores_more_than_in_the_package(side, astronaut):
+    package = pytest.importorskip("ssimulacra2")
+    pixels = np.array(PIL.Image.fromarray(astronaut).resize((side, side)))
+    data = compress(pixels, 8)
+    expected = package.compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
+    assert score(pixels, data) < min(expected + 0.1, 70)  # Eight colours are plainly too few.
+
+
 def test_a_budget_gets_as_much_as_a_grid_and_more_as_it_grows(face, grid):
     sizes, scores, _ = grid
     found = []
