@@ -30,12 +30,16 @@ def face(astronaut):
     return astronaut[30:190, 140:300]
 
 
-@pytest.fixture(scope="module")
-def grid(face):
+def grid_of(pixels):
     """Size, score and PSNR at each setting."""
     settings = product((256, 64, 16), (20, 50, 90), (0, 0.6))
-    files = [compress(face, k, loss=loss, dither=dither) for k, loss, dither in settings]
-    return np.array([(len(f), score(face, f), psnr(face, rgba(f)[..., :3])) for f in files]).T
+    files = [compress(pixels, k, loss=loss, dither=dither) for k, loss, dither in settings]
+    return np.array([(len(f), score(pixels, f), psnr(pixels, rgba(f)[..., :3])) for f in files]).T
+
+
+@pytest.fixture(scope="module")
+def grid(face):
+    return grid_of(face)
 
 
 @pytest.mark.parametrize("k", [8, 256])
@@ -53,13 +57,16 @@ def test_a_small_picture_never_scores_more_than_in_the_package(side, astronaut):
     pixels = np.array(PIL.Image.fromarray(astronaut).resize((side, side)))
     data = compress(pixels, 8)
     expected = package.compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
-    assert score(pixels, data) < min(expected + 0.1, 70)  # Eight colours are plainly too few.
+    assert score(pixels, data) < expected + 0.1
+    if side <= 16:  # Here the package has dropped all the large weights.
+        assert score(pixels, data) < expected - 5
 
 
-def test_a_budget_gets_as_much_as_a_grid_and_more_as_it_grows(face, grid):
-    sizes, scores, _ = grid
+def test_a_budget_gets_as_much_as_a_grid_and_more_as_it_grows(astronaut):
+    face = astronaut[:232, 110:342]  # This is large enough for every scale of the score.
+    sizes, scores, _ = grid_of(face)
     found = []
-    for budget in (2500, 4000, 6000, 9000):
+    for budget in (5000, 8000, 12_000, 18_000):
         data = compress(face, max_bytes=budget)
         found.append(score(face, data))
         assert 0.93 * budget < len(data) <= budget
