@@ -24,9 +24,8 @@ KEEP, DROP = 1, 2  # The marker numbers that tell `cutout` what is foreground an
 MAX_COORDINATE = 1e12  # This is beyond any image or map, but still fits the kernels' integers.
 
 Entry = dict[str, Any]  # One JSON object, such as an image or an annotation.
-Coordinates = Sequence[
-    float
-]  # The x and y of each vertex in turn. A ring does not repeat its first.
+# The x and y of each vertex in turn. A ring does not repeat its first vertex at the end.
+Coordinates = Sequence[float]
 
 
 class UnlistedPictureError(InputError):
@@ -34,7 +33,7 @@ class UnlistedPictureError(InputError):
 
 
 class Polygon(NamedTuple):
-    """An outer ring, followed by the rings of any holes."""
+    """A polygon in pixel coordinates: an outer ring, followed by the rings of any holes."""
 
     rings: Sequence[Coordinates]
 
@@ -72,10 +71,8 @@ class Stroke(NamedTuple):
 
     points: Coordinates
     radius: float
-    is_circle: bool = False  # If so, the radius was drawn. Otherwise it is only the pen's.
-    snaps: bool = (
-        False  # Whether it is drawn through the centres of the pixels that hold its points.
-    )
+    is_circle: bool = False  # If so, the user chose the radius. Otherwise it is a default pen's.
+    snaps: bool = False  # Whether its points are moved to the centres of their pixels for drawing.
 
 
 Part = Polygon | Box | Bitmap | RunLengths | Stroke
@@ -89,7 +86,7 @@ class ClassLabel(NamedTuple):
 
 
 class AnnotatedObject(NamedTuple):
-    """One object, whose geometry is the union of its parts."""
+    """One annotated object: a class, and a union of polygons, boxes, strokes and masks."""
 
     category: ClassLabel
     parts: Sequence[Part]

@@ -22,7 +22,8 @@ _NEIGHBOURHOOD = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
 # If a larger fraction of the pixels is marked, the strokes were probably saved on white, or on the
 # photo.
 _MAX_MARKED_SHARE = 0.95
-# With fewer suspect values than this, they may be real classes that were drawn thin and touching.
+# If fewer values than this look like blends at a soft brush's edge, they may be real classes that
+# were drawn thin and touching.
 _MIN_BLENDS = 4
 
 
@@ -81,7 +82,8 @@ def read_markers(
     if shown is not None and shown.bands == 3 and not (numbers % _GREY).any():
         numbers //= _GREY
     elif shown is not None and shown.bands == 3 and sides:
-        # The faint edge of a red brush has the lowest numbers, and must not pass for a side.
+        # The faint edge of a red brush has the lowest numbers, which must not be read as keep or
+        # drop.
         numbers[numbers <= DROP] = 0
         numbers = np.select(
             [numbers == colour for colour in _CUTOUT_COLOURS], [*_CUTOUT_COLOURS.values()], numbers

@@ -86,7 +86,7 @@ def _fill_opponent(rgb: Array, step: float, low: float, span: float, colours: Ar
 
 @kernel(inline=True)
 def _normalised(value: float, step: float, low: float, span: float) -> np.float32:
-    """Map the value range to −0.5…0.5, clipping a sample that lies over a quarter of it outside."""
+    """Scale a sample so that the image's value range becomes −0.5…0.5, and clip it to ±0.75."""
     return np.float32(lesser(greater((np.rint(value / step) - low) / span, -0.25), 1.25) - 0.5)
 
 

@@ -95,7 +95,10 @@ def _list_colours(present: Array, channels: Sized, ranks: Array, colours: Array)
 
 @kernel
 def _rank_colours(present: Array, ranks: Array, index: Array, counts: Array) -> None:
-    """Replace each packed colour in `index` by its rank among those present, and count it."""
+    """Replace each packed colour in `index` by its index among the sorted distinct colours.
+
+    The pixels of each colour are counted in `counts`.
+    """
     for pixel in range(len(index)):
         key = np.uint64(index[pixel])
         word, bit = key >> np.uint64(6), np.uint64(1) << (key & np.uint64(63))
@@ -205,7 +208,7 @@ _BINS_PER_AXIS = 32  # Bin indices wrap around at this, which confuses only very
 
 
 def colour_bins(colours: Array) -> list[Array]:
-    """Quantise 3×… opponent colours on four grids, and return each grid's bin indices.
+    """Bin 3×… opponent colours on four grids of different fineness, giving an array for each.
 
     Coarse grids suit a few pixels and fine grids suit many. Grey lies at the centre of a bin.
     """

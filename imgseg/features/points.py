@@ -165,9 +165,7 @@ class FeatureMap:
         return Points(self.scaling.apply(values), weights, rows, self)
 
     def scaling_for(self, values: Array, weights: Array) -> Scaling:
-        """Fit the normalisation, weighting and whitening in the options to unscaled
-        points.
-        """
+        """Fit the normalisation, weighting and whitening that `features` asks for to n×D points."""
         if not len(values):
             return Scaling()
         method, factors = self.features.get("normalize", "none"), self._extra_weights

@@ -43,8 +43,8 @@ class Rings(NamedTuple):
     points: Array  # n×2 int32: x and y.
     junctions: Array  # n bool: whether three or four borders meet there.
     starts: Array  # rings+1: the index of each ring's first vertex.
-    labels: Array  # rings
-    outer: Array  # rings bool: true for an outer ring, and false for a hole.
+    labels: Array  # Each ring's label.
+    outer: Array  # For each ring: true for an outer ring, and false for a hole.
 
     def take(self, rings: Array) -> "Rings":
         """Return the rings with the given indices, in that order."""
@@ -256,7 +256,7 @@ def slit_polygons(rings: Rings) -> Iterator[tuple[int, Array]]:
     Each hole is joined to the outer ring by a slit of zero width, so the ring encloses exactly the
     component's pixels.
     """
-    # The key is the ring on which they end.
+    # The slits are grouped by the ring on which they end.
     slits: defaultdict[int, list[_Slit]] = defaultdict(list)
     for slit in _find_slits(rings):
         slits[int(rings.starts.searchsorted(slit.edge, "right")) - 1].append(slit)

@@ -105,7 +105,7 @@ def as_measurable(
 
 
 def regions_table(label_map: LabelMap, image: Image | None, metadata: Metadata) -> Columns:
-    """Return the columns of the `regions` export: the measurements, and any class of each label."""
+    """Return columns of each label's measurements, and of its class if the map has classes."""
     table = measurement_table(label_map.labels, image, metadata, label_map.window)
     if label_map.has_classes:
         classes = [label_map.class_number_and_name(label) for label in table["label"].tolist()]
@@ -253,7 +253,8 @@ class _GroundScale(NamedTuple):
             share = np.linspace(0, 1, bottom - top, endpoint=False)[:, np.newaxis]
             scales = upper + share * (lower - upper)
             strip, around = numbers[top:bottom], padded[top : bottom + 2]
-            # Beside a node that is off the globe or steep, each pixel is measured exactly.
+            # Beside a grid node that is off the globe, or where the scale changes too fast to
+            # interpolate, each pixel is measured exactly.
             y_at, x_at = np.nonzero(np.isnan(scales[2]) & (strip > 0))
             if len(y_at):
                 scales[:, y_at, x_at] = self._scales(x_at + 0.5, y_at + top + 0.5)

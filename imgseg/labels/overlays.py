@@ -143,7 +143,7 @@ def _in_mean_colours(values: Array, labels: Array) -> Array:
 
 
 def _fading_lines(labels: Array, thickness: int) -> Array:
-    """Return the opacity of a line along each boundary, which fades out around thin segments."""
+    """Return an H×W map of the boundary lines' opacity, out of 256, low around thin segments."""
     edges = boundaries(labels)
     edges[-1] = edges[:, -1] = True
     # `boundaries` marks two sides of each segment. For a square of side s, the marks cover the
@@ -177,7 +177,7 @@ def _difference(first: Array, second: Array) -> Array:
 
 
 def _along_boundaries(labels: Array, measure: Callable[[_Part, _Part], Array]) -> Array:
-    """Return an 8-bit map with a measure of each pair of neighbours that lie in two segments.
+    """Return an H×W uint8 map of `measure` on the boundaries between segments, and 0 elsewhere.
 
     `measure` gets the slices of the pixels and of their neighbours, to the right and then below.
     """

@@ -101,7 +101,7 @@ def _border_labels(labels: Array) -> Array:
 
 @kernel
 def _add_runs(labels: Array, top: int, bottom: int, cursors: Array, extents: Array) -> None:
-    """Count each label's runs in the rows from `top` to `bottom`, by advancing its cursor.
+    """Count each label's horizontal runs in the rows from `top` to `bottom`, in `cursors[label]`.
 
     Unless `extents` is empty, each run is also stored there at the position of the cursor.
     """
@@ -186,7 +186,7 @@ def _add_perimeter(extents: Array, label: int, borders: Array, perimeter: Array)
 
 @kernel
 def _hull_side(extents: Array, sign: int, hull: Array) -> int:
-    """Trace one side of a region's convex hull, and return the sum of its columns over all rows.
+    """Trace the left or right side of a region's convex hull, and sum its x over all rows.
 
     With `sign` 1 this sums the first column inside the hull, and with −1 the negated last column,
     so the two together give the convex area. The hull is that of the midpoints of the pixels'

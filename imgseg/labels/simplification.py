@@ -121,9 +121,10 @@ def _farthest(ring: Array, first: int, last: int) -> tuple[int, float]:
 
 @kernel
 def _sweeps_a_vertex(ring: Array, first: int, last: int, reach: float, states: Array) -> bool:
-    """Return whether replacing a stretch of the ring by its chord would pass over another vertex.
+    """Return whether a straight edge from vertex `first` to `last` would pass over another vertex.
 
-    Only points within `reach` of the chord are searched, since the stretch lies that close to it.
+    Only points within `reach` pixels of that edge are searched, since the vertices that it replaces
+    lie that close to it.
     """
     (x0, y0), (x1, y1) = _point(ring, first), _point(ring, last)
     left, right, top, bottom = x0, x0, y0, y0

@@ -76,7 +76,7 @@ def summary(
 
 
 def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> Summary:
-    """Summarise the pixels of a label map that are `valid` and not void."""
+    """Count a label map's segments and each class's area, over the `valid` pixels not void."""
     counted = ~is_void(label_map.labels)
     if valid is not None:
         counted &= valid
@@ -104,7 +104,10 @@ def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> S
 
 
 def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
-    """Turn summaries into rows that all have the same keys. An unknown value is None."""
+    """Turn label maps' summaries into the dictionaries that `--summary` writes, one for each.
+
+    They all have the same keys, and an unknown value is None.
+    """
     classes = sorted({each for summary in summaries for each in summary.classes})
     names = list(dict.fromkeys(name for _, name in classes)) or [DEFAULT_CLASS]
     with_counts = any(each.counts_by_class for each in summaries)

@@ -67,7 +67,7 @@ def agreement_of_pairs(pairs: Sequence[LabelPair]) -> Agreement:
 
 
 def score_table(table: ContingencyTable) -> Agreement:
-    """Compute the four region scores from a contingency table."""
+    """Compute the ARI, Rand index, variation of information and covering of a contingency table."""
     overlap = table.overlap
     segment, region = (label_indices(each, 4 * len(overlap))[0] for each in table[:2])
     segment_areas = np.bincount(segment, overlap).astype(np.int64)

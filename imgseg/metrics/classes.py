@@ -172,6 +172,7 @@ class ClassPool:
         return [_NUMBERING_NOTE] if self._gain >= _SUSPECT_GAIN * self._images else []
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Add the confusion matrix from one image's dictionary of scores."""
         new, old = row["iou_by_class"].confusion, self._sum
         self._images += 1
         if not new.matched and row["ari"] >= _GOOD_ARI and row["mean_iou"] <= 1 - _SUSPECT_GAIN:
@@ -191,7 +192,10 @@ class ClassPool:
 
 
 def _matched(confusion: Confusion, clusters: ContingencyTable) -> Confusion:
-    """Return the confusion after matching the labels of `clusters` to the true classes."""
+    """Return the confusion matrix after matching cluster labels one to one to the true classes.
+
+    `clusters` is the contingency table of the unmatched labels.
+    """
     table = clusters._replace(segment=_match_labels(clusters, clusters.segment))
     return confusion._replace(table=sum_tables([table]))
 

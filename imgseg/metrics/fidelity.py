@@ -70,9 +70,10 @@ def peak_signal_to_noise(peak: float, squared_error: float, samples: float) -> f
 
 @kernel
 def _add_errors(ours: Array, theirs: Array, scale: float, squares: Array, largest: Array) -> None:
-    """Accumulate the sum of squared errors and the largest error, separately in each lane.
+    """Accumulate the squared errors and the largest error between two flat arrays of samples.
 
-    Sample i goes to lane i modulo the number of lanes.
+    Sample i goes to element i modulo the length of `squares` and `largest`, so that the loop
+    vectorises. Errors are multiplied by `scale` before they are squared.
     """
     lanes = len(squares)
     for start in range(0, len(ours), lanes):

@@ -65,7 +65,7 @@ class _Minkowski(NamedTuple):
 
 
 class _WidthBuffers(NamedTuple):
-    """The working arrays and the output of one call to `_fill_widths`."""
+    """The scratch arrays and the output with which a kernel computes points' silhouettes."""
 
     bounds: Array  # This holds the distance to each of the k centroids.
     strip: Array
@@ -87,7 +87,10 @@ class _ClusteredPoints(NamedTuple):
 def silhouette(
     image: ImageLike, labels: Any, exact: bool | None = None, **features: Unpack[Features]
 ) -> Silhouette:
-    """The mean over pixels of (b − a) / max(a, b), as scikit-learn defines it.
+    """Score how well the labels cluster the pixels, by the mean silhouette, from −1 to 1.
+
+    As in scikit-learn, a pixel's silhouette is (b − a) / max(a, b), where a is its mean distance to
+    the rest of its own cluster, and b is its mean distance to the nearest other cluster.
 
     Parameters
     ----------
@@ -163,7 +166,10 @@ def _group_by_label(points: Points, labels: Array) -> tuple[_ClusteredPoints, Ar
 
 
 def _score(groups: _ClusteredPoints, exact: bool | None) -> Silhouette:
-    """Return the mean silhouette, which is exact or sampled as `exact` and the cost decide."""
+    """Return the mean silhouette over all pixels, or over a sample if all would take too long.
+
+    If `exact` is not None, it makes that choice instead.
+    """
     pixels = int(groups.sizes.sum())
     if not 1 < len(groups.sizes) < pixels:
         return Silhouette(None, None)
@@ -176,7 +182,8 @@ def _score(groups: _ClusteredPoints, exact: bool | None) -> Silhouette:
         if exact is not None or cost * pairs > _EXACT_BUDGET:
             rest, _ = _widths(groups, sample[_PILOT : int(_SAMPLE_BUDGET / cost)])
             scores = np.concatenate([pilot, rest])
-            # By the rule of three, pixels unlike any that were drawn can still number 3 in n.
+            # By the rule of three, a kind of pixel that none of n draws hit may still be a share
+            # 3/n of the image.
             margin = max(_Z_95 * scores.std(ddof=1) / math.sqrt(len(scores)), 3 / len(scores))
             return Silhouette(float(scores.mean()), float(margin))
     scores, _ = _widths(groups, np.arange(pairs))

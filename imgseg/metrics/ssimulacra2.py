@@ -65,8 +65,9 @@ def xyb_pyramid(colours: Array, index: Array) -> XybPyramid:
 
 
 def ssimulacra2(original: XybPyramid, other: XybPyramid) -> float:
-    """Score a picture against its original, both given as results of `xyb_pyramid`. 100 is
-    identical.
+    """Return the SSIMULACRA 2 score of a picture against its original, where 100 is identical.
+
+    Both are given as the multi-scale XYB planes that `xyb_pyramid` computes.
     """
     norms = {}
     for key, plane in original.items():
@@ -128,8 +129,9 @@ def _look_up_halved(table: Array, index: Array, halved: Array) -> None:
 
 @kernel(allocates=True, fastmath=True)
 def _add_errors(original: Array, other: Array, sums: Array) -> None:
-    """Add to `sums` the errors of structure, added edges and lost edges, and then their fourth
-    powers.
+    """Add up the errors of structure, added edges and lost edges between two H×W planes.
+
+    `sums` has six elements: those three totals, and then the totals of their fourth powers.
     """
     height, width = original.shape
     columns = np.zeros((5, width + 2 * _RADIUS), np.float32)
@@ -179,8 +181,10 @@ def _blur_across(padded: Array, blurred: Array) -> None:
 
 @kernel(inline=True, fastmath=True)
 def _add_row(original: Array, other: Array, moments: Array, sums: Array) -> None:
-    """Add one row's three kinds of error and their fourth powers to `sums`, given its local
-    moments.
+    """Add one pixel row's errors of structure, added edges and lost edges to `sums`.
+
+    The last three of the six sums take the errors' fourth powers. `moments` holds the row's five
+    Gaussian-weighted local moments, which `_blur_down` lists.
     """
     zero, one = np.float32(0), np.float32(1)
     structure = added = lost = structure4 = added4 = lost4 = zero

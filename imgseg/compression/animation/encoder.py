@@ -1,6 +1,6 @@
 """The encoder of animations: frame differencing, at any setting that rate control asks for.
 
-Each frame is stored as the rectangle of pixels that changed by more than the loss allows. Frames
+Each frame is stored as the rectangle of pixels that changed by more than `loss` allows. Frames
 are decoded one at a time, so memory does not hold the whole uncompressed animation.
 """
 
@@ -65,8 +65,9 @@ def delta_frames(
     frame_encoder: GifFrameEncoder | PngFrameEncoder,
     tolerance: ChangeTolerance,
 ) -> Iterator[DeltaStep]:
-    """Encode each frame as the rectangle that changed. A frame without change extends the last
-    delay.
+    """Encode each frame as the rectangle that changed since the frame before.
+
+    A frame with no change beyond `tolerance` is merged into the previous one, by adding its delay.
     """
     remaining = iter(source_frames)
     first = next(remaining)
@@ -106,6 +107,7 @@ def _aligned(box: Rectangle, step: int) -> Rectangle:
 
 
 def _squared_error(pixels: Array, shown: Array) -> int:
+    """Sum the squared 8-bit errors between two RGBA frames, both composited over mid-grey."""
     wrong = as_uint32(pixels) != as_uint32(shown)
     ours, theirs = (
         as_uint32(each)[wrong].view(np.uint8).reshape(-1, 4) for each in (shown, pixels)
@@ -129,7 +131,10 @@ _FRAME_ENCODERS: dict[str, type[GifFrameEncoder | PngFrameEncoder]] = {
 
 
 class CompressionStamp(NamedTuple):
-    """The loss and colours at which a file was compressed in place, stored in it as two bytes."""
+    """The `loss` and palette size with which a file was compressed in place.
+
+    They are stored in the file as two bytes, so that a second run does not degrade it again.
+    """
 
     loss: int
     k: int
@@ -160,7 +165,7 @@ class AnimationEncoder:
         self._fixed = None if options.palette is None else self._usable(options.palette)
 
     def best(self) -> CompressedFile:
-        """Encode at the options' setting or, under a limit, at the best setting that meets it."""
+        """Encode the animation as the options ask, searching if they limit size or quality."""
         options = self._options
         if not options.limited:
             return self.run(options.k, options.effective_loss(self._histogram.is_flat_art))
@@ -181,7 +186,7 @@ class AnimationEncoder:
         return trial(search(trial, space, options))
 
     def run(self, k: int, loss: float) -> CompressedFile:
-        """Encode the whole animation with at most `k` colours at this loss."""
+        """Encode the whole animation with at most `k` colours. A higher `loss` saves bytes."""
         options, animation = self._options, self._animation
         ordered = options.dither_pattern == "ordered"
         # Dither costs PSNR, and only speckles flat art.

@@ -27,7 +27,8 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 
 _TRIAL_LEVEL = 5
-# Half a palette is enough if its mean squared error is below this share of `error_scale`.
+# A palette of 128 colours is enough if its mean squared error is below this share of the squared
+# error that `loss` trades for bytes, which `error_scale` gives.
 _SPARE_SHARE = 0.02
 
 # The three bytes of an entry in a local colour table cost about as much as this many LZW codes.
@@ -88,8 +89,10 @@ def exact_indices(colours: Array, palette: Array) -> Array:
 
 @kernel
 def _find(colours: Array, entries: Array, numbers: Array, found: Array) -> None:
-    """Look up each colour in the sorted entries by binary search, once for each run of equal
-    colours.
+    """Fill `found` with each packed colour's palette index, or with −1 if the palette lacks it.
+
+    `entries` is the sorted palette, and `numbers` has their original indices. A run of equal
+    colours needs only one binary search.
     """
     for at in range(len(colours)):
         if at and colours[at] == colours[at - 1]:
@@ -153,7 +156,11 @@ class WebpFrameEncoder(PngFrameEncoder):
 
 
 def _shared_palette(histogram: WeightedHistogram, k: int, loss: float) -> Array:
-    """Choose the palette of an APNG or WebP. At full size, it leaves room for transparency."""
+    """Choose the one palette, of at most `k` colours, that all frames of an APNG or WebP use.
+
+    When an opaque animation has to be reduced to 256 colours, one entry is left free for
+    transparency.
+    """
     if len(histogram.colours) <= k or k < COLORS:
         return quantise(histogram, k)
     half = quantise(histogram, COLORS // 2)
@@ -178,7 +185,7 @@ class GifPalettes:
         elif not len(histogram.colours):
             self.shared = np.array([[0, 0, 0, 255]], np.uint8)
         elif loss and not histogram.is_drawn:
-            self.shared = self._smallest_that_serves(histogram)
+            self.shared = self._smallest_adequate_palette(histogram)
         elif len(histogram.colours) <= min(k, room):  # Common colours first, for shorter codes.
             self.shared = histogram.colours[np.argsort(-histogram.counts, kind="stable")]
         else:
@@ -186,8 +193,10 @@ class GifPalettes:
         self._may_vary = fixed is None and k == COLORS and len(histogram.colours) > len(self.shared)
 
     def for_frame(self, source: Array, colours: Array, counts: Array) -> Array:
-        """Return the palette for drawing these colours: the global one, unless a local one pays its
-        way.
+        """Return the global palette, or a local one if it removes enough error to pay for itself.
+
+        `source` is the frame's changed rectangle. `colours` are the distinct colours to draw in it,
+        and `counts` their numbers of pixels.
         """
         if not (self._may_vary and len(colours)):
             return self.shared
@@ -203,10 +212,11 @@ class GifPalettes:
         own = quantise(histogram, self._size)
         return own if error - _total_error(colours, counts, own) > cost else self.shared
 
-    def _smallest_that_serves(self, histogram: WeightedHistogram) -> Array:
-        """Return the smallest palette whose error is negligible beside the loss.
+    def _smallest_adequate_palette(self, histogram: WeightedHistogram) -> Array:
+        """Return the smallest palette whose error is negligible beside that of lossy LZW.
 
-        In a photo, colours that are much closer together than the loss only crowd LZW's dictionary.
+        In a photo, colours that are much closer together than LZW's errors only crowd its
+        dictionary. Local palettes are then limited to the same size.
         """
         allowed = _PALETTE_SHARE * error_scale(self._loss) * histogram.counts.sum()
         for size in [*(each for each in _SIZES if each < self._size), self._size]:
@@ -223,7 +233,10 @@ def _visible(histogram: WeightedHistogram) -> WeightedHistogram:
 
 
 def _total_error(colours: Array, counts: Array, palette: Array) -> float:
-    """Sum the squared perceptual errors of counted colours, each mapped to its nearest entry."""
+    """Sum the squared perceptual errors of mapping pixels to their nearest palette entries.
+
+    `colours` is N×4, and `counts` has the number of pixels of each.
+    """
     gaps = perceptual(colours) - perceptual(palette)[:, nearest_entries(colours, palette)]
     return float(np.square(gaps).sum(axis=0) @ counts)
 
@@ -291,8 +304,9 @@ class GifFrameEncoder:
         return EncodedRectangle(data, keep, None if palette is self.palette else palette)
 
     def _nearest(self, source: Array, palette: Array, colours: Array, rows: Array) -> Array:
-        """Return H×W palette indices. They are dithered here only if lossy LZW will not dither
-        them.
+        """Return H×W palette indices, dithered unless lossy LZW will do the dithering later.
+
+        `rows` gives each pixel's index in `colours`, the distinct colours to draw.
         """
         if not len(colours):
             return np.zeros(rows.shape, np.uint8)
@@ -303,11 +317,11 @@ class GifFrameEncoder:
         return remap_frame(source, np.vstack([palette, invisible]), settings)
 
     def _transparent_index(self, entries: int, needed: Array, stays: Array) -> int | None:
-        """Choose an index that no drawn pixel needs, or None if there is no such index or no use
-        for one.
+        """Choose a frame's transparent index, or return None if none is free or none is needed.
 
-        It is the first index past the palette, unless that would widen the codes and an entry is
-        spare.
+        It is the first index past the palette's `entries`, unless that would widen the LZW codes
+        and an entry is unused. `needed` has the indices of the pixels to draw, and `stays` masks
+        the unchanged pixels.
         """
         if self._palettes.is_opaque and not stays.any():
             return None
@@ -317,8 +331,9 @@ class GifFrameEncoder:
         return entries if entries < COLORS else None
 
     def _code(self, choices: ExactSymbols, distortion: DistortionModel | None) -> LzwResult:
-        """Code the pixels with LZW. Unless they are a lossy photo, try two ways and keep the
-        better.
+        """Compress a rectangle's indices with LZW, which is lossy if `distortion` is given.
+
+        Except for a lossy photo, two encodings are tried and the better is kept.
         """
         if distortion is not None and not self._is_drawn:
             return encode_lzw(choices, distortion)
@@ -331,7 +346,7 @@ class GifFrameEncoder:
 
 
 def _kept_where_busy(choices: ExactSymbols) -> Array:
-    """Return symbols that use transparency only for unchanged spans that have more than one colour.
+    """Return palette indices in which only unchanged spans of several colours are transparent.
 
     This suits sprites on a plain background, whose runs are better left unbroken.
     """

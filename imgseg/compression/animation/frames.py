@@ -58,8 +58,7 @@ def merge_equal_frames(source_frames: Iterable[Frame]) -> Iterator[Frame]:
 
 
 def adapt_to_gif(source_frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Adapt frames to GIF: binarise alpha, and round delays to hundredths of a second without
-    drift.
+    """Binarise the frames' alpha, and round their delays to GIF's 10 ms without drift.
 
     Frames that come too fast are dropped, except the last, on which the animation may come to rest.
     """
@@ -99,7 +98,10 @@ class ChangeTolerance(NamedTuple):
 
 
 def tolerance_at(loss: float, pixel_art: bool) -> ChangeTolerance:
-    """Return the tolerance for a loss. At the default loss, noise of ±2 levels is ignored."""
+    """Return how far pixels may change between frames without being redrawn, for a `loss`.
+
+    At the default `loss`, noise of ±2 in 8-bit levels is ignored.
+    """
     return ChangeTolerance(loss / 7, 0.0 if pixel_art else loss / 300, loss / 20)
 
 
@@ -135,7 +137,11 @@ def changed_pixels(now: Array, then: Array, tolerance: ChangeTolerance) -> Array
 def _mark_changes(
     now: Array, then: Array, differs: Array, limits: ChangeTolerance, marks: Array
 ) -> None:
-    """Mark the 3×3 pixels around each that changed too much, and each block whose mean drifted."""
+    """Mark the pixels to redraw between the RGBA frames `then` and `now`.
+
+    They are the 3×3 pixels around any that changed beyond `limits`, and each 8×8 block whose mean
+    did. `marks` has a border of one pixel on every side.
+    """
     height, width = differs.shape
     drift = np.zeros((width // _BLOCK + 1, 4), np.int64)
     for top in range(0, height, _BLOCK):
@@ -165,9 +171,7 @@ def _mark_changes(
 
 @kernel(inline=True)
 def _contrast(pixels: Array, y: int, x: int) -> int:
-    """Return the largest difference, in any colour channel, between a pixel and its four
-    neighbours.
-    """
+    """Return a pixel's largest difference from its four neighbours, in any colour channel."""
     height, width, _ = pixels.shape
     largest = 0
     for row, column in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
@@ -180,14 +184,13 @@ def _contrast(pixels: Array, y: int, x: int) -> int:
 
 def sampled_histogram(source_frames: Iterable[Frame], count: int) -> WeightedHistogram:
     """Build one RGBA histogram for `count` frames, from their changes and a few whole frames."""
-    histogram = sum_histograms(map(pooled_histogram, _parts(source_frames, count)))
+    histogram = sum_histograms(map(pooled_histogram, _histogram_samples(source_frames, count)))
     assert histogram is not None
     return histogram
 
 
 def is_pixel_art(histogram: WeightedHistogram) -> bool:
-    """Whether the picture is flat art with few colours, in which any changed pixel would be
-    noticed.
+    """Whether the picture is flat art with so few colours that any changed pixel would show.
 
     Such an animation gets no lossy LZW, and its edges are not assumed to mask changes.
     """
@@ -209,7 +212,7 @@ def pooled_histogram(pixels: Array) -> WeightedHistogram:
     )
 
 
-def _parts(source_frames: Iterable[Frame], count: int) -> Iterator[Array]:
+def _histogram_samples(source_frames: Iterable[Frame], count: int) -> Iterator[Array]:
     """Yield the changed rectangle of each frame, and at regular intervals a whole frame."""
     last, period = None, -(-count // _WHOLE_FRAMES)
     for number, (pixels, *_) in enumerate(source_frames):

@@ -31,13 +31,13 @@ _PHOTO_WEIGHTS = np.array(
         [43, -4, 12, 27, -20, 4, -11, 29, -14, 7, 1, 1, 3, 2, 13],
     ]
 )
-# The half step is less than the bound by a share of it, called the slack. That leaves the coder a
-# choice of values with which to cancel the mean error. The first share costs next to nothing, and
-# the second is for the smooth gradients on which the first is not enough.
+# The quantiser's half step is less than the error bound by a share of the bound, called the slack.
+# That leaves the coder a choice of values with which to cancel the mean error. The first slack
+# costs next to nothing, and the second is for smooth gradients, on which the first is not enough.
 SLACKS = 1 / 4, 1 / 2
-_STRIP, _STRIPS_APART = 16, 6  # The trial has one strip of this height in so many.
+_STRIP, _STRIPS_APART = 16, 6  # The trial codes one strip of 16 rows in every six.
 _SAMPLES = 5000  # The fit uses at most about this many pixels of the trial.
-_PRIOR = 30.0  # This is the pull toward the trial's weights, in samples.
+_PRIOR = 30.0  # The trial's weights count for as much as this many samples in the fit.
 _ONE = 1 << WEIGHT_BITS
 _MAX_WEIGHT = 8 * _ONE
 
@@ -49,7 +49,12 @@ def closed_loop_settings(
     zero_is_nodata: bool,
     slack: float,
 ) -> GraphicsSettings:
-    """Choose the quantiser steps and weights for unsigned planes, which are in coding order."""
+    """Choose the quantiser steps and predictor weights with which to code one frame of a tile.
+
+    `planes` holds the H×W unsigned samples of each channel, in coding order, and `bounds` the
+    largest error allowed in each. Half a quantiser step is less than the bound by the share
+    `slack`.
+    """
     limits = [
         (bound - int(bound * slack), 0 if zero_is_nodata and bound else -1) for bound in bounds
     ]
@@ -66,9 +71,10 @@ def closed_loop_settings(
 
 
 def _predicted_pixels(trial: CodedBlock) -> Array:
-    """Return the offsets of a sample of the pixels that no leaf covered in the trial.
+    """Return the flat offsets of a sample of the pixels that a trial encoding coded one by one.
 
-    The first rows of each strip are left out, since their neighbours belong to another strip.
+    Pixels in flat quad-tree leaves are left out. So are the first rows of each sampled strip of the
+    tile, since the rows above them belong to another strip.
     """
     tile = trial.tile
     size = tile.height * tile.width
@@ -79,7 +85,10 @@ def _predicted_pixels(trial: CodedBlock) -> Array:
 
 
 def _fit(terms: Array, weights: Array) -> Array:
-    """Improve one channel's weights, given the terms that they met in the trial."""
+    """Refit one channel's predictor weights, in 64ths, to the samples of a trial encoding.
+
+    `terms` has a column for each sampled pixel, as `CodedBlock.terms` returns it.
+    """
     taps, features, step, target = terms[:TAPS], terms[TAPS:-1], terms[-2], terms[-1]
     residuals = np.abs(target - np.einsum("t,tn", weights[:TAPS] / _ONE, taps))
     expected = np.einsum("t,tn", weights[TAPS:] / _ONE, features)
@@ -96,7 +105,10 @@ def _fit(terms: Array, weights: Array) -> Array:
 
 
 def _least_squares(terms: Array, target: Array, scales: Array, prior: Array) -> Array:
-    """Fit weights in 64ths to samples that are divided by `scales`, with a pull toward `prior`."""
+    """Solve a weighted ridge regression for weights in 64ths, shrinking them toward `prior`.
+
+    `terms` is terms × samples. Each sample and its target are divided by its element of `scales`.
+    """
     scaled = terms / scales
     # BLAS would add in an order that depends on its threads, which would change the file.
     left, right = np.einsum("in,jn", scaled, scaled), np.einsum("in,n", scaled, target / scales)

@@ -111,7 +111,11 @@ def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MA
 def encode_within(
     picture: Image | Stack, max_error: float | str, max_bytes: int | None, *, decode: bool = True
 ) -> QtdEncoding:
-    """Do the work of `encode_qtd`, and also return the bound and, if `decode`, the samples."""
+    """Encode an image or a stack as .qtd, within either an error bound or a size in bytes.
+
+    The limits are those of `encode_qtd`. The result also holds the bound that was used and, if
+    `decode` is true, the samples that the file decodes to.
+    """
     check_limits(max_error, max_bytes)
     frames = frames_of(picture)
     first = frames[0]
@@ -226,7 +230,7 @@ def read_axes(file: BinaryIO, request: ReadOptions) -> tuple[Axis, ...]:
 
 
 def decode_whole(file: BinaryIO, request: ReadOptions) -> Image | Stack:
-    """Decode all that a file holds, or only the frame that `request` names, if it names one."""
+    """Decode a .qtd file's whole image or stack, or only `request.frame` if that is given."""
     stack = decode_stack(file, request) if request.frame is None else None
     return stack or decode_frame(file, request).image
 

@@ -38,7 +38,10 @@ class QtdFileResult(NamedTuple):
 def compress_to_qtd(
     source: Source, request: ReadOptions, max_error: float | str, max_bytes: int | None
 ) -> QtdFileResult:
-    """Read an image file and encode it. The two limits are those of `encode_qtd`."""
+    """Read an image file, encode it as .qtd, and measure the error.
+
+    `max_error` and `max_bytes` mean what they do in `encode_qtd`.
+    """
     original = read_bytes(source)
     picture = read_whole(original, request, origin=source)
     if (

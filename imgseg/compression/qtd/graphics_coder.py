@@ -43,8 +43,9 @@ MARGIN = 2  # A tile is padded by this many pixels above it and on either side.
 
 # These are the columns of the channel table, which has a row for each channel in coding order.
 CHANNEL, PREVIOUS, SECOND_PREVIOUS, HALF_STEP, NODATA, RECIPROCAL = range(6)
-# These are the columns of the encoder's tolerances: the bound on an error, how far a value should
-# at most lie below and above its original in this row, the sum of the errors so far, and its limit.
+# These are the columns of the encoder's table of tolerances, which has a row for each channel: the
+# error bound, how far a decoded value may lie below and above its original in the current row of
+# pixels, the drift (the sum of the signed errors so far), and the limit on the drift.
 _BOUND, _BELOW, _ABOVE, _DRIFT, _MAX_DRIFT = range(5)
 # With this many bits, multiplying by a reciprocal divides any 18-bit number exactly.
 RECIPROCAL_BITS = 36
@@ -61,8 +62,8 @@ WEIGHT_MODELS = NODATA_MODELS + 9
 SAMPLE_MODELS = WEIGHT_MODELS + SIGNED_MODELS
 
 _MAX_BIAS = 0.049  # The mean error may be at most this share of the bound.
-# The encoder steers against the errors' sum from the first of these shares of its limit, and does
-# so with full force from the second.
+# The encoder starts to counter the drift at the first of these shares of the drift's limit, and
+# does so with full force from the second.
 _STEERING = 0.5, 0.95
 
 _WEIGHT_SHIFT = 2  # This is the parameter of the Golomb code for the weights.
@@ -108,10 +109,13 @@ class GraphicsTile(NamedTuple):
 
 
 class EncoderInput(NamedTuple):
-    """The original samples and their quad-tree. When decoding, the arrays are empty."""
+    """A tile's original samples, their quad-tree, and the errors allowed in each channel.
+
+    When decoding, the arrays are empty.
+    """
 
     samples: Array  # These are the original samples, laid out as the plane is.
-    flat: Array  # Each 2×2 cell has the level of the largest block around it that is one colour.
+    flat: Array  # Each 2×2 cell has log₂ of the side of the largest one-colour block that holds it.
     close: Array  # This is the same for the largest block whose range is small enough for a leaf.
     tolerances: Array  # Each channel has a row, with the columns `_BOUND` to `_MAX_DRIFT`.
 
@@ -126,7 +130,7 @@ class GraphicsSettings(NamedTuple):
 
 
 class CodedBlock(NamedTuple):
-    """The state in which the encoder finished a block of pixels."""
+    """The graphics encoder's state after it has coded one H×W×C array of pixels."""
 
     rules: ChannelRules
     tile: GraphicsTile
@@ -134,14 +138,16 @@ class CodedBlock(NamedTuple):
 
     @property
     def is_unbiased(self) -> bool:
-        """Whether every channel's mean error is small enough."""
+        """Whether each channel's mean signed error is under about a twentieth of its bound."""
         tolerances = self.source.tolerances
         return bool((np.abs(tolerances[:, _DRIFT]) <= tolerances[:, _MAX_DRIFT]).all())
 
     def terms(self, pixels: Array, position: int) -> Array:
-        """Return a channel's taps, context features and target at the pixels with these offsets.
+        """Return the data for refitting one channel's predictor, with a column for each pixel.
 
-        Each has a row. The target is the original sample less the decoded one to its north.
+        `pixels` holds flat offsets, and `position` is the channel's place in the coding order. The
+        rows are the nine taps that predict a value, the six features that predict the size of its
+        residual, and the target: the original sample minus the decoded one to its north.
         """
         terms, row = np.empty((TAPS + FEATURES + 1, len(pixels))), self.rules.table[position]
         # An array in place of a tuple lets one compiled kernel serve any number of channels.
@@ -163,7 +169,7 @@ def write_graphics(
     max_value: int,
     settings: GraphicsSettings = _LOSSLESS,
 ) -> CodedBlock:
-    """Write the H×W values of each channel, which are in coding order."""
+    """Encode `planes`, the H×W values of each channel in coding order, with the graphics coder."""
     (height, width), channels = planes[0].shape, len(planes)
     limits, bounds = settings.limits or [(0, -1)] * channels, settings.bounds or [0] * channels
     write_numbers(coder, NumberFamily.FIELD, [settings.cached, *chain(*limits)])
@@ -197,7 +203,11 @@ def read_graphics(coder: RangeCoder, shape: tuple[int, ...], max_value: int) -> 
 
 
 def channel_rules(order: Sequence[int], limits: ChannelLimits, max_value: int) -> ChannelRules:
-    """Build the kernels' rules from the order of the channels and the limits of each."""
+    """Build the table of per-channel parameters that the coding kernels read.
+
+    `order` lists the channels in coding order. For each of them, `limits` gives the half step of
+    its quantiser, and a nodata value to keep exact or −1 for none.
+    """
     half_steps, kept = zip(*limits, strict=True)
     return ChannelRules(_channel_table(list(order), list(half_steps), list(kept)), max_value)
 
@@ -210,9 +220,11 @@ def code_pixels(
     source: EncoderInput = _NO_SOURCE,
     wanted: Array | None = None,
 ) -> GraphicsTile:
-    """Encode or decode the weights and the pixels with fresh models, and return the final state.
+    """Encode or decode a tile's predictor weights and pixels, and return the final state.
 
-    An encoder passes the `source`, and the weights that are `wanted` if they are not the defaults.
+    The adaptive models start untrained. `shape` is H×W×C, and `cached` turns the colour cache on.
+    An encoder passes the original samples in `source`, and any weights other than the defaults in
+    `wanted`.
     """
     height, width, channels = shape
     coder = coder._replace(models=new_models(_model_count(channels)))
@@ -238,14 +250,18 @@ def code_pixels(
 
 
 def _channel_table(order: list[int], half_steps: list[int], nodata: list[int]) -> Array:
-    """Build the channel table. All three lists are in coding order, and a nodata of −1 is none."""
+    """Build a table with a row of coding parameters for each channel, in coding order.
+
+    The columns are the channel, the two coded before it, the quantiser's half step, the nodata
+    value (−1 for none) and the fixed-point reciprocal of the step.
+    """
     reciprocals = [(1 << RECIPROCAL_BITS) // (2 * half + 1) + 1 for half in half_steps]
     earlier = (order[-back:] + order[:-back] for back in (1, 2))
     return np.array([order, *earlier, half_steps, nodata, reciprocals]).T.copy()
 
 
 def _default_weights(channels: int) -> Array:
-    """Return the default weights, from which a tile stores its own as differences.
+    """Return the predictor's default weights, in 64ths. A tile stores its differences from them.
 
     Each channel has a row, with the weights of the taps and then those of the context features.
     """
@@ -305,7 +321,7 @@ def _gather_terms(
 def _list_terms(
     plane: GraphicsPlane, samples: Array, pixels: Array, position: int, row: Array, terms: Array
 ) -> None:
-    """Fill a column of `terms` for each of the pixels, as `CodedBlock.terms` describes."""
+    """Fill a column of `terms` with each pixel's taps, context features and value to predict."""
     for column in range(len(pixels)):
         north, own = _gather_terms(plane, pixels[column], position, row)
         for term in range(TAPS + FEATURES):
@@ -330,17 +346,21 @@ def _colour_key(plane: GraphicsPlane, pixel: int) -> int:
 
 @kernel(inline=True)
 def _allowed_values(source: EncoderInput, position: int, wanted: int) -> tuple[int, int]:
-    """Return the least and the greatest value that should stand for a sample. Zeros stay zero."""
+    """Return the least and the greatest value that the sample `wanted` may decode to.
+
+    A sample of zero may not rise, so it stays zero.
+    """
     tolerance = source.tolerances[np.uint64(position)]
     return wanted - tolerance[_BELOW], wanted + tolerance[_ABOVE] * (wanted != 0)
 
 
 @kernel
 def _steer(plane: GraphicsPlane, source: EncoderInput, start: int, width: int) -> None:
-    """Add the errors of the row at `start` to each channel's drift, and set the next tolerances.
+    """Adjust the errors allowed in the next row of pixels, to keep the mean error near zero.
 
-    Predictions lag behind a gradient, so the errors can lean to one side. As their sum nears its
-    limit, the tolerance on that side narrows to nothing.
+    Predictions lag behind a gradient, so the errors can lean to one side. The signed errors of the
+    row at offset `start` are added to each channel's running sum. As that sum nears its limit, the
+    error allowed on that side narrows to nothing.
     """
     channels, (gentle, full) = len(plane.channels), _STEERING
     decoded, samples = plane.values[start:], source.samples[start:]
@@ -362,9 +382,10 @@ def _steer(plane: GraphicsPlane, source: EncoderInput, start: int, width: int) -
 def _is_within_bound(
     rules: ChannelRules, plane: GraphicsPlane, colour: int, source: EncoderInput, pixel: int
 ) -> bool:
-    """Return whether the decoded pixel at `colour` is within the bound of the original at `pixel`.
+    """Return whether a decoded pixel may stand for an original pixel, within the error bound.
 
-    Each channel must also be nodata in both pixels or in neither.
+    `colour` is the offset of the decoded pixel, and `pixel` that of the original. Each channel must
+    also be nodata in both pixels or in neither.
     """
     fits = True
     for position in range(len(plane.channels)):
@@ -478,7 +499,10 @@ def _covers(
     rows: int,
     columns: int,
 ) -> bool:
-    """Return whether a decoded pixel is within the bound of the whole block that starts at it."""
+    """Return whether a decoded pixel's colour is within the error bound of a whole block.
+
+    The block has `rows` × `columns` original pixels, and its top left corner is at offset `pixel`.
+    """
     for down in range(rows):
         for across in range(columns):
             inside = pixel + down * plane.stride + across * len(plane.channels)
@@ -489,7 +513,7 @@ def _covers(
 
 @kernel
 def _fill_leaf(tile: GraphicsTile, pixel: int, y: int, x: int, level: int) -> None:
-    """Fill a leaf with the colour of its top left pixel, and mark its cells as covered."""
+    """Fill a quad-tree leaf with its top left pixel's colour, and record it in `tile.levels`."""
     values, channels = tile.plane.values, len(tile.plane.channels)
     rows, columns = min(1 << level, tile.height - y), min(1 << level, tile.width - x)
     top = values[pixel : pixel + columns * channels]

@@ -65,10 +65,11 @@ def pack_histogram(levels: Array, counts: Array, step: int) -> tuple[HistogramPa
 
 
 def _gaps_to_close(jumps: Array, counts: Array) -> Array:
-    """Choose the gaps between used levels in which the unused levels get no indices.
+    """Return a mask of the gaps between used levels whose unused levels should get no indices.
 
-    All gaps are closed if that saves more bits than the larger table costs. Otherwise only those
-    that separate outliers from the rest are. `jumps` has each gap's width in steps.
+    All gaps are closed in this way if that saves more bits than the larger table costs. Otherwise
+    only those that separate outliers from the rest are. `jumps` has each gap's width in quantiser
+    steps, and `counts` the number of samples on each used level.
     """
     wasted = np.log2(jumps.astype(float))
     saved = (np.minimum(counts[1:], counts[:-1]) * wasted).sum()

@@ -30,15 +30,17 @@ BLOCK = 8  # The pixels of a square block with this side share a class.
 WEIGHT_BITS = 12  # Weights are fixed-point numbers with this many fractional bits.
 FRACTION_BITS = 4  # Predictions and residuals have this many, so they are in 16ths.
 
-# The taps are fitted on evenly spaced strips, or rows of blocks, with about this many pixels.
+# The taps' weights are fitted on evenly spaced strips with about this many pixels in all. A strip
+# is one row of 8×8 blocks.
 _STRIP_PIXELS = 25_000
 # Each fit uses at most about this many samples. The first has only one class, and then each round
 # fits the classes and reassigns the blocks. Only the last round's weights are stored, so the
 # earlier ones can be rough.
 _FIRST_SAMPLES, _ROUND_SAMPLES, _FEATURE_SAMPLES = 2_000, (3_000, 3_000, 4_000, 12_000), 8_000
-_PIXELS_PER_CLASS, _CLASSES = 12_000, 4  # A plane gets a class per so many pixels, up to four.
-# It costs about two bits to give a block another class than a neighbour, and so does this factor on
-# all of its residuals.
+# A plane gets one class for every 12,000 pixels, up to four.
+_PIXELS_PER_CLASS, _CLASSES = 12_000, 4
+# Giving a block another class than its neighbour's costs about two bits. Multiplying all of the
+# block's residuals by this factor would cost the same.
 _SWITCH_FACTOR = 2 ** (2 / BLOCK**2)
 _RESIDUAL_FLOOR = 0.3  # Residuals below this all cost about the same.
 _RIDGE = 15.0  # This is the strength of the ridge penalty on the weights, in samples.
@@ -52,7 +54,10 @@ _AT_ONCE = 4  # The kernels take terms in groups of this many, which saves loads
 
 
 class StoredPredictor(NamedTuple):
-    """A plane's references, weights and block classes, as the file stores them."""
+    """The linear predictor of one plane of a tile, as the file stores it.
+
+    Each 8×8 block belongs to a class, and each class has its own weights.
+    """
 
     references: Sequence[int]  # Each says how many planes earlier the reference is.
     precision: int  # The taps' weights have this many fractional bits. The features' have 6.
@@ -64,8 +69,9 @@ class StoredPredictor(NamedTuple):
 class ExpandedPredictor(NamedTuple):
     """A plane's predictor as the coding kernel uses it, with offsets into the flat planes."""
 
-    taps: Array  # These lead from a pixel to each value that predicts it.
-    features: Array  # These lead to each residual that predicts the size of its own.
+    taps: Array  # These are the offsets from a pixel to the samples that predict it.
+    # These are the offsets to the residuals that predict the size of the pixel's own.
+    features: Array
     weights: Array  # Each class has a row: the taps' weights, the features' and a constant.
     classes: Array  # Each block has one.
 
@@ -89,11 +95,15 @@ class PlaneLayout(NamedTuple):
         return (plane + 1) * self.size + MARGIN * self.stride + MARGIN
 
     def taps(self, references: Sequence[int]) -> Array:
-        """Return, for each tap, the offsets from a pixel to the tap's sample and to its base."""
+        """Return an N×2 array of offsets from a pixel, with a row for each tap of the predictor.
+
+        A tap is the sample at the first offset minus its base, which is the sample at the second.
+        `references` says how many planes earlier each reference plane is.
+        """
         return _offsets(self, tuple(references))[0]
 
     def features(self, references: Sequence[int]) -> Array:
-        """Return the offsets from a pixel to the residuals that are its context features."""
+        """Return the offsets from a pixel to the residuals that predict the size of its own."""
         return _offsets(self, tuple(references))[1]
 
     def expand(self, stored: StoredPredictor) -> ExpandedPredictor:
@@ -154,10 +164,11 @@ _FEATURE_TABLE = np.array([(n, *at) for n, each in enumerate(_FEATURES) for at i
 def fit_predictor(
     values: Array, residuals: Array, plane: int, present: Array, references: Sequence[int]
 ) -> StoredPredictor:
-    """Fit the weights and block classes of one plane, and choose whether to use its references.
+    """Fit one plane's linear predictors, and assign each 8×8 block to one of them.
 
     `values` and `residuals` hold all of the tile's planes, with margins. This plane's residuals are
-    overwritten. Only the pixels that are `present` are fitted on.
+    overwritten. Only pixels in the H×W mask `present` are fitted on. `references` offers earlier
+    planes to predict from, as distances back, and they are dropped if they hardly help.
     """
     fit = _PredictorFit(values, residuals, plane, present)
     count = min(max(fit.pixel_count // _PIXELS_PER_CLASS, 1), _CLASSES)
@@ -197,7 +208,11 @@ class _FittedPlane(NamedTuple):
 
 
 class _PredictorFit:
-    """The state of a fit: the plane, its residuals and classes so far, and the strips in use."""
+    """The working state while one plane's predictors are fitted.
+
+    Each 8×8 block has a class, which is the index of its predictor. `strips` lists the rows of
+    blocks that are sampled.
+    """
 
     def __init__(self, values: Array, residuals: Array, plane: int, present: Array) -> None:
         self.layout = layout = PlaneLayout(*present.shape)
@@ -221,11 +236,14 @@ class _PredictorFit:
         changes <<= FRACTION_BITS
 
     def tap_terms(self, references: Sequence[int]) -> Array:
-        """Return the pairs of offsets of the taps, followed by that of the value to predict."""
+        """Return the (sample, base) offsets of each tap, and then those of the value to predict."""
         return np.concatenate([self.layout.taps(references), [(0, -self.layout.stride)]])
 
     def tap_products(self, references: Sequence[int], count: int, samples: int) -> Array:
-        """Return each class's normal equations for the taps, scaled up to the whole plane."""
+        """Return the normal equations for the tap weights of each of `count` predictors.
+
+        They are estimated from about `samples` pixels, and scaled up to the whole plane.
+        """
         terms = self.tap_terms(references)
         return self.products(self.plane.values, terms, 0.5, count, samples) * _SIXTEENTHS**2
 
@@ -243,11 +261,12 @@ class _PredictorFit:
     def products(
         self, array: Array, terms: Array, own_share: float, count: int, samples: int
     ) -> Array:
-        """Return each class's normal equations for terms of `array`, from samples of the strips.
+        """Return weighted normal equations, `count` × terms × terms, with a matrix for each class.
 
-        Each sample is divided by the size of residual that is usual there. That is a mix of its
-        own residual, with the weight `own_share`, and those of its neighbours. The sums are scaled
-        up to the whole plane.
+        A term is the difference between the elements of `array` at a pair of offsets from a pixel.
+        About `samples` pixels of the sampled rows are used, and the sums are scaled up to the whole
+        plane. Each pixel's terms are divided by the local size of residual, which mixes its own
+        residual, with the weight `own_share`, and those of its neighbours.
         """
         share = len(self.strips) / len(self.plane.classes)
         step = int(self.pixel_count * share) // samples + 1
@@ -259,9 +278,12 @@ class _PredictorFit:
         return products * (step / share)
 
     def classify(self, references: Sequence[int], taps: Array) -> None:
-        """Give each block of the strips its best class, and update its residuals."""
+        """Assign each 8×8 block of the sampled rows to the predictor with the smallest residuals.
+
+        `taps` has a row of weights for each predictor. The blocks' residuals are updated.
+        """
         used = self.tap_terms(references)
-        # Terms with a weight of 0 make up a whole number of the groups that the kernel adds.
+        # The kernel adds terms four at a time, so they are padded with terms of weight 0.
         terms = np.zeros((len(used) + -len(used) % _AT_ONCE, 2), np.int64)
         weights = np.zeros((len(taps), len(terms)), np.float32)
         terms[: len(used)], weights[:, : len(used) - 1], weights[:, len(used) - 1] = used, taps, -1
@@ -271,7 +293,7 @@ class _PredictorFit:
         _classify_blocks(self.plane, self.strips, terms, weights, group, errors)
 
     def split_by_difficulty(self, count: int) -> None:
-        """Make the first `count` classes, by sorting the blocks by their total residual."""
+        """Initialise the classes by ranking the blocks by residual, in `count` equal groups."""
         totals = self.plane.totals
         if (ranked := np.sort(totals[totals > 0])).size:
             limits = ranked[np.arange(1, count) * len(ranked) // count]
@@ -337,10 +359,10 @@ def _add_products(
     terms: Array,
     products: Array,
 ) -> None:
-    """Accumulate each class's normal equations from every `step`th pixel of the strips.
+    """Add every `step`th pixel of the sampled rows to the normal equations of its block's class.
 
-    This is written by hand because BLAS adds in an order that depends on the number of threads,
-    which would change the file.
+    `strips` lists the sampled rows of 8×8 blocks. This is written by hand because BLAS adds in an
+    order that depends on the number of threads, which would change the file.
     """
     (height, width), residuals, up = plane.present.shape, plane.residuals, plane.stride
     places, weights = np.empty((_CLASSES, _BATCH), np.int64), np.empty((_CLASSES, _BATCH))
@@ -370,7 +392,7 @@ def _add_products(
 def _add_batch(
     array: Array, terms: Array, places: Array, weights: Array, batch: Array, matrix: Array
 ) -> None:
-    """Add to `matrix` the products of the terms of the weighted samples at `places`.
+    """Add the weighted pixels at the offsets `places` to the normal equations in `matrix`.
 
     A term is the difference between the elements at two offsets, or 1 if the offsets are equal.
     """
@@ -396,10 +418,11 @@ def _add_batch(
 def _classify_blocks(
     plane: _FittedPlane, strips: Array, terms: Array, weights: Array, group: Array, errors: Array
 ) -> None:
-    """Give each block of the strips its cheapest class, and store the residuals that this leaves.
+    """Assign each 8×8 block to the predictor that costs the fewest bits, and store its residuals.
 
-    For each class, `errors` holds the absolute residuals of one strip, which stay in the cache,
-    followed by the sum of each column.
+    Only the rows of blocks in `strips` are visited. `group` and `errors` are scratch space. For
+    each predictor, `errors` holds the absolute residuals of one row of blocks, which fit in the
+    CPU's cache, followed by the sum of each column.
     """
     (height, width), previous = plane.present.shape, strips[0]
     for strip in strips:
@@ -451,10 +474,11 @@ def _measure_row(
 
 @kernel(inline=True)
 def _choose_classes(plane: _FittedPlane, strip: int, previous: int, errors: Array) -> None:
-    """Give each block of a strip the class that costs the fewest bits.
+    """Assign each block in row `strip` of the 8×8 blocks to the predictor with the fewest bits.
 
-    The bits grow with the logarithm of the residuals. So the cost of differing from the block to
-    the left, or from that in the `previous` strip, is a factor on them.
+    Differing from the block to the left, or from the one in the sampled row `previous`, costs extra
+    bits. Bits grow with the logarithm of the residuals, so that cost is applied as a factor on
+    them.
     """
     classes = plane.classes
     for column in range(classes.shape[1]):

@@ -77,13 +77,13 @@ class PhotoPlane(NamedTuple):
     start: int  # This is the offset of the plane's first pixel.
     stride: int
     max_value: int  # Predictions and decoded values are clamped to this.
-    present: Array  # This H×W mask is false at exceptions, which are not coded.
+    present: Array  # This H×W mask is false at samples that are stored separately, such as NaN.
     references: tuple[int, int]  # These are the offsets to the first two reference planes.
     reference_count: int
 
 
 class MixerState(NamedTuple):
-    """What the logistic mixer has learnt so far in a tile."""
+    """What the logistic mixer, which gives each bit its probability, has learnt in a tile."""
 
     logits: Array
     uses: Array  # This counts the values coded in each bucket of expected error.
@@ -115,7 +115,11 @@ class PhotoCoder:
         ]
 
     def write(self, plane: int, indices: Array, max_value: int, present: Array) -> None:
-        """Fit a predictor to a plane's indices, and write it and the pixels that are `present`."""
+        """Fit a predictor to a plane's H×W quantised indices, and write the predictor and them.
+
+        Only the pixels in the mask `present` are written. Nothing is if `max_value`, the largest
+        index, is 0.
+        """
         if not max_value:
             return
         coder, low = self._coder, _low_bits(max_value)
@@ -192,12 +196,15 @@ class PhotoCoder:
 
 
 def _low_bits(max_value: int) -> int:
+    """Return how many low bits of each index are stored raw, because only 31 are predicted."""
     return max(max_value.bit_length() - _VALUE_BITS, 0)
 
 
 @kernel
 def _code_classes(coder: RangeCoder, models: int, count: int, classes: Array) -> None:
-    """Code each block's class in unary, given the classes of the blocks to its left and above.
+    """Code which of the `count` predictors each 8×8 block uses, in unary.
+
+    The context is the choice of the blocks to the left and above.
 
     Decoding fills `classes`.
     """
@@ -217,7 +224,10 @@ def _code_classes(coder: RangeCoder, models: int, count: int, classes: Array) ->
 def _code_plane(
     coder: RangeCoder, plane: PhotoPlane, predictor: ExpandedPredictor, mixer: MixerState
 ) -> None:
-    """Code the pixels that are present, and fill the rest and the margin from neighbours."""
+    """Encode or decode the pixels of one plane, row by row.
+
+    The margin, and pixels outside the mask `plane.present`, are filled from their neighbours.
+    """
     height, width = plane.present.shape
     taps = len(predictor.taps)
     words = np.empty((predictor.weights.shape[1], 2 * predictor.classes.shape[1]), np.int64)
@@ -240,7 +250,11 @@ def _code_plane(
 
 @kernel(inline=True)
 def _spread_weights(weights: Array, classes: Array, words: Array) -> None:
-    """Give each column the weights of its block's class, writing four columns per 64-bit word."""
+    """Copy each block's 16-bit predictor weights to all eight of its columns of pixels.
+
+    `classes` is one row of blocks. `words` has a row for each term, with four columns in each
+    64-bit word.
+    """
     for term in range(len(words)):
         row = words[term]
         for block in range(len(classes)):
@@ -250,7 +264,11 @@ def _spread_weights(weights: Array, classes: Array, words: Array) -> None:
 
 @kernel
 def _add_terms(array: Array, start: int, offsets: Array, weights: Array, sums: Array) -> None:
-    """Add to each of a row's sums the elements at `offsets` from its pixel, times their weights."""
+    """Add weighted neighbours to `sums`, which has an element for each pixel of one row.
+
+    The row begins at `start` in the flat `array`, and the neighbours lie at `offsets` from each
+    pixel. `weights` is offsets × pixels.
+    """
     whole = len(offsets) // 4 * 4
     # Adding four terms at a time avoids most loads and stores of the sums.
     for term in range(0, whole, 4):
@@ -325,7 +343,8 @@ def _code_value(
     values, up = plane.values, plane.stride
     centre = predicted + 8 >> FRACTION_BITS
     fraction = predicted - (centre << FRACTION_BITS)
-    # Residuals are mirrored if need be, so that the prediction always lies above the centre.
+    # Residuals are mirrored if need be, so that the prediction is never below `centre`, its rounded
+    # value.
     flip = fraction >> 63
     shift, octave = _SHIFT_OF_BUCKET[np.uint64(bucket)], min(bucket // 3, 7)
     west, north = read_at(values, at - 1) - centre, read_at(values, at - up) - centre
@@ -393,7 +412,10 @@ _SIGMOID = _sigmoid_table()
 
 @kernel(inline=True)
 def _code_mixed(coder: RangeCoder, mix: MixerInput, node: int, bit: bool) -> bool:
-    """Code a bit with the sigmoid of its three logits' sum, and give each a gradient step."""
+    """Code one bit with the sigmoid of the sum of three contexts' logits, and update them.
+
+    `node` says which bit of the residual's code this is. Each logit takes a gradient step.
+    """
     logits, (first, second, third) = mix.logits, mix.contexts
     a, b, c = np.uint64(first + node), np.uint64(second + node), np.uint64(third + node)
     held = signed(logits[a]), signed(logits[b]), signed(logits[c])

@@ -24,7 +24,7 @@ ORDINARY, COMMON, LISTED = range(3)
 # Floats are converted to multiples of a unit, and the bound is this many units.
 _UNITS_PER_BOUND = 64
 _LARGEST_COUNT = 2.0**52  # A float64 holds integers up to this exactly.
-# If more of the floats than this miss the bound, the whole plane is stored exactly.
+# If over this share of the floats miss the bound, the whole plane is stored exactly.
 _MAX_LISTED_SHARE = 0.01
 _MAX_FLOAT_BIAS = 0.05  # A plane is stored exactly if its mean error is this share of the bound.
 _FILL_VALUES = 16  # Up to this many distinct huge values are taken to be fill values.
@@ -35,7 +35,8 @@ _PADDING_SHARE, _PADDING_EDGE = 0.02, 8
 
 _MAX_BIAS = 0.04  # The mean error may be this share of the bound. Floats add under 0.01 to it.
 _PHASES = 17  # This many offsets of the grid of levels are tried.
-_HEAVY = 0.02  # A level with this share of the samples is worth moving off the grid.
+# A level with over this share of the samples may move off the grid, toward their mean.
+_HEAVY = 0.02
 _PEAKED = 0.25  # If one level has this share of the samples, other offsets are tried too.
 # An offset must save this many bits per sample, since tiles and channels gain by sharing a grid.
 _PHASE_COST = 0.03
@@ -58,7 +59,7 @@ class _ValueCounts(NamedTuple):
 
 
 class _Rounding(NamedTuple):
-    """One candidate way to round a plane's values, with the measures by which it is judged."""
+    """One candidate quantisation of a plane's distinct values, with its entropy and its bias."""
 
     bits: float  # This is the entropy of the levels, plus `_PHASE_COST` if the grid is offset.
     bias: float  # This is the size of the mean error.
@@ -193,7 +194,9 @@ def _look_up(table: Array, keys: Array, found: Array) -> None:
 
 
 def _exceptions(samples: Array, special: Array) -> tuple[Array, Array]:
-    """Return the list of the special samples' exact values, and the kind of every sample.
+    """List the samples in the mask `special`, which are stored exactly, and map where they lie.
+
+    Returns their values, and an H×W array that marks each sample as ORDINARY, COMMON or LISTED.
 
     The most common value is listed once, first. The others follow in reading order.
     """
@@ -308,9 +311,11 @@ def _round_to_grid(
 def _adjust_levels(
     values: Array, counts: Array, bound: int, avoid: int, step: int, levels: Array
 ) -> tuple[float, float, float]:
-    """Move the values' `levels` off their grid where zero, the mean or `avoid` calls for it.
+    """Adjust in place the quantisation level of each of the sorted distinct `values`.
 
-    Returns the entropy of the levels, the size of the mean error, and the commonest level's share.
+    Zero stays zero, a level with many samples moves toward their mean, and no level equals `avoid`.
+    Returns the entropy in bits per sample, the absolute mean error, and the share of the samples on
+    the commonest level.
     """
     samples, zeros, zero_level = 0, 0, _AVOID_NOTHING
     for at in range(len(values)):

@@ -22,8 +22,7 @@ from imgseg.runtime.jit import kernel, signed
 # These index a coder's state. A decoder keeps the code minus the range's low end in `_LOW`.
 _LOW, _RANGE, _POSITION = range(3)
 _HALF = signed(1 << 15)  # This is a probability of one half, in 16 bits.
-# A model's learning rate is 2 to the minus this, by how often it has been used. It starts at a
-# half.
+# A model that has been used n times has the learning rate 2 ** -_RATES[n], which starts at a half.
 _RATES = np.array([(uses + 2).bit_length() - 1 for uses in range(256)], np.uint8)
 _UNARY = 10  # A Golomb quotient of this or more escapes to Elias's gamma code.
 _LONGEST = 17  # The escape has at most this many bits after its first.
@@ -46,7 +45,7 @@ class RangeCoder(NamedTuple):
 
 
 class NumberFamily(IntEnum):
-    """The kinds of number that a tile stores besides its pixels. Each kind has its own models."""
+    """The kinds of number that a tile stores besides its pixels, each with its own bit models."""
 
     FIELD, RUN, STRIDE, EXCEPTION, TAP, FEATURE = range(6)
 
@@ -241,12 +240,12 @@ def start_reading(data: bytes) -> RangeCoder:
 
 
 def write_numbers(coder: RangeCoder, family: NumberFamily, numbers: ArrayLike) -> None:
-    """Write integers under the models of their family."""
+    """Encode integers with the adaptive models that are kept for their kind of number."""
     code_numbers(coder, family * NUMBER_MODELS, np.array(numbers, np.int64).reshape(-1))
 
 
 def read_numbers(coder: RangeCoder, family: NumberFamily, count: int) -> Array:
-    """Read `count` integers under the models of their family."""
+    """Decode `count` integers with the adaptive models that are kept for their kind of number."""
     numbers = np.zeros(count, np.int64)
     code_numbers(coder, family * NUMBER_MODELS, numbers)
     return numbers

@@ -45,7 +45,8 @@ from imgseg.runtime.arrays import Array
 
 _PREDICTED, _GRAPHICS = range(2)  # A tile's first byte says which coder it uses.
 # The coders to try depend on two shares of a tile's pixels: those that repeat their left neighbour,
-# and those that are busy, in runs of this length that hardly repeat, as in a photo.
+# and those that are busy. A pixel is busy if hardly any pixel repeats in its run of this length, as
+# in a photo.
 _RUN = 8
 # The graphics coder needs more repeats than the first share, and fewer busy pixels than the second.
 _GRAPHICS_REPEATS, _GRAPHICS_BUSY = 0.4, 0.3
@@ -83,7 +84,9 @@ class _Encoding(NamedTuple):
 def encode_tile(
     samples: Array, decoded: Array | None, bands: int, bound: float, nodata: float | None
 ) -> bytes:
-    """Return a tile's bytes, and fill any `decoded` with the samples that they decode to.
+    """Encode a tile's samples, frames × H × W × C, with no error over `bound`.
+
+    If `decoded` is given, it is filled with the samples that the returned bytes decode to.
 
     Only the first `bands` channels are quantised. Any after them, such as alpha, stay exact.
     """
@@ -152,7 +155,11 @@ def _repeat_statistics(samples: Array) -> tuple[float, float]:
 def _encode_indices(
     frames: list[_QuantisedFrame], graphics: bool, predicted: bool, room: int
 ) -> bytes:
-    """Code quantised frames with the better of the allowed coders. `room` guesses the size."""
+    """Encode a tile's quantised frames with the better of the allowed coders.
+
+    `graphics` allows the graphics coder, and `predicted` the photo coder, which is also the
+    fallback. `room` is a guess at the size in bytes.
+    """
 
     def encode(mode: int) -> bytes:
         return bytes([mode]) + encode_stream(partial(_write_frames, mode, frames), room)
@@ -281,7 +288,11 @@ def _max_index(quantisers: Sequence[Quantiser]) -> int:
 
 
 def _write_quantiser(coder: RangeCoder, quantiser: Quantiser) -> None:
-    """Write a plane's unit, table of levels and exceptions, and where those exceptions lie."""
+    """Write what turns a plane's indices back into samples.
+
+    That is the fixed-point unit of floats, the table of levels, and the values and positions of the
+    samples that are stored exactly.
+    """
     unit, packing, exceptions, kinds = quantiser
     unit_bits = int(np.float64(unit).view(np.int64))
     write_numbers(
