@@ -103,8 +103,8 @@ class ClassMap:
             assert number is not None
             if number in self.conflicts:
                 raise InputError(
-                    f"has the class {number} without a name, which is {self.conflicts[number]}; "
-                    "give `names`"
+                    f"has the class {number} without a name, but that number is "
+                    f"{self.conflicts[number]}; give `names` to fix the numbering"
                 )
             return self.numbers.get(str(number), number)
         if name == IGNORE_CLASS:
@@ -177,7 +177,7 @@ def read_text(file: BinaryIO) -> str:
     try:
         return file.read().decode("utf-8-sig")
     except UnicodeError:
-        raise InputError("is not UTF-8 text; save it as that") from None
+        raise InputError("is not UTF-8 text; save it as UTF-8") from None
 
 
 def parse_yaml(text: str) -> dict[str, "Node"]:
@@ -192,7 +192,9 @@ def parse_yaml(text: str) -> dict[str, "Node"]:
     except (yaml.YAMLError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         place = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"is not valid YAML{place} ({problem or 'unreadable'}); mend it") from None
+        raise InputError(
+            f"is not valid YAML{place} ({problem or 'unreadable'}); correct it"
+        ) from None
     entries = root.value if isinstance(root, yaml.MappingNode) else ()
     return {key.value: value for key, value in entries if isinstance(key, yaml.ScalarNode)}
 
@@ -236,7 +238,8 @@ def _parse_list(text: str) -> list[_Listed]:
     if len({name for _, _, name in numbered}) > len(lines) / 2:
         at, line = next((at, line) for at, line in lines if not _NUMBERED.fullmatch(line))
         raise InputError(
-            f"line {at} ({line[:40]!r}) has no number, as others do; number or drop it"
+            f"line {at} ({line[:40]!r}) has no number, but other lines do; "
+            "add one or remove the line"
         )
     return _in_order([(at, _unquoted(line)) for at, line in lines])
 
@@ -266,7 +269,9 @@ def _parse_table(lines: Sequence[tuple[int, str]]) -> list[_Listed]:
         numbers = [0]
     for at, cells in rows:
         if not cells[name] or (numbers and not re.fullmatch(r"\d+(\.0*)?", cells[numbers[0]])):
-            raise InputError(f"line {at} lacks a class's name or whole number; mend or drop it")
+            raise InputError(
+                f"line {at} lacks a class's name or whole number; correct or remove it"
+            )
     if not numbers:
         return _in_order([(at, cells[name]) for at, cells in rows])
     return [(at, int(cells[numbers[0]].partition(".")[0]), cells[name]) for at, cells in rows]

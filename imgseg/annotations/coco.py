@@ -122,7 +122,7 @@ class CocoFile:
         shift = int((0 in names or 0 in used) and not is_background(names.get(0)))
         if shift:
             self._notices.append(
-                "a COCO category has the id 0, which is the background; each class is its id + 1"
+                "a COCO category has the id 0, which is the background, so each class is its id + 1"
             )
         if len(set(names.values())) < len(names):
             self._notices.append("COCO categories that have the same name were read as one class")
@@ -242,7 +242,7 @@ def decode_run_lengths(text: str) -> Array:
     lasts = np.flatnonzero(letters < _MORE)
     sizes = np.diff(lasts, prepend=-1)
     if sizes.max() > _MAX_LETTERS:
-        raise ValueError("a run is longer than any picture")
+        raise ValueError("a run length is larger than any picture")
     digits, firsts = letters % _MORE, lasts - sizes + 1
     digits[lasts] -= _MORE * (digits[lasts] >= _SIGN)
     places = np.arange(len(letters)) - np.repeat(firsts, sizes)
@@ -309,7 +309,7 @@ def _geometry(
     # pycocotools would take a polygon of two vertices for a box.
     rings = [each.rings[0] for each in polygons if len(each.rings[0]) > 4]
     if len(rings) < len(polygons):
-        changes["has no polygons of under three vertices, so they are left out"] += 1
+        changes["cannot hold polygons of fewer than three vertices, so they are left out"] += 1
     is_box = len(parts) == 1 and isinstance(parts[0], Box)
     stays_box = is_box and (annotated.boxes_only or annotated.source == COCO_TITLE)
     geometry: Entry = {"segmentation": [] if stays_box else rings}

@@ -413,7 +413,7 @@ def _parse(data: bytes) -> AnnotationFile:
     except RecursionError:
         raise InputError("the JSON is nested too deeply to be annotations") from None
     except UnicodeError:
-        raise InputError("the JSON is not UTF-8 text; save it as that") from None
+        raise InputError("the JSON is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InputError(f"is not valid JSON ({str(error)[:100]}); get a good copy") from None
     for reader in _JSON_FORMATS:

@@ -141,7 +141,8 @@ class GeoJsonFile:
             notice("none of the GeoJSON's shapes lies in the picture")
         elif missing := len(self._features) - len(features):
             notice(
-                f"the picture misses {missing:,} of the GeoJSON's {len(self._features):,} shapes"
+                f"{missing:,} of the GeoJSON's {len(self._features):,} shapes lie outside the "
+                "picture"
             )
         plane = self._plane(request.frame)
         objects = [
@@ -180,7 +181,10 @@ class GeoJsonFile:
             return 0, 0
         has_times, has_slices = (any(axis) for axis in zip(*self._planes, strict=True))
         if has_times and has_slices:
-            raise InputError("has shapes on several z slices and time points; export one of those")
+            raise InputError(
+                "has shapes on several z slices and time points; "
+                "export a single slice or time point"
+            )
         if frame is None:
             raise InputError("has shapes on several planes of a stack; pick one with `frame=N`")
         return (frame, 0) if has_times else (0, frame)
@@ -214,7 +218,10 @@ class GeoJsonFile:
         if own:
             return Transform(*as_points(np.reshape(own, (3, 2))).ravel().tolist())
         if self._below_zero:
-            notice("the GeoJSON was read as QGIS lays out a plain picture, with y as minus the row")
+            notice(
+                "the GeoJSON has negative y, as QGIS writes for a plain picture, "
+                "so -y was read as the row"
+            )
             return _NEGATED_ROWS
         if self._crs:
             raise InputError(f"is in {self._crs[:60]}, but the picture is not georeferenced")
@@ -254,7 +261,10 @@ class GeoJsonFile:
             return moved
         # The coordinates look like degrees, but belong to a small local grid.
         if self._near(to_map, size):
-            notice("the GeoJSON misses the picture in degrees, so it was read in the map's unit")
+            notice(
+                "the GeoJSON lies outside the picture if read as degrees, "
+                "so it was read in the map's unit"
+            )
         return None
 
 
@@ -301,7 +311,7 @@ def _reproject(
     if (worst := np.nanmax(bends, initial=0)) > 1:
         notice(
             f"the GeoJSON's long edges were drawn straight, up to {worst:,.0f} px from their "
-            "course in its own system; to follow that, add vertices with ogr2ogr -segmentize"
+            "reprojected curves; to follow the curves, add vertices with ogr2ogr -segmentize"
         )
 
     moved_lines = iter(np.split(moved.T, ends[:-1]))
@@ -378,7 +388,7 @@ def _primitives(geometry: Any) -> Iterator[_Primitive]:
     if geometry is None:
         return
     if (geometry_type := geometry["type"]) not in _TYPES:
-        raise ValueError(f"{geometry_type!r} is no type of geometry")
+        raise ValueError(f"{geometry_type!r} is not a type of geometry")
     if geometry_type == "GeometryCollection":
         for each in geometry["geometries"]:
             yield from _primitives(each)
@@ -445,7 +455,7 @@ def encode_geojson_objects(
     for each, row, label, category in zip(objects, rows, labels, classes, strict=True):
         geometry = _geometry(each.parts, annotated, metadata.transform, simplify, changes)
         if geometry is None:
-            changes["has no objects without a geometry, so they are left out"] += 1
+            changes["cannot hold objects without a geometry, so they are left out"] += 1
             continue
         row["label"] = None if label == VOID else label
         attributes = {k: v for k, v in each.attributes.items() if k.lower() not in _STRUCTURE}

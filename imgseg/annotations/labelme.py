@@ -174,7 +174,7 @@ def encode_labelme_objects(
             for shape in _shapes(part, annotated, simplify, changes)
         ]
         if not shapes:
-            changes["has no objects without a geometry, so they are left out"] += 1
+            changes["cannot hold objects without a geometry, so they are left out"] += 1
         if group is None and len(shapes) > 1:
             group = next(free)
         layers += [(depth, _entry(name, group, shape, each.attributes)) for depth, shape in shapes]

@@ -71,7 +71,7 @@ def _draw_objects(annotated: AnnotatedImage) -> Array:
     drawn[canvas] = True
     if missing := np.count_nonzero(~drawn[1:]):
         notice(
-            f"no pixel is drawn for {missing:,} of {len(objects):,} annotated shapes: "
+            f"no pixel is drawn for {missing:,} of {len(objects):,} annotated shapes: they are "
             "too small, outside the picture, or covered by later ones"
         )
     return canvas

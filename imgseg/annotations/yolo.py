@@ -345,15 +345,14 @@ def encode_yolo_objects(
         ]
         ring = whole = single_ring(polygons) if polygons else ()
         if not whole or len(ring := clip_ring(whole, size)) <= 4:
-            changes[
-                "has no place for objects without an area in the image, so they are left out"
-            ] += 1
+            changes["cannot hold objects that have no area in the image, so they are left out"] += 1
             continue
         if ring is not whole:
-            changes["has no coordinates outside the image, so objects are clipped to it"] += 1
+            changes["cannot hold coordinates outside the image, so objects are clipped to it"] += 1
         if len(polygons) > 1 or len(polygons[0].rings) > 1:
             changes[
-                "has one ring for an object, so parts and holes are joined by thin bridges"
+                "allows only one polygon for an object, "
+                "so parts and holes are joined by thin bridges"
             ] += 1
         if boxes:
             left, top, right, bottom = bounds([Polygon([ring])], size[0])
@@ -377,7 +376,9 @@ def encode_yolo(label_map: LabelMap, simplify: float) -> tuple[bytes, set[int]]:
     for label, components in groupby(traced, itemgetter(0)):
         rings = [flatten(points) for _, points in components]
         if len(rings) > 1 and not label_map.by_class:
-            changes["has one ring for an object, so its parts are joined by thin bridges"] += 1
+            changes[
+                "allows only one polygon for an object, so its parts are joined by thin bridges"
+            ] += 1
             rings = [single_ring([Polygon([ring]) for ring in rings])]
         lines += [(label_map.class_number_and_name(label)[0], ring) for ring in rings]
     report(changes, _TITLE)
@@ -387,7 +388,7 @@ def encode_yolo(label_map: LabelMap, simplify: float) -> tuple[bytes, set[int]]:
 def _encode(lines: Sequence[tuple[int, Coordinates]], size: tuple[int, ...]) -> bytes:
     """Format each class number and its coordinates in pixels as a line."""
     if (lowest := min((number for number, _ in lines), default=1)) < 1:
-        raise OutputError(f"YOLO has no place for class {lowest}; number the classes from 1")
+        raise OutputError(f"YOLO cannot hold class {lowest}; number the classes from 1")
     # Enough decimals are written to be within a hundredth of a pixel.
     decimals = max(6, len(str(max(size))) + 2)
     coordinates = np.fromiter(chain.from_iterable(each for _, each in lines), np.float64)

@@ -28,7 +28,7 @@ from imgseg.runtime.errors import ImgsegError, InputError
 from imgseg.runtime.notices import collect_notices, notice
 from imgseg.runtime.source_digest import source_digest
 
-_FINISHED = "is already compressed this far, so the original is kept"
+_FINISHED = "is already compressed at least this much, so the original is kept"
 
 
 def compress_by_palette(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
@@ -80,7 +80,7 @@ def _try_in_place(
         picture = _decode(data, request, job)
         shape = picture_row(picture)
         if isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
-            reason = reason or "a still GIF is best made a PNG"
+            reason = reason or "a still GIF is better converted to a new PNG"
         if reason:
             return shape, unchanged, [*notices, f"the original is kept, since {reason}"]
         result = compress_picture(picture, options, None, data=data, name=job.name, in_place=True)

@@ -142,8 +142,9 @@ class ExportContext:
         markers = self.pipeline.markers if self.pipeline else None
         if markers is not None and (highest := int(markers.max())) > MAX_CLASSES:
             raise OutputError(
-                f"`markers` has the class {highest:,}, as a colour gives, which is too high for "
-                f"{export}; save the scribbles as an indexed PNG, or paint them in greys 1, 2, 3"
+                f"`markers` has the class {highest:,}, which comes from a colour and is too high "
+                f"for {export}; save the scribbles as an indexed PNG, or paint them in greys 1, "
+                "2, 3"
             )
 
     def evaluate(self) -> Evaluation:

@@ -90,7 +90,9 @@ def find_jobs(
             if takes_any and not found:
                 found = _in_folder(path, archives, avoided)
             kind = f".{min(selection.formats)} file" if len(selection.formats) == 1 else "image"
-            jobs += found or [Job(path, "", error=f"holds no {kind} to take; see --include")]
+            jobs += found or [
+                Job(path, "", error=f"holds no {kind}; choose other files with --include")
+            ]
         else:
             jobs.append(Job(path, "stdin" if path == STREAM else Path(path).name))
     if selection.label_maps:
@@ -295,7 +297,7 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
         elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
             cause = f"{' and '.join(matches)} all match" if matches else f"there is no {wanted}"
             if not matches and realpath(Path(place, job.relative)) == realpath(job.name):
-                cause += " but the input itself"
+                cause += " other than the input itself"
             job.error = f"cannot find its {role}: {cause}; check --{role}"
 
 
@@ -363,7 +365,9 @@ class _AuxiliaryFolder:
         if masks and annotations and not self._warned and ".labels." not in masks[0]:
             self._warned = True
             pattern = Path(annotations[0]).with_stem("{stem}")
-            notice(f"the {self._role} is {masks[0]}; for the annotations, give '{pattern}'")
+            notice(
+                f"the {self._role} is {masks[0]}; to use the annotations instead, give '{pattern}'"
+            )
         return masks or annotations or [path for path in paths if named_as_annotations(path)]
 
     def _data_sets_in(self, folder: PurePath) -> list[str]:

@@ -34,7 +34,9 @@ def list_histogram(k: int, histogram: WeightedHistogram, job: Job) -> JobResult:
     """Find the `k` main colours of a histogram, and encode the palette files that the job names."""
     colours, shares = palette_of_histogram(histogram, k, alpha=False)
     if len(colours) < k:
-        notice(f"only {len(colours)} of {k} colours: there are no other main colours")
+        notice(
+            f"only {len(colours)} of {k} colours were found, since there are no other main colours"
+        )
     name = Path(job.relative).stem
     files = {
         target: encode_palette(colours, shares, name, target.file_format)

@@ -211,7 +211,10 @@ class JobReader:
             return self.class_map.from_one
         if conflicts := any(map(named_as_annotations, sources)) and self.class_map.conflicts:
             number, meanings = min(conflicts.items())
-            raise InputError(f"class {number} of a label map would be {meanings}; give `names`")
+            raise InputError(
+                f"class {number} of a label map is ambiguous, since it is {meanings}; "
+                "give `names` to fix the numbering"
+            )
         return self.class_map
 
     def truth(self, job: Job, grid: Grid = None) -> LabelMap | None:

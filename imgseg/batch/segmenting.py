@@ -126,7 +126,9 @@ def _check_names(names: Mapping[int, str], present: Sequence[int]) -> None:
     """Give a notice if the user's names do not fit the numbers in a stored label map."""
     if unnamed := [number for number in present if number not in names]:
         listed = ", ".join(map(str, unnamed[:5])) + " and more" * (len(unnamed) > 5)
-        notice(f"`names` has no name for {listed}; if that is no class, leave it out with `ignore`")
+        notice(
+            f"`names` has no name for {listed}; if that is not a class, leave it out with `ignore`"
+        )
     if 0 in names and not means_no_class(names[0]):
         notice(f"0 in a label map is the background, so the class {names[0]!r} is left out")
 

@@ -176,7 +176,8 @@ class ClassLists:
             ordered = self._in_order(names, path)
             if self._is_names_file(path) and not is_own_data_yaml(Path(path).read_bytes(), ordered):
                 notice(
-                    f"{path} is read by this run, so it was left; check the folders that it lists"
+                    f"{path} is read by this run, so it was not replaced; "
+                    "check the folders that it lists"
                 )
             else:
                 files[path] = encode_data_yaml(ordered, self._folders())
@@ -206,8 +207,8 @@ class ClassLists:
         everything = next(iter(folders.values()), "images")
         if lacking := [each for each in ("train", "val") if each not in folders]:
             notice(
-                f"no folder or file is named {' or '.join(lacking)}, so {DATA_YAML} gives "
-                f"{everything} for that; validate on pictures that are not trained on"
+                f"no folder or file is named {' or '.join(lacking)}, so {DATA_YAML} uses "
+                f"{everything} instead; add a separate split for a fair validation"
             )
         return {"train": everything, "val": everything} | folders
 

@@ -55,12 +55,12 @@ _FOR_PALETTE = {
     help=f"The methods to try: any of {', '.join(METHODS)}. "
     "Or use palette alone, to compress with each number of colours in -k.",
 )
-@method_flags(sweeping=True)
+@method_flags(sweeping=True, others=[PALETTE])
 @flag(
     "Method",
     LOSS_OPTION,
     as_list=True,
-    help="palette: how much detail to trade for a smaller file, from 0 to 100.",
+    help="For palette: give up this much detail for a smaller file, from 0 to 100.",
     show_default=",".join(map(str, PALETTE.sweep["loss"])),
 )
 @feature_flags(sweeping=True)

@@ -70,7 +70,7 @@ def _pixels(form: str) -> dict[str, Any]:
     "--linkage",
     **options.choice([name for name in LINKAGES if name not in CLASSIC_LINKAGES]),
     default="learned",
-    help="Use learned or semantic, which is slower but better on a cluttered background.",
+    help="Choose learned or semantic. Semantic is slower, but better on a cluttered background.",
 )
 @segment_options.truth_flags
 @segment_options.families_flag

@@ -152,8 +152,8 @@ class Run(Batch):
         shared = [*gathered, *summarised]
         if shared and self._arguments.get("skip_existing"):
             raise OptionError(
-                f"--skip-existing would leave files out of {shared[0]}; make that afterwards, "
-                f"with imgseg {'export' if gathered else 'score'}"
+                f"--skip-existing would leave files out of {shared[0]}; "
+                f"make that file afterwards with imgseg {'export' if gathered else 'score'}"
             )
         check_shared_outputs(shared, self.jobs, self._also_read)
         extras, written = [], ()

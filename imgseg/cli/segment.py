@@ -37,7 +37,7 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
     "Method",
     "--window",
     metavar="X0,Y0,X1,Y1",
-    help="Show the method only this rectangle of the picture.",
+    help="Segment only this rectangle of the picture.",
 )
 @option(
     "Method",

@@ -56,10 +56,13 @@ _CONFUSION = OutputKind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
 # Methods and features.
 
 
-def method_flags(*, sweeping: bool) -> Decorator[Any]:
-    """Declare a flag for each option of any method. With `sweeping`, some of them take lists."""
+def method_flags(*, sweeping: bool, others: Sequence[Method] = ()) -> Decorator[Any]:
+    """Declare a flag for each option of any method. With `sweeping`, some of them take lists.
+
+    `others` are methods that do not segment, but that the help names where they sweep an option.
+    """
     return bundle(
-        *(_method_flag(records, sweeping) for records in _method_options().values()),
+        *(_method_flag(records, sweeping, others) for records in _method_options().values()),
         *(flag("Method", record) for record in POSTPROCESSING),
         bands("Method", "Use only these bands, given by name or by number from 1."),
         option(
@@ -72,7 +75,7 @@ def method_flags(*, sweeping: bool) -> Decorator[Any]:
 
 
 def feature_flags(*, sweeping: bool = False) -> Decorator[Any]:
-    section = "Features, which kmeans, the classic linkages and the silhouette score use"
+    section = "Features (used by kmeans, the classic linkages and the silhouette score)"
     return bundle(*(flag(section, each, as_list=sweeping and each.sweepable) for each in FEATURES))
 
 
@@ -100,7 +103,9 @@ def _method_options() -> dict[str, dict[str, Option]]:
     return by_name
 
 
-def _method_flag(records: Mapping[str, Option], sweeping: bool) -> Decorator[Any]:
+def _method_flag(
+    records: Mapping[str, Option], sweeping: bool, others: Sequence[Method]
+) -> Decorator[Any]:
     """Declare one flag for an option that several methods may have, with each one's default."""
     record = next(iter(records.values()))
     as_list = sweeping and record.sweepable
@@ -108,12 +113,16 @@ def _method_flag(records: Mapping[str, Option], sweeping: bool) -> Decorator[Any
         method: _shown_sweep(METHODS[method], each) if as_list else shown_default(each)
         for method, each in records.items()
     }
+    defaults |= {
+        each.name: _shown_sweep(each, record) for each in others if record.name in each.sweep
+    }
+    takers = ", ".join(defaults).rsplit(", ", 1)
     shown = ", ".join(f"{text} for {method}" for method, text in defaults.items())
     return flag(
         "Method",
         record,
         as_list=as_list,
-        help=f"For {' and '.join(records)}: {record.help[0].lower()}{record.help[1:]}",
+        help=f"For {' and '.join(takers)}: {record.help[0].lower()}{record.help[1:]}",
         show_default=shown if len(set(defaults.values())) > 1 else next(iter(defaults.values())),
     )
 
@@ -276,7 +285,7 @@ frames_flag = option(
     "--frame",
     type=_frame_or_range,
     metavar="N|A-B|all",
-    help="Frames of a stack or animation, from 0.",
+    help="Use one frame of a stack or an animation, a range of frames, or all. They count from 0.",
 )
 
 

@@ -38,14 +38,14 @@ _INTERRUPTED = 128 + signal.SIGINT
     "Labels",
     "--markers",
     metavar="PATH",
-    help="Scribbles: a file, a folder, or 'scribbles/{stem}.png'.",
+    help="Learn from these scribbles: a file, a folder or 'scribbles/{stem}.png'.",
 )
-@option("Labels", "--truth", metavar="PATH", help="Masks or annotations, named likewise.")
+@option("Labels", "--truth", metavar="PATH", help="Learn from these masks or annotations instead.")
 @option(
     "Labels",
     "--with-background",
     is_flag=True,
-    help="Take 0 in --truth as a class, not as unlabelled.",
+    help="Treat 0 in --truth as a class, instead of as unlabelled.",
 )
 @option(
     "Labels",
@@ -53,14 +53,34 @@ _INTERRUPTED = 128 + signal.SIGINT
     type=options.label_value,
     metavar="VALUE",
     multiple=True,
-    help="Pixels where the truth is VALUE or #rrggbb are unlabelled; repeatable.",
+    help="Do not learn from pixels where the truth has this number or #rrggbb colour. "
+    "It can be repeated.",
 )
 @option("Labels", "--mask", metavar="PATH", help="Learn only where this mask is not 0.")
 @segment_options.annotation_flags
-@options.bands("Training", "Use only these, by name or by number from 1.")
-@option("Training", "--steps", **options.whole(1), default=DEFAULT_STEPS, help="How long to train.")
-@option("Training", "--seed", **options.whole(0), default=0, help="Seed of the random crops.")
-@option("Output", "-o", "--output", metavar="FILE.npz", required=True, help="The model to write.")
+@options.bands("Training", "Use only these bands, given by name or by number from 1.")
+@option(
+    "Training",
+    "--steps",
+    **options.whole(1),
+    default=DEFAULT_STEPS,
+    help="Train for this many steps.",
+)
+@option(
+    "Training",
+    "--seed",
+    **options.whole(0),
+    default=0,
+    help="Seed the random choice of training crops.",
+)
+@option(
+    "Output",
+    "-o",
+    "--output",
+    metavar="FILE.npz",
+    required=True,
+    help="Write the model to this file.",
+)
 @options.frame
 @options.running
 def train(**arguments: Any) -> int:
@@ -70,9 +90,9 @@ def train(**arguments: Any) -> int:
     """
     started, kind = time.perf_counter(), arguments["read_as"] or "classes"
     if bool(arguments["markers"]) == bool(arguments["truth"]):
-        raise click.UsageError("Give the labels by either --markers or --truth.")
+        raise click.UsageError("Give the labels with either --markers or --truth.")
     if arguments["markers"] and kind == "objects":
-        raise click.UsageError("Objects are learned from whole outlines; give those by --truth.")
+        raise click.UsageError("Objects are learned from whole outlines; give them with --truth.")
     has_masks = bool(arguments["truth"]) and kind == "classes"
     options.refuse_unused({("with_background",): (has_masks, "classes from --truth")})
     role = "markers" if arguments["markers"] else "truth"

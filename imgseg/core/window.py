@@ -56,7 +56,10 @@ class Window(NamedTuple):
             raise InputError(f"`window` {self} lies outside the {width}×{height} picture")
         inside = self._replace(x1=min(self.x1, width), y1=min(self.y1, height))
         if inside != self:
-            notice(f"`window` reaches beyond the {width}×{height} picture, so it is {inside}")
+            notice(
+                f"`window` reaches beyond the {width}×{height} picture, "
+                f"so it is clipped to {inside}"
+            )
         return inside
 
     def crop(self, image: Image) -> Image:

@@ -77,8 +77,8 @@ class Distance(NamedTuple):
         """Raise an error if this distance does not suit `method`, whose centres are means."""
         if not self.has_mean_centre:
             raise OptionError(
-                f"{method} moves means, which are not the centres under the {self.name} distance; "
-                "use euclidean or mahalanobis"
+                f"{method} uses means, which are not the best centres under the {self.name} "
+                "distance; use euclidean or mahalanobis"
             )
 
 

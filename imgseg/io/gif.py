@@ -210,7 +210,7 @@ def write_gif_animation(
 ) -> bytes:
     """Build a GIF from delta frames whose pixels are already compressed with LZW."""
     if max(animation.width, animation.height) > _MAX_UINT16:
-        raise OutputError(f".gif holds {_MAX_UINT16:,} pixels a side; use .png")
+        raise OutputError(f".gif holds at most {_MAX_UINT16:,} pixels a side; use .png")
     sharing = [delta for delta in deltas if delta.palette is None]
     flags, table = _colour_table(palette if sharing else palette[:1], sharing)
     parts = [

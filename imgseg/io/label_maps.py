@@ -119,7 +119,7 @@ def read_truths(
         truth = truth // np.int32(0x010101)
     if strays := _count_stray_values(truth):
         notice(
-            f"the truth has {strays:,} stray values, as JPEG or anti-aliasing leaves; "
+            f"the truth has {strays:,} stray values, probably from JPEG or anti-aliasing; "
             "each is scored as a region of its own"
         )
     if shown is not None:

@@ -182,7 +182,7 @@ def _json_colours(text: str) -> Iterable[Colour]:
         else:
             colour = _from_hex(entry.strip()) if isinstance(entry, str) else ()
         if not colour:
-            raise InputError(f'colour {number}: {entry!r} is not one; write it like "#ff8000"')
+            raise InputError(f'colour {number}: {entry!r} is not a colour; write it like "#ff8000"')
         yield colour
 
 

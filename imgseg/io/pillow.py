@@ -115,7 +115,7 @@ def save_with_pillow(picture: PIL.Image.Image, file_format: str, **options: obje
     """Encode a Pillow image as "jpg" or "webp", refusing one that is too large for the format."""
     if max(picture.size) > _LONGEST_SIDE[file_format]:
         raise OutputError(
-            f".{file_format} holds {_LONGEST_SIDE[file_format]:,} pixels a side; use .png"
+            f".{file_format} holds at most {_LONGEST_SIDE[file_format]:,} pixels a side; use .png"
         )
     file = io.BytesIO()
     picture.save(file, "jpeg" if file_format == "jpg" else file_format, **options)

@@ -192,7 +192,9 @@ def as_stored(image: ImageLike) -> Image:
         with remedy_for_frames("imgseg.read_image"):
             return read_stored(image, ReadOptions())
     if np.ma.is_masked(image):
-        raise InputError("an array's mask is not read; pass array.astype(float).filled(np.nan)")
+        raise InputError(
+            "the mask of a masked array is not read; pass array.astype(float).filled(np.nan)"
+        )
     return from_array(np.asarray(image))
 
 

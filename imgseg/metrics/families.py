@@ -83,7 +83,12 @@ _REGIONS = (
         "Agreement with the truth on which pixels belong together: 1 is perfect, and 0 is chance.",
         width=6,
     ),
-    Score("rand_index", "Rand", True, "The share of pixel pairs that both join or both part."),
+    Score(
+        "rand_index",
+        "Rand",
+        True,
+        "The share of pixel pairs that the result and the truth group in the same way.",
+    ),
     Score(
         "variation_of_information",
         "VI",
@@ -204,11 +209,11 @@ def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None
     )
     if values == 1 and count > 1:
         notice(
-            f"the {role} has one value in {count:,} pieces, which are scored as one object; "
-            '`read_as="objects"` parts them'
+            f"the {role} has one value in {count:,} connected components, "
+            'which are scored as one object; `read_as="objects"` separates them'
         )
     elif count >= 2 * values:
         notice(
-            f"the {role} has {values} values in {count:,} pieces, and each value is scored as one "
-            "object; if they are classes, the object scores mean nothing"
+            f"the {role} has {values} values in {count:,} connected components, and each value is "
+            "scored as one object; if they are classes, the object scores mean nothing"
         )

@@ -16,7 +16,7 @@ from imgseg.metrics.contingency import Ignore, LabelPair, checked_pairs
 
 _CLASSES_NOTE = (
     "the object scores disregard classes, so an object with the wrong class still matches; "
-    "--scores classes judges the classes"
+    "to score the classes, add --scores classes"
 )
 
 

@@ -90,7 +90,7 @@ def _download() -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(MODEL, FILE))
     except Exception as error:  # The client's error types differ between its releases.
         on_disk = isinstance(error, OSError) and error.filename
-        cause = error if on_disk else "Hugging Face is out of reach"
+        cause = error if on_disk else "Hugging Face cannot be reached"
         raise InputError(
             f"cannot download {MODEL} ({cause}); try again online, "
             f"or set {FOLDER_VARIABLE} to a folder with its {FILE}"

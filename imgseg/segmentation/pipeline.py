@@ -441,8 +441,8 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
         before, after = _count_labels(found), _count_labels(result)
         if after < before:
             notice(
-                f"`min_area` leaves {after:,} of the {before:,} classes, since the rest lay "
-                "only in smaller pieces; lower it to keep them"
+                f"`min_area` leaves {after:,} of the {before:,} classes, "
+                "since the rest have only smaller connected components; lower it to keep them"
             )
     return result
 

@@ -52,7 +52,7 @@ def test_json_reads_the_same_however_it_was_saved(encoding):
         (labelme(size=(10**6, 10**6)), "max_pixels"),
         (labelme(size=(-1, 5)), "5×-1"),
         (data_set({"size": SIZE, "counts": [5, 2**50]}), "do not add up"),
-        (data_set({"size": SIZE, "counts": "o" * 99 + "0"}), "longer than any"),
+        (data_set({"size": SIZE, "counts": "o" * 99 + "0"}), "larger than any"),
         (data_set({"size": [10**6, 10**6], "counts": [10**12]}), "must match"),
         ({"type": "FeatureCollection", "features": [{"type": "Blob"}]}, "Blob"),
     ],

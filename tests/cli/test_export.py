@@ -123,6 +123,6 @@ def test_score_counts_0_as_a_segment_unless_it_is_the_background(cli, labels):
 
 
 def test_a_folder_is_not_its_own_truth(cli, labels):
-    assert cli("score masks --truth masks").refused(1, "no masks/a.* but the input itself")
+    assert cli("score masks --truth masks").refused(1, "no masks/a.* other than the input itself")
     save("other/b.png", labels)
     assert cli("score masks --truth other").refused(1, "no other/a.*; check")

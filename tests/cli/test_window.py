@@ -84,4 +84,4 @@ def test_bad_windows(cli):
         assert cli(f"segment a.png --window={text}").refused(2, "--window takes X0,Y0,X1,Y1")
     assert cli("segment a.png --window 9,9,5,5").refused(2, "is empty")
     assert cli("segment a.png --window 32,0,40,9").refused(1, "outside the 32×32 picture")
-    assert "so it is 0,0,32,9" in cli("segment a.png -m qtd --window 0,0,99,9").err
+    assert "so it is clipped to 0,0,32,9" in cli("segment a.png -m qtd --window 0,0,99,9").err

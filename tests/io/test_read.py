@@ -303,7 +303,7 @@ def test_a_png_wider_than_libpng_allows_is_read(tmp_path):
     for highest in (200, 60_000, 1_000_000):
         imgseg.write_labels(tmp_path / "a.png", labels % highest)
         assert np.array_equal(imgseg.read_labels(tmp_path / "a.png"), labels % highest)
-    with pytest.raises(InputError, match="1,000,000 a side"):
+    with pytest.raises(InputError, match="1,000,000 pixels a side"):
         read_image(png_claiming(1_000_001, 1, depth=16))
 
 

@@ -53,7 +53,7 @@ def compress_animation_in_place(
         notice(f"the original is kept, since {animation.caveat}")
         return original
     if _is_compressed_as_far(CompressionStamp.of(animation), options) and options.allows(data):
-        notice("is already compressed this far, so the original is kept")
+        notice("is already compressed at least this much, so the original is kept")
         return original
     ancillary = [chunk for chunk in animation.ancillary if chunk.name != STAMP_CHUNK]
     try:

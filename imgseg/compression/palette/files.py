@@ -113,7 +113,10 @@ def compress_in_place(original: SourceFile, options: PaletteOptions) -> Compress
         indexed_size = len(result.data)
         result = result._replace(data=repack(original.data, encoder.deflate, True))
         if not options.allows(result.data):
-            notice("the original is kept, since it fits `max_bytes` only with other stored numbers")
+            notice(
+                "the original is kept, "
+                "since it fits `max_bytes` only if its stored values are renumbered"
+            )
             return original.unchanged(options)
         if not single_channel and indexed_size < len(result.data):
             notice(
@@ -154,7 +157,7 @@ def _with_stored_values(
         data = repack(original.data, encoder.deflate, options.keep_metadata)
         if options.allows(data):
             return result._replace(data=data)
-    notice("the colours are exact, but the numbers that store them have changed")
+    notice("the colours are exact, but the stored indices or grey values have changed")
     return result
 
 

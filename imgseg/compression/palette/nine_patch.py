@@ -86,7 +86,7 @@ class _NinePatchBorder:
 
     def check_room(self, k: int) -> None:
         if self.fewest > k:
-            remedy = "raise `k`" if k < COLORS else "rename the file if it is no nine-patch"
+            remedy = "raise `k`" if k < COLORS else "rename the file if it is not a nine-patch"
             raise OutputError(f"a nine-patch with this frame needs {self.fewest} colours; {remedy}")
 
     def quantise(self, histogram: WeightedHistogram, k: int) -> Array:

@@ -29,45 +29,48 @@ class PaletteOptions:
     quality: float | None = _option(
         float,
         None,
-        "The smallest file that looks this good, as in 70.",
+        "Make the smallest file with this visual quality (SSIMULACRA2). Try 70 or 80.",
         metavar="0..100",
     )
     max_bytes: int | None = _option(
-        byte_count, None, "The best picture that fits, per file, as in 200KB.", metavar="SIZE"
+        byte_count, None, "Fit each file in this size, such as 200KB.", metavar="SIZE"
     )
-    k: int = _option(int, COLORS, "Most colours, from 2 to 256.", alias="--colors")
+    k: int = _option(int, COLORS, "Use at most N colours, from 2 to 256.", alias="--colors")
     loss: float | None = _option(
         float,
         None,
-        "Trade detail for bytes; 0 is the nearest colour.",
+        "Give up more detail for a smaller file.",
         metavar="0..100",
         shown_default=str(LOSS),
     )
     dither: float | None = _option(
         float,
         None,
-        "Hide bands in smooth areas.",
+        "Dither this strongly, to hide banding in smooth areas.",
         metavar="0..1",
-        shown_default="to suit the picture",
+        shown_default="automatic",
     )
     dither_pattern: str = _option(
         str,
         "diffusion",
-        "diffusion, or ordered for a regular grid.",
+        "Use diffusion, or ordered for a regular grid of dots.",
         metavar="NAME",
         choices=DITHER_PATTERNS,
     )
     effort: int | None = _option(
         int,
         None,
-        "From 1 (quick) to 10 (small).",
-        shown_default=f"{EFFORT}, or {LARGE_EFFORT} if large",
+        "Spend more time for a smaller file, from 1 to 10.",
+        shown_default=f"{EFFORT}, or {LARGE_EFFORT} for a large picture",
     )
     min_psnr: float | None = _option(
-        float, None, "The smallest file that reaches this PSNR.", metavar="DB"
+        float, None, "Make the smallest file that reaches this PSNR.", metavar="DB"
     )
     palette: Array | None = _option(  # noqa: RUF009
-        str, None, "Use these colours: .gpl, .pal, .act, .hex, .json, a picture.", metavar="FILE"
+        str,
+        None,
+        "Use the colours of this .gpl, .pal, .act, .hex or .json file, or of this picture.",
+        metavar="FILE",
     )
     keep_metadata: bool = _option(bool, False, "Copy text, EXIF and XMP, as --in-place does.")
     scored: bool = False  # Whether to measure the result's quality even without a limit on it.

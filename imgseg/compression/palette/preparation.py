@@ -25,7 +25,9 @@ def to_eight_bits(image: Image) -> Array:
     All fully transparent pixels get the same colour, so that they need only one palette entry.
     """
     if image.bands not in (1, 3):
-        raise InputError(f"a palette needs grey or RGB, not {image.bands} bands; .qtd holds any")
+        raise InputError(
+            f"a palette needs grey or RGB, not {image.bands} bands; a .qtd file holds any number"
+        )
     black, white = _black_and_white(image)
     if image.samples.dtype != np.uint8:
         notice(f"{image.samples.dtype} samples from {black:g} to {white:g} are reduced to 8 bits")
@@ -88,7 +90,9 @@ def usable_palette(palette: Array, pixels: Array) -> Array:
     palette, size = with_channels(palette, 4), len(palette)
     transparent = pixels.shape[2] == 4
     if (palette[:, 3] < 255).all() and not (transparent and (pixels[..., 3] < 255).all()):
-        raise InputError("`palette` has no opaque colour, and the picture has; add one")
+        raise InputError(
+            "`palette` has no opaque colour, but the picture has opaque pixels; add one"
+        )
     if transparent and palette[:, 3].all() and pixels[..., 3].min() < 128:
         if size == COLORS:
             raise InputError("`palette` has no room for transparency; remove one of its colours")

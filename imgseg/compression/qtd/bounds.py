@@ -132,9 +132,7 @@ def _report_outliers(outliers: Array) -> None:
     if len(outliers):
         farthest = max(outliers[0].item(), outliers[-1].item(), key=abs)
         which = f"{farthest:g} lies" if len(outliers) == 1 else f"values such as {farthest:g} lie"
-        notice(
-            f"{which} far from the other samples, so `max_error` is a share of their range alone"
-        )
+        notice(f"{which} far from the other samples, so `max_error` is a share of only their range")
 
 
 def values_in_range(values: Array) -> Array:

@@ -107,7 +107,9 @@ def read_contents(file: BinaryIO, request: ReadOptions) -> tuple[QtdContents, li
     if not start.startswith(MAGIC):
         raise InputError("not a .qtd file; imgseg compress -m qtd makes them")
     if len(start) > len(MAGIC) and (version := start[len(MAGIC)]) > VERSION:
-        raise InputError(f"has format version {version}, which is newer than this imgseg; upgrade")
+        raise InputError(
+            f"has format version {version}, which is newer than this imgseg; upgrade imgseg"
+        )
     if end < _HEADER.size:
         raise _wrong_checksum()
     _, *fields, metadata_size = _HEADER.unpack(start)

@@ -90,6 +90,9 @@ class QtdCodec(ArrayBytesCodec):
         stack = await asyncio.to_thread(read_stack, chunk_data.to_bytes(), max_pixels=size)
         chunk = np.asarray(stack)
         if chunk.size != size or chunk.dtype != dtype.newbyteorder("="):
-            raise InputError(f"a chunk holds {chunk.size:,} of {chunk.dtype}; get a good copy")
+            raise InputError(
+                f"a chunk holds {chunk.size:,} samples of {chunk.dtype}, "
+                "which does not match the array; get a good copy"
+            )
         chunk = chunk.reshape(chunk_spec.shape).astype(dtype, copy=False)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(chunk)

@@ -64,7 +64,9 @@ def _decode_pixels(data: bytes) -> Array:
     if max(header.width, header.height) <= _LIBPNG_SIDE:
         return imagecodecs.png_decode(data)
     if header.depth == 16 and header.colour_type != GREY:  # Pillow would keep only 8 bits.
-        raise InputError(f"a 16-bit colour PNG is read up to {_LIBPNG_SIDE:,} a side; use TIFF")
+        raise InputError(
+            f"a 16-bit colour PNG is read up to {_LIBPNG_SIDE:,} pixels a side; use TIFF"
+        )
     return from_pillow(open_with_pillow(data)).image.pixels
 
 

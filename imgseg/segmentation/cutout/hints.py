@@ -100,8 +100,8 @@ def _scribble_points(numbers: Array) -> tuple[Array, Array]:
     keep, drop = np.isin(values, (KEEP, 255)), values == DROP
     if len(others := points[~(keep | drop)]):
         raise InputError(
-            f"`markers` has another value at {_format(others[0])}; use 1 to keep, 2 to drop and 0 "
-            "elsewhere, or in a file pure green and pure red"
+            f"`markers` has another value at {_format(others[0])}; "
+            "use 1 (or pure green in a file) to keep, 2 (or pure red) to drop, and 0 elsewhere"
         )
     return points[keep], points[drop]
 

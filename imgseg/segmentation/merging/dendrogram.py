@@ -178,7 +178,9 @@ def count_flat_zones(tree: Dendrogram, limit: int) -> int:
 def check_cut(k: int | str, height: float | None, markers: object = None) -> None:
     """Raise an error unless at most one of count, height and markers is given, and it is valid."""
     if markers is not None and (k != "auto" or height is not None):
-        raise OptionError("`markers` decides the segments, so it goes with neither `k` nor `cut`")
+        raise OptionError(
+            "`markers` decides the segments, so it cannot be combined with `k` or `cut`"
+        )
     if k != "auto":
         check_number("k", k, 1, whole=True)
     if height is not None:

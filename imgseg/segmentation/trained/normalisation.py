@@ -95,7 +95,10 @@ class Normalisation(NamedTuple):
                 self.levels.centres.clip(own.centres - slack, own.centres + slack), spreads
             )
         if np.abs(self.levels.standardise(own.centres)).max() > _MAX_LEVEL / 2:
-            notice("the values lie far from those that the model was trained on; label this too")
+            notice(
+                "the values lie far from those that the model was trained on; "
+                "label this picture too and train again"
+            )
         return self.levels
 
     def planes(self, image: Image, levels: Levels, shrink: float, multiple: int = 1) -> Array:

@@ -139,7 +139,10 @@ def train(
     except KeyboardInterrupt:
         if not trainer.steps:
             raise
-        notice(f"stopped after {trainer.steps:,} of {steps:,} steps; the model is as it was then")
+        notice(
+            f"stopped after {trainer.steps:,} of {steps:,} steps; "
+            "the model keeps what it had learned so far"
+        )
     model = trainer.model()
     for text in _doubts(trainer.data, model.training["held_out"], trainer.steps == steps):
         notice(text)

@@ -66,7 +66,7 @@ def test_bad_markers_get_one_line(stripes, markers):
     ):
         with pytest.raises(imgseg.InputError, match=words):
             tree.cut(markers=bad)
-    with pytest.raises(imgseg.OptionError, match="neither `k`"):
+    with pytest.raises(imgseg.OptionError, match="combined with `k`"):
         tree.cut(3, markers=markers)
 
 
