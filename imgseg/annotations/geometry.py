@@ -82,10 +82,7 @@ def foreground(
         elif (window & mask.pixels).any():
             cut = mask._replace(pixels=mask.pixels & ~window)
             objects.append(each._replace(parts=[cut], native={}, depths=()))
-            changes[
-                "cannot hold background or ignored shapes, "
-                "so they are cut out of the objects beneath"
-            ] += 1
+            changes["cannot hold background shapes, so they are cut out of the objects below"] += 1
         else:
             objects.append(each)
     return objects[::-1]

@@ -102,7 +102,7 @@ _FOR_PALETTE = {
 @options.frame
 @options.running
 def compare(**arguments: Any) -> int:
-    """Try many settings on images, score each one, and print the command for the best.
+    """Try many settings, score each one, and print the command for the best.
 
     To try several values of an option, separate them with commas.
 

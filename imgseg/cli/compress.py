@@ -51,7 +51,7 @@ _PASSED_OVER = {
     "--method",
     **options.choice(["palette", "qtd"]),
     default="palette",
-    help="palette (a PNG) or qtd (a bounded error).",
+    help="Use palette (fewer colours) or qtd (a bounded error).",
 )
 @flag("Method", _MAX_BYTES, type=byte_size)
 @option(
@@ -59,20 +59,25 @@ _PASSED_OVER = {
     "--max-error",
     metavar="E|N%",
     default="0",
-    help="qtd: no sample changes by more; 0 is lossless.",
+    help="For qtd: change no sample by more than this. 0 is lossless.",
 )
 @flags("Palette", _PALETTE_OPTIONS)
 @option("Palette", "--shared-palette", is_flag=True, help="Choose one palette for all inputs.")
 @options.outputs("png, gif or webp")
-@option("Output", "--in-place", is_flag=True, help="Replace each PNG or animation, if smaller.")
-@option("Output", "--check", is_flag=True, help="List what --in-place would shrink; exit 1 if any.")
+@option("Output", "--in-place", is_flag=True, help="Replace each input if the result is smaller.")
+@option(
+    "Output",
+    "--check",
+    is_flag=True,
+    help="List the files that --in-place would shrink, and exit with 1 if there are any.",
+)
 @flag("Output", _KEEP_METADATA)
 @options.frame
 @options.running
 def compress(**arguments: Any) -> int:
-    """Shrink images and animations by palette, or to .qtd files with a bound on the error.
+    """Shrink images and animations with a palette, or into .qtd files.
 
-    Of a folder, -m palette takes the PNGs, unless --include names others.
+    In a folder, -m palette takes only PNGs, unless --include names others.
 
     \b
     Examples:

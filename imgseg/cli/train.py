@@ -84,7 +84,9 @@ _INTERRUPTED = 128 + signal.SIGINT
 @options.frame
 @options.running
 def train(**arguments: Any) -> int:
-    """Train a model on a few labelled images, for segment --model. Ctrl-C stops early and saves it.
+    """Train a model for segment --model on a few labelled images.
+
+    Ctrl-C stops the training early, and still saves the model.
 
     Example: imgseg train leaves/ --markers scribbles/ -o leaves.npz
     """

@@ -29,7 +29,7 @@ class PaletteOptions:
     quality: float | None = _option(
         float,
         None,
-        "Make the smallest file with this visual quality (SSIMULACRA2). Try 70 or 80.",
+        "Make the smallest file with this visual quality (SSIMULACRA2), such as 70.",
         metavar="0..100",
     )
     max_bytes: int | None = _option(
