@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 IGNORE_CLASS = "__ignore__"  # labelme's name for what is not to be scored.
 ClassNames = PathLike | Sequence[str] | Mapping[str, int]
-_Listed = tuple[int, int, str]  # A line of a file, and the number and the name of a class on it.
+_Listed = tuple[int, int, str]  # A class in a list: its line number, class number and name.
 
 _MARKER_NAMES = {"keep": KEEP, "foreground": KEEP, "drop": DROP, "background": DROP}
 _NO_CLASS = {"background", "bg", "unlabeled", "unlabelled", "void", "none", "nodata", "no data"}
@@ -87,7 +87,7 @@ class ClassMap:
         return cls(numbers, conflicts=conflicts)
 
     def including(self, classes: Collection[ClassLabel]) -> "ClassMap":
-        """Return a map that also numbers those of `classes` that are new, unless this was given."""
+        """Return a map that also numbers any new `classes`. A user's own map is left unchanged."""
         known = self.numbers
         if self.given or all(name in known or name in (None, IGNORE_CLASS) for name, _ in classes):
             return self
@@ -97,7 +97,7 @@ class ClassMap:
         return replace(self, numbers=joined.numbers)
 
     def number(self, category: ClassLabel) -> int:
-        """Return the number of a class, which is `VOID` for the class of ignored pixels."""
+        """Return a class's number in label maps. labelme's `__ignore__` gets the void label."""
         name, number = category
         if name is None:
             assert number is not None
@@ -131,7 +131,7 @@ class ClassMap:
 
     @cached_property
     def from_one(self) -> "ClassMap":
-        """This map, with every number raised by 1 if 0 is a real class and would not be drawn."""
+        """This map, with every number raised by 1 if it gives a real class the background's 0."""
         if all(number or means_no_class(name) for name, number in self.numbers.items()):
             return self
         return replace(self, numbers={name: number + 1 for name, number in self.numbers.items()})
@@ -215,13 +215,16 @@ def yaml_classes(entries: Mapping[str, "Node"]) -> dict[str, int]:
 
 
 def listed_lines(text: str) -> list[tuple[int, str]]:
-    """Return the number and the text of each line that is not blank."""
+    """Return the line number, from 1, and the text of each line that is not blank."""
     lines = enumerate(map(normalise_name, text.splitlines()), 1)
     return [(at, line) for at, line in lines if line.strip(",;")]
 
 
 def _parse_list(text: str) -> list[_Listed]:
-    """Parse a table, lines that each give a number and a name, or lines that give only a name."""
+    """Parse a text file of classes into (line number, class number, name) triples.
+
+    The file is a table with a header, or each line gives a number and a name, or only a name.
+    """
     lines = [(at, _CVAT_COLOUR.sub("", line)) for at, line in listed_lines(text) if line[0] != "#"]
     if not lines:
         raise InputError("lists no class; write one name on each line")
@@ -283,7 +286,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _in_order(names: Sequence[tuple[int, str]]) -> list[_Listed]:
-    """Number the names on these lines from 1, or from 0 if the first is the background."""
+    """Number (line, name) pairs in order, from 1, or from 0 if the first is the background."""
     names = [(at, name) for at, name in names if name != IGNORE_CLASS]
     first = 0 if names and is_background(names[0][1]) else 1
     return [(at, number, name) for number, (at, name) in enumerate(names, first)]

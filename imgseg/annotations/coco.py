@@ -47,7 +47,8 @@ from imgseg.runtime.notices import notice
 
 _OWN_INFO = {"description": "Made by imgseg"}
 _LISTS = ("images", "annotations", "categories")
-# These keys of an annotation are not attributes, which another format would carry over.
+# These keys give an annotation's structure. Any others are attributes, which are carried over to
+# other formats.
 _STRUCTURE = frozenset({"id", "image_id", "category_id", "segmentation", "bbox", "area", "label"})
 
 # The text form of run lengths has five bits of a count in each character, lowest first.
@@ -206,9 +207,10 @@ def _coordinates(values: Sequence[Any]) -> Coordinates:
 
 
 def _box(annotation: Entry) -> tuple[Part, Entry]:
-    """Return an annotation's box, and the annotation without any keys that no longer describe it.
+    """Return an annotation's box, and a copy of the annotation that agrees with it.
 
-    CVAT gives a box's rotation about its centre in degrees, clockwise. Such a box is a polygon.
+    CVAT gives a box's rotation about its centre in degrees, clockwise. Such a box becomes a
+    polygon, and the copy loses its `bbox` and rotation.
     """
     if len(annotation["bbox"]) != 4:
         raise ValueError("a bbox must be x, y, width and height")
@@ -252,12 +254,13 @@ def decode_run_lengths(text: str) -> Array:
 
 
 class CocoImage(NamedTuple):
-    """One image's share of a COCO file. Its ids may still clash with those of other images."""
+    """One image's entry and annotations in a COCO file. Its ids may clash with other images'."""
 
     image: Entry
     annotations: list[Entry]
     categories: Mapping[int, str]  # The names of the classes that it uses.
-    # The classes that its source lists, each with its further keys, and the map that numbers them.
+    # The classes that the input file lists, each with its extra JSON keys, and the map that numbers
+    # them.
     declared: Mapping[ClassLabel, Entry] = {}
     class_map: ClassMap = ClassMap()
     header: Mapping[str, Any] = {}
@@ -297,7 +300,11 @@ def _geometry(
     measured: bool,
     changes: Changes,
 ) -> Entry:
-    """Return an object's `segmentation`, with its `area` and `bbox` unless it is `measured`."""
+    """Return the `segmentation`, `area` and `bbox` of an object's COCO annotation.
+
+    `measured` says that the input file gave an area and a box, which are then left out here unless
+    the geometry has to change.
+    """
     if measured and len(parts) == 1 and isinstance(parts[0], Polygon):  # This is the usual case.
         return {"segmentation": parts[0].rings}
     if any(isinstance(part, Bitmap | RunLengths) for part in parts):
@@ -372,7 +379,7 @@ def encode_coco(images: Sequence[CocoImage]) -> bytes:
 
 
 def _join_categories(images: Sequence[CocoImage]) -> dict[str, Entry]:
-    """Return the category of each name that the images use, or that their sources list."""
+    """Return COCO's category entries by name, for all classes that the images use or declare."""
     listed: dict[str, tuple[int, Entry]] = {}
     # The images of one file share one list, which need not be gone through for each of them.
     for each in {id(each.declared): each for each in images}.values():
@@ -385,7 +392,8 @@ def _join_categories(images: Sequence[CocoImage]) -> dict[str, Entry]:
         for number, name in (*each.categories.items(), *((n, k) for k, n in given.items() if n)):
             listed.setdefault(name, (number, {}))
     listed = listed or {DEFAULT_CLASS: (1, {})}
-    # Numbers can clash only between a label map and annotations, and then the later name moves.
+    # Numbers can clash only between a label map and annotations, and then the later class gets a
+    # free number.
     ids = ClassMap.from_files({name: [ClassLabel(name, n)] for name, (n, _) in listed.items()})
     return {
         name: {"supercategory": "", **entry, "id": ids.numbers[name], "name": name}
@@ -394,7 +402,10 @@ def _join_categories(images: Sequence[CocoImage]) -> dict[str, Entry]:
 
 
 def _with_ids(entries: list[Entry], *, zero_is_valid: bool) -> list[Entry]:
-    """Return the entries as they are if their ids are distinct, or else numbered from 1."""
+    """Return COCO images or annotations as they are if their ids are distinct, or renumbered.
+
+    The new ids count from 1.
+    """
     ids = {each.get("id") for each in entries} - ({None} if zero_is_valid else {None, 0})
     if len(ids) == len(entries):
         return entries

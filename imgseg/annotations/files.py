@@ -1,7 +1,7 @@
 """Reading and writing annotation files in any format.
 
-JSON is recognised by its content, and YOLO's files and all that are written by their names.
-`read_labels` is here because it takes both annotations and stored label maps.
+JSON input is recognised by its content. YOLO input, and the format of any output, are recognised by
+the file's name. `read_labels` is here because it takes both annotations and stored label maps.
 """
 
 import json
@@ -69,9 +69,9 @@ _JSON_FORMATS = (LabelmeFile, CocoFile, GeoJsonFile)
 _MIN_SIZE_LIMIT = 1 << 24
 # A parsed file of this many bytes or more is recognised by its path and date, not by its content.
 _MIN_LARGE_SIZE = 1 << 16
-# The classes of a folder with more files than this are not listed anew for every file that is read.
+# If a folder has more annotation files than this, its list of classes is cached.
 _MAX_RELISTED_FILES = 50
-_REUSE_SECONDS = 1e-3  # How long they are reused, for each file in the folder.
+_REUSE_SECONDS = 1e-3  # How long that cache lasts, per file in the folder.
 
 _parse_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A forked child must not inherit the lock while it is held.
@@ -256,7 +256,10 @@ def draw_annotations(
     class_map: ClassMap | None,
     read_as: str | None,
 ) -> LabelMap:
-    """Read one image's annotations as `read_annotations` does, and rasterise them."""
+    """Read one image's annotations from an open file, and rasterise them to a label map.
+
+    `read_as` chooses whether the labels number "classes" or "objects".
+    """
     annotated, class_map = read_annotations(file, source, request, class_map)
     if not annotated.has_classes:
         class_map = ClassMap().including({each.category for each in annotated.objects})
@@ -272,7 +275,7 @@ _folder_classes: dict[tuple[object, ...], tuple[float, set[ClassLabel]]] = {}
 def _classes_in_folder(
     folder: Path, expected: frozenset[ClassLabel], request: AnnotationRequest
 ) -> set[ClassLabel]:
-    """Return the classes of a folder's annotation files, other than data sets.
+    """Return the classes of a folder's JSON annotation files, except multi-image ones like COCO.
 
     Checking every file for changes whenever one is read would take quadratic time over a folder.
     So a large folder's classes are reused for a short time, unless a file was added or removed, or
@@ -347,7 +350,7 @@ def summarise_file(
 def summarise_files(
     paths: Iterable[Path], max_pixels: int, class_key: str | None
 ) -> dict[Path, AnnotationSummary]:
-    """Return the summary of each of these files that is visible and holds annotations."""
+    """Return the classes and images that each annotation file lists, skipping hidden files."""
     return {
         path: summary
         for path in paths

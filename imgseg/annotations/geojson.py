@@ -53,7 +53,8 @@ _CLASS_KEYS = (
     *("classification", "class", "class_name", "classname", "category", "label"),
     *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
 )
-# These properties are not attributes, which another format would carry over.
+# These properties give a feature's structure. Any others are attributes, which are carried over to
+# other formats.
 _STRUCTURE = frozenset({*_NUMBER_KEYS, "classification", "class", "label", "childobjects"})
 _PEN_RADIUS = 0.5  # Lines and points are drawn one pixel wide.
 _UNCLASSIFIED = ClassLabel("unclassified", None)
@@ -102,7 +103,8 @@ class GeoJsonFile:
         self._from_qupath = not self._crs and any(map(_is_qupath, entries))
         self._features = [each for each in _parse_features(entries) if each.parts]
         self._boxes = np.reshape([_bounding_box(each.parts) for each in self._features], (-1, 4))
-        # One file may serve thousands of tiles, so nothing is done for each tile to every feature.
+        # One file may serve thousands of tiles, so whatever needs every feature is computed once,
+        # here.
         self._keys = {key for each in self._features for key in each.properties}
         self._planes = {each.plane for each in self._features} - {(0, 0)}
         self._in_degrees = bool((np.abs(self._boxes) <= [360, 90] * 2).all())
@@ -160,7 +162,10 @@ class GeoJsonFile:
     def _object(
         self, feature: _Feature, to_pixels: Transform, class_key: str | None
     ) -> AnnotatedObject:
-        """Return a feature in pixels. What imgseg measured of it is not among its attributes."""
+        """Convert a feature to an annotated object in pixel coordinates.
+
+        Measurements that imgseg wrote into the feature are not kept as attributes.
+        """
         header = self._imgseg_header
         attributes = {
             key: value
@@ -176,7 +181,10 @@ class GeoJsonFile:
         )
 
     def _plane(self, frame: int | None) -> tuple[int, int]:
-        """Return the time point and the z slice of a frame. A flat file serves every frame."""
+        """Return the time point and z slice of a stack's frame, as QuPath numbers them.
+
+        If all the shapes lie on the first plane, they apply to every frame.
+        """
         if not self._planes:
             return 0, 0
         has_times, has_slices = (any(axis) for axis in zip(*self._planes, strict=True))
@@ -190,7 +198,10 @@ class GeoJsonFile:
         return (frame, 0) if has_times else (0, frame)
 
     def _near(self, to_map: Transform, size: tuple[int, ...]) -> list[_Feature]:
-        """Return the features that overlap the image, testing only those in its strip."""
+        """Return the features whose bounding boxes overlap the image.
+
+        The boxes are sorted by x, so only those near the image's range of x are tested.
+        """
         x, _ = to_map.apply(*np.meshgrid([0, size[1]], [0, size[0]]))
         strip = slice(self._reach.searchsorted(x.min()), self._lefts.searchsorted(x.max(), "right"))
         near = np.sort(self._by_left[strip])
@@ -429,7 +440,7 @@ def encode_geojson(
     """
     shapes = to_geometries(find_contours(label_map.labels, simplify), metadata.transform)
     features = (
-        _Written(
+        _OutputFeature(
             shapes[row["label"]],
             row,
             label_map.class_number_and_name(row["label"]) if label_map.has_classes else None,
@@ -447,7 +458,10 @@ def encode_geojson_objects(
     image: Image | None,
     simplify: float,
 ) -> bytes:
-    """Return a GeoJSON file as `encode_geojson` does, with a feature for each annotated object."""
+    """Return a GeoJSON file with a feature for each annotated object, and its measurements.
+
+    Coordinates are on the map if `metadata` is georeferenced, and otherwise in pixels.
+    """
     changes, objects = Changes(), annotated.objects
     classes = [class_map.identify(each.category) for each in objects]
     labels = object_numbers(objects, [number for number, _ in classes])
@@ -460,7 +474,7 @@ def encode_geojson_objects(
         row["label"] = None if label == VOID else label
         attributes = {k: v for k, v in each.attributes.items() if k.lower() not in _STRUCTURE}
         named = category if annotated.has_classes else None
-        features.append(_Written(geometry, row, named, attributes))
+        features.append(_OutputFeature(geometry, row, named, attributes))
     report(changes, _TITLE)
     keys = sorted({key for each in features for key in each.attributes})
     header = {
@@ -470,8 +484,8 @@ def encode_geojson_objects(
     return _encode(features, len(features), annotated.size, metadata, header)
 
 
-class _Written(NamedTuple):
-    """What is written of one feature."""
+class _OutputFeature(NamedTuple):
+    """The geometry and the properties of one GeoJSON feature that is to be written."""
 
     geometry: Entry
     measurements: Entry
@@ -515,7 +529,10 @@ def _geometry(
     simplify: float,
     changes: Changes,
 ) -> Entry | None:
-    """Return an object's parts as one geometry. Rings run the way that RFC 7946 asks."""
+    """Return an object's parts as one GeoJSON geometry, or None if it has none.
+
+    Outer rings run counterclockwise and holes clockwise, as RFC 7946 asks.
+    """
 
     def placed(coordinates: Coordinates) -> Array:
         points = pairs_of(coordinates)
@@ -548,13 +565,16 @@ def _geometry(
 
 
 def _encode(
-    features: Iterable[_Written],
+    features: Iterable[_OutputFeature],
     count: int,
     size: tuple[int, ...],
     metadata: Metadata,
     header: Entry,
 ) -> bytes:
-    """Return a collection of `count` features. `header` goes under imgseg's own key."""
+    """Encode `count` features as a GeoJSON FeatureCollection for an image of `size` (H, W).
+
+    `header` is added to the top-level "imgseg" member, which records that size.
+    """
     transform = metadata.transform
     head: Entry = {"type": "FeatureCollection"}
     if transform and (name := _name_crs(metadata)):

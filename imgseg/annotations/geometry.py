@@ -46,7 +46,7 @@ def report(changes: Changes, title: str) -> None:
 def prepare(
     annotated: AnnotatedImage, class_map: ClassMap, ignored: Collection[int] = ()
 ) -> tuple[AnnotatedImage, ClassMap]:
-    """Ready objects for writing: drop the `ignored` classes, and give a class to those without."""
+    """Before an export, drop the objects of `ignored` classes and give unclassed ones a class."""
     objects = annotated.objects
     if ignored:
         objects = [each for each in objects if class_map.number(each.category) not in ignored]
@@ -97,7 +97,10 @@ def window_of(mask: Bitmap) -> tuple[slice, slice]:
 def as_polygons(
     part: Part, annotated: AnnotatedImage, simplify: float, changes: Changes
 ) -> list[Polygon]:
-    """Return any part as polygons, whose outlines move by no more than `simplify` pixels."""
+    """Convert a polygon, box, circle, line or mask to polygons, and count that in `changes`.
+
+    The outlines are simplified by up to `simplify` pixels.
+    """
     if isinstance(part, Polygon):
         if simplify:
             part = Polygon([_simplified(ring, simplify) for ring in part.rings])
@@ -200,7 +203,7 @@ def clip_ring(ring: Coordinates, size: tuple[int, ...]) -> Coordinates:
 
 
 def area_and_box(parts: Sequence[Polygon], height: int) -> tuple[float, list[float]]:
-    """Return the area of polygons without holes, and their x, y, width and height."""
+    """Return the total area of polygons without holes, and their box as x, y, width, height."""
     left, top, right, bottom = bounds(parts, height)
     area = sum(abs(signed_area(part.rings[0])) for part in parts)
     return round(area, 4), [left, top, round(right - left, 6), round(bottom - top, 6)]

@@ -45,14 +45,11 @@ from imgseg.runtime.errors import InputError
 _TITLE = "labelme"
 _PEN_RADIUS = 5  # labelme's own masks have lines and points of this radius.
 _VERSION = "5.5.0"  # The release of labelme whose layout is written.
-# These keys of a shape are not attributes, which another format would carry over.
+# These keys give a shape's structure. Any others are attributes, which are carried over to other
+# formats.
 _STRUCTURE = frozenset({"label", "points", "group_id", "shape_type", "mask"})
-_EMPTY: tuple[object, ...] = (
-    None,
-    "",
-    {},
-    [],
-)  # labelme writes these for attributes that are unset.
+# labelme writes these for attributes that are unset.
+_EMPTY: tuple[object, ...] = (None, "", {}, [])
 
 
 class LabelmeFile:
@@ -100,7 +97,7 @@ class LabelmeFile:
         )
 
     def _object(self, positions: list[int], options: ReadOptions) -> AnnotatedObject:
-        """Read the object that consists of the shapes at these positions."""
+        """Read one object from the shapes with these indices in the file's list of shapes."""
         shapes = self._content["shapes"]
         layers = [(at, part) for at in positions for part in _parts(shapes[at], options)]
         attributes = {
@@ -186,7 +183,7 @@ def encode_labelme_objects(
 def _shapes(
     part: Part, annotated: AnnotatedImage, simplify: float, changes: Changes
 ) -> Iterator[Entry]:
-    """Yield the type and the points of each shape that it takes to hold a part."""
+    """Convert one polygon, box, stroke or mask to labelme shapes, with their types and points."""
     if isinstance(part, Box):
         yield _shape("rectangle", part)
     elif isinstance(part, Stroke) and part.is_circle:

@@ -107,7 +107,7 @@ def _apply_numbers(numbers: Sequence[int], canvas: Array) -> Array:
 
 
 def mask_of(parts: Sequence[Part], annotated: AnnotatedImage) -> Bitmap:
-    """Draw some parts by themselves, and return the smallest window that holds their pixels."""
+    """Rasterise one object's shapes on their own, as a boolean mask cropped to their pixels."""
     height, width = annotated.size
     if len(parts) == 1 and isinstance(parts[0], RunLengths):
         return _trimmed(_unpack(parts[0], height))
@@ -121,7 +121,7 @@ def mask_of(parts: Sequence[Part], annotated: AnnotatedImage) -> Bitmap:
 
 
 def bounds(parts: Sequence[Part], height: int) -> Box:
-    """Return the bounding box of some parts in an image of this height."""
+    """Return the bounding box of some shapes. The image's `height` is for decoding run lengths."""
     boxes = [box for part in parts if (box := _bounds(part, height))] or [Box(0, 0, 0, 0)]
     lefts, tops, rights, bottoms = zip(*boxes, strict=True)
     return Box(min(lefts), min(tops), max(rights), max(bottoms))
@@ -148,7 +148,7 @@ def _trimmed(mask: Bitmap) -> Bitmap:
 
 
 def _unpack(runs: RunLengths, height: int) -> Bitmap:
-    """Expand run lengths into the columns of the image that the mask reaches."""
+    """Decode COCO run lengths to a boolean mask of only the columns that the object spans."""
     inner = runs.counts[1 : len(runs.counts) // 2 * 2]
     left, before = divmod(int(runs.counts[0]), height)
     lengths = np.concatenate([[before], inner, [-(before + int(inner.sum())) % height]])
@@ -158,7 +158,7 @@ def _unpack(runs: RunLengths, height: int) -> Bitmap:
 
 
 def _draw(part: Part, canvas: Array, value: int, as_coco: bool) -> None:
-    """Set the pixels of one part to `value`."""
+    """Set the pixels of one shape to `value`. With `as_coco`, polygons follow pycocotools' rule."""
     if isinstance(part, Polygon | Box):
         rings = part.rings if isinstance(part, Polygon) else [part.corners]
         fill_polygon(list(map(pairs_of, rings)), canvas, value, as_coco=as_coco)

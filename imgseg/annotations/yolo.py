@@ -77,7 +77,7 @@ _SIDEWAYS = (5, 6, 7, 8)  # These EXIF orientations swap the width and the heigh
 
 
 def split_in(name: str) -> str | None:
-    """Return the split that a name such as "valid" or "train2017" stands for, if any."""
+    """Return "train", "val" or "test" for a name such as "valid" or "train2017", or else None."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return match[match.lastindex or 0] if match else None
 
@@ -125,7 +125,10 @@ class YoloDataSet:
         self._index = PictureIndex([])
 
     def summary(self, class_key: str | None) -> AnnotationSummary:
-        """List the images anew, since they may change while the YAML file does not."""
+        """List the data set's classes and images, searching its folders again on every call.
+
+        The images may change while the YAML file does not.
+        """
         splits: dict[str, str] = {}
         notices = []
         is_split = self._places("train") != self._places("val")
@@ -159,7 +162,7 @@ class YoloDataSet:
             return _read_labels(read_text(file), self._names, found, request)._replace(picture=name)
 
     def _places(self, key: str) -> list[str]:
-        """Return the one path or the list of paths under a key."""
+        """Return the paths that the YAML file gives under a key such as "train", as a list."""
         node = self._entries.get(key)
         nodes = [] if node is None else [node] if isinstance(node.value, str) else node.value
         values = (getattr(each, "value", None) for each in nodes if not _is_null(each))
@@ -284,7 +287,10 @@ def _parse_class_list(text: str, *, is_yaml: bool) -> Mapping[int, str]:
 def _read_labels(
     text: str, names: Mapping[int, str], picture: Path | None, request: AnnotationRequest
 ) -> AnnotatedImage:
-    """Parse a label file. The size is that of the request, or else of the image at `picture`."""
+    """Parse the text of a YOLO label file into objects in pixel coordinates.
+
+    The image's size is `request.size`, or else is read from the file at `picture`.
+    """
     size = request.size or (picture_size(picture, request.max_pixels) if picture else ())
     if not size:
         return AnnotatedImage([], (), _TITLE)
@@ -303,7 +309,7 @@ def _read_labels(
 
 
 def _parse_line(line: str, names: Mapping[int, str], size: tuple[int, ...]) -> AnnotatedObject:
-    """Parse one object. A last number beyond the pairs is the confidence of a prediction."""
+    """Parse one line of a YOLO label file. An unpaired last number is a prediction's confidence."""
     try:
         index, *values = map(float, line.split())
     except ValueError:
@@ -321,7 +327,7 @@ def _parse_line(line: str, names: Mapping[int, str], size: tuple[int, ...]) -> A
     # The digits beyond a hundredth of a pixel come only from rounding the fractions.
     pixels = flatten((pairs_of(values) * size[::-1]).round(2) + 0.0)
     part: Part = Box(*pixels) if is_box else Polygon([pixels])
-    # A list calls a class without a name by its number.
+    # In a list of classes, a class without a name is written as its number.
     name = None if names.get(number) == str(number) else names.get(number)
     return AnnotatedObject(ClassLabel(name, number), [part], attributes)
 
@@ -386,7 +392,7 @@ def encode_yolo(label_map: LabelMap, simplify: float) -> tuple[bytes, set[int]]:
 
 
 def _encode(lines: Sequence[tuple[int, Coordinates]], size: tuple[int, ...]) -> bytes:
-    """Format each class number and its coordinates in pixels as a line."""
+    """Format pairs of a class number and pixel coordinates as the lines of a YOLO label file."""
     if (lowest := min((number for number, _ in lines), default=1)) < 1:
         raise OutputError(f"YOLO cannot hold class {lowest}; number the classes from 1")
     # Enough decimals are written to be within a hundredth of a pixel.

@@ -99,7 +99,10 @@ def describe_crs(system: CRS) -> Crs:
 
 @lru_cache(64)
 def crs_from_keys(entries: tuple[tuple[int, Any], ...]) -> tuple[Crs, CRS | None]:
-    """Summarise the system that GeoTIFF keys state, and build it if they define it fully."""
+    """Return the coordinate system in GeoTIFF (key, value) pairs, as a summary and for pyproj.
+
+    The pyproj system is None if the keys do not fully define a projection.
+    """
     keys = dict(entries)
     geographic = keys.get(GeoKey.MODEL) == ModelType.GEOGRAPHIC or (
         not {GeoKey.MODEL, GeoKey.PROJECTED_CRS} & set(keys) and GeoKey.GEODETIC_CRS in keys
@@ -122,7 +125,7 @@ def crs_from_keys(entries: tuple[tuple[int, Any], ...]) -> tuple[Crs, CRS | None
 
 
 def with_crs(tags: GeoTags, text: str) -> GeoTags | None:
-    """Return the tags with their coordinate system replaced by the one that `text` describes.
+    """Return GeoTIFF tags with their coordinate system replaced by the one that `text` describes.
 
     `text` is an authority code or well-known text. The result is None if it cannot be parsed.
     """
@@ -154,7 +157,7 @@ def _code(keys: Keys, key: int) -> int | None:
 
 
 def _metres(keys: Keys) -> float | None:
-    """Return the length of the linear unit in metres, or None if the keys do not state it.
+    """Return the length in metres of the map's unit, or None if the GeoTIFF keys omit it.
 
     GeoTIFF 1.1 omits the unit where the EPSG code implies it.
     """
@@ -169,7 +172,7 @@ def _unit_name(metres: float) -> str | None:
 
 
 def _geographic(keys: Keys) -> CRS:
-    """Build the geographic system from its EPSG code, or else from its datum or ellipsoid."""
+    """Build a geographic CRS from GeoTIFF keys: an EPSG code, or else a datum or an ellipsoid."""
     if code := _code(keys, GeoKey.GEODETIC_CRS):
         return CRS.from_epsg(code)
     if code := _code(keys, GeoKey.DATUM):
@@ -189,7 +192,7 @@ def _geographic(keys: Keys) -> CRS:
 
 
 def _projected(keys: Keys, metres: float | None) -> CRS:
-    """Build the projected system, whose unit is `metres` long if that is given."""
+    """Build a projected CRS from GeoTIFF keys. `metres` is its unit's length, if they state it."""
     if code := _code(keys, GeoKey.PROJECTED_CRS):
         system = CRS.from_epsg(code).to_2d()
     else:

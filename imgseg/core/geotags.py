@@ -113,7 +113,7 @@ def transform_of(tags: GeoTags) -> Transform | None:
 
 
 def with_transform(tags: GeoTags, transform: Transform) -> GeoTags:
-    """Return the tags with their transform replaced, keeping the coordinate system."""
+    """Return GeoTIFF tags with a new pixel-to-map transform, and the same coordinate system."""
     a, b, c, d, e, f = map(float, transform.after(shift(raster_origin(tags))))
     placing: GeoTags = ((_MATRIX, TIFF_DOUBLE, (a, b, 0, c, d, e, 0, f, *[0] * 7, 1)),)
     if b == d == 0 and a > 0 > e:  # More programs read a scale and a tie point than a matrix.
@@ -140,12 +140,12 @@ def rearranged(tags: GeoTags, to_old: Transform) -> GeoTags:
 
 
 def raster_origin(tags: GeoTags) -> float:
-    """Return where the tags put (0, 0) in the first pixel: 0 for its corner, 0.5 for its centre."""
+    """Return where GeoTIFF tags put (0, 0) in the first pixel: 0 for corner, 0.5 for centre."""
     return 0.5 if geo_keys(tags).get(GeoKey.RASTER_TYPE) == PIXEL_IS_POINT else 0.0
 
 
 def geo_keys(tags: GeoTags) -> dict[int, Any]:
-    """Parse the key directory. Each value is a code, a number, a tuple of numbers or a string."""
+    """Parse GeoTIFF's key directory. Each value is a code, a number, a tuple or a string."""
     directory, numbers = (
         list(map(int, _tag_values(tags, KEY_DIRECTORY))),
         _tag_values(tags, KEY_NUMBERS),

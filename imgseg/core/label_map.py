@@ -49,7 +49,7 @@ class LabelMap(NamedTuple):
         return number, self.names.get(number, str(number))
 
     def changed(self, change: Callable[[Array], Array]) -> "LabelMap":
-        """Return a copy in which `change` has been applied to `labels` and to each of the views."""
+        """Return a copy with `change` applied to the labels, in each of their numberings."""
         arrays = {id(each): each for each in (self.labels, *self.views.values())}
         done = {key: change(each) for key, each in arrays.items()}
         views = {kind: done[id(each)] for kind, each in self.views.items()}

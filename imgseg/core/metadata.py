@@ -142,7 +142,7 @@ class Metadata:
         return replace(self, calibration=size, dpi=None)
 
     def placement(self) -> "Metadata":
-        """Return only the position and size of the pixels, shared by any raster on this grid."""
+        """Return only the georeferencing, pixel size and DPI, which suit any aligned raster."""
         return Metadata(dpi=self.dpi, geotags=self.geotags, calibration=self.calibration)
 
     def of_bands(self, bands: Sequence[int]) -> "Metadata":

@@ -181,7 +181,7 @@ def lab_to_srgb(lab: Array, dtype: np.dtype) -> Array:
 
 
 def look_up_colours(image: Image) -> Image:
-    """Replace class numbers with their colours from the table. Nodata becomes transparent."""
+    """Replace class numbers with RGB from the image's colour table. Nodata becomes transparent."""
     metadata = image.metadata
     if not metadata.colour_table:
         return image
@@ -236,9 +236,10 @@ def remember_indices(image: Image, numbers: Array) -> Image:
 
 
 def as_indices(image: Image) -> Image:
-    """Convert an image back to the palette indices that `remember_indices` recorded.
+    """Convert an RGB image that was expanded from a palette back to its original indices.
 
-    The image is returned unchanged if it has no record, or has a colour that is not in the record.
+    `remember_indices` stores that palette in the metadata. The image is returned unchanged if it
+    has none, or has a colour that the palette lacks.
     """
     if not image.metadata.indices or image.samples.shape[2] != 3 or image.samples.itemsize != 1:
         return image

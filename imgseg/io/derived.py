@@ -66,11 +66,8 @@ def for_palette(image: Image, file_format: str, srgb: bool = False) -> Image:
     if srgb or file_format == "gif" or colour_space_of(image.metadata.icc_profile) == "gray":
         image = to_srgb(image)
     source = image.metadata
-    holds = {
-        Capability.NODATA,
-        Capability.TRANSPARENCY,
-        Capability.COLOUR_PROFILE,
-    }  # Nodata becomes transparent.
+    # Nodata counts as kept, because it becomes transparent.
+    holds = {Capability.NODATA, Capability.TRANSPARENCY, Capability.COLOUR_PROFILE}
     holds |= {Capability.HDR} if file_format == "png" else set()
     # `compress` cannot write TIFF, so the notice recommends .qtd.
     announce_dropped(image, file_format, holds, keeper="qtd")

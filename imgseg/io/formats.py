@@ -34,12 +34,8 @@ from imgseg.runtime.arrays import Array
 
 JSON_EXTENSIONS = (".json", ".geojson")
 YAML_EXTENSIONS = (".yaml", ".yml")
-_EXPORT_SUFFIXES = (
-    ".labels",
-    ".labelme",
-    ".coco",
-    ".yolo",
-)  # Exports are named like `cat.labels.png`.
+# Exports are named like `cat.labels.png`.
+_EXPORT_SUFFIXES = (".labels", ".labelme", ".coco", ".yolo")
 LOSSLESS_FORMATS = ("png", "tif", "npy")  # The formats in which exact samples can be exported.
 PALETTE_IMAGE_FORMATS = ("png", "gif", "webp")  # The formats that palette compression writes.
 
@@ -62,7 +58,10 @@ class Capability(StrEnum):
 
 
 class FileFormat(NamedTuple):
-    """One row of the format table. A function is None if the format does not support it."""
+    """An image file format: its signature, its readers and writers, and the metadata it holds.
+
+    A function is None if the format does not support it.
+    """
 
     title: str
     extensions: tuple[str, ...]  # The first is the format's name.

@@ -46,8 +46,8 @@ class FrameRange(NamedTuple):
     def axes(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
         """Return the axes of a stack that holds only the chosen frames.
 
-        They stay if the range takes whole steps of one axis, such as whole time points of a series
-        of Z stacks. Otherwise the frames form a plain sequence.
+        The axes keep their names if the range takes whole steps of one of them, such as whole time
+        points of a series of Z stacks. Otherwise the frames form a plain sequence.
         """
         chosen = self.numbers(axes)
         for at, axis in enumerate(axes):

@@ -33,7 +33,8 @@ MAX_PNG_LABEL = 2**24 - 1  # The highest label that fits in 8-bit RGB.
 # but their 0 is read back as background rather than as missing, as it is from a PNG.
 _OWN_BAND = ("imgseg labels",)
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
-# A mask with more thin values than this is taken to be a fine segmentation, not a smoothed mask.
+# A value is stray if it nowhere fills a 3×3 square. A mask with this many stray values is taken to
+# be a fine segmentation, not a smoothed mask.
 _MAX_STRAY_VALUES = 1 << 16
 # A mask looks smoothed if stray values fill more than this fraction of its boundary pixels.
 _STRAY_SHARE = 0.1

@@ -88,7 +88,10 @@ def read_stack(source: Source, *, max_pixels: int = MAX_PIXELS) -> Stack:
 
 
 def read_whole(source: Source, options: ReadOptions, origin: Source | None = None) -> Image | Stack:
-    """Read a file like `read_stored`, but return a whole stack unless `options` picks a frame."""
+    """Read a file as an image or, unless `options` picks a frame, as the stack that it holds.
+
+    The colours stay as stored, and `origin` is as for `read_stored`.
+    """
     with reading(source) as file:
         reader = recognise(file).decode_stack
         stack = reader(file, options) if reader and options.frame is None else None
@@ -161,7 +164,10 @@ def as_animation(image: object) -> Animation | None:
 
 @contextmanager
 def remedy_for_frames(reader: str) -> Iterator[None]:
-    """Name the function that takes `frame`, if the block meets a file with several frames."""
+    """Add "in `reader`" to any error in the block that asks the caller to pick a frame.
+
+    `reader` names a public function that takes `frame`, for callers that do not take it.
+    """
     try:
         yield
     except InputError as error:
@@ -171,7 +177,7 @@ def remedy_for_frames(reader: str) -> Iterator[None]:
 
 
 def as_whole(image: ImageLike) -> Image | Stack:
-    """Convert a caller's input like `as_stored`, but accept a stack or a file that holds one."""
+    """Convert a caller's file, array or image to an `Image` or a `Stack`, in its stored colours."""
     if is_source(image):
         with remedy_for_frames("imgseg.read_image"):
             return read_whole(image, ReadOptions())

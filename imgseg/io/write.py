@@ -84,7 +84,7 @@ def _capabilities_for(image: Image, file_format: str) -> frozenset[Capability]:
 def announce_dropped(
     image: Image, file_format: str, holds: Collection[Capability], keeper: str = "tif"
 ) -> None:
-    """Give a notice that lists the image's metadata that is not in `holds`.
+    """Tell the user which of an image's metadata is lost, if the format keeps only `holds`.
 
     `keeper` is the format that the notice recommends instead.
     """

@@ -27,7 +27,7 @@ _MAX_CLASS_VALUES = 32  # A label map with no more values than this may hold cla
 class Score(NamedTuple):
     """How one score is named, explained, printed and ranked."""
 
-    key: str  # This is the score's key in a row of results.
+    key: str  # This is the score's key in the results that `--json` prints.
     heading: str
     higher_is_better: bool | None  # This is None for a number that cannot rank results.
     meaning: str  # This explains the score to a reader in one sentence.
@@ -110,7 +110,7 @@ _OBJECTS = (
     Score("object_f1", "F1", True, "The harmonic mean of the objects' precision and recall."),
     Score("panoptic_quality", "PQ", True, "F1 times the mean IoU of the objects that match."),
 )
-# A summary shows these beside the means. Each is keyed by the score that it pools.
+# A summary of many images shows these beside the means. Each is keyed by the score that it pools.
 POOLED = {
     "object_f1": Score(
         "pooled_object_f1", "pooled F1", True, "The F1 of all the images' objects together."
@@ -157,7 +157,7 @@ class Evaluation:
     _pairs: dict[tuple[int, int], list[LabelPair]] = field(default_factory=dict)
 
     def scores(self, families: Sequence[str]) -> dict[str, Any]:
-        """Return the region scores and those of the named families, as one row of results."""
+        """Return the scores of the named families, and always those of "regions", by their keys."""
         row = {}
         for family in FAMILIES.values():
             if family.name == DEFAULT_FAMILY or family.name in families:
@@ -172,10 +172,10 @@ class Evaluation:
         return row
 
     def pairs(self, view: str | None) -> list[LabelPair]:
-        """Pair the result with each truth, with both numbered by "classes", by "objects" or as
-        given.
+        """Pair the result with each truth. `view` numbers both by "classes" or by "objects".
 
-        The pairs are cached, so families that read the same arrays share one contingency table.
+        With None, they keep the numbers that they were given. The pairs are cached, so families of
+        scores that read the same arrays share one contingency table.
         """
         labels, truths = self.result.view(view), self.truth.view(view)
         key = id(labels), id(truths)

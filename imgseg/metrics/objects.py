@@ -110,6 +110,7 @@ class ObjectPool:
         return [_CLASSES_NOTE] if len(self._classes) > 1 else []
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Add the counts of objects from one image's dictionary of scores."""
         f1 = row["object_f1"]
         self._sum = ObjectCounts(*map(operator.add, self._sum, f1.counts))
         self._classes |= f1.classes

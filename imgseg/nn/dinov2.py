@@ -98,10 +98,10 @@ def _download() -> Path:
 
 
 def run_transformer(weights: Weights, rgb: Array, depths: Collection[int]) -> Array:
-    """Return the normalised token of each patch after each number of blocks in `depths`.
+    """Run DINOv2, and return the patches' layer-normalised tokens after the blocks in `depths`.
 
-    `rgb` is H×W×3 float32 from 0 to 1, and its sides are multiples of `PATCH`. The result is
-    depths×rows×columns×`WIDTH`.
+    Blocks count from 1. `rgb` is H×W×3 float32 from 0 to 1, and its sides are multiples of the
+    14-pixel patch. The result is depths × H/14 × W/14 × 384.
     """
     rows, columns = rgb.shape[0] // PATCH, rgb.shape[1] // PATCH
     outputs = []
@@ -128,8 +128,7 @@ def _embed(weights: Weights, rgb: Array, rows: int, columns: int) -> Array:
 
 
 def _bicubic(before: int, after: int) -> Array:
-    """Return the matrix that resamples an axis from `before` to `after` items, as torch's bicubic
-    mode does.
+    """Return the `after` × `before` matrix that resamples an axis as torch's bicubic mode does.
 
     That is Keys's cubic convolution with a = −0.75.
     """
@@ -205,7 +204,7 @@ def compile_kernels() -> None:
 def _subtract_row_maxima(logits: Array, maxima: Array) -> None:
     """Subtract each row's maximum from it in place, so that a softmax cannot overflow.
 
-    The results are clamped from below at `_MIN_LOGIT`.
+    The results are clamped from below, because very low ones would give slow denormal floats.
     """
     for row in range(len(logits)):
         top = maxima[row]

@@ -126,14 +126,14 @@ class _Tape:
         return self._convolve(features)
 
     def backward(self, gradient: Array) -> list[Array]:
-        """Undo `forward` step by step, from the gradient of its result to those of the layers."""
-        gradient = self._unconvolve(gradient)
+        """Backpropagate the logits' gradient, and return the weights' and biases' gradients."""
+        gradient = self._backpropagate_layer(gradient)
         skip_gradients = []
         for _ in range(SCALES - 1):
-            skip_gradients.append(self._unconvolve(gradient))
+            skip_gradients.append(self._backpropagate_layer(gradient))
             gradient = _sum_pool(skip_gradients[-1])
         for _ in range(SCALES):
-            gradient = self._unconvolve(self._unconvolve(gradient))
+            gradient = self._backpropagate_layer(self._backpropagate_layer(gradient))
             if skip_gradients:
                 gradient = skip_gradients.pop() + _unpool(gradient, self._outputs[-1])
         return self._gradients[::-1]
@@ -146,8 +146,11 @@ class _Tape:
         self._outputs.append(_crops_of(convolve_padded(padded, layer, floor), features.shape[1]))
         return self._outputs[-1]
 
-    def _unconvolve(self, gradient: Array) -> Array:
-        """Record the gradients of the latest layer, and return the gradient of its input."""
+    def _backpropagate_layer(self, gradient: Array) -> Array:
+        """Backpropagate through the last layer not yet visited, and return its input's gradient.
+
+        The gradients of the layer's biases and weights are recorded.
+        """
         padded_input, output = self._padded_inputs.pop(), self._outputs.pop()
         layer = self._layers[len(self._outputs)]
         padded = _pad(gradient if layer is self._layers[-1] else gradient * (output > 0))
@@ -165,7 +168,7 @@ class _Tape:
 
 
 def _pad(features: Array) -> Array:
-    """Stack the crops as one tall picture, with zeros around and between them."""
+    """Stack C×N×H×W training crops as one tall picture, with zeros around and between them."""
     channels, count, height, width = features.shape
     padded = np.zeros((channels, count * (height + 1) + 3, width + 1), np.float32)
     padded[:, 1:-2].reshape(channels, count, height + 1, width + 1)[:, :, :-1, 1:] = features
@@ -173,7 +176,7 @@ def _pad(features: Array) -> Array:
 
 
 def _crops_of(tall: Array, count: int) -> Array:
-    """Split a tall picture into its crops again, without the rows between them."""
+    """Split `count` vertically stacked crops into C×N×H×W, dropping the padding between them."""
     return tall.reshape(len(tall), count, -1, tall.shape[-1])[:, :, :-1]
 
 
@@ -193,7 +196,7 @@ def _sum_pool(features: Array) -> Array:
 
 
 def _unpool(gradient: Array, features: Array) -> Array:
-    """Pass the gradient of max pooling to the largest of each 2×2 block. Equals share it."""
+    """Backpropagate through 2×2 max pooling of `features`. Tied maxima share the gradient."""
     is_largest = (features == _upsample(max_pool(features))).astype(np.float32)
     shared: Array = is_largest * _upsample(gradient / _sum_pool(is_largest))
     return shared
@@ -253,7 +256,7 @@ def _add_scaled(sums: _Triple, factor: np.float32, values: _Triple) -> _Triple:
 
 
 class _Muon:
-    """Updates one convolution along its momentum, after bringing the singular values near 1."""
+    """The Muon optimiser for one convolution's weights: it steps along orthogonalised momentum."""
 
     def __init__(self, weights: Array) -> None:
         self._weights, self._momentum = weights, np.zeros_like(weights)
@@ -275,7 +278,7 @@ class _Muon:
 
 
 class _Adam:
-    """Updates one array by its mean gradient, divided by the gradient's root mean square."""
+    """The Adam optimiser for one array: it steps by the mean gradient over its root mean square."""
 
     def __init__(self, parameters: Array) -> None:
         self._parameters, self._steps = parameters, 0

@@ -66,10 +66,11 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
 
 
 def convolve_padded(source: Array, layer: Layer, floor: float) -> Array:
-    """Convolve planes that have a row of zeros above, two below, and a column of them on the left.
+    """Apply a 3×3 convolution to planes that are already padded to C×(H+3)×(W+1) with zeros.
 
-    With the rows laid end to end, that column pads both sides, and each filter tap reads one long,
-    shifted run of pixels.
+    The padding is one row above, two below, and one column on the left. With the rows laid end to
+    end, that column pads both sides, and each filter tap reads one long, shifted run of pixels.
+    Results below `floor` are raised to it.
     """
     channels, height, stride = len(source), source.shape[1] - 3, source.shape[2]
     result = np.empty((len(layer.biases), height, stride), np.float32)
@@ -94,7 +95,7 @@ def _convolve(
     sums: Array,
     result: Array,
 ) -> None:
-    """Compute the pixels from `first` to `last` of every output channel.
+    """Compute a 3×3 convolution at the flat offsets `first` to `last` of every output channel.
 
     Each channel of `source` and `result` is a flattened image whose rows start `stride` items
     apart.
@@ -117,9 +118,7 @@ def _convolve(
 
 @kernel(inline=True, fastmath=True)
 def _add_taps(run: Array, taps: Array, size: int, sums: Array) -> None:
-    """Apply one row of the 3×3 filters to a run of input pixels, and add that to four outputs'
-    sums.
-    """
+    """Convolve a run of input pixels with one row of four 3×3 filters, and add that to `sums`."""
     # Tuples keep the weights in registers.
     weights = (
         (taps[0, 0], taps[0, 1], taps[0, 2]),

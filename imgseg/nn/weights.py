@@ -71,8 +71,8 @@ def pack_layers(layers: Iterable[Layer], name: str) -> dict[str, Array]:
 def weights_digest(weights: Weights) -> str:
     """Return a SHA-256 hash of the arrays' names, shapes and values.
 
-    A card names by this hash the weights that its model depends on. Unlike a hash of the file, it
-    stays the same when the same values are saved again.
+    A model card uses this hash to identify other weights that its model depends on. Unlike a hash
+    of the file, it stays the same when the same values are saved again.
     """
     digest = hashlib.sha256()
     for name, array in sorted(weights.items()):

@@ -70,7 +70,7 @@ def compress_animation_in_place(
 
 
 def _is_compressed_as_far(stamp: CompressionStamp | None, options: PaletteOptions) -> bool:
-    """Whether an earlier run has already taken all the loss that `options` ask for."""
+    """Whether the settings recorded in a file by an earlier run are as lossy as `options` ask."""
     if stamp is None or options.palette is not None:
         return False
     if options.loss is None and options.limited:
@@ -88,7 +88,11 @@ def _encode_or_keep(
     file_format: str,
     stamped: bool = False,
 ) -> CompressedFile:
-    """Encode an animation, but return `own_file` if that meets the limits and is better."""
+    """Encode an animation, but keep its original bytes, `own_file`, if they are the better result.
+
+    The original must meet the limits in `options`. It wins if it is no larger, or if it is a GIF
+    whose pixels would change although the options ask for the best quality.
+    """
     result = AnimationEncoder(animation, options, file_format, stamped).best()
     if own_file is None or not options.allows(own_file):
         return result

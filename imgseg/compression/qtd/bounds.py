@@ -25,7 +25,7 @@ _PER_OCTAVE, _OCTAVES = 16, 32
 # reason that data is missing.
 _FILL_VALUES = 4
 _FEW_VALUES = 16  # A plane with no more distinct values than this may be left unrounded.
-# A value is an outlier if the gap before it exceeds one of these multiples of the inliers' range.
+# A value is an outlier if its gap from the inliers exceeds one of these multiples of their range.
 _KEEP_EXACT = 0.25  # Beyond this, values are stored exactly. A false alarm costs a few bytes.
 # Beyond this, values are left out of the range. A false alarm tightens the whole file's bound.
 _OUT_OF_RANGE = 2
@@ -69,7 +69,7 @@ def measured_range(frames: Sequence[Image]) -> MeasuredRange:
 
 
 def check_limits(max_error: float | str, max_bytes: int | None) -> None:
-    """Raise `OptionError` if either limit is invalid, or if both are given."""
+    """Raise `OptionError` if `max_error` or `max_bytes` is invalid, or if both are given."""
     check_number("max_bytes", max_bytes or 0, 0)
     if _parse_max_error(max_error)[0] and max_bytes is not None:
         raise OptionError("give `max_error` or `max_bytes`, not both")
@@ -125,6 +125,7 @@ def _parse_max_error(max_error: float | str) -> tuple[float, bool]:
 
 
 def _share_of(limits: MeasuredRange, share: float) -> float:
+    """Return a fraction of the measured range, in sample units, without overflowing."""
     return min(share * limits.high - share * limits.low, float(np.finfo(float).max))
 
 
@@ -136,7 +137,10 @@ def _report_outliers(outliers: Array) -> None:
 
 
 def values_in_range(values: Array) -> Array:
-    """Remove the outliers from sorted distinct values. A relative bound refers to what is left."""
+    """Return sorted distinct values without their outliers, such as undeclared fill values.
+
+    A `max_error` that is a percentage refers to the range of the result.
+    """
     values = values[_inliers(values, _EXTREME, len(values))]
     return values[_inliers(values, _OUT_OF_RANGE, _FILL_VALUES)]
 

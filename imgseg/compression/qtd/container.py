@@ -70,7 +70,7 @@ class QtdContents(NamedTuple):
         return math.prod(axis.length for axis in self.axes)
 
     def tiles(self) -> list[TileSlices]:
-        """Return the frames, rows and columns of every tile, in the order of the file."""
+        """Return each tile's slices of frames, rows and columns, in the order of the file."""
         return list(product(*self.spans()))  # type: ignore[arg-type]
 
     def spans(self) -> list[list[slice]]:

@@ -72,7 +72,7 @@ def claimed_frames(data: bytes) -> int:
 
 
 def split_apng(data: bytes, indices: bool = False) -> tuple[list[ApngFrame], str]:
-    """Split an APNG into the frames that a browser plays.
+    """Split an APNG into the frames that a browser plays, each with the chunks of a still PNG.
 
     The second result is a warning if the file holds other pictures too, and is otherwise empty.
     With `indices`, each palette entry is replaced by the grey level that equals its index.

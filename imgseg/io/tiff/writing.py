@@ -62,7 +62,7 @@ def encode_tiff_stack(stack: Stack) -> bytes:
 def write_tiff_stack(
     file: BinaryIO, frames: Iterator[Image], stack_axes: Sequence[Axis], checksum: int
 ) -> None:
-    """Write frames of one size and type, without masks, holding only one of them at a time.
+    """Write a TIFF stack from unmasked frames of one size and type, holding one at a time.
 
     It is an ImageJ hyperstack if ImageJ supports its order of axes. Otherwise it is an OME-TIFF
     where possible, and else has tifffile's own description of its shape. An OME-TIFF's identifier

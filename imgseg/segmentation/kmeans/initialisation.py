@@ -16,7 +16,8 @@ from imgseg.segmentation.kmeans.nearest import PointSet
 _BINS = 64  # The number of split positions tried. Lloyd's iteration corrects the rest.
 # If power iteration has not converged by then, the leading axes are about equally good.
 _POWER_STEPS = 12
-# Given this many boxes for each centre, the boxes' means can replace the points.
+# If there are this many bounding boxes of nearby points for each centre, the boxes' means are split
+# in place of the points.
 _BOXES_PER_CELL = 32
 _POINTS_PER_CALL = 1 << 21  # One kernel call moves about this many points.
 
@@ -89,7 +90,9 @@ def _weighted_squares(points: PointSet, point: int) -> Array:
 
 @kernel
 def _split_cells(cells: _Partition, count: int) -> int:
-    """Split more cells, starting from `count` of them, and return the new number of cells.
+    """Split cells of points in two, best split first, and return the new number of cells.
+
+    `count` cells exist so far. Each will give one initial centre of k-means.
 
     It returns early after a bounded amount of work, so that Ctrl-C takes effect promptly. A `count`
     of 0 first sets up the cell that holds all the points.
@@ -134,7 +137,10 @@ def _partition(values: Array, projections: Array, spare: Array) -> int:
 
 @kernel(fastmath=True)
 def _plan_split(cells: _Partition, cell: int) -> None:
-    """Compute a cell's mean, its best split across its principal axis, and that split's gain."""
+    """Compute the mean of a cell of points, its best split, and the squared error that it saves.
+
+    The split is across the cell's principal axis.
+    """
     start, stop = cells.bounds[cell, 0], cells.bounds[cell, 1]
     rows, mean, projections = cells.rows, cells.means[cell], cells.projections[start:stop]
     axes, covariance, direction = len(mean), cells.covariance, cells.direction
@@ -193,7 +199,8 @@ def _best_split(projections: Array, weights: Array, bins: Array) -> float:
         low, high = lesser(low, projections[i]), greater(high, projections[i])
     if high == low:
         return 0.0
-    scale = (_BINS - 0.618) / (high - low)  # Keeps evenly spaced levels off the borders.
+    # The odd fraction keeps evenly spaced levels off the borders of the bins.
+    scale = (_BINS - 0.618) / (high - low)
     for index in range(_BINS):
         bins[index, 0] = bins[index, 1] = 0.0
     for i in range(len(projections)):

@@ -17,7 +17,7 @@ from imgseg.runtime.threads import cached, parallel_map, spans
 
 _BLOCK = 32  # Points in a small box: a few vector registers' worth.
 _GROUP = 16  # Small boxes in a large one.
-_TASK = 32  # Large boxes whose totals are summed together, by one thread.
+_TASK = 32  # Large boxes in a task, whose totals one thread sums together.
 # One kernel call takes tasks until their number times that of the centres is this. Less work would
 # not pay for the call and for waking a thread.
 _CALL_SIZE = 64
@@ -100,7 +100,7 @@ class PointSet:
         return summed
 
     def condensed(self, fewest: int) -> Array:
-        """Return a smaller set of points, in which each compact box is replaced by its mean.
+        """Return fewer weighted points, by replacing each tight box of 32 points by its mean.
 
         The result is (D+1)×m: coordinates, then weights. With fewer than `fewest` boxes, all the
         points are returned.
@@ -203,9 +203,10 @@ def _interleave_axis(
 
 @kernel
 def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> float:
-    """Copy the points into `blocks` in `order`, and compute each small box's bounds and sums.
+    """Copy the points into `blocks` in `order`, and compute each box's bounds and sums.
 
-    Returns the weighted sum of the points' squared distances from the means of their boxes.
+    A box holds 32 consecutive points. Returns the weighted sum of the points' squared distances
+    from the means of their boxes.
     """
     scatter = 0.0
     for block in range(len(blocks.totals)):
@@ -238,9 +239,10 @@ def _assign_tasks(
     nearest: Array,
     task_totals: Array,
 ) -> None:
-    """Assign the points in the tasks from `first` to `last` to their nearest centres.
+    """Write to `nearest` the nearest centre of each point in the tasks from `first` to `last`.
 
-    Each point's weighted coordinates and weight are also added to its task's totals for its centre.
+    A task is a fixed run of consecutive points. Each point's weighted coordinates and weight are
+    also added to `task_totals`, which is tasks × centres × (D+1).
     """
     count, (all_centres, nearby, finalists, least) = len(centres), scratch
     for centre in range(count):
@@ -300,7 +302,7 @@ def _search_box(
     least: Array,
     nearest: Array,
 ) -> None:
-    """Find the nearest of the remaining centres for each point of a small box, by brute force."""
+    """Find the nearest of the `finalists` centres for each point of one box, by brute force."""
     start = np.uint64(block * _BLOCK)
     winners = nearest[block * _BLOCK : (block + 1) * _BLOCK]
     for i in range(len(winners)):

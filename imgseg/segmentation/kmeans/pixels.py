@@ -25,7 +25,8 @@ from imgseg.segmentation.kmeans.lloyd import Clusters, check_kmeans_options, clu
 from imgseg.segmentation.kmeans.nearest import nearest_centres
 from imgseg.segmentation.result import Segmentation
 
-# All images share this many points, so memory does not grow with their number.
+# Images that share centres contribute this many points in all, so memory does not grow with their
+# number.
 _POOLED_POINTS = 1 << 21
 # The frames of stacks share fewer, so that a long stack takes little more memory than a short one.
 # On 40 photos, this many raised the squared error by at most 0.05%, for k from 4 to 16.
@@ -89,7 +90,7 @@ def pixel_points(image: Image, **features: Unpack[Features]) -> tuple[Image, Poi
 def segment_points(
     source: tuple[Image, Points], k: int | str, init: str, restarts: int, seed: int
 ) -> Segmentation:
-    """Run k-means on the result of `pixel_points`, and label the image's pixels."""
+    """Run k-means on an (image, feature points) pair, and label the image's pixels."""
     image, points = source
     centres, nearest = fit_centres(points, k, init, restarts, seed)
     colours = centres if points.feature_map.keeps_samples else None
@@ -224,7 +225,7 @@ def label_pixels(points: Points, classes: Array) -> Array:
 def fit_centres(points: Points, k: int | str, init: str, restarts: int, seed: int) -> Clusters:
     """Run k-means on an image's points, and sort the clusters from darkest to lightest.
 
-    With `k="auto"`, every count in `AUTO_KS` is tried and the best silhouette wins.
+    With `k="auto"`, every count from 2 to 10 is tried and the best silhouette wins.
     """
     points.distance.require_mean_centre("k-means")
     check_kmeans_options(k, init, restarts, seed)

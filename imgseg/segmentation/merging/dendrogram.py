@@ -157,7 +157,11 @@ class Dendrogram:
         return matrix
 
     def _locate(self, k: int | str, height: float | None) -> tuple[_Hierarchy, int]:
-        """Return the hierarchy that contains this cut, and how many of its merges lie below it."""
+        """Return the merge hierarchy to cut for `k` regions or at `height`, and the merges to make.
+
+        The hierarchy of superpixels is used if it is fine enough, since extending it to the
+        quad-tree's leaves is slow. The second result is a number of merges.
+        """
         check_cut(k, height)
         if k != "auto":
             hierarchy = (

@@ -54,7 +54,7 @@ def next_batch(costs: Array) -> EdgeQueue | None:
 
 @kernel(inline=True)
 def pop(queue: EdgeQueue) -> int:
-    """Return the cheapest edge, or −1 if a new batch is needed. The caller must remove the edge."""
+    """Return the cheapest edge, which the caller must remove, or −1 if a new batch is needed."""
     state = queue.state
     while state[_HEAP_SIZE] < len(queue.heap_edges):  # A full heap may have turned an edge away.
         edge, cost = -1, np.inf
@@ -78,7 +78,7 @@ def remove(queue: EdgeQueue, edge: int) -> None:
 
 @kernel(inline=True)
 def update_cost(queue: EdgeQueue, edge: int, cost: float) -> None:
-    """Change an edge's cost, and requeue it if the new cost is within the batch's limit."""
+    """Change an edge's cost, and queue the edge again if that cost is at most `queue.limit`."""
     if cost <= queue.limit and cost != queue.costs[edge]:
         _push(queue, edge, cost)
     queue.costs[edge] = cost

@@ -55,10 +55,11 @@ def mean_tokens(tokens: Array, labels: Array, graph: RegionGraph) -> Array:
 
 
 def with_embeddings(graph: RegionGraph, means: Array, head: Array) -> RegionGraph:
-    """Return the region graph with semantic embeddings added to its regions and boundaries.
+    """Return the region graph with DINOv2 embeddings added to its regions and boundaries.
 
-    `means` comes from `mean_tokens`. There is one embedding for each depth but the first, and one
-    more that the trained matrix `head` projects from all depths together.
+    `means` holds each region's mean token at several depths of the transformer, as regions × depths
+    × width. There is one embedding for each depth but the first, and one more that the trained
+    matrix `head` projects from all depths together.
     """
     with one_blas_thread():
         projected = unit_vectors(means.reshape(len(means), len(head)) @ head)

@@ -69,7 +69,7 @@ def _without_hot_pixels(image: Image, span: float, share: float) -> Image:
 def _confirm_hot_pixels(
     image: Image, y: Array, x: Array, band: Array, span: float, share: float
 ) -> Array:
-    """Test candidate samples against all eight of their neighbours.
+    """Find which candidate samples are hot: far above or below all eight of their neighbours.
 
     Returns a 4×n array: the y and x of each hot pixel, and those of the neighbour that replaces it.
     """

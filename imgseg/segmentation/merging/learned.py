@@ -100,7 +100,7 @@ def superpixels_of(image: Image, model: MergeModel) -> Superpixels:
 
 
 def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: MergeModel) -> Superpixels:
-    """Merge quad-tree leaves into superpixels, and compute the perceptron's features."""
+    """Merge quad-tree leaves into superpixels, and compute the features for merging those."""
     image, limits = pyramid.image, pyramid.value_range
     colours = _leaf_colours(image, limits, leaves.labels, leaves.n_segments)
     numbers, count = merge_to_superpixels(colours, boundary_pairs(leaves.labels), SUPERPIXELS)

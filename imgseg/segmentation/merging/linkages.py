@@ -62,8 +62,8 @@ CLASSIC_LINKAGES = tuple(name for name, linkage in LINKAGES.items() if linkage.c
 _SINGLE, _COMPLETE, _AVERAGE, _WEIGHTED, _WARD = range(len(CLASSIC_LINKAGES))
 
 # Under Ward's linkage, the cost of every edge of a region changes when the region grows. So that a
-# background with a million specks does not take quadratic time, a region with more than
-# `_MANY_NEIGHBOURS` is rescored only once its area has grown by the factor `_RESCORE_GROWTH`.
+# background with a million specks does not take quadratic time, a region with more than this many
+# neighbours is rescored only once its area has grown by the factor below.
 _MANY_NEIGHBOURS = 256
 _RESCORE_GROWTH = 1.01
 _MERGES_PER_CALL = 1 << 15  # One kernel call makes at most this many merges.
@@ -147,7 +147,7 @@ def _link_ends(graph: _AdjacencyLists, owners: Array) -> None:
 def _merge_some(
     graph: _AdjacencyLists, queue: EdgeQueue, rule: int, merges: Merges, done: int, stop: int
 ) -> int:
-    """Continue merging until `stop` merges are done or the queue's batch runs out.
+    """Merge along the cheapest edges, until `stop` merges are done or the queue needs refilling.
 
     `done` is the number of merges made so far, and the new number is returned.
     """
@@ -196,7 +196,10 @@ def _prefetch_upcoming(graph: _AdjacencyLists, queue: EdgeQueue, place: int) -> 
 
 @kernel(inline=True)
 def _prefetch_region(graph: _AdjacencyLists, region: int, stage: int) -> None:
-    """Prefetch a region's own rows at stage 0, and one more list entry at each later stage."""
+    """Prefetch a region's data into the CPU's cache: more of its adjacency list at each `stage`.
+
+    Stage 0 fetches the region's own table rows, and each later stage one more entry of the list.
+    """
     if stage == 0:
         prefetch(graph.regions, region)
         prefetch(graph.clusters, region)
@@ -317,7 +320,10 @@ def _ward_distance(graph: _AdjacencyLists, a: int, b: int) -> float:
 
 @kernel(inline=True)
 def _edge_between(graph: _AdjacencyLists, a: int, b: int) -> int:
-    """Return the edge that joins two regions, or `_NONE`, by searching the shorter edge list."""
+    """Return the edge that joins two regions, by searching the shorter of their edge lists.
+
+    If they do not touch, the result is the sentinel `_NONE`.
+    """
     if graph.regions[b, _DEGREE] < graph.regions[a, _DEGREE]:
         a, b = b, a
     end: int = graph.regions[a, _FIRST]
@@ -394,7 +400,7 @@ def merge_unconstrained(means: Array, areas: Array, linkage: str, distance: Dist
 
 
 def _reciprocal_neighbours(distances: Array, removed: Array, chain: list[int]) -> list[int]:
-    """Extend the chain until its last two clusters are each other's nearest, and pop those two."""
+    """Grow a chain of nearest neighbours until its last two clusters are mutual, and pop them."""
     if not chain:
         chain.append(0)  # The lower number survives each merge, so cluster 0 always exists.
     while True:

@@ -28,8 +28,10 @@ MARKER_REGIONS = 500  # The dendrogram is cut into this many regions for the wal
 _MAX_CLASSES = 2000  # Nobody scribbles more classes, so such markers must be a photo.
 _COLOUR_SAMPLES = 40_000  # The colour histograms are taken from about this many pixels.
 # The next three values scored best on simulated scribbles on the BSDS500 training set.
-_HEIGHT_DECAY = 3.0  # How fast a step's weight decays with merge height over the automatic cut's.
-_COLOUR_DECAY = 3.0  # How fast it decays with the distance between the two mean colours.
+# How fast the weight of a step between two regions decays with the height at which they merge,
+# measured in heights of the automatic cut.
+_HEIGHT_DECAY = 3.0
+_COLOUR_DECAY = 3.0  # How fast that weight decays with the distance between their mean colours.
 # The weight of jumps between similar colours, relative to steps between neighbours.
 _JUMP_WEIGHT = 0.01
 _MIN_WEIGHT = 1e-10  # This keeps the graph connected, so that the system has a solution.

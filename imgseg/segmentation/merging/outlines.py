@@ -32,7 +32,9 @@ from imgseg.segmentation.merging.region_graph import (
 )
 
 _GROUPS = 64  # Cuts into up to this many regions get smooth outlines. It must fit in a byte.
-_RADIUS = 6.0  # The first pass's disc radius, in pixels of an image of `WORKING_PIXELS`.
+# The disc's radius in the first pass, in pixels of a 481×321 image. It scales with the image's
+# size.
+_RADIUS = 6.0
 # Each further pass divides the radius by this step, down to the last radius in pixels.
 _RADIUS_STEP, _LAST_RADIUS = 3.0, 2.5
 _SAMPLE_PAIRS = 16  # The disc is sampled at this many points, and their opposites.
@@ -61,8 +63,8 @@ class _DataTerm(NamedTuple):
 class _SmoothnessTerm(NamedTuple):
     """The penalties between nearby pixels of different regions, which straighten outlines."""
 
-    # For each pixel, its region in the cut into `_GROUPS`, or 0 if it is not to move. The map is
-    # flat, and has a margin of zeros so that no disc leaves it.
+    # For each pixel, its group, or 0 if it is not to move. A group is a region in a coarse cut of
+    # the dendrogram. The map is flat, and has a margin of zeros so that no disc leaves it.
     groups: Array
     margin: int
     disc: Array  # Offsets in `groups`.
@@ -112,10 +114,10 @@ def _fit_data_term(image: Image, span: float, cues: Cues, labels: Array) -> _Dat
 
 
 def _group_superpixels(merges: Merges, count: int, n_labels: int) -> tuple[Array, Array]:
-    """Cut the hierarchy into at most `_GROUPS` groups of superpixels, whose outlines get smoothed.
+    """Cut the dendrogram into at most 64 groups of superpixels, whose outlines get smoothed.
 
-    Returns each label's group, from 1, and the table of penalties between groups. The penalty grows
-    with the height at which two groups merge.
+    Returns each label's group, from 1, and a square table of the smoothness penalty, from 0 to 1,
+    between the pixels of two groups. It grows with the height at which the groups merge.
     """
     first = min(max(count - _GROUPS, 0), len(merges.pairs))
     clusters = np.empty(count, np.int32)
@@ -206,7 +208,10 @@ def _move_from(
 
 @kernel(inline=True)
 def _on_outline(groups: Array, at: int, stride: int) -> bool:
-    """Return whether a pixel may move and has a 4-connected neighbour in another group."""
+    """Return whether a pixel lies on the outline of its region in the flat map `groups`.
+
+    Only its four edge neighbours count. Pixels that may not move are 0 in the map, and give false.
+    """
     own = groups[np.uint64(at)]
     horizontal = (own ^ groups[np.uint64(at - 1)]) | (own ^ groups[np.uint64(at + 1)])
     vertical = (own ^ groups[np.uint64(at - stride)]) | (own ^ groups[np.uint64(at + stride)])
@@ -215,9 +220,10 @@ def _on_outline(groups: Array, at: int, stride: int) -> bool:
 
 @kernel(inline=True, fastmath=True)
 def _try_move(labels: Array, y: int, x: int, data: _DataTerm, smoothness: _SmoothnessTerm) -> bool:
-    """Give a pixel the label of the first neighbour in another group that lowers the energy.
+    """Move a pixel across an outline if that lowers the energy, and return whether it moved.
 
-    Returns whether there was such a neighbour.
+    The pixel takes the label of the first of its four neighbours that lies in another region of the
+    coarse cut, and whose label lowers the sum of the data and smoothness terms.
     """
     groups, margin, disc, table = smoothness
     stride = labels.shape[1] + 2 * margin
@@ -236,7 +242,7 @@ def _try_move(labels: Array, y: int, x: int, data: _DataTerm, smoothness: _Smoot
             _squared_error(data, pixel, before) + data.variances[before]
         )
         weight = data.weights[np.uint32(y) // data.step, np.uint32(x) // data.step]
-        # The margin keeps rounding error from moving a pixel to and fro.
+        # The small constant keeps rounding error from moving a pixel to and fro.
         if gain > weight * np.log(np.float32(ratio)) + 1e-4:
             labels[y, x], groups[at] = after, other
             return True

@@ -24,8 +24,9 @@ from imgseg.segmentation.merging.region_graph import Merges, empty_merges
 
 _MIN_HEIGHT = 1e-9  # This keeps the perceptron's merges above all merges within a superpixel.
 # Tiny regions hardly affect the training score, so the perceptron does not learn to remove them. A
-# region under this share of the image has its logits lowered by `_SPECK_SLOPE` times the shortfall
-# in log area, up to `_MAX_PENALTY`. Baked into the weights: `cutout` was trained on these merges.
+# region under a thousandth of the image therefore has its edges' logits lowered, in proportion to
+# its shortfall in log area and up to a limit. Baked into the weights: `cutout` was trained on these
+# merges.
 _LOG_SPECK_AREA = float(np.log(1e-3))
 _SPECK_SLOPE, _MAX_PENALTY = 1.5, 2.0
 
@@ -141,7 +142,7 @@ def _merge_all(
 def _contract_edge(
     graph: RegionGraph, logits: Array, count: int, survivor: int, absorbed: int, edge_to: Array
 ) -> int:
-    """Update the edge list after a merge, and return the new number of edges.
+    """Update the graph's edge list after two regions merge, and return the new number of edges.
 
     The union keeps one edge to each neighbour, with the survivor as its first end. The boundary
     sums of parallel edges are added together.

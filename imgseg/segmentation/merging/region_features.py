@@ -95,7 +95,10 @@ def find_cues(image: Image, limits: ValueRange, network: Sequence[Layer]) -> Cue
 def describe_regions(
     image: Image, limits: ValueRange, cues: Cues, labels: Array, count: int
 ) -> RegionGraph:
-    """Build the adjacency graph of the regions labelled 1 to `count`, and sum their features."""
+    """Build the adjacency graph of the regions labelled 1 to `count`, and sum their features.
+
+    `cues` holds the downsampled image and the U-Net's outputs, from which most features come.
+    """
     height, width = labels.shape
     edges = adjacent_pairs(labels, count)
     edge_numbers = np.empty((count + 1, count + 1), np.int32)
@@ -141,7 +144,7 @@ def _downsampled_colours(image: Image, limits: ValueRange, cell: int) -> Array:
 def _accumulate_rows(
     labels: Array, top: int, bottom: int, cues: Cues, totals: _FeatureSums
 ) -> None:
-    """Add the rows from `top` to `bottom` to the feature sums of the regions and boundaries.
+    """Add the pixel rows from `top` to `bottom` to the feature sums of regions and boundaries.
 
     Every boundary pixel is counted, whereas the interiors of regions are sampled on a grid.
     """
@@ -437,7 +440,10 @@ def _fill_similarity(
 
 @kernel(inline=True, fastmath=True)
 def _mean_distance(first: Array, second: Array, start: int, count: int) -> float:
-    """Return the Euclidean distance between two regions' means of `count` features."""
+    """Return the Euclidean distance between two regions' means of `count` features from `start`.
+
+    `first` and `second` are the regions' rows of area-weighted feature sums.
+    """
     total = 0.0
     for column in range(start, start + count):
         total += (first[column] / first[AREA] - second[column] / second[AREA]) ** 2
@@ -446,7 +452,10 @@ def _mean_distance(first: Array, second: Array, start: int, count: int) -> float
 
 @kernel(inline=True, fastmath=True)
 def _chi_distance(first: Array, second: Array, start: int) -> float:
-    """Return the square root of the χ² distance between two regions' histograms at `start`."""
+    """Return the square root of the χ² distance between two regions' 16-bin histograms.
+
+    The histograms begin at column `start` of the regions' rows of feature sums.
+    """
     total = np.float32(0)
     for column in range(start, start + BINS):
         p, q = first[column] / first[AREA], second[column] / second[AREA]

@@ -39,7 +39,7 @@ def empty_merges(count: int) -> Merges:
 
 
 def join_islands(merges: Merges, labels: Array, count: int, height: float) -> Merges:
-    """Extend the merges to a single cluster when masked pixels separate parts of the image.
+    """Extend a list of merges to one cluster, when masked pixels separate parts of the image.
 
     Each isolated part, or island, joins the largest one at `height`, smallest first.
     """
@@ -144,7 +144,7 @@ def number_clusters(pairs: Array, numbers: Array) -> int:
     for merge in range(len(pairs) - 1, -1, -1):
         numbers[pairs[merge, 1]] = numbers[pairs[merge, 0]]
     count = 0
-    # An entry holds its root, until it is replaced by ~(cluster number).
+    # An entry holds the leaf that names its cluster, until it becomes ~(cluster number).
     for leaf in range(leaves):
         root = numbers[leaf]
         if root >= 0:

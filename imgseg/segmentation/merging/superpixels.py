@@ -26,7 +26,8 @@ from imgseg.segmentation.merging.region_graph import (
     renumber_edges,
 )
 
-_SHARE_PER_ROUND = 0.75  # The limit lets about this share of the regions try to merge.
+# Each round's cost limit lets about this share of the regions try to merge.
+_SHARE_PER_ROUND = 0.75
 _LIMIT_SHIFT = 21  # Dropping this many bits of a float32 cost gives four histogram bins an octave.
 _FINITE_BINS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
 # The height that is recorded for every merge here, except that equal colours merge at 0. It is
@@ -42,7 +43,9 @@ class _CheapestNeighbours(NamedTuple):
 
 
 def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Array, int]:
-    """Merge the leaves into at most `wanted` superpixels.
+    """Merge quad-tree leaves into at most `wanted` superpixels, by Ward's criterion.
+
+    `regions` is n×4, with each leaf's mean colour and area, and `edges` lists the adjacent pairs.
 
     Returns each leaf's label, from 1, and the number of superpixels. Islands, which are regions
     with no neighbour left, do not count as superpixels and get the labels after theirs.
@@ -58,7 +61,7 @@ def merge_to_superpixels(regions: Array, edges: Array, wanted: int) -> tuple[Arr
 
 
 def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, Array, Array]:
-    """Merge until at most `wanted` regions have neighbours.
+    """Merge adjacent regions by Ward's criterion, until at most `wanted` have neighbours.
 
     `regions` is n×4 float32: a mean colour, then an area. It and `edges` are overwritten.
     Returns the merges, the first leaf of each region that is left, and the edges between those.
@@ -95,7 +98,7 @@ def merge_in_rounds(regions: Array, edges: Array, wanted: int) -> tuple[Merges, 
 
 
 def _cost_histogram(costs: Array) -> Array:
-    """Count the finite costs in logarithmic bins, four to an octave.
+    """Count the finite float32 merge costs in logarithmic bins, four to an octave.
 
     A round's cost limit is the start of a bin, so a local change to the image rarely moves it.
     """
