@@ -87,9 +87,12 @@ def read_example(reader: JobReader, job: Job) -> JobResult:
     if (mask := reader.mask(job, image)) is not None:
         check_same_size("the mask", mask.shape, "the image", size)
         unlabelled |= mask == 0
-    # Annotations name 0 as the background, but polygons on a map or a slide are only samples.
+    # A name for 0 makes it a class. What lies outside annotations is the background, except on a
+    # map or a slide, where polygons are only samples.
     is_sampled = image.metadata.transform or job.auxiliary.get("truth", "").endswith(".geojson")
-    names = {number: name for number, name in found.names.items() if number or not is_sampled}
+    is_listed = reader.class_map.given and 0 in reader.class_map.numbers.values()
+    names_0 = is_listed or (found.views and not is_sampled)
+    names = {number: name for number, name in found.names.items() if number or names_0}
     masked = np.ma.masked_array(labels, unlabelled)
     return JobResult([], extra=LabelledPicture(with_bands(image, reader.bands), masked, names))
 

@@ -23,6 +23,14 @@ Labeller = Callable[[imgseg.Image], Array]
 _FOREST_PIXELS = 30_000  # The forest is fitted on at most this many pixels of each picture.
 
 
+def measure_scribbles() -> Iterator[Figure]:
+    return measure_classes("scribbles", 0.71)
+
+
+def measure_masks() -> Iterator[Figure]:
+    return measure_classes("classes", 0.82)
+
+
 def measure_classes(labels: str, bar: float) -> Iterator[Figure]:
     """Train on the "scribbles" or the "classes" of each set."""
     means = []

@@ -32,7 +32,7 @@ def test_the_command_gives_the_model_that_python_does(cli):
     assert "2 lamellae" in ran.out
     pictures = [imgseg.read_image(f"pictures/{name}.png") for name in "ab"]
     scribbles = [imgseg.read_markers(f"scribbles/{name}.png") for name in "ab"]
-    model = imgseg.train(pictures, scribbles, names=["matrix", "lamellae", "pore"], steps=3, seed=4)
+    model = imgseg.train(pictures, scribbles, names="names.txt", steps=3, seed=np.int64(4))
     assert Path("m.npz").read_bytes() == model.encode()
 
 
@@ -45,6 +45,9 @@ def test_what_0_in_a_truth_stands_for(cli):
     ran = cli(line)
     assert numbers(ran.row) == [7, 255]
     assert "--with-background" in ran.err
+    for listed, wanted in (("7 a\n255 b", [7, 255]), ("0 c\n7 a\n255 b", [0, 7, 255])):
+        Path("listed.txt").write_text(listed)
+        assert numbers(cli(f"{line} --names listed.txt").row) == wanted
     assert numbers(cli(f"{line} --with-background").row) == [0, 7, 255]
     assert numbers(cli(f"{line} --ignore 255").row) == [0, 7]
 

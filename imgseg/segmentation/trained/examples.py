@@ -128,9 +128,10 @@ def gather_examples(
     for at, (picture, given) in enumerate(zip(images, labels, strict=True)):
         if given is not None:
             image = as_image(picture)
-            numbers = (
-                _read(given, image, kind, background) if is_source(given) else as_labels(given)
-            )
+            if is_source(given):
+                numbers = as_labels(_read(given, image, kind, names, background))
+            else:
+                numbers = as_labels(given)
             check_same_size(
                 f"label map {at + 1}", numbers.shape, "its picture", (image.height, image.width)
             )
@@ -156,12 +157,15 @@ def gather_examples(
     return TrainingSet(kind, examples, tuple(classes), {n: names[n] for n in classes if n in names})
 
 
-def _read(source: Source, image: Image, kind: str, background: bool) -> Array:
+def _read(
+    source: Source, image: Image, kind: str, names: Mapping[int, str], background: bool
+) -> Array:
     """Read a file of labels. Annotations are rasterised on the picture's grid."""
     is_annotation = not isinstance(source, bytes) and named_as_json(Path(source))
     if kind == "classes" and not (background or is_annotation):
         return read_markers(source)
-    return as_labels(read_labels(source, read_as=kind, image=image))
+    numbers = {name: number for number, name in names.items()}
+    return read_labels(source, read_as=kind, names=numbers or None, image=image)
 
 
 def _check_pictures(images: Sequence[Image]) -> None:

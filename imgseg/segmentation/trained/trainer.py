@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import imgseg
+from imgseg.annotations.class_map import ClassNames, read_class_map
 from imgseg.labels.components import connected_components
 from imgseg.metrics.classes import class_scores
 from imgseg.metrics.objects import ObjectPool, object_scores
@@ -80,7 +81,7 @@ def train(
     labels: Any,
     kind: str = "classes",
     *,
-    names: Mapping[int, str] | Sequence[str] = (),
+    names: ClassNames | Mapping[int, str] = (),
     with_background: bool = False,
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
@@ -100,8 +101,8 @@ def train(
         masked array are unlabelled in both.
     kind : {"classes", "objects"}
         Whether to give each pixel a class, or to find and separate objects.
-    names : dict of int to str, or list of str
-        The classes' names, by number or in order from 1.
+    names : list, dict or path
+        The classes' names: in order from 1, paired with their numbers, or in a file.
     with_background : bool
         For classes, take 0 as a class of its own instead of as unlabelled.
     steps : int
@@ -125,11 +126,12 @@ def train(
     >>> model.names, model.training["held_out"]["mean_iou"]
     ({1: 'dark', 2: 'light'}, 1.0)
     """
-    check_options(steps, seed)
+    check_number("`steps`", steps, 1, whole=True)
+    check_number("`seed`", seed, 0, whole=True)
     if not isinstance(images, list | tuple):
         images, labels = [images], [labels]
-    named = dict(names) if isinstance(names, Mapping) else dict(enumerate(names, 1))
-    trainer = Trainer(gather_examples(images, labels, kind, named, with_background), seed)
+    data = gather_examples(images, labels, kind, _by_number(names), with_background)
+    trainer = Trainer(data, int(seed))
     for text in scarce_labels(trainer.data, trainer.model().scale):
         notice(text)
     try:
@@ -149,9 +151,11 @@ def train(
     return model
 
 
-def check_options(steps: int, seed: int) -> None:
-    check_number("`steps`", steps, 1, whole=True)
-    check_number("`seed`", seed, 0, whole=True)
+def _by_number(names: Any) -> Mapping[int, str]:
+    """Return each class number's name, from any form in which the names can be given."""
+    if isinstance(names, Mapping) and not any(isinstance(key, str) for key in names):
+        return {int(number): str(name) for number, name in names.items()}
+    return read_class_map(names).names() if names else {}
 
 
 class Trainer:
@@ -205,22 +209,20 @@ class Trainer:
 
     def model(self) -> Model:
         """Return the model as it is now. Further training does not change it."""
-        data = self.data
+        data, shares = self.data, self._log_shares
         training = {
             "imgseg": imgseg.__version__,
             "steps": self.steps,
             "seed": self._seed,
             "pictures": len(data.examples),
             "labelled_pixels": data.counts.sum(axis=0).tolist(),
-            "log_shares": dict(
-                zip(map(str, data.classes), self._log_shares.tolist(), strict=False)
-            ),
+            "log_shares": {str(n): float(shares[at]) for at, n in enumerate(data.classes)},
             "held_out": self._held_out,
         }
         # The file holds half precision. Rounding here makes a saved model predict the same.
         layers = [
             Layer(*(each.astype(np.float16).astype(np.float32) for each in layer))
-            for layer in _with_offsets(self._average, self._log_shares)
+            for layer in _with_offsets(self._average, shares)
         ]
         return replace(self._template, layers=layers, training=training)
 
@@ -287,6 +289,7 @@ class Trainer:
     def _score(self, blocks: Sequence[Block]) -> dict[str, Any] | None:
         """Score the model at full size on held-out blocks, unless they hold too little."""
         model, examples = self.model(), self.data.examples
+        numbers = np.array([0, *model.classes])
 
         def predict(block: Block) -> tuple[Array, Array, Array]:
             """Return the found and the true labels around a block, and which pixels to score."""
@@ -296,9 +299,7 @@ class Trainer:
             part = replace(image, pixels=image.pixels[outer], mask=mask)
             scored = np.zeros(codes[outer].shape, bool)
             scored[inner] = codes[block.window] > 0
-            truth = (
-                np.take((0, *model.classes), codes[outer]) if objects is None else objects[outer]
-            )
+            truth = numbers[codes[outer]] if objects is None else objects[outer]
             return model.predict_part(part, levels).labels, truth, scored
 
         parts = parallel_map(predict, blocks)
