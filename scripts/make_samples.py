@@ -1,4 +1,4 @@
-"""Write the sample images, and the picture in the README."""
+"""Write the sample images, and the pictures in the README."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from scipy import ndimage
 import imgseg
 from scripts.alloy import CLASS_NAMES, draw_alloy, draw_scribbles
 from scripts.cells import draw_cells
-from scripts.overview import draw_overview
+from scripts.overview import draw_readme_pictures
 from scripts.scenes import draw_scene
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +35,8 @@ def main() -> None:
     write_products(IMAGES / "products")
     write_terrain(IMAGES / "terrain.tif")
     write_spinner(IMAGES / "spinner.gif")
-    (ROOT / "docs" / "overview.png").write_bytes(draw_overview(IMAGES))
+    for name, data in draw_readme_pictures(IMAGES).items():
+        (ROOT / "docs" / name).write_bytes(data)
 
 
 def write_alloy(folder: Path) -> None:
