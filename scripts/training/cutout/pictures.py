@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.hints import Crop, bounding_box, resized
-from scripts.training.cutout.scenes import compose, drawn_thing, grown_box, lifted
+from scripts.training.cutout.scenes import compose, drawn_bust, drawn_thing, grown_box, lifted
 
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
 Photo = tuple[Array, Array]  # With its segmentations.
@@ -90,6 +90,12 @@ def photographed(
             alone = sizes[index] > 0.5 * sum(sizes)
             if weight > 0.3:
                 yield ObjectPicture(pixels, truth, grid, source, weight / 3, alone, True)
+            if weight > 0.3 and sizes[index] > 0.4 * sum(sizes):
+                for _ in range(2):
+                    window = _portrait_window(random, truth)
+                    part = pixels[window.slices], truth[window.slices]
+                    part = _varied(random, *part, _crop(grid, window, truth.shape))
+                    yield ObjectPicture(*part, source, weight / 2, True, True)
 
 
 def composed(
@@ -123,6 +129,33 @@ def composed(
             pixels, truth = pixels[window.slices], truth[window.slices]
         grid = tokens(pixels, _COMPOSED_PATCHES) if index % 3 == 0 else None
         yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, is_whole)
+
+
+def portraits(
+    random: Generator, photos: Sequence[Photo], tokens: Tokens, count: int
+) -> Iterator[ObjectPicture]:
+    """Yield pictures of drawn busts that the bottom edge cuts off, as it does in a portrait."""
+    pictures = [pixels for pixels, _ in photos]
+    for index in range(count):
+        photo = None if random.random() < 0.3 else _pick(random, pictures)
+        size = tuple(map(int, random.integers(300, 420, 2)))
+        bust = drawn_bust(random, pictures)
+        pixels, truth = compose(random, [bust], photo, size, random.uniform(0.6, 0.97))
+        window = _portrait_window(random, truth, min_share=0.75)
+        pixels, truth = pixels[window.slices], truth[window.slices]
+        grid = tokens(pixels, _COMPOSED_PATCHES) if index % 4 == 0 else None
+        yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, True)
+
+
+def _portrait_window(random: Generator, truth: Array, min_share: float = 0.55) -> Crop:
+    """Frame an object so that the bottom edge cuts it, leaving at least `min_share` of its height.
+
+    Now and then the sides cut it too, as they do a pair of shoulders.
+    """
+    _, top, _, bottom = bounding_box(truth > 0.5)
+    cut = top + max(round((bottom - top) * random.uniform(min_share, 0.97)), 1)
+    margins = random.uniform((-0.08, 0.03, -0.08, 0), (0.6, 0.4, 0.6, 0))
+    return Crop((*grown_box(truth[:cut] > 0.5, margins)[:3], cut))
 
 
 def _pick(random: Generator, items: Sequence):

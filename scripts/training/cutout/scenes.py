@@ -47,6 +47,32 @@ def drawn_thing(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
     return thing.crop(thing.getbbox())
 
 
+def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
+    """A made-up person from the chest up, as RGBA. The clothes reach the bottom of the canvas."""
+    bust = PIL.Image.new("RGBA", (_SIDE, _SIDE))
+    head = random.uniform(0.11, 0.22) * _SIDE * np.array([1, random.uniform(1.1, 1.35)])
+    centre = np.array([random.normal(0.5, 0.03) * _SIDE, 1.3 * head[1]])
+    chin = centre + (0, head[1])
+    skin = np.float32([235, 185, 160]) * random.uniform(0.35, 1.05) + random.normal(0, 7, 3)
+    hair = np.float32([150, 115, 80]) * random.uniform(0.1, 1.4) + random.normal(0, 7, 3)
+    torso = np.array([head[0] * random.uniform(1.5, 2.6), _SIDE - chin[1]])
+    body = _oval((random.normal(0.5, 0.03) * _SIDE, _SIDE), torso, random.uniform(2, 4.5))
+    bust.paste(_surface(random, photos), mask=body)
+    for _ in range(random.integers(5)):  # Collars, sleeves and badges.
+        place = chin + torso * random.uniform((-1, 0), (1, 1))
+        patch = _shape(random, place, random.uniform(0.03, 0.22, 2) * _SIDE)
+        bust.paste(_surface(random, photos), mask=PIL.Image.composite(patch, body, body))
+    length = random.choice([0, 0, random.uniform(0.2, 0.8)])  # Of the hair, in half heads.
+    locks = _oval(centre + head * (0, length - 0.2), head * (1.15, 1.05 + length))
+    bust.paste(_shaded(random, hair, 24), mask=locks)
+    bust.paste(_shaded(random, skin * 0.85, 5), mask=_oval(chin, head * 0.5))
+    bust.paste(_shaded(random, skin, 6), mask=_oval(centre + head * (0, 0.15), head * 0.88))
+    for feature in ((-0.38, 0), (0.38, 0), (0, 0.6)):  # The eyes and the mouth.
+        mask = _oval(centre + head * feature, head * random.uniform((0.12, 0.04), (0.25, 0.1)))
+        bust.paste(_shaded(random, skin * random.uniform(0.2, 0.7), 5), mask=mask)
+    return bust.crop(bust.getbbox())
+
+
 def compose(
     random: Generator,
     things: Sequence[PIL.Image.Image],
@@ -92,6 +118,13 @@ def _shape(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
     return mask
 
 
+def _oval(centre: Sequence[float] | Array, size: Array, power: float = 2) -> PIL.Image.Image:
+    """An upright ellipse, which a higher power makes squarer."""
+    y, x = np.ogrid[:_SIDE, :_SIDE]
+    across, down = np.abs(x - centre[0]) / size[0], np.abs(y - centre[1]) / size[1]
+    return PIL.Image.fromarray(np.uint8(255) * (across**power + down**power < 1))
+
+
 def _handle(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
     mask, width = PIL.Image.new("L", (_SIDE, _SIDE)), int(random.integers(5, 20))
     corners = [*(centre - size - width), *(centre + size + width)]
@@ -113,6 +146,11 @@ def _surface(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
     else:
         colours = _colour(random) * _light(random, size, random.uniform(0.03, 0.25), 5)
     return PIL.Image.fromarray(np.uint8(colours.clip(0, 255))).resize((_SIDE, _SIDE))
+
+
+def _shaded(random: Generator, colour: Array, knots: int) -> PIL.Image.Image:
+    colours = colour * _light(random, (_SIDE, _SIDE), random.uniform(0.05, 0.2), knots)
+    return PIL.Image.fromarray(np.uint8(colours.clip(0, 255)))
 
 
 def _colour(random: Generator) -> Array:

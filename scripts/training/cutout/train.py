@@ -22,7 +22,7 @@ from imgseg.segmentation.cutout.refinement import (
 from imgseg.segmentation.cutout.regions import MAX_REGIONS
 from scripts.data import bsds
 from scripts.training.cutout.interaction import HintedSample, Sample
-from scripts.training.cutout.pictures import composed, photographed
+from scripts.training.cutout.pictures import composed, photographed, portraits
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
 
@@ -46,6 +46,7 @@ def train_cutout(run: TrainingRun) -> None:
     pictures = chain(
         photographed(np.random.default_rng(run.seed), photos, _tokens),
         composed(np.random.default_rng(run.seed + 1), photos, _tokens, run.scenes),
+        portraits(np.random.default_rng(run.seed + 2), photos, _tokens, run.scenes // 2),
     )
     samples = [sample for sample in map(Sample.of, pictures) if sample]
     network = train_graph_network(run, samples)
