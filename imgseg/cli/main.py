@@ -22,6 +22,7 @@ _SUMMARIES = {
     "segment": "Divide images into regions, blocks, colours or objects.",
     "cutout": "Cut an object out of its background.",
     "train": "Learn your own classes or objects from scribbles or masks.",
+    "paint": "Click and scribble in a browser, to cut out or to train.",
     "export": "Turn label maps into overlays, tables or polygons.",
     "score": "Score label maps that any tool has made.",
     "compare": "Try several thresholds or methods, and recommend one.",

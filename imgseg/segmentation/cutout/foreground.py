@@ -5,6 +5,7 @@ to full size, so the time hardly grows with the picture.
 """
 
 import math
+from functools import lru_cache, partial
 
 import numpy as np
 import scipy
@@ -16,8 +17,9 @@ from imgseg.io.read import as_image
 from imgseg.nn.weights import pretrained_weights
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_choice
+from imgseg.runtime.threads import cached
 from imgseg.segmentation.cutout.embeddings import Embeddings, find_tokens, region_embeddings
-from imgseg.segmentation.cutout.hints import Crop, Hints, bounding_box, resized
+from imgseg.segmentation.cutout.hints import Crop, Hints, bounding_box, covering, resized
 from imgseg.segmentation.cutout.matting import estimate_alpha
 from imgseg.segmentation.cutout.network import gather_inputs, region_logits
 from imgseg.segmentation.cutout.refinement import (
@@ -41,6 +43,8 @@ _MIN_COMPONENT = 0.002  # A connected component under this share of the object's
 _FILL_THRESHOLD = 50
 _SMOOTHING = 0.7  # The blur's sigma in pixels. A larger one would erase lines one pixel wide.
 _BAND = 2  # How far the outline may move, in pixels, each time that the size doubles.
+# A preview's opacity for each probability. It is steep, since the mask is cut at one half.
+_PREVIEW_OPACITIES = np.interp(np.arange(256), (96, 160), (0, 255)).astype(np.uint8)
 
 
 def cutout(
@@ -90,22 +94,58 @@ def cutout(
 
 def find_object(image: Image, hints: Hints, linkage: str) -> Array:
     """Do the work of `cutout`, for hints that were already checked against the image."""
-    pixels = _opaque_rgb(image)
-    shape = pixels.shape[:2]
-    window = Crop.around(hints.box or (0, 0, image.width, image.height), shape)
-    probabilities = _predict_window(pixels, window, hints, linkage)
-    if hints.box is None and (probabilities > 127).any():
-        closer = Crop.around(window.full_box(bounding_box(probabilities > 127)), shape, margin=0.3)
-        if math.prod(closer.size) < _CLOSE_UP_SHARE * math.prod(shape):
-            window, probabilities = closer, _predict_window(pixels, closer, hints, linkage)
-    mask = np.zeros(shape, bool)
-    mask[window.slices] = _upsample(probabilities, pixels[window.slices], window, hints) > 127
-    if image.valid is not None:
-        mask &= image.valid
+    mask = ObjectFinder(image, linkage).mask(hints)
     if not mask.any():
         place = "in `box`" if hints.box else "from the frame"
         raise InputError(f"nothing stands out {place}; point at the object with `keep=X,Y`")
     return mask
+
+
+class ObjectFinder:
+    """Finds objects in one image, and keeps the work that the next set of hints can use again.
+
+    Most of the time goes into dividing a window into regions, which a click does not change.
+    """
+
+    def __init__(self, image: Image, linkage: str = "learned") -> None:
+        self._valid, pixels = image.valid, _opaque_rgb(image)
+        self._shape = pixels.shape[:2]
+        # Two are kept, because a search with no box looks at the whole picture and at a close-up.
+        self._prepared = lru_cache(2)(partial(_PreparedWindow, pixels, linkage))
+
+    def mask(self, hints: Hints) -> Array:
+        """Return the object's H×W mask, which is empty if nothing stands out."""
+        window, probabilities = self._locate(hints)
+        mask = np.zeros(self._shape, bool)
+        mask[window.crop.slices] = window.upsample(probabilities, hints) > 127
+        if self._valid is not None:
+            mask &= self._valid
+        return mask
+
+    def preview(self, hints: Hints, step: int) -> Array:
+        """Return the same object as opacities out of 255, for a picture reduced `step` times.
+
+        The outline is not refined beyond that size, which saves most of the time on a large photo.
+        """
+        window, probabilities = self._locate(hints)
+        part = Crop(covering(np.reshape(window.crop.box, (2, 2)) / step))
+        refined = resized(window.upsample(probabilities, hints, step), part.size)
+        opacities = np.zeros([math.ceil(side / step) for side in self._shape], np.uint8)
+        opacities[part.slices] = _PREVIEW_OPACITIES[refined]
+        return opacities
+
+    def _locate(self, hints: Hints) -> tuple["_PreparedWindow", Array]:
+        """Choose the window around the object, and return it with its small probability map."""
+        shape = self._shape
+        window = self._prepared(Crop.around(hints.box or (0, 0, shape[1], shape[0]), shape))
+        probabilities = window.predict(hints)
+        if hints.box is None and (probabilities > 127).any():
+            box = window.crop.full_box(bounding_box(probabilities > 127))
+            closer = Crop.around(box, shape, margin=0.3)
+            if math.prod(closer.size) < _CLOSE_UP_SHARE * math.prod(shape):
+                window = self._prepared(closer)
+                probabilities = window.predict(hints)
+        return window, probabilities
 
 
 def _opaque_rgb(image: Image) -> Array:
@@ -122,27 +162,60 @@ def _opaque_rgb(image: Image) -> Array:
     return visible
 
 
-def _predict_window(pixels: Array, window: Crop, hints: Hints, linkage: str) -> Array:
-    """Return the probability, out of 255, that each pixel of the window's small copy is in the
-    object.
-    """
-    pixels = resized(pixels[window.slices], window.small_size)
-    hints, colours = window.hints(hints, window.small_size), opponent_colours(pixels)
-    tokens = find_tokens(colours) if LINKAGES[linkage].transformer else None
-    if graph := build_graph(pixels):
-        embeddings = Embeddings.none(graph) if tokens is None else region_embeddings(graph, tokens)
-        weights, labels = pretrained_weights("cutout"), graph.labels
-        inputs = gather_inputs(graph, embeddings, hints)
-        logits = region_logits(weights, inputs)
-        enforce_on_regions(logits, graph, inputs, hints)
-        logits = pixel_logits(weights, colours, spread_logits(logits, labels, hints))
-    else:
-        labels = np.zeros(pixels.shape[:2], np.uint8)
-        logits = np.full(labels.shape, MAX_LOGIT if len(hints.keep) else -MAX_LOGIT)
-    enforce_on_pixels(logits, labels, colours, hints)
-    sides = scipy.ndimage.gaussian_filter(np.tanh(logits / 2), _SMOOTHING)
-    probabilities = hints.imposed(np.rint(127.5 + 127.5 * sides).astype(np.uint8), 255)
-    return _sieve(probabilities, hints)
+class _PreparedWindow:
+    """A window of the picture, with everything about it that does not depend on the hints."""
+
+    def __init__(self, pixels: Array, linkage: str, crop: Crop) -> None:
+        self.crop, self._pixels = crop, pixels[crop.slices]
+        small = resized(self._pixels, crop.small_size)
+        self._colours, self._graph = opponent_colours(small), build_graph(small)
+        tokens = find_tokens(self._colours) if LINKAGES[linkage].transformer else None
+        if graph := self._graph:
+            self._embeddings = (
+                Embeddings.none(graph) if tokens is None else region_embeddings(graph, tokens)
+            )
+
+    def predict(self, hints: Hints) -> Array:
+        """Return the probability, out of 255, that each pixel of the small copy is the object's."""
+        hints, colours = self.crop.hints(hints, self.crop.small_size), self._colours
+        if graph := self._graph:
+            weights, labels = pretrained_weights("cutout"), graph.labels
+            inputs = gather_inputs(graph, self._embeddings, hints)
+            logits = region_logits(weights, inputs)
+            enforce_on_regions(logits, graph, inputs, hints)
+            logits = pixel_logits(weights, colours, spread_logits(logits, labels, hints))
+        else:
+            labels = np.zeros(colours.shape[1:], np.uint8)
+            logits = np.full(labels.shape, MAX_LOGIT if len(hints.keep) else -MAX_LOGIT)
+        enforce_on_pixels(logits, labels, colours, hints)
+        sides = scipy.ndimage.gaussian_filter(np.tanh(logits / 2), _SMOOTHING)
+        probabilities = hints.imposed(np.rint(127.5 + 127.5 * sides).astype(np.uint8), 255)
+        return _sieve(probabilities, hints)
+
+    def upsample(self, probabilities: Array, hints: Hints, step: int = 1) -> Array:
+        """Enlarge the small map of probabilities, up to the window's full size divided by `step`.
+
+        The size is doubled again and again, and each time alpha matting fits the outline to the
+        pixels.
+        """
+        for copy in reversed(self._pyramid[math.ceil(math.log2(step)) :]):
+            size = copy.shape[1], copy.shape[0]
+            mask = resized(probabilities, size) > 127
+            band, probabilities = estimate_alpha(copy, 255, mask, _BAND), mask * np.uint8(255)
+            probabilities.flat[band.positions] = np.rint(255 * band.alpha)
+            self.crop.hints(hints, size).imposed(probabilities, 255)
+        return probabilities
+
+    @cached
+    def _pyramid(self) -> list[Array]:
+        """The window at full size, at half size and so on, while it exceeds the small copy."""
+        size = self.crop.size
+        levels = math.ceil(math.log2(math.sqrt(math.prod(size) / math.prod(self.crop.small_size))))
+        copies = [self._pixels] * (levels > 0)
+        for level in range(1, levels):
+            width, height = (math.ceil(side / 2**level) for side in size)
+            copies.append(resized(copies[-1], (width, height)))
+        return copies
 
 
 def _sieve(probabilities: Array, hints: Hints) -> Array:
@@ -162,23 +235,3 @@ def _sieve(probabilities: Array, hints: Hints) -> Array:
     filled[holes[[0, -1]]] = filled[holes[:, [0, -1]]] = False
     probabilities[filled[holes]] = 255
     return hints.imposed(probabilities, 255)
-
-
-def _upsample(probabilities: Array, pixels: Array, window: Crop, hints: Hints) -> Array:
-    """Enlarge the small map of probabilities to the window's full size.
-
-    The size is doubled step by step, and after each step alpha matting fits the outline to the
-    pixels.
-    """
-    steps = math.ceil(math.log2(math.sqrt(math.prod(window.size) / probabilities.size)))
-    copies = [pixels] * (steps > 0)
-    for step in range(1, steps):
-        width, height = (math.ceil(side / 2**step) for side in window.size)
-        copies.append(resized(copies[-1], (width, height)))
-    for copy in reversed(copies):
-        size = copy.shape[1], copy.shape[0]
-        mask = resized(probabilities, size) > 127
-        band, probabilities = estimate_alpha(copy, 255, mask, _BAND), mask * np.uint8(255)
-        probabilities.flat[band.positions] = np.rint(255 * band.alpha)
-        window.hints(hints, size).imposed(probabilities, 255)
-    return probabilities

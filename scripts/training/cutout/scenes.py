@@ -52,7 +52,7 @@ def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
     bust = PIL.Image.new("RGBA", (_SIDE, _SIDE))
     head = random.uniform(0.11, 0.22) * _SIDE * np.array([1, random.uniform(1.1, 1.35)])
     centre = np.array([random.normal(0.5, 0.03) * _SIDE, 1.3 * head[1]])
-    chin = centre + (0, head[1])
+    chin = centre + head * (0, 1)
     skin = np.float32([235, 185, 160]) * random.uniform(0.35, 1.05) + random.normal(0, 7, 3)
     hair = np.float32([150, 115, 80]) * random.uniform(0.1, 1.4) + random.normal(0, 7, 3)
     torso = np.array([head[0] * random.uniform(1.5, 2.6), _SIDE - chin[1]])
