@@ -28,7 +28,7 @@ MAX_NUMBER = 255  # Marks are held as bytes.
 _UNDO_STEPS = 200
 
 
-class Stroke(NamedTuple):
+class BrushStroke(NamedTuple):
     """One movement of a round brush. A click is a stroke of one point."""
 
     points: Array  # n×2 whole pixels, x first.
@@ -99,7 +99,7 @@ class Sheet:
         with self._lock:
             self._marks = None
 
-    def paint(self, image: Image, stroke: Stroke) -> None:
+    def paint(self, image: Image, stroke: BrushStroke) -> None:
         """Add a stroke. `cutout` keeps nothing outside its box, so the box grows if it must."""
         with self._lock:
             numbers, box = self.marks(image)

@@ -23,7 +23,7 @@ from imgseg.comparison import report
 from imgseg.painting import layers
 from imgseg.painting.layers import LayerView
 from imgseg.painting.learning import ROUND_STEPS, Learner
-from imgseg.painting.marks import Stroke
+from imgseg.painting.marks import BrushStroke
 from imgseg.painting.workspace import MODES, PaintedPicture, Workspace
 from imgseg.runtime.errors import ImgsegError, OptionError, check_number
 from imgseg.segmentation.cutout.hints import Crop, Hints
@@ -254,12 +254,12 @@ class _Routes:
         return self._workspace.open(index)
 
 
-def _stroke(points: Any, width: Any, number: int) -> Stroke:
+def _stroke(points: Any, width: Any, number: int) -> BrushStroke:
     check_number("a brush's width", width, 1)
     places = Hints.of(None, points, ()).keep
     if not len(places) or np.abs(places).max() > _MAX_COORDINATE:
         abort(400, "a stroke needs points near the picture")
-    return Stroke(places, min(width, _MAX_BRUSH), number)
+    return BrushStroke(places, min(width, _MAX_BRUSH), number)
 
 
 def _view_of(picture: PaintedPicture) -> LayerView:

@@ -42,8 +42,11 @@ def measure() -> Iterator[Figure]:
         ours, theirs = _mean_iou(_from_box, cases), _mean_iou(grabcut, cases)
         shown, bar = f"{{:.3f}} (GrabCut {theirs:.3f})", max(0.92, round(theirs, 3))
         yield Figure(f"Composed, {kind}: IoU from a tight box", ours, shown, bar)
-    unaided = _mean_iou(lambda case: imgseg.cutout(case.pixels), composed(False))
+    unaided = _mean_iou(_unaided, composed(False))
     yield Figure("Composed, plain: IoU with no hint", unaided, "{:.3f}")
+    for kind, cases in (("touch", touching_the_bottom()), ("are cut by", cut_by_the_bottom())):
+        work = f"BSDS500 val, {len(cases)} objects that {kind} the bottom edge: IoU with no hint"
+        yield Figure(work, _mean_iou(_unaided, cases), "{:.3f}")
 
 
 def measure_markers() -> Iterator[Figure]:
@@ -93,6 +96,31 @@ def bsds_objects(split: str = "val") -> list[Case]:
     return cases
 
 
+def touching_the_bottom() -> list[Case]:
+    """Large subjects that touch the bottom edge and no other, as a person in a portrait does.
+
+    A subject is a connected group of the first truth's regions that touch no other edge.
+    """
+    cases = []
+    for pixels, (first, *_) in bsds("val"):
+        behind = np.isin(first, np.concatenate([first[0], first[:, 0], first[:, -1]]))
+        groups, _ = ndimage.label(~behind)
+        subject = groups == 1 + np.bincount(groups.ravel(), minlength=2)[1:].argmax()
+        if subject.mean() >= 0.1 and subject[-1].mean() >= 0.1:
+            cases.append(Case(pixels, subject, grown_box(subject, 0.1)))
+    return cases
+
+
+def cut_by_the_bottom() -> list[Case]:
+    """Every second object of `bsds_objects`, framed so that it loses its lowest quarter."""
+    cases = []
+    for pixels, truth, _ in bsds_objects()[::2]:
+        x0, y0, x1, y1 = grown_box(truth, np.array([0.35, 0.2, 0.35, -0.25]))
+        part = truth[y0:y1, x0:x1]
+        cases.append(Case(pixels[y0:y1, x0:x1], part, grown_box(part, 0.1)))
+    return cases
+
+
 def composed(cluttered: bool) -> list[Case]:
     """Icons and objects of BSDS val, on backdrops or Kodak photos. None was fitted on."""
     random = np.random.default_rng([5000, cluttered])
@@ -137,6 +165,13 @@ def iou(mask: Array, truth: Array) -> float:
 def _watershed(pixels: Array, markers: Array) -> Array:
     edges = ndimage.gaussian_gradient_magnitude(rgb2lab(pixels), 2, axes=(0, 1))
     return watershed(np.linalg.norm(edges, axis=2), markers)
+
+
+def _unaided(case: Case) -> Array:
+    try:
+        return imgseg.cutout(case.pixels)
+    except imgseg.InputError:  # Nothing stood out.
+        return np.zeros_like(case.truth)
 
 
 def _from_box(case: Case) -> Array:

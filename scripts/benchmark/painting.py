@@ -14,14 +14,14 @@ from scripts.benchmark.measuring import IMGSEG, Figure, timed
 from scripts.browser import chromium, drag, on_screen, wait_until_idle
 from scripts.data import mosaic, rgb
 
-_ALLOY = Path(__file__).parents[2] / "images" / "alloy"
+_ALLOY = Path(__file__).parents[2] / "images" / "alloy" / "pictures" / "a.png"
 _BOX = np.array([200, 150, 3800, 2850])
 _CLICKS, _STROKES = 9, 20
 
 # This notes when each gesture ends, and how long afterwards a new result has first been drawn.
 _WATCH = """() => {
   let released = null, shown = sheet.layers.result.overview, lastFrame = performance.now();
-  Object.assign(window, { delays: [], frames_: [] });
+  Object.assign(window, { delays: [], frameTimes: [] });
   addEventListener("pointerup", () => (released = performance.now()), true);
   const onFrame = () => {
     const now = performance.now(), { overview } = sheet.layers.result;
@@ -29,7 +29,7 @@ _WATCH = """() => {
       shown = overview;
       if (overview) delays.push((now - released) / 1000);
     }
-    if (easel.gesture && training.progress !== null) frames_.push(now - lastFrame);
+    if (easel.gesture && training.progress !== null) frameTimes.push(now - lastFrame);
     lastFrame = now;
     requestAnimationFrame(onFrame);
   };
@@ -81,7 +81,7 @@ def _click_figure(page: Page) -> Figure:
 
 
 def _training_figures(page: Page) -> Iterator[Figure]:
-    picture, random = min(_ALLOY.rglob("*.jpg"), default=None), np.random.default_rng(0)
+    picture, random = _ALLOY, np.random.default_rng(0)
     height, width = imgseg.read_image(picture).shape[:2]
     with _painting(page, picture, "classes"):
         page.keyboard.press("c")
@@ -104,7 +104,7 @@ def _training_figures(page: Page) -> Iterator[Figure]:
             page.mouse.move(*on_screen(page, x + 0.2 * width, y), steps=15)
             page.mouse.up()
         page.wait_for_function("() => server.unsent === 0")
-        frame, marks = np.median(page.evaluate("frames_")), imgseg.read_markers(scribbles)
+        frame, marks = np.median(page.evaluate("frameTimes")), imgseg.read_markers(scribbles)
     lines = (marks[int(y + 0.5), int(x + 1) : int(x + 0.2 * width)] for x, y in starts)
     dropped = sum((line != 3).any() for line in lines)
     whole = timed(lambda: imgseg.train(picture, first_marks))

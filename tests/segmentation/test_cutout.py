@@ -5,7 +5,8 @@ import pytest
 from scipy import ndimage
 
 import imgseg
-from imgseg.segmentation.cutout.foreground import cutout
+from imgseg.segmentation.cutout.foreground import ObjectFinder, cutout
+from imgseg.segmentation.cutout.hints import Hints
 from imgseg.segmentation.cutout.refinement import _vote, sunflower_offsets
 from imgseg.segmentation.cutout.regions import _shortest_paths
 from scripts.benchmark.cutout import bsds_objects
@@ -213,3 +214,11 @@ def test_a_box_that_passes_the_edge_is_clipped():
     clipped = imgseg.cutout(pixels, (20, 0, 60, 40))
     assert clipped[20:, 30:].all()
     assert np.array_equal(imgseg.cutout(pixels, (20, -7, 75, 41)), clipped)
+
+
+def test_a_finder_gives_the_same_whatever_it_was_asked_before(astronaut):
+    finder, box = ObjectFinder(imgseg.Image(astronaut)), (140, 10, 310, 230)
+    for keep, drop in (([], []), ([(150, 200)], [(220, 120)]), ([(220, 120)], [])):
+        assert np.array_equal(
+            finder.mask(Hints.of(box, keep, drop)), cutout(astronaut, box, keep, drop)
+        )
