@@ -25,13 +25,13 @@ from imgseg.compression.entropy.huffman import (
     WINDOW,
 )
 from imgseg.compression.palette.perception import RateDistortion, perceptual
-from imgseg.runtime.arrays import Array
+from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
 # The context of a literal that starts a byte. Any other literal's context is the index before it.
 FIRST_IN_BYTE = 256
-_INFINITE_COST = np.float32(1e30)
+_ZERO, _INFINITE_COST = np.float32(0), np.float32(1e30)
 
 # Counts decay by this factor at each update, since deflate starts a new Huffman code about every
 # dozen updates.
@@ -59,15 +59,15 @@ class RateModel(NamedTuple):
     """The estimated cost of each deflate symbol, in bits, as float32."""
 
     literals: Array  # Indexed by context and then by palette index.
-    lengths: Array  # Indexed by the length of a match in bytes.
+    lengths: Array  # Indexed by a match's length in pixels. It is infinite within a byte.
     matches: Array  # The cost of the distance of each candidate match.
 
 
 class SymbolCounts(NamedTuple):
-    """How often each literal, length and match was chosen lately, indexed as in `RateModel`."""
+    """How often each literal, length and match was chosen lately."""
 
-    literals: Array
-    lengths: Array
+    literals: Array  # Indexed as in `RateModel`.
+    lengths: Array  # Indexed by a match's length in bytes.
     matches: Array
 
 
@@ -80,20 +80,20 @@ def initial_counts(colours: int, matches: int) -> SymbolCounts:
     return SymbolCounts(np.full((FIRST_IN_BYTE + 1, colours), 2.0), lengths, np.full(matches, 30.0))
 
 
-def update_rates(usage: SymbolCounts, distances: Array, packed: bool) -> RateModel:
+def update_rates(usage: SymbolCounts, distances: Array, per_byte: int) -> RateModel:
     """Estimate each symbol's bits from how often it was used, and then decay the counts in `usage`.
 
-    `packed` says that several pixels share a byte, in which case literals are coded in context.
+    `per_byte` pixels share a byte. If there are several, literals are coded in context.
     """
     length_counts = np.bincount(LENGTH_SYMBOL[MIN_MATCH:], usage.lengths[MIN_MATCH:]) + _PSEUDOCOUNT
-    recent = usage.literals[0 if packed else FIRST_IN_BYTE :]
+    recent = usage.literals[0 if per_byte > 1 else FIRST_IN_BYTE :]
     totals = (recent + _PSEUDOCOUNT).sum(axis=1, keepdims=True)
     totals[-1] += length_counts.sum()  # Lengths share one code with literals.
     literals = np.empty(usage.literals.shape, np.float32)
     literals[-len(recent) :] = np.log2(totals / (recent + _PSEUDOCOUNT))
-    lengths = np.full(MAX_MATCH + 1, _INFINITE_COST)
+    lengths = np.full(MAX_MATCH * per_byte + 1, _INFINITE_COST)
     by_symbol = np.log2(totals[-1] / length_counts) + LENGTH_EXTRA
-    lengths[MIN_MATCH:] = by_symbol[LENGTH_SYMBOL[MIN_MATCH:]]
+    lengths[MIN_MATCH * per_byte :: per_byte] = by_symbol[LENGTH_SYMBOL[MIN_MATCH:]]
     codes = DISTANCE_SYMBOL[distances]
     code_counts = np.bincount(codes, usage.matches + _PSEUDOCOUNT)
     matches = np.log2(code_counts.sum() / code_counts[codes]) + DISTANCE_EXTRA[codes]
@@ -108,9 +108,9 @@ class RowTargets(NamedTuple):
     """
 
     targets: Array  # W×4: the pixel's colour plus the error diffused from the row above.
-    weights: Array  # W×4: the cost in bits of a unit of squared error, on each axis.
-    rightward: Array  # W×4: the share of its left neighbour's error that the pixel receives.
-    nearest: Array  # W: the palette entry that is nearest to the pixel's own colour.
+    # These two are 2×W, with a row for the three axes of colour and a row for alpha.
+    weights: Array  # The cost in bits of a unit of squared error.
+    rightward: Array  # The share of its left neighbour's error that the pixel receives.
 
 
 class PaletteTable(NamedTuple):
@@ -141,15 +141,22 @@ class Backpointers(NamedTuple):
 class OpenPaths(NamedTuple):
     """For each candidate match, the cheapest parse that is inside it at the current pixel."""
 
-    costs: Array  # In bits, relative to the best parse.
+    costs: Array  # In bits, counted from the best parse up to the pixel before.
     lengths: Array
-    # (matches+1)×4: the error at the last pixel. The extra row belongs to the best parse.
-    errors: Array
+    indices: Array  # The index that the match gives the current pixel.
+    errors: Array  # matches×4: the error that this index leaves.
+
+
+# A colour or an error in perceptual space. As a tuple, it stays in the processor's registers.
+_Vector = tuple[np.float32, np.float32, np.float32, np.float32]
+_Pair = tuple[np.float32, np.float32]  # One factor for the axes of colour, and one for alpha.
+_AS_FLOAT = np.array([0, 1], np.float32)  # A cast from bool would be compiled as a branch.
 
 
 @kernel(inline=True, fastmath=True)
 def parse_row(
     row: RowTargets,
+    nearest: Array,
     entries: PaletteTable,
     rates: RateModel,
     stream: IndexStream,
@@ -161,97 +168,93 @@ def parse_row(
 
     At each pixel, every candidate match either continues or restarts from the best parse so far.
     The new best parse ends with the cheapest of those matches or with a literal, and is recorded in
-    `steps`.
+    `steps`. `nearest` holds the palette entry that is nearest to each pixel's own colour.
     """
-    literal, within_byte = len(paths.costs), (1 << stream.shift) - 1
+    colours, axes, literal = entries.colours, entries.axes, len(stream.distances)
+    within_byte, longest = (1 << stream.shift) - 1, MAX_MATCH << stream.shift
     for match in range(literal):
         paths.costs[match] = _INFINITE_COST
-    for axis in range(4):
-        paths.errors[literal, axis] = 0
-    last = run_index = np.uint8(0)
-    for x in range(len(row.nearest)):
-        starts_byte, ends_byte = x & within_byte == 0, x & within_byte == within_byte
+    last, best, best_error = np.uint8(0), _ZERO, (_ZERO, _ZERO, _ZERO, _ZERO)
+    run_index, run_cost, run_length, run_error = last, _INFINITE_COST, 0, best_error
+    for x in range(len(nearest)):
+        weights = row.weights[0, x], row.weights[1, x]
+        rightward = row.rightward[0, x], row.rightward[1, x]
+        target, starts_byte = _load(row.targets, x, axes), x & within_byte == 0
+        wanted = _plus(target, rightward, best_error)
+        barrier = _ZERO if starts_byte else _INFINITE_COST  # A match cannot start within a byte.
+
+        # Only the entries near the pixel are tried as literals.
         bits = rates.literals[np.uint32(FIRST_IN_BYTE if starts_byte else last)]
-        index, best = _best_literal(row, x, entries, bits, paths.errors[literal])
-        winner = literal
-        for match in range(literal):
-            continuing = (
-                paths.costs[match]
-                if paths.lengths[match] < MAX_MATCH << stream.shift
-                else _INFINITE_COST
-            )
-            restarting = rates.matches[match] if starts_byte else _INFINITE_COST
-            if match == RUN:
-                restart = restarting + _cost(row, x, entries, last, paths.errors[literal]) < (
-                    continuing + _cost(row, x, entries, run_index, paths.errors[RUN])
-                )
-                copied = run_index = last if restart else run_index
-            else:
-                restart = restarting < continuing
-                copied = stream.indices[np.uint64(start + x - stream.distances[match])]
-            before = paths.errors[np.uint64(literal if restart else match)]
-            cost = restarting if restart else continuing
-            cost += _advance(row, x, entries, copied, before, paths.errors[match])
-            length = 1 if restart else paths.lengths[match] + 1
-            paths.costs[match], paths.lengths[match] = cost, length
-            cost += rates.lengths[np.uint32(lesser(length >> stream.shift, MAX_MATCH))]
-            wins = ends_byte & (cost < best)
-            winner, index = (match if wins else winner), (copied if wins else index)
-            best = cost if wins else best
-        steps.matches[x], steps.indices[x], last = winner, index, index
-        if winner == literal:
-            steps.lengths[x] = 1
-            _advance(row, x, entries, index, paths.errors[literal], paths.errors[literal])
+        winner, least, chosen = literal, _INFINITE_COST, nearest[x]
+        for index in entries.neighbours[chosen]:
+            cost = bits[index] + _cost(_minus(wanted, _load(colours, index, axes)), weights, axes)
+            chosen, least = (index if cost < least else chosen), lesser(least, cost)
+
+        # A run that restarts takes the last pixel's colour, so both colours are priced.
+        own = _minus(_plus(target, rightward, run_error), _load(colours, run_index, axes))
+        fresh = _minus(wanted, _load(colours, last, axes))
+        continuing = run_cost - best + _cost(own, weights, axes)
+        restarting = rates.matches[RUN] + barrier + _cost(fresh, weights, axes)
+        if restarting < continuing or run_length >= longest:
+            run_index, run_cost, run_length, run_error = last, restarting, 1, fresh
         else:
-            steps.lengths[x] = paths.lengths[winner]
-            for axis in range(len(entries.axes)):
-                paths.errors[literal, axis] = paths.errors[winner, axis]
-        for match in range(literal):
-            paths.costs[match] -= best
+            run_cost, run_length, run_error = continuing, run_length + 1, own
+
+        # Whether another match continues is unpredictable, so arithmetic replaces a branch.
+        for match in range(RUN + 1, literal):
+            restarting, continuing = rates.matches[match] + barrier, paths.costs[match] - best
+            if paths.lengths[match] >= longest:
+                continuing = _INFINITE_COST
+            continues = np.uint8(continuing <= restarting)
+            length = np.uint32(1 + (paths.lengths[match] & -np.int32(continues)))
+            index = stream.indices[np.uint64(start + x - stream.distances[match])]
+            # `wanted` has a share of the best parse's error, which a continuing match trades for
+            # its own.
+            shares = rightward[0] * _AS_FLOAT[continues], rightward[1] * _AS_FLOAT[continues]
+            trade = _minus(_load(paths.errors, match, axes), best_error)
+            error = _plus(_minus(wanted, _load(colours, index, axes)), shares, trade)
+            cost = lesser(continuing, restarting) + _cost(error, weights, axes)
+            paths.costs[match], paths.lengths[match], paths.indices[match] = cost, length, index
+            for axis in range(len(axes)):
+                paths.errors[match, axis] = error[axis]
+            cost += rates.lengths[length]
+            winner, least = (match if cost < least else winner), lesser(least, cost)
+
+        best = run_cost + rates.lengths[np.uint32(run_length)]
+        if best < least:
+            last, best_error = run_index, run_error
+            steps.matches[x], steps.lengths[x] = RUN, run_length
+        elif winner == literal:
+            last, best, best_error = chosen, least, _minus(wanted, _load(colours, chosen, axes))
+            steps.matches[x], steps.lengths[x] = literal, 1
+        else:
+            last, best, best_error = paths.indices[winner], least, _load(paths.errors, winner, axes)
+            steps.matches[x], steps.lengths[x] = winner, paths.lengths[winner]
+        steps.indices[x] = last
+
+
+@kernel(inline=True)
+def _load(table: Array, row: int, axes: Sized) -> _Vector:
+    return table[row, 0], table[row, 1], table[row, 2], table[row, 3] if len(axes) == 4 else _ZERO
+
+
+@kernel(inline=True)
+def _minus(a: _Vector, b: _Vector) -> _Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
 
 
 @kernel(inline=True, fastmath=True)
-def _best_literal(
-    row: RowTargets, x: int, entries: PaletteTable, bits: Array, before: Array
-) -> tuple[np.uint8, np.float32]:
-    """Return the palette entry that is cheapest as a literal for pixel x, and its cost.
-
-    The cost is the entry's `bits` plus its weighted error. Only entries near the pixel are tried.
-    """
-    least, chosen = _INFINITE_COST, row.nearest[x]
-    for index in entries.neighbours[chosen]:
-        cost = bits[index] + _cost(row, x, entries, index, before)
-        least, chosen = (cost if cost < least else least), (index if cost < least else chosen)
-    return chosen, least
+def _plus(a: _Vector, shares: _Pair, b: _Vector) -> _Vector:
+    """Return `a` plus a share of `b`."""
+    colour, alpha = shares
+    return a[0] + colour * b[0], a[1] + colour * b[1], a[2] + colour * b[2], a[3] + alpha * b[3]
 
 
 @kernel(inline=True, fastmath=True)
-def _cost(
-    row: RowTargets, x: int, entries: PaletteTable, index: np.uint8, before: Array
-) -> np.float32:
-    """Return the weighted squared error of giving pixel x this index, if its left neighbour has the
-    error `before`.
-    """
-    cost = np.float32(0)
-    for axis in range(len(entries.axes)):
-        wanted = row.targets[x, axis] + row.rightward[x, axis] * before[axis]
-        error = wanted - entries.colours[index, axis]
-        cost += row.weights[x, axis] * error * error
-    return cost
-
-
-@kernel(inline=True, fastmath=True)
-def _advance(
-    row: RowTargets, x: int, entries: PaletteTable, index: np.uint8, before: Array, after: Array
-) -> np.float32:
-    """Return the same cost as `_cost`, and also store the pixel's error in `after`."""
-    cost = np.float32(0)
-    for axis in range(len(entries.axes)):
-        wanted = row.targets[x, axis] + row.rightward[x, axis] * before[axis]
-        error = wanted - entries.colours[index, axis]
-        cost += row.weights[x, axis] * error * error
-        after[axis] = error
-    return cost
+def _cost(error: _Vector, weights: _Pair, axes: Sized) -> np.float32:
+    """Return the weighted square of an error, in bits."""
+    cost = weights[0] * (error[0] * error[0] + error[1] * error[1] + error[2] * error[2])
+    return cost + weights[1] * error[3] * error[3] if len(axes) == 4 else cost
 
 
 class RemapInput(NamedTuple):
@@ -266,11 +269,10 @@ class RemapInput(NamedTuple):
 class _Strip(NamedTuple):
     """The inputs of the kernel for the rows between two updates of the rate model."""
 
-    colours: Array  # axes×rows×W
-    weights: Array
-    rightward: Array
-    downward: Array
+    colours: Array  # axes×rows×W, perceptual.
+    activity: Array
     nearest: Array
+    kept: Array
     fixed_alpha: Array  # Whether a pixel is fully opaque or fully transparent, and must remain so.
 
 
@@ -278,6 +280,7 @@ class _BandState(NamedTuple):
     """The working buffers that all the rows of one band share."""
 
     entries: PaletteTable
+    by_activity: Array  # 256×3: a pixel's error weight, and its rightward and downward shares.
     stream: IndexStream
     stride: int  # The length of a scanline in the stream, in pixels.
     row: RowTargets
@@ -306,10 +309,16 @@ def palette_table(palette: Array, neighbours: int) -> PaletteTable:
     """
     colours = np.zeros((len(palette), 4), np.float32)
     colours[:, : palette.shape[1]] = perceptual(palette).T
-    gaps = np.square(colours[:, np.newaxis] - colours).sum(axis=2)
+    gaps = np.zeros((len(palette), len(palette)), np.float32)
+    for axis in colours.T:
+        gaps += np.square(axis[:, np.newaxis] - axis)
     np.fill_diagonal(gaps, -1)
-    nearest = gaps.argsort(axis=1, kind="stable")[:, :neighbours].astype(np.uint8)
-    step = np.sqrt(np.median(np.sort(gaps)[:, :2].max(axis=1).clip(0)))
+    # A float's bits sort as it does. With the index below them, ties go to the first entry, and
+    # NumPy sorts these integers several times as fast as it finds a stable order.
+    keys = np.sort(gaps.view(np.int32).astype(np.int64) << 8 | np.arange(len(palette)))
+    nearest = (keys[:, :neighbours] & 255).astype(np.uint8)
+    steps = np.sort(np.take_along_axis(gaps, nearest[:, :2], 1).max(axis=1).clip(0))
+    step = np.sqrt(steps[len(steps) // 2])  # `np.median` would import NumPy's masked arrays.
     spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
     return PaletteTable(colours, nearest, spread, unrolled(palette.shape[1]))
 
@@ -330,18 +339,18 @@ def _remap_band(
     stride, matches = line * per_byte, len(distances)
     margin = int(distances.max()) * per_byte  # Padding for the first rows' matches to read.
     indices = np.zeros(margin + height * stride, np.uint8)
+    tables = (1 / tradeoff.multiplier, tradeoff.rightward, tradeoff.downward)
     work = _BandState(
         entries,
+        np.column_stack(tables).astype(np.float32),
         IndexStream(indices, distances * per_byte, per_byte.bit_length() - 1),
         stride,
-        RowTargets(
-            np.zeros((width, 4), np.float32),
-            np.zeros((width, 4), np.float32),
-            np.zeros((width, 4), np.float32),
-            np.zeros(width, "u1"),
-        ),
+        RowTargets(np.zeros((width, 4), np.float32), *np.zeros((2, 2, width), np.float32)),
         OpenPaths(
-            np.zeros(matches, np.float32), np.zeros(matches, int), np.zeros((matches + 1, 4), "f4")
+            np.zeros(matches, np.float32),
+            np.zeros(matches, np.int32),
+            np.zeros(matches, np.uint8),
+            np.zeros((matches, 4), np.float32),
         ),
         Backpointers(
             np.zeros(width, np.uint8), np.zeros(width, np.int32), np.zeros(width, np.uint8)
@@ -350,9 +359,9 @@ def _remap_band(
         np.zeros((width + 2, 4), np.float32),
     )
     for rows in spans(height, max(1, _STRIP_PIXELS // width)):
-        rates = update_rates(work.usage, distances, packed=per_byte > 1)
+        rates = update_rates(work.usage, distances, per_byte)
         start = margin + rows.start * stride + per_byte
-        _remap_strip(_prepare(_rows_of(picture, rows), entries, tradeoff), rates, start, work)
+        _remap_strip(_prepare(_rows_of(picture, rows)), rates, start, work)
     return indices[margin:].reshape(height, stride)[:, per_byte : per_byte + width]
 
 
@@ -370,27 +379,21 @@ def _offsets(nearest: Array) -> list[tuple[int, int]]:
     return list(dict.fromkeys([*_OFFSETS[:2], (period, 0), *_OFFSETS[2:]]))
 
 
-def _prepare(picture: RemapInput, entries: PaletteTable, tradeoff: RateDistortion) -> _Strip:
-    """Look up each pixel's error weight and diffusion shares from its activity."""
-    pixels, activity, nearest, kept = picture
-    tables = (1 / tradeoff.multiplier, tradeoff.rightward, tradeoff.downward)
-    weights, rightward, downward = np.array(tables, np.float32).take(activity, axis=1)
-    weights[kept], rightward[kept], downward[kept] = _KEPT_WEIGHT, 0, 0
+def _prepare(picture: RemapInput) -> _Strip:
+    """Convert a few rows to the form that the kernel takes."""
+    pixels, *planes = picture
     fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
-    colours = perceptual(pixels)
-    if kept.any():  # A kept pixel's target is its entry's colour, so that it passes no error on.
-        for plane, axis in zip(colours, entries.colours.T, strict=False):
-            np.copyto(plane, axis.take(nearest), where=kept)
-    return _Strip(colours, weights, rightward, downward, nearest, fixed_alpha)
+    return _Strip(perceptual(pixels), *map(frozen, planes), fixed_alpha)
 
 
 @kernel(fastmath=True)
 def _remap_strip(strip: _Strip, rates: RateModel, start: int, work: _BandState) -> None:
     """Choose the indices of a strip of rows, whose first pixel is at `start` in the stream."""
-    for y in range(len(strip.weights)):
+    for y in range(len(strip.nearest)):
         place = start + y * work.stride
         _set_targets(strip, y, work)
-        parse_row(work.row, work.entries, rates, work.stream, place, work.paths, work.steps)
+        row, nearest = work.row, strip.nearest[y]
+        parse_row(row, nearest, work.entries, rates, work.stream, place, work.paths, work.steps)
         _follow_best_path(work, place)
         _measure_errors(work, place)
 
@@ -399,21 +402,26 @@ def _remap_strip(strip: _Strip, rates: RateModel, start: int, work: _BandState) 
 def _set_targets(strip: _Strip, y: int, work: _BandState) -> None:
     """Fill `work.row` for row y of the strip: its colours plus the error diffused from above."""
     row, errors, axes = work.row, work.errors, len(work.entries.axes)
-    for x in range(len(row.nearest)):
-        row.nearest[x] = strip.nearest[y, x]
-        for axis in range(axes):
-            above = _DOWNWARD[0] * errors[x + 2, axis] + _DOWNWARD[1] * errors[x + 1, axis]
-            above += _DOWNWARD[2] * errors[x, axis]
-            row.targets[x, axis] = strip.colours[axis, y, x] + strip.downward[y, x] * above
-            row.weights[x, axis] = strip.weights[y, x]
-            row.rightward[x, axis] = strip.rightward[y, x]
-        if axes == 4 and strip.fixed_alpha[y, x]:
-            row.targets[x, 3], row.weights[x, 3] = (
-                strip.colours[3, y, x],
-                _KEPT_WEIGHT * _KEPT_WEIGHT,
-            )
-            # At that weight, a neighbour's error in alpha would drown every cost in colour.
-            row.rightward[x, 3] = 0
+    for x in range(len(row.targets)):
+        if strip.kept[y, x]:  # Its target is its entry's colour, so that it passes no error on.
+            weight, rightward = _KEPT_WEIGHT, _ZERO
+            for axis in range(axes):
+                row.targets[x, axis] = work.entries.colours[strip.nearest[y, x], axis]
+        else:
+            shares = work.by_activity[strip.activity[y, x]]
+            weight, rightward, downward = shares[0], shares[1], shares[2]
+            for axis in range(axes):
+                above = _DOWNWARD[0] * errors[x + 2, axis] + _DOWNWARD[1] * errors[x + 1, axis]
+                above += _DOWNWARD[2] * errors[x, axis]
+                row.targets[x, axis] = strip.colours[axis, y, x] + downward * above
+        row.weights[0, x], row.rightward[0, x] = weight, rightward
+        if axes == 4:
+            if strip.fixed_alpha[y, x]:
+                # At this weight, a neighbour's error in alpha would drown every cost in colour.
+                weight, rightward = _KEPT_WEIGHT * _KEPT_WEIGHT, _ZERO
+                if not strip.kept[y, x]:
+                    row.targets[x, 3] = strip.colours[3, y, x]
+            row.weights[1, x], row.rightward[1, x] = weight, rightward
 
 
 @kernel(inline=True)
@@ -443,8 +451,8 @@ def _follow_best_path(work: _BandState, start: int) -> None:
 def _measure_errors(work: _BandState, start: int) -> None:
     """Store in `work.errors` the clamped errors of the finished row, for the row below."""
     row, errors, spread = work.row, work.errors, work.entries.spread
-    for x in range(len(row.nearest)):
-        colour = work.entries.colours[work.stream.indices[start + x]]
+    for x in range(len(row.targets)):
+        colour = work.entries.colours[work.stream.indices[np.uint64(start + x)]]
         for axis in range(len(work.entries.axes)):
-            wanted = row.targets[x, axis] + row.rightward[x, axis] * errors[x, axis]
+            wanted = row.targets[x, axis] + row.rightward[axis // 3, x] * errors[x, axis]
             errors[x + 1, axis] = lesser(greater(wanted - colour[axis], -spread), spread)
