@@ -60,7 +60,8 @@ def _scanlines(path: Path) -> Array:
         captured.append(lines)
         return b""
 
-    encoder.encode(picture, capture)
+    encoder.deflate = capture
+    encoder.encode(picture)
     return captured[0]
 
 

@@ -3,8 +3,8 @@
 Like Zopfli, our encoder parses the data optimally, splits it into blocks, and parses each block
 again at its own symbol costs. It is written by hand because its time grows with the number of runs,
 not of bytes. On screenshots it is both smaller and faster than libdeflate's highest level, and
-within 1% of Zopfli at several times the speed. On photos it gains nothing and is slower, so
-`deflate_at` gives those to libdeflate. docs/benchmarks.md has the figures.
+within 1% of Zopfli at several times the speed. On photos and icons it gains little and is slower,
+so `deflate_at` gives those to libdeflate. docs/benchmarks.md has the figures.
 """
 
 import zlib
@@ -46,6 +46,9 @@ _LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # libdeflate's level at each ef
 _MOST_LEFT = (0, 0, 0.04, 0.11, 0.15, 0.2, 0.3, 1, 1, 1)
 _MOST_RUNS = 1 / 3
 _FEW_RUNS = 20_000  # With at most this many runs, our encoder is quick enough on any data.
+# On data as small as an icon's, libdeflate's highest level is quick. Our encoder takes several
+# times as long to save less than 1%, so at these efforts it is not tried.
+_FEW_BYTES, _MIDDLE_EFFORTS = 100_000, range(3, 7)
 
 _PART_BYTES = 1 << 21  # Each thread encodes this many bytes at a time.
 _ZLIB_HEADER = b"\x78\xda"
@@ -61,6 +64,8 @@ def deflate_at(effort: int, lines: Array) -> bytes:
     """Compress scanlines, one row of `lines` each, with the deflate encoder that suits them and
     `effort`.
     """
+    if lines.size <= _FEW_BYTES and effort in _MIDDLE_EFFORTS:
+        return libdeflate(lines, _LEVELS[-1])
     runs = np.count_nonzero(lines[:, 1:] != lines[:, :-1])
     if _MOST_LEFT[effort - 1] and runs <= max(_MOST_RUNS * lines.size, _FEW_RUNS):
         quick = libdeflate(lines, 1)  # Unlike ours, it can store incompressible data.

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from imgseg.compression.entropy import deflate
-from imgseg.compression.entropy.deflate import deflate_runs
+from imgseg.compression.entropy.deflate import deflate_at, deflate_runs
 from imgseg.compression.entropy.huffman import SYMBOLS, best_code
+from imgseg.compression.palette.options import EFFORT
 
 RUN = st.tuples(st.integers(0, 3) | st.integers(0, 255), st.integers(1, 5) | st.integers(250, 800))
 
@@ -44,3 +45,10 @@ def test_a_drawing_is_smaller_than_by_libdeflate():
     lines = (np.clip(60 - np.abs(np.hypot(x - 250, y - 100) - 70) * 25, 0, 40)).astype(np.uint8)
     lines[:, ::90] = lines[::50] = 99
     assert len(deflate_runs(lines, 2)) <= len(imagecodecs.deflate_encode(lines, level=12))
+
+
+def test_small_data_is_never_larger_than_by_libdeflate_at_the_default_effort(astronaut):
+    lines = astronaut[:256, :257, 1] // 4
+    stream = deflate_at(EFFORT, lines)
+    assert zlib.decompress(stream) == lines.tobytes()
+    assert len(stream) <= len(imagecodecs.deflate_encode(lines, level=12))
