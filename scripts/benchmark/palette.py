@@ -64,8 +64,8 @@ def measure_speed() -> Iterator[Figure]:
     PIL.Image.open(kodak[0]).resize((64, 64)).save("tiny.png")
     [idle] = race_commands((*IMGSEG, "compress", "tiny.png", "-d", "out"))
     for work, paths, bar in (
-        ("One Kodak file", kodak[:1], None),
-        ("All 24", kodak, 1),
+        ("One Kodak file", kodak[:1], 2.8),
+        ("All 24", kodak, 0.5),
         ("The mosaic", ["mosaic.png"], 0.75),
     ):
         ours, theirs = race_commands(

@@ -33,8 +33,8 @@ _FEWEST_PIXELS = 16  # A background or a solid fill also needs more flat pixels 
 # A colour is a step of a gradient, not a solid fill, if at least one in this many of its pixels
 # lies on a gradient.
 _RAMP_STEP = 32
-# The least share of flat pixels in a mostly flat picture, and the most edges per pixel in a
-# drawing. A photo on a flat background has more edges.
+# The least share of flat pixels in a drawing, and the most edges per pixel. A photo on a flat
+# background has more edges.
 _MOSTLY_FLAT, _FEW_EDGES = 0.5, 0.1
 _ART_GRADIENTS = 0.08  # Flat art has at most this many gradient steps per pixel.
 # Flat art with more colours than this must also have fewer edges than pixels, which rules out
@@ -82,18 +82,14 @@ class WeightedHistogram(NamedTuple):
         return float(self.flat_counts.sum() / (self.counts.sum() + 1))
 
     @property
-    def is_mostly_flat(self) -> bool:
-        """Whether most pixels lie in flat areas. Rate control then drops colours before detail."""
-        return self.flat_share > _MOSTLY_FLAT
-
-    @property
     def is_drawn(self) -> bool:
         """Whether the picture is a screenshot or a drawing, possibly shaded, and not a photo.
 
-        Such a picture has no texture to mask errors, so the lossy GIF encoder allows it less error.
+        Such a picture has no texture to mask errors, so the lossy GIF encoder allows it less error,
+        and rate control drops colours before detail.
         """
         has_few_edges = bool(self.edge_counts.sum() < _FEW_EDGES * self.counts.sum())
-        return self.is_flat_art or (self.is_mostly_flat and has_few_edges)
+        return self.is_flat_art or (self.flat_share > _MOSTLY_FLAT and has_few_edges)
 
     @property
     def is_flat_art(self) -> bool:

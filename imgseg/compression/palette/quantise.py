@@ -1,9 +1,9 @@
 """Colour quantisation: chooses a palette by weighted k-means on a picture's histogram.
 
-Plain k-means minimises the mean squared error, which loses small details and leaves banding in
-shadows. So the histogram's weights pass through four separate reweighting steps, which `_cluster`
-applies in turn. Further rules keep backgrounds and a logo's flat colours exact, and opaque pixels
-opaque. Pillow's quantisers are not used because they accept no weights.
+Plain k-means minimises the mean squared error, which loses small details. So the histogram's
+weights pass through three reweighting steps, which `_cluster` applies in turn, and
+docs/benchmarks.md says what each is worth. Further rules keep backgrounds and a logo's flat colours
+exact, and opaque pixels opaque. Pillow's quantisers are not used because they accept no weights.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,6 @@ import numpy as np
 
 from imgseg.compression.palette.flat_colours import flat_colours, solid_flat_rows
 from imgseg.compression.palette.histogram import (
-    NEARLY_OPAQUE,
     WeightedHistogram,
     histogram_of_animation,
     histogram_of_image,
@@ -36,9 +35,6 @@ _COMMON_POWER, _CROWDING_POWER = 0.75, 0.87
 # A group of similar colours weighs at least this share of the picture, however small it is.
 _DETAIL_SHARE = 1e-4
 _DETAIL_PIXELS = 8  # A group needs this many pixels to count fully as a detail.
-# The factor and the power of the boost for soft shadows. Both exceed 1, because a shadow has no
-# texture to mask its banding.
-_SHADOW_FACTOR, _SHADOW_POWER = 1.25, 1.7
 # A detail is lost if its colour is this far from its entry, and its squared error is also this many
 # times the mean.
 _LOST_DISTANCE, _LOST_RATIO = 40, 16
@@ -150,7 +146,8 @@ def quantise(histogram: WeightedHistogram, k: int, details: bool = True) -> Arra
         colours = np.vstack(
             [colours[invisible], _cluster(visible, k - int(invisible.any()), details)]
         )
-    colours = np.unique(colours, axis=0)
+    # `np.unique` would import NumPy's masked arrays, which takes half as long as the clustering.
+    colours = np.array(sorted(set(map(tuple, colours.tolist()))), np.uint8)
     return colours[
         np.lexsort([perceptual(colours)[0], np.sign(_alpha(colours)) + _is_opaque(colours)])
     ]
@@ -217,8 +214,6 @@ def _cluster(histogram: WeightedHistogram, k: int, details: bool) -> Array:
             each * (_alpha(colours) / 255) for each in (weights, cluster_weights)
         )
         cluster_weights[pinned] = _PINNED_WEIGHT * cluster_weights.sum()
-    else:
-        cluster_weights = _restore_shadows(histogram, weights, cluster_weights)
     nearest, errors = _k_means(colours, cluster_weights, k)
     if (
         details
@@ -309,24 +304,10 @@ def _compress_weights(colours: Array, weights: Array) -> Array:
     return compressed
 
 
-def _restore_shadows(histogram: WeightedHistogram, weights: Array, compressed: Array) -> Array:
-    """Reweighting step 3: give soft, translucent shadows back the share that step 2 took from them.
-
-    A shadow has few colours and each is common, so beside a photo it would be left with banding.
-    """
-    shadow = (_alpha(histogram.colours) < NEARLY_OPAQUE) & (
-        histogram.gradient_counts > histogram.edge_counts
-    )
-    if shadow.all() or not shadow.any():
-        return compressed
-    due, held = (each[shadow].sum() / each[~shadow].sum() for each in (weights, compressed))
-    return np.where(shadow, max(_SHADOW_FACTOR * due / held, 1) ** _SHADOW_POWER, 1) * compressed
-
-
 def _lost_detail_boost(
     histogram: WeightedHistogram, weights: Array, errors: Array, k: int
 ) -> Array:
-    """Reweighting step 4: return weight factors that rescue the details that a first k-means lost.
+    """Reweighting step 3: return weight factors that rescue the details that a first k-means lost.
 
     `errors` are the colours' squared errors in that first result. A lost detail gets a factor large
     enough to win an entry in a second run, and every other colour gets 1.

@@ -90,7 +90,7 @@ class SearchSpace(NamedTuple):
 
 def picture_kind(histogram: WeightedHistogram) -> str:
     """Return the key of the ladder that suits a still picture."""
-    if histogram.is_mostly_flat:
+    if histogram.is_drawn:
         return "flat"
     edges = histogram.edge_counts.sum() / histogram.counts.sum()
     if edges < _SMOOTH_EDGES:

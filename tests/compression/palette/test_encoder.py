@@ -236,12 +236,13 @@ def test_small_vivid_patches_survive_in_a_photo(astronaut):
     assert np.abs(rgba(compress(pixels, 16))[3, 3:60:20, :3].astype(int) - vivid).max() < 30
 
 
-@pytest.mark.parametrize(("k", "levels"), [(256, 40), (64, 15)])
-def test_a_soft_shadow_beside_a_photo_keeps_its_levels(k, levels, astronaut):
+@pytest.mark.parametrize(("k", "levels"), [(256, 2), (64, 5)])
+def test_a_soft_shadow_beside_a_photo_keeps_its_shape(k, levels, astronaut):
     pixels = np.zeros((260, 260, 4), np.uint8)
     pixels[..., 3] = gaussian_filter(np.pad(np.full((180, 180), 160.0), 40), 14)
     pixels[35:215, 40:220] = np.dstack([astronaut[:180, 130:310], np.full((180, 180), 255)])
-    assert len(np.unique(rgba(compress(pixels, k))[..., 3])) >= levels
+    error = rgba(compress(pixels, k))[..., 3] - pixels[..., 3].astype(float)
+    assert np.abs(gaussian_filter(error, 2)).max() < levels
 
 
 def test_a_browsers_dithered_gradient_repeats_its_rows(random):
