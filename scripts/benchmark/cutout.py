@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import PIL.Image
 from scipy import ndimage
@@ -149,6 +148,8 @@ def scribbled(truth: Array) -> Array:
 
 
 def grabcut(case: Case) -> Array:
+    import cv2  # The tests use this module without the extra `bench`.
+
     x0, y0, x1, y1 = case.box
     labels = np.zeros(case.truth.shape, np.uint8)
     cv2.setRNGSeed(0)
