@@ -1,1 +1,1 @@
-"""What spans the layers below: segmenting with scores, comparing settings, batches."""
+"""Running a command on many files: finding inputs, naming outputs, and doing the jobs."""

@@ -54,7 +54,7 @@ def replace_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) 
 
 
 def check_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
-    """Report what compressing one input in place would do, whether or not it is writable."""
+    """Report what compressing one input in place would save, even if the file is read-only."""
     data = read_bytes(job.source())
     shape, result, notices = _try_in_place(data, options, request, job)
     if result.data != data or not options.allows(data):  # The other files need no attention.
@@ -66,7 +66,10 @@ def check_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) ->
 def _try_in_place(
     data: bytes, options: PaletteOptions, request: ReadOptions, job: Job, reason: str | None = None
 ) -> tuple[Row, CompressedFile, list[str]]:
-    """Return the picture's dimensions, the file that may replace it, and the notices about that.
+    """Compress a file's bytes in memory, as a candidate to replace that file.
+
+    Returns the picture's dimensions as result fields, the compressed file, and any notices. The
+    file is unchanged if an earlier run recorded that it needs no more compression.
 
     `reason` says why the file must not be replaced, if the caller knows of one.
     """
@@ -97,9 +100,12 @@ def finished_folder() -> Path:
 
 
 def _record_path(data: bytes, options: PaletteOptions, job: Job) -> Path:
-    """Name a file's record by everything that decides whether it is finished."""
+    """Return the path of the cache entry which says that a file needs no more compression.
+
+    Its name is a hash of the file's bytes and name, the options, and imgseg's own code.
+    """
     palette = None if options.palette is None else options.palette.tolist()
-    # The name matters because it marks a nine-patch.
+    # The file name matters, because *.9.png marks an Android nine-patch image.
     settings = source_digest(), Path(job.name).name, vars(options) | {"palette": palette}
     return finished_folder() / hashlib.sha256(json.dumps(settings).encode() + data).hexdigest()
 

@@ -12,7 +12,10 @@ from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 
 def cut_out(study: Pipeline, hints: Hints, linkage: str) -> tuple[Array, Row]:
-    """Find the object, and return its label map (1 on the object) with a row of results."""
+    """Find the object that the user's box and points indicate, and score it against any truth.
+
+    Returns an H×W uint8 map that is 1 on the object, and the fields that --json prints.
+    """
     image = study.image
     labels = find_object(image, hints, linkage).view(np.uint8)
     row: Row = {"width": image.width, "height": image.height, "linkage": linkage}

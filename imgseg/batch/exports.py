@@ -33,15 +33,18 @@ class Export:
     needs: Literal["image", "truth", "method"] | None = None
     # This raises for bad options, before any file is read.
     check: Callable[[Values], None] = lambda values: None
-    # If this is set, a derived name ends in .tif when it returns "tif" or the input is a TIFF.
+    # This chooses "png" or "tif" to suit the data. If it is set, a name that imgseg derives ends in
+    # .tif when it returns "tif" or the input is a TIFF.
     natural_format: Callable[[ExportContext], str] | None = None
     # These two put a whole batch in one file. `part` is called with each job's context and the
     # options, and `gather` with the list of its results.
     part: Callable[..., Any] | None = None
     gather: Callable[[list[Any]], bytes] | None = None
-    advice: Mapping[str, str] = field(default_factory=dict)  # This is as in `OutputKind`.
+    # By format, what to do instead of asking for one that this export cannot have.
+    advice: Mapping[str, str] = field(default_factory=dict)
     holds_shapes: bool = False  # Whether it can be made from annotations without drawing them.
-    layout: Callable[[Job, str], str | None] | None = None  # As in `OutputKind`.
+    # If set, this gives a job's path under the output folder, or None if it has no such file.
+    layout: Callable[[Job, str], str | None] | None = None
     companions: Sequence["Export"] = ()  # Further files that are written with it.
 
     @property
@@ -187,7 +190,11 @@ class Exporter:
         return [_EVERY_EXPORT[name] for name in (*job.targets, *self.gathered.values())]
 
     def export(self, row: Row, context: ExportContext) -> JobResult:
-        """Encode the job's files. Its parts of gathered files go in `extra`, by their paths."""
+        """Encode a job's own files, and return them with its result `row`.
+
+        The job's share of each file that covers the whole batch goes in the result's `extra`, under
+        that file's path.
+        """
         files, parts = {}, {}
         for name, target in context.job.targets.items():
             export = _EVERY_EXPORT[name]
@@ -203,7 +210,7 @@ class Exporter:
 
     @property
     def gatherers(self) -> dict[str, Callable[[list[Any]], bytes]]:
-        """For each gathered file's path, the function that joins the jobs' parts."""
+        """Map the path of each file that covers the batch to the function that encodes it."""
         return {
             path: gather
             for path, name in self.gathered.items()

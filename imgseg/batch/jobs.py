@@ -43,7 +43,7 @@ class ListedPicture(NamedTuple):
 
 @dataclass(slots=True)
 class Job:
-    """One input of a batch, with its auxiliary inputs and its outputs."""
+    """One input file of a batch, with the files that go with it and the paths of its outputs."""
 
     name: str  # The input's path, as the user gave it.
     relative: str  # Its path within the folder that it was found in, or else its file name.
@@ -62,7 +62,10 @@ class Job:
         return self.listed.path if self.listed and not self.listed.alone else self.name
 
     def source(self, role: str | None = None) -> Source:
-        """The path or content of the input, or of the auxiliary input that has this role."""
+        """Return the input's path, or that of its file in a role such as "truth".
+
+        For standard input, this returns the bytes instead.
+        """
         path = self.name if role is None else self.auxiliary[role]
         return self.stdin if path == STREAM else self.locate(path)
 
@@ -128,7 +131,7 @@ def failure(job: Job, message: str) -> JobResult:
 
 
 def _identity(job: Job) -> Row:
-    """The keys that say which job a row belongs to."""
+    """Return the result fields that name a job's input, and its picture in a data set."""
     return {"input": job.name} | ({"picture": job.title} if job.title != job.name else {})
 
 

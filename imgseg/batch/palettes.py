@@ -18,7 +18,7 @@ from imgseg.runtime.notices import notice
 
 
 def count_colours(request: ReadOptions, job: Job) -> JobResult:
-    """Build one input's weighted histogram, to be summed with the others' for a shared palette."""
+    """Return one input's colour histogram in `extra`, to be summed for a shared palette."""
     return JobResult([], extra=_histogram(request, job)[1])
 
 

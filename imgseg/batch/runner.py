@@ -60,7 +60,7 @@ class Batch:
             yield job, result
 
     def each(self, task: Task, jobs: Sequence[Job]) -> Iterator[tuple[Job, JobResult]]:
-        """Do the task for these jobs without counting them, as a preliminary pass does."""
+        """Yield each job with its result, in order, without counting it as done or failed."""
         try:
             with self._workers(len(jobs)) as workers:
                 yield from run_batch(task, jobs, workers)

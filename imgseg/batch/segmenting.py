@@ -33,7 +33,8 @@ def segment_job(
 ) -> JobResult:
     """Segment the job's picture, or each of its frames. k-means is fitted to all the frames.
 
-    With `as_count`, the row is one for a person who counts objects, as `_count_row` makes it.
+    With `as_count`, the result reports the number of objects and their median area, in place of the
+    number of segments and the reconstruction error.
     """
     if reader.frames is not None and setting.method.shares_centers:
         setting = fitted_to_all(setting, _images(reader, job), count_frames(reader, job))
@@ -183,7 +184,7 @@ def count_frames(reader: JobReader, job: Job) -> int:
 
 
 def _images(reader: JobReader, job: Job) -> Iterator[Image]:
-    """Yield what the method sees of the job's picture, or of each of its chosen frames."""
+    """Yield the job's picture or chosen frames, with any band choice, mask and window applied."""
     for each in [reader] if reader.frames is None else reader.frame_readers(job)[1]:
         yield each.pipeline(job).image
 

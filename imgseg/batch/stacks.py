@@ -39,7 +39,7 @@ _MOST_LISTED = 5  # A notice lists at most this many of the frames that gave it.
 def for_each_frame(task: FrameTask, reader: JobReader, job: Job) -> JobResult:
     """Do the task for the job's picture, or for each frame if the reader has a range of them.
 
-    The result has a row for each frame, and its `extra` is a list of the frames' own.
+    The result has a row for each frame, and its `extra` lists the `extra` of each frame's result.
     """
     if reader.frames is None:
         try:
@@ -84,7 +84,7 @@ class _Layout(NamedTuple):
 def _do_frame(
     task: FrameTask, job: Job, reader: JobReader
 ) -> tuple[JobResult, dict[Target, _Layout]]:
-    """Do the task for the reader's frame, and describe each TIFF that it makes."""
+    """Do the task for one frame. Also return the size and sample type of each TIFF it makes."""
     started, frame = time.perf_counter(), reader.request.frame
     with collect_notices() as notices:
         try:

@@ -62,7 +62,7 @@ COLUMNS = (
 
 
 def columns_of(rows: Iterable[Row]) -> list[Column]:
-    """The columns for which at least one of the rows has a key."""
+    """Return the table columns for which at least one of these results has a value."""
     keys = {key for row in rows for key in row}
     return [column for column in COLUMNS if column.key in keys]
 

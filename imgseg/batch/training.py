@@ -33,7 +33,7 @@ class LabelledPicture(NamedTuple):
 
 
 def labelled_jobs(jobs: Sequence[Job], role: str, place: str) -> list[Job]:
-    """Return the jobs that have labels in `place`, and those that failed, which are to be reported.
+    """Return the jobs that have labels in `place`, and those that failed and must be reported.
 
     One raster cannot hold the labels of several pictures, so it goes to the picture of its name.
     """
@@ -105,7 +105,7 @@ def train_on_files(
     background: bool,
     **options: Any,
 ) -> Model:
-    """Call `train`. If the labels are class masks, this first settles what their 0 stands for."""
+    """Train a model. For class masks, first decide whether 0 is a class or means unlabelled."""
     images, labels, all_names = zip(*examples, strict=True)
     names = {number: name for each in all_names for number, name in each.items()}
     if are_masks and not background:

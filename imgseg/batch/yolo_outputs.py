@@ -34,7 +34,7 @@ _MAX_PRINTED = 20  # A notice lists no more classes than this.
 
 
 class NumberedClasses(NamedTuple):
-    """The classes behind the numbers that one job has written."""
+    """The class name behind each number in the label files that one job has written."""
 
     source: str  # The job's input.
     used: Mapping[int, str]
@@ -42,7 +42,7 @@ class NumberedClasses(NamedTuple):
 
 
 def find_pictures(jobs: Sequence[Job], label_maps: bool, max_pixels: int) -> None:
-    """Give each job the picture that belongs in a data set, under the role "picture"."""
+    """Find the picture to copy into a YOLO data set for each job, as `auxiliary["picture"]`."""
     missing = []
     for job in jobs:
         picture = job.auxiliary.get("image") if label_maps else job.name
@@ -100,7 +100,10 @@ def label_path(job: Job, folder: str) -> str:
 
 
 def picture_path(job: Job, folder: str) -> str | None:
-    """Return the path of a job's picture in the data set, unless it has none or it is there."""
+    """Return where a job's picture is copied to in the YOLO data set in `folder`.
+
+    Returns None if the job has no picture, or if the picture is already at that path.
+    """
     if "picture" not in job.auxiliary:
         return None
     source = Path(job.auxiliary["picture"])
@@ -110,7 +113,10 @@ def picture_path(job: Job, folder: str) -> str | None:
 
 
 class ClassLists:
-    """Writes or prints the classes of a run, once its jobs are done."""
+    """The files that name a run's YOLO classes: the plain list of classes, and data.yaml.
+
+    They are made once all jobs are done. Where no such file is due, the names are printed.
+    """
 
     def __init__(
         self, jobs: list[Job], folder: str | None, force: bool, names_file: str | None
@@ -130,7 +136,7 @@ class ClassLists:
             check_shared_outputs([str(self._folder / DATA_YAML)], jobs)
 
     def print_only(self) -> None:
-        """Write no list. A label file that the user named is the only output that is expected."""
+        """Print the classes and write no class list, since -o asks for exactly one file."""
         self._lists.clear()
 
     def check(self, names: Mapping[int, str]) -> None:
@@ -138,7 +144,10 @@ class ClassLists:
         check_shared_outputs(self._outdated(names), self._jobs, filter(None, [self._names_file]))
 
     def _outdated(self, names: Mapping[int, str]) -> list[str]:
-        """Return the lists that lack one of these classes, or raise if a list contradicts them."""
+        """Return the paths of the class lists that lack one of these classes.
+
+        Without --force, this raises if an existing list numbers the classes differently.
+        """
         paths = []
         for path in sorted(self._lists):
             listed = read_class_list(Path(path)) if Path(path).is_file() else {}
@@ -163,7 +172,7 @@ class ClassLists:
             raise OutputError(f"class {highest:,} is too high for YOLO; number the classes from 1")
         if not self._splits and not (is_named and self._lists and highest <= MAX_CLASSES):
             if is_named:
-                notice(_sentence(names, any("yolo" in job.targets for job in self._jobs)))
+                notice(_describe_classes(names, any("yolo" in job.targets for job in self._jobs)))
             return {}
         names = names if highest > 0 and names else {1: DEFAULT_CLASS}
         files = {
@@ -189,7 +198,10 @@ class ClassLists:
         )
 
     def _in_order(self, names: Mapping[int, str], path: str) -> list[str]:
-        """List the classes by index, with those of an earlier list. Gaps are called by number."""
+        """List the class names in order of number, including those in the existing file `path`.
+
+        A number that no class has is named after itself.
+        """
         earlier = read_class_list(Path(path)) if Path(path).is_file() and not self._force else {}
         names = {**earlier, **names}
         taken = set(names.values())
@@ -219,7 +231,7 @@ def _classes(names: Mapping[int, str]) -> Iterable[tuple[int, str]]:
 
 
 def _joined(parts: Sequence[NumberedClasses]) -> dict[int, str]:
-    """Return the name of each class number, or raise if two jobs have given one to two classes."""
+    """Merge the jobs' class names by number. Raise if one number stands for two classes."""
     names: dict[int, tuple[str, str]] = {}
     for part in parts:
         for number, name in part.used.items():
@@ -235,7 +247,7 @@ def _joined(parts: Sequence[NumberedClasses]) -> dict[int, str]:
     return known | {number: name for number, (name, _) in names.items()}
 
 
-def _sentence(names: Mapping[int, str], from_zero: bool) -> str:
+def _describe_classes(names: Mapping[int, str], from_zero: bool) -> str:
     classes = [f"{number - from_zero} {name}" for number, name in _classes(names)]
     more = f", and {len(classes) - _MAX_PRINTED:,} more" * (len(classes) > _MAX_PRINTED)
     whose = "YOLO's" if from_zero else "the"

@@ -222,7 +222,9 @@ def whole(low: int, high: int | None = None) -> dict[str, Any]:
 
 
 def flag(section: str, record: Option, *, as_list: bool = False, **changes: Any) -> Decorator[Any]:
-    """Declare the flag for an `Option` record. With `as_list`, it takes a list of values.
+    """Declare the command-line flag for a library `Option`, under the help's heading `section`.
+
+    With `as_list`, the flag takes a list of values.
 
     The flag itself has no default, so that the record's applies. `changes` override its settings.
     """
@@ -243,7 +245,7 @@ def flags(section: str, records: Iterable[Option]) -> Decorator[Any]:
 
 
 def typed_values(arguments: Arguments, records: Iterable[Option]) -> dict[str, Any]:
-    """Collect the values of those options that the user gave, as keyword arguments."""
+    """Collect the values that the user gave for the options in `records`, by option name."""
     return {
         each.name: not each.default if each.parse is bool else arguments[each.name]
         for each in records

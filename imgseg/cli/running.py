@@ -107,7 +107,7 @@ class Run(Batch):
                 yield job_and_result
 
     def successes(self, task: Task) -> Iterator[JobResult]:
-        """Run the jobs, print their notices, errors and JSON rows, and yield those that succeed."""
+        """Run the jobs, print their notices, errors and JSON, and yield the successful results."""
         repeats = Counter[str]()
         for job, result in self.run(task):
             name = job.name if job.title == job.name else f"{job.name}: {job.title}"
@@ -194,7 +194,10 @@ class Run(Batch):
                 self.printer.wrote(path)
 
     def finish(self, saved: int = 0) -> int:
-        """Print the counts of a run on several files, and return the exit status."""
+        """Print how many files were done, failed or skipped, and return the exit status.
+
+        `saved` is the number of bytes that compression saved. A run on one file prints nothing.
+        """
         if self.several and not self.printer.as_json:
             parts = [f"{n:,} {word}" for word, n in self.counts().items() if n or word != "skipped"]
             parts += [f"{saved:,} bytes saved"] * (saved > 0)

@@ -80,7 +80,10 @@ def warm_up() -> int:
 
 
 def _manifest(cache: Path) -> Path:
-    """The file in which a finished warm-up lists the cache, for this code and this processor."""
+    """Return the path of the list of cache files that a finished warm-up leaves behind.
+
+    Its name depends on imgseg's code and on the processor.
+    """
     from imgseg.runtime.kernel_cache import platform_digest
 
     return cache / f"warm-up-{source_digest()}-{platform_digest()}.txt"
@@ -98,7 +101,7 @@ def _is_complete(cache: Path) -> bool:
 
 
 def _compile_all(printer: Printer, processes: int) -> None:
-    """Run all the commands. If any had to compile, run them again to check that it was cached."""
+    """Run every warm-up command. If any had to compile, run all again to check the cache."""
     compile_kernels()  # These are compiled directly, since a command would download the model.
     with TemporaryDirectory(prefix="imgseg-") as folder, thread_limit(processes):
         write_samples(Path(folder))
@@ -124,12 +127,12 @@ def _compiles(samples: Path, step: Callable[[], None], command: str) -> bool:
 
 
 def arguments_of(command: str, samples: Path, out: Path) -> list[str]:
-    """Split one of `COMMANDS` into its words, with the folders filled in."""
+    """Split a warm-up command into words, and fill in its {samples} and {out} folders."""
     return [word.format(samples=samples, out=out) for word in command.split()]
 
 
 def write_samples(folder: Path) -> None:
-    """Write the sample files that `COMMANDS` read."""
+    """Write the tiny images and annotations that the warm-up commands read."""
     for name in ("any", "pictures", "flat", "web", "clips"):
         (folder / name).mkdir()
     for sample_type, channels, plain in product(SAMPLE_TYPES, _CHANNELS, (True, False)):

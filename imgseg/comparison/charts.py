@@ -30,7 +30,7 @@ _QUANTILES = 48  # The number of steps in which each cluster of a silhouette plo
 
 
 class Curve(NamedTuple):
-    """One score along one series."""
+    """One line in a chart: a score at each value of the option or cost on the x axis."""
 
     colour: str
     xs: Sequence[float]
@@ -55,9 +55,11 @@ class ChartRow(NamedTuple):
 
 
 def chart_rows(trials: Sequence[Trial], deciding_score: str | None) -> list[ChartRow]:
-    """One row of charts for each option that a method sweeps, and one against the cost.
+    """Plan a row of charts for each option that a method sweeps, and one against the cost.
 
-    The last of these leads if it compares several methods, or if the cost is a file's size.
+    The cost is the number of segments or of bytes. Its row comes first if it compares several
+    methods, or if the cost is in bytes. `deciding_score` is the key of the score that ranks the
+    settings.
     """
     series, cost = series_of(trials), cost_of(trials[0].row)
     several_methods = len({each.method for each in series}) > 1

@@ -25,7 +25,7 @@ from imgseg.segmentation.pipeline import Method, Pipeline, Result, Scoring, Sett
 
 
 def _parse_loss(text: str) -> float:
-    """Parse a loss. A whole number stays one, so that a setting is named as it was typed."""
+    """Parse a value of --loss. A whole number stays an int, so that it prints as it was typed."""
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:

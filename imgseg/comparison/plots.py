@@ -55,7 +55,7 @@ class ContactSheet:
         self.silhouettes[name] = silhouettes
 
     def tiles(self, trials: Sequence[Trial], deciding_score: str | None) -> list[SheetTile]:
-        """The original, any ground truth, and the results.
+        """Return captioned thumbnails of the original, any ground truth, and the results.
 
         If the results do not all fit, the recommended ones are shown with an even spread of others.
         """
@@ -90,7 +90,11 @@ def _caption(row: Row, deciding_score: str | None) -> str:
 def plot_sweep(
     title: str, trials: Sequence[Trial], goal: Goal, sheet: ContactSheet | None, file_format: str
 ) -> bytes:
-    """Draw ranked trials, given in display order. Means over several images have no `sheet`."""
+    """Draw the figure of `compare --plot`, and return it encoded in `file_format`.
+
+    `trials` are ranked and in display order. `sheet` holds the results' thumbnails, and is None
+    when the scores are means over several images.
+    """
     rows, series = [trial.row for trial in trials], series_of(trials)
     key = goal.deciding_score(rows)
     tiles, charts = sheet.tiles(trials, key) if sheet else [], chart_rows(trials, key)

@@ -23,8 +23,8 @@ from imgseg.runtime.arrays import Array
 from imgseg.segmentation.pipeline import Pipeline, Result
 
 MAX_CARDS = 300
-# The pictures are as large as this many pixels for each view of the whole gallery allow, but their
-# longer side stays within these limits.
+# All the thumbnails of one view, such as "Error", share this many pixels. The longer side of each
+# still stays between the two limits below.
 _GALLERY_PIXELS = 40_000_000
 _MIN_SIDE, _MAX_SIDE = 320, 1024
 _JSON_INFINITY = 1e300  # This stands in for infinity, which JSON cannot hold.
@@ -50,7 +50,10 @@ class GalleryCard(NamedTuple):
 def sweep_with_card(
     sweep: Sweep, pipeline: Pipeline, images: int
 ) -> tuple[list[Trial], GalleryCard]:
-    """Run a sweep on one of this many images, and draw that image's card along the way."""
+    """Try every setting on one image, and return the ranked trials and their thumbnails.
+
+    `images` is the number of images in the whole run, which decides the thumbnails' size.
+    """
     image, truth = pipeline.image, pipeline.truth
     side = math.isqrt(_GALLERY_PIXELS // (min(images, MAX_CARDS) * len(sweep.settings)))
     thumbnailer = Thumbnailer(image, min(max(side, _MIN_SIDE), _MAX_SIDE))
@@ -78,7 +81,7 @@ def sweep_with_card(
 
 
 class FolderPage:
-    """Collects the cards and rows of several images, and renders them as a page."""
+    """Collects the thumbnails and scores of several images, and renders them as an HTML page."""
 
     def __init__(self, goal: Goal) -> None:
         self._goal = goal
@@ -102,7 +105,11 @@ class FolderPage:
         best_per_image: Sequence[Row],
         valid_pixels: float,
     ) -> bytes:
-        """The page for ranked trials of mean scores, and for the means of each image's best."""
+        """Return the HTML page. `trials` holds each setting's mean scores, ranked.
+
+        `best_per_image` holds each method's means when every image gets its own best setting, and
+        `valid_pixels` is the mean number of pixels that were segmented in an image.
+        """
         means = [trial.row for trial in trials]
         sort_key, done, failed = self._sort_key(means), means[0]["done"], means[0]["failed"]
         candidates = dict.fromkeys([sort_key, *RANKABLE])

@@ -78,7 +78,7 @@ class ImagePage:
         self._results[result.setting.name] = entry
 
     def render(self, title: str, trials: Sequence[Trial]) -> bytes:
-        """The page for these ranked trials, whose results have all been added."""
+        """Return the HTML page. Each trial's result must already have been passed to `add`."""
         image, goal, truths = self._pipeline.image, self._sweep.goal, self._packed_truths()
         key = goal.deciding_score([row for _, row in trials])
         valid_pixels = count_valid(image)
@@ -159,7 +159,7 @@ class ImagePage:
         }
 
     def _packed_palette_image(self, result: Compressed) -> dict[str, Any]:
-        """A compressed picture in the same form, with a label for each of its colours."""
+        """Pack a palette image for the page as a label map, with one label for each colour."""
         colours, _, indices = distinct_colours(self._subsampled(result.pixels))
         return {
             "labels": pack_labels(indices, len(colours) - 1),

@@ -64,11 +64,11 @@ def render_report(
     extra_rows: Sequence[Row] = (),
     **fields: Any,
 ) -> bytes:
-    """Render a page for ranked trials, given in display order.
+    """Render an HTML report of the settings in `trials`, which are ranked and in display order.
 
     `template` and `scripts` name the files of the part that shows the pictures. `data` goes to the
-    scripts as JSON, and `fields` go to the template. `valid_pixels` is as for `table_rows`.
-    `extra_rows` are listed but not ranked.
+    scripts as JSON, and `fields` go to the template. `valid_pixels` is the number of segmented
+    pixels in an image, or its mean. `extra_rows` are listed in the table but not ranked.
     """
     import jinja2
 
