@@ -318,7 +318,8 @@ def palette_table(palette: Array, neighbours: int) -> PaletteTable:
     keys = np.sort(gaps.view(np.int32).astype(np.int64) << 8 | np.arange(len(palette)))
     nearest = (keys[:, :neighbours] & 255).astype(np.uint8)
     steps = np.sort(np.take_along_axis(gaps, nearest[:, :2], 1).max(axis=1).clip(0))
-    step = np.sqrt(steps[len(steps) // 2])  # `np.median` would import NumPy's masked arrays.
+    # This is the median. `np.median` would import NumPy's masked arrays, which slows the start.
+    step = np.sqrt((steps[(len(steps) - 1) // 2] + steps[len(steps) // 2]) / 2)
     spread = np.float32(max(_SPREAD, _SPREAD_PER_STEP * step))
     return PaletteTable(colours, nearest, spread, unrolled(palette.shape[1]))
 
