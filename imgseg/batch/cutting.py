@@ -11,20 +11,21 @@ from imgseg.segmentation.cutout.hints import Hints, bounding_box
 from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 
-def cut_out(study: Pipeline, hints: Hints, linkage: str) -> tuple[Array, Row]:
+def cut_out(pipeline: Pipeline, hints: Hints, linkage: str) -> tuple[Array, Row]:
     """Find the object that the user's box and points indicate, and score it against any truth.
 
     Returns an H×W uint8 map that is 1 on the object, and the fields that --json prints.
     """
-    image = study.image
+    image = pipeline.image
     labels = find_object(image, hints, linkage).view(np.uint8)
     row: Row = {"width": image.width, "height": image.height, "linkage": linkage}
     row.update(area=int(np.count_nonzero(labels)), box=list(bounding_box(labels)))
-    if study.truth is not None:
-        pairs = study.scoring.against(LabelMap(labels), study.truth, image.valid).pairs("objects")
+    if pipeline.truth is not None:
+        evaluation = pipeline.scoring.against(LabelMap(labels), pipeline.truth, image.valid)
+        pairs = evaluation.pairs("objects")
         scores, objects = zip(*map(_true_object, pairs), strict=True)
         row["iou"] = float(np.mean(scores))
-        if families := study.scoring.families:
+        if families := pipeline.scoring.families:
             truth = LabelMap(np.stack(objects))
             row.update(Scoring(families=families).scores(LabelMap(labels), truth))
     return labels, row

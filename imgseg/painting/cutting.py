@@ -1,4 +1,4 @@
-"""The page's first mode: the cutout that a picture's marks give, to look at and to save."""
+"""The cutout mode of `paint`: previews and saves the object that the user's marks indicate."""
 
 import threading
 
@@ -27,7 +27,7 @@ class Cutter:
         self._lock = threading.Lock()
 
     def preview(self, marks: Marks, step: int) -> Array:
-        """Return quickly the opacities, out of 255, of the picture reduced `step` times."""
+        """Preview the object as uint8 opacities, with the picture's sides divided by `step`."""
         return _unless_empty(self._finder.preview(marks.hints(), step))
 
     def opacities(self, marks: Marks) -> Array:

@@ -41,7 +41,7 @@ class LayerView(NamedTuple):
         return labels[self.window.slices][:: self.step, :: self.step]
 
     def marked(self, marks: Marks) -> Array:
-        """Reduce marks so that none is missed, however thin it is."""
+        """Reduce the user's strokes to this view's size, without losing even the thinnest."""
         points, numbers = Marks(marks.numbers[self.window.slices]).points()
         reduced = np.zeros(self.shape, np.uint8)
         reduced[*(points // self.step).T[::-1]] = numbers

@@ -1,4 +1,4 @@
-"""The page's second mode: a model that trains in the background while the user paints."""
+"""The classes mode of `paint`: a model that trains in the background while the user paints."""
 
 import threading
 from dataclasses import replace
@@ -52,7 +52,7 @@ class Learner:
         self._predicting = threading.Lock()
 
     def status(self) -> TrainingStatus:
-        """Return the status. The first call starts training on what an earlier run left."""
+        """Return how training stands. The first call starts it, on any strokes already saved."""
         with self._condition:
             if self._is_stale and self._thread is None and not self._is_closed:
                 self._thread = threading.Thread(target=self._work, daemon=True)
@@ -107,7 +107,10 @@ class Learner:
                 self._status = self._status._replace(advice=advice)
 
     def _begin_round(self) -> bool:
-        """Return whether there is more to learn. If there is not, the thread is taken as ended."""
+        """Return whether the strokes have changed since training last began.
+
+        If they have not, or the learner is closed, the training thread is marked as ended.
+        """
         with self._condition:
             has_work, self._is_stale = self._is_stale and not self._is_closed, False
             self._status = self._status._replace(progress=0 if has_work else None)

@@ -36,7 +36,7 @@ class BrushStroke(NamedTuple):
     number: int  # What it paints: a class, `KEEP` or `DROP`. 0 erases.
 
     def footprint(self, shape: tuple[int, ...]) -> tuple[Crop, Array]:
-        """Return a window of a picture of this shape, and the mask of what is painted in it."""
+        """Return the stroke's rectangle in a picture of this H×W shape, and its mask in that."""
         radius = (self.width - 1) / 2
         corners = [self.points.min(axis=0) - radius - 1, self.points.max(axis=0) + radius + 1]
         window = Crop(covering(np.clip(corners, 0, shape[::-1])))
@@ -51,7 +51,7 @@ class BrushStroke(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """The state of a sheet. It is never changed, so any thread may go on using it."""
+    """The strokes and the box on one picture. It never changes, so threads can share it."""
 
     numbers: Array  # H×W uint8, with 0 where nothing is marked.
     box: Box | None = None
@@ -62,13 +62,13 @@ class Marks(NamedTuple):
         return np.column_stack([x, y]), self.numbers[y, x]
 
     def hints(self) -> Hints:
-        """Return what `cutout` makes of this box and this scribble file."""
+        """Convert the marks to the box, and the points to keep and drop, that `cutout` takes."""
         points, numbers = self.points()
         return Hints(self.box, points[numbers == KEEP], points[numbers == DROP])
 
 
 class _Version(NamedTuple):
-    """A state of a sheet in the compact form that the undo history keeps."""
+    """A picture's strokes as a PNG, with its box: the compact form that the undo history keeps."""
 
     png: bytes
     box: Box | None
@@ -133,7 +133,7 @@ class Sheet:
         self._travel(self.future, self.past)
 
     def _travel(self, source: deque[_Version], other: deque[_Version]) -> None:
-        """Go to the last version in `source`, and put the present one in `other`."""
+        """Undo or redo: restore the last version in `source`, and put the present in `other`."""
         with self._lock:
             if source and (present := self._version):
                 png, box = source[-1]
@@ -162,7 +162,7 @@ class Sheet:
         self._marks, self._version = marks, version
 
     def _read(self, image: Image) -> Marks:
-        """Read what an earlier run left. A file that does not fit is reported, and not replaced."""
+        """Read the saved strokes and box. A file that does not suit the picture raises an error."""
         shape = image.height, image.width
         if not self.path.exists():
             return Marks(np.zeros(shape, np.uint8))

@@ -50,7 +50,7 @@ class DecodedPicture:
 
 
 class PaintedPicture:
-    """One input and its sheet for each mode. It is decoded when it is first needed."""
+    """One input picture, with its marks for each mode. It is decoded when it is first needed."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -139,7 +139,10 @@ class Workspace:
         return shlex.join(map(str, ("imgseg", "segment", *self._inputs, *options)))
 
     def _first_names(self, names_file: str | None) -> dict[int, str]:
-        """Join the names of an earlier run, whose strokes depend on them, with the given ones."""
+        """Return the class names to start with: those of an earlier run, and those in `names_file`.
+
+        The earlier classes keep their numbers, because the saved strokes are painted in them.
+        """
         names = {}
         if self._names_path.exists():
             names = {n: name for name, n in read_class_map(self._names_path).numbers.items()}
@@ -182,7 +185,10 @@ def _plan_jobs(inputs: Sequence[str], folder: str) -> list[Job]:
 
 
 def _marks_kind(name: str) -> OutputKind:
-    """Marks mirror the inputs in a folder of this name, which is the layout of --markers FOLDER."""
+    """Describe the files of strokes, which mirror the inputs' paths in a folder called `name`.
+
+    This is the layout that --markers FOLDER reads.
+    """
 
     def layout(job: Job, folder: str) -> str:
         return str(Path(folder, name, PurePath(job.relative).with_suffix(".png")))

@@ -77,7 +77,10 @@ def segment_frames(
 
 
 def fitted_to_all(setting: Setting, images: Iterable[Image], count: int) -> Setting:
-    """Fit k-means to `count` frames that come one at a time, and return a setting that uses it."""
+    """Fit one set of k-means centres to `count` frames, which are read one at a time.
+
+    Returns a copy of `setting` that labels any image by those centres instead of fitting its own.
+    """
     images = iter(images)
     first = next(images)
     feature_map = FeatureMap.of(first, named_features(setting.given))

@@ -17,7 +17,8 @@ from imgseg.runtime.jit import kernel, signed, unrolled
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 from imgseg.segmentation.quadtree import Pyramid, Threshold
 
-# `score_thresholds` needs ranges that can index a table, and exact sums.
+# Only these types can be scored in one pass, which uses a block's range of values as an index into
+# a table and needs sums without rounding.
 SAMPLE_TYPES = (np.uint8, np.uint16)
 
 
@@ -116,10 +117,10 @@ def score_thresholds(
     min_block: int = 1,
     max_block: int | None = None,
 ) -> list[tuple[int, Fidelity]]:
-    """Return what `score_leaves` would for each of many thresholds, in one pass over the pyramid.
+    """Return the number of leaves and their error at each threshold, in one pass over the pyramid.
 
-    A block is a leaf for all thresholds from its own range up to its parent's, so it is measured
-    once and counted for that whole interval. The image's type must be in `SAMPLE_TYPES`.
+    A block is a leaf for all thresholds from its own range of values up to its parent's, so it is
+    measured once and counted for that whole interval. The samples must be uint8 or uint16.
     """
     image = pyramid.image
     limits, places = np.unique([pyramid.limit(each) for each in thresholds], return_inverse=True)

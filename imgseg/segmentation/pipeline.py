@@ -131,7 +131,8 @@ class Method:
     check: Callable[[Values], None] = lambda values: None
     # This fills in the options whose defaults depend on the image.
     adapt: Callable[[Image, Values], Values] = lambda image, values: values
-    # Whether the method uses `FEATURES` under these options, or None if the image decides that.
+    # Whether the method uses feature options such as `space` under these values, or None if that
+    # depends on the image.
     takes_features: Callable[[Values], bool | None] = lambda values: False
     # This completes the error "... has no effect on", with options' values in the braces.
     features_error: str = ""
@@ -157,12 +158,12 @@ class Method:
 
 
 def options_of(method: Method) -> list[Option]:
-    """The method's own options, followed by those that go with every method."""
+    """List the method's own options, then those for the feature space and postprocessing."""
     return [*method.all_options, *FEATURES, *POSTPROCESSING]
 
 
 def named_features(values: Values) -> Any:
-    """Pick out the values that belong to `FEATURES`, as keyword arguments."""
+    """Pick out the options that define the feature space, such as `space` and `distance`."""
     return values_of(FEATURES, values)
 
 
@@ -270,12 +271,12 @@ class Result:
 
     @property
     def errors(self) -> Fidelity:
-        """How far the image is from its segments painted in their mean colours."""
+        """The PSNR and the largest error of painting each segment in its mean colour."""
         return self._count_and_errors[1]
 
     @property
     def is_postprocessed(self) -> bool:
-        """Whether `POSTPROCESSING` changes the labels that the method gives."""
+        """Whether the method's labels are then split by `connected` or sieved by `min_area`."""
         return bool(self.values["connected"] or self.values["min_area"] > 1)
 
     @cached
@@ -335,7 +336,7 @@ class Pipeline:
         return usable[window.slices] if window else usable
 
     def placed(self, found: Segmentation) -> Segmentation:
-        """Give a segmentation of `image` the coordinates of the whole picture."""
+        """Move a segmentation of the window to its place in the whole picture, with 0 outside."""
         return found.placed(self.window, self.shown) if self.window else found
 
     def apply(self, setting: Setting) -> Result:
@@ -355,7 +356,7 @@ class Pipeline:
     def run(self, setting: Setting, measured: tuple[int, Fidelity] | None = None) -> Result:
         """Segment the image under this setting, and put the scores in the result's `row`.
 
-        `measured` is what the method's `shortcut` would return, if a sweep already knows that.
+        `measured` gives the number of segments and their error, if the caller already knows them.
         """
         started, method = time.perf_counter(), setting.method
         result = self.apply(setting)
@@ -393,7 +394,10 @@ class Pipeline:
             raise UnsuitableOptionError(f"`{min(unused)}` has no effect on {subject}")
 
     def _prepare(self, stage: Callable[..., Any], keywords: Values) -> Any:
-        """Call a first stage on the image, or reuse its last result if the keywords agree."""
+        """Run a method's costly first stage on the image, or reuse its last result.
+
+        The result is reused if `keywords` are the same as in the last call of that stage.
+        """
         if stage not in self._first_stages or self._first_stages[stage][0] != keywords:
             self._first_stages.pop(stage, None)  # Free the old result before making the new one.
             self._first_stages[stage] = keywords, stage(self.image, **keywords)

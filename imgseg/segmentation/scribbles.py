@@ -48,7 +48,10 @@ def as_markers(markers: ArrayLike, image: Image, sides: bool = False) -> Array:
 def usable_markers(
     markers: ArrayLike, image: Image, names: Mapping[int, str], sides: bool = False
 ) -> Array:
-    """Unmark the pixels that are not valid, with a notice of any class that is lost with them."""
+    """Return scribbles as H×W class numbers, with 0 on masked, nodata and transparent pixels.
+
+    A notice lists any class that was scribbled only on such pixels, by its entry in `names`.
+    """
     numbers = read_markers(markers, sides=sides) if is_source(markers) else as_labels(markers)
     if numbers.ndim != 2:
         raise InputError(f"`markers` must be H×W class numbers, but its shape is {numbers.shape}")

@@ -61,8 +61,9 @@ _DISTANCE_BASE = np.searchsorted(DISTANCE_SYMBOL[1:], np.arange(30)) + 1
 
 
 def deflate_at(effort: int, lines: Array) -> bytes:
-    """Compress scanlines, one row of `lines` each, with the deflate encoder that suits them and
-    `effort`.
+    """Compress scanlines to a zlib stream, with whichever deflate encoder suits them.
+
+    `lines` has a row of bytes for each scanline. `effort` is from 1 (fastest) to 10 (smallest).
     """
     if lines.size <= _FEW_BYTES and effort in _MIDDLE_EFFORTS:
         return libdeflate(lines, _LEVELS[-1])
@@ -102,7 +103,11 @@ def deflate_runs(lines: Array, passes: int) -> bytes:
 
 
 def _blocks(matches: RunMatches, start: int, passes: int, final: bool) -> BitFields:
-    """Split the data from `start` into blocks, and parse each repeatedly at its own costs."""
+    """Encode the data from byte `start` as deflate blocks, and return their bits.
+
+    Each block is parsed `passes` times, at the symbol costs of its previous parse, and the shortest
+    is kept. `final` says that the stream ends with these blocks.
+    """
     size = len(matches.data)
     rough = _parse(matches, start, size, _first_counts(matches))
     blocks = []
@@ -120,8 +125,9 @@ def _blocks(matches: RunMatches, start: int, passes: int, final: bool) -> BitFie
 
 
 def _first_counts(matches: RunMatches) -> Array:
-    """Guess symbol counts for the first parse: a literal for every eighth run, a match for every
-    fifth.
+    """Guess the symbol counts that price the first parse.
+
+    The guess is a literal for every eighth run of equal bytes, and a match for every fifth.
     """
     runs = len(matches.starts)
     counts = np.full(SYMBOLS, runs / 5 / 30)

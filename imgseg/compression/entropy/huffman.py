@@ -53,8 +53,7 @@ def join_fields(*parts: BitFields) -> BitFields:
 
 
 def best_code(counts: Array) -> HuffmanCode:
-    """Return the Huffman code that makes a block with these symbol counts smallest, header
-    included.
+    """Return the Huffman code that gives the smallest block, with its header, for these counts.
 
     The candidates are the optimal code, one with a shorter header, and deflate's fixed code.
     """
@@ -113,8 +112,9 @@ def _smooth_counts(counts: Array) -> Array:
 
 
 def _code_lengths(counts: Array, longest: int) -> Array:
-    """Compute optimal code lengths of at most `longest` bits, by Larmore and Hirschberg's
-    package-merge.
+    """Compute optimal Huffman code lengths of at most `longest` bits for these symbol counts.
+
+    This is Larmore and Hirschberg's package-merge algorithm.
     """
     order = np.argsort(counts, kind="stable")[-max(int(np.count_nonzero(counts)), 2) :]
     leaves = merged = counts[order]

@@ -68,8 +68,10 @@ def cheapest_tokens(matches: RunMatches, start: int, stop: int, costs: TokenCost
 
 @kernel(allocates=True)
 def _find(matches: RunMatches, line: int, is_stop: Array) -> None:
-    """Fill `matches.firsts` and `matches.found`, by following hash chains of earlier runs and
-    borders.
+    """Find the candidate matches at each border between two runs of equal bytes.
+
+    It follows hash chains of earlier runs and borders, and fills `matches.firsts` and
+    `matches.found`. `is_stop` gets the positions where it may pay to end a token.
     """
     data, starts, firsts, found, _ = matches
     runs = len(starts) - 1
@@ -209,9 +211,7 @@ def _relax_all(
 def _relax(
     totals: Array, last: Lz77Tokens, at: int, length: int, distance: int, total: float
 ) -> None:
-    """Record a token as the last on the path to its end position, if that path is the cheapest so
-    far.
-    """
+    """Record a token that starts at `at`, if `total` bits is the cheapest way yet to its end."""
     end = np.uint64(at + length)
     if total < totals[end]:
         totals[end], last.lengths[end], last.distances[end] = total, length, distance
@@ -219,9 +219,7 @@ def _relax(
 
 @kernel
 def _trace_back(last: Lz77Tokens) -> int:
-    """Gather the tokens of the cheapest path at the end of the arrays, and return the first one's
-    index.
-    """
+    """Move the cheapest path's tokens to the end of the arrays, and return where they start."""
     at, first = len(last.lengths) - 1, len(last.lengths)
     while at > 0:
         first -= 1

@@ -148,8 +148,7 @@ def _best_string(
     least: int,
     stack: SearchStack,
 ) -> tuple[int, int]:
-    """Find the dictionary string that best codes the pixels from `start`, and return its code and
-    length.
+    """Return the code and length of the dictionary string that best codes the pixels at `start`.
 
     The score is log(length) minus the weighted error, maximised by branch and bound over the trie.
     If `least` is given and no string scores above an exact one of that length, the length is 0.
@@ -193,8 +192,7 @@ def _push_extensions(
     stack: SearchStack,
     size: int,
 ) -> int:
-    """Replace the string on top of the stack by its promising extensions, and return the stack's
-    size.
+    """Replace the top string of the stack by its promising extensions, and return the new size.
 
     Each extension codes pixel `at` with one more symbol. The cheapest ends up on top.
     """
@@ -231,9 +229,7 @@ def _push_extensions(
 
 @kernel(inline=True, fastmath=True)
 def _diffuse_error(distortion: DistortionModel, at: int, symbol: int) -> None:
-    """Diffuse the error of a pixel that has been coded to its neighbours, as Floyd and Steinberg
-    do.
-    """
+    """Pass the error of coding pixel `at` as `symbol` to its neighbours (Floyd and Steinberg)."""
     if distortion.weights[at] == 0:
         return
     wanted, below = distortion.wanted, at + distortion.width
@@ -293,9 +289,7 @@ def _encode(
     indices: Array,
     bits: BitBuffer,
 ) -> None:
-    """Write the code of the best string at each position, and clear the dictionary when it goes
-    stale.
-    """
+    """Write the best string's code at each position, and clear the dictionary when it is stale."""
     clear = dictionary.children.shape[1]
     count, pending, was_cut, at = clear + 2, NONE, False, 0
     _write_code(bits, clear, count)
@@ -346,8 +340,9 @@ def _cut_short(
     length: int,
     stack: SearchStack,
 ) -> tuple[int, int]:
-    """Return the code and length of a string, or of a prefix that lets the next string go much
-    further.
+    """Shorten a dictionary string if that lets the next string reach much further.
+
+    Returns the code and the length of the prefix, or else those of the whole string.
     """
     if at + length == len(choices.first):
         return code, length

@@ -21,7 +21,7 @@ _TOLERANCE = 40
 
 
 class DamageCheck:
-    """Finds the worst block of a picture, or of all the frames of an animation.
+    """Finds the 4×4 block whose mean colour compression changed most, in a picture or animation.
 
     `k` and `loss` are the settings that made the result. Colours that the user fixed may be any
     distance from the picture's, so with `fixed_palette` nothing counts as damage.
@@ -33,9 +33,7 @@ class DamageCheck:
         self.worst, self._corner, self._skipped = 0.0, (0, 0), fixed_palette
 
     def compare(self, original: Array, result: Array) -> None:
-        """Check one picture or frame against its original. Both are 8-bit, and both RGB or both
-        RGBA.
-        """
+        """Check a picture or frame against its original. Both are uint8 with the same channels."""
         if self._skipped:
             return
         height, width, channels = original.shape

@@ -74,9 +74,9 @@ class CompressedFile(NamedTuple):
     """The bytes of a compressed file, with what is known of its quality."""
 
     data: bytes
-    psnr: float  # Measured over mid-grey. It is infinite if no pixel changed.
+    psnr: float  # In dB, with transparency shown over mid-grey. It is infinite if no pixel changed.
     k: int  # The most colours that the encoder was allowed.
-    damage: str | None = None  # The complaint of the damage check, if it has one.
+    damage: str | None = None  # This says where the colours are badly off, if they are anywhere.
     quality: float | None = None  # Its SSIMULACRA2, if the options asked for that.
 
     @classmethod
@@ -134,11 +134,15 @@ class StillEncoder:
 
     @property
     def dither_does_harm(self) -> bool:
-        """Whether rate control must not try dither, as for flat art in a palette from the user."""
+        """Whether the search for a size or quality must avoid dither, as for fixed-palette art."""
         return self.undithered and self._fixed is not None
 
     def remap_at(self, setting: EncoderSetting) -> IndexedImage:
-        """Quantise and remap the picture, with no limit on size or quality to meet."""
+        """Choose a palette and each pixel's index, when there is no limit on size or quality.
+
+        Flat art that a full palette fits almost exactly may get fewer colours than the setting
+        allows.
+        """
         k, loss, _ = setting
         mapping = self.fit(k)
         if self.histogram.is_flat_art and self._fixed is None and not mapping.exact:
@@ -147,7 +151,7 @@ class StillEncoder:
         return self.remap(mapping, setting)
 
     def finish(self, picture: IndexedImage, setting: EncoderSetting, data: bytes) -> CompressedFile:
-        """Check a remapped picture for damage and measure its PSNR. `data` is its encoded file."""
+        """Wrap the encoded file `data` with its PSNR, and a note of any badly changed block."""
         shown = look_up(picture.palette, picture.indices)
         check = DamageCheck(self._free_colours(setting.k), setting.loss, self._fixed is not None)
         check.compare(self.pixels.colours, shown)
@@ -155,12 +159,18 @@ class StillEncoder:
         return CompressedFile(data, psnr, setting.k, check.damage)
 
     def fit(self, k: int) -> PaletteMapping:
-        """Choose a palette of at most `k` colours, unless the user gave one, and map to it."""
+        """Choose a palette of at most `k` colours, and find each colour's nearest entry in it.
+
+        A palette that the user gave is used as it is.
+        """
         palette = self._quantise(k) if self._fixed is None else self._fixed
         return PaletteMapping(self.histogram, palette)
 
     def remap(self, mapping: PaletteMapping, setting: EncoderSetting) -> IndexedImage:
-        """Choose the picture's palette indices."""
+        """Choose each pixel's palette index, with the setting's dither and loss.
+
+        The palette that is returned with the indices may have been refitted to them.
+        """
         pixels, dither = self.pixels, setting.dither
         if dither is None and self.undithered:
             dither = 0
@@ -193,7 +203,10 @@ class StillEncoder:
         return quantise(self.histogram, k)
 
     def _free_colours(self, k: int) -> int:
-        """Return how many of `k` entries serve the picture, which sets the damage check's bar."""
+        """Return how many of `k` palette entries are not reserved, as for a nine-patch's border.
+
+        With fewer of them, the damage check allows a larger error.
+        """
         return k
 
     def _final_palette(
@@ -213,10 +226,10 @@ class StillEncoder:
 
 
 def report_damage(result: CompressedFile, replaces: bytes | None = None) -> CompressedFile:
-    """Give a notice if the damage check failed, and return the result that should be written.
+    """Warn if compression has badly changed some block, and return the file to write.
 
-    `replaces` is the file that the result would overwrite. It is returned in place of a damaged
-    one.
+    `replaces` holds the bytes of the file that the result would overwrite, if any. They are
+    returned in place of a damaged result.
     """
     if result.damage is None:
         return result

@@ -44,7 +44,7 @@ class SourceFile(NamedTuple):
 
     @property
     def is_8_bit_png(self) -> bool:
-        """Whether it is a PNG of up to 8 bits."""
+        """Whether this is a whole PNG file, not one frame of it, with up to 8 bits per sample."""
         is_png = self.whole and self.data.startswith(SIGNATURE)
         return is_png and read_header(self.data).depth <= 8
 
@@ -150,7 +150,11 @@ def _may_be_a_mask(encoder: StillEncoder) -> bool:
 def _with_stored_values(
     original: SourceFile, options: PaletteOptions, encoder: StillEncoder, result: CompressedFile
 ) -> CompressedFile:
-    """Recompress a mask without changing its stored values, or give a notice if that fails."""
+    """Replace the result by the original PNG deflated again, so that a mask keeps its numbers.
+
+    If that would exceed `max_bytes` or lose the picture's orientation, the result is returned as it
+    is, with a notice.
+    """
     ancillary = read_ancillary_chunks(original.data)
     # The stored values are not rotated, so they need their orientation tag.
     if options.keep_metadata or without_orientation(ancillary) == ancillary:

@@ -40,8 +40,9 @@ def flat_colours(histogram: WeightedHistogram) -> WeightedHistogram:
 
 
 def solid_flat_rows(histogram: WeightedHistogram) -> Array:
-    """Return the histogram rows of a logo's flat colours, unless it is translucent beyond its
-    edges.
+    """Return the indices in the histogram of the opaque colours that a logo was drawn with.
+
+    There are none if the picture is no logo, or is translucent anywhere but along its edges.
     """
     if histogram.colours.shape[1] == 3:
         return _flat_rows(histogram)
@@ -60,9 +61,7 @@ def solid_flat_rows(histogram: WeightedHistogram) -> Array:
 
 
 def _flat_rows(histogram: WeightedHistogram) -> Array:
-    """Return the rows of a logo's flat colours in a histogram without alpha, or none if it is no
-    logo.
-    """
+    """Return the indices of a logo's flat colours in an RGB histogram. Other pictures have none."""
     counts, total, none = histogram.counts, histogram.counts.sum(), np.empty(0, np.intp)
     if np.sort(counts)[-_MOST_COLOURS:].sum() < _FILL_PEAK * _LEAST_FILLED * total:
         return none
@@ -73,7 +72,7 @@ def _flat_rows(histogram: WeightedHistogram) -> Array:
     rows: list[int] = []
     for row in fills[np.argsort(-counts[fills], kind="stable")].tolist():
         is_new = not _are_near(points[[row]], points[rows], _ROUNDING)[0]
-        if is_new and counts[row] >= _FILL_PEAK * _around(points, counts, row):
+        if is_new and counts[row] >= _FILL_PEAK * _count_near(points, counts, row):
             rows.append(row)
     wide = len(rows)
     if wide > _MOST_COLOURS:
@@ -82,7 +81,7 @@ def _flat_rows(histogram: WeightedHistogram) -> Array:
     left = np.flatnonzero(~_are_blends(points, points[rows]))
     while len(left) and len(rows) < _MOST_COLOURS:
         row = int(left[counts[left].argmax()])
-        if counts[row] < max(_STROKE_PEAK * _around(points, counts, row), _FEWEST_PIXELS):
+        if counts[row] < max(_STROKE_PEAK * _count_near(points, counts, row), _FEWEST_PIXELS):
             break
         rows.append(row)
         left = left[~_are_blends(points[left], points[rows])]
@@ -104,13 +103,13 @@ def _lie_on_edges(histogram: WeightedHistogram, which: Array) -> bool:
     )
 
 
-def _around(points: Array, counts: Array, row: int) -> float:
-    """Count the pixels whose colour is within `_NOISE` of the colour in this row."""
+def _count_near(points: Array, counts: Array, row: int) -> float:
+    """Count the pixels whose colour differs from `points[row]` by no more than resampling noise."""
     return float(counts[_are_near(points, points[[row]])].sum())
 
 
 def _are_near(points: Array, colours: Array, reach: float = _NOISE) -> Array:
-    """Whether each point is within `reach` of any of the colours."""
+    """Whether each of the n×3 `points` is within the RGB distance `reach` of any of `colours`."""
     near = np.zeros(len(points), bool)
     for colour in colours:
         near |= np.square(points - colour).sum(axis=1) <= reach**2
@@ -118,7 +117,7 @@ def _are_near(points: Array, colours: Array, reach: float = _NOISE) -> Array:
 
 
 def _are_blends(points: Array, colours: Array) -> Array:
-    """Whether each point is, within the noise, one of the colours or a mix of two."""
+    """Whether each of the n×3 `points` is near one of `colours`, or near a mix of two of them."""
     blends = _are_near(points, colours)
     # Beside transparency, ringing in premultiplied colour shows as a brighter shade.
     brighter = [(colour, colour * (1 + _OVERSHOOT)) for colour in colours if colour.any()]

@@ -24,7 +24,7 @@ from imgseg.runtime.arrays import Array
 # The squared error that is worth one code at the default loss, and the power of the loss by which
 # it grows.
 _USUAL_SCALE, _SCALE_POWER = 430, 1.5
-# The activity at which texture masks half of an error, and the share that is never masked.
+# Texture masks half of an error at this value of `activity_map`, and never masks this share.
 _HALF_HIDDEN, _LEAST_SEEN = 12, 0.3
 _DARK_POWER = 0.3  # An error counts 2 to this power more on black, and as much less on white.
 # The default dither strength. More would only add to the noise of the lossy strings.

@@ -22,8 +22,9 @@ from imgseg.runtime.jit import greater, kernel, signed, unrolled
 # Alpha from this value up counts as solid, because background removers leave a subject anywhere in
 # that range.
 NEARLY_OPAQUE = 241
-# The weight of a pixel, by its activity. A poor palette shows as banding in smooth areas, so these
-# weigh up to seven times as much. The weights are integers, so that histograms add exactly.
+# The weight of a pixel, by the amount of texture around it (see `activity_map`). A poor palette
+# shows as banding in smooth areas, so these weigh up to seven times as much. The weights are
+# integers, so that histograms add exactly.
 _WEIGHTS = np.rint(16 * (1 + 6 / (1 + (np.arange(256) / 3) ** 2))).astype(np.int64)
 # Neighbours that differ by at most this in every channel form a gradient. Others form an edge.
 _GRADIENT_STEP = 6
@@ -52,7 +53,7 @@ class WeightedHistogram(NamedTuple):
     colours: Array  # n×3 or n×4 uint8.
     counts: Array  # The number of pixels of each colour.
     weights: Array  # That number, with each pixel weighted by how visible an error there is.
-    flat_counts: Array  # The number of those pixels that have no activity.
+    flat_counts: Array  # The number of those pixels that have no texture around them.
     gradient_counts: Array  # How many of their left and upper neighbours differ slightly.
     edge_counts: Array  # How many of those neighbours differ by more.
 
@@ -105,7 +106,10 @@ class WeightedHistogram(NamedTuple):
 
 
 def weighted_histogram(pixels: Array, distinct: Histogram, texture: Array) -> WeightedHistogram:
-    """Build the weighted histogram of 8-bit pixels from their distinct colours and activity map."""
+    """Count an 8-bit picture's colours, giving more weight to the pixels in smooth areas.
+
+    `distinct` lists the colours of the H×W×C `pixels`, and `texture` is their H×W `activity_map`.
+    """
     tallies = np.zeros((len(distinct.counts), 4), np.int64)
     _tally(frozen(pixels), unrolled(pixels.shape[2]), distinct.rows, texture, _WEIGHTS, tallies)
     return WeightedHistogram(distinct.colours, distinct.counts, *tallies.T)

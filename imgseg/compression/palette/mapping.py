@@ -27,7 +27,7 @@ _JACOBI_STEPS = 10
 
 
 class AnalysedPixels(NamedTuple):
-    """A picture's pixels with their activity and histogram rows, whole or for a sample of rows."""
+    """A picture's pixels, with the texture around each and its colour's index in the histogram."""
 
     colours: Array  # RGB or RGBA.
     activity: Array
@@ -71,7 +71,11 @@ class PaletteMapping:
     def diffused(
         self, pixels: AnalysedPixels, loss: float, dither: float | None, effort: int
     ) -> Array:
-        """Return H×W palette indices, chosen with error diffusion and the given loss."""
+        """Return H×W palette indices, chosen with error diffusion.
+
+        `loss`, from 0 to 100, allows more error in return for indices that deflate better. `dither`
+        is from 0 to 1, or None to suit the picture.
+        """
         histogram, (nearest, kept) = self._histogram, self.nearest_and_kept(pixels, dither)
         dither = 0 if dither is None and self._is_whole_logo else dither
         if self.exact or (loss == 0 and dither == 0):
@@ -97,8 +101,7 @@ class _BlockTotals(NamedTuple):
 
 
 def refit(palette: Array, movable: Array, pixels: Array, indices: Array, means: float) -> Array:
-    """Move a palette's `movable` entries to suit the indices that were chosen, which costs no
-    bytes.
+    """Return the palette with its `movable` entries fitted to the pixels that use them.
 
     Loss and dither give pixels other entries than their nearest, so the k-means centres are not the
     best colours for them. The new colours are a least-squares fit to the pixels and, with the
@@ -118,9 +121,8 @@ def refit(palette: Array, movable: Array, pixels: Array, indices: Array, means: 
     sums = np.sum(parallel_map(equations, spans(len(indices), _BAND_ROWS)), axis=0)
     matrix, wanted = sums[:, :size], sums[:, size:].T
     moves, scale = np.zeros((3, size)), np.maximum(matrix.sum(axis=1), 1)
-    for _ in range(
-        _JACOBI_STEPS
-    ):  # Jacobi's iteration, damped by the rows' sums so that it converges.
+    # This is Jacobi's iteration, damped by the rows' sums so that it converges.
+    for _ in range(_JACOBI_STEPS):
         moves += (wanted - np.einsum("ck,jk->cj", moves, matrix)) / scale
     moved = palette.copy()
     moved[:, :3] = np.rint(palette[:, :3] + moves.T).clip(0, 255)

@@ -96,7 +96,7 @@ class PaletteOptions:
 
     @property
     def limited(self) -> bool:
-        """Whether there is any limit for rate control to meet."""
+        """Whether the user set `max_bytes`, `quality` or `min_psnr`, which needs a search."""
         return self.max_bytes is not None or self.has_floor
 
     @property
@@ -105,7 +105,7 @@ class PaletteOptions:
 
     @property
     def fixed_loss(self) -> float | None:
-        """The loss that rate control must keep, or None if it may vary the loss."""
+        """The loss that a search for a size or quality must keep, or None if it may vary it."""
         return 0 if self.dither_pattern == "ordered" else self.loss
 
     def effective_loss(self, is_flat_art: bool) -> float:

@@ -32,10 +32,10 @@ _BAYER = _bayer(_SIDE)
 
 
 def mix_colours(colours: Array, nearest: Array, dither: Array, entries: PaletteTable) -> Array:
-    """Return, for each of n colours, 64 palette indices that average to it, sorted from dark to
-    light.
+    """Return n×64 palette indices, each row of which averages to one of the n `colours`.
 
-    `dither` scales each colour's target between its nearest entry (0) and the colour itself (1).
+    A row is sorted from dark to light. `nearest` holds each colour's nearest palette entry, and
+    `dither` moves each colour's target from that entry (0) to the colour itself (1).
     """
     points = np.zeros((len(colours), 4), np.float32)
     points[:, : colours.shape[1]] = perceptual(colours).T
@@ -55,10 +55,10 @@ def mix_colours(colours: Array, nearest: Array, dither: Array, entries: PaletteT
 
 
 def apply_pattern(mixes: Array, index: Array) -> Array:
-    """Return H×W palette indices, taking from each pixel's mix the entry that Bayer's matrix
-    selects.
+    """Return H×W palette indices, dithered in the pattern of Bayer's 8×8 matrix.
 
-    `index` gives each pixel's row in `mixes`.
+    `mixes` has 64 palette indices for each colour, and the H×W `index` gives each pixel's row in
+    it. The matrix chooses among the 64 by the pixel's position.
     """
     indices = np.empty(index.shape, np.uint8)
     ys, xs = (np.arange(side) % _SIDE for side in index.shape)

@@ -30,8 +30,8 @@ _LEAST_MULTIPLIER = 1e-4
 # picture is text and line art, in which loss shows.
 _FLAT_DISCOUNT = 0.4
 _HALF_MASKED = 100  # At this activity, texture masks half of an error.
-# Matches turn dither into stripes. These show in a synthetic gradient, and in any smooth area once
-# the mean squared error exceeds `_COARSE_ERROR`, so the multiplier is lowered there.
+# Deflate's matches turn dither into stripes. These show in a synthetic gradient, and in any smooth
+# area once the mean squared error exceeds `_COARSE_ERROR`, so the multiplier is lowered there.
 _STRIPES_IN_RAMP, _COARSE_ERROR, _STRIPE_WEIGHT = 3, 8, 2
 # The default dither rises with the root mean square error, because banding grows more visible.
 _DITHER_BY_ERROR = (2.5, 8.0), (0.63, 0.9)
@@ -79,7 +79,11 @@ def over_grey(colours: Array, level: int = 128) -> Array:
 
 
 def activity_map(pixels: Array) -> Array:
-    """Measure the fine texture around each pixel, as H×W uint8. It is 0 in flat areas."""
+    """Measure the fine texture around each pixel, which hides errors there, as H×W uint8.
+
+    This activity is the local mean difference in luma between neighbours, in quarters of an 8-bit
+    level. It is 0 in flat areas.
+    """
     result = np.empty(pixels.shape[:2], np.uint8)
 
     def fill(rows: slice) -> None:
@@ -121,7 +125,9 @@ class RateDistortion(NamedTuple):
 
 
 def share_of_colours(error: float, loss: float) -> float:
-    """Return the share of its palette that flat art keeps, given the full palette's squared error.
+    """Return the share of its palette's colours that flat art should keep, from 0.73 to 1.
+
+    `error` is the mean squared perceptual error with the full palette, and `loss` is from 0 to 100.
 
     Text deflates well because its letters repeat. A lossy parse breaks those repeats and a smaller
     palette keeps them, so a nearly exact picture saves its bytes by dropping colours.

@@ -1,6 +1,4 @@
-"""Prepares the inputs of palette compression: samples of any type as 8-bit RGB or RGBA, and a
-palette that the user gave.
-"""
+"""Prepares the picture, as 8-bit RGB or RGBA, and any palette that the user gave."""
 
 import numpy as np
 

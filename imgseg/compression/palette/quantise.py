@@ -114,7 +114,11 @@ def palette(
 
 
 def palette_of_histogram(histogram: WeightedHistogram, k: int, alpha: bool) -> Palette:
-    """Choose `k` colours for a histogram and find each one's share. See `palette` for `alpha`."""
+    """Choose at most `k` colours for a histogram, and find the share of the pixels nearest each.
+
+    With `alpha`, this is the palette that `compress` would use. Otherwise the colours are opaque,
+    and the most common comes first.
+    """
     if alpha:
         colours = quantise(histogram, k)
     else:
@@ -134,8 +138,9 @@ def palette_of_histogram(histogram: WeightedHistogram, k: int, alpha: bool) -> P
 
 
 def quantise(histogram: WeightedHistogram, k: int, details: bool = True) -> Array:
-    """Choose at most `k` distinct colours for a histogram: transparent ones first, then dark to
-    light.
+    """Choose a palette of at most `k` distinct colours for a histogram, as uint8 RGB or RGBA.
+
+    Transparent entries come first, and then the others from dark to light.
 
     With `details`, a few entries go to small patches that are unlike anything else in the picture.
     """
@@ -154,7 +159,7 @@ def quantise(histogram: WeightedHistogram, k: int, details: bool = True) -> Arra
 
 
 def pinned_colours(histogram: WeightedHistogram, k: int) -> Array:
-    """Return the histogram rows of a logo's flat colours, which `k` entries should hold exactly.
+    """Return the histogram indices of a logo's flat colours, which the palette must hold exactly.
 
     The result is empty if the picture is not a logo, `k` is large, or the colours do not all fit.
     """
@@ -200,8 +205,7 @@ def _is_a_set(image: ImageLike) -> bool:
 
 
 def _cluster(histogram: WeightedHistogram, k: int, details: bool) -> Array:
-    """Cluster visible colours into at most `k` entries, by weighted k-means in the perceptual
-    space.
+    """Cluster visible colours into at most `k` entries, by weighted k-means in perceptual space.
 
     `weights` decide each entry's colour within its cluster. `cluster_weights` are derived from them
     by the reweighting steps, and decide where the clusters lie.
@@ -271,7 +275,10 @@ def _opaque_clusters(colours: Array, weights: Array, nearest: Array, entries: Ar
 
 
 def _stranded(colours: Array, errors: Array, entries: Array) -> Array:
-    """Find the opaque colours that every opaque entry fits much worse than their own cluster."""
+    """Mark the opaque colours that no opaque palette entry fits nearly as well as their cluster.
+
+    `errors` holds each colour's squared perceptual distance to the centre of its cluster.
+    """
     stranded, usable = _is_opaque(colours), entries[_is_opaque(entries)]
     if len(usable):
         opaque = colours[stranded]

@@ -33,13 +33,19 @@ from imgseg.runtime.errors import OutputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import cached
 
-_RUNG = 0.02  # Each rung makes a photo's file about this much smaller than the one before.
+# A rung is one setting on a ladder. Each makes a photo's file about this share smaller than the
+# one before.
+_RUNG = 0.02
 # These losses are such rungs, since a photo's size falls about inversely with the loss plus 20.
 _LOSSES = (np.geomspace(20, 420, 153) - 20).round(1).tolist()
 
 
 class Ladder(NamedTuple):
-    """The loss and the dither at 4, 16, 64 and 256 colours. They are interpolated in between."""
+    """A path through the settings for one kind of picture, from many colours to few.
+
+    It gives the loss and the dither at 4, 16, 64 and 256 colours, which are interpolated in
+    between.
+    """
 
     losses: tuple[float, ...]
     dithers: tuple[float, ...]
@@ -89,7 +95,7 @@ class SearchSpace(NamedTuple):
 
 
 def picture_kind(histogram: WeightedHistogram) -> str:
-    """Return the key of the ladder that suits a still picture."""
+    """Classify a still picture as "flat", "smooth", "ordinary" or "textured"."""
     if histogram.is_drawn:
         return "flat"
     edges = histogram.edge_counts.sum() / histogram.counts.sum()
@@ -101,9 +107,10 @@ def picture_kind(histogram: WeightedHistogram) -> str:
 def search(
     trial: Callable[[EncoderSetting], Trial], space: SearchSpace, options: PaletteOptions
 ) -> EncoderSetting:
-    """Return the best setting that meets the limits, or raise `OutputError` if none does.
+    """Find the colours, loss and dither that best meet the limits on size, PSNR and quality.
 
-    `trial` is called repeatedly with the same settings, so it should cache its results.
+    `trial` encodes the picture at a setting. It is called repeatedly with the same settings, so it
+    should cache its results. Raises `OutputError` if no setting meets the limits.
     """
     # A floor on PSNR or quality is met by larger files, and a size limit by smaller ones.
     inwards = 1 if options.has_floor else -1
@@ -200,10 +207,14 @@ def _walk(
     tolerance: float,
     step: float = _RUNG,
 ) -> list[EncoderSetting]:
-    """Find a rung whose excess is between 0 and `tolerance`, by the secant method from rung `at`.
+    """Search a list of settings for one that just meets the limit, by the secant method.
 
-    `step` is a first guess of how much the excess falls from one rung to the next. If no rung is
-    close enough, return the two on either side of the limit, or else the nearer end.
+    `rungs` runs from the largest file to the smallest, and the search starts at index `at`.
+    `excess` gives the logarithm of a setting's file size over the size at the limit, and `step` is
+    a first guess of how much that falls from one setting to the next.
+
+    Returns one setting whose excess is between 0 and `tolerance`. Failing that, it returns the two
+    on either side of that interval, or else the nearer end of the list.
     """
     larger, smaller = -1, len(rungs)  # The nearest rungs known to be above and below the aim.
     tried: list[tuple[int, float]] = []
@@ -266,7 +277,7 @@ class _StillTrial:
 
 
 def encode_still(encoder: StillEncoder, options: PaletteOptions) -> CompressedFile:
-    """Encode a picture at the options' setting or, under a limit, at the best that meets it."""
+    """Compress a still picture, searching for the best setting under any size or quality limit."""
     histogram, indices = encoder.histogram, encoder.pixels.histogram_rows
     meter = cache(lambda: QualityMeter(histogram.colours, indices))
     fit = lru_cache(2)(encoder.fit)

@@ -72,7 +72,7 @@ class SymbolCounts(NamedTuple):
 
 
 def initial_counts(colours: int, matches: int) -> SymbolCounts:
-    """Return the counts that a band starts with.
+    """Return the assumed counts of deflate's symbols, before any row has been remapped.
 
     They favour short matches, which otherwise would never become common enough to be cheap.
     """
@@ -103,9 +103,7 @@ def update_rates(usage: SymbolCounts, distances: Array, per_byte: int) -> RateMo
 
 
 class RowTargets(NamedTuple):
-    """The colour that each pixel of a row should show and the cost of missing it, in perceptual
-    space.
-    """
+    """The perceptual colour that each pixel of a row should show, and the cost of missing it."""
 
     targets: Array  # W×4: the pixel's colour plus the error diffused from the row above.
     # These two are 2×W, with a row for the three axes of colour and a row for alpha.
@@ -267,7 +265,7 @@ class RemapInput(NamedTuple):
 
 
 class _Strip(NamedTuple):
-    """The inputs of the kernel for the rows between two updates of the rate model."""
+    """The kernel's inputs for a strip: the few rows between two updates of the symbols' costs."""
 
     colours: Array  # axes×rows×W, perceptual.
     activity: Array
@@ -277,7 +275,7 @@ class _Strip(NamedTuple):
 
 
 class _BandState(NamedTuple):
-    """The working buffers that all the rows of one band share."""
+    """The working buffers for a band, which is the range of rows that one thread remaps."""
 
     entries: PaletteTable
     by_activity: Array  # 256×3: a pixel's error weight, and its rightward and downward shares.
@@ -304,9 +302,7 @@ def remap(picture: RemapInput, palette: Array, depth: int, tradeoff: RateDistort
 
 
 def palette_table(palette: Array, neighbours: int) -> PaletteTable:
-    """Convert a palette to perceptual space, and list the `neighbours` entries nearest to each
-    entry.
-    """
+    """Convert a palette to perceptual space, and list each entry's `neighbours` nearest entries."""
     colours = np.zeros((len(palette), 4), np.float32)
     colours[:, : palette.shape[1]] = perceptual(palette).T
     gaps = np.zeros((len(palette), len(palette)), np.float32)
@@ -331,7 +327,7 @@ def _rows_of(picture: RemapInput, rows: slice) -> RemapInput:
 def _remap_band(
     picture: RemapInput, entries: PaletteTable, depth: int, tradeoff: RateDistortion
 ) -> Array:
-    """Remap one band of rows, strip by strip, updating the rate model between strips."""
+    """Choose the indices of some consecutive rows, re-estimating deflate's costs every few rows."""
     height, width = picture.nearest.shape
     per_byte = 8 // depth
     line = -(-width // per_byte) + 1  # In bytes, with the filter byte.
@@ -367,7 +363,9 @@ def _remap_band(
 
 
 def _offsets(nearest: Array) -> list[tuple[int, int]]:
-    """List the candidate matches for this band, in order of priority.
+    """List the offsets at which to try a deflate match, as (rows up, bytes left), best first.
+
+    `nearest` holds each pixel's nearest palette entry, for a band of rows.
 
     Browsers dither gradients in a pattern that repeats after a few rows. If the band has such a
     period, the match at that distance moves up the list.
@@ -381,7 +379,7 @@ def _offsets(nearest: Array) -> list[tuple[int, int]]:
 
 
 def _prepare(picture: RemapInput) -> _Strip:
-    """Convert a few rows to the form that the kernel takes."""
+    """Convert a few rows to perceptual colours, and mark the pixels whose alpha must not change."""
     pixels, *planes = picture
     fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
     return _Strip(perceptual(pixels), *map(frozen, planes), fixed_alpha)
@@ -389,7 +387,7 @@ def _prepare(picture: RemapInput) -> _Strip:
 
 @kernel(fastmath=True)
 def _remap_strip(strip: _Strip, rates: RateModel, start: int, work: _BandState) -> None:
-    """Choose the indices of a strip of rows, whose first pixel is at `start` in the stream."""
+    """Choose the palette indices of a few rows, and write them to `work.stream` from `start`."""
     for y in range(len(strip.nearest)):
         place = start + y * work.stride
         _set_targets(strip, y, work)

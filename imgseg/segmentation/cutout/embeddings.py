@@ -21,8 +21,9 @@ _DEPTHS = 3  # Tokens are taken at several depths of the transformer, and the la
 
 
 class Embeddings(NamedTuple):
-    """The regions' DINOv2 vectors, and what they add to the fields of `CutoutGraph` of the same
-    names.
+    """Each region's DINOv2 vector, and the graph features that are derived from those vectors.
+
+    The last three fields are appended to the `CutoutGraph` fields of the same names.
     """
 
     vectors: Array  # n×384
@@ -44,8 +45,9 @@ def find_tokens(colours: Array, patches: int = _PATCHES) -> Array:
 
 
 def region_embeddings(graph: CutoutGraph, tokens: Array) -> Embeddings:
-    """Average a grid of tokens, which covers the whole picture, over each region, and compare the
-    regions.
+    """Average DINOv2's tokens over each region, and measure how alike the regions are.
+
+    `tokens` is depths×rows×columns×384, on a grid that covers the whole picture.
     """
     shares = _patch_shares(graph, *tokens.shape[1:3])
     means = np.asarray([shares @ each.reshape(-1, WIDTH) for each in tokens[-_DEPTHS:]], np.float32)
@@ -71,15 +73,19 @@ def region_embeddings(graph: CutoutGraph, tokens: Array) -> Embeddings:
 
 
 def _linear_probes(vectors: Array, areas: Array) -> Array:
-    """Return the weights of two ridge regressions on the embeddings, one weakly and one strongly
-    regularised.
+    """Return 2×n×n weights that predict a value of each region from those of the others.
+
+    They come from a weakly and a strongly regularised ridge regression on the regions' embeddings.
     """
     centred = _normalised(vectors - areas @ vectors)
     return np.stack([regression_weights(centred @ centred.T, areas, noise) for noise in (0.4, 4)])
 
 
 def _patch_shares(graph: CutoutGraph, rows: int, columns: int) -> Array:
-    """Return the n×patches weights that give each region's mean of a bilinearly enlarged grid."""
+    """Return n×patches weights that average a rows×columns grid of values over each region.
+
+    The grid is taken to be enlarged bilinearly to the picture's size.
+    """
     height, width = graph.labels.shape
     down, across = linear_weights(height, rows), linear_weights(width, columns)
     y, x = np.indices((height, width)).reshape(2, -1)

@@ -1,4 +1,4 @@
-"""Finds the mask of the one object that the hints point at.
+"""Finds the mask of the one object that the user's box, clicks or scribbles point at.
 
 The networks work on a small copy of a window around the object. Only the outline is then carried
 to full size, so the time hardly grows with the picture.
@@ -93,7 +93,10 @@ def cutout(
 
 
 def find_object(image: Image, hints: Hints, linkage: str) -> Array:
-    """Do the work of `cutout`, for hints that were already checked against the image."""
+    """Return the H×W boolean mask of the object that a box and clicks indicate.
+
+    `hints` must already be checked against the image. Raises an `InputError` if nothing is found.
+    """
     mask = ObjectFinder(image, linkage).mask(hints)
     if not mask.any():
         place = "in `box`" if hints.box else "from the frame"
@@ -102,7 +105,7 @@ def find_object(image: Image, hints: Hints, linkage: str) -> Array:
 
 
 class ObjectFinder:
-    """Finds objects in one image, and keeps the work that the next set of hints can use again.
+    """Finds objects in one image, and caches the work that the next click can use again.
 
     Most of the time goes into dividing a window into regions, which a click does not change.
     """
@@ -123,7 +126,7 @@ class ObjectFinder:
         return mask
 
     def preview(self, hints: Hints, step: int) -> Array:
-        """Return the same object as opacities out of 255, for a picture reduced `step` times.
+        """Return the object as uint8 opacities, on the picture with its sides divided by `step`.
 
         The outline is not refined beyond that size, which saves most of the time on a large photo.
         """
@@ -135,7 +138,10 @@ class ObjectFinder:
         return opacities
 
     def _locate(self, hints: Hints) -> tuple["_PreparedWindow", Array]:
-        """Choose the window around the object, and return it with its small probability map."""
+        """Choose a window around the object, and find the object on a reduced copy of it.
+
+        Returns the window, and the copy's probabilities out of 255.
+        """
         shape = self._shape
         window = self._prepared(Crop.around(hints.box or (0, 0, shape[1], shape[0]), shape))
         probabilities = window.predict(hints)
@@ -149,9 +155,7 @@ class ObjectFinder:
 
 
 def _opaque_rgb(image: Image) -> Array:
-    """Return the image as H×W×3 bytes, with transparent or missing pixels on a contrasting
-    backdrop.
-    """
+    """Return the image as H×W×3 bytes, on a contrasting backdrop where it is transparent."""
     pixels = stretched_pixels(image)
     if pixels.shape[2] == 3:
         return pixels
@@ -163,7 +167,7 @@ def _opaque_rgb(image: Image) -> Array:
 
 
 class _PreparedWindow:
-    """A window of the picture, with everything about it that does not depend on the hints."""
+    """A rectangle of the picture with its graph of regions, which no click changes."""
 
     def __init__(self, pixels: Array, linkage: str, crop: Crop) -> None:
         self.crop, self._pixels = crop, pixels[crop.slices]
@@ -176,7 +180,10 @@ class _PreparedWindow:
             )
 
     def predict(self, hints: Hints) -> Array:
-        """Return the probability, out of 255, that each pixel of the small copy is the object's."""
+        """Return each pixel's probability, out of 255, of being on the object.
+
+        The map has the size of the reduced copy of the window that the networks work on.
+        """
         hints, colours = self.crop.hints(hints, self.crop.small_size), self._colours
         if graph := self._graph:
             weights, labels = pretrained_weights("cutout"), graph.labels

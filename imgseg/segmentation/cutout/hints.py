@@ -21,9 +21,8 @@ from imgseg.segmentation.scribbles import as_markers, values_at
 Box = tuple[int, int, int, int]
 
 _NO_POINTS = locked(np.empty((0, 2), np.intp))
-_MAX_COORDINATE = (
-    2**40
-)  # Coordinates are clipped here, beyond any picture, so they cannot overflow.
+# Coordinates are clipped here, beyond any picture, so they cannot overflow.
+_MAX_COORDINATE = 2**40
 # Baked into the weights: a window shows this much background around the box, as a share of the
 # box's mean side.
 _MARGIN = 0.2
@@ -38,9 +37,7 @@ class Hints(NamedTuple):
 
     @classmethod
     def of(cls, box: ArrayLike | None, keep: ArrayLike, drop: ArrayLike) -> "Hints":
-        """Make hints from a caller's arguments. Raise an error if they are malformed or
-        contradictory.
-        """
+        """Parse a box and lists of (x, y) points. Raise if they are malformed or contradictory."""
         hints = cls(_as_box(box), _as_points("keep", keep), _as_points("drop", drop))
         hints._check_agreement()
         return hints
@@ -67,7 +64,7 @@ class Hints(NamedTuple):
         return hints
 
     def imposed(self, values: Array, full: ArrayLike) -> Array:
-        """Overwrite H×W `values` in place where the hints decide, and return them.
+        """Force an H×W mask or alpha map to obey the box and the points, in place, and return it.
 
         Points to keep become `full`. Points to drop, and everything outside the box, become 0.
         """
@@ -154,8 +151,9 @@ class Crop(NamedTuple):
 
     @classmethod
     def around(cls, box: Box, shape: tuple[int, ...], margin: float = _MARGIN) -> "Crop":
-        """Return the window that holds a box and a margin of background, within a picture of
-        `shape`.
+        """Return a box with some background around it, clipped to a picture of this H×W `shape`.
+
+        `margin` is the width of that background, as a share of the box's mean side.
         """
         x0, y0, x1, y1 = box
         return cls(box).padded(math.ceil(margin * (x1 - x0 + y1 - y0) / 2) + 2, shape)
@@ -188,7 +186,11 @@ class Crop(NamedTuple):
         return covering(np.reshape(small, (2, 2)) * self.size / self.small_size + self.box[:2])
 
     def hints(self, hints: Hints, size: tuple[int, int]) -> Hints:
-        """Convert hints from the picture's coordinates to the window's, resized to `size`."""
+        """Convert a box and points from the picture's pixels to those of this crop.
+
+        The crop is taken to be resized to `size`, a width and height. Points outside it are
+        dropped.
+        """
 
         def moved(points: Array) -> Array:
             shifted = points - self.box[:2]

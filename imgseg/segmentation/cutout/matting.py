@@ -49,7 +49,7 @@ _PIXELS_AT_ONCE = 1 << 13  # A thread takes this many pixels at a time.
 
 
 class EdgeBand(NamedTuple):
-    """The estimates for the n pixels near an outline."""
+    """The estimated alpha and foreground colour of the n pixels near a mask's outline."""
 
     positions: Array  # n indices into the flattened picture.
     alpha: Array  # n float32, from 0 to 1.
@@ -145,7 +145,11 @@ def on_background(cut: Image, source: Image, colour: str) -> Image:
 
 
 def make_matte(image: Image, mask: Array, hints: Hints, crop: bool) -> Image:
-    """Do the work of `matte`, for a boolean mask and hints that were already checked."""
+    """Return the image with an alpha channel that is a soft-edged version of the H×W `mask`.
+
+    The alpha obeys the box and points in `hints`, which must already be checked against the image.
+    With `crop`, the result is trimmed to its visible pixels.
+    """
     image = _in_colour(image)
     mask = hints.imposed(mask.copy() if image.valid is None else mask & image.valid, True)
     pixels = np.zeros((image.height, image.width, image.bands + 1), image.samples.dtype)

@@ -43,7 +43,7 @@ class GraphInputs(NamedTuple):
 
 
 def gather_inputs(graph: CutoutGraph, embeddings: Embeddings, hints: Hints) -> GraphInputs:
-    """Combine the regions' features with the hints into the inputs of the network."""
+    """Combine the regions' features with the user's box and clicks into the network's inputs."""
     labels, areas, count = graph.labels, graph.areas, len(graph.areas)
     box, *points = hints
     kept, dropped = (np.bincount(labels[*each.T[::-1]], minlength=count) > 0 for each in points)
@@ -107,18 +107,20 @@ def surroundings(labels: Array, points: Array) -> Array:
 
 
 def _click_coverage(labels: Array, count: int, points: Array) -> Array:
-    """Measure how much of the clicks' surroundings each region holds.
+    """Measure, for each of `count` regions, how much of the area around the clicks it holds.
 
-    The result runs from 0 to 2, which it reaches once a region holds as much as surrounds one
-    click.
+    Each click is sampled at 25 points. The result runs from 0, for a region with none of them, to
+    2, for one with 25 or more.
     """
     held = np.bincount(surroundings(labels, points).ravel(), minlength=count)
     return 2 * np.minimum(held / len(_GRID), 1)
 
 
 def _reaches(boxes: Array, corner: Array, size: Array) -> Array:
-    """Measure how far each of n boxes extends towards each side of the hint's box. 1 touches that
-    side.
+    """Measure how far each of n boxes extends towards the four sides of the user's box.
+
+    That box has the top left `corner` and this `size`. The result is n×4, and is 1 where a box
+    touches that side and 0 where it gets no further than the opposite one.
     """
     return np.hstack([1 - (boxes[:, :2] - corner) / size, (boxes[:, 2:] - corner) / size])
 

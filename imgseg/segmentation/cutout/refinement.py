@@ -36,7 +36,10 @@ _MIN_REMAINING = 0.1  # A click to drop must leave at least this share of the ob
 
 
 def spread_logits(logits: Array, labels: Array, hints: Hints) -> Array:
-    """Give each pixel the logit of its region, except where a hint decides otherwise."""
+    """Turn the regions' logits into an H×W map, through the map of regions `labels`.
+
+    Clicked pixels, and those outside the user's box, get the highest or lowest logit instead.
+    """
     if hints.box:  # A box always holds an object, so its best region's logit is raised to 1.
         logits = logits + max(1 - logits[labels[Crop(hints.box).slices]].max(), 0)
     raised = logits.clip(-MAX_LOGIT, MAX_LOGIT)[labels] + MAX_LOGIT
@@ -58,8 +61,7 @@ def pixel_logits(weights: Weights, colours: Array, logits: Array) -> Array:
 
 
 def logit_corrections(weights: Mapping[str, Any], rows: Array) -> Array:
-    """Run the pixel perceptron on one row of inputs per pixel, and return what to add to each
-    logit.
+    """Run the pixel perceptron on n×V inputs, and return what to add to each of the n logits.
 
     It also takes torch tensors, for training.
     """
@@ -109,8 +111,7 @@ def _blurred(plane: Array, side: int) -> Array:
 
 
 def _vote(colours: Array, estimate: Array, radius: int) -> Array:
-    """Average `estimate` over a disc around each pixel, with more weight for pixels of a similar
-    colour.
+    """Average the H×W `estimate` over a disc around each pixel, favouring similar colours.
 
     This is a sparsely sampled joint bilateral filter.
     """
@@ -190,8 +191,7 @@ def _connected_regions(graph: CutoutGraph, members: Array, start: int) -> Array:
 
 
 def enforce_on_pixels(logits: Array, labels: Array, colours: Array, hints: Hints) -> None:
-    """Enforce each click that is still ignored, by flipping nearby pixels of a similar colour in
-    its region.
+    """Enforce each click that is still ignored, by flipping similar nearby pixels in its region.
 
     A region that holds clicks of both kinds is divided among them. The logits are changed in place.
     """

@@ -1,4 +1,4 @@
-"""Describes a small picture as a graph of at most 200 regions, before any hint is considered.
+"""Describes a small picture as a graph of at most 200 regions, whatever the user clicks.
 
 The regions come from the learned linkage of `merge`, stopped early. The rest of its dendrogram
 supplies clusters of regions, which are candidates for the object.
@@ -208,8 +208,10 @@ def _shortest_paths(graph: RegionGraph, costs: Array) -> Array:
 
 
 def _node_features(sums: Array, means: Array) -> Array:
-    """Describe each region's texture, colour and shape, from the sums and means of its pixels'
-    region_features.
+    """Return n×8 features of the regions' texture, colour and shape.
+
+    `sums` has a row for each region, with the columns that `region_features` names, and `means` is
+    the same divided by the region's area.
     """
     colour = means[:, region_features.COLOUR : region_features.COLOUR + 3]
     deviation = np.sqrt(
@@ -236,8 +238,10 @@ def _node_features(sums: Array, means: Array) -> Array:
 def _neighbourhoods(
     graph: RegionGraph, logits: Array, means: Array, heights: Array
 ) -> tuple[Array, Array, Array]:
-    """Return each region's main neighbours, their shares of its outline, and those borders'
-    features.
+    """Return each region's main neighbours, and describe its border with each of them.
+
+    The results are the neighbours' numbers (n×8), their shares of the border that the region has
+    with all eight (n×8), and the features of each border (n×8×9).
     """
     count, (first, second) = len(means), graph.edges.T
     lengths = np.zeros((count, max(count, _NEIGHBOURS)), np.float32)
@@ -277,8 +281,6 @@ def _neighbourhoods(
 
 
 def _log(amounts: Array) -> Array:
-    """Take a logarithm that is scaled to run from about −1 at one grey level to 1 at the full
-    range.
-    """
+    """Take a logarithm that is scaled to give about −1 for 1/255, and about 1 for 1."""
     logarithms: Array = np.log(amounts + 0.01) / 2 + 1.2
     return logarithms

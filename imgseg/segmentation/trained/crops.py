@@ -28,7 +28,8 @@ from imgseg.segmentation.trained.normalisation import resize
 
 SIDE = 96  # The side of a crop, in the network's pixels.
 
-# The standard deviations of the augmentations. Those of factors apply to their logarithms.
+# These are the standard deviations of the random changes to a crop. For a change that is a factor,
+# such as the zoom, it is the standard deviation of the factor's logarithm.
 _ZOOM, _STRETCH = 0.33, 0.08
 _CONTRAST, _BRIGHTNESS, _CURVE, _TINT, _MIXING = 0.25, 0.3, 0.1, 0.15, 0.08
 _SATURATION, _SHADING = 0.35, 0.4
@@ -43,17 +44,21 @@ _UNIT_WEIGHT = 32  # The byte that stands for a pixel's weight of 1.
 
 
 class Canvas(NamedTuple):
-    """A picture that is ready to be cropped. Its two arrays may differ in resolution."""
+    """A training picture with its targets, ready to be cropped. Their resolutions may differ."""
 
     planes: Array  # P×h×w float32: the network's input.
-    # L×H×W uint8. The first map holds the codes of `Example`. Objects have two more, which are
-    # each pixel's depth and weight.
+    # L×H×W uint8: the training targets. The first map is 0 where a pixel is unlabelled, and
+    # otherwise 1 plus the index of its class. Objects have two more: each pixel's depth and weight.
     maps: Array
     scale: float  # The number of the network's pixels for each pixel of `maps`.
 
 
 def target_maps(example: Example, scale: float) -> Array:
-    """Return the `Canvas.maps` of an example."""
+    """Return a picture's training targets as L×H×W uint8 maps.
+
+    The first is its labels. For objects, two more hold each pixel's depth within its object and its
+    weight in the loss. `scale` is the number of the network's pixels for each of the picture's.
+    """
     objects = example.objects
     if objects is None:
         return example.codes[np.newaxis].copy()
@@ -84,7 +89,7 @@ def _dilate(labels: Array, footprint: Array) -> Array:
 
 
 class CropSampler:
-    """Draws crops from some canvases, which must have at least one labelled pixel among them."""
+    """Draws random crops around the pictures' labelled pixels, of which there must be some."""
 
     def __init__(self, canvases: Sequence[Canvas], classes: int) -> None:
         self._canvases, self._classes = canvases, classes
@@ -98,14 +103,14 @@ class CropSampler:
         self._cumulative = np.cumsum(shares)
 
     def draw_point(self, random: Generator) -> tuple[Canvas, Array]:
-        """Return a canvas, and the row and column of a labelled pixel in it."""
+        """Choose a labelled pixel at random, and return its picture and its centre as (y, x)."""
         at = np.searchsorted(self._cumulative, random.random() * self._cumulative[-1], "right")
         picture, index = divmod(int(at), self._classes)
         points = self._points[picture][index]
         return self._canvases[picture], points[:, random.integers(points.shape[1])] + 0.5
 
     def draw(self, random: Generator, count: int) -> tuple[Array, Array]:
-        """Return the N×P×H×W planes and N×L×H×W maps of augmented crops."""
+        """Return `count` augmented crops, as N×P×H×W network inputs and N×L×H×W targets."""
         crops = []
         for _ in range(count):
             canvas, point = self.draw_point(random)
@@ -128,7 +133,11 @@ def random_axes(random: Generator) -> Array:
 
 
 def crop(canvas: Canvas, axes: Array, centre: Array, side: int) -> tuple[Array, Array]:
-    """Return the planes and maps of a square view. The columns of `axes` are its steps."""
+    """Resample a square of `side` pixels from a picture, and return its inputs and targets.
+
+    `centre` is (y, x) in the pixels of the targets. The columns of the 2×2 `axes` are the (y, x)
+    steps through the picture for one pixel down, and one pixel across, in the square.
+    """
     planes = np.empty((len(canvas.planes), side, side), np.float32)
     maps = np.empty((len(canvas.maps), side, side), np.uint8)
     _warp(canvas.planes, canvas.maps, axes, centre, planes, maps)
@@ -136,7 +145,11 @@ def crop(canvas: Canvas, axes: Array, centre: Array, side: int) -> tuple[Array, 
 
 
 def class_batch(planes: Array, maps: Array, classes: int, balance: float) -> TrainingBatch:
-    """Make a batch for classes. At a `balance` of 1 every class weighs alike, at 0 every pixel."""
+    """Turn crops into a training batch, with one-hot targets and a loss weight for each pixel.
+
+    With a `balance` of 1, every class has about the same total weight. With 0, every pixel has the
+    same weight, except that those of very rare classes get more.
+    """
     codes = maps[:, :1]
     targets = codes == np.arange(1, classes + 1, dtype=np.uint8)[:, np.newaxis, np.newaxis]
     counts = np.count_nonzero(targets, axis=(0, 2, 3))

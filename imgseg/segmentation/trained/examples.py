@@ -58,7 +58,7 @@ class Example(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A window of one of the examples."""
+    """A rectangle in one training picture, given by that picture's index and a pair of slices."""
 
     example: int
     window: tuple[slice, ...]
@@ -66,7 +66,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Checked examples, all of which have some labels. `gather_examples` makes one."""
+    """The training pictures with their checked labels. `gather_examples` makes one."""
 
     kind: str
     examples: Sequence[Example]
@@ -75,7 +75,7 @@ class TrainingSet:
 
     @property
     def outputs(self) -> int:
-        """The number of codes other than 0, which is also that of the network's outputs."""
+        """The number of the network's outputs: one for each class, or two for objects."""
         return len(self.classes) or 2
 
     @property
@@ -212,7 +212,7 @@ def _object_example(image: Image, numbers: Array, known: Array) -> Example:
 
 
 def count_codes(codes: Array, classes: int) -> Array:
-    """Count the pixels of each class."""
+    """Count each class's pixels in a map where 0 is unlabelled and the classes count from 1."""
     return np.bincount(codes[codes > 0], minlength=classes + 1)[1:]
 
 
@@ -229,13 +229,17 @@ def points_by_class(codes: Array, classes: int) -> list[Array]:
 
 
 def choose_normalisation(data: TrainingSet) -> Normalisation:
-    """Fit the normalisation. Only a class, and no object, may be known by its absolute values."""
+    """Choose how to scale the pictures' samples for the network.
+
+    Classes may be told apart by absolute values, so they may get one scaling for all pictures. For
+    objects, each picture is always scaled by its own range.
+    """
     class_means = data.class_means() if data.kind == "classes" else None
     return fit_normalisation([each.image for each in data.examples], class_means)
 
 
 def choose_scale(data: TrainingSet, normalisation: Normalisation) -> float:
-    """Choose the coarsest scale that still resolves what is labelled.
+    """Return the smallest zoom factor at which the network still resolves what is labelled.
 
     A coarse scale is quicker, and lets the network see more of each pixel's surroundings.
     """

@@ -88,7 +88,10 @@ class Model:
 
     @property
     def grid(self) -> int:
-        """Parts of a picture get the whole one's labels if they start at multiples of this."""
+        """The step, in a picture's pixels, of the grid on which the network pools.
+
+        A part of a picture must start at a multiple of this to get the same labels as in the whole.
+        """
         return round(_GRID / self.scale)
 
     @property
@@ -114,7 +117,10 @@ class Model:
         return self.predict_part(picture, self.normalisation.levels_for(picture))
 
     def predict_part(self, image: Image, levels: Levels) -> Segmentation:
-        """Label part of a larger picture, given `normalisation.levels_for` the whole of it."""
+        """Label part of a larger picture, scaling its samples as those of the whole.
+
+        `levels` is what `normalisation.levels_for` returns for the whole picture.
+        """
         label = self._label_objects if self.kind == "objects" else self._label_classes
         padded = label(self.normalisation.planes(image, levels, self._shrink, self.grid))
         labels, confidence = (each[: image.height, : image.width].copy() for each in padded)
@@ -192,9 +198,10 @@ class Model:
     def _for_each_tile(
         self, planes: Array, store: Callable[[Array, tuple[slice, ...], tuple[slice, ...]], None]
     ) -> None:
-        """Call `store` with each tile's logits, their part without the margin, and its place.
+        """Run the network in overlapping tiles, and call `store(logits, inner, place)` for each.
 
-        All three are at the working scale.
+        `logits` is K×h×w. `inner` slices the overlap off them, and `place` slices the same pixels
+        out of the whole picture. All three are in the network's pixels.
         """
         zoom = max(self.scale, 1)
         shape = [round(side * zoom) for side in planes.shape[1:]]
@@ -254,7 +261,10 @@ def run_layers(layers: Sequence[Layer], planes: Array) -> Array:
 def with_margin(
     place: tuple[slice, ...], margin: int
 ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-    """Widen a window by a margin. Returns the wider window, and where the first lies within it."""
+    """Widen a pair of slices by `margin` pixels on each side.
+
+    Returns the wider slices, and the slices that cut the original rectangle out of the wider one.
+    """
     outer = tuple(slice(max(0, each.start - margin), each.stop + margin) for each in place)
     inner = tuple(
         slice(each.start - wide.start, each.stop - wide.start)

@@ -58,7 +58,10 @@ def encode_model(fields: Mapping[str, Any]) -> bytes:
 
 
 def decode_model(file: BinaryIO) -> dict[str, Any]:
-    """Return the fields of a `Model`. Call it within `reading`, which words any other failure."""
+    """Read and check a model file, and return the keyword arguments for a `Model`.
+
+    Call it within `reading`, which turns the errors of zipfile, NumPy and json into one line.
+    """
     arrays = _read_arrays(file)
     description = json.loads(arrays.pop("model").tobytes())
     _require(isinstance(description, dict), "its description")

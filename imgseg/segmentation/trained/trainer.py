@@ -59,7 +59,8 @@ _CROPS = 8  # The number of crops in a batch.
 _WARM_UP = 10  # The number of steps over which the learning rate rises.
 _AVERAGED_SHARE = 0.08  # The weights are averaged over about this last share of the steps so far.
 _SCORED_AT = 0.6  # The share of a run after which the held-out labels are scored and put back.
-# See `class_batch`. Masks need no more balance than the choice of crops gives them.
+# How far the loss evens out the classes, from 0 (by pixel) to 1 (by class). Masks need no more
+# balance than the choice of crops gives them.
 _MASK_BALANCE, _SCRIBBLE_BALANCE, _TEACHER_BALANCE = 0, 0.7, 0.25
 
 _SPARSE_SHARE = 0.25  # With a smaller share of the pixels labelled, self-training is used.
@@ -146,7 +147,7 @@ def train(
             "the model keeps what it had learned so far"
         )
     model = trainer.model()
-    for text in _doubts(trainer.data, model.training["held_out"], trainer.steps == steps):
+    for text in _score_notices(trainer.data, model.training["held_out"], trainer.steps == steps):
         notice(text)
     return model
 
@@ -178,7 +179,7 @@ class Trainer:
         with one_blas_thread():
             normalisation = start.normalisation if start else choose_normalisation(data)
             scale = start.scale if start else choose_scale(data, normalisation)
-        layers = _first_layers(data, len(normalisation.projection), start)
+        layers = _initial_layers(data, len(normalisation.projection), start)
         self._layers = _with_offsets(layers, -self._log_shares)
         self._average = _copied(self._layers)
         self._template = Model(data.kind, data.classes, data.names, scale, normalisation, ())
@@ -250,7 +251,7 @@ class Trainer:
         return CropSampler(canvases, self.data.outputs)
 
     def _batch(self, sampler: CropSampler, taught: CropSampler | None) -> TrainingBatch:
-        """Draw a batch from the user's labels, and partly from the teacher's if there are any."""
+        """Draw a batch from the user's labels, and partly from the pseudo-labels in `taught`."""
         random, classes = self._random, self.data.outputs
         if self.data.kind == "objects":
             return object_batch(*sampler.draw(random, _CROPS))
@@ -263,7 +264,12 @@ class Trainer:
         return TrainingBatch(*map(np.concatenate, zip(given, guessed, strict=True)))
 
     def _teach(self, sampler: CropSampler) -> CropSampler | None:
-        """Label views of the pictures with the averaged weights, wherever those are confident."""
+        """Make pseudo-labels for self-training, and return a sampler of crops from them.
+
+        The teacher, which is the running average of the weights, labels random views wherever it is
+        confident. The estimate of each class's share of the pictures is updated too. Returns None
+        if no pixel has a label.
+        """
         random, views = self._random, []
         for at in range(_TEACHER_VIEWS):
             canvas, centre = sampler.draw_point(random)
@@ -287,7 +293,7 @@ class Trainer:
         return CropSampler(canvases, self.data.outputs) if has_labels else None
 
     def _score(self, blocks: Sequence[Block]) -> dict[str, Any] | None:
-        """Score the model at full size on held-out blocks, unless they hold too little."""
+        """Score the model on the held-out squares, or return None if they have too few labels."""
         model, examples = self.model(), self.data.examples
         numbers = np.array([0, *model.classes])
 
@@ -328,8 +334,11 @@ def _object_scores(parts: Sequence[tuple[Array, Array, Array]]) -> dict[str, Any
     return {"object_f1": pool.row()["pooled_object_f1"], "true_objects": count} if count else None
 
 
-def _first_layers(data: TrainingSet, planes: int, start: Model | None) -> list[Layer]:
-    """Copy the layers of `start`, or else the shipped ones, to fit these planes and classes."""
+def _initial_layers(data: TrainingSet, planes: int, start: Model | None) -> list[Layer]:
+    """Return the weights that training starts from: those of `start`, or of the `objects` model.
+
+    The first and last layers are resized for `planes` input channels and the classes in `data`.
+    """
     layers = start.layers if start else unpack_layers(pretrained_weights("objects"), "unet")
     first, *middle, last = _copied(layers)
     # The weights for a new plane or class start at 0, which leaves the other outputs as they were.
@@ -371,7 +380,9 @@ def scarce_labels(data: TrainingSet, scale: float) -> Iterator[str]:
         yield f"too few pixels are labelled for {data.describe(scarce)}; mark more"
 
 
-def _doubts(data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool) -> Iterator[str]:
+def _score_notices(
+    data: TrainingSet, scores: Mapping[str, Any] | None, finished: bool
+) -> Iterator[str]:
     """Yield notices about held-out scores that are missing or poor."""
     if scores is None:
         if finished:
