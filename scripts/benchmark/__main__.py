@@ -41,6 +41,7 @@ SECTIONS = {
     "superpixels": regions.measure_superpixels,
     "linkages": regions.measure_linkages,
     "objects": objects.measure,
+    "objects-stability": objects.measure_stability,
     "objects-speed": objects.measure_speed,
     "cutout": cutout.measure,
     "cutout-markers": cutout.measure_markers,

@@ -12,15 +12,17 @@ import skimage.measure
 from scipy import ndimage
 from skimage import feature, filters, segmentation
 
-from imgseg import object_scores, objects
+from imgseg import object_scores, objects, read_image
 from imgseg.runtime.arrays import Array
 from scripts.benchmark.measuring import Figure, race, run
+from scripts.benchmark.nuisances import with_mottle, with_noise, with_scale_bar, with_speck
 from scripts.data import pngs
 from scripts.training.objects.nuclei import KINDS, nuclei
 from scripts.training.objects.scenes import draw_objects
 
 _BARS = {"fluorescent": (0.88, 6), "brightfield": (0.66, None)}  # F1, and the count's error in %.
 _UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds below 3000.
+_NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar": with_scale_bar}
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
 
 
@@ -42,6 +44,23 @@ def measure() -> Iterator[Figure]:
     scenes = [draw_objects(seed, surfaces) for seed in _UNSEEN_SEEDS]
     shown = f"{{:.3f}} (the script has {_scores(watershed_script, scenes)[0]:.3f})"
     yield Figure(f"{len(scenes)} drawn scenes: F1", _scores(objects, scenes)[0], shown)
+
+
+def measure_stability() -> Iterator[Figure]:
+    random = np.random.default_rng(0)
+    pairs = nuclei("fluorescent", "test")
+    name, clean = f"{len(pairs)} fluorescent micrographs", _scores(objects, pairs)[0]
+    for nuisance, spoil in _NUISANCES.items():
+        f1 = _scores(objects, ((spoil(random, *pair), pair[1]) for pair in pairs))[0]
+        yield Figure(f"{name} with {nuisance}: change in F1", f1 - clean, "{:+.3f}", -0.03)
+    counts = np.array(
+        [[objects(with_noise(random, *pair)).n_segments for _ in range(2)] for pair in pairs]
+    )
+    steady = 100 * np.mean(np.ptp(counts, axis=1) <= 0.05 * counts.mean(axis=1))
+    yield Figure(f"{name}, two noisy copies: counts within 5%", steady, "{:.1f}% of fields", 95)
+    for path in pngs("lab/embryo"):
+        count = objects(read_image(path)).n_segments
+        yield Figure(f"Four nuclei in a mottled embryo, {path.stem}: count", count, "{}", 3, 5)
 
 
 def measure_speed() -> Iterator[Figure]:

@@ -21,12 +21,14 @@ from scripts.training.unet import UNet
 _REFERENCES = Path(__file__).parents[2] / "tests" / "nn" / "references"
 
 
-def write_all_references(output: Path | None) -> None:
-    """Store the outputs of both shipped U-Nets and of DINOv2, and a small U-Net's gradients."""
-    for model in ("merge", "objects"):
-        write_unet_reference(model, pretrained_weights(model), output)
-    write_gradients((output / "references" if output else _REFERENCES) / "gradients.npz")
-    _write("dinov2", _run_dinov2, output)
+def write_reference(name: str, output: Path | None) -> None:
+    """Store the outputs of "merge", "objects" or "dinov2", or a small U-Net's "gradients"."""
+    if name == "dinov2":
+        _write(name, _run_dinov2, output)
+    elif name == "gradients":
+        write_gradients((output / "references" if output else _REFERENCES) / "gradients.npz")
+    else:
+        write_unet_reference(name, pretrained_weights(name), output)
 
 
 def write_unet_reference(model: str, weights: Weights, output: Path | None) -> None:

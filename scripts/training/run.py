@@ -2,13 +2,14 @@
 
 import json
 import platform
+import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 from imgseg.nn.weights import PRETRAINED, Weights, pretrained_weights, weights_digest, write_weights
 
-_PACKAGES = ("torch", "numpy", "scipy", "pillow", "numba", "scikit-image")
+_PACKAGES = ("numpy", "scipy", "pillow", "numba", "scikit-image")
 _DESCRIPTION = ("about", "data", "credit", "terms")  # The entries of a card that a person writes.
 
 
@@ -50,7 +51,8 @@ class TrainingRun:
         card = {key: shipped[key] for key in _DESCRIPTION}
         card["command"] = self.command
         card["versions"] = {"python": platform.python_version()}
-        card["versions"] |= {package: version(package) for package in _PACKAGES}
+        packages = ["torch"] * ("torch" in sys.modules) + list(_PACKAGES)
+        card["versions"] |= {package: version(package) for package in packages}
         card["trained_on"] = {name: weights_digest(each) for name, each in trained_on.items()}
         if self.fine_tune or self.keep_unet:
             history = {key: value for key, value in shipped.items() if key not in _DESCRIPTION}

@@ -47,7 +47,7 @@ def test_every_shipped_model_is_small_and_has_a_full_card(model):
     assert all(card[key] for key in ("about", "data", "credit", "terms"))
     assert card["command"].startswith(f"python -m scripts.training {model}")
     assert "--seed" in card["command"]
-    assert {"python", "numpy", "torch"} <= set(card["versions"])
+    assert {"python", "numpy", "numba"} <= set(card["versions"])
     assert (PRETRAINED / f"{model}.npz").stat().st_size < 250_000
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -10,8 +12,10 @@ import imgseg
 from imgseg import OptionError, objects
 from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
-from imgseg.segmentation.objects.detection import add_oversized
+from imgseg.segmentation.objects.detection import Detector, add_oversized
+from imgseg.segmentation.objects.preprocessing import normalise
 from imgseg.segmentation.objects.watershed import resample_labels, watershed
+from scripts.benchmark.nuisances import with_mottle, with_scale_bar, with_speck
 from scripts.training.objects.nuclei import nuclei, part_of
 from scripts.training.objects.scenes import draw_objects
 
@@ -197,6 +201,70 @@ def test_hot_pixels_are_no_objects_and_hide_none(random):
     assert object_f1(objects(pixels).labels, truth) == 1
 
 
+@pytest.mark.parametrize("spoil", [with_speck, with_mottle, with_scale_bar])
+def test_clutter_is_not_counted_and_hides_nothing(random, spoil):
+    truth = np.pad(discs(18, rows=5, columns=7), ((0, 50), (0, 0)))
+    dim = picture(truth) // 6
+    assert object_f1(objects(spoil(random, dim, truth)).labels, truth) > 0.98
+
+
+@pytest.mark.parametrize("gain", [10, 100])
+def test_one_far_brighter_object_hides_no_other(gain):
+    truth = discs(16, rows=6, columns=8)
+    pixels = picture(truth) + 120 * gain * ndimage.gaussian_filter((truth == 20) * 1.0, 0.6)
+    assert object_f1(objects(pixels).labels, truth) == 1
+
+
+def test_a_few_nuclei_among_granules(random):
+    truth = np.pad(discs(36, 3, rows=1, columns=3), 70)
+    granules = ndimage.gaussian_filter(random.exponential(size=truth.shape) ** 2, 2.5)
+    pixels = picture(truth, 2) + 16 * granules / granules.std()
+    assert object_f1(objects(pixels).labels, truth) == 1
+
+
+def test_sensitivity_adds_ever_fainter_objects(random):
+    truth = discs(18, rows=4, columns=6)
+    levels = np.append(0, np.geomspace(1000, 3, 24))
+    pixels = ndimage.gaussian_filter(levels[truth], 0.6) + random.normal(0, 0.5, truth.shape)
+    found = [objects(pixels, sensitivity=s).labels for s in (0, 0.25, 0.45, 0.5, 0.75, 1)]
+    counts = [labels.max() for labels in found]
+    assert 0 < counts[0] < counts[1] < counts[3] < counts[5] == 24
+    for fewer, more in pairwise(found):
+        assert object_f1(more * (fewer > 0), fewer) == 1
+        assert np.isin(truth[fewer > 0], np.arange(fewer.max() + 1)).all()  # The brightest ones.
+
+
+def test_max_area_drops_only_larger_objects():
+    small, large = discs(14, rows=6, columns=2), discs(28, rows=3, columns=2)
+    pixels = picture(np.hstack([small, large]))
+    largest = np.bincount(objects(pixels).labels.ravel())[1:].max()
+    counts = [objects(pixels, max_area=area).n_segments for area in (1, 300, largest, 10**30)]
+    assert counts == [0, 12, 18, 18]
+    assert objects(pixels, max_area=largest - 1).n_segments < 18
+    with pytest.raises(OptionError, match="below"):
+        imgseg.segment(pixels, "objects", min_area=50, max_area=40)
+
+
+def test_compare_sweeps_the_sensitivity():
+    pixels, options = picture(discs(16)), {"methods": "objects", "silhouette": False}
+    assert len(imgseg.compare(pixels, **options)) == 6 + 5
+    assert len(imgseg.compare(pixels, diameter=[9, 16], sensitivity=[0, 0.5, 1], **options)) == 6
+    rows = imgseg.compare(pixels, sensitivity=[0.1, 0.6, 1], **options)
+    assert [row["setting"] for row in rows if row["winner"]] == ["objects --sensitivity 0.6"]
+
+
+def test_estimates_of_the_whole_apply_to_a_part():
+    truth = discs(30, rows=4, columns=6)
+    pixels = 255.0 - picture(truth) + np.linspace(0, 80, truth.shape[1])
+    planes, normalisation = normalise(imgseg.Image(pixels))
+    estimates = Detector(planes, only_bright=False).estimate()
+    down, across = (np.linspace(-1, 1, side) for side in truth.shape)
+    part = normalisation.apply(imgseg.Image(pixels[120:, 165:]), down[120:], across[165:])
+    assert np.array_equal(part, planes[:, 120:, 165:])
+    labels = Detector(part, only_bright=False).labels(estimates, 0.5)
+    assert object_f1(labels, truth[120:, 165:]) == 1
+
+
 @pytest.mark.parametrize("noise", [0, 4])
 def test_one_small_object_in_a_wide_field(noise):
     truth = np.pad(discs(10, rows=1, columns=1), ((300, 200), (100, 500)))
@@ -272,7 +340,17 @@ def test_pixels_that_are_left_out_are_no_objects_and_part_none(random):
 
 @pytest.mark.parametrize(
     "options",
-    [{"polarity": "light"}, {"diameter": 0}, {"diameter": "big"}, {"diameter": float("nan")}],
+    [
+        {"polarity": "light"},
+        {"diameter": 0},
+        {"diameter": "big"},
+        {"diameter": float("nan")},
+        {"sensitivity": -0.1},
+        {"sensitivity": 50},
+        {"sensitivity": float("nan")},
+        {"max_area": 0},
+        {"max_area": 2.5},
+    ],
 )
 def test_bad_options_are_named(options):
     with pytest.raises(OptionError, match=next(iter(options))):

@@ -7,9 +7,13 @@ The network recognises objects of about 4 to 45 pixels across, and was trained t
 scale that is far from that. So the objects are first detected on an image pyramid, to estimate
 their typical diameter. The image is then resized to suit that diameter, and detection runs again.
 Objects too large for this scale are finally added from the pyramid.
+
+Estimating is kept apart from detecting, so that the parts of a large picture can share the
+estimates of the whole: `normalise` and `Detector.estimate` make them, and `Normalisation.apply` and
+`Detector.labels` use them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +23,10 @@ from imgseg.core.image import ImageLike
 from imgseg.io.read import as_image
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import check_choice, check_number
+from imgseg.runtime.errors import OptionError, check_choice, check_number
+from imgseg.runtime.threads import cached
 from imgseg.segmentation.objects.network import predict
-from imgseg.segmentation.objects.preprocessing import has_dark_objects, shrink, to_planes
+from imgseg.segmentation.objects.preprocessing import MAX_BRIGHTNESS, normalise, shrink
 from imgseg.segmentation.objects.watershed import Detections, resample_labels, split_objects
 from imgseg.segmentation.result import Segmentation
 
@@ -40,17 +45,23 @@ _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
 _PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.13
+_MIN_CONFIDENCE = 0.55  # A less confident object is dropped.
 _MIN_VOTING_CONFIDENCE = 0.66  # A less confident object has no vote on the typical diameter.
-_HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never vetoed or replaced.
-_MIN_EDGE = 0.3  # An edge has a second difference of at least this share of the image's range.
+_HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
+_FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
 
 
 def check_options(values: Mapping[str, Any]) -> None:
-    """Raise an `OptionError` unless `polarity` and `diameter` are values that `objects` takes."""
+    """Raise an `OptionError` unless these are values that `objects` takes for its options."""
     check_choice("polarity", values["polarity"], POLARITIES)
     if values["diameter"] != "auto":
         check_number("diameter", values["diameter"], 1)
+    check_number("`sensitivity`", values["sensitivity"], 0, 1)
+    if values.get("max_area") is not None:
+        check_number("`max_area`", values["max_area"], 1, whole=True)
+        if values["max_area"] < values.get("min_area", 1):
+            raise OptionError("`max_area` is below `min_area`, so no object could be kept")
 
 
 def objects(
@@ -59,6 +70,8 @@ def objects(
     diameter: float | str = "auto",
     *,
     drop_border: bool = False,
+    sensitivity: float = 0.5,
+    max_area: int | None = None,
 ) -> Segmentation:
     """Find the objects on a background, and separate those that touch.
 
@@ -75,6 +88,10 @@ def objects(
     drop_border : bool
         Leave out the objects that may be cut off: those that touch the image's edge, or pixels
         that are left out.
+    sensitivity : float
+        From 0 to 1. A higher one adds fainter objects to those that a lower one finds.
+    max_area : int, optional
+        Leave out the objects of more pixels than this.
 
     Returns
     -------
@@ -88,21 +105,28 @@ def objects(
     >>> objects(touching).n_segments
     2
     """
-    check_options({"polarity": polarity, "diameter": diameter})
+    check_options(
+        {
+            "polarity": polarity,
+            "diameter": diameter,
+            "sensitivity": sensitivity,
+            "max_area": max_area,
+        }
+    )
     picture = as_image(image)
     valid = picture.valid
     if valid is not None and not valid.any():
         return Segmentation(picture, np.zeros(valid.shape, np.int32), 0, background=True)
-    planes = to_planes(picture)
-    # The network does best with bright objects. Inverting dark ones also makes a photographic
-    # negative give the same labels.
-    if polarity == "dark" or (polarity == "auto" and has_dark_objects(planes[0])):
-        planes[0] *= -1
-    size = None if diameter == "auto" else float(diameter)
-    labels = _find_labels(planes, size, only_bright=polarity != "auto")
+    detector = Detector(normalise(picture, polarity)[0], only_bright=polarity != "auto")
+    estimates = detector.estimate(None if diameter == "auto" else float(diameter))
+    labels = detector.labels(estimates, sensitivity)
+    del detector  # Free its planes and maps before the labels are renumbered.
     if valid is not None:
         labels *= valid
     dropped = _border_labels(labels, valid) if drop_border else np.empty(0, int)
+    if max_area is not None:
+        too_large = np.bincount(labels[labels > 0]) > min(max_area, labels.size)
+        dropped = np.append(dropped, np.flatnonzero(too_large))
     return Segmentation(picture, *_number_from_top(labels, dropped), background=True)
 
 
@@ -135,37 +159,104 @@ class _ScaledDetections(NamedTuple):
     detections: Detections
     logits: Array
 
-    def labels(self, shape: tuple[int, ...]) -> Array:
-        """Return the objects' labels, resampled to an image of this shape."""
-        return resample_labels(self.detections.labels, self.logits, shape)
+    def labels(self, shape: tuple[int, ...], kept: Array | None = None) -> Array:
+        """Return a new label map of this shape, with all the objects or those that are `kept`."""
+        found = self.detections
+        found = found.select(np.ones(len(found.areas), bool) if kept is None else kept)
+        return resample_labels(found.labels, self.logits, shape)
 
 
-def _find_labels(planes: Array, diameter: float | None, only_bright: bool) -> Array:
-    """Label the objects in K×H×W planes. If `diameter` is None, their size is estimated first."""
-    shape = planes.shape[1:]
-    if diameter is not None:
-        return _detect(planes, _factor_for(diameter), only_bright).labels(shape)
-    pyramid = list(_detect_on_pyramid(planes, only_bright))
-    main = _detect(planes, _factor_for(_typical_diameter(pyramid)), only_bright)
-    # The pyramid misses or merges small objects, so its estimate tends to be too high.
-    finer_factor = _factor_for(_typical_diameter([main]))
-    if finer_factor * _RETRY_RATIO < main.factor and len(main.detections.areas):
-        main = _detect(planes, finer_factor, only_bright)
-    labels, confident = main.labels(shape), main.detections.confidences >= _HIGH_CONFIDENCE
-    for level in pyramid:
-        sizes = level.detections.diameters
-        wanted = (sizes * level.factor > _OVERSIZED_DIAMETER * main.factor) & (
-            level.detections.confidences >= _HIGH_CONFIDENCE
-        )
-        wanted &= (sizes > _OVERSIZED_DIAMETER / 3) & (sizes < _OVERSIZED_DIAMETER)
-        if wanted.any():
-            add_oversized(
-                labels,
-                confident,
-                resample_labels(level.detections.select(wanted).labels, level.logits, shape),
-            )
-            confident = np.append(confident, wanted[wanted])
-    return labels
+class Estimates(NamedTuple):
+    """What detection needs to know about the objects of the whole picture."""
+
+    factor: float  # The picture's sides are divided by this before the network sees it.
+    brightness: float  # How far the brighter objects lie from the background, in the planes.
+    any_size: bool  # Whether objects that are too large for `factor` are wanted too.
+
+
+class Detector:
+    """Finds the objects in K×H×W normalised planes, running the network once for each scale.
+
+    With `only_bright`, objects that are darker than their surroundings are dropped.
+    """
+
+    def __init__(self, planes: Array, only_bright: bool) -> None:
+        self._planes, self._only_bright = planes, only_bright
+        self._latest: _ScaledDetections | None = None
+
+    def estimate(self, diameter: float | None = None) -> Estimates:
+        """Measure the objects' brightness, and their size unless `diameter` gives it."""
+        main = self._at(_factor_for(diameter or _typical_diameter(self._pyramid)))
+        if diameter is None and len(main.detections.areas):
+            # The pyramid misses or merges small objects, so its estimate tends to be too high.
+            finer_factor = _factor_for(_typical_diameter([main]))
+            if finer_factor * _RETRY_RATIO < main.factor:
+                main = self._at(finer_factor)
+        small = shrink(self._planes, max(main.factor, 1))
+        levels = _brightness(small, main.labels(small.shape[1:]))
+        brightness = np.quantile(levels, 0.9, method="lower") if len(levels) else 0
+        return Estimates(main.factor, float(brightness), any_size=diameter is None)
+
+    def labels(self, estimates: Estimates, sensitivity: float) -> Array:
+        """Label the objects, with gaps in the numbering.
+
+        The sensitivity only removes objects from those found at 0.5, or adds some where there are
+        none. That is why the objects of a lower one are always among those of a higher one.
+        """
+        shape, main = self._planes.shape[1:], self._at(estimates.factor)
+        labels, confident = main.labels(shape), main.detections.confidences >= _HIGH_CONFIDENCE
+        for level in self._pyramid if estimates.any_size else []:
+            sizes = level.detections.diameters
+            wanted = (sizes > _OVERSIZED_DIAMETER / 3) & (sizes < _OVERSIZED_DIAMETER)
+            wanted &= sizes * level.factor > _OVERSIZED_DIAMETER * main.factor
+            wanted &= level.detections.confidences >= _HIGH_CONFIDENCE
+            if wanted.any():
+                add_oversized(labels, confident, level.labels(shape, wanted))
+                confident = np.append(confident, wanted[wanted])
+        if sensitivity < 0.5:
+            least = np.interp(sensitivity, (0, 0.5), (0.75, 0)) * estimates.brightness
+            labels *= look_up(np.append(False, _brightness(self._planes, labels) >= least), labels)
+        elif sensitivity > 0.5:
+            self._add_faint(labels, estimates.factor, sensitivity)
+        return labels
+
+    def _add_faint(self, labels: Array, factor: float, sensitivity: float) -> None:
+        """Add to `labels` the objects that show only when the planes are amplified."""
+        amplified = (self._planes * _FAINT_GAIN).clip(-MAX_BRIGHTNESS, MAX_BRIGHTNESS)
+        least = float(np.interp(sensitivity, (0.5, 1), (0.9, 0.4)))
+        faint = _detect(amplified, factor, self._only_bright, min_confidence=0.4)
+        found = faint.labels(labels.shape)
+        confidences = faint.detections.confidences
+        overlaps = segment_means((labels > 0).view(np.uint8)[..., None], found, len(confidences))[0]
+        # One that lies largely on a known object is that object again, or its halo.
+        is_new = np.append(False, (confidences >= least) & (overlaps[:, 0] < 0.2))
+        free = look_up(is_new, found) & (labels == 0)
+        labels[free] = found[free] + labels.max()
+
+    def _at(self, factor: float) -> _ScaledDetections:
+        if self._latest is None or self._latest.factor != factor:
+            self._latest = _detect(self._planes, factor, self._only_bright)
+        return self._latest
+
+    @cached
+    def _pyramid(self) -> list[_ScaledDetections]:
+        """The objects at a half, a quarter and so on of the size.
+
+        All these levels together cost a third as much as one pass at full size.
+        """
+        planes, levels = self._planes, list[_ScaledDetections]()
+        while min(planes.shape[1:]) >= 2 * _MIN_LEVEL_SIDE:
+            planes = shrink(planes, 2)
+            found = _detect(planes, 1, self._only_bright, _SMALL_PROMINENCE)
+            levels.append(found._replace(factor=2 ** (len(levels) + 1)))
+        return levels
+
+
+def _brightness(planes: Array, labels: Array) -> Array:
+    """Return how far the mean of each label from 1 lies from the background."""
+    means = [segment_means(plane[..., np.newaxis], labels, labels.max())[0] for plane in planes]
+    distances: Array = np.linalg.norm(np.hstack(means), axis=1)
+    return distances
 
 
 def _factor_for(diameter: float) -> float:
@@ -178,42 +269,22 @@ def _factor_for(diameter: float) -> float:
 
 
 def _detect(
-    planes: Array, factor: float, only_bright: bool, prominence: float = _PROMINENCE
+    planes: Array,
+    factor: float,
+    only_bright: bool,
+    prominence: float = _PROMINENCE,
+    min_confidence: float = _MIN_CONFIDENCE,
 ) -> _ScaledDetections:
-    """Run the network and the watershed on the planes, shrunk by `factor`.
-
-    With `only_bright`, objects that are darker than their surroundings are dropped.
-    """
+    """Run the network and the watershed on the planes, shrunk by `factor`."""
     small = shrink(planes, max(factor, 1))
     logits, heights = predict(small, zoom=2 if factor < 1 else 1)
-    detections = split_objects(heights, _SMALL_PROMINENCE if factor < 1 else prominence)
-    if 0 < detections.confidences.max(initial=0) < _HIGH_CONFIDENCE and _is_smooth(small):
-        detections = detections.select(detections.confidences >= _HIGH_CONFIDENCE)
+    detections = split_objects(
+        heights, _SMALL_PROMINENCE if factor < 1 else prominence, min_confidence
+    )
     if only_bright:
         labels = resample_labels(detections.labels, logits, small.shape[1:])
         detections = detections.select(_are_bright(labels, len(detections.areas), small[0]))
     return _ScaledDetections(factor, detections, logits)
-
-
-def _is_smooth(planes: Array) -> bool:
-    """Tell whether the planes have no sharp edge.
-
-    In a much reduced image, uneven illumination can look like faint objects, and this test rejects
-    them.
-    """
-    curvature = max(np.abs(np.diff(planes, 2, axis)).max(initial=0) for axis in (1, 2))
-    return bool(curvature < _MIN_EDGE * np.ptp(planes))
-
-
-def _detect_on_pyramid(planes: Array, only_bright: bool) -> Iterator[_ScaledDetections]:
-    """Detect objects at a half, a quarter and so on of the image's size.
-
-    All these levels together cost a third as much as one pass at full size.
-    """
-    factor = 1
-    while min(planes.shape[1:]) >= 2 * _MIN_LEVEL_SIDE:
-        planes, factor = shrink(planes, 2), 2 * factor
-        yield _detect(planes, 1, only_bright, _SMALL_PROMINENCE)._replace(factor=factor)
 
 
 def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:

@@ -22,7 +22,6 @@ MAX_HEIGHT = 255  # The height of the middle of an object of which the network i
 # are multiples of 16, so that every tile is pooled on the same grid.
 _TILE = 1024
 _MARGIN = 96
-_MAX_INPUT = 4  # Baked into the weights: inputs are clipped to this magnitude.
 _LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 
 
@@ -78,10 +77,9 @@ def run_network(planes: Array) -> Array:
 
 
 def compress_range(planes: Array) -> Array:
-    """Apply a curve that is steep near 0 and flat far from it, so that dim objects show beside
-    bright ones.
+    """Apply a logarithmic curve, so that dim objects show beside far brighter ones.
 
     Baked into the weights: the network was trained on inputs that went through this curve.
     """
-    curved: Array = 4 * planes / np.sqrt(1 + 8 * np.abs(planes))
-    return curved.clip(-_MAX_INPUT, _MAX_INPUT, out=curved)
+    curved: Array = np.copysign(0.85 * np.log(1 + 4 * np.abs(planes)), planes)
+    return curved

@@ -9,6 +9,7 @@ any number or resampling filter here calls for training it again.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -25,15 +26,44 @@ _MIN_VARIANCE = 1e-10  # A component with less variance, relative to the first, 
 # The contrast is taken to be at least this share of the illumination's range, so that the error
 # of the fit is never amplified into objects.
 _MIN_CONTRAST = 0.1
+MAX_BRIGHTNESS = 30  # No spot is brighter than this many times the contrast.
+_GRID = 8  # To see how widespread the bright things are, each side is cut into this many parts.
+
+
+class Normalisation(NamedTuple):
+    """How one picture's C bands become K planes. Once estimated, it applies to any part of it."""
+
+    centre: Array  # C: a typical pixel.
+    axes: Array  # K×C: the direction of each plane in the space of the bands.
+    illumination: Array  # K×6: each plane's background, as coefficients of `_quadratic_terms`.
+    contrast: float = 1.0  # The planes are divided by this.
+    inverted: bool = False  # Whether the first plane is negated, to make dark objects bright.
+
+    def apply(self, image: Image, down: Array, across: Array) -> Array:
+        """Return the K×H×W float32 planes of a part of the picture.
+
+        `down` and `across` place the part's rows and columns in the whole picture, whose first
+        and last pixels are at -1 and 1.
+        """
+        planes = _scale(_project(image, self, down, across), self.contrast, image.valid)
+        if self.inverted:
+            planes[0] *= -1
+        return planes
 
 
 def to_planes(image: Image) -> Array:
-    """Return the image as up to three normalised planes, K×H×W float32.
+    """Return the image as up to three normalised planes. The first rises with the brightness."""
+    return normalise(image, "bright")[0]
 
-    The first plane rises with the brightness. Pixels that are not valid are filled in smoothly.
+
+def normalise(image: Image, polarity: str = "auto") -> tuple[Array, Normalisation]:
+    """Estimate an image's normalisation, and return its K×H×W float32 planes with that estimate.
+
+    The network does best with bright objects, so the first plane is negated if `polarity` is
+    "dark", or if it is "auto" and they look dark. Pixels that are not valid are filled in smoothly.
     """
-    bands, valid = image.samples[..., : image.bands], image.valid
-    positions = _sample_positions(bands.shape[:2], valid)
+    bands = image.samples[..., : image.bands]
+    positions = _sample_positions(bands.shape[:2], image.valid)
     down, across = (np.linspace(-1, 1, side) for side in bands.shape[:2])
     sample = bands[positions].astype(float)
     centre = np.median(sample, axis=0)
@@ -44,27 +74,42 @@ def to_planes(image: Image) -> Array:
     illumination = _fit_illumination(terms, sample)
     axes = _principal_axes(sample - terms @ illumination)
     illumination = illumination @ axes.T
+    unscaled = Normalisation(centre, axes / unit, illumination.T)
+    planes = _project(image, unscaled, down, across)
+    unevenness = np.ptp(terms @ illumination, axis=0).max()
+    contrast = max(_contrast(planes, positions), _MIN_CONTRAST * unevenness, 1e-9)
+    planes = _scale(planes, contrast, image.valid)
+    inverted = polarity == "dark" or (polarity == "auto" and has_dark_objects(planes[0]))
+    if inverted:
+        planes[0] *= -1
+    return planes, unscaled._replace(contrast=contrast, inverted=inverted)
+
+
+def _project(image: Image, normalisation: Normalisation, down: Array, across: Array) -> Array:
+    """Project the bands on the axes and subtract the illumination. Invalid pixels become 0."""
+    bands, valid = image.samples[..., : image.bands], image.valid
+    centre, axes, illumination = normalisation[:3]
     planes = np.empty((len(axes), image.height, image.width), np.float32)
 
     def project(rows: slice) -> None:
         values, y = bands[rows] - centre, down[rows, np.newaxis]
         if valid is not None:
             values[~valid[rows]] = 0
-        for plane, axis, (a, b, c, d, e, f) in zip(
-            planes, axes / unit, illumination.T, strict=True
-        ):
+        for plane, axis, (a, b, c, d, e, f) in zip(planes, axes, illumination, strict=True):
             surface = (a + b * y + d * y * y) + (c + e * y + f * across) * across
             plane[rows] = (np.einsum("yxc,c->yx", values, axis) - surface).clip(-1e20, 1e20)
             if valid is not None:
                 plane[rows] *= valid[rows]
 
     parallel_map(project, row_bands(bands.shape))
-    planes /= max(
-        _contrast(planes, positions),
-        _MIN_CONTRAST * np.ptp(terms @ illumination, axis=0).max(),
-        1e-9,
-    )
-    if valid is not None:
+    return planes
+
+
+def _scale(planes: Array, contrast: float, valid: Array | None) -> Array:
+    """Divide the planes by the contrast, clip their hot pixels and fill their gaps, in place."""
+    planes /= contrast
+    planes.clip(-MAX_BRIGHTNESS, MAX_BRIGHTNESS, out=planes)
+    if valid is not None and valid.any():
         for plane in planes:
             _inpaint(plane, valid)
     return planes
@@ -76,7 +121,8 @@ def has_dark_objects(plane: Array) -> bool:
     The test is the sign of the skewness of the high-pass filtered plane.
     """
     small = shrink(plane[np.newaxis], max(1, math.sqrt(plane.size / _SAMPLE_SIZE / 2)))[0]
-    detail = (small - scipy.ndimage.uniform_filter(small, max(small.shape) // 4 + 1)).clip(-1, 1)
+    small = small.clip(-1, 1)  # One very bright thing must not outvote many ordinary ones.
+    detail = small - scipy.ndimage.uniform_filter(small, max(small.shape) // 4 + 1)
     return bool((detail * detail * detail).sum() < 0)
 
 
@@ -152,15 +198,23 @@ def _principal_axes(offsets: Array) -> Array:
 def _contrast(planes: Array, positions: tuple[Array, Array]) -> float:
     """Estimate how far the objects' values lie from the background's.
 
-    A single small object is enough to set the contrast, but an isolated hot pixel is ignored.
+    This is the 99th percentile of that distance, within two limits. It stays near what is reached
+    in many parts of the picture, so that a scale bar or one bright clump cannot hide the rest. And
+    it stays within reach of the brightest spot, which may be the only object in a wide field.
     """
     distance = np.abs(planes[0])
     for plane in planes[1:]:
         np.maximum(distance, np.abs(plane), out=distance)
-    common = np.quantile(distance[positions], 0.99)
+    percentile = np.quantile(distance[positions], 0.99)
+    if min(distance.shape) < 2 * _GRID:
+        return float(percentile)
+    # The least of each 2×2 block leaves out hot pixels.
     rows = np.minimum(distance[:-1:2], distance[1::2])
-    rare = np.minimum(rows[:, :-1:2], rows[:, 1::2]).max(initial=0)
-    return float(max(common, rare / 3))
+    peaks = np.minimum(rows[:, :-1:2], rows[:, 1::2])
+    for axis, side in enumerate(peaks.shape):
+        peaks = np.maximum.reduceat(peaks, np.arange(_GRID) * side // _GRID, axis)
+    widespread = np.quantile(peaks[peaks > 0], 0.8) if peaks.any() else 0
+    return float(max(min(percentile, 3 * widespread), peaks.max() / MAX_BRIGHTNESS))
 
 
 def _inpaint(plane: Array, known: Array) -> None:

@@ -20,9 +20,6 @@ from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 from imgseg.runtime.union_find import find_root
 from imgseg.segmentation.objects.network import MAX_HEIGHT
 
-# The network gives a low peak to an object that it doubts, so the peak's height is a confidence.
-_MIN_CONFIDENCE = 0.55  # An object with a lower confidence is dropped.
-_MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_AREA = 7  # An object of fewer pixels, at the network's scale, is dropped.
 
 
@@ -40,9 +37,9 @@ class Detections(NamedTuple):
         return diameters
 
     def select(self, kept: Array) -> "Detections":
-        """Keep the objects for which `kept` is true, and renumber `labels` in place."""
+        """Keep the objects for which `kept` is true, and renumber them in a new label map."""
         numbers = np.append(0, np.cumsum(kept) * kept).astype(np.int32)
-        labels = look_up(numbers, self.labels, out=self.labels)
+        labels = look_up(numbers, self.labels)
         return Detections(labels, self.areas[kept], self.confidences[kept])
 
 
@@ -55,15 +52,15 @@ class Basins(NamedTuple):
     areas: Array  # The area includes merged basins, and is 0 for one that was merged into another.
 
 
-def split_objects(heights: Array, min_prominence: float) -> Detections:
+def split_objects(heights: Array, min_prominence: float, min_confidence: float) -> Detections:
     """Split a map of heights into objects, and keep those that are confident and large enough.
 
     Two peaks are separate objects if the saddle between them lies at least `min_prominence` below
-    the lower one, as a share of the full height.
+    the lower one, as a share of the full height. The network gives a low peak to an object that it
+    doubts, so that share of the height is also the object's confidence.
     """
     basins, parents, peaks, areas = watershed(heights, round(min_prominence * MAX_HEIGHT))
-    kept = (peaks >= _MIN_CONFIDENCE * MAX_HEIGHT) & (areas >= _MIN_AREA)
-    kept &= peaks[kept].max(initial=0) >= _MIN_BEST_CONFIDENCE * MAX_HEIGHT
+    kept = (peaks >= min_confidence * MAX_HEIGHT) & (areas >= _MIN_AREA)
     numbers = np.cumsum(kept, dtype=np.int32) * kept
     return Detections(
         look_up(numbers[parents], basins, out=basins), areas[kept], peaks[kept] / MAX_HEIGHT

@@ -11,15 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from imgseg.core.image import Image
+from imgseg.nn.training import TrainingBatch
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.segmentation.objects.network import compress_range
-from imgseg.segmentation.objects.preprocessing import (
-    MAX_PLANES,
-    has_dark_objects,
-    shrink,
-    to_planes,
-)
+from imgseg.segmentation.objects.preprocessing import MAX_PLANES, normalise, shrink
+from scripts.training.objects.clutter import mark_view
 
 # Diameters in a view. An object is to be found between the inner two, is background outside the
 # outer two, and may be either in between.
@@ -37,19 +34,9 @@ class Source(NamedTuple):
     centres: Array  # Rows and columns of some pixels of objects.
 
 
-class Batch(NamedTuple):
-    """N views, their targets, and each pixel's weight in the loss."""
-
-    planes: Array  # N×3×H×W.
-    targets: Array  # N×2×H×W: inside, and depth.
-    weights: Array  # N×1×H×W.
-
-
 def prepare(pixels: Array, labels: Array) -> Source:
     """Preprocess a picture as `objects` does, and measure its objects."""
-    planes = to_planes(Image(pixels))
-    if has_dark_objects(planes[0]):
-        planes[0] *= -1
+    planes, _ = normalise(Image(pixels))
     pyramid = [planes]
     while min(pyramid[-1].shape[1:]) >= 32:
         pyramid.append(shrink(pyramid[-1], 2))
@@ -60,9 +47,12 @@ def prepare(pixels: Array, labels: Array) -> Source:
     return Source(pyramid, labels.astype(np.int16), diameters, typical, centres)
 
 
-def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: bool) -> Batch:
-    """Draw one square view from each source. With `far`, the views are strongly reduced."""
-    batch = Batch(
+def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: bool) -> TrainingBatch:
+    """Draw one square view from each source. With `far`, the views are strongly reduced.
+
+    The two targets are whether a pixel is inside an object, and how deep.
+    """
+    batch = TrainingBatch(
         *(np.zeros((len(sources), depth, side, side), np.float32) for depth in (MAX_PLANES, 2, 1))
     )
     for source, planes, targets, (weights,) in zip(sources, *batch, strict=True):
@@ -73,7 +63,9 @@ def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: boo
         _warp(source.pyramid[level], source.labels, axes, centre, planes, labels, weights)
         _fill_targets(labels, source.diameters / factor, targets, weights)
         _augment(random, planes[: len(source.pyramid[0])])
-    return batch._replace(planes=compress_range(batch.planes))
+        if not far:
+            mark_view(random, planes, labels)
+    return batch._replace(inputs=compress_range(batch.inputs))
 
 
 def _near_factor(random: Generator, source: Source) -> float:
@@ -83,7 +75,7 @@ def _near_factor(random: Generator, source: Source) -> float:
     draw = random.random()
     if draw < 0.62:
         size = np.clip(source.typical, *_USUAL) * np.exp(random.normal(0, 0.2))
-    elif draw < 0.94:
+    elif draw < 0.91:
         size = np.exp(random.uniform(np.log(6), np.log(40)))
     else:
         size = np.exp(random.uniform(np.log(40), np.log(160)))
@@ -133,7 +125,7 @@ def _augment(random: Generator, planes: Array) -> None:
         steps = np.linspace(-1, 1, side, dtype=np.float32)
         offset, down, across = random.normal(0, [0.3, 0.1, 0.1])
         planes[0] += offset + down * steps[:, np.newaxis] + across * steps
-    planes *= np.exp(random.normal(-0.05, 0.3))
+    planes *= np.exp(random.normal(-0.1, 0.4))
     if random.random() < 0.05:
         planes[0] *= -1
 

@@ -37,7 +37,7 @@ def draw_objects(
     the grey `photos`.
     """
     random = np.random.default_rng(seed)
-    diameter = diameter or _between(random, *((6, 44) if random.random() < 0.88 else (44, 170)))
+    diameter = diameter or log_uniform(random, *((6, 44) if random.random() < 0.88 else (44, 170)))
     side = int(np.clip(diameter * random.uniform(6, 11), 144, 224 + diameter * 1.5))
     style = random.choice(STYLES, p=[0.22, 0.13, 0.25, 0.13, 0.2, 0.07])
     ground, colours = _colours(random, style)
@@ -56,7 +56,39 @@ def draw_objects(
     return _photograph(random, pixels, contrast, diameter), labels
 
 
-def _between(random: Generator, low: float, high: float) -> float:
+def draw_fluorescence(seed: int) -> tuple[Array, Array]:
+    """Draw glowing objects on a dark field, and return the float pixels and the labels.
+
+    Unlike `draw_objects`, it has the range of a scientific camera: one object may be a hundred
+    times as bright as the next. The objects may be few, and as lumpy as condensed chromatin.
+    """
+    random = np.random.default_rng(seed)
+    diameter = log_uniform(random, 7, 50)
+    side = int(np.clip(diameter * random.uniform(7, 12), 160, 320))
+    layout = _layout(random, "glowing", diameter, side)
+    if random.random() < 0.45:
+        layout = layout._replace(count=random.integers(1, 8), clumping=0.15, rows=False)
+    span = log_uniform(random, 3, 100) if random.random() < 0.5 else 1.5
+    skew, shading = log_uniform(random, 0.5, 4), random.uniform(0, 0.7)
+    lumps = smooth_noise(random, side, *[max(1.5, diameter * random.uniform(0.08, 0.22))] * 2)
+    lumpiness = _sometimes(random, 0.7, 0.05, 0.55) * min(1, diameter / 20)
+    pixels, labels = np.zeros((side, side), np.float32), np.zeros((side, side), np.int32)
+    for label, (outline, row, column) in enumerate(scatter(random, layout, side), 1):
+        here, part = _overlap(outline, row, column, side)
+        radial = outline.radial[part] * (1 - 0.3 * lumpiness * lumps[here]).clip(0.8)
+        cover = (0.5 + (1 - radial) * outline.radius).clip(0, 1) * (labels[here] == 0)
+        glow = (1 - shading * radial.clip(0, 1) ** 2) * np.exp(lumpiness * lumps[here])
+        pixels[here] += (span ** (random.random() ** skew) * glow - pixels[here]) * cover
+        labels[here][cover > 0.5] = label
+    pixels = ndimage.gaussian_filter(pixels, random.uniform(0.4, np.clip(diameter / 16, 0.8, 2)))
+    if span < 10:  # Light from outside the focal plane makes a halo.
+        pixels += _sometimes(random, 0.4, 0, 0.7) * ndimage.gaussian_filter(pixels, diameter / 2)
+    noise = log_uniform(random, 0.01, 0.3) * np.sqrt(1 + random.random() * pixels)
+    return pixels + noise * random.standard_normal(pixels.shape, np.float32), labels
+
+
+def log_uniform(random: Generator, low: float, high: float) -> float:
+    """Draw a number whose logarithm is uniform between those of `low` and `high`."""
     return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
@@ -67,7 +99,7 @@ def _sometimes(random: Generator, chance: float, low: float, high: float) -> flo
 def _layout(random: Generator, style: str, diameter: float, side: int) -> Layout:
     round_share = {"coin": 0.7, "ring": 0.7, "flat": 0.3, "glossy": 0.4}.get(style, 0.05)
     family = "disc" if random.random() < round_share else random.choice(FAMILIES)
-    fill = _between(random, 0.02, 0.3) if random.random() < 0.35 else random.uniform(0.2, 1.1)
+    fill = log_uniform(random, 0.02, 0.3) if random.random() < 0.35 else random.uniform(0.2, 1.1)
     count = int(np.clip(fill * (side / diameter) ** 2 * 1.3, 1, 260))
     spread = random.choice([0.02, 0.1, 0.2, 0.35, 0.6], p=[0.2, 0.3, 0.25, 0.15, 0.1])
     overlap = random.choice([0, 0.03, 0.08, 0.18], p=[0.3, 0.3, 0.25, 0.15])
@@ -89,7 +121,7 @@ def _colours(random: Generator, style: str) -> tuple[Array, Array]:
             return colours[0].astype(np.float32), colours[1:].astype(np.float32)
 
 
-def _noise(random: Generator, side: int, height: float, width: float) -> Array:
+def smooth_noise(random: Generator, side: int, height: float, width: float) -> Array:
     """Return smooth noise with a standard deviation near 1, and bumps of this height and width."""
     shape = (int(side / max(height, 1)) + 2, int(side / max(width, 1)) + 2)
     coarse = PIL.Image.fromarray(random.standard_normal(shape, np.float32))
@@ -103,18 +135,23 @@ def _texture(random: Generator, photos: Sequence[Array], side: int, grain: float
     kind = random.choice(["photo", "wood", "cloth", "rough"], p=[0.45, 0.15, 0.05, 0.35])
     if kind == "photo" and photos:
         photo = photos[random.integers(len(photos))]
-        cut = min(*photo.shape, int(side * _between(random, 1, 4)))
+        cut = min(*photo.shape, int(side * log_uniform(random, 1, 4)))
         top, left = (random.integers(length - cut + 1) for length in photo.shape)
         piece = PIL.Image.fromarray(photo[top : top + cut, left : left + cut])
         surface = np.asarray(piece.resize((side, side)), np.float32)
         surface = surface - ndimage.uniform_filter(surface, int(4 * grain) + 3)
     elif kind == "wood":
-        surface = _noise(random, side, grain, 25 * grain) + _noise(random, side, 1, 8 * grain) / 2
+        surface = (
+            smooth_noise(random, side, grain, 25 * grain)
+            + smooth_noise(random, side, 1, 8 * grain) / 2
+        )
     elif kind == "cloth":
         wave = np.sin(np.arange(side, dtype=np.float32) * 2 / max(grain, 1))
-        surface = wave + wave[:, np.newaxis] + _noise(random, side, 1.5, 1.5) / 2
+        surface = wave + wave[:, np.newaxis] + smooth_noise(random, side, 1.5, 1.5) / 2
     else:
-        surface = sum(_noise(random, side, size, size) for size in (grain, grain / 2, grain / 4))
+        surface = sum(
+            smooth_noise(random, side, size, size) for size in (grain, grain / 2, grain / 4)
+        )
     return ((surface - surface.mean()) / (surface.std() + 1e-6)).clip(-3, 3)
 
 
@@ -126,10 +163,10 @@ def _background(
     contrast: float,
     diameter: float,
 ) -> Array:
-    change = _noise(random, side, side / 2, side / 2) * _sometimes(random, 0.4, 0, 0.25)
+    change = smooth_noise(random, side, side / 2, side / 2) * _sometimes(random, 0.4, 0, 0.25)
     if random.random() < 0.45:
-        grain = _between(random, 1, max(2, diameter / 4))
-        change += _texture(random, photos, side, grain) * _between(random, 0.02, 0.2)
+        grain = log_uniform(random, 1, max(2, diameter / 4))
+        change += _texture(random, photos, side, grain) * log_uniform(random, 0.02, 0.2)
     if random.random() < 0.12:  # The edge of a dish, a tray or a sheet of paper.
         y, x = (steps - random.uniform(0.3, 0.7) * side for steps in np.ogrid[:side, :side])
         reach = np.hypot(y, x) if random.random() < 0.5 else np.maximum(abs(y), abs(x))
@@ -151,7 +188,7 @@ def _look(
     turn = random.uniform(0, 2 * np.pi)
     light = np.array([np.sin(turn), np.cos(turn)], np.float32) * random.uniform(0, 1)
     roughness = random.uniform(0.1, 0.5) if style == "coin" else _sometimes(random, 0.6, 0, 0.25)
-    texture = _texture(random, photos, side, max(1, diameter * _between(random, 0.04, 0.25)))
+    texture = _texture(random, photos, side, max(1, diameter * log_uniform(random, 0.04, 0.25)))
     rim = _sometimes(random, 0.7 if style == "coin" else 0.25, -0.6, 0.4)
     crease = _sometimes(random, 0.15, -0.4, 0.2)
     if style == "flat" and random.random() < 0.7:
@@ -174,10 +211,7 @@ def _objects(
         colour = colours[random.integers(len(colours))] * (1 + variety * random.uniform(-1, 1))
         surface, opacity = _surface(random, outline, look, colour)
         opacity = outline.radial < 1 if jagged else opacity
-        reach = len(opacity) // 2
-        top, left = row - reach, column - reach
-        here = np.s_[max(top, 0) : row + reach + 1, max(left, 0) : column + reach + 1]
-        part = np.s_[max(-top, 0) : side - top, max(-left, 0) : side - left]
+        here, part = _overlap(outline, row, column, side)
         depth = (outline.radial[part] - 1) * outline.radius
         wins = (depth < nearest[here]) | stacked
         opacity = opacity[part] * np.where(wins, 1, 1 - cover[here])
@@ -186,6 +220,14 @@ def _objects(
         labels[here][wins & (depth < 0)] = label
         nearest[here] = np.minimum(nearest[here], depth)
     return paint, cover, labels
+
+
+def _overlap(outline: Outline, row: int, column: int, side: int) -> tuple[tuple[slice, ...], ...]:
+    """Return where an outline with this centre lies on the field, and which part of it that is."""
+    reach = len(outline.radial) // 2
+    top, left = row - reach, column - reach
+    here = np.s_[max(top, 0) : row + reach + 1, max(left, 0) : column + reach + 1]
+    return here, np.s_[max(-top, 0) : side - top, max(-left, 0) : side - left]
 
 
 def _surface(
@@ -250,7 +292,7 @@ def _photograph(random: Generator, pixels: Array, contrast: float, diameter: flo
         noise = random.standard_normal(pixels.shape, np.float32)
         if random.random() < 0.25:
             noise = 2 * ndimage.gaussian_filter(noise, (*[random.uniform(0.5, 1.3)] * 2, 0))
-        pixels += noise * contrast * _between(random, 0.008, 0.3)
+        pixels += noise * contrast * log_uniform(random, 0.008, 0.3)
     if random.random() < 0.08:  # Hot pixels.
         pixels[*random.integers(side, size=(2, random.integers(1, 60)))] += contrast
     exposure = 255 / max(1, np.quantile(pixels[::4, ::4], 0.9))

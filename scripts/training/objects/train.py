@@ -1,77 +1,113 @@
 """Trains the U-Net that predicts whether each pixel is inside an object, and how deep."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import cycle, pairwise, product
 
 import numpy as np
 import PIL.Image
-import torch
-from torch.nn import functional
+from numpy.random import Generator
+from scipy import ndimage, special
 
-from imgseg.nn.weights import pack_layers, pretrained_weights, unpack_layers
+from imgseg.nn.training import TrainingBatch, binary_cross_entropy, learning_rate, train_steps
+from imgseg.nn.weights import Layer, pack_layers, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.objects.preprocessing import MAX_PLANES
 from scripts.data import pngs
 from scripts.training.objects.augmentation import Source, draw_batch, prepare
+from scripts.training.objects.clutter import add_clutter
 from scripts.training.objects.nuclei import KINDS, nuclei
-from scripts.training.objects.scenes import draw_objects
-from scripts.training.optimiser import Recipe, minimise
-from scripts.training.references import write_unet_reference
+from scripts.training.objects.scenes import draw_fluorescence, draw_objects
 from scripts.training.run import TrainingRun
-from scripts.training.unet import UNet
 
 _WIDTHS = (4 * MAX_PLANES, 12, 12, 24, 24, 48, 48, 48, 48, 24, 12, 12, 8)
-_RECIPE = Recipe(adam_rate=0.003, muon_rate=0.012, weight_decay=0.02, max_gradient_norm=1)
 # The depth map separates objects and gives their confidence, so it weighs more than the mask.
-_TARGET_WEIGHTS = torch.tensor([1.0, 3.0]).view(2, 1, 1)
+_TARGET_WEIGHTS = np.array([1, 3], np.float32).reshape(2, 1, 1)
+_FALSE_OBJECT_WEIGHT = 3
 # How often a view is drawn from each kind of picture.
-_SHARES = {"fluorescent": 0.27, "brightfield": 0.26, "drawn": 0.43, "empty": 0.04}
+_SHARES = {
+    "fluorescent": 0.14,
+    "cluttered fluorescent": 0.15,
+    "brightfield": 0.15,
+    "cluttered brightfield": 0.09,
+    "drawn": 0.26,
+    "drawn fluorescence": 0.16,
+    "empty": 0.05,
+}
 # The kinds of batch, which take turns: the views' side, their number, and whether they are far.
 _NEAR = (96, 8, False)
 _BATCHES = [_NEAR] * 5 + [(64, 12, True)] + [_NEAR] * 5 + [(32, 24, True)]
+_WARM_UP_STEPS = 100
+_REPORT_EVERY = 250
 
 
 def train_objects(run: TrainingRun) -> None:
-    """Train the network of `objects`, which takes about half an hour on one core."""
+    """Train the network of `objects`, which takes about a minute of one core for 1,000 steps."""
     sources = gather_sources(run.scenes, run.photos)
     random = np.random.default_rng(run.seed)
+    if run.fine_tune:
+        shipped = {name: array.copy() for name, array in pretrained_weights("objects").items()}
+        layers = unpack_layers(shipped, "unet")
+    else:
+        layers = [_random_layer(random, *widths) for widths in pairwise(_WIDTHS)]
+    rates = (run.rate * learning_rate(step, run.steps, _WARM_UP_STEPS) for step in range(run.steps))
+    schedule = zip(_batches(random, sources), rates, strict=False)
+    losses = []
+    for loss in train_steps(layers, schedule, _loss):
+        losses.append(loss)
+        if len(losses) % _REPORT_EVERY == 0:
+            print(f"step {len(losses)}: loss {np.mean(losses[-_REPORT_EVERY:]):.4f}", flush=True)
+    weights = pack_layers(layers, "unet")
+    run.save("objects", {name: array.astype(np.float16) for name, array in weights.items()}, {})
+
+
+def _loss(logits: Array, targets: Array, weights: Array) -> tuple[float, Array]:
+    """Binary cross-entropy, with more weight on false objects that lie away from true ones.
+
+    Such a mistake covers few pixels, but it changes the count as much as a missed object does.
+    """
+    near_object = ndimage.maximum_filter(targets[:, :1], (1, 1, 7, 7)) > 0
+    belief = special.expit(logits[:, :1]) * ~near_object
+    return binary_cross_entropy(logits, targets, weights * (1 + _FALSE_OBJECT_WEIGHT * belief))
+
+
+def _random_layer(random: Generator, inputs: int, outputs: int) -> Layer:
+    weights = random.normal(0, (9 * inputs) ** -0.5, (outputs, inputs, 3, 3))
+    return Layer(weights.astype(np.float32), np.zeros(outputs, np.float32))
+
+
+def _batches(random: Generator, sources: dict[str, list[Source]]) -> Iterator[TrainingBatch]:
+    """Draw batches without end."""
     everything = [source for kind in _SHARES for source in sources[kind]]
     shares = np.concatenate(
         [share * _sampling_weights(sources[kind]) for kind, share in _SHARES.items()]
     )
-    if run.fine_tune:
-        network = UNet.from_layers(unpack_layers(pretrained_weights("objects"), "unet"))
-    else:
-        network = UNet(_WIDTHS)
-
-    def loss_at(step: int) -> torch.Tensor:
-        side, count, far = _BATCHES[step % len(_BATCHES)]
+    for side, count, far in cycle(_BATCHES):
         chosen = random.choice(len(everything), count, p=shares / shares.sum())
         batch = draw_batch(random, [everything[at] for at in chosen], side, far)
-        planes, targets, weights = map(torch.from_numpy, batch)
-        logits = network(planes)
-        return functional.binary_cross_entropy_with_logits(
-            logits, targets, weights * _TARGET_WEIGHTS
-        )
-
-    hidden = [convolution.weight for convolution in network.convolutions[1:-1]]
-    parameters = list(network.parameters())
-    minimise("U-Net", loss_at, run.steps, _RECIPE.times(run.rate), parameters, hidden)
-    weights = pack_layers(network.half().to_layers(), "unet")
-    run.save("objects", weights, {})
-    write_unet_reference("objects", weights, run.output)
+        yield batch._replace(weights=batch.weights * _TARGET_WEIGHTS)
 
 
 def gather_sources(scenes: int, limit: int | None) -> dict[str, list[Source]]:
     """Prepare the training pictures of each kind, with at most `limit` micrographs of each."""
+    random = np.random.default_rng(0)
+
+    def cluttered(pair: tuple[Array, Array], chance: float) -> Source:
+        pixels, labels = pair
+        return prepare(add_clutter(random, *pair) if random.random() < chance else pixels, labels)
+
     photos = [np.asarray(PIL.Image.open(path).convert("L")) for path in pngs("kodak")]
-    sources = {kind: [prepare(*pair) for pair in nuclei(kind, "train")[:limit]] for kind in KINDS}
-    sources["drawn"] = [prepare(*draw_objects(seed, photos)) for seed in range(scenes)]
-    empty = range(scenes, scenes + max(scenes // 8, 1))
-    sources["empty"] = [prepare(*draw_objects(seed, photos, empty=True)) for seed in empty]
-    sources["empty"] += [
-        prepare(*pair) for pair in _empty_corners(nuclei("fluorescent", "train")[:limit])
-    ]
+    micrographs = {kind: nuclei(kind, "train")[:limit] for kind in KINDS}
+    sources = {}
+    for kind, pairs in micrographs.items():
+        sources[kind] = [prepare(*pair) for pair in pairs]
+        sources[f"cluttered {kind}"] = [cluttered(pair, 1) for pair in pairs * 2]
+    sources["drawn"] = [cluttered(draw_objects(seed, photos), 0.2) for seed in range(scenes)]
+    glowing = map(draw_fluorescence, range(scenes, scenes + max(scenes // 2, 1)))
+    sources["drawn fluorescence"] = [cluttered(pair, 0.65) for pair in glowing]
+    seeds = range(2 * scenes, 2 * scenes + max(scenes // 6, 1))
+    empty = [draw_objects(seed, photos, empty=True) for seed in seeds]
+    empty += _empty_corners(micrographs["fluorescent"])
+    sources["empty"] = [cluttered(pair, 0.35) for pair in empty]
     return sources
 
 
