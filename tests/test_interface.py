@@ -53,7 +53,10 @@ SIGNATURES = {
         "min_block=1, max_block=None, **features"
     ),
     "object_scores": "labels, truth, ignore=None, *, where=None",
-    "objects": "image, polarity='auto', diameter='auto', *, drop_border=False",
+    "objects": (
+        "image, polarity='auto', diameter='auto', *, drop_border=False, sensitivity=0.5, "
+        "max_area=None"
+    ),
     "overlay": "image, labels, *, fill=False, numbers=False",
     "palette": "image, k=8, *, alpha=False",
     "polygons": "labels, simplify=0, *, image=None",
@@ -123,6 +126,7 @@ SCORING = f"{TRUTH} {FEATURES} --scores --exact"
 METHOD = (
     "-m --method -t --threshold -k --colors --linkage --cut --no-adjacent --min-block --max-block "
     "--markers --init --restarts --seed --polarity --diameter --drop-border "
+    "--sensitivity --max-area "
     "--bands --mask --connected --min-area --no-silhouette --model"
 )
 EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop --background"

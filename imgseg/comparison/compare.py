@@ -127,7 +127,8 @@ def compare(
         As for `read_labels` and `read_image`, if `image` is a path.
     **options
         Any other option of `segment` or of the methods. Those that the command sweeps, such as
-        `cut`, `space` and `diameter`, may be lists. So may `loss`, which is for "palette".
+        `cut`, `space`, `diameter` and `sensitivity`, may be lists. So may `loss`, which is for
+        "palette".
 
     Returns
     -------

@@ -166,10 +166,16 @@ def _recommend(trials: Sequence[Trial], goal: Goal) -> tuple[Row, str]:
         return best, _reason(best, key, goal)
     if traits.prefers_auto:
         option, reason = traits.prefers_auto
-        for setting, row in trials:
-            if setting.given.get(option) == "auto":
-                return row, reason
+        if automatic := [trial for trial in trials if trial.setting.values[option] == "auto"]:
+            return min(automatic, key=_distance_from_defaults).row, reason
     return _recommend_knee(rows)
+
+
+def _distance_from_defaults(trial: Trial) -> float:
+    """Add up how far a trial's fractional options are from their defaults."""
+    values, options = trial.setting.values, trial.setting.method.options
+    fractional = (option for option in options if isinstance(option.default, float))
+    return float(sum(abs(values[option.name] - option.default) for option in fractional))
 
 
 def _reason(row: Row, key: str, goal: Goal) -> str:

@@ -61,7 +61,7 @@ def plan_sweep(method_names: Sequence[str], given: Values) -> list[Setting]:
     settings = {}
     for method in methods:
         fixed, swept = _split_options(method, methods, given)
-        for values in _combinations(method, swept):
+        for values in _combinations(method, swept, given):
             setting = Setting(method, {**fixed, **values}, tuple(values))
             if not method.takes_features(setting.values):
                 # A list of colour spaces is then meant for the other settings of the sweep.
@@ -99,12 +99,15 @@ def _split_options(
     return fixed, swept
 
 
-def _combinations(method: Method, swept: SweptValues) -> Iterator[dict[str, Any]]:
+def _combinations(method: Method, swept: SweptValues, given: Values) -> Iterator[dict[str, Any]]:
     """Every combination of the swept values, in which alternative options take turns.
 
     The options of the method's first stage vary slowest, so that the pipeline can reuse that stage.
     """
-    alternatives = traits_of(method.name).alternatives
+    traits = traits_of(method.name)
+    alternatives = traits.alternatives
+    if traits.combines_alternatives and any(given.get(name) is not None for name in alternatives):
+        alternatives = ()
     in_order = [option.name for option in (*FEATURES, *method.all_options)]
     names = [name for name in in_order if name in swept and name not in alternatives]
     turns = [{name: value} for name in alternatives for value in swept.get(name, ())]

@@ -30,6 +30,8 @@ class MethodTraits(NamedTuple):
     count_option: str | None = None
     # Options that exclude each other, so their values are tried in turn instead of being combined.
     alternatives: tuple[str, ...] = ()
+    # Whether the alternatives can go together, so that only their default sweeps take turns.
+    combines_alternatives: bool = False
     # The score that ranks a sweep against a ground truth, in place of the adjusted Rand index.
     truth_score: str | None = None
     # The score that ranks the method's own settings when there is no ground truth and no limit.
@@ -59,6 +61,8 @@ _TRAITS = {
     "kmeans": MethodTraits(count_option="k", internal_score="silhouette", has_centres=True),
     "merge": MethodTraits(count_option="k", alternatives=("k", "cut")),
     "objects": MethodTraits(
+        alternatives=("diameter", "sensitivity"),
+        combines_alternatives=True,
         truth_score="object_f1",
         prefers_auto=(
             "diameter",

@@ -250,7 +250,9 @@ def _explain_objects(result: Result) -> str | None:
     if flat := explain_flat_image(result):
         return flat
     if not result.count and result.values["diameter"] == "auto":
-        return "no object was found; if there are some, give their width with `diameter`"
+        return (
+            "no object was found; if there are some, raise `sensitivity` or give their `diameter`"
+        )
     return None
 
 
@@ -276,9 +278,18 @@ OBJECTS = Method(
             "PX|auto",
             sweepable=True,
         ),
+        Option(
+            "sensitivity",
+            float,
+            None,
+            "From 0 to 1. Raise it to find fainter objects.",
+            "S",
+            sweepable=True,
+        ),
+        Option("max_area", int, None, "Leave out objects of more than N pixels."),
         Option("drop_border", bool, None, "Leave out objects that touch the picture's edge."),
     ),
-    sweep={"diameter": ("auto", 8, 16, 32, 64, 128)},
+    sweep={"diameter": ("auto", 8, 16, 32, 64, 128), "sensitivity": (0, 0.25, 0.5, 0.75, 1)},
     check=check_options,
     explain=_explain_objects,
     counts_objects=lambda values: True,

@@ -21,7 +21,7 @@ from scripts.training.objects.nuclei import KINDS, nuclei
 from scripts.training.objects.scenes import draw_objects
 
 _BARS = {"fluorescent": (0.88, 6), "brightfield": (0.66, None)}  # F1, and the count's error in %.
-_UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds below 3000.
+_UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds below 8000.
 _NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar": with_scale_bar}
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
 

@@ -47,6 +47,7 @@ _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 _PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.13
 _MIN_CONFIDENCE = 0.55  # A less confident object is dropped.
 _MIN_VOTING_CONFIDENCE = 0.66  # A less confident object has no vote on the typical diameter.
+_FAINT_PENALTY = 0.1  # An object with no contrast at all loses this much confidence.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -193,7 +194,7 @@ class Detector:
             if finer_factor * _RETRY_RATIO < main.factor:
                 main = self._at(finer_factor)
         small = shrink(self._planes, max(main.factor, 1))
-        levels = _brightness(small, main.labels(small.shape[1:]))
+        levels = _brightness(small, main.labels(small.shape[1:]), len(main.detections.areas))
         brightness = np.quantile(levels, 0.9, method="lower") if len(levels) else 0
         return Estimates(main.factor, float(brightness), any_size=diameter is None)
 
@@ -215,7 +216,8 @@ class Detector:
                 confident = np.append(confident, wanted[wanted])
         if sensitivity < 0.5:
             least = np.interp(sensitivity, (0, 0.5), (0.75, 0)) * estimates.brightness
-            labels *= look_up(np.append(False, _brightness(self._planes, labels) >= least), labels)
+            kept = _brightness(self._planes, labels, len(confident)) >= least
+            labels *= look_up(np.append(False, kept), labels)
         elif sensitivity > 0.5:
             self._add_faint(labels, estimates.factor, sensitivity)
         return labels
@@ -252,9 +254,9 @@ class Detector:
         return levels
 
 
-def _brightness(planes: Array, labels: Array) -> Array:
-    """Return how far the mean of each label from 1 lies from the background."""
-    means = [segment_means(plane[..., np.newaxis], labels, labels.max())[0] for plane in planes]
+def _brightness(planes: Array, labels: Array, count: int) -> Array:
+    """Return how far the mean of each label from 1 to `count` lies from the background."""
+    means = [segment_means(plane[..., np.newaxis], labels, count)[0] for plane in planes]
     distances: Array = np.linalg.norm(np.hstack(means), axis=1)
     return distances
 
@@ -281,10 +283,19 @@ def _detect(
     detections = split_objects(
         heights, _SMALL_PROMINENCE if factor < 1 else prominence, min_confidence
     )
+    labels, count = (
+        resample_labels(detections.labels, logits, small.shape[1:]),
+        len(detections.areas),
+    )
+    # The network sees only a neighbourhood, in which a patch of background can look like an object.
+    faintness = 1 - np.minimum(_brightness(small, labels, count), 1)
+    confidences = detections.confidences - _FAINT_PENALTY * faintness**2
+    kept = confidences >= min_confidence
     if only_bright:
-        labels = resample_labels(detections.labels, logits, small.shape[1:])
-        detections = detections.select(_are_bright(labels, len(detections.areas), small[0]))
-    return _ScaledDetections(factor, detections, logits)
+        kept &= _are_bright(labels, count, small[0])
+    return _ScaledDetections(
+        factor, detections._replace(confidences=confidences).select(kept), logits
+    )
 
 
 def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:

@@ -16,7 +16,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.segmentation.objects.network import compress_range
 from imgseg.segmentation.objects.preprocessing import MAX_PLANES, normalise, shrink
-from scripts.training.objects.clutter import mark_view
+from scripts.training.objects.clutter import letter_view
 
 # Diameters in a view. An object is to be found between the inner two, is background outside the
 # outer two, and may be either in between.
@@ -63,8 +63,8 @@ def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: boo
         _warp(source.pyramid[level], source.labels, axes, centre, planes, labels, weights)
         _fill_targets(labels, source.diameters / factor, targets, weights)
         _augment(random, planes[: len(source.pyramid[0])])
-        if not far:
-            mark_view(random, planes, labels)
+        if not far and random.random() < 0.08:
+            letter_view(random, planes[0], labels)
     return batch._replace(inputs=compress_range(batch.inputs))
 
 

@@ -22,12 +22,7 @@ def add_clutter(random: Generator, pixels: Array, labels: Array) -> Array:
     """Return the pixels as H×W×C floats, with one or more kinds of clutter on them."""
     white = 255 if pixels.dtype == np.uint8 else None
     pixels = np.atleast_3d(pixels).astype(np.float32)
-    ground = np.median(pixels[labels == 0][::7], axis=0)
-    if labels.any():
-        diameter = np.sqrt(np.count_nonzero(labels) / (len(np.unique(labels)) - 1) * 4 / np.pi)
-        signal = np.median(pixels[labels > 0], axis=0) - ground
-    else:
-        diameter, signal = log_uniform(random, 12, 60), pixels.std() * log_uniform(random, 3, 40)
+    ground, signal, diameter = _measure(random, pixels, labels)
     contrast = np.abs(signal).max()
     mottled, specked, fibrous, lettered = random.random(4) < (0.55, 0.35, 0.15, 0.45)
     if mottled or not (specked or lettered):
@@ -43,25 +38,51 @@ def add_clutter(random: Generator, pixels: Array, labels: Array) -> Array:
     return pixels.clip(0, white) if white and random.random() < 0.5 else pixels
 
 
-def mark_view(random: Generator, planes: Array, labels: Array) -> None:
-    """Sometimes draw lettering or specks between the objects of a view's first plane.
+def add_mottle(random: Generator, pixels: Array, labels: Array) -> Array:
+    """Return the pixels as H×W×C floats, with a mottle that is mostly strong and granular."""
+    pixels = np.atleast_3d(pixels).astype(np.float32)
+    _, signal, diameter = _measure(random, pixels, labels)
+    mottle = _mottle(random, labels.shape, diameter, ("granules", "granules", "both"), 0.1)
+    return pixels + mottle * signal
 
-    They cover so little of a whole picture that few of its views would show them otherwise.
+
+def _measure(random: Generator, pixels: Array, labels: Array) -> tuple[Array, Array, float]:
+    """Return the background's colour, the objects' difference from it, and their diameter.
+
+    For an empty picture, the last two are drawn at random.
     """
-    plane, draw = planes[0], random.random()
-    if draw < 0.14:
-        ink = log_uniform(random, 0.8, 30) * random.choice([1, 1, 1, -1])
-        opacity = _lettering(random, plane.shape, (0.08, 0.3))[..., 0] * (labels == 0)
-        plane += (ink - plane) * ndimage.gaussian_filter(opacity, random.uniform(0, 0.6))
-    elif draw < 0.2:
-        plane += _specks(random, plane.shape, 14)[..., 0].clip(0, MAX_BRIGHTNESS)
+    ground = np.median(pixels[labels == 0][::7], axis=0)
+    if not labels.any():
+        diameter = log_uniform(random, 12, 60)
+        return ground, pixels.std() * log_uniform(random, 3, 40), diameter
+    diameter = np.sqrt(np.count_nonzero(labels) / (len(np.unique(labels)) - 1) * 4 / np.pi)
+    return ground, np.median(pixels[labels > 0], axis=0) - ground, diameter
 
 
-def _mottle(random: Generator, shape: tuple[int, ...], diameter: float) -> Array:
-    """Return granules that are finer than the objects, clouds of any size, or both."""
+def letter_view(random: Generator, plane: Array, labels: Array) -> None:
+    """Draw lettering between the objects of a view's first plane.
+
+    A caption covers so little of a whole picture that few of its views would show it otherwise.
+    """
+    ink = log_uniform(random, 0.8, MAX_BRIGHTNESS) * random.choice([1, 1, 1, -1])
+    opacity = _lettering(random, plane.shape, (0.08, 0.3))[..., 0] * (labels == 0)
+    plane += (ink - plane) * ndimage.gaussian_filter(opacity, random.uniform(0, 0.6))
+
+
+def _mottle(
+    random: Generator,
+    shape: tuple[int, ...],
+    diameter: float,
+    kinds: tuple[str, ...] = ("granules", "clouds", "both"),
+    weakest: float = 0.06,
+) -> Array:
+    """Return granules that are finer than the objects, clouds of any size, or both.
+
+    Their deviation is from `weakest` to 0.3, where the objects have a contrast of 1.
+    """
     side = max(shape)
     field = np.zeros((side, side), np.float32)
-    kind = random.choice(["granules", "clouds", "both"])
+    kind = random.choice(kinds)
     if kind != "clouds":
         noise = random.standard_normal(field.shape, np.float32)
         grains = ndimage.gaussian_filter(
@@ -75,7 +96,7 @@ def _mottle(random: Generator, shape: tuple[int, ...], diameter: float) -> Array
         size = diameter * log_uniform(random, 0.4, 3)
         for octave in range(random.integers(1, 4)):
             field += smooth_noise(random, side, *[size / 2**octave] * 2) * 0.6**octave
-    field *= log_uniform(random, 0.06, 0.3) / field.std()
+    field *= log_uniform(random, weakest, 0.3) / field.std()
     return (field - field.min())[: shape[0], : shape[1], np.newaxis]
 
 

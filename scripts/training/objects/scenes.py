@@ -56,22 +56,25 @@ def draw_objects(
     return _photograph(random, pixels, contrast, diameter), labels
 
 
-def draw_fluorescence(seed: int) -> tuple[Array, Array]:
+def draw_fluorescence(seed: int, mitotic: bool = False) -> tuple[Array, Array]:
     """Draw glowing objects on a dark field, and return the float pixels and the labels.
 
     Unlike `draw_objects`, it has the range of a scientific camera: one object may be a hundred
-    times as bright as the next. The objects may be few, and as lumpy as condensed chromatin.
+    times as bright as the next. With `mitotic`, there are a few large objects of like brightness,
+    which are as lumpy as condensed chromosomes.
     """
     random = np.random.default_rng(seed)
-    diameter = log_uniform(random, 7, 50)
+    diameter = log_uniform(random, 20 if mitotic else 7, 50)
     side = int(np.clip(diameter * random.uniform(7, 12), 160, 320))
     layout = _layout(random, "glowing", diameter, side)
-    if random.random() < 0.45:
+    if random.random() < 0.45 or mitotic:
         layout = layout._replace(count=random.integers(1, 8), clumping=0.15, rows=False)
-    span = log_uniform(random, 3, 100) if random.random() < 0.5 else 1.5
+    span = log_uniform(random, 3, 100) if random.random() < 0.5 and not mitotic else 1.5
     skew, shading = log_uniform(random, 0.5, 4), random.uniform(0, 0.7)
     lumps = smooth_noise(random, side, *[max(1.5, diameter * random.uniform(0.08, 0.22))] * 2)
     lumpiness = _sometimes(random, 0.7, 0.05, 0.55) * min(1, diameter / 20)
+    if mitotic:
+        lumpiness = random.uniform(0.1, 0.7)
     pixels, labels = np.zeros((side, side), np.float32), np.zeros((side, side), np.int32)
     for label, (outline, row, column) in enumerate(scatter(random, layout, side), 1):
         here, part = _overlap(outline, row, column, side)

@@ -14,7 +14,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.segmentation.objects.preprocessing import MAX_PLANES
 from scripts.data import pngs
 from scripts.training.objects.augmentation import Source, draw_batch, prepare
-from scripts.training.objects.clutter import add_clutter
+from scripts.training.objects.clutter import add_clutter, add_mottle
 from scripts.training.objects.nuclei import KINDS, nuclei
 from scripts.training.objects.scenes import draw_fluorescence, draw_objects
 from scripts.training.run import TrainingRun
@@ -22,16 +22,17 @@ from scripts.training.run import TrainingRun
 _WIDTHS = (4 * MAX_PLANES, 12, 12, 24, 24, 48, 48, 48, 48, 24, 12, 12, 8)
 # The depth map separates objects and gives their confidence, so it weighs more than the mask.
 _TARGET_WEIGHTS = np.array([1, 3], np.float32).reshape(2, 1, 1)
-_FALSE_OBJECT_WEIGHT = 3
+_FALSE_OBJECT_WEIGHT = 1.5
 # How often a view is drawn from each kind of picture.
 _SHARES = {
     "fluorescent": 0.14,
-    "cluttered fluorescent": 0.15,
+    "cluttered fluorescent": 0.12,
     "brightfield": 0.15,
-    "cluttered brightfield": 0.09,
-    "drawn": 0.26,
-    "drawn fluorescence": 0.16,
-    "empty": 0.05,
+    "cluttered brightfield": 0.07,
+    "drawn": 0.24,
+    "drawn fluorescence": 0.09,
+    "mottled": 0.15,
+    "empty": 0.04,
 }
 # The kinds of batch, which take turns: the views' side, their number, and whether they are far.
 _NEAR = (96, 8, False)
@@ -108,7 +109,17 @@ def gather_sources(scenes: int, limit: int | None) -> dict[str, list[Source]]:
     empty = [draw_objects(seed, photos, empty=True) for seed in seeds]
     empty += _empty_corners(micrographs["fluorescent"])
     sources["empty"] = [cluttered(pair, 0.35) for pair in empty]
+    sources["mottled"] = _mottled_sources(scenes, micrographs["fluorescent"])
     return sources
+
+
+def _mottled_sources(scenes: int, micrographs: list[tuple[Array, Array]]) -> list[Source]:
+    """Prepare fields with few objects and much mottle, which is most easily taken for objects."""
+    random = np.random.default_rng(1)
+    seeds = range(3 * scenes, 3 * scenes + max(scenes // 5, 1))
+    pairs = [draw_fluorescence(seed, mitotic=True) for seed in seeds]
+    pairs += [pair for pair in micrographs if np.mean(pair[1] > 0) < 0.08]
+    return [prepare(add_mottle(random, *pair), pair[1]) for pair in pairs]
 
 
 def _empty_corners(pairs: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
