@@ -45,8 +45,8 @@ _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
 _PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.13
-_MIN_CONFIDENCE = 0.55  # A less confident object is dropped.
-_MIN_VOTING_CONFIDENCE = 0.66  # A less confident object has no vote on the typical diameter.
+_MIN_CONFIDENCE = 0.53  # A less confident object is dropped.
+_MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
 _FAINT_PENALTY = 0.1  # An object with no contrast at all loses this much confidence.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
