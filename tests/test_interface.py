@@ -132,6 +132,7 @@ METHOD = (
 EXPORTING = f"{OUTPUT} --export --csv --fill --numbers --simplify --crop --background"
 MEASURING = "--summary --pixel-size"
 FLAGS = {
+    "paint": "-d --directory --names --port --no-browser",
     "segment": (
         f"{RUN} {METHOD} {SCORING} {EXPORTING} {MEASURING} --grey --shared-centers --confusion "
         "--window"

@@ -282,7 +282,7 @@ OBJECTS = Method(
             "sensitivity",
             float,
             None,
-            "From 0 to 1. Raise it to find fainter objects.",
+            "Raise this, from 0 to 1, to find fainter objects.",
             "S",
             sweepable=True,
         ),

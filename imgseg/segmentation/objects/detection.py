@@ -46,6 +46,7 @@ _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # blurred and therefore shallow, so those objects need less.
 _PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.13
 _MIN_CONFIDENCE = 0.53  # A less confident object is dropped.
+_MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
 _FAINT_PENALTY = 0.1  # An object with no contrast at all loses this much confidence.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
@@ -206,6 +207,8 @@ class Detector:
         """
         shape, main = self._planes.shape[1:], self._at(estimates.factor)
         labels, confident = main.labels(shape), main.detections.confidences >= _HIGH_CONFIDENCE
+        if main.detections.confidences.max(initial=0) < _MIN_BEST_CONFIDENCE:
+            labels[:] = 0
         for level in self._pyramid if estimates.any_size else []:
             sizes = level.detections.diameters
             wanted = (sizes > _OVERSIZED_DIAMETER / 3) & (sizes < _OVERSIZED_DIAMETER)
