@@ -113,7 +113,7 @@ def test_any_label_map_can_be_cut_out(cli, pixels):
         ("cutout --markers in/a.png", 1, "another value"),
         ("cutout --crop --export mask", 2, "--export cutout"),
         ("cutout -o a.gif", 2, ".png"),
-        ("segment --markers marks.jpg -k 3", 2, "neither -k"),
+        ("segment --markers marks.jpg -k 3", 2, "combined with -k"),
         ("segment --markers marks.jpg -m kmeans", 2, "-m merge"),
     ],
 )
