@@ -46,9 +46,10 @@ _LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # libdeflate's level at each ef
 _MOST_LEFT = (0, 0, 0.04, 0.11, 0.15, 0.2, 0.3, 1, 1, 1)
 _MOST_RUNS = 1 / 3
 _FEW_RUNS = 20_000  # With at most this many runs, our encoder is quick enough on any data.
-# On data as small as an icon's, libdeflate's highest level is quick. Our encoder takes several
-# times as long to save less than 1%, so at these efforts it is not tried.
-_FEW_BYTES, _MIDDLE_EFFORTS = 100_000, range(3, 7)
+# On data as small as an icon's, libdeflate's highest level is quick, and it is used from the first
+# of these efforts. Ours takes several times as long to save about 1%, and joins it from the second.
+_FEW_BYTES = 100_000
+_THOROUGH_EFFORT, _BOTH_EFFORT = 3, 7
 
 _PART_BYTES = 1 << 21  # Each thread encodes this many bytes at a time.
 _ZLIB_HEADER = b"\x78\xda"
@@ -65,8 +66,11 @@ def deflate_at(effort: int, lines: Array) -> bytes:
 
     `lines` has a row of bytes for each scanline. `effort` is from 1 (fastest) to 10 (smallest).
     """
-    if lines.size <= _FEW_BYTES and effort in _MIDDLE_EFFORTS:
-        return libdeflate(lines, _LEVELS[-1])
+    if lines.size <= _FEW_BYTES and effort >= _THOROUGH_EFFORT:
+        stream = libdeflate(lines, _LEVELS[-1])
+        if effort < _BOTH_EFFORT:
+            return stream
+        return min(stream, deflate_runs(lines, effort // 2), key=len)
     runs = np.count_nonzero(lines[:, 1:] != lines[:, :-1])
     if _MOST_LEFT[effort - 1] and runs <= max(_MOST_RUNS * lines.size, _FEW_RUNS):
         quick = libdeflate(lines, 1)  # Unlike ours, it can store incompressible data.

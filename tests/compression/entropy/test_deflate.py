@@ -47,8 +47,9 @@ def test_a_drawing_is_smaller_than_by_libdeflate():
     assert len(deflate_runs(lines, 2)) <= len(imagecodecs.deflate_encode(lines, level=12))
 
 
-def test_small_data_is_never_larger_than_by_libdeflate_at_the_default_effort(astronaut):
-    lines = astronaut[:256, :257, 1] // 4
-    stream = deflate_at(EFFORT, lines)
+@pytest.mark.parametrize("effort", [EFFORT, 10])
+def test_small_data_is_never_larger_than_by_libdeflate(effort, astronaut):
+    lines = astronaut[:128, :129, 1] // 4
+    stream = deflate_at(effort, lines)
     assert zlib.decompress(stream) == lines.tobytes()
     assert len(stream) <= len(imagecodecs.deflate_encode(lines, level=12))
