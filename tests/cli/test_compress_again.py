@@ -32,7 +32,7 @@ def forget():
 
 
 @pytest.mark.usefixtures("site")
-@pytest.mark.parametrize("options", ["", "--quality 70", "--max-bytes 3KB", "-k 20"])
+@pytest.mark.parametrize("options", ["", "--quality 50", "--max-bytes 3KB", "-k 20"])
 def test_check_foretells_in_place_and_then_passes(cli, options):
     before, ran = contents(), cli(f"compress site --check {options}")
     assert (ran.status, ran.err, contents()) == (1, "", before)
