@@ -103,7 +103,6 @@ _FOR_PALETTE = {
 @options.running
 def compare(**arguments: Any) -> int:
     """Try many settings, score each one, and print the command for the best.
-
     To try several values of an option, separate them with commas.
 
     \b

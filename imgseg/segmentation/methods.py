@@ -55,21 +55,29 @@ from imgseg.segmentation.trained.model import apply_model, read_model
 # Options and hooks that two methods share.
 
 _K = Option(
-    "k", count, None, "Find this many segments.", "N|auto", sweepable=True, alias="--colors"
+    "k",
+    count,
+    None,
+    "Find this many regions or colours.",
+    "N|auto",
+    sweepable=True,
+    alias="--colors",
 )
 _QUADTREE_OPTIONS = (
     Option(
         "threshold",
         str,
         None,
-        "Split blocks whose range is over T, like 16 or 5%.",
+        "Split blocks whose pixels differ by more than T, like 16 or 5%.",
         "T",
         short="-t",
         sweepable=True,
     ),
-    Option("min_block", int, None, "Never split a block below this side, which is a power of two."),
     Option(
-        "max_block", int, None, "Always split a block above this side, which is a power of two."
+        "min_block", int, None, "Make no block smaller than N pixels a side. N is a power of two."
+    ),
+    Option(
+        "max_block", int, None, "Make no block larger than N pixels a side. N is a power of two."
     ),
 )
 
@@ -308,7 +316,7 @@ MODEL = Method(
     "your own",
     apply_model,
     # The file is read once, so a Dask worker gets the model itself and needs no copy of the file.
-    [Option("model", read_model, None, "Apply this model, which imgseg train wrote.", "FILE")],
+    [Option("model", read_model, None, "Apply this model file from imgseg train.", "FILE")],
     check=_check_model,
     implied_by="--model",
     counts_objects=lambda values: values["model"].kind == "objects",
