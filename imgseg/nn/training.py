@@ -12,6 +12,7 @@ Inside this module, feature maps are C×N×H×W: channels, crops of the batch, r
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -103,7 +104,8 @@ def loss_and_gradients(
     chunks = parallel_map(of_chunk, spans(count, max(1, _CHUNK_PIXELS // (height * width))))
     values, gradients = zip(*chunks, strict=True)
     total = max(float(batch.weights.sum()), 1e-9)
-    return sum(values) / total, [sum(parts) / total for parts in zip(*gradients, strict=True)]
+    sums = [reduce(np.add, parts) for parts in zip(*gradients, strict=True)]
+    return sum(values) / total, [each / total for each in sums]
 
 
 class _Tape:

@@ -25,11 +25,11 @@ _OUTPUTS_AT_ONCE = 4
 _STRIP = 1024  # The kernel takes this many pixels at a time, so that its sums stay in the L1 cache.
 
 
-def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
+def run_unet(layers: Sequence[Layer], inputs: Array, floor: float = -np.inf) -> Array:
     """Run the U-Net on C×H×W float32 inputs, and return its output channels.
 
     The output has half the height and width of the input, rounded up. The last layer has no
-    activation.
+    activation, unless a `floor` of 0 gives it a ReLU.
     """
     _, height, width = inputs.shape
     unit = 2**SCALES
@@ -43,7 +43,7 @@ def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
         wide = planes.repeat(2, axis=2)
         skip[:, ::2] += wide
         skip[:, 1::2] += wide
-        planes = convolve(skip, layer, floor=-np.inf if layer is layers[-1] else 0.0)
+        planes = convolve(skip, layer, floor=floor if layer is layers[-1] else 0.0)
     return planes[:, : (height + 1) // 2, : (width + 1) // 2]
 
 
@@ -60,7 +60,8 @@ def convolve(planes: Array, layer: Layer, floor: float = 0.0) -> Array:
     Results below `floor` are raised to it, so the default is a ReLU and `-np.inf` is no activation.
     """
     channels, height, width = planes.shape
-    source = np.zeros((channels, height + 3, width + 1), np.float32)
+    source = np.empty((channels, height + 3, width + 1), np.float32)
+    source[:, 0] = source[:, -2:] = source[:, :, 0] = 0
     source[:, 1 : height + 1, 1:] = planes
     return convolve_padded(source, layer, floor)
 

@@ -38,7 +38,7 @@ def measure_classes(labels: str, bar: float) -> Iterator[Figure]:
         examples, test = lab(name, "train", labels), lab(name, "test", "classes")
         model = imgseg.train(*examples)
         means.append(_mean_iou(partial(_labels, model), *test))
-        theirs = _mean_iou(fit_forest(*examples, model), *test)
+        theirs = _mean_iou(fit_forest(*examples, model.scale), *test)
         shown = f"{{:.3f}} (the forest has {theirs:.3f}; scale {model.scale:.2f})"
         yield Figure(f"{name}, {len(test[0])} pictures: mean IoU", means[-1], shown)
     yield Figure("Mean of the three", float(np.mean(means)), "{:.3f}", bar)
@@ -66,7 +66,7 @@ def measure_speed() -> Iterator[Figure]:
     shown = f"{{:.0f}} s, {cost.memory / 1e6:.0f} MB"
     yield Figure("`imgseg train` on the alloy's scribbles", cost.seconds, shown, None, 75)
     model, (pictures, scribbles) = imgseg.read_model("m.npz"), lab("alloy", "train", "scribbles")
-    forest = fit_forest(pictures, scribbles, model)
+    forest = fit_forest(pictures, scribbles, model.scale)
     ours, theirs = race(partial(model.predict, pictures[0]), partial(forest, pictures[0]))
     shown = f"{{:.1f}}× ({ours * 1000:.0f} ms)"
     yield Figure(
@@ -86,12 +86,13 @@ def lab(name: str, split: str, labels: str) -> tuple[list[imgseg.Image], list[Ar
     return [imgseg.read_image(path) for path in paths], maps
 
 
-def fit_forest(pictures: list[imgseg.Image], labels: list[Array], model: imgseg.Model) -> Labeller:
-    """Fit the forest of scikit-image's example, with the scale and normalisation of `model`."""
+def fit_forest(pictures: list[imgseg.Image], labels: list[Array], scale: float) -> Labeller:
+    """Fit the forest of scikit-image's example, at the scale that imgseg chose for its model."""
 
     def features(picture: imgseg.Image) -> Array:
-        levels = model.normalisation.levels_for(picture)
-        small = np.dstack(model.normalisation.planes(picture, levels, 1 / model.scale))
+        size = round(picture.width * scale), round(picture.height * scale)
+        bands = np.moveaxis(picture.samples[..., : picture.bands], 2, 0)
+        small = np.dstack([PIL.Image.fromarray(band).resize(size) for band in bands])
         found: Array = multiscale_basic_features(small, sigma_min=1, sigma_max=16, channel_axis=-1)
         return found
 

@@ -30,7 +30,7 @@ from imgseg.segmentation.trained.normalisation import Levels, Normalisation, res
 
 # These lengths are in the network's pixels. All are multiples of the first, so that every tile is
 # pooled on the same grid.
-_GRID = 2**SCALES
+_GRID: int = 2**SCALES
 _MARGIN = 96  # The overlap around a tile, which covers the network's receptive field.
 _TILE = 1024
 _MAX_TILE_LOGITS = 1 << 25  # A tile is made smaller if it would have more logits at full size.
@@ -169,9 +169,12 @@ class Model:
             for at, plane in enumerate(full[1:], 1):
                 np.maximum(index, (plane > best) * np.uint8(at), out=index)
                 best = np.maximum(best, plane)
-            labels[place] = look_up(numbers, index)
-            # The floor avoids subnormal numbers, which are very slow.
-            total = sum(np.exp(np.maximum(plane - best, -20)) for plane in full)
+            labels[place] = numbers.take(index, mode="clip")
+            total, odds = np.zeros_like(best), np.empty_like(best)
+            for plane in full:
+                # The floor avoids subnormal numbers, which are very slow.
+                np.maximum(np.subtract(plane, best, out=odds), -20, out=odds)
+                total += np.exp(odds, out=odds)
             confidence[place] = 255 / total + 0.5
 
         self._for_each_tile(planes, store)
@@ -251,7 +254,7 @@ def apply_model(image: Image, model: Model | Source) -> Segmentation:
 
 def run_layers(layers: Sequence[Layer], planes: Array) -> Array:
     """Return the K×H×W logits for P×H×W planes whose sides are even."""
-    subpixels = convolve(np.maximum(run_unet(layers[:-1], planes), 0), layers[-1], -np.inf)
+    subpixels = convolve(run_unet(layers[:-1], planes, floor=0.0), layers[-1], -np.inf)
     logits = np.empty((len(subpixels) // 4, *planes.shape[1:]), np.float32)
     for at, (y, x) in enumerate(np.ndindex(2, 2)):
         logits[:, y::2, x::2] = subpixels[at::4]

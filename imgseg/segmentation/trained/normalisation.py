@@ -181,14 +181,16 @@ def sample_pixels(image: Image) -> Array:
     count = image.height * image.width if positions is None else len(positions)
     chosen = spread_evenly(count, _SAMPLE_SIZE)
     pixels = image.samples.reshape(-1, image.channels)
-    return pixels[chosen if positions is None else positions[chosen], : image.bands].astype(float)
+    sample: Array = pixels[chosen if positions is None else positions[chosen], : image.bands]
+    return sample.astype(float)
 
 
 def spread_evenly(count: int, wanted: int) -> Array:
     """Pick up to `wanted` of `count` indices, by golden-ratio steps, which alias with no grid."""
     if count <= wanted:
         return np.arange(count)
-    return (np.arange(wanted) * (1.25**0.5 - 0.5) % 1 * count).astype(np.int64)
+    places: Array = np.arange(wanted) * (1.25**0.5 - 0.5) % 1 * count
+    return places.astype(np.int64)
 
 
 def resize(plane: Array, zoom: float) -> Array:

@@ -286,8 +286,8 @@ class Trainer:
 
         canvases = parallel_map(label, views)
         # Only the views that lie anywhere, and not at a label, are a fair sample of the pictures.
-        counts = sum(count_codes(each.maps, self.data.outputs) for each in canvases[1::2])
-        shares = counts / max(np.sum(counts), 1) + _LEAST_SHARE
+        counts = count_codes(np.stack([each.maps for each in canvases[1::2]]), self.data.outputs)
+        shares = counts / max(counts.sum(), 1) + _LEAST_SHARE
         self._log_shares += 0.5 * (np.log(shares / shares.max()) - self._log_shares)
         has_labels = any(each.maps.any() for each in canvases)
         return CropSampler(canvases, self.data.outputs) if has_labels else None
