@@ -27,6 +27,7 @@ from scripts.benchmark import (
     regions,
     stacks,
     start_up,
+    training,
 )
 from scripts.data import data_folder
 
@@ -43,6 +44,10 @@ SECTIONS = {
     "objects": objects.measure,
     "objects-stability": objects.measure_stability,
     "objects-speed": objects.measure_speed,
+    "train-scribbles": training.measure_scribbles,
+    "train-masks": training.measure_masks,
+    "train-objects": training.measure_objects,
+    "train-speed": training.measure_speed,
     "cutout": cutout.measure,
     "cutout-markers": cutout.measure_markers,
     "cutout-speed": cutout.measure_speed,
