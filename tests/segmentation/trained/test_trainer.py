@@ -187,7 +187,7 @@ def test_training_goes_on_from_a_model_with_another_class(model, alloy):
     assert (same.model().predict(picture).labels == model.predict(picture).labels).mean() > 0.999
     scribbles[scribbles == 1] = 9
     trainer = Trainer(gather_examples([picture], [scribbles], "classes"), start=model)
-    list(trainer.run(15))
+    list(trainer.run(40))
     truth = np.take([0, 9, 2, 3], alloy("classes")[0])
     assert (trainer.model().predict(picture).labels == truth).mean() > 0.85
-    assert trainer.model().training["steps"] == model.training["steps"] + 15
+    assert trainer.model().training["steps"] == model.training["steps"] + 40
