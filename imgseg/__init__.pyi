@@ -3,6 +3,7 @@
 from .annotations.files import read_labels as read_labels
 from .annotations.files import write_polygons as write_polygons
 from .annotations.scribbles import read_markers as read_markers
+from .batch.tiled.segmenting import segment_tiled as segment_tiled
 from .comparison.compare import compare as compare
 from .compression.compress import compress as compress
 from .compression.palette.quantise import Palette as Palette

@@ -35,8 +35,8 @@ from imgseg.core.label_map import VOID, LabelMap
 from imgseg.core.metadata import Metadata, system_of
 from imgseg.core.window import Window
 from imgseg.io.label_maps import label_colours
-from imgseg.labels.contours import find_contours, to_geometries
-from imgseg.labels.measurements import measurement_table
+from imgseg.labels.contours import Rings, find_contours, to_geometries
+from imgseg.labels.measurements import Columns, measurement_table
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
@@ -438,17 +438,30 @@ def encode_geojson(
     If `metadata` is georeferenced, coordinates are on the map, for QGIS. Otherwise they are pixels,
     and the features have the properties that QuPath reads. `image` adds intensity statistics.
     """
-    shapes = to_geometries(find_contours(label_map.labels, simplify), metadata.transform)
-    features = (
-        _OutputFeature(
-            shapes[row["label"]],
-            row,
-            label_map.class_number_and_name(row["label"]) if label_map.has_classes else None,
-            {},
-        )
-        for row in _measure(label_map.labels, image, metadata, label_map.window)
-    )
-    return _encode(features, len(shapes), label_map.labels.shape, metadata, {})
+    table = measurement_table(label_map.labels, image, metadata, label_map.window)
+    features = _traced(label_map, find_contours(label_map.labels, simplify), table, metadata)
+    return _encode(features, len(table["label"]), label_map.labels.shape, metadata, {})
+
+
+def encode_features(
+    label_map: LabelMap, table: Columns, window: Window, metadata: Metadata, count: int
+) -> list[str]:
+    """Return a line of GeoJSON for each label in one window of a picture that has `count` labels.
+
+    `table` has their measurements, and `metadata` is that of the whole picture.
+    """
+    rings = find_contours(label_map.labels, 0)
+    rings = rings._replace(points=rings.points + np.array(window[:2], np.int32))
+    return _feature_lines(_traced(label_map, rings, table, metadata), count, metadata)
+
+
+def _traced(
+    label_map: LabelMap, rings: Rings, table: Columns, metadata: Metadata
+) -> Iterator["_OutputFeature"]:
+    shapes = to_geometries(rings, metadata.transform)
+    for row in _entries(table):
+        category = label_map.class_number_and_name(row["label"]) if label_map.has_classes else None
+        yield _OutputFeature(shapes[row["label"]], row, category, {})
 
 
 def encode_geojson_objects(
@@ -493,11 +506,8 @@ class _OutputFeature(NamedTuple):
     attributes: Entry
 
 
-def _measure(
-    labels: Array, image: Image | None, metadata: Metadata, window: Window | None = None
-) -> Iterator[Entry]:
-    """Yield the measurements of each label."""
-    table = measurement_table(labels, image, metadata, window)
+def _entries(table: Columns) -> Iterator[Entry]:
+    """Yield each row of a table of measurements."""
     for values in zip(*(column.tolist() for column in table.values()), strict=True):
         yield {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
 
@@ -516,7 +526,7 @@ def _measure_objects(
                 deferred.append((at, mask))
             else:
                 window[mask.pixels] = at + 1
-        for row in _measure(canvas, image, metadata):
+        for row in _entries(measurement_table(canvas, image, metadata)):
             rows[row["label"] - 1] = row
         waiting = deferred
     return rows
@@ -575,6 +585,13 @@ def _encode(
 
     `header` is added to the top-level "imgseg" member, which records that size.
     """
+    opening, closing = enclosing_text(size, metadata, header)
+    # Each feature gets a line, as in GDAL's output.
+    return (opening + ",\n".join(_feature_lines(features, count, metadata)) + closing).encode()
+
+
+def enclosing_text(size: tuple[int, ...], metadata: Metadata, header: Entry) -> tuple[str, str]:
+    """Return the text of a FeatureCollection that comes before its features, and after them."""
     transform = metadata.transform
     head: Entry = {"type": "FeatureCollection"}
     if transform and (name := _name_crs(metadata)):
@@ -584,6 +601,11 @@ def _encode(
     elif metadata.geotags:
         notice("control points do not place a picture on the map, so the GeoJSON is in pixels")
     head[IMGSEG_KEY] = {"width": size[1], "height": size[0], "transform": transform, **header}
+    return f'{json.dumps(head)[:-1]}, "features": [\n', "\n]}\n"
+
+
+def _feature_lines(features: Iterable[_OutputFeature], count: int, metadata: Metadata) -> list[str]:
+    transform = metadata.transform
     object_type = "annotation" if count <= _MAX_QUPATH_ANNOTATIONS else "detection"
     colours, lines = label_colours()[1:].tolist(), []
     for geometry, row, category, attributes in features:
@@ -598,8 +620,7 @@ def _encode(
             properties["classification"] = {"name": name, "color": colours[(number - 1) % 255]}
         feature = {"type": "Feature", "properties": properties | attributes, "geometry": geometry}
         lines.append(json.dumps(feature, separators=(",", ":"), check_circular=False))
-    text = ",\n".join(lines)  # Each feature gets a line, as in GDAL's output.
-    return f'{json.dumps(head)[:-1]}, "features": [\n{text}\n]}}\n'.encode()
+    return lines
 
 
 def _name_crs(metadata: Metadata) -> str | None:

@@ -363,7 +363,7 @@ def export_picture(context: ExportContext, file_format: str) -> bytes:
 def export_regions(context: ExportContext, file_format: str) -> bytes:
     """Encode the measurements of one image's segments as CSV."""
     _, columns = measure_regions(context)
-    return _measurements_csv([columns], list(columns))
+    return measurements_csv([columns], list(columns))
 
 
 def measure_regions(context: ExportContext) -> tuple[str, Columns]:
@@ -379,7 +379,7 @@ def measure_regions(context: ExportContext) -> tuple[str, Columns]:
 def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:
     """Join several images' measurements in one CSV, leaving empty the columns that one lacks."""
     tables = [{"input": np.broadcast_to(name, len(each["label"])), **each} for name, each in parts]
-    return _measurements_csv(
+    return measurements_csv(
         tables, list(dict.fromkeys(heading for table in tables for heading in table))
     )
 
@@ -416,10 +416,13 @@ def _rounded(value: object) -> object:
     return float(f"{value:.7g}") if value == value else None
 
 
-def _measurements_csv(tables: Sequence[Columns], headings: Sequence[str]) -> bytes:
+def measurements_csv(
+    tables: Sequence[Columns], headings: Sequence[str], headed: bool = True
+) -> bytes:
+    """Encode tables of measurements as CSV, under a row of headings if they are `headed`."""
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(headings)
+    writer.writerows([headings] * headed)
     for table in tables:
         blank = np.broadcast_to("", len(table["label"]))
         for rows in spans(len(blank), _ROWS_AT_ONCE):

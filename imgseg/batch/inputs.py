@@ -26,6 +26,7 @@ from imgseg.io.formats import (
     named_as_json,
     stem_of,
 )
+from imgseg.io.rasters import is_zarr
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 
@@ -84,7 +85,7 @@ def find_jobs(
     for path in paths:
         if selection.label_maps and (data_set := data_set_in(path)):
             jobs.append(Job(data_set, Path(data_set).name))
-        elif path != STREAM and Path(path).is_dir():
+        elif path != STREAM and Path(path).is_dir() and not is_zarr(path):
             found = _in_folder(path, selection, avoided)
             # Archives count only when alone, since beside pictures they are copies of those.
             if takes_any and not found:
@@ -268,7 +269,7 @@ def _safe_parts(path: str) -> list[str]:
 
 def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Selection) -> None:
     """Find each job's auxiliary input for this role, or record why there is not exactly one."""
-    is_folder = place != STREAM and Path(place).is_dir()
+    is_folder = place != STREAM and Path(place).is_dir() and not is_zarr(place)
     if not (place == STREAM or "{stem}" in place or Path(place).exists()):
         raise OptionError(
             f"--{role} {place} does not exist; give a file, a folder or a {{stem}} pattern"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from imgseg.batch.jobs import STREAM, Job, Target
 from imgseg.io.formats import format_of, stem_of
+from imgseg.io.rasters import is_zarr
 from imgseg.runtime.errors import OptionError
 
 TRACING = "To trace a picture into vector shapes, use a tool such as VTracer or Potrace"
@@ -62,7 +63,7 @@ class Destination:
 
 
 def _names_a_folder(path: str) -> bool:
-    return path.endswith(("/", os.sep)) or Path(path).is_dir()
+    return (path.endswith(("/", os.sep)) or Path(path).is_dir()) and not is_zarr(path)
 
 
 def explain_stray_output(inputs: Sequence[str], jobs: list[Job]) -> None:
@@ -218,7 +219,7 @@ def _ignores_case(folder: Path) -> bool:
 
 def _is_done(job: Job) -> bool:
     return bool(job.targets) and all(
-        Path(target.path).is_file() or Path(target.as_tiff().path).is_file()
+        Path(target.path).is_file() or Path(target.as_tiff().path).is_file() or is_zarr(target.path)
         for target in job.targets.values()
     )
 
@@ -234,7 +235,7 @@ def _protect_own_folders(jobs: list[Job]) -> None:
 
 def _file_id(path: str) -> tuple[int, int] | None:
     """Identify a file by its device and inode, which are the same under all its names."""
-    if path == STREAM or not Path(path).is_file():
+    if path == STREAM or not (Path(path).is_file() or is_zarr(path)):
         return None
     status = Path(path).stat()
     return status.st_dev, status.st_ino

@@ -27,23 +27,28 @@ from imgseg.annotations.model import AnnotatedImage, AnnotationRequest, Annotati
 from imgseg.annotations.scribbles import read_markers
 from imgseg.batch.inputs import data_set_in, walk
 from imgseg.batch.jobs import STREAM, Job
+from imgseg.batch.scenes import Scene, is_annotations, open_beside, open_mask
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_among, is_void
 from imgseg.core.metadata import PixelSize
 from imgseg.core.stack import Axis
 from imgseg.core.window import Window
-from imgseg.io.decoding import MAX_PIXELS, ReadOptions
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions, TooLargeError
 from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.formats import named_as_annotations, named_as_json, stem_of
 from imgseg.io.frames import FrameRange, frame_count, read_axes, read_frames
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
-from imgseg.io.read import read_image
+from imgseg.io.rasters import has_windows, is_zarr, open_raster, read_only_window
+from imgseg.io.read import as_image, read_image
+from imgseg.io.write import encode_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, check_choice
+from imgseg.runtime.notices import notice
 from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 Grid = Image | LabelMap | None  # The raster that gives annotations their size and georeferencing.
+_BY_PARTS = ", or segment a TIFF or Zarr by parts, with --window, --mask, --level or --tiled"
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class JobReader:
     one_input: bool = False  # If so, annotations need not name the picture that they belong to.
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
     window: Window | None = None  # The only part of each image that the method sees.
+    level: int = 0  # The level of each image's pyramid.
+    shows_outside: bool = True  # Whether any output shows the pixels outside the window.
     pixel_size: PixelSize | None = None  # The size that the user gave, for every image.
     frames: FrameRange | None = None  # If set, each input is taken frame by frame.
     # This is called after each of those frames, to show the progress.
@@ -108,7 +115,16 @@ class JobReader:
 
     def pipeline(self, job: Job, role: str | None = None) -> Pipeline:
         """Make the pipeline for the job's input, or for its auxiliary image in that `role`."""
-        image = self.image(job, role)
+        if role is None and (self.level or is_zarr(job.source())):
+            return self._pipeline_of_scene(job)
+        try:
+            image = self.image(job, role)
+        except InputError as error:
+            if role or not isinstance(error.__cause__, TooLargeError):
+                raise
+            if (self.window or "mask" in job.auxiliary) and has_windows(job.source()):
+                return self._pipeline_of_scene(job)
+            raise InputError(f"{error}{_BY_PARTS}") from error
         truth, mask = self.truth(job, image), self.mask(job, image)
         markers = self.markers(job, image)
         return Pipeline(
@@ -121,9 +137,66 @@ class JobReader:
             window=self.window,
         )
 
+    def scene(self, job: Job) -> Scene:
+        """Open the job's input and its mask for reading by windows."""
+        raster, mask = open_raster(job.source(), self.request, self.level), None
+        if "mask" in job.auxiliary:
+            mask = open_mask(job.source("mask"), raster, job.name, self.request.max_pixels)
+        return Scene.of(raster, self.window, mask, self.bands, self.pixel_size)
+
+    def _pipeline_of_scene(self, job: Job) -> Pipeline:
+        """Make the pipeline for a level of a pyramid, a Zarr array or a picture over the limit.
+
+        A picture over the limit is cropped to its window or mask, and so are all its outputs.
+        """
+        scene, window = self.scene(job), None
+        raster, channels = scene.raster, scene.blank.channels
+        if self.request.allows(raster.width, raster.height, channels):
+            window = self.window and scene.window
+            scene = Scene.of(raster, None, scene.mask, None, self.pixel_size)
+        elif scene.mask and not self.window:
+            scene = Scene.of(raster, scene.masked_box(), scene.mask, None, self.pixel_size)
+        try:
+            self.request.check_size(scene.window.width, scene.window.height, channels)
+        except TooLargeError as error:
+            raise InputError(f"{error}{_BY_PARTS}") from error
+        if scene.window != raster.whole:
+            notice(
+                f"the picture is over the limit, so the outputs cover only {scene.window}, "
+                "and count pixels from that corner"
+            )
+        image = scene.source(scene.whole)
+        return Pipeline(
+            image,
+            self.scoring,
+            self.truth(self._on_scene(job, "truth", scene), image),
+            bands=self.bands,
+            mask=scene.kept(scene.whole),
+            markers=self.markers(self._on_scene(job, "markers", scene), image),
+            window=window,
+        )
+
+    def _on_scene(self, job: Job, role: str, scene: Scene) -> Job:
+        """Return a job whose file in this role covers the scene, and nothing more."""
+        if role not in job.auxiliary:
+            return job
+        source, is_whole = job.source(role), scene.window == scene.raster.whole
+        if is_whole and not (self.level or is_zarr(source)):
+            return job
+        if scene.metadata.transform and is_annotations(source):  # Shapes on a map fit any grid.
+            return job
+        options = ReadOptions(None, self.request.max_pixels, numbers=role == "truth")
+        part = open_beside(source, role, scene.raster, options).read(scene.window)
+        return replace(job, auxiliary={role: STREAM}, stdin=encode_image(part, "tif"))
+
     def image(self, job: Job, role: str | None = None) -> Image:
-        frame, max_pixels = self.request.frame, self.request.max_pixels
-        image = self.decoded or read_image(job.source(role), frame=frame, max_pixels=max_pixels)
+        source, request = job.source(role), self.request
+        if self.decoded:
+            image = self.decoded
+        elif self.window and not self.shows_outside and has_windows(source):
+            image = as_image(read_only_window(source, request, self.window))
+        else:
+            image = read_image(source, frame=request.frame, max_pixels=request.max_pixels)
         locked(image.pixels)  # The pipeline would copy pixels that are writable.
         return replace(image, metadata=image.metadata.with_pixel_size(self.pixel_size))
 

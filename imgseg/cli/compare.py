@@ -19,6 +19,7 @@ from imgseg.cli.segment_options import (
     feature_flags,
     implied_method,
     job_reader,
+    large_picture_flags,
     method_flags,
     method_values,
     score_flags,
@@ -100,6 +101,7 @@ _FOR_PALETTE = {
     help="Write an offline web page for inspecting the results.",
 )
 @options.frame
+@large_picture_flags
 @options.running
 def compare(**arguments: Any) -> int:
     """Try many settings, score each one, and print the command for the best.
@@ -112,6 +114,10 @@ def compare(**arguments: Any) -> int:
     """
     by_palette = compresses(arguments["method"])
     settings = _palette_settings(arguments) if by_palette else _segmentation_settings(arguments)
+    if arguments["tiled"]:
+        from imgseg.cli.tiled import compare_by_tiles  # This imports tifffile, which is slow.
+
+        return compare_by_tiles(arguments, settings)
     goal = Goal(arguments["rank_by"], arguments["max_segments"], arguments["min_psnr"])
     goal.check(bool(arguments["truth"]), not arguments["no_silhouette"], by_palette)
     arguments["scores"] = goal.families(arguments["scores"])

@@ -52,6 +52,7 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
 @segment_options.export_flags(list(EXPORTS), _DEFAULT_EXPORTS)
 @segment_options.summary_flags
 @segment_options.frames_flag
+@segment_options.large_picture_flags
 @options.running
 def segment(**arguments: Any) -> int:
     """Divide images, or folders of them, into segments, and score the result.
@@ -67,7 +68,13 @@ def segment(**arguments: Any) -> int:
     chosen = segment_options.chosen_exports(
         arguments, _DEFAULT_EXPORTS, partial(_lacking, arguments)
     )
+    if arguments["tiled"]:
+        from imgseg.cli.tiled import segment_by_tiles  # This imports tifffile, which is slow.
+
+        return segment_by_tiles(arguments, setting, chosen)
     reader, run = segment_options.job_reader(arguments), Run(arguments)
+    shown = (each.needs in ("image", "truth") or each.companions for each in chosen)
+    reader = replace(reader, shows_outside=any(shown))
     confusion = segment_options.confusion_file(arguments)
     # Planning drops the jobs that are skipped, but a resumed run must fit the same centres.
     all_jobs = [replace(job) for job in run.jobs]

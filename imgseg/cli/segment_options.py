@@ -38,6 +38,7 @@ from imgseg.cli.options import (
     typed_values,
     was_given,
     was_typed,
+    whole,
 )
 from imgseg.cli.running import Run, auxiliary_inputs
 from imgseg.core.metadata import PixelSize
@@ -251,12 +252,14 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
         void_colours=[value for value in ignored if isinstance(value, bytes)],
         label_maps=label_maps,
     )
+    refuse_unused({("level",): (not frames_of(arguments), "a single --frame")})
     window, size = arguments.get("window"), arguments.get("pixel_size")
     return replace(
         reader,
         window=None if window is None else Window.of(window),
         pixel_size=None if size is None else PixelSize.parse(size),
         frames=frames_of(arguments),
+        level=arguments.get("level") or 0,
     )
 
 
@@ -267,6 +270,18 @@ def confusion_file(arguments: Arguments) -> dict[str, Callable[[Row], bytes]]:
     path, file_format, _ = named_target(arguments["confusion"], _CONFUSION)
     return {path: lambda summary: encode_confusion(summary["iou_by_class"].confusion, file_format)}
 
+
+# Large pictures.
+
+large_picture_flags = bundle(
+    option(
+        "Run",
+        "--level",
+        **whole(0),
+        help="Read this level of a TIFF's or a Zarr's pyramid, where 0 is the full size.",
+    ),
+    option("Run", "--tiled", is_flag=True, help="Work tile by tile, on a picture of any size."),
+)
 
 # Frames.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from imgseg.core.geotags import Transform, with_transform
 from imgseg.core.image import Image
+from imgseg.core.metadata import Metadata
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, OptionError
 from imgseg.runtime.notices import notice
@@ -50,6 +51,33 @@ class Window(NamedTuple):
         """The window's rows and columns, for indexing an H×W array."""
         return slice(self.y0, self.y1), slice(self.x0, self.x1)
 
+    @property
+    def width(self) -> int:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> int:
+        return self.y1 - self.y0
+
+    def overlap(self, other: "Window") -> "Window":
+        """Return the part that lies in both windows, which must have one."""
+        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def widened(self, margin: int) -> "Window":
+        return Window(self.x0 - margin, self.y0 - margin, self.x1 + margin, self.y1 + margin)
+
+    def relative_to(self, outer: "Window") -> "Window":
+        """Return the same rectangle, in pixels from the top left corner of `outer`."""
+        x, y = outer[:2]
+        return Window(self.x0 - x, self.y0 - y, self.x1 - x, self.y1 - y)
+
+    def moved(self, metadata: Metadata) -> Metadata:
+        """Return a picture's metadata for the window alone, which keeps its place on the map."""
+        if not (transform := metadata.transform):
+            return metadata
+        moved = transform.after(Transform(1, 0, self.x0, 0, 1, self.y0))
+        return replace(metadata, geotags=with_transform(metadata.geotags, moved))
+
     def clipped(self, width: int, height: int) -> "Window":
         """Return the part of the window that lies in a picture of this size."""
         if self.x0 >= width or self.y0 >= height:
@@ -64,13 +92,9 @@ class Window(NamedTuple):
 
     def crop(self, image: Image) -> Image:
         """Return the part of an image in the window, which keeps its place on the map."""
-        metadata = image.metadata
-        if transform := metadata.transform:
-            moved = transform.after(Transform(1, 0, self.x0, 0, 1, self.y0))
-            metadata = replace(metadata, geotags=with_transform(metadata.geotags, moved))
         mask = None if image.mask is None else image.mask[self.slices].copy()
         pixels = locked(image.pixels[self.slices].copy())
-        return replace(image, pixels=pixels, mask=mask, metadata=metadata)
+        return replace(image, pixels=pixels, mask=mask, metadata=self.moved(image.metadata))
 
     def place(self, part: Array, width: int, height: int) -> Array:
         """Return an array of the picture's size, with `part` in the window and 0 elsewhere."""

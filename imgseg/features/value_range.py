@@ -16,7 +16,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import row_bands
 
-_QUANTILES = np.array([0, 0.001, 0.999, 1])
+QUANTILES = np.array([0, 0.001, 0.999, 1])
 # Data that spans less of its type than this is taken to be measurements, not a photograph.
 _PHOTO_SPAN = 0.25
 # This is fine enough for the mean of an 8×8 block, yet coarser than float32.
@@ -40,24 +40,29 @@ def value_range(image: Image) -> ValueRange:
     """Return the 0.1 to 99.9 percentile range of valid pixels, or their full range if it is 0."""
     if image.valid is not None and not image.valid.any():
         return ValueRange(0.0, 0.0, 0.0)
-    least, low, high, most = _quantiles(image).T
+    return range_of_quantiles(_quantiles(image), image.bands)
+
+
+def range_of_quantiles(quantiles: Array, bands: int) -> ValueRange:
+    """Return the value range, given the `QUANTILES` of each channel as C×4."""
+    least, low, high, most = quantiles.T
     if not (high > low).any():
         low, high = least, most
-    bands = slice(image.bands)
     with np.errstate(over="ignore"):
         span = min(float((high - low).max()), float(np.finfo(float).max))
-    return ValueRange(float(low[bands].min()), float(high[bands].max()), span)
+    return ValueRange(float(low[:bands].min()), float(high[:bands].max()), span)
 
 
-def display_range(image: Image) -> tuple[float, float]:
+def display_range(image: Image, measured: ValueRange | None = None) -> tuple[float, float]:
     """Return the sample values that should be shown as black and as white.
 
-    They are the limits of the sample type for a photo, and the value range for measured data.
+    They are the limits of the sample type for a photo, and the value range for measured data. For
+    a part of a larger picture, `measured` gives the value range of the whole.
     """
     if image.samples.dtype == np.uint8 and image.pixels.dtype != bool:
         return 0.0, 255.0
     white = white_level(image.samples.dtype)
-    low, high, _ = value_range(image)
+    low, high, _ = measured or value_range(image)
     if low >= 0 and high <= white and (high - low >= _PHOTO_SPAN * white or high == low):
         return 0.0, white
     return low, high if high > low else low + 1
@@ -76,7 +81,7 @@ def quantisation_step(image: Image, limits: ValueRange) -> float:
 
 
 def _quantiles(image: Image) -> Array:
-    """Return the four `_QUANTILES` of each channel's valid pixels, as `np.quantile` would.
+    """Return the four `QUANTILES` of each channel's valid pixels, as `np.quantile` would.
 
     Samples of 8 or 16 bits are counted in a histogram, which is much faster than sorting them.
     """
@@ -84,12 +89,12 @@ def _quantiles(image: Image) -> Array:
     if samples.dtype not in (np.uint8, np.uint16):
         planes = (samples[..., channel] for channel in range(image.channels))
         values = (plane if valid is None else plane[valid] for plane in planes)
-        return np.array([np.quantile(plane.astype(float), _QUANTILES) for plane in values])
+        return np.array([np.quantile(plane.astype(float), QUANTILES) for plane in values])
     counts = np.zeros((image.channels, 1 << 8 * samples.itemsize), np.int64)
     for rows in row_bands(samples.shape):
-        _count_levels(samples[rows], None if valid is None else valid[rows], counts)
+        count_levels(samples[rows], None if valid is None else valid[rows], counts)
     totals = counts.cumsum(axis=1)
-    rank = _QUANTILES * (totals[0, -1] - 1)
+    rank = QUANTILES * (totals[0, -1] - 1)
     below, above = (
         np.array([np.searchsorted(total, whole, "right") for total in totals])
         for whole in (np.floor(rank), np.ceil(rank))
@@ -99,7 +104,7 @@ def _quantiles(image: Image) -> Array:
 
 
 @kernel
-def _count_levels(samples: Array, valid: Array | None, counts: Array) -> None:
+def count_levels(samples: Array, valid: Array | None, counts: Array) -> None:
     """Add the valid pixels to each channel's histogram of levels."""
     height, width, channels = samples.shape
     for y in range(height):

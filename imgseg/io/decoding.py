@@ -4,6 +4,7 @@ A decoder checks a header against the limits before it decodes any pixels, so th
 file cannot exhaust the memory.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imgseg.core.stack import MAX_FRAMES, check_frames
@@ -13,6 +14,10 @@ MAX_PIXELS = 300_000_000  # The default limit on the pixels in one image.
 # An animation is processed one frame at a time, so it may have this many times `max_pixels` in all.
 _ANIMATION_FACTOR = 20
 _BANDS_PER_PIXEL = 4  # A pixel with more bands than this counts as more than one pixel.
+
+
+class TooLargeError(InputError):
+    """An image has more pixels than the limit allows."""
 
 
 class SeveralFramesError(InputError):
@@ -30,11 +35,16 @@ class ReadOptions:
     # Whether to return the stored numbers, without applying a palette or scaling.
     numbers: bool = False
 
+    def allows(self, width: int, height: int, channels: int = 1) -> bool:
+        """Whether an image of this size is within the limit."""
+        samples = width * height * max(channels, _BANDS_PER_PIXEL)
+        return samples <= self.max_pixels * _BANDS_PER_PIXEL
+
     def check_size(self, width: int, height: int, channels: int = 1) -> None:
         """Refuse an image whose header claims more pixels than the limit."""
-        if width * height * max(channels, _BANDS_PER_PIXEL) > self.max_pixels * _BANDS_PER_PIXEL:
+        if not self.allows(width, height, channels):
             bands = f" of {channels} bands" if channels > _BANDS_PER_PIXEL else ""
-            raise InputError(
+            raise TooLargeError(
                 f"{width}×{height} pixels{bands} is over the limit of {self.max_pixels:,} pixels; "
                 "raise `max_pixels`"
             )
@@ -60,6 +70,13 @@ class ReadOptions:
         if not 0 <= (self.frame or 0) < count:
             raise InputError(f"has no frame {self.frame}; `frame` goes from 0 to {count - 1}")
         return self.frame or 0
+
+
+def check_level(level: int, sizes: Sequence[tuple[int, int]]) -> None:
+    """Refuse a level that a pyramid with these widths and heights does not have."""
+    if not 0 <= level < len(sizes):
+        listed = ", ".join(f"{at} ({w}×{h})" for at, (w, h) in enumerate(sizes))
+        raise InputError(f"has no level {level}; `level` takes {listed}")
 
 
 def truncated(detail: str = "") -> InputError:

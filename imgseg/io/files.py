@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -127,7 +128,27 @@ def reason_not_to_replace(path: Path) -> str | None:
     return None
 
 
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """Make a hidden folder beside a path, and remove it however the block or the process ends."""
+    folder = beside.absolute().parent / f".imgseg-{os.urandom(8).hex()}.tmp"
+    _unfinished.add(folder)
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        raise OutputError(f"cannot write {beside}: {cause}; choose another place") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _unfinished.discard(folder)
+
+
 def discard_unfinished() -> None:
     """Remove the temporary files of any writes in progress, before the process exits abruptly."""
     for temporary in list(_unfinished):
-        temporary.unlink(missing_ok=True)
+        if temporary.is_dir():
+            # Threads may still be writing there, so they first lose the path.
+            shutil.rmtree(temporary.rename(temporary.with_suffix(".old")), ignore_errors=True)
+        else:
+            temporary.unlink(missing_ok=True)

@@ -139,6 +139,11 @@ def decode_labels(file: BinaryIO, request: ReadOptions, origin: Source) -> tuple
         masks = decode_masks(file, request)
         return _masked_integers(masks, np.isfinite(masks)), Metadata()
     image = decode(file, request, origin)
+    return labels_of_image(image), image.metadata
+
+
+def labels_of_image(image: Image) -> Array:
+    """Return the numbers that a decoded label file stores, masked where they are missing."""
     colour = image.samples[..., : image.bands]
     if image.bands == 1:
         numbers = colour[..., 0]
@@ -149,7 +154,7 @@ def decode_labels(file: BinaryIO, request: ReadOptions, origin: Source) -> tuple
         raise InputError(f"is a {image.bands}-band image of {colour.dtype}; a mask is grey or RGB")
     nodata = None if image.metadata.band_names == _OWN_BAND else image.nodata
     labels = _masked_integers(numbers, Image(colour, nodata=nodata, mask=image.mask).valid)
-    return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels, image.metadata
+    return _with_opacity(labels, image.samples[..., -1]) if image.alpha else labels
 
 
 def _masked_integers(numbers: Array, present: Array | None) -> Array:
@@ -242,7 +247,7 @@ def _label_stack(labels: Array, labelled: Stack) -> Stack:
     first = labelled.frames[0]
     if labels.shape != (grid := (len(labelled.frames), first.height, first.width)):
         raise InputError(f"`labels` has the shape {labels.shape}, but `image` has {grid}")
-    frames = (_tiff_labels(each, first.metadata) for each in _narrowed(labels))
+    frames = (tiff_labels(each, first.metadata) for each in _narrowed(labels))
     return Stack(frames, labelled.axes)
 
 
@@ -251,7 +256,8 @@ def _narrowed(labels: Array) -> Array:
     return labels.astype(np.min_scalar_type(int(labels.max()))) if labels.min() >= 0 else labels
 
 
-def _tiff_labels(labels: Array, metadata: Metadata) -> Image:
+def tiff_labels(labels: Array, metadata: Metadata) -> Image:
+    """Return labels as the image that a label TIFF holds."""
     return Image(labels, nodata=0, metadata=replace(metadata.placement(), band_names=_OWN_BAND))
 
 
@@ -271,7 +277,7 @@ def encode_labels(
     low, high = int(labels.min()), int(labels.max())
     image = Image(labels, metadata=metadata.placement())
     if file_format == "tif":
-        return encode_image(_tiff_labels(_narrowed(labels), metadata), file_format)
+        return encode_image(tiff_labels(_narrowed(labels), metadata), file_format)
     if file_format != "png":
         return encode_image(image, file_format)
     limit = 65535 if grey else MAX_PNG_LABEL

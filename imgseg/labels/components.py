@@ -46,15 +46,28 @@ def sieve(labels: Array, min_area: int, *, drop: bool) -> Array:
         if drop:
             return look_up(label_of * (areas >= min_area), components, out=components)
         own = np.arange(count + 1, dtype=np.int32)
-        targets = own.copy()
-        for rows in row_bands(components.shape):
-            _find_merge_targets(components, rows.start, rows.stop, areas, min_area, targets)
+        targets = merge_targets(components, areas, min_area)
         if np.array_equal(targets, own):
             return labels
-        # A target may itself be merged into another, so follow each chain to its end.
-        while not np.array_equal(further := targets[targets], targets):
-            targets = further
-        labels = look_up(label_of[targets], components, out=components)
+        labels = look_up(label_of[chain_ends(targets)], components, out=components)
+
+
+def merge_targets(components: Array, areas: Array, min_area: int) -> Array:
+    """Return, for each component, the one that it joins in a round of the sieve, or itself.
+
+    Of neighbours with equal areas, the one with the higher number is chosen.
+    """
+    targets = np.arange(len(areas), dtype=np.int32)
+    for rows in row_bands(components.shape):
+        _find_merge_targets(components, rows.start, rows.stop, areas, min_area, targets)
+    return targets
+
+
+def chain_ends(targets: Array) -> Array:
+    """Follow each chain of targets to its end, since a target may itself join another."""
+    while not np.array_equal(further := targets[targets], targets):
+        targets = further
+    return targets
 
 
 def split_binary_mask(label_map: LabelMap) -> LabelMap:

@@ -115,7 +115,7 @@ def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     rows = []
     for whole, coverages, unit, _ in summaries:
         by_name = {
-            name: _total(each for (_, owner), each in coverages.items() if owner == name)
+            name: total_coverage(each for (_, owner), each in coverages.items() if owner == name)
             for name in names
         }
         row: dict[str, Any] = {"count": whole.segments, "area": whole.area}
@@ -132,6 +132,6 @@ def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     return rows
 
 
-def _total(coverages: Iterable[Coverage]) -> Coverage:
-    """Add up the coverages of classes that share a name."""
+def total_coverage(coverages: Iterable[Coverage]) -> Coverage:
+    """Add up the coverages of classes that share a name, or of the tiles of a picture."""
     return Coverage(*map(sum, zip(Coverage(), *coverages, strict=True)))

@@ -132,16 +132,21 @@ def pairs_of(
     ignored = [*ignore, *(number for number, own in ids.items() if own in ignore)]
     pairs, signed = [], signed_labels(labels)
     for truth in truths if labels.size else ():
-        kept = valid
-        if ignore or truth.itemsize == 8:
-            present = ~(is_among(truth, ignore) | is_void(truth))
-            kept = present if kept is None else kept & present
+        kept = scored_pixels(truth, valid, ignore)
         if kept is None or kept.any():
             kept = None if kept is None or kept.all() else kept
             pairs.append(LabelPair(signed, signed_labels(truth), kept, ignored, numbering, ids))
     if not pairs:
         raise InputError("no pixel is left to score: all are ignored or left out")
     return pairs
+
+
+def scored_pixels(truth: Array, valid: Array | None, ignore: Sequence[int]) -> Array | None:
+    """Mark the valid pixels whose truth is neither ignored nor void. None means all pixels."""
+    if not ignore and truth.itemsize < 8:
+        return valid
+    present: Array = ~(is_among(truth, ignore) | is_void(truth))
+    return present if valid is None else valid & present
 
 
 def _large_ids(labels: Array) -> dict[int, int]:

@@ -148,16 +148,19 @@ class Pyramid:
             _propagate_leaves(parents, spread, -math.inf if too_large else allowed, level, levels)
         return levels
 
+    def number_leaves(self, levels: Array) -> tuple[Array, int]:
+        """Label and count the leaves in a map from `leaf_levels`, even those of no valid pixel."""
+        labels, count = np.empty((self.image.height, self.image.width), np.int32), 0
+        for rows in row_bands(labels.shape):
+            count = _number_leaves(levels, rows.start, rows.stop, count, labels)
+        return labels, count
+
     def segment(
         self, threshold: Threshold, min_block: int = 1, max_block: int | None = None
     ) -> Segmentation:
         """Return the quad-tree's leaves at this threshold as a segmentation."""
         image = self.image
-        levels = self.leaf_levels(threshold, min_block, max_block)
-        labels = np.empty((image.height, image.width), np.int32)
-        count = 0
-        for rows in row_bands(labels.shape):
-            count = _number_leaves(levels, rows.start, rows.stop, count, labels)
+        labels, count = self.number_leaves(self.leaf_levels(threshold, min_block, max_block))
         if image.valid is not None:
             labels *= image.valid
             labels, names = relabel_sequential(labels)

@@ -38,6 +38,10 @@ def with_sidecars(image: Image, origin: Source, options: ReadOptions) -> Image:
     return replace(image, metadata=replace(image.metadata, geotags=tags))
 
 
+def has_mask_sidecar(path: Path) -> bool:
+    return _find(path, path.name, [".msk"]) is not None
+
+
 def _find(beside: Path, start: str, endings: Iterable[str]) -> Path | None:
     """Find a file beside `beside` named `start` plus one of `endings`, in lower or upper case."""
     names = (start + spelling for ending in endings for spelling in (ending, ending.upper()))

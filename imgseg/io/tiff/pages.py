@@ -59,7 +59,7 @@ def check_supported(page: Any) -> None:
 
 def read_page(page: Any) -> Array:
     """Decode the samples of one page, raising an error if it is damaged."""
-    _check_segments(page)
+    check_segments(page)
     key = page.keyframe
     special = key.compression == COMPRESSION.LERC or _has_jpeg_planes(key)
     with _raising_logged_errors():
@@ -73,26 +73,31 @@ def _has_jpeg_planes(key: Any) -> bool:
     return bool(key.compression == COMPRESSION.JPEG and key.planarconfig == PLANARCONFIG.SEPARATE)
 
 
-def _read_segments(page: Any) -> Array:
-    """Decode a page one strip or tile at a time, filling absent ones with nodata or with zeros."""
-    key, handle = page.keyframe, page.parent.filehandle
-    nodata = nodata_of(key)
-    result: Array = np.zeros(key.shaped, key.dtype)
+def absent_samples(key: Any, shape: tuple[int, ...]) -> Array:
+    """Return an array of what an absent strip or tile stands for: nodata, or else zeros."""
+    nodata, result = nodata_of(key), np.zeros(shape, key.dtype)
     if nodata is not None and (key.dtype.kind == "f" or math.isfinite(nodata)):
         with np.errstate(over="ignore", invalid="ignore"):
             result[:] = np.float64(nodata).astype(key.dtype)
+    return result
+
+
+def _read_segments(page: Any) -> Array:
+    """Decode a page one strip or tile at a time, filling absent ones with nodata or with zeros."""
+    key, handle = page.keyframe, page.parent.filehandle
+    result = absent_samples(key, key.shaped)
     for index in range(math.prod(key.chunked)):
         if length := page.databytecounts[index]:
             _, (plane, z, y, x, _), shape = key.decode(None, index)
             area = result[plane, z : z + shape[0], y : y + shape[1], x : x + shape[2]]
             handle.seek(page.dataoffsets[index])
-            segment = _decode_segment(page, handle.read(length), index, shape)
+            segment = decode_segment(page, handle.read(length), index, shape)
             segment = segment[: area.shape[0], : area.shape[1], : area.shape[2]]
             area[:] = segment.reshape(area.shape)  # This raises if the segment is too small.
     return result
 
 
-def _decode_segment(page: Any, data: bytes, index: int, shape: tuple[int, ...]) -> Array:
+def decode_segment(page: Any, data: bytes, index: int, shape: tuple[int, ...]) -> Array:
     """Decode one strip or tile to an array of depth × rows × columns × samples."""
     key = page.keyframe
     if key.compression == COMPRESSION.LERC:
@@ -171,7 +176,7 @@ def check_tags(page: Any) -> None:
             raise truncated("some of its tags are missing")
 
 
-def _check_segments(page: Any) -> None:
+def check_segments(page: Any) -> None:
     """Refuse a page that lacks any of its strips or tiles, other than those declared empty."""
     key, needed = page.keyframe, math.prod(page.keyframe.chunked)
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))

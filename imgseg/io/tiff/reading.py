@@ -32,17 +32,23 @@ _THIS_FILE_ONLY: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
 
 def decode_tiff(file: BinaryIO, options: ReadOptions) -> Decoded:
     """Decode one frame of a TIFF, with all its bands and its mask."""
-    with _open_tiff(file) as tiff:
-        stacks = _main_series(tiff, options)
-        frame = options.pick_frame(sum(map(_frame_count, stacks)))
-        while frame >= _frame_count(stacks[0]):
-            frame -= _frame_count(stacks.pop(0))
-        return next(_decode_frames(tiff, stacks[0], [frame], options))
+    with open_tiff(file) as tiff:
+        series, frame = pick_series(tiff, options)
+        return next(_decode_frames(tiff, series, [frame], options))
+
+
+def pick_series(tiff: Any, options: ReadOptions) -> tuple[Any, int]:
+    """Return the series that holds the wanted frame, and the frame's index within it."""
+    stacks = _main_series(tiff, options)
+    frame = options.pick_frame(sum(map(_frame_count, stacks)))
+    while frame >= _frame_count(stacks[0]):
+        frame -= _frame_count(stacks.pop(0))
+    return stacks[0], frame
 
 
 def decode_tiff_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
     """Decode all the frames of a TIFF as an upright stack, or return None if it has only one."""
-    with _open_tiff(file) as tiff:
+    with open_tiff(file) as tiff:
         every = _main_series(tiff, options)
         counts = [_frame_count(series) for series in every]
         if sum(counts) < 2:
@@ -64,7 +70,7 @@ def decode_tiff_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
 
 def tiff_axes(file: BinaryIO, options: ReadOptions) -> tuple[Axis, ...]:
     """Return the axes of a TIFF's frames. Frames that are not alike form a plain sequence."""
-    with _open_tiff(file) as tiff:
+    with open_tiff(file) as tiff:
         every = _main_series(tiff, options)
         check_frames(count := sum(map(_frame_count, every)))
         if len({_stack_signature(series) for series in every}) > 1:
@@ -76,7 +82,7 @@ def decode_tiff_frames(
     file: BinaryIO, numbers: Sequence[int], options: ReadOptions
 ) -> Iterator[Decoded]:
     """Decode the frames that have these rising numbers, one at a time."""
-    with _open_tiff(file) as tiff:
+    with open_tiff(file) as tiff:
         start = 0
         for series in _main_series(tiff, options):
             stop = start + _frame_count(series)
@@ -92,7 +98,7 @@ def _joint_axes(every: Sequence[Any]) -> list[Axis]:
 
 def _stack_signature(series: Any) -> object:
     """Return the properties that two series must share to be frames of the same stack."""
-    page, channels = series.keyframe, _channel_count(series)
+    page, channels = series.keyframe, channel_count(series)
     metadata = tiff_metadata(series, channels)
     return series.shape, series.axes, series.dtype, page.photometric, str(nodata_of(page)), metadata
 
@@ -107,7 +113,7 @@ def _axes(series: Any) -> list[Axis]:
 
 
 @contextmanager
-def _open_tiff(file: BinaryIO) -> Iterator[Any]:
+def open_tiff(file: BinaryIO) -> Iterator[Any]:
     """Open a TIFF with tifffile, checking for truncation and ignoring OME links to other files."""
     with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
         check_directories(tiff)
@@ -142,7 +148,7 @@ def _frame_count(series: Any) -> int:
     return int(math.prod(series.shape)) // max(_size(series, _FRAME_AXES), 1)
 
 
-def _channel_count(series: Any) -> int:
+def channel_count(series: Any) -> int:
     return _size(series, _BAND_AXES)
 
 
@@ -153,13 +159,13 @@ def _decode_frames(
     page = series.keyframe
     check_tags(page)
     check_supported(page)
-    options.check_size(page.imagewidth, page.imagelength, _channel_count(series))
-    metadata = tiff_metadata(series, _channel_count(series))
+    options.check_size(page.imagewidth, page.imagelength, channel_count(series))
+    metadata = tiff_metadata(series, channel_count(series))
     for frame in frames:
         image = interpret_samples(
             _read_frame(series, frame, options), page, metadata, options.numbers
         )
-        if (mask := _mask_of(tiff, series, frame)) is not None:
+        if (mask := mask_of(tiff, series, frame)) is not None:
             image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
         yield Decoded(image, tiff_orientation(page))
 
@@ -184,6 +190,18 @@ def _read_frame(series: Any, frame: int, options: ReadOptions) -> Array:
     if "Y" not in axes or "X" not in axes:
         raise InputError(f"holds an array of shape {shape} and axes {axes}, not a picture")
     options.check_size(page.imagewidth, page.size // page.imagewidth // page.samplesperpixel)
+    wanted, within = page_numbers(series, frame)
+    paged = wanted.ndim
+    planes = [_read_plane(series, int(number)) for number in wanted.flat]
+    stack = planes[0] if len(planes) == 1 else np.stack(planes)
+    stack = stack.reshape(*wanted.shape, *shape[paged:])[(slice(None),) * paged + within]
+    stack = np.moveaxis(stack, (axes.index("Y"), axes.index("X")), (0, 1))
+    return np.ascontiguousarray(stack.reshape(*stack.shape[:2], -1))
+
+
+def page_numbers(series: Any, frame: int) -> tuple[Array, tuple[slice, ...]]:
+    """Return the pages that hold a frame, and the part of each that belongs to it."""
+    page, axes, shape = series.keyframe, series.axes, series.shape
     paged = len(shape)  # The axes before this one run across pages.
     while math.prod(shape[paged:]) < page.size:
         paged -= 1
@@ -195,13 +213,7 @@ def _read_frame(series: Any, frame: int, options: ReadOptions) -> Array:
     wanted = np.zeros((), int)
     for length, chosen in zip(shape[:paged], choice[:paged], strict=True):
         wanted = np.add.outer(wanted * length, np.arange(length)[chosen])
-    planes = [_read_plane(series, int(number)) for number in wanted.flat]
-    stack = planes[0] if len(planes) == 1 else np.stack(planes)
-    stack = stack.reshape(*wanted.shape, *shape[paged:])[
-        (slice(None),) * paged + tuple(choice[paged:])
-    ]
-    stack = np.moveaxis(stack, (axes.index("Y"), axes.index("X")), (0, 1))
-    return np.ascontiguousarray(stack.reshape(*stack.shape[:2], -1))
+    return wanted, tuple(choice[paged:])
 
 
 def _read_plane(series: Any, number: int) -> Array:
@@ -219,7 +231,7 @@ def _read_plane(series: Any, number: int) -> Array:
     return plane
 
 
-def _mask_of(tiff: Any, series: Any, frame: int) -> Any:
+def mask_of(tiff: Any, series: Any, frame: int) -> Any:
     """Find the page with a frame's GDAL mask, which follows the frame and has the same size."""
     masks = [each for each in tiff.series if each.keyframe.is_mask]
     if not masks or frame >= len(series):

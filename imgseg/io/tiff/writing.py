@@ -28,7 +28,7 @@ _CLASSIC_BYTES = 3_700_000_000
 _LARGEST_TERM = 2**32 - 1
 _COMMON: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": False}
 
-_OME_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8")))
+OME_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8")))
 
 
 def encode_tiff(image: Image) -> bytes:
@@ -38,7 +38,7 @@ def encode_tiff(image: Image) -> bytes:
     # map, since GDAL reads only the first page.
     for_imagej = image.mask is None and not metadata.geotags
     paged = for_imagej and _has_channel_pages(image)
-    options = _write_options(image, samples, paged, for_imagej)
+    options = write_options(image, samples, paged, for_imagej)
     if paged or (metadata.calibration and for_imagej):
         options["description"] = imagej_description(metadata, image.bands if paged else 1)
     file = io.BytesIO()
@@ -76,9 +76,9 @@ def write_tiff_stack(
     # ImageJ calls any lone axis Z, which is a small price for keeping the pixel size.
     calibrated = len(names) == 1 and first.metadata.calibration and not stack_axes[0].spacing
     for_imagej = names in ("T", "Z", "TZ") or bool(calibrated)
-    options = _write_options(first, samples, paged, for_imagej)
+    options = write_options(first, samples, paged, for_imagej)
     axes = names + "C" * paged + "YX" + "S" * (first.channels > 1 and not paged)
-    as_ome = names == "ZT" and samples.dtype in _OME_TYPES
+    as_ome = names == "ZT" and samples.dtype in OME_TYPES
     if for_imagej:
         channels = first.bands if paged else 1
         # If uncompressed pages are counted, ImageJ reads them as one block, which fails for 16-bit
@@ -87,7 +87,7 @@ def write_tiff_stack(
             first.metadata, channels, tuple(stack_axes), count_pages=bool(options["compression"])
         )
     elif as_ome:
-        options["metadata"] = {"axes": axes, **_ome_fields(first, tuple(stack_axes), paged)}
+        options["metadata"] = {"axes": axes, **ome_fields(first, tuple(stack_axes), paged)}
         # The default UUID depends on the time, so the output would not be reproducible.
         options["metadata"]["UUID"] = uuid.UUID(int=checksum).urn
     else:
@@ -104,7 +104,7 @@ def write_tiff_stack(
         tiff.write(**options)
 
 
-def _ome_fields(first: Image, axes: tuple[Axis, ...], paged: bool) -> dict[str, Any]:
+def ome_fields(first: Image, axes: tuple[Axis, ...], paged: bool) -> dict[str, Any]:
     """Return the spacings, pixel size and channel names as tifffile's OME metadata."""
     lengths = {"TimeIncrement" if axis.name == "T" else "PhysicalSizeZ": axis[2:] for axis in axes}
     if (size := first.metadata.calibration) and size.unit in METRES:
@@ -142,7 +142,7 @@ def _open_writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
     return tifffile.TiffWriter(file, bigtiff=bigtiff, byteorder="<", ome=ome)
 
 
-def _write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
+def write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
     """Return tifffile's options for `samples`, which are those of `image` or of frames like it."""
     metadata, size = image.metadata, image.metadata.calibration
     options = _paged_layout(samples) if paged else _layout(image, samples)

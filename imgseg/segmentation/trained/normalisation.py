@@ -22,7 +22,7 @@ from imgseg.runtime.notices import notice
 
 MAX_PLANES = 12  # Further principal components, as of a hyperspectral picture, are dropped.
 
-_SAMPLE_SIZE = 1 << 15  # This many pixels suffice to estimate a percentile or a covariance.
+SAMPLE_SIZE = 1 << 15  # This many pixels suffice to estimate a percentile or a covariance.
 _PERCENTILES = (0.1, 99.9)
 _MAX_LEVEL = 4  # Standardised values are clipped here, so that a hot pixel stays harmless.
 # A picture's contrast is raised at most this much more than any training picture's was. Beyond
@@ -179,7 +179,7 @@ def sample_pixels(image: Image) -> Array:
     """Return the bands of some valid pixels from all over the picture, as n×C float64."""
     positions = None if image.valid is None else np.flatnonzero(image.valid)
     count = image.height * image.width if positions is None else len(positions)
-    chosen = spread_evenly(count, _SAMPLE_SIZE)
+    chosen = spread_evenly(count, SAMPLE_SIZE)
     pixels = image.samples.reshape(-1, image.channels)
     sample: Array = pixels[chosen if positions is None else positions[chosen], : image.bands]
     return sample.astype(float)

@@ -1,0 +1,1 @@
+"""Segmenting a picture that is larger than memory, one tile at a time."""

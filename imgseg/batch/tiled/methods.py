@@ -1,0 +1,222 @@
+"""The table of the methods that work tile by tile, and the steps that follow any of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from imgseg.batch.jobs import Row
+from imgseg.batch.scenes import Scene
+from imgseg.batch.tiled import overlapping, survey
+from imgseg.batch.tiled.grid import Store, Tiles, discard, save
+from imgseg.batch.tiled.quadtree import Blocks, label_leaves, measured_pyramid
+from imgseg.batch.tiled.stitching import Components, renumber, sieve_tiles
+from imgseg.core.window import Window
+from imgseg.features.points import FeatureMap, Points
+from imgseg.io.rasters import Raster
+from imgseg.labels.overlays import OverlayStyle
+from imgseg.labels.segments import look_up
+from imgseg.metrics.contingency import Numbering
+from imgseg.runtime.arrays import Array
+from imgseg.runtime.errors import OptionError
+from imgseg.runtime.notices import notice
+from imgseg.runtime.options import Values, values_of
+from imgseg.segmentation.kmeans.pixels import Centers, fit_centres
+from imgseg.segmentation.methods import KMEANS, MODEL, OBJECTS, QTD
+from imgseg.segmentation.pipeline import Setting, named_features
+from imgseg.segmentation.trained.model import read_model
+
+_KMEANS_SAMPLE = 1 << 20  # Where colours cannot be counted, k-means is fitted to this many pixels.
+
+
+@dataclass(frozen=True)
+class TiledLabels:
+    """A label map in the scratch folder, with what a `Segmentation` would know about it."""
+
+    labels: Store
+    count: int  # The number of labels that occur.
+    numbering: Numbering = Numbering.CLUSTERS
+    style: OverlayStyle = OverlayStyle.OUTLINES
+    report: Row = field(default_factory=dict)  # The method's own keys for the row of results.
+    classes: Store | None = None  # The class of each pixel. It is `labels`, unless those are split.
+    names: Mapping[int, str] = field(default_factory=dict)
+    background: bool = False  # Whether label 0 is a background, and not only what is left out.
+    patches: Mapping[int, int] | None = None  # If classes are split, how many labels each has.
+    within_tiles: bool = False  # Whether a segment crosses a seam only if it fills its tiles.
+
+    @property
+    def by_class(self) -> bool:
+        return self.classes is self.labels
+
+
+def _quadtree(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
+    threshold, blocks = values["threshold"], Blocks(values["min_block"], values.get("max_block"))
+    pyramid = measured_pyramid(tiles, scene, [threshold])
+    return TiledLabels(
+        *label_leaves(tiles, scene, pyramid.limit(threshold), blocks),
+        style=OverlayStyle.MOSAIC,
+        report={"threshold": pyramid.in_sample_units(threshold)},
+        within_tiles=True,
+    )
+
+
+def _kmeans(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
+    """Fit the centres to the summed histogram if there is one, and otherwise to a sample."""
+    like, counts = survey.blank_of(scene), survey.count_colours(tiles, scene)
+    if counts is None:
+        packed, samples = None, survey.draw_sample(tiles, scene, _KMEANS_SAMPLE).samples
+    else:
+        packed = np.flatnonzero(counts)
+        counts, samples = counts[packed], np.full((len(packed), like.channels), 255, np.uint8)
+        for band in range(like.bands):
+            samples[:, band] = packed >> 8 * band & 255
+    if not len(samples):
+        labels = tiles.new_store(np.uint8)
+        return TiledLabels(labels, 0, report={"k": 0}, classes=labels)
+    column = survey.as_column(like, samples)
+    points = FeatureMap.of(column, named_features(values)).points(column)
+    weights, rows = points.weights, points.rows[:, 0]
+    if counts is not None:
+        weights[rows] = counts
+    scaling = points.feature_map.scaling_for(points.values, weights)
+    feature_map = replace(points.feature_map, scaling=scaling)
+    points = Points(scaling.apply(points.values), weights, np.empty((0, 0)), feature_map)
+    centres, nearest = fit_centres(points, **values_of(KMEANS.options, values))
+    labels = tiles.new_store(np.min_scalar_type(len(centres)))
+    if packed is None:
+        tiles.do("labelled", partial(_predict_tile, scene, Centers(centres, feature_map), labels))
+    else:
+        table = np.zeros(survey.PACKED_COLOURS, labels.dtype)
+        table[packed] = nearest[rows] + 1
+        np.save(path := tiles.new_path(".npy"), table)  # This is too large to send with each tile.
+        tiles.do("labelled", partial(_look_up_tile, scene, path, labels))
+    count, report = len(centres), {"k": len(centres) if values["k"] == "auto" else values["k"]}
+    return TiledLabels(labels, count, style=OverlayStyle.QUANTISED, report=report, classes=labels)
+
+
+def _predict_tile(scene: Scene, centers: Centers, labels: Store, window: Window) -> None:
+    if image := scene.image(window):
+        save(labels, window, centers.predict(image).labels)
+
+
+def _look_up_tile(scene: Scene, table: Path, labels: Store, window: Window) -> None:
+    if image := scene.image(window):
+        packed = survey.pack_colours(image.samples[..., : image.bands])
+        found = look_up(np.load(table, mmap_mode="r"), packed)
+        save(labels, window, found if image.valid is None else found * image.valid)
+
+
+def _objects(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
+    labeller = overlapping.objects_labeller(tiles, scene, values)
+    if labeller is None:
+        return TiledLabels(tiles.new_store(np.uint8), 0, Numbering.OBJECTS, background=True)
+    found = overlapping.label_objects(tiles, scene, labeller, values)
+    return TiledLabels(*found, Numbering.OBJECTS, background=True)
+
+
+def _model(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
+    model = values["model"]
+    model = model if hasattr(model, "predict_part") else read_model(model)
+    labeller = overlapping.model_labeller(tiles, scene, model)
+    if model.kind == "objects":
+        found = overlapping.label_objects(tiles, scene, labeller, values)
+        return TiledLabels(*found, Numbering.OBJECTS, background=True)
+    labels = overlapping.label_classes(tiles, scene, labeller, max(model.classes))
+    return TiledLabels(
+        labels,
+        len(_present(tiles, labels)),
+        Numbering.CLASSES,
+        classes=labels,
+        names=model.names,
+        background=0 in model.classes,
+    )
+
+
+_TILED: Mapping[str, Callable[[Tiles, Scene, Values], TiledLabels]] = {
+    QTD.name: _quadtree,
+    KMEANS.name: _kmeans,
+    OBJECTS.name: _objects,
+    MODEL.name: _model,
+}
+
+
+def check_setting(setting: Setting) -> None:
+    """Refuse the options that no picture can be given tile by tile."""
+    values = setting.values
+    for name in ("spatial", "texture"):
+        if named_features(values).get(name):
+            raise OptionError(f"`{name}` does not work tile by tile; use it on a `level` that fits")
+    if setting.method is QTD and values["min_area"] > 1 and not values["connected"]:
+        raise OptionError("`min_area` on blocks needs `connected` tile by tile; or use `min_block`")
+
+
+def check_method(setting: Setting, raster: Raster, max_pixels: int) -> None:
+    """Refuse a method that needs the whole picture, and name the level that it could have."""
+    if setting.method.name in _TILED:
+        return
+    fitting = [(at, w, h) for at, (w, h) in enumerate(raster.sizes) if w * h <= max_pixels]
+    remedy = "it has no level that is small enough, so use a `window`"
+    if fitting:
+        at, width, height = fitting[0]
+        remedy = f"without tiles, `level={at}` ({width}×{height}) is within the limit"
+    raise OptionError(
+        f"{setting.method.name} needs the whole picture at once; {remedy}, "
+        f"or choose {', '.join(_TILED)}"
+    )
+
+
+def label_tiles(tiles: Tiles, scene: Scene, setting: Setting) -> TiledLabels:
+    """Segment a scene by the setting's method, and apply `min_area` and `connected`."""
+    values = setting.values
+    found = _TILED[setting.method.name](tiles, scene, values)
+    if values["min_area"] > 1 and found.numbering is not Numbering.OBJECTS:
+        labels = sieve_tiles(tiles, found.labels, values["min_area"], drop=found.background)
+        found = replace(found, labels=labels, classes=labels if found.by_class else None)
+        if not values["connected"]:
+            return _without_lost_classes(tiles, found)
+    return _split(tiles, found) if values["connected"] else found
+
+
+def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
+    components = Components(tiles, found.labels, found.by_class)
+    return replace(
+        found,
+        labels=renumber(tiles, components.local, components.numbers),
+        count=components.numbers.count,
+        numbering=Numbering.OBJECTS if found.background else Numbering.CLUSTERS,
+        style=OverlayStyle.MOSAIC if found.style is OverlayStyle.QUANTISED else found.style,
+        patches=components.by_class if found.by_class else None,
+        within_tiles=False,
+    )
+
+
+def _without_lost_classes(tiles: Tiles, found: TiledLabels) -> TiledLabels:
+    """Count the classes that the sieve left, and close the gaps unless their numbers are fixed."""
+    labels, present = found.labels, _present(tiles, found.labels)
+    if len(present) == found.count:
+        return found
+    notice(
+        f"`min_area` leaves {len(present):,} of the {found.count:,} classes, since the rest lay "
+        "only in smaller pieces; lower it to keep them"
+    )
+    if found.numbering is not Numbering.CLASSES:
+        labels = tiles.new_store(np.min_scalar_type(len(present)))
+        tiles.do("numbered", partial(_close_gaps, found.labels, labels, present))
+        discard(found.labels)
+    return replace(found, labels=labels, classes=labels, count=len(present))
+
+
+def _close_gaps(old: Store, new: Store, present: Array, window: Window) -> None:
+    save(new, window, np.searchsorted(present, old[window.slices], "right"))
+
+
+def _present(tiles: Tiles, labels: Store) -> Array:
+    """List the classes other than 0 that occur."""
+    return np.setdiff1d(np.concatenate([*tiles.map("counted", partial(_distinct, labels))]), [0])
+
+
+def _distinct(labels: Store, window: Window) -> Array:
+    tile = labels[window.slices].ravel()
+    return np.unique(np.append(tile[:1], tile[1:][tile[1:] != tile[:-1]]))

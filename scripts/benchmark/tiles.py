@@ -1,0 +1,139 @@
+"""Large pictures: the memory, time, agreement and scaling of `segment --tiled`.
+
+IMGSEG_MEGAPIXELS sets the size of the largest picture. The bars were set for 2000, which takes
+some 4 GB of disk and most of an hour. Times are taken at that size or 100, whichever is smaller.
+"""
+
+import itertools
+import os
+import threading
+import time
+from collections.abc import Iterator
+from functools import cache
+
+import imagecodecs
+import numpy as np
+import PIL.Image
+import tifffile
+from distributed import LocalCluster
+
+import imgseg
+from scripts.benchmark.measuring import IMGSEG, Cost, Figure, run
+from scripts.data import data_folder
+
+_SIDE = 512  # The side of a tile in the pictures that are made here.
+_METHODS = {
+    "qtd": ("photos", "-m qtd"),
+    "kmeans": ("photos", "-m kmeans"),
+    "kmeans --connected": ("photos", "-m kmeans --connected"),
+    "objects": ("nuclei", "-m objects"),
+    "objects --diameter 31": ("nuclei", "-m objects --diameter 31"),  # This one is resampled.
+    "model": ("nuclei", "--model model.npz"),
+}
+
+
+def _largest() -> float:
+    return float(os.environ.get("IMGSEG_MEGAPIXELS", 200))
+
+
+@cache
+def _patches(kind: str) -> list[np.ndarray]:
+    """Return squares of the Kodak photos, or of mirrored fluorescent nuclei."""
+    if kind == "photos":
+        paths = sorted((data_folder() / "kodak").glob("*.png"))
+        return [np.asarray(PIL.Image.open(each).convert("RGB"))[:_SIDE, :_SIDE] for each in paths]
+    paths = sorted((data_folder() / "nuclei" / "images").rglob("*.png"))
+    greys = (np.asarray(PIL.Image.open(each).convert("L")) for each in paths)
+    dark = (each for each in greys if each.shape == (256, 256) and np.median(each) < 20)
+    return [np.pad(each, (0, _SIDE - 256), "symmetric") for each in itertools.islice(dark, 24)]
+
+
+def mosaic(kind: str, megapixels: float) -> str:
+    """Write a square, tiled, deflated TIFF of patches in a seeded order, and return its path."""
+    path, patches = f"{kind}-{megapixels:g}.tif", _patches(kind)
+    across = round(megapixels**0.5 * 1000 / _SIDE)
+    encoded = [bytes(imagecodecs.deflate_encode(np.ascontiguousarray(each))) for each in patches]
+    chosen = np.random.default_rng(0).integers(len(patches), size=across**2)
+    shape = (across * _SIDE, across * _SIDE, *patches[0].shape[2:])
+    layout = {"shape": shape, "dtype": "u1", "tile": (_SIDE, _SIDE), "compression": "zlib"}
+    tifffile.imwrite(path, (encoded[each] for each in chosen), bigtiff=True, **layout)
+    return path
+
+
+def train_model() -> None:
+    """Train a model of two classes on a threshold of some nuclei. Its quality does not matter."""
+    pictures = _patches("nuclei")[:3]
+    imgseg.train(pictures, [1 + (each > 30) for each in pictures], steps=30).save("model.npz")
+
+
+def segment(path: str, flags: str, output: str = "labels.tif") -> Cost:
+    return run(*IMGSEG, "segment", path, *flags.split(), "--no-silhouette", "-o", output)
+
+
+def measure_memory() -> Iterator[Figure]:
+    train_model()
+    size = _largest()
+    for name, (kind, flags) in _METHODS.items():
+        # The first run compiles the kernels, which takes memory of its own.
+        _, small, large = (
+            segment(mosaic(kind, each), f"{flags} --tiled") for each in (1, size / 10, size)
+        )
+        title = f"`{name}` by tiles, {size:g} megapixels: peak memory"
+        yield Figure(title, large.memory / 1e9, "{:.2f} GB", at_most=1.5)
+        yield Figure(
+            f"{title} against a tenth", large.memory / small.memory, "{:.2f}×", at_most=1.3
+        )
+
+
+def measure_speed() -> Iterator[Figure]:
+    train_model()
+    size = min(_largest(), 100)
+    for name, (kind, flags) in _METHODS.items():
+        for more in ("", " --tiled"):
+            segment(mosaic(kind, 1), flags + more)
+        path = mosaic(kind, size)
+        whole, tiled = segment(path, flags, "whole.tif"), segment(path, f"{flags} --tiled")
+        title = f"`{name}` by tiles against in memory, {size:g} megapixels"
+        form = f"{{:.2f}}× ({tiled.seconds:.1f} s)"
+        yield Figure(f"{title}: time", tiled.seconds / whole.seconds, form, at_most=1.5)
+        yield from agreement(title, name)
+
+
+def agreement(title: str, name: str) -> Iterator[Figure]:
+    """Compare labels.tif with whole.tif. Objects may be numbered differently."""
+    ours, theirs = imgseg.read_labels("labels.tif"), imgseg.read_labels("whole.tif")
+    if not name.startswith("objects"):
+        least = 99.9 if name == "model" else 100
+        yield Figure(
+            f"{title}: equal pixels", 100 * np.mean(ours == theirs), "{:.3f}%", at_least=least
+        )
+        return
+    pairs, areas = np.unique(ours.astype(np.int64) << 32 | theirs, return_counts=True)
+    best = np.zeros(int(ours.max()) + 1, np.int64)
+    np.maximum.at(best, pairs >> 32, areas * ((pairs >> 32 > 0) == (pairs & 2**32 - 1 > 0)))
+    yield Figure(f"{title}: equal pixels", 100 * best.sum() / ours.size, "{:.3f}%", at_least=99.9)
+    f1 = imgseg.object_scores(ours, theirs).object_f1
+    yield Figure(f"{title}: F1", f1, "{:.4f}", at_least=0.99)
+
+
+def measure_cluster() -> Iterator[Figure]:
+    size, seconds = min(_largest(), 200), []
+    path = mosaic("photos", size)
+    for workers in (1, 2):
+        options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+        with LocalCluster(n_workers=workers, **options) as cluster:
+            address = cluster.scheduler_address
+            imgseg.segment_tiled(mosaic("photos", 20), "labels.tif", scheduler=address)  # Warm up.
+            started = time.perf_counter()
+            imgseg.segment_tiled(path, "whole.tif", scheduler=address)
+            seconds.append(time.perf_counter() - started)
+            if workers == 2:
+                killer = threading.Timer(seconds[1] / 2, os.kill, (cluster.workers[0].pid, 9))
+                killer.start()
+                imgseg.segment_tiled(path, "labels.tif", scheduler=address)
+                killer.join()
+    title = f"`qtd` by tiles, {size:g} megapixels"
+    yield Figure(
+        f"{title}: two workers against one", seconds[0] / seconds[1], "{:.2f}×", at_least=1.7
+    )
+    yield from agreement(f"{title}, with a worker killed", "qtd")

@@ -1,0 +1,190 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.features
+import tifffile
+from distributed import LocalCluster
+
+import imgseg
+from tests.helpers import files_under, read_table
+
+TRANSFORM = rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)
+
+
+@pytest.fixture
+def scene(cli, photo):
+    pixels = photo[:45, :58]
+    profile = {"width": 58, "height": 45, "count": 3, "dtype": "uint8", "compress": "deflate"}
+    tiling = {"tiled": True, "blockxsize": 16, "blockysize": 16}
+    with rasterio.open("a.tif", "w", crs=32633, transform=TRANSFORM, **profile, **tiling) as file:
+        file.write(np.moveaxis(pixels, 2, 0))
+    return pixels
+
+
+def both(cli, line):
+    """Run a command in memory and by tiles, with {} standing for the folder of its outputs."""
+    runs = [
+        cli(f"{line.format(*[folder] * 3)} -d {folder} --json {flag}")
+        for folder, flag in (("whole", "--no-silhouette"), ("tiled", "--tiled"))
+    ]
+    assert [each.status for each in runs] == [0, 0], runs
+    return [json.loads(each.out) for each in runs]
+
+
+@pytest.mark.parametrize("method", ["qtd", "kmeans"])
+def test_gdal_opens_the_label_map_in_its_place_with_overviews(cli, scene, method):
+    both(cli, f"segment a.tif -m {method}")
+    labels = imgseg.read_labels("whole/a.labels.tif")
+    np.testing.assert_array_equal(imgseg.read_labels("tiled/a.labels.tif"), labels)
+    with rasterio.open("tiled/a.labels.tif") as file:
+        assert (file.transform, file.crs.to_epsg(), file.nodata) == (TRANSFORM, 32633, 0)
+        assert (file.overviews(1), file.block_shapes) == ([2, 4], [(16, 16)])
+        np.testing.assert_array_equal(file.read(1), labels)
+    with rasterio.open("tiled/a.labels.tif", overview_level=1) as file:
+        np.testing.assert_array_equal(file.read(1), labels[::4, ::4])
+    assert Path("tiled/a.labels.tif").read_bytes()[:3] == b"II+"
+    assert Path("tiled/a.overlay.png").read_bytes() == Path("whole/a.overlay.png").read_bytes()
+    assert files_under("tiled") == ["a.labels.tif", "a.overlay.png"]
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+def test_empty_tiles_a_pixel_size_and_a_reduced_overlay(cli, photo, monkeypatch):
+    monkeypatch.setattr("imgseg.batch.tiled.outputs._OVERLAY_SIDE", 32)
+    mask = np.zeros(photo.shape[:2], np.uint8)
+    mask[20:30, 40:60] = 1
+    tifffile.imwrite("a.tif", photo), tifffile.imwrite("mask.tif", mask)
+    assert cli("segment a.tif -m qtd --tiled --mask mask.tif --pixel-size 2um").status == 0
+    wanted = imgseg.segment(photo, "qtd", mask=mask).labels
+    np.testing.assert_array_equal(imgseg.read_labels("a.labels.tif"), wanted)
+    assert str(imgseg.read_image("a.labels.tif").metadata.pixel_size) == "2 µm"
+    with rasterio.open("a.labels.tif", overview_level=0) as file:
+        np.testing.assert_array_equal(file.read(1), wanted[::2, ::2])
+    assert imgseg.read_image("a.overlay.png").shape == (26, 32, 3)
+
+
+@pytest.mark.parametrize("method", ["qtd", "kmeans -k 3", "kmeans -k 3 --connected"])
+def test_the_tables_and_outlines_are_those_of_the_whole_picture(cli, scene, method, monkeypatch):
+    monkeypatch.setattr("imgseg.batch.tiled.tables.REACH", 12)
+    both(
+        cli,
+        f"segment a.tif -m {method} --export labels,geojson --csv {{}}/t.csv --summary {{}}/s.csv",
+    )
+    for name in ("t.csv", "s.csv"):
+        rows = sorted(read_table(f"tiled/{name}"), key=lambda row: int(row.get("label", 0)))
+        for ours, theirs in zip(rows, read_table(f"whole/{name}"), strict=True):
+            assert list(ours) == list(theirs)
+            is_large = name == "t.csv" and max(int(theirs["width"]), int(theirs["height"])) > 12
+            for key, value in theirs.items():
+                if ours[key] == "" and is_large:
+                    assert key.endswith(("perimeter", "_axis", "eccentricity", "solidity"))
+                elif ours[key] != value:
+                    tolerance = 0.011 if key.startswith("centroid") else 1e-4 * abs(float(value))
+                    assert float(ours[key]) == pytest.approx(float(value), abs=tolerance), key
+    features = json.loads(Path("tiled/a.geojson").read_text())["features"]
+    shapes = [(each["geometry"], each["properties"]["label"]) for each in features]
+    drawn = rasterio.features.rasterize(shapes, scene.shape[:2], transform=TRANSFORM, dtype="int32")
+    np.testing.assert_array_equal(drawn, imgseg.read_labels("whole/a.labels.tif"))
+    assert sum(each["properties"]["area"] for each in features) == drawn.size
+
+
+@pytest.mark.parametrize("flags", ["--scores classes --ignore 2", "--connected --scores objects"])
+def test_the_scores_are_those_of_the_whole_picture(cli, scene, flags):
+    imgseg.write_labels("truth.tif", imgseg.kmeans(scene, 4).labels)
+    whole, tiled = both(cli, f"segment a.tif -m kmeans -k 3 --truth truth.tif {flags}")
+    assert {"ari", "mean_iou" if "classes" in flags else "object_f1"} < set(tiled)
+    for key in tiled.keys() - {"outputs", "seconds"}:
+        assert tiled[key] == pytest.approx(whole[key]), key
+
+
+def test_a_damaged_tile_is_named_and_nothing_is_left(cli, scene):
+    with tifffile.TiffFile("a.tif") as tiff:
+        start = tiff.pages[0].dataoffsets[6]
+    with Path("a.tif").open("r+b") as file:
+        file.seek(start + 5), file.write(b"\xff" * 40)
+    ran = cli("segment a.tif -m qtd -t 9 --tiled --csv t.csv")
+    assert ran.status == 1 and "the tile at 32,16,48,32 cannot be decoded" in ran.err
+    assert [each.name for each in Path().iterdir()] == ["a.tif"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("segment a.tif", "--level 0 (58×45) is within the limit"),
+        ("segment a.tif -m qtd --export mean", "does not work with --export mean"),
+        ("segment a.tif -m qtd -o a.png", "use .tif, .zarr"),
+        ("segment a.tif -m qtd --min-area 4", "needs --connected"),
+        ("segment a.tif -m kmeans --spatial 1", "--spatial does not work tile by tile"),
+        ("segment a.tif -m qtd --frame all", "a range of frames"),
+        ("compare a.tif -m kmeans", "only -m qtd"),
+        ("compare a.tif --plot a.png", "--plot has no effect"),
+    ],
+)
+def test_what_is_refused(cli, scene, line, words):
+    ran = cli(f"{line} --tiled")
+    assert ran.status == 2 and words in ran.err
+    assert files_under(".") == ["a.tif"]
+
+
+def test_zarr_in_and_out(cli, scene):
+    assert cli("segment a.tif -m kmeans --tiled -o k.zarr").status == 0
+    assert cli("segment k.zarr -m qtd -t 0 --tiled -o k.zarr").status == 2
+    ran = cli("segment k.zarr -m kmeans --tiled --truth k.zarr --export none --json")
+    assert json.loads(ran.out)["ari"] == 1
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_labels(cli, scene):
+    from imgseg.batch.tiled.grid import Tiles
+
+    options = {
+        "processes": False,
+        "dashboard_address": None,
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        run = Tiles.run
+
+        def run_and_lose_a_worker(*arguments):
+            for at, result in enumerate(run(*arguments)):
+                if at == 2 and len(cluster.workers) > 1:
+                    cluster.sync(cluster.workers.popitem()[1].close)
+                yield result
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Tiles, "run", run_and_lose_a_worker)
+            address = cluster.scheduler_address
+            imgseg.segment_tiled("a.tif", "b.tif", "kmeans", connected=True, scheduler=address)
+        assert len(cluster.scheduler.workers) == 1
+    wanted = imgseg.segment(scene, "kmeans", connected=True).labels
+    np.testing.assert_array_equal(imgseg.read_labels("b.tif"), wanted)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_an_interrupted_run_leaves_nothing(tmp_path):
+    tile = np.zeros((1024, 1024), np.uint8)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiles = (None if at else tile for at in range(1600))
+        tiff.write(tiles, shape=(40960, 40960), dtype="u1", tile=tile.shape, compression="zlib")
+    command = [
+        sys.executable,
+        "-m",
+        "imgseg",
+        "segment",
+        tmp_path / "a.tif",
+        "-m",
+        "qtd",
+        "--tiled",
+    ]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(tmp_path.glob(".imgseg-*")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 128 + signal.SIGTERM
+    assert [each.name for each in tmp_path.iterdir()] == ["a.tif"]
