@@ -76,6 +76,10 @@ SIGNATURES = {
         "window=None, **options"
     ),
     "segment_frames": "stack, method='merge', *, frame='all', max_pixels=300000000, **options",
+    "segment_tiled": (
+        "source, output, method='qtd', *, level=0, frame=None, window=None, mask=None, "
+        "bands=None, scheduler=None, **options"
+    ),
     "shared_centers": "images, k=8, *, init='split', restarts=1, seed=0, **features",
     "silhouette": "image, labels, exact=None, **features",
     "summary": "labels, image=None, *, pixel_size=None, names=None",
@@ -135,13 +139,14 @@ FLAGS = {
     "paint": "-d --directory --names --port --no-browser",
     "segment": (
         f"{RUN} {METHOD} {SCORING} {EXPORTING} {MEASURING} --grey --shared-centers --confusion "
-        "--window"
+        "--window --level --tiled"
     ),
     "cutout": f"{RUN} {TRUTH} {EXPORTING} --box --keep --drop --markers --linkage --scores",
     "export": f"{RUN} {TRUTH} {EXPORTING} {MEASURING} --grey --image --bands --match",
     "score": f"{RUN} {SCORING} --image --match --confusion",
     "compare": (
         f"{RUN} {METHOD} {SCORING} --rank-by --max-segments --min-psnr --csv --plot --report --loss"
+        " --level --tiled"
     ),
     "compress": (
         f"{RUN} {OUTPUT} -m --method --max-bytes --max-error -k --colors --loss --dither "
@@ -179,6 +184,8 @@ KEYS = {
     "segment a.png -m objects --truth a.png --no-silhouette": (
         f"{SEGMENTED} outputs {AGREEMENT} {OBJECTS}"
     ),
+    "segment a.png -m qtd --tiled": f"{FILE} method segments outputs threshold",
+    "compare a.png --tiled": f"{SEGMENTED} threshold setting",
     "cutout a.png --keep 3,3 --truth a.png": f"{FILE} outputs linkage area box iou",
     "segment stack.qtd -m qtd --frame 1-1 --no-silhouette": f"{SEGMENTED} outputs threshold frame",
     "export a.png --export regions": f"{FILE} outputs segments",

@@ -27,6 +27,7 @@ from scripts.benchmark import (
     regions,
     stacks,
     start_up,
+    tiles,
     training,
 )
 from scripts.data import data_folder
@@ -68,6 +69,9 @@ SECTIONS = {
     "codec-speed": codec.measure_speed,
     "batches": batches.measure,
     "stacks": stacks.measure,
+    "tiles-memory": tiles.measure_memory,
+    "tiles-speed": tiles.measure_speed,
+    "tiles-cluster": tiles.measure_cluster,
     "scaling": processes.measure_scaling,
 }
 _PACKAGES = (

@@ -1,7 +1,7 @@
 """Large pictures: the memory, time, agreement and scaling of `segment --tiled`.
 
-IMGSEG_MEGAPIXELS sets the size of the largest picture. The bars were set for 2000, which takes
-some 4 GB of disk and most of an hour. Times are taken at that size or 100, whichever is smaller.
+IMGSEG_MEGAPIXELS sets the size of the largest picture. It is 200 by default, and the bars on memory
+were set for 2000. Times are taken at that size or 100, whichever is smaller.
 """
 
 import itertools

@@ -20,8 +20,8 @@ from imgseg.batch.tiled.survey import (
     PixelSample,
     Reduction,
     as_column,
-    draw_sample,
     blank_of,
+    draw_sample,
     reduce_scene,
 )
 from imgseg.core.image import Image

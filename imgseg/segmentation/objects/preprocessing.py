@@ -20,7 +20,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, row_bands
 
 MAX_PLANES = 3
-_SAMPLE_SIZE = 4096  # This many pixels suffice to estimate a surface, a covariance or a percentile.
+SAMPLE_SIZE = 4096  # This many pixels suffice to estimate a surface, a covariance or a percentile.
 _REWEIGHTINGS = 5  # The number of iterations of the robust fit to the illumination.
 _MIN_VARIANCE = 1e-10  # A component with less variance, relative to the first, is rounding error.
 # The contrast is taken to be at least this share of the illumination's range, so that the error
@@ -56,28 +56,35 @@ def to_planes(image: Image) -> Array:
     return normalise(image, "bright")[0]
 
 
-def normalise(image: Image, polarity: str = "auto") -> tuple[Array, Normalisation]:
+def normalise(
+    image: Image, polarity: str = "auto", given: tuple[Array, Array, Array] | None = None
+) -> tuple[Array, Normalisation]:
     """Estimate an image's normalisation, and return its K×H×W float32 planes with that estimate.
 
     The network does best with bright objects, so the first plane is negated if `polarity` is
     "dark", or if it is "auto" and they look dark. Pixels that are not valid are filled in smoothly.
+
+    If the image is a reduced copy of a picture, `given` has a sample of that picture: its n×C
+    values, and their places from -1 to 1 down and across.
     """
     bands = image.samples[..., : image.bands]
     positions = _sample_positions(bands.shape[:2], image.valid)
     down, across = (np.linspace(-1, 1, side) for side in bands.shape[:2])
-    sample = bands[positions].astype(float)
+    values, *places = given or (bands[positions], down[positions[0]], across[positions[1]])
+    sample = values.astype(float)
     centre = np.median(sample, axis=0)
     # Dividing by this unit lets samples of any magnitude fit a float32.
     unit = np.abs(sample - centre).max() or np.abs(centre).max() or 1.0
     sample = (sample - centre) / unit
-    terms = _quadratic_terms(down[positions[0]], across[positions[1]])
+    terms = _quadratic_terms(*places)
     illumination = _fit_illumination(terms, sample)
     axes = _principal_axes(sample - terms @ illumination)
     illumination = illumination @ axes.T
     unscaled = Normalisation(centre, axes / unit, illumination.T)
     planes = _project(image, unscaled, down, across)
     unevenness = np.ptp(terms @ illumination, axis=0).max()
-    contrast = max(_contrast(planes, positions), _MIN_CONTRAST * unevenness, 1e-9)
+    sampled = sample @ axes.T - terms @ illumination if given else planes[:, *positions].T
+    contrast = max(_contrast(planes, sampled), _MIN_CONTRAST * unevenness, 1e-9)
     planes = _scale(planes, contrast, image.valid)
     inverted = polarity == "dark" or (polarity == "auto" and has_dark_objects(planes[0]))
     if inverted:
@@ -120,7 +127,7 @@ def has_dark_objects(plane: Array) -> bool:
 
     The test is the sign of the skewness of the high-pass filtered plane.
     """
-    small = shrink(plane[np.newaxis], max(1, math.sqrt(plane.size / _SAMPLE_SIZE / 2)))[0]
+    small = shrink(plane[np.newaxis], max(1, math.sqrt(plane.size / SAMPLE_SIZE / 2)))[0]
     small = small.clip(-1, 1)  # One very bright thing must not outvote many ordinary ones.
     detail = small - scipy.ndimage.uniform_filter(small, max(small.shape) // 4 + 1)
     return bool((detail * detail * detail).sum() < 0)
@@ -146,8 +153,8 @@ def _sample_positions(shape: tuple[int, ...], valid: Array | None) -> tuple[Arra
     """Return the rows and columns of a sample of valid pixels, spread over the whole image."""
     positions = None if valid is None else np.flatnonzero(valid)
     count = math.prod(shape) if positions is None else len(positions)
-    chosen = np.arange(min(count, _SAMPLE_SIZE))
-    if count > _SAMPLE_SIZE:  # Golden-ratio steps do not alias with a regular grid of objects.
+    chosen = np.arange(min(count, SAMPLE_SIZE))
+    if count > SAMPLE_SIZE:  # Golden-ratio steps do not alias with a regular grid of objects.
         chosen = (chosen * (math.sqrt(1.25) - 0.5) % 1 * count).astype(int)
     return np.divmod(chosen if positions is None else positions[chosen], shape[1])
 
@@ -195,8 +202,8 @@ def _principal_axes(offsets: Array) -> Array:
     return oriented
 
 
-def _contrast(planes: Array, positions: tuple[Array, Array]) -> float:
-    """Estimate how far the objects' values lie from the background's.
+def _contrast(planes: Array, sampled: Array) -> float:
+    """Estimate how far the objects' values lie from the background's, given n×K sampled values.
 
     This is the 99th percentile of that distance, within two limits. It stays near what is reached
     in many parts of the picture, so that a scale bar or one bright clump cannot hide the rest. And
@@ -205,7 +212,7 @@ def _contrast(planes: Array, positions: tuple[Array, Array]) -> float:
     distance = np.abs(planes[0])
     for plane in planes[1:]:
         np.maximum(distance, np.abs(plane), out=distance)
-    percentile = np.quantile(distance[positions], 0.99)
+    percentile = np.quantile(np.abs(sampled).max(axis=1), 0.99)
     if min(distance.shape) < 2 * _GRID:
         return float(percentile)
     # The least of each 2×2 block leaves out hot pixels.
