@@ -52,11 +52,19 @@ def encode_pixels(pixels: Array) -> bytes:
     return _encode(PIL.Image.fromarray(pixels), compress_level=0)
 
 
-def encode_numbers(numbers: Array, mode: str) -> bytes:
-    """Encode marks or classes in their colours, with 0 transparent."""
+def encode_marks(numbers: Array, mode: str) -> bytes:
+    """Encode marks in their colours, with 0 transparent."""
     picture = PIL.Image.fromarray(numbers)
     picture.putpalette(PALETTES[mode].tobytes())
     return _encode(picture, compress_level=1, transparency=0)
+
+
+def encode_prediction(labels: Array) -> bytes:
+    """Encode classes in their colours, with white boundaries that show on a like-coloured photo."""
+    colours = np.column_stack([PALETTES["classes"], np.uint8(255) * (np.arange(256) > 0)])
+    pixels = colours.take(labels, axis=0)
+    pixels[1:][labels[1:] != labels[:-1]] = pixels[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
+    return encode_pixels(pixels)
 
 
 def encode_opacities(opacities: Array) -> bytes:

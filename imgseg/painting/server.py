@@ -203,7 +203,7 @@ class _Routes:
 
     def marks(self, index: int, mode: str) -> flask.Response:
         picture = self._picture(index)
-        return _png(layers.encode_numbers(_view_of(picture).marked(picture.marks(mode)), mode))
+        return _png(layers.encode_marks(_view_of(picture).marked(picture.marks(mode)), mode))
 
     def cutout(self, index: int) -> flask.Response:
         picture = self._picture(index)
@@ -226,7 +226,7 @@ class _Routes:
     def prediction(self, index: int) -> flask.Response:
         picture = self._picture(index)
         view, (labels, percentages) = _view_of(picture), self._learner.predict(picture)
-        response = _png(layers.encode_numbers(view.sampled(labels), "classes"))
+        response = _png(layers.encode_prediction(view.sampled(labels)))
         response.headers["Class-Percentages"] = json.dumps(percentages)
         return response
 

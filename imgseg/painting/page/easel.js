@@ -1,6 +1,7 @@
 // The report's viewer, extended to draw layers and to turn the mouse, a pen or a finger into gestures.
 
 const CHEQUER_SIDE = 10; // In screen pixels.
+const FIT_SHARE = 0.96; // A fitted picture takes this share of the pane.
 const MAX_STROKE_POINTS = 5000; // A longer stroke is split, which keeps each request small.
 const [MIDDLE_BUTTON, RIGHT_BUTTON, PEN_ERASER] = [1, 2, 5];
 
@@ -28,6 +29,11 @@ class Easel extends Viewer {
     this.show(this.sceneCanvas, null);
     this.show(this.gestureCanvas, null);
     this.#listenForGestures();
+  }
+
+  /** This leaves a margin, so that a box can begin outside the picture. */
+  get fitZoom() {
+    return super.fitZoom * FIT_SHARE;
   }
 
   /** The part of the picture that is in view, at the step that matches the screen. */

@@ -166,7 +166,7 @@ async function addClass() {
   await rename(number, `class ${number}`);
   if (!(number in names)) return;
   chooseClass(number);
-  classRow(number).querySelector("[type=text]").select();
+  classRow(number).querySelector("[type=text]").focus();
 }
 
 function chooseClass(number) {
@@ -244,7 +244,8 @@ function activity() {
   if (isSaving) return isCutout() || training.progress === null ? "Saving…" : "Training, then saving…";
   if (!sheet || photo?.isLoading) return "Opening…";
   if (isCutout()) return server.unsent || result?.isLoading ? "Cutting out…" : "";
-  if (server.unsent || training.progress !== null) return "Training…";
+  if (training.progress !== null) return "Training…";
+  if (server.unsent) return "Saving…";
   return result?.isLoading ? "Predicting…" : "";
 }
 
