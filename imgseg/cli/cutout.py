@@ -79,7 +79,7 @@ def _pixels(form: str) -> dict[str, Any]:
 @options.running
 def cutout(**arguments: Any) -> int:
     """Cut one object out of each image, and make the rest transparent. Without a
-    box or a point, it takes the subject that stands clear of the edges.
+    box or a point, it takes the subject that stands out.
 
     Example: imgseg cutout photo.jpg --box 40,20,400,380 --drop 90,300 --crop
     """

@@ -8,6 +8,7 @@ against requests from other sites. Pictures are asked for by number, so no reque
 import json
 import secrets
 import socket
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ def _make_app(routes: "_Routes", token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None, template_folder=_PAGE)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
     sheet = f"pictures/<int:index>/<any({', '.join(MODES)}):mode>"
-    for method, rule, view in (
+    table: list[tuple[str, str, Callable[..., Any]]] = [
         ("GET", "", routes.page),
         ("GET", "assets/<name>", routes.asset),
         ("GET", sheet, routes.sheet),
@@ -99,7 +100,8 @@ def _make_app(routes: "_Routes", token: str) -> flask.Flask:
         ("POST", "names", routes.rename),
         ("GET", "model", routes.training),
         ("POST", "model", routes.save_model),
-    ):
+    ]
+    for method, rule, view in table:
         app.add_url_rule(f"/{token}/{rule}", view_func=view, methods=[method])
 
     @app.before_request

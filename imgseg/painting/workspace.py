@@ -4,6 +4,7 @@ import itertools
 import json
 import shlex
 import threading
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -159,8 +160,10 @@ class Workspace:
 def _check_names(names: Mapping[int, str]) -> None:
     if not all(1 <= number <= MAX_NUMBER for number in names):
         raise InputError(f"classes that are painted must have numbers from 1 to {MAX_NUMBER}")
-    if not all(0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable() for name in names.values()):
-        raise InputError(f"a class needs a name of 1 to {_MAX_NAME_LENGTH} printable characters")
+    if not all(0 < len(name) <= _MAX_NAME_LENGTH for name in names.values()):
+        raise InputError(f"a class needs a name of 1 to {_MAX_NAME_LENGTH} characters")
+    if {"Cc", "Cs"} & set(map(unicodedata.category, "".join(names.values()))):
+        raise InputError("a class's name holds a control character; remove it")
     if len(set(names.values())) < len(names):
         raise InputError("two classes have the same name; choose another")
 

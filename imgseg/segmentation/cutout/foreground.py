@@ -58,8 +58,8 @@ def cutout(
 ) -> Array:
     """Find one object, from hints in any mix. Every hint is obeyed.
 
-    With no hint, it is the subject that stands clear of the frame. `matte` makes the transparent
-    picture from the result.
+    With no hint, it is the subject that stands out. `matte` makes the transparent picture from
+    the result.
 
     Parameters
     ----------
