@@ -47,7 +47,8 @@ def test_in_memory_a_command_is_python(photo):
         imgseg.compare(photo, loss=5)
 
 
-def test_it_recommends_the_smallest_file_that_is_good_enough(photo):
+def test_it_recommends_the_smallest_file_that_is_good_enough(astronaut):
+    photo = astronaut[:256, 100:356]  # Large enough for every scale of SSIMULACRA2.
     options = {"methods": "palette", "k": [2, 4, 128, 256], "loss": 0}
     rows = imgseg.compare(photo, **options)
     good = [row for row in rows if row["quality"] >= 70]
