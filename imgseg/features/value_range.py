@@ -19,7 +19,8 @@ from imgseg.runtime.threads import row_bands
 QUANTILES = np.array([0, 0.001, 0.999, 1])
 # Data that spans less of its type than this is taken to be measurements, not a photograph.
 _PHOTO_SPAN = 0.25
-# This is fine enough for the mean of an 8×8 block, yet coarser than float32.
+# Samples are rounded to this many steps from black to white, which is fine enough for the mean of
+# an 8×8 block, yet coarser than float32.
 _STEPS_TO_WHITE = 65535 * 64
 
 
@@ -31,7 +32,7 @@ _DIM_SHARE = 0.25  # A photo with nothing brighter than this share of white is s
 class ValueRange(NamedTuple):
     """The range of an image's sample values, ignoring the most extreme 0.1% at each end."""
 
-    low: float  # The lowest 0.1 percentile of the bands other than alpha.
+    low: float  # The lowest of the bands' 0.1 percentiles. Alpha is left out.
     high: float  # Their highest 99.9 percentile.
     span: float  # The widest range between those percentiles in any one channel.
 
@@ -81,9 +82,10 @@ def quantisation_step(image: Image, limits: ValueRange) -> float:
 
 
 def _quantiles(image: Image) -> Array:
-    """Return the four `QUANTILES` of each channel's valid pixels, as `np.quantile` would.
+    """Return C×4 values: each channel's minimum, 0.1 and 99.9 percentiles, and maximum.
 
-    Samples of 8 or 16 bits are counted in a histogram, which is much faster than sorting them.
+    Only valid pixels count. Samples of 8 or 16 bits are counted in a histogram, which gives the
+    same result as `np.quantile` much faster.
     """
     samples, valid = image.samples, image.valid
     if samples.dtype not in (np.uint8, np.uint16):

@@ -16,7 +16,7 @@ from imgseg.runtime.notices import notice
 
 
 def with_sidecars(image: Image, origin: Source, options: ReadOptions) -> Image:
-    """Add to an image what the sidecar files beside the path `origin` say about it.
+    """Add the georeferencing, band metadata and mask from the GIS files beside the path `origin`.
 
     As in GDAL, an .aux.xml overrides the file's own tags, and those override a world file.
     """

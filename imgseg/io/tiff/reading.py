@@ -97,7 +97,7 @@ def _joint_axes(every: Sequence[Any]) -> list[Axis]:
 
 
 def _stack_signature(series: Any) -> object:
-    """Return the properties that two series must share to be frames of the same stack."""
+    """Return the properties that two TIFF series must share to be frames of the same stack."""
     page, channels = series.keyframe, channel_count(series)
     metadata = tiff_metadata(series, channels)
     return series.shape, series.axes, series.dtype, page.photometric, str(nodata_of(page)), metadata
@@ -127,7 +127,7 @@ def open_tiff(file: BinaryIO) -> Iterator[Any]:
 
 
 def _main_series(tiff: Any, options: ReadOptions) -> list[Any]:
-    """List the series that hold the file's frames, leaving out overviews and masks.
+    """List the series (tifffile's groups of pages) that hold frames, not overviews or masks.
 
     Thumbnails and slide labels are left out too, unless `options` picks a frame by its number.
     """
