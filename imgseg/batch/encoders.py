@@ -135,7 +135,7 @@ class ExportContext:
         return read._replace(by_class=read.by_class or are_classes)
 
     def check_scribbled_classes(self, export: str) -> None:
-        """Raise if the markers have a class number that is too high for an export for training.
+        """Raise if the user's scribbles have a class number too high to export as training data.
 
         Training code allocates an output for every class up to the highest number.
         """
@@ -159,6 +159,7 @@ class ExportContext:
 
     @cached
     def _placed(self) -> Segmentation:
+        """The method's segmentation at the size of the whole picture, even if it saw a window."""
         assert self.pipeline and self.result
         return self.pipeline.placed(self.result.segmentation)
 
@@ -176,7 +177,7 @@ class ExportContext:
 
 
 def export_labels(context: ExportContext, file_format: str, grey: bool) -> bytes:
-    """Encode the label map itself."""
+    """Encode the label map as an image file. With `grey`, a PNG is greyscale, not indexed."""
     if grey:
         context.check_scribbled_classes("`grey`")
     if (read := context.read) and read.names and read.labels is read.views.get("classes"):
@@ -190,7 +191,7 @@ def labels_format(context: ExportContext) -> str:
 
 
 def export_overlay(context: ExportContext, file_format: str, fill: bool, numbers: bool) -> bytes:
-    """Encode a picture of the segments. Labels that no method found are outlined."""
+    """Encode the image with its segments drawn on it. Labels read from a file get outlines."""
     style = context.segmentation().overlay_style if context.result else OverlayStyle.OUTLINES
     pixels = draw_overlay(context.image, context.labels(), style, fill, numbers)
     return encode_image(as_overlay(context.image, pixels, file_format), file_format)
@@ -228,7 +229,11 @@ def export_mask(context: ExportContext, file_format: str) -> bytes:
 
 
 def export_depth(context: ExportContext, file_format: str) -> bytes:
-    """Encode the side of the quad-tree's block at each pixel. A PNG shows small blocks bright."""
+    """Encode a map of the quad-tree's block sizes.
+
+    A PNG is a heat map in which small blocks are bright. Other formats store, for each pixel, the
+    side of its block in pixels.
+    """
     assert context.pipeline and context.result
     image, values = context.pipeline.image, context.result.values
     limits = values["threshold"], values["min_block"], values.get("max_block")
@@ -385,7 +390,7 @@ def gather_regions(parts: list[tuple[str, Columns]]) -> bytes:
 
 
 def summarise_labels(context: ExportContext) -> tuple[Row, Summary]:
-    """Summarise the labels, and return the cells that identify the picture with the summary."""
+    """Return the cells that name the input and frame, and the labels' counts and areas."""
     valid = None
     if context.pipeline:
         valid = context.segmentation().image.valid if context.result else context.image.valid

@@ -87,7 +87,8 @@ def find_jobs(
             jobs.append(Job(data_set, Path(data_set).name))
         elif path != STREAM and Path(path).is_dir() and not is_zarr(path):
             found = _in_folder(path, selection, avoided)
-            # Archives count only when alone, since beside pictures they are copies of those.
+            # Archive formats such as .qtd are taken only if the folder holds no other pictures,
+            # since they are usually copies of those.
             if takes_any and not found:
                 found = _in_folder(path, archives, avoided)
             kind = f".{min(selection.formats)} file" if len(selection.formats) == 1 else "image"
@@ -133,7 +134,7 @@ def walk(folder: str, avoided: Collection[Path]) -> Iterator[tuple[str, str | No
 
 
 def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> list[Job]:
-    """Make a job for each selected file under the folder."""
+    """Make a job for each file under the folder that `selection` accepts as an input."""
     jobs: list[Job] = []
     derived: list[Job] = []
     unasked: list[str] = []
@@ -268,7 +269,11 @@ def _safe_parts(path: str) -> list[str]:
 
 
 def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Selection) -> None:
-    """Find each job's auxiliary input for this role, or record why there is not exactly one."""
+    """Find each job's file for a role such as "truth", in the file, folder or pattern `place`.
+
+    The path goes in `job.auxiliary`. If several files match, or a required one is missing, the
+    cause goes in `job.error`.
+    """
     is_folder = place != STREAM and Path(place).is_dir() and not is_zarr(place)
     if not (place == STREAM or "{stem}" in place or Path(place).exists()):
         raise OptionError(
@@ -322,7 +327,7 @@ def _annotations_in(path: str, max_pixels: int) -> "AnnotationSummary | None":
 
 
 class _AuxiliaryFolder:
-    """An index of the files in a folder of auxiliary inputs, by their stems."""
+    """An index of a folder of truths, images, masks or markers, by path without extension."""
 
     def __init__(self, place: str, role: str, max_pixels: int) -> None:
         self._role, self._max_pixels, self._warned = role, max_pixels, False
@@ -338,7 +343,11 @@ class _AuxiliaryFolder:
                 self._by_stem[name.parent / stem_of(name)].append(path)
 
     def matches(self, keys: Sequence[PurePath], job: Job) -> list[str]:
-        """Find the files of the first of these stems that has any, or the nearest COCO file."""
+        """Return the files that may go with a job. `keys` are relative paths without extensions.
+
+        The first key that has any files decides. If none has, the result is the COCO files in the
+        nearest enclosing folder that holds one.
+        """
         own = {realpath(path) for path in (job.name, job.auxiliary.get("image", job.name))}
         for key in keys:
             found = [path for path in self._by_stem.get(key, ()) if realpath(path) not in own]

@@ -67,7 +67,7 @@ def _names_a_folder(path: str) -> bool:
 
 
 def explain_stray_output(inputs: Sequence[str], jobs: list[Job]) -> None:
-    """Name -o or -d if the last of several inputs is missing, since it may be meant as the output.
+    """Suggest -o or -d in the error for a missing last input, which may be meant as the output.
 
     Many tools take their output as a last argument, as in `convert in.png out.png`.
     """
@@ -192,7 +192,7 @@ def _paths(job: Job) -> Iterator[str]:
 
 
 def _check_distinct(jobs: list[Job]) -> None:
-    """Raise if two jobs would write one file, even through a link or in another case."""
+    """Raise if two jobs would write one file, even through a link or a change of letter case."""
     writers: dict[str, Job] = {}
     spellings: dict[str, str] = {}
     ignores_case = cache(_ignores_case)

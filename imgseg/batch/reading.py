@@ -114,7 +114,10 @@ class JobReader:
         )
 
     def pipeline(self, job: Job, role: str | None = None) -> Pipeline:
-        """Make the pipeline for the job's input, or for its auxiliary image in that `role`."""
+        """Read a job's image, ground truth, mask and markers into a `Pipeline`.
+
+        The image is the job's input, unless `role` names another of its files, such as "image".
+        """
         if role is None and (self.level or is_zarr(job.source())):
             return self._pipeline_of_scene(job)
         try:
@@ -201,7 +204,9 @@ class JobReader:
         return replace(image, metadata=image.metadata.with_pixel_size(self.pixel_size))
 
     def frame_readers(self, job: Job) -> tuple[tuple[Axis, ...], Iterator["JobReader"]]:
-        """Return the axes of the job's chosen frames, and a reader for each, made when it is due.
+        """Return the stack axes of the frames that the user chose, and a reader for each frame.
+
+        A frame is decoded only when the iterator reaches its reader.
 
         Any other file of the job must have as many frames as the input, or be a single picture.
         """
@@ -226,7 +231,10 @@ class JobReader:
         return self.frames.axes(axes), readers
 
     def axes(self, job: Job, role: str | None = None) -> tuple[Axis, ...]:
-        """Return the axes of one of the job's files. A single picture and annotations have none."""
+        """Return the stack axes, such as time and depth, of the input or of its file in `role`.
+
+        A single picture has none, and neither do annotations.
+        """
         source, max_pixels = job.source(role), self.request.max_pixels
         if isinstance(source, Path) and source.is_fifo():
             raise InputError(f"{source} is a pipe, but frames need a file; use - or save it first")
@@ -260,9 +268,10 @@ class JobReader:
             return prepare(*found, () if "truth" in job.auxiliary else self.scoring.ignore)
 
     def ignored(self, job: Job, label_map: LabelMap) -> Array:
-        """Return a mask of an input's missing pixels, and of those that the user said to ignore.
+        """Return an H×W mask of a label map's missing pixels, and those with an --ignore value.
 
-        If there is a ground truth, what is to be ignored is in that instead.
+        If the job has a ground truth, --ignore applies to the truth instead, so only the missing
+        pixels are marked.
         """
         ignored = is_void(label_map.labels)
         if "truth" not in job.auxiliary:
@@ -274,7 +283,7 @@ class JobReader:
         return ignored
 
     def class_map_of(self, job: Job) -> ClassMap:
-        """Return the classes as this job numbers them.
+        """Return the number that each class name has in this job.
 
         The numbers in a stored label map are fixed, so any annotations that it is compared with
         must follow the user's list as it is written. Otherwise 0 is kept free for the background.
@@ -322,7 +331,7 @@ class JobReader:
         return LabelMap(np.where(is_void(marked.labels), 0, marked.labels), names=names)
 
     def _frame(self, source: Source) -> int | None:
-        """The frame to read from a label map. A map without frames is used for every frame."""
+        """Return the frame to read from a label map, or None if one map serves every frame."""
         frame = self.request.frame
         return frame if frame is not None and has_frames(source, self.request.max_pixels) else None
 
@@ -407,7 +416,7 @@ def class_map_of_run(
     max_pixels: int,
     class_key: str | None,
 ) -> ClassMap:
-    """Read the class map in `names`, or else make one that covers the annotations in `places`.
+    """Number the class names as `names` lists them, or else as the annotations in `places` do.
 
     Each place is a file, a folder or a pattern with `{stem}` or `{folder}`. Where files disagree,
     the numbers of the earlier place are kept.

@@ -165,7 +165,7 @@ def _command_template(arguments: Arguments) -> CommandTemplate:
 
 
 def _run_printing_best(run: Run, task: Task) -> Iterator[JobResult]:
-    """Run the jobs, and print each image's winner, or else its recommended rows, as it finishes."""
+    """Yield each image's results, after printing its best setting, or that of each method."""
     printer = run.printer
     printer.start_table("input", [job.name for job in run.jobs])
     for result in run.successes(task):
@@ -177,7 +177,11 @@ def _run_printing_best(run: Run, task: Task) -> Iterator[JobResult]:
 
 
 def _print_findings(printer: Printer, findings: Findings, are_means: bool) -> None:
-    """Print the table and the verdict. As JSON, the rows of each image are already printed."""
+    """Print the table of scores and the recommendation.
+
+    With --json, only means over several images are printed, since each image's own results have
+    been printed already.
+    """
     if printer.as_json:
         for row in findings.rows if are_means else ():
             printer.json(row)

@@ -104,7 +104,7 @@ def _notice_unlike_classes(arguments: Arguments, method: Method) -> None:
 
 
 def _lacking(arguments: Arguments, export: Export) -> str | None:
-    """Name the flag that this run would need for the export, or return None if it has all."""
+    """Name the flag that an export needs and this run lacks, or return None if there is none."""
     if export.needs == "truth" and not arguments["truth"]:
         return "--truth"
     methods = [name for name, method in METHODS.items() if export.name in method.exports]

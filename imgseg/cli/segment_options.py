@@ -87,7 +87,10 @@ def implied_method(arguments: Arguments) -> str | None:
 
 
 def method_values(arguments: Arguments, methods: Sequence[str]) -> dict[str, Any]:
-    """Collect the given options of these methods, and refuse any that none of them has."""
+    """Collect the values that the user gave for these methods' options, by option name.
+
+    An option that only other methods take is a usage error.
+    """
     for name in _method_options():
         takers = methods_taking(name)
         refuse_unused({(name,): (bool(set(takers) & set(methods)), f"-m {' or '.join(takers)}")})
@@ -206,7 +209,7 @@ match_flag = option(
 
 def _chosen_families(arguments: Arguments) -> list[str] | None:
     """List the families of scores to compute, or return None to let the kind of result decide."""
-    # Without a truth, `export` leaves out of its inputs what is to be ignored.
+    # `export` accepts --ignore without a truth, and then drops those labels from its inputs.
     is_export = "export" in arguments and "image" in arguments
     needing = ("scores", "confusion", "match", *["ignore"] * (not is_export))
     refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
@@ -310,7 +313,10 @@ def frames_of(arguments: Arguments) -> FrameRange | None:
 
 
 def tabulate_frames(run: Run, reader: JobReader, task: FrameTask, **files: Any) -> int:
-    """Call `run.tabulate`. In a local run on stacks, the progress bar counts their frames."""
+    """Run a task on every job, print the table of results, and return the exit status.
+
+    In a local run on stacks, the progress bar counts frames instead of files.
+    """
     if reader.frames is None or not run.shows_local_progress:
         return run.tabulate(partial(task, reader), **files)
     total = sum(count_frames(reader, job) for job in run.jobs)
@@ -393,7 +399,10 @@ def chosen_exports(
 
 
 def _implied_by(output: str | None, defaults: Sequence[str]) -> Sequence[str]:
-    """Choose exports when --export is absent. The file of -o holds one, which its name may tell."""
+    """Choose the exports when --export is absent.
+
+    With -o there is only one: the kind that the file's name suggests, or else the first default.
+    """
     if output is None:
         return defaults
     return [name] if (name := export_named(output)) else defaults[:1]

@@ -213,7 +213,7 @@ def compare(
 
 
 def _settings(names: Sequence[str], given: Values) -> list[Setting]:
-    """Plan the sweep for the keyword arguments of `compare`, refusing any that no method uses."""
+    """List the settings that the arguments of `compare` ask for, refusing any unused argument."""
     for option, value in given.items():
         takers = [method.name for method in SWEPT_METHODS.values() if method.takes(option)]
         # The released interface accepts `linkage` without "merge", and ignores it.
@@ -289,7 +289,7 @@ class Findings(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A sweep, and the files to make of it. `targets` comes from `output_targets`."""
+    """The settings to try, and the "csv", "plot" and "report" files to make of their results."""
 
     sweep: Sweep
     targets: Mapping[str, Target]
@@ -366,7 +366,11 @@ class Comparison(NamedTuple):
         return JobResult(findings.rows, extra=findings)
 
     def _one_of_several(self, reader: JobReader, images: int, job: Job) -> JobResult:
-        """The task of a run on several files. `extra` has the valid pixels' count and any card."""
+        """Try every setting on one of `images` files, and return a row for each setting.
+
+        The result's `extra` holds the number of valid pixels, and the image's `GalleryCard` if a
+        report is wanted.
+        """
         sweep, pipeline = self.sweep.for_job(job), self._pipeline(reader, job)
         if "report" in self.targets:
             trials, card = sweep_with_card(sweep, pipeline, images)

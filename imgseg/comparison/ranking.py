@@ -82,7 +82,7 @@ class Goal:
         return " and ".join(parts)
 
     def violation(self, row: Row) -> tuple[float, float]:
-        """By how many segments a row is over the limit, and by how many dB it is under."""
+        """Return a result's segments over `max_segments` and dB under `min_psnr`, each 0 if met."""
         excess = 0 if self.max_segments is None else row["segments"] - self.max_segments
         deficit = 0 if self.min_psnr is None else self.min_psnr - utility(row, "psnr")
         return max(excess, 0), max(deficit, 0)
@@ -102,9 +102,10 @@ class Goal:
         return "psnr" if self.max_segments else None
 
     def deciding_score(self, rows: Sequence[Row]) -> str | None:
-        """The key of the score that ranks these rows, or None if no score does.
+        """Return the key of the score that ranks these results, or None if no score does.
 
-        It is the common score or, failing that, the internal score of the only method among them.
+        A score that compares across methods is preferred. Failing that, results that all come from
+        one method are ranked by that method's own score, such as the silhouette of k-means.
         """
         own, *others = {traits_of(row["method"]).internal_score for row in rows}
         is_shared = not others and all(own in row for row in rows)
@@ -122,7 +123,11 @@ def utility(row: Row, key: str) -> float:
 
 
 def rank(trials: Sequence[Trial], goal: Goal) -> None:
-    """Set `recommended` and `winner` in every row, and `reason` in the recommended ones."""
+    """Mark each method's best trial as `recommended`, and the best of those as the `winner`.
+
+    The trials' rows are changed in place, and the recommended ones also get a `reason`. There is no
+    winner if the methods cannot be compared, or if no trial is within the user's limits.
+    """
     rows = [trial.row for trial in trials]
     for method in dict.fromkeys(row["method"] for row in rows):
         candidates = [trial for trial in trials if trial.row["method"] == method]
@@ -189,7 +194,10 @@ def _reason(row: Row, key: str, goal: Goal) -> str:
 
 
 def _recommend_good_enough(rows: Sequence[Row], key: str, target: float) -> tuple[Row, str]:
-    """The cheapest row whose score reaches the target, or else the best. The rows go by cost."""
+    """Return the cheapest result whose score `key` reaches `target`, and the reason in words.
+
+    If none does, the best is returned. `rows` must be sorted by cost, in segments or bytes.
+    """
     wanted = f"{SCORES[key].heading} is at least {target:g}"
     for row in rows:
         if utility(row, key) >= target:
@@ -199,7 +207,10 @@ def _recommend_good_enough(rows: Sequence[Row], key: str, target: float) -> tupl
 
 
 def _recommend_knee(rows: Sequence[Row]) -> tuple[Row, str]:
-    """The row at the knee of PSNR against cost, and the reason. The rows are sorted by cost."""
+    """Return the result at the knee of PSNR against segment count, and the reason in words.
+
+    `rows` must be sorted by segment count.
+    """
     if len(rows) < 3:
         return rows[0], "it is the coarser of the two settings, which are too few to find a knee"
     costs = [row[cost_of(row)] for row in rows]
@@ -295,7 +306,7 @@ def describe_scores(row: Row, *keys: str | None) -> str:
 
 
 def headline(row: Row, deciding_score: str | None) -> list[str | None]:
-    """The keys that sum up a row: its cost, its fidelity and the score that ranks it."""
+    """Return the keys that sum up a result: segments or bytes, fidelity, and the ranking score."""
     return [cost_of(row), "psnr", "quality", deciding_score]
 
 
@@ -326,7 +337,10 @@ def _describe_winner(
 
 
 def _warn_if_poor(winner: Row, key: str | None, goal: Goal) -> list[str]:
-    """Warn if the winner's deciding score is poor. Its ARI stands in if that cannot be judged."""
+    """Return a warning if the winner is poor by the score `key` that ranked it.
+
+    If that score has no level below which it counts as poor, the adjusted Rand index is judged.
+    """
     judged = [each for each in (key, "ari") if each in _POOR_BELOW and winner.get(each) is not None]
     if not judged or winner[judged[0]] >= _POOR_BELOW[judged[0]]:
         return []

@@ -56,7 +56,11 @@ def compresses(method_names: Sequence[str]) -> bool:
 
 
 def plan_sweep(method_names: Sequence[str], given: Values) -> list[Setting]:
-    """For each method, every combination of the given lists of values and of its default sweep."""
+    """List the settings to try: for each method, every combination of its options' values.
+
+    `given` maps option names to a value or a list of values. Options that it lacks take the
+    method's default list.
+    """
     methods = [swept_method(name) for name in dict.fromkeys(method_names)]
     settings = {}
     for method in methods:
@@ -100,7 +104,9 @@ def _split_options(
 
 
 def _combinations(method: Method, swept: SweptValues, given: Values) -> Iterator[dict[str, Any]]:
-    """Every combination of the swept values, in which alternative options take turns.
+    """Yield every combination of the swept values, as a dictionary of options.
+
+    Options that exclude each other, such as `k` and `cut`, never appear together.
 
     The options of the method's first stage vary slowest, so that the pipeline can reuse that stage.
     """
@@ -140,7 +146,7 @@ class CommandTemplate:
         return CommandTemplate([job.name], shared | job.auxiliary)
 
     def command(self, setting: Setting, values: Values) -> str:
-        """The command that reproduces a setting, whose options came to have these `values`."""
+        """Write the shell command or Python call that repeats a setting with these `values`."""
         defaults = {option.name: option.default for option in options_of(setting.method)}
         own = {
             name: value
@@ -197,9 +203,9 @@ class Sweep(NamedTuple):
         return self._replace(template=self.template.for_job(job))
 
     def run(self, pipeline: Pipeline, observe: Callable[[Result], object]) -> list[Trial]:
-        """Try every setting on the pipeline's image, and return the ranked trials.
+        """Try every setting on the pipeline's image, and return each with its scores and rank.
 
-        Only the rows are kept, to save memory. `observe` is called with each full result.
+        Label maps are dropped, to save memory. `observe` is called with each full result first.
         """
         trials = []
         for name, group in groupby(self.settings, lambda setting: setting.method.name):
@@ -244,7 +250,9 @@ def _run_each(pipeline: Pipeline, settings: list[Setting]) -> Iterator[Result]:
 
 
 def _search_threshold(goal: Goal, example: Result) -> str:
-    """The quad-tree threshold that just meets the goal's limit, with the options of `example`.
+    """Find the quad-tree threshold that just meets the user's limit, as text in sample units.
+
+    `example` is any quad-tree result, and supplies the image and the other options.
 
     It is the highest threshold that keeps `min_psnr`, or else the lowest that keeps within
     `max_segments`. Raising the threshold only joins blocks, so PSNR and the count both fall as it
@@ -288,7 +296,7 @@ class SweepMeans:
         self._linkages: dict[str, set[str | None]] = {name: set() for name in self._by_setting}
 
     def add(self, rows: Sequence[Row]) -> None:
-        """Add the ranked rows of one image."""
+        """Add one image's results, one for each setting, after `rank` has marked the best."""
         for row in rows:
             # A threshold that was searched for belongs to one image, and has no mean of its own.
             if row["setting"] in self._by_setting:
@@ -298,7 +306,10 @@ class SweepMeans:
                 self._best_by_method[row["method"]].add(row)
 
     def trials(self, counts: Row) -> list[Trial]:
-        """A ranked trial of mean scores for each setting. Each row also gets the file `counts`."""
+        """Return each setting with its mean scores, ranked.
+
+        `counts` has the numbers of files done, failed and skipped, and is copied into every row.
+        """
         settings, goal, template = self._sweep
         trials = []
         for setting in settings:
@@ -314,7 +325,7 @@ class SweepMeans:
         return trials
 
     def best_per_image(self, counts: Row) -> list[Row]:
-        """For each method, the mean of every image's own best row. No single command gives it."""
+        """Return each method's mean scores when every image gets its own best setting."""
         return [
             _mean_row(method, f"{method} best per image", means) | {"command": None, **counts}
             for method, means in self._best_by_method.items()

@@ -82,12 +82,14 @@ def traits_of(method: str) -> MethodTraits:
 
 
 def cost_of(row: Row) -> str:
-    """The key of a row's cost. It is the same for all the rows of one sweep."""
+    """Return the key of what a result pays for its quality: "segments" or "bytes_out"."""
     return traits_of(row["method"]).cost
 
 
 def table_rows(rows: Sequence[Row], valid_pixels: float) -> list[Row]:
-    """Copies of the rows as a table shows them, for an image with this many pixels, or on average.
+    """Copy results for display in a table.
+
+    `valid_pixels` is the number of pixels that were segmented, or its mean over several images.
 
     A quad-tree's row gains its pixels per block. The input's size, which never varies, is dropped.
     """
@@ -127,7 +129,10 @@ class Series(NamedTuple):
 
 
 def series_of(trials: Sequence[Trial]) -> list[Series]:
-    """Group the trials into series. Where several numeric options vary, the last is the axis."""
+    """Group trials into curves, along each of which only one numeric option varies.
+
+    If several numeric options vary, the method's last one is the x axis.
+    """
     values = {
         (setting.method.name, option, setting.given[option])
         for setting, _ in trials

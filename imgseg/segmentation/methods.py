@@ -93,7 +93,10 @@ def _chosen_k(result: Result) -> Any:
 
 
 def _explain_automatic_k(result: Result) -> str | None:
-    """Explain a flat image only under k="auto", since the method reports a k that it misses."""
+    """With k="auto", return a notice if the image is flat or empty.
+
+    With a given k, the method itself reports that it found fewer segments.
+    """
     return explain_flat_image(result) if result.values["k"] == "auto" else None
 
 
@@ -393,7 +396,11 @@ def plan_segmentation(
     window: Sequence[int] | None = None,
     **options: Any,
 ) -> tuple[Setting, Callable[[ImageLike], Pipeline]]:
-    """Check the arguments of `segment`. Return their setting, and a maker of pipelines for it."""
+    """Check the arguments of `segment`, and return the method with its options as a `Setting`.
+
+    The second result is a function that wraps an image in a `Pipeline`, with the given bands, mask,
+    markers and window.
+    """
     check_keywords(options)
     setting = Setting.of(method_named(method), options)
     setting.check()

@@ -265,8 +265,9 @@ def _brightness(planes: Array, labels: Array, count: int) -> Array:
 
 
 def _factor_for(diameter: float) -> float:
-    """Return the factor by which to shrink an image so that objects of this diameter suit the
-    network.
+    """Return the factor by which to shrink an image whose objects are this many pixels wide.
+
+    It brings them to a size that suits the network. A factor of 0.5 doubles the image instead.
     """
     if diameter < _TINY_DIAMETER:
         return 0.5
@@ -323,8 +324,7 @@ def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:
 
 
 def add_oversized(labels: Array, confident: Array, large: Array) -> None:
-    """Add objects from the label map `large`, which was found at a coarser scale, to `labels` in
-    place.
+    """Add the objects of `large`, a label map found at a coarser scale, to `labels` in place.
 
     A large object is skipped if a confident object already lies in it. Otherwise it replaces the
     doubtful objects in it, which are its fragments. Item i of `confident` belongs to label i + 1,
@@ -345,9 +345,7 @@ def add_oversized(labels: Array, confident: Array, large: Array) -> None:
 
 
 def _are_bright(labels: Array, count: int, plane: Array) -> Array:
-    """Tell for each label from 1 to `count` whether its object is brighter than the background near
-    it.
-    """
+    """Tell for each label from 1 to `count` whether it is brighter than the background nearby."""
     values = plane[..., np.newaxis]
     around = scipy.ndimage.maximum_filter(labels, _SURROUNDINGS) * (labels == 0)
     outside, sizes = segment_means(values, around, count)

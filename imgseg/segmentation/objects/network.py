@@ -33,7 +33,7 @@ class ObjectMaps(NamedTuple):
 
 
 def predict(planes: Array, zoom: int = 1) -> ObjectMaps:
-    """Predict the object maps of K×H×W planes that are first enlarged `zoom` times.
+    """Predict each pixel's foreground logit and depth, for K×H×W planes enlarged `zoom` times.
 
     The work is done in overlapping tiles, which bounds the memory.
     """
@@ -77,7 +77,7 @@ def run_network(planes: Array) -> Array:
 
 
 def compress_range(planes: Array) -> Array:
-    """Apply a logarithmic curve, so that dim objects show beside far brighter ones.
+    """Apply a curve that steepens values near 0, so that dim objects show beside bright ones.
 
     Baked into the weights: the network was trained on inputs that went through this curve.
     """

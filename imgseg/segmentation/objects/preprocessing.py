@@ -164,8 +164,9 @@ def _quadratic_terms(y: Array, x: Array) -> Array:
 
 
 def _fit_illumination(terms: Array, sample: Array) -> Array:
-    """Fit a smooth illumination to each band, and return its coefficients for the quadratic
-    `terms`.
+    """Fit a quadratic surface to the illumination of each band, and return its 6×C coefficients.
+
+    `sample` holds n×C pixels, and `terms` the n×6 monomials of their positions.
 
     A fit to the pixel values would be pulled towards crowds of objects. So the fit is to the
     differences within pairs of nearby pixels, by iteratively reweighted least squares, which learns
@@ -225,8 +226,7 @@ def _contrast(planes: Array, sampled: Array) -> float:
 
 
 def _inpaint(plane: Array, known: Array) -> None:
-    """Fill the unknown pixels in place, by interpolating from ever coarser copies of the known
-    ones.
+    """Fill the pixels outside the mask `known` in place, from ever coarser copies of the rest.
 
     The fill is smooth, so the network sees no edge around a gap.
     """

@@ -36,7 +36,7 @@ _DRIFT_SHARE, _DRIFT_FLOOR = 0.25, 0.1
 
 
 class Levels(NamedTuple):
-    """The middle of each band's usual values, and half their range."""
+    """The centre and half the width of each band's range, without its outliers, in sample units."""
 
     centres: Array
     spreads: Array
@@ -50,13 +50,13 @@ class Levels(NamedTuple):
         return cls(low / 2 + high / 2, np.where(spreads > 0, spreads, 1))
 
     def standardise(self, sample: Array) -> Array:
-        """Standardise an n×C sample of pixels."""
+        """Scale n×C pixels so that each band's usual range is -1 to 1, and clip far outliers."""
         values: Array = (sample - self.centres) / self.spreads
         return values.clip(-_MAX_LEVEL, _MAX_LEVEL)
 
 
 class Normalisation(NamedTuple):
-    """How a model turns a picture into planes."""
+    """How a model scales a picture's bands and projects them on the network's input channels."""
 
     # The levels of the training pictures. With `per_picture` they only bound a picture's own, and
     # the spreads are the smallest that any training picture had.
@@ -70,7 +70,11 @@ class Normalisation(NamedTuple):
         return int(self.projection.shape[1])
 
     def levels_for(self, image: Image) -> Levels:
-        """Return the levels by which to standardise this picture."""
+        """Return the centre and spread by which to scale each band of this picture.
+
+        They are those of the training pictures, unless the model measures each picture or the
+        sample type differs. A picture with the wrong number of bands raises an `InputError`.
+        """
         if image.bands != self.bands:
             raise InputError(
                 f"the model was trained on {count_bands(self.bands)}, but this picture has "
