@@ -47,6 +47,20 @@ def run_unet(layers: Sequence[Layer], inputs: Array, floor: float = -np.inf) -> 
     return planes[:, : (height + 1) // 2, : (width + 1) // 2]
 
 
+def predict_logits(layers: Sequence[Layer], inputs: Array) -> Array:
+    """Return K×H×W logits for C×H×W inputs, from a U-Net with one more convolution at its end.
+
+    That last layer has four channels for each logit, one for each pixel of a 2×2 block, which
+    restores the full size.
+    """
+    subpixels = convolve(run_unet(layers[:-1], inputs, floor=0.0), layers[-1], -np.inf)
+    channels, height, width = subpixels.shape
+    logits = np.empty((channels // 4, 2 * height, 2 * width), np.float32)
+    for at, (y, x) in enumerate(np.ndindex(2, 2)):
+        logits[:, y::2, x::2] = subpixels[at::4]
+    return logits[:, : inputs.shape[1], : inputs.shape[2]]
+
+
 def max_pool(planes: Array) -> Array:
     """Halve the height and width by taking the maximum of each 2×2 block."""
     rows = np.maximum(planes[..., ::2, :], planes[..., 1::2, :])

@@ -124,9 +124,7 @@ class Pyramid:
         return float(np.ptp(display_range(self.image)))
 
     def limit(self, threshold: Threshold) -> float:
-        """Return the largest range of values, in sample units, that this threshold leaves
-        unsplit.
-        """
+        """Return the widest range of values, in sample units, that a block may hold unsplit."""
         limit = self.in_sample_units(threshold)
         if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
             # 8-bit levels divided by 255 then split as the integers do.

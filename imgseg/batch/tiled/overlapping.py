@@ -128,7 +128,7 @@ def _probes(sample: PixelSample, whole: Window, diameter: float | None) -> list[
 class _Detection(NamedTuple):
     """The `objects` method, for windows of one picture."""
 
-    fitted: preprocessing.Normalisation
+    fitted: preprocessing.PlaneMapping
     whole: Window
     only_bright: bool
     sensitivity: float

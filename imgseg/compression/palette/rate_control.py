@@ -73,7 +73,7 @@ _SECANT_STEPS = 4  # If this many steps have not arrived, the curve has a jump, 
 _FEW_COLOURS = 16  # Below this, a picture looks like a poster.
 
 
-class Trial(Protocol):
+class TrialEncoding(Protocol):
     """The result of encoding the whole picture at one setting."""
 
     @property
@@ -105,7 +105,7 @@ def picture_kind(histogram: WeightedHistogram) -> str:
 
 
 def search(
-    trial: Callable[[EncoderSetting], Trial], space: SearchSpace, options: PaletteOptions
+    trial: Callable[[EncoderSetting], TrialEncoding], space: SearchSpace, options: PaletteOptions
 ) -> EncoderSetting:
     """Find the colours, loss and dither that best meet the limits on size, PSNR and quality.
 
@@ -141,7 +141,7 @@ def search(
     return best
 
 
-def _check_met(result: Trial, options: PaletteOptions) -> None:
+def _check_met(result: TrialEncoding, options: PaletteOptions) -> None:
     """Raise `OutputError` if the best result still misses a limit."""
     if options.min_psnr is not None and result.psnr < options.min_psnr:
         raise OutputError(f"the best reachable is {result.psnr:.2f} dB; lower `min_psnr`")
@@ -185,7 +185,7 @@ def _rungs(ladder: Ladder, space: SearchSpace, options: PaletteOptions) -> list[
     return [*rungs, rungs[-1]._replace(dither=options.dither or 0)]
 
 
-def _excess(result: Trial, options: PaletteOptions) -> float:
+def _excess(result: TrialEncoding, options: PaletteOptions) -> float:
     """Estimate the logarithm of a result's size over that of a file that is just on the limit.
 
     The sign is exact. The value only has to guide the next step.

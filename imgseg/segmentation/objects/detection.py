@@ -9,7 +9,7 @@ their typical diameter. The image is then resized to suit that diameter, and det
 Objects too large for this scale are finally added from the pyramid.
 
 Estimating is kept apart from detecting, so that the parts of a large picture can share the
-estimates of the whole: `normalise` and `Detector.estimate` make them, and `Normalisation.apply` and
+estimates of the whole: `normalise` and `Detector.estimate` make them, and `PlaneMapping.apply` and
 `Detector.labels` use them.
 """
 
@@ -27,7 +27,12 @@ from imgseg.runtime.errors import OptionError, check_choice, check_number
 from imgseg.runtime.threads import cached
 from imgseg.segmentation.objects.network import predict
 from imgseg.segmentation.objects.preprocessing import MAX_BRIGHTNESS, normalise, shrink
-from imgseg.segmentation.objects.watershed import Detections, resample_labels, split_objects
+from imgseg.segmentation.objects.watershed import (
+    Detections,
+    number_from_top,
+    resample_labels,
+    split_objects,
+)
 from imgseg.segmentation.result import Segmentation
 
 POLARITIES = ("auto", "bright", "dark")
@@ -129,7 +134,7 @@ def objects(
     if max_area is not None:
         too_large = np.bincount(labels[labels > 0]) > min(max_area, labels.size)
         dropped = np.append(dropped, np.flatnonzero(too_large))
-    return Segmentation(picture, *_number_from_top(labels, dropped), background=True)
+    return Segmentation(picture, *number_from_top(labels, dropped), background=True)
 
 
 def _border_labels(labels: Array, valid: Array | None) -> Array:
@@ -138,20 +143,6 @@ def _border_labels(labels: Array, valid: Array | None) -> Array:
     if valid is not None:
         edges.append(labels[scipy.ndimage.binary_dilation(~valid) & valid])
     return np.concatenate(edges)
-
-
-def _number_from_top(labels: Array, dropped: Array) -> tuple[Array, int]:
-    """Renumber the objects from 1 in raster order, without those in `dropped`.
-
-    Returns the labels, which are changed in place, and the number of objects.
-    """
-    starts = np.diff(labels, axis=1, prepend=np.int32(0)) != 0
-    present, firsts = np.unique(labels[starts], return_index=True)
-    in_order = present[np.argsort(firsts)]
-    kept = in_order[(in_order > 0) & ~np.isin(in_order, dropped)]
-    numbers = np.zeros(present.max(initial=0) + 1, np.int32)
-    numbers[kept] = np.arange(1, len(kept) + 1)
-    return look_up(numbers, labels, out=labels), len(kept)
 
 
 class _ScaledDetections(NamedTuple):

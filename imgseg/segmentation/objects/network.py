@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.nn.unet import convolve, run_unet
+from imgseg.nn.unet import predict_logits
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
@@ -64,16 +64,10 @@ def _zoomed(span: slice, origin: int, zoom: int) -> slice:
 
 def run_network(planes: Array) -> Array:
     """Return 2×H×W logits: one for lying inside an object, and one for the depth within it."""
-    count, height, width = planes.shape
-    first, *middle, last = unpack_layers(pretrained_weights("objects"), "unet")
+    first, *rest = unpack_layers(pretrained_weights("objects"), "unet")
     # Planes that the image lacks would be 0, so their weights are left out instead.
-    first = Layer(first.weights[:, : 4 * count].copy(), first.biases)
-    features = np.maximum(run_unet([first, *middle], compress_range(planes)), 0)
-    subpixels = convolve(features, last, floor=-np.inf)
-    maps = np.empty((2, height + height % 2, width + width % 2), np.float32)
-    for subpixel, (plane, y, x) in zip(subpixels, product((0, 1), repeat=3), strict=True):
-        maps[plane, y::2, x::2] = subpixel
-    return maps[:, :height, :width]
+    first = Layer(first.weights[:, : 4 * len(planes)].copy(), first.biases)
+    return predict_logits([first, *rest], compress_range(planes))
 
 
 def compress_range(planes: Array) -> Array:

@@ -30,7 +30,7 @@ MAX_BRIGHTNESS = 30  # No spot is brighter than this many times the contrast.
 _GRID = 8  # To see how widespread the bright things are, each side is cut into this many parts.
 
 
-class Normalisation(NamedTuple):
+class PlaneMapping(NamedTuple):
     """How one picture's C bands become K planes. Once estimated, it applies to any part of it."""
 
     centre: Array  # C: a typical pixel.
@@ -58,7 +58,7 @@ def to_planes(image: Image) -> Array:
 
 def normalise(
     image: Image, polarity: str = "auto", given: tuple[Array, Array, Array] | None = None
-) -> tuple[Array, Normalisation]:
+) -> tuple[Array, PlaneMapping]:
     """Estimate an image's normalisation, and return its K×H×W float32 planes with that estimate.
 
     The network does best with bright objects, so the first plane is negated if `polarity` is
@@ -80,7 +80,7 @@ def normalise(
     illumination = _fit_illumination(terms, sample)
     axes = _principal_axes(sample - terms @ illumination)
     illumination = illumination @ axes.T
-    unscaled = Normalisation(centre, axes / unit, illumination.T)
+    unscaled = PlaneMapping(centre, axes / unit, illumination.T)
     planes = _project(image, unscaled, down, across)
     unevenness = np.ptp(terms @ illumination, axis=0).max()
     sampled = sample @ axes.T - terms @ illumination if given else planes[:, *positions].T
@@ -92,7 +92,7 @@ def normalise(
     return planes, unscaled._replace(contrast=contrast, inverted=inverted)
 
 
-def _project(image: Image, normalisation: Normalisation, down: Array, across: Array) -> Array:
+def _project(image: Image, normalisation: PlaneMapping, down: Array, across: Array) -> Array:
     """Project the bands on the axes and subtract the illumination. Invalid pixels become 0."""
     bands, valid = image.samples[..., : image.bands], image.valid
     centre, axes, illumination = normalisation[:3]

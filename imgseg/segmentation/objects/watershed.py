@@ -207,3 +207,17 @@ def _resample_labels(
                 if near[i] and weight > best_weight:
                     best, best_weight = near[i], weight
             result[y, x] = best if logit > 0 else 0
+
+
+def number_from_top(labels: Array, dropped: Array | tuple[()] = ()) -> tuple[Array, int]:
+    """Renumber the objects from 1 in raster order, without those in `dropped`.
+
+    Returns the labels, which are changed in place, and the number of objects.
+    """
+    starts = np.diff(labels, axis=1, prepend=np.int32(0)) != 0
+    present, firsts = np.unique(labels[starts], return_index=True)
+    in_order = present[np.argsort(firsts)]
+    kept = in_order[(in_order > 0) & ~np.isin(in_order, dropped)]
+    numbers = np.zeros(present.max(initial=0) + 1, np.int32)
+    numbers[kept] = np.arange(1, len(kept) + 1)
+    return look_up(numbers, labels, out=labels), len(kept)

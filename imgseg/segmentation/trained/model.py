@@ -19,11 +19,11 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.read import as_image
 from imgseg.labels.segments import look_up
-from imgseg.nn.unet import SCALES, convolve, run_unet
+from imgseg.nn.unet import SCALES, predict_logits
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
-from imgseg.segmentation.objects.watershed import resample_labels, watershed
+from imgseg.segmentation.objects.watershed import number_from_top, resample_labels, watershed
 from imgseg.segmentation.result import Segmentation
 from imgseg.segmentation.trained.model_file import decode_model, encode_model
 from imgseg.segmentation.trained.normalisation import Levels, Normalisation, resize
@@ -128,7 +128,7 @@ class Model:
             labels *= image.valid
             confidence *= image.valid
         if self.kind == "objects":
-            result = Segmentation(image, *_number_from_top(labels), background=True)
+            result = Segmentation(image, *number_from_top(labels), background=True)
         else:
             background = 0 in self.classes
             result = Segmentation(
@@ -218,7 +218,7 @@ class Model:
             top, left = (_GRID * (each.start == 0) for each in outer)
             bottom, right = (_GRID * (each.stop >= n) for each, n in zip(outer, shape, strict=True))
             padded = np.pad(tile, ((0, 0), (top, bottom), (left, right)), "symmetric")
-            store(run_layers(self.layers, padded)[:, top:, left:], inner, place)
+            store(predict_logits(self.layers, padded)[:, top:, left:], inner, place)
 
         parallel_map(run, product(*(spans(length, side) for length in shape)))
 
@@ -252,15 +252,6 @@ def apply_model(image: Image, model: Model | Source) -> Segmentation:
     return (model if isinstance(model, Model) else read_model(model)).predict(image)
 
 
-def run_layers(layers: Sequence[Layer], planes: Array) -> Array:
-    """Return the K×H×W logits for P×H×W planes whose sides are even."""
-    subpixels = convolve(run_unet(layers[:-1], planes, floor=0.0), layers[-1], -np.inf)
-    logits = np.empty((len(subpixels) // 4, *planes.shape[1:]), np.float32)
-    for at, (y, x) in enumerate(np.ndindex(2, 2)):
-        logits[:, y::2, x::2] = subpixels[at::4]
-    return logits
-
-
 def with_margin(
     place: tuple[slice, ...], margin: int
 ) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
@@ -283,12 +274,3 @@ def _scaled(window: tuple[slice, ...], zoom: float) -> tuple[slice, ...]:
 def _sigmoid(logits: Array) -> Array:
     probabilities: Array = 0.5 + 0.5 * np.tanh(logits / 2)
     return probabilities
-
-
-def _number_from_top(labels: Array) -> tuple[Array, int]:
-    """Renumber the objects from 1 in raster order, in place, and return them with their count."""
-    starts = labels[(np.diff(labels, axis=1, prepend=np.int32(0)) != 0) & (labels > 0)]
-    present, firsts = np.unique(starts, return_index=True)
-    numbers = np.zeros(present.max(initial=0) + 1, np.int32)
-    numbers[present[np.argsort(firsts)]] = np.arange(1, len(present) + 1)
-    return look_up(numbers, labels, out=labels), len(present)

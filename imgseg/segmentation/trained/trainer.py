@@ -28,6 +28,7 @@ from imgseg.nn.training import (
     softmax_cross_entropy,
     train_steps,
 )
+from imgseg.nn.unet import predict_logits
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_number
@@ -51,7 +52,7 @@ from imgseg.segmentation.trained.examples import (
     count_codes,
     gather_examples,
 )
-from imgseg.segmentation.trained.model import Model, run_layers, with_margin
+from imgseg.segmentation.trained.model import Model, with_margin
 
 DEFAULT_STEPS = 1200
 
@@ -279,7 +280,7 @@ class Trainer:
 
         def label(view: tuple[Array, Array]) -> Canvas:
             planes, given = view
-            logits = run_layers(self._average, planes)
+            logits = predict_logits(self._average, planes)
             total = np.exp(np.maximum(logits - logits.max(axis=0), -20)).sum(axis=0)
             guessed = (1 + logits.argmax(axis=0)) * (total < 1 / _TEACHER_CONFIDENCE)
             return Canvas(planes, np.where(given, given, guessed).astype(np.uint8), 1)
