@@ -151,6 +151,7 @@ class _ScaledDetections(NamedTuple):
     factor: float
     detections: Detections
     logits: Array
+    brightness: Array  # How far each object lies from the background.
 
     def labels(self, shape: tuple[int, ...], kept: Array | None = None) -> Array:
         """Return a new label map of this shape, with all the objects or those that are `kept`."""
@@ -185,8 +186,7 @@ class Detector:
             finer_factor = _factor_for(_typical_diameter([main]))
             if finer_factor * _RETRY_RATIO < main.factor:
                 main = self._at(finer_factor)
-        small = shrink(self._planes, max(main.factor, 1))
-        levels = _brightness(small, main.labels(small.shape[1:]), len(main.detections.areas))
+        levels = main.brightness
         brightness = np.quantile(levels, 0.9, method="lower") if len(levels) else 0
         return Estimates(main.factor, float(brightness), any_size=diameter is None)
 
@@ -283,14 +283,14 @@ def _detect(
         len(detections.areas),
     )
     # The network sees only a neighbourhood, in which a patch of background can look like an object.
-    faintness = 1 - np.minimum(_brightness(small, labels, count), 1)
+    brightness = _brightness(small, labels, count)
+    faintness = 1 - np.minimum(brightness, 1)
     confidences = detections.confidences - _FAINT_PENALTY * faintness**2
     kept = confidences >= min_confidence
     if only_bright:
         kept &= _are_bright(labels, count, small[0])
-    return _ScaledDetections(
-        factor, detections._replace(confidences=confidences).select(kept), logits
-    )
+    detections = detections._replace(confidences=confidences).select(kept)
+    return _ScaledDetections(factor, detections, logits, brightness[kept])
 
 
 def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:
