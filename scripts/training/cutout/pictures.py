@@ -10,7 +10,14 @@ from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.hints import Crop, bounding_box, resized
-from scripts.training.cutout.scenes import compose, drawn_bust, drawn_thing, grown_box, lifted
+from scripts.training.cutout.scenes import (
+    compose,
+    drawn_bust,
+    drawn_thing,
+    grown_box,
+    lifted,
+    wall_and_table,
+)
 
 Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
 Photo = tuple[Array, Array]  # With its segmentations.
@@ -110,7 +117,7 @@ def composed(
         if weight > 0.6
     ]
     for index in range(count):
-        is_whole, is_plain = random.random() < 0.35, random.random() < 0.5
+        is_whole, is_plain = random.random() < 0.45, random.random() < 0.5
         things = [
             drawn_thing(random, pictures) if random.random() < 0.6 else _pick(random, cut_outs)
             for _ in range(random.choice([1, 1, 1, 2, 3]) if is_whole and is_plain else 1)
@@ -118,6 +125,9 @@ def composed(
         size = tuple(map(int, random.integers(220, 420, 2)))
         extent = random.uniform(0.3, 0.95) if is_whole else random.uniform(0.6, 0.97)
         photo = None if is_plain else _pick(random, pictures)
+        # A table reaches the bottom edge as a portrait's subject does, but must be left behind.
+        if is_whole and random.random() < 0.6:
+            photo = wall_and_table(random, pictures)
         pixels, truth = compose(random, things, photo, size, extent)
         if is_plain and random.random() < 0.15:
             pixels, truth = _flattened(random, pixels, truth)

@@ -73,6 +73,15 @@ def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
     return bust.crop(bust.getbbox())
 
 
+def wall_and_table(random: Generator, photos: Sequence[Array]) -> Array:
+    """An RGB background whose lower part is a table of another colour or texture."""
+    picture = _backdrop(random, (_SIDE, _SIDE))
+    y, x = np.ogrid[:_SIDE, :_SIDE]
+    table = y > _SIDE * random.uniform(0.4, 0.85) + random.choice([0, random.normal(0, 0.1)]) * x
+    picture[table] = np.asarray(_surface(random, photos))[table]
+    return np.uint8(picture.clip(0, 255))
+
+
 def compose(
     random: Generator,
     things: Sequence[PIL.Image.Image],
