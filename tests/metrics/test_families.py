@@ -203,9 +203,9 @@ def test_swapped_classes_fail_unless_they_are_matched(cli):
     ("result", "truth", "said"),
     [
         ([1, 0, 2, 0, 3, 0, 4], [1, 0, 2, 0, 3, 0, 3], ""),
-        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 1, 0, 1, 0, 1], "the truth has one value in 4 pieces"),
-        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 2, 0, 1, 0, 2], "the truth has 2 values in 4 pieces"),
-        ([1, 2, 1, 2, 1, 0, 0], [1, 0, 2, 0, 3, 0, 4], "the result has 2 values in 5 pieces"),
+        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 1, 0, 1, 0, 1], "the truth has one value in 4 connected"),
+        ([1, 0, 2, 0, 3, 0, 4], [1, 0, 2, 0, 1, 0, 2], "the truth has 2 values in 4 connected"),
+        ([1, 2, 1, 2, 1, 0, 0], [1, 0, 2, 0, 3, 0, 4], "the result has 2 values in 5 connected"),
     ],
 )
 def test_classes_that_are_scored_as_objects_get_a_notice(cli, result, truth, said):
@@ -214,7 +214,7 @@ def test_classes_that_are_scored_as_objects_get_a_notice(cli, result, truth, sai
     notices = cli("score a.npy --truth b.npy --scores objects").err
     assert said in notices
     assert len(notices.splitlines()) == bool(said)
-    assert "pieces" not in cli("score a.npy --truth b.npy --scores classes").err
+    assert "connected components" not in cli("score a.npy --truth b.npy --scores classes").err
 
 
 def test_empty_images_do_not_raise_the_pooled_scores(cli):
