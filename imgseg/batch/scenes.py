@@ -87,7 +87,7 @@ class Scene:
 
     def kept(self, part: Window) -> Array | None:
         """Read the mask of a part, if there is a mask."""
-        return self.mask and _marked(self.mask.read(self.in_raster(part)))
+        return _marked(self.mask.read(self.in_raster(part))) if self.mask else None
 
     def image(self, part: Window) -> Image | None:
         """Read what a method sees of a part, or return None if that has no valid pixel."""
@@ -173,7 +173,7 @@ def _draw_window(
         return Image(np.zeros((window.height, window.width), np.uint8))
     objects = [
         each._replace(parts=[_moved(part, zoom, window) for part in each.parts])
-        for each in map(annotated.objects.__getitem__, np.flatnonzero(near))
+        for each in map(annotated.objects.__getitem__, np.flatnonzero(near).tolist())
     ]
     local = annotated._replace(objects=objects, size=(window.height, window.width))
     with collect_notices():  # A shape that misses this window is nothing to report.

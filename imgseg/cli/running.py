@@ -156,7 +156,8 @@ class Run(Batch):
                 f"make that file afterwards with imgseg {'export' if gathered else 'score'}"
             )
         check_shared_outputs(shared, self.jobs, self._also_read)
-        extras, written = [], ()
+        extras = []
+        written: Sequence[str] = ()
         means, sizes = Means(), {"bytes_in": 0, "bytes_out": 0}
         self.printer.start_table("input", [job.title for job in self.jobs])
         for result in self.successes(task):

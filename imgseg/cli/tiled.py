@@ -77,7 +77,9 @@ def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Ex
     if csv and csv == summary:
         raise click.UsageError(f"--csv and --summary would both write {csv}.")
     check_shared_outputs([csv] if csv else [], run.jobs, [])
-    wanted = TiledOutputs(csv=csv and Path(csv), fill=arguments["fill"], summary=bool(summary))
+    wanted = TiledOutputs(
+        csv=Path(csv) if csv else None, fill=arguments["fill"], summary=bool(summary)
+    )
     task = partial(
         _segment_job, _tiled_run(arguments, run, reader), reader, setting, wanted, summary
     )

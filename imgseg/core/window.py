@@ -30,7 +30,7 @@ class Window(NamedTuple):
             corners = [int(part) if part.strip().isdecimal() else None for part in given.split(",")]
         else:
             corners = list(given) if np.iterable(given) else []
-        whole = [int(each) for each in corners if isinstance(each, Integral) and each >= 0]
+        whole = [int(each) for each in corners if isinstance(each, Integral) and int(each) >= 0]
         if not len(whole) == len(corners) == 4:
             raise OptionError(
                 f"`window` takes X0,Y0,X1,Y1 in whole pixels from the top left, not {given!r}"

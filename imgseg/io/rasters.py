@@ -91,9 +91,10 @@ def open_raster(source: Any, options: ReadOptions, level: int = 0) -> Raster:
     """Open a file, a Zarr or Dask array, or a picture in memory, at one level of its pyramid."""
     if hasattr(source, "chunks") and hasattr(source, "shape"):
         return _array_raster([source], options, level)
-    if isinstance(source, bytes) or not is_source(source):
-        image = read_stored(source, options) if isinstance(source, bytes) else as_stored(source)
-        return _image_raster(image, level)
+    if not is_source(source):
+        return _image_raster(as_stored(source), level)
+    if isinstance(source, bytes):
+        return _image_raster(read_stored(source, options), level)
     path = Path(source)
     raster = _zarr_raster(path, options, level) if is_zarr(path) else None
     raster = raster or _tiff_raster(path, options, level)

@@ -70,7 +70,7 @@ class Learner:
             model = self._usable_model()
             if self._latest is None or self._latest[:2] != (picture, model):
                 labels = model.predict(picture.image).labels.astype(np.uint8)
-                counts = {number: np.count_nonzero(labels == number) for number in model.classes}
+                counts = {number: int((labels == number).sum()) for number in model.classes}
                 total = max(sum(counts.values()), 1)
                 percentages = {number: 100 * count / total for number, count in counts.items()}
                 self._latest = picture, model, Prediction(labels, percentages)

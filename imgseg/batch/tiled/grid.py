@@ -114,8 +114,9 @@ class Tiles:
     def new_store(self, dtype: DTypeLike, chunk: int | None = None, **options: Any) -> Store:
         """Make an array of zeros for labels. A chunk that stays 0 takes no file."""
         import zarr
+        from zarr.codecs import BloscCodec
 
-        options.setdefault("compressors", zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"))
+        options.setdefault("compressors", BloscCodec(cname="lz4", shuffle="shuffle"))
         return zarr.create_array(
             self.new_path(".zarr"),
             shape=(self.whole.height, self.whole.width),

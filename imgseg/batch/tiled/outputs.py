@@ -80,8 +80,9 @@ def write_zarr(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
         attributes |= {"transform": list(metadata.transform), "crs": system and system.to_wkt()}
     if metadata.pixel_size:
         attributes["pixel_size"] = metadata.pixel_size._asdict()
-    options = {"compressors": "auto", "dimension_names": ("y", "x"), "attributes": attributes}
-    array = tiles.new_store(labels.dtype, **options)
+    array = tiles.new_store(
+        labels.dtype, compressors="auto", dimension_names=("y", "x"), attributes=attributes
+    )
     tiles.do("written", partial(_copy_tile, labels, array))
     return folder_of(array)
 

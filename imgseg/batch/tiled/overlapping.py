@@ -62,7 +62,7 @@ class Labeller(NamedTuple):
 def _on_grid(place: int, step: float, direction: int) -> int:
     """Move a coordinate in this direction to a multiple of `step` that is near a whole pixel."""
     multiples = direction * step * (math.ceil(direction * place / step) + np.arange(_GRID_TRIES))
-    return round(multiples[np.abs(multiples - multiples.round()).argmin()])
+    return round(float(multiples[np.abs(multiples - multiples.round()).argmin()]))
 
 
 def model_labeller(tiles: Tiles, scene: Scene, model: Model) -> Labeller:
@@ -178,7 +178,7 @@ def _detect_tile(
     labeller: Labeller,
     local: Store,
     min_area: int,
-    max_area: int,
+    max_area: float,
     drop_border: bool,
     window: Window,
 ) -> Pieces:

@@ -39,7 +39,7 @@ def measured_pyramid(
     pyramid = Pyramid(blank_of(scene))
     needs_peak = with_peak and pyramid.image.dtype != np.uint8
     if needs_peak or any(parse_threshold(each)[1] for each in thresholds):
-        pyramid.value_range = measure_range(tiles, scene)  # type: ignore[assignment]
+        pyramid.value_range = measure_range(tiles, scene)
     return pyramid
 
 
@@ -146,7 +146,7 @@ def _sweep_tile(
     if (image := scene.image(window)) is None:
         return None
     pyramid, extremes = Pyramid(image), _extremes(image)
-    pyramid.peak = 1.0  # type: ignore[assignment]
+    pyramid.peak = 1.0
     if image.samples.dtype in SAMPLE_TYPES:
         scores = score_thresholds(pyramid, limits, *blocks)
     else:

@@ -140,7 +140,7 @@ class TiledRun:
         beside = paths[0] if paths else Path("labels")
         with open_tiles(scene, beside, self.threads, self.scheduler, self.progress) as tiles:
             found = label_tiles(tiles, scene, setting)
-            row = {"width": scene.whole.width, "height": scene.whole.height}
+            row: Row = {"width": scene.whole.width, "height": scene.whole.height}
             row |= {"method": setting.method.name, **found.report, "segments": found.count}
             if outputs.truth:
                 row |= score_tiles(tiles, scene, found, outputs.truth, self.scoring, self.names)

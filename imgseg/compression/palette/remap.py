@@ -232,7 +232,7 @@ def parse_row(
 
 
 @kernel(inline=True)
-def _load(table: Array, row: int, axes: Sized) -> _Vector:
+def _load(table: Array, row: int | np.uint8, axes: Sized) -> _Vector:
     return table[row, 0], table[row, 1], table[row, 2], table[row, 3] if len(axes) == 4 else _ZERO
 
 
@@ -380,9 +380,9 @@ def _offsets(nearest: Array) -> list[tuple[int, int]]:
 
 def _prepare(picture: RemapInput) -> _Strip:
     """Convert a few rows to perceptual colours, and mark the pixels whose alpha must not change."""
-    pixels, *planes = picture
+    pixels, activity, nearest, kept = picture
     fixed_alpha = (pixels[..., -1] == 0) | (pixels[..., -1] == 255)
-    return _Strip(perceptual(pixels), *map(frozen, planes), fixed_alpha)
+    return _Strip(perceptual(pixels), frozen(activity), frozen(nearest), frozen(kept), fixed_alpha)
 
 
 @kernel(fastmath=True)

@@ -45,7 +45,7 @@ def _encode(labels: Array, side: int) -> bytes:
     tile[: labels.shape[0], : labels.shape[1]] = labels
     if _has_predictor(tile.dtype):
         tile[:, 1:] = np.diff(tile)
-    return bytes(imagecodecs.deflate_encode(tile, level=_DEFLATE_LEVEL))
+    return bytes(imagecodecs.deflate_encode(tile.tobytes(), level=_DEFLATE_LEVEL))
 
 
 def write_pyramid(
@@ -72,7 +72,8 @@ def write_pyramid(
     with tifffile.TiffWriter(path, bigtiff=True, byteorder="<", ome=as_ome) as writer:
         for (width, height), (down, across) in zip(sizes, grids, strict=True):
             placeholders = itertools.repeat(b"\0", down * across)
-            writer.write(**options | {"data": placeholders, "shape": (height, width)})
+            options["shape"] = height, width
+            writer.write(placeholders, **options)
             options |= {"subfiletype": tifffile.FILETYPE.REDUCEDIMAGE, "subifds": None}
             options["extratags"] = [tag for tag in options["extratags"] if tag[0] == NODATA_TAG]
     tables = []
@@ -82,7 +83,7 @@ def write_pyramid(
             tables.append(table := np.full((*grid, 2), empty))
             for x, y, data in tiles:
                 table[y // side, x // side] = file.tell(), file.write(data)
-    with tifffile.TiffFile(path, mode="r+b") as tiff:
+    with tifffile.TiffFile(path, mode="r+") as tiff:
         pages: Any = [*tiff.pages, *(tiff.pages.first.pages or ())]
         for page, table in zip(pages, tables, strict=True):
             for column, name in enumerate(("TileOffsets", "TileByteCounts")):

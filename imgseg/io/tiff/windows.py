@@ -80,7 +80,7 @@ class TiffWindows:
             image = self._interpreted(_read_pages(file, self._pages, window))
             if self._mask is None:
                 return image
-            return image.within(_read_pages(file, [self._mask], window).all(axis=2))
+            return image.within(np.asarray(_read_pages(file, [self._mask], window).all(axis=2)))
 
     def _interpreted(self, pixels: Array) -> Image:
         options = self._options
