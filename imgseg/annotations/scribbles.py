@@ -8,6 +8,7 @@ from imgseg.annotations.model import (
     KEEP,
     AnnotationRequest,
 )
+from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, as_labels
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
@@ -82,18 +83,32 @@ def read_markers(
     if shown is not None and shown.bands == 3 and not (numbers % _GREY).any():
         numbers //= _GREY
     elif shown is not None and shown.bands == 3 and sides:
-        # The faint edge of a red brush has the lowest numbers, which must not be read as keep or
-        # drop.
-        numbers[numbers <= DROP] = 0
-        numbers = np.select(
-            [numbers == colour for colour in _CUTOUT_COLOURS], [*_CUTOUT_COLOURS.values()], numbers
-        )
+        numbers = _keep_or_drop(numbers, shown)
     if not sides and np.count_nonzero(numbers) > _MAX_MARKED_SHARE * numbers.size:
         notice(
             "`markers` marks nearly every pixel; if these are scribbles, save their layer alone, "
             "on black or transparency"
         )
     return _without_blends(numbers.reshape(numbers.shape[-2:]) if len(numbers) == 1 else numbers)
+
+
+def _keep_or_drop(numbers: Array, shown: Image) -> Array:
+    """Turn the green, white and red of a colour picture into `KEEP` and `DROP`.
+
+    `numbers` are its labels: packed colours, or the indices of a palette image. A palette image
+    that shows none of those colours keeps its indices.
+    """
+    colours = shown.samples[..., :3] @ np.array([1, 1 << 8, 1 << 16])
+    if shown.alpha:
+        colours *= shown.samples[..., -1] > shown.samples[..., -1].max() / 2
+    if shown.dtype == np.uint8 and (numbers != colours).any():
+        if not np.isin(colours, list(_CUTOUT_COLOURS)).any():
+            return numbers
+        numbers = colours
+    # The faint edge of a red brush has the lowest numbers, which must not be read as keep or drop.
+    numbers[numbers <= DROP] = 0
+    matches = [numbers == colour for colour in _CUTOUT_COLOURS]
+    return np.select(matches, list(_CUTOUT_COLOURS.values()), numbers)
 
 
 def _without_blends(numbers: Array) -> Array:
