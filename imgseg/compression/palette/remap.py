@@ -233,11 +233,13 @@ def parse_row(
 
 @kernel(inline=True)
 def _load(table: Array, row: int | np.uint8, axes: Sized) -> _Vector:
+    """Return a row of the table as a colour, whose alpha is 0 if there are only three axes."""
     return table[row, 0], table[row, 1], table[row, 2], table[row, 3] if len(axes) == 4 else _ZERO
 
 
 @kernel(inline=True)
 def _minus(a: _Vector, b: _Vector) -> _Vector:
+    """Return `a` minus `b`, element by element."""
     return a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
 
 
