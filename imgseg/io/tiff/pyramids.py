@@ -72,8 +72,8 @@ def write_pyramid(
     with tifffile.TiffWriter(path, bigtiff=True, byteorder="<", ome=as_ome) as writer:
         for (width, height), (down, across) in zip(sizes, grids, strict=True):
             placeholders = itertools.repeat(b"\0", down * across)
-            options["shape"] = height, width
-            writer.write(placeholders, **options)
+            options |= {"data": placeholders, "shape": (height, width)}
+            writer.write(**options)
             options |= {"subfiletype": tifffile.FILETYPE.REDUCEDIMAGE, "subifds": None}
             options["extratags"] = [tag for tag in options["extratags"] if tag[0] == NODATA_TAG]
     tables = []
