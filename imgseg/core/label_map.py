@@ -91,6 +91,9 @@ def exceeds_int64(labels: Array) -> bool:
 
 def is_void(labels: Array) -> Array:
     """Return a mask of the pixels whose label is missing."""
+    if labels.dtype.kind in "iu" and labels.itemsize < 8:
+        # Such a type cannot hold VOID, and NumPy 2.1 can crash on comparing with such a number.
+        return np.zeros(labels.shape, bool)
     void: Array = labels == (VOID % 2**64 if _is_uint64(labels) else VOID)
     return void
 
