@@ -61,6 +61,15 @@ def show_on_white(page):
     page.fill("#fade", "0")
 
 
+def wait_until(page, condition):
+    """The oldest Playwright polls with `eval`, which the page's security policy forbids."""
+    for _ in range(1500):
+        if page.evaluate(f"Boolean({condition})"):
+            return
+        page.wait_for_timeout(20)
+    pytest.fail(f"never true: {condition}")
+
+
 def test_a_cutout_follows_each_gesture_and_is_saved_as_the_command_would(page, serve, squares, cli):
     original = Path("in/a.png").read_bytes()
     visit(page, serve("in"))
@@ -138,7 +147,7 @@ def test_strokes_wait_for_a_server_that_is_away(page, serve, squares):
     drag(page, (90, 40))
     expect(page.locator("#advice")).to_contain_text("last 2 changes")
     page.unroute("**/*")
-    page.wait_for_function("() => server.unsent === 0")
+    wait_until(page, "server.unsent === 0")
     assert imgseg.read_markers("out/scribbles/a.png")[40, [30, 60, 90]].tolist() == [1, 0, 1]
 
 
@@ -167,7 +176,7 @@ def test_one_finger_paints_two_zoom_and_a_pen_takes_over(page, serve, squares):
     wait_until_idle(page)
     zoom = page.evaluate("easel.zoom")
     touch([(50, 40), (70, 40)], [(40, 40), (80, 40)])
-    page.wait_for_function("(zoom) => easel.zoom > 1.5 * zoom", arg=zoom)
+    wait_until(page, f"easel.zoom > {1.5 * zoom}")
     wait_until_idle(page)
     assert np.array_equal(imgseg.read_markers("out/scribbles/a.png"), marks)
 
@@ -180,7 +189,7 @@ def test_zooming_reaches_single_pixels_of_a_large_16_bit_picture(page, serve):
     visit(page, serve(name), "Classes")
     expect(page.locator("#picture")).to_contain_text(name)
     page.evaluate("easel.move({ zoom: 16, x: 2000, y: 30 })")
-    page.wait_for_function("() => sheet.layers.photo.detail")
+    wait_until(page, "sheet.layers.photo.detail")
     assert [colour_at(page, x, 30) for x in (2000, 2001)] == [[0, 0, 0], WHITE]
     drag(page, (2001, 30))
     wait_until_idle(page)
