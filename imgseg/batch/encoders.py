@@ -334,13 +334,12 @@ def export_yolo(
         boxes = keep_boxes and annotated.boxes_only
         data, numbers = encode_yolo_objects(annotated, class_map, simplify, boxes=boxes)
         known = class_map.names()
-        used = {number: known.get(number, str(number)) for number in numbers}
     else:
         context.check_scribbled_classes("YOLO")
         label_map = context.labels_to_trace()
         data, numbers = encode_yolo(label_map, simplify)
         known = label_map.names if label_map.has_classes else {1: DEFAULT_CLASS}
-        used = {number: known.get(number, str(number)) for number in numbers}
+    used = {number: known.get(number, str(number)) for number in numbers}
     context.numbered.append(NumberedClasses(context.job.name, used, known))
     return data
 

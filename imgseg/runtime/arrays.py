@@ -1,4 +1,4 @@
-"""The array type that annotations use, and the one form in which kernels take their input."""
+"""The array type that annotations use, and small array helpers that several packages share."""
 
 from typing import Any
 
@@ -33,3 +33,11 @@ def can_change(array: Array) -> bool:
     while isinstance(owner, np.ndarray) and not owner.flags.writeable:
         owner = owner.base
     return not isinstance(owner, bytes | None)
+
+
+def spread_evenly(count: int, wanted: int) -> Array:
+    """Pick up to `wanted` of `count` indices, by golden-ratio steps, which alias with no grid."""
+    if count <= wanted:
+        return np.arange(count)
+    places: Array = np.arange(wanted) * (1.25**0.5 - 0.5) % 1 * count
+    return places.astype(np.int64)

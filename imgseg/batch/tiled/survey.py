@@ -14,9 +14,8 @@ from imgseg.core.window import Window
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.selection import with_bands
 from imgseg.features.value_range import QUANTILES, ValueRange, count_levels, range_of_quantiles
-from imgseg.runtime.arrays import Array, frozen
+from imgseg.runtime.arrays import Array, frozen, spread_evenly
 from imgseg.runtime.threads import row_bands
-from imgseg.segmentation.trained.normalisation import spread_evenly
 
 _MAX_SAMPLE = 1 << 22  # A sample is drawn from at most this many places, however few are valid.
 PACKED_COLOURS = 1 << 24

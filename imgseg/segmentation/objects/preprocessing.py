@@ -16,7 +16,7 @@ import PIL.Image
 import scipy
 
 from imgseg.core.image import Image
-from imgseg.runtime.arrays import Array
+from imgseg.runtime.arrays import Array, spread_evenly
 from imgseg.runtime.threads import parallel_map, row_bands
 
 MAX_PLANES = 3
@@ -153,9 +153,7 @@ def _sample_positions(shape: tuple[int, ...], valid: Array | None) -> tuple[Arra
     """Return the rows and columns of a sample of valid pixels, spread over the whole image."""
     positions = None if valid is None else np.flatnonzero(valid)
     count = math.prod(shape) if positions is None else len(positions)
-    chosen = np.arange(min(count, SAMPLE_SIZE))
-    if count > SAMPLE_SIZE:  # Golden-ratio steps do not alias with a regular grid of objects.
-        chosen = (chosen * (math.sqrt(1.25) - 0.5) % 1 * count).astype(int)
+    chosen = spread_evenly(count, SAMPLE_SIZE)
     return np.divmod(chosen if positions is None else positions[chosen], shape[1])
 
 

@@ -18,7 +18,7 @@ from imgseg.io.formats import named_as_json
 from imgseg.io.read import as_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.labels.segments import relabel_sequential
-from imgseg.runtime.arrays import Array
+from imgseg.runtime.arrays import Array, spread_evenly
 from imgseg.runtime.errors import InputError, check_choice, check_same_size
 from imgseg.runtime.threads import cached, spans
 from imgseg.segmentation.trained.model_file import (
@@ -31,7 +31,6 @@ from imgseg.segmentation.trained.normalisation import (
     Normalisation,
     count_bands,
     fit_normalisation,
-    spread_evenly,
 )
 
 _POINTS = 2048  # Each class of each picture is represented by at most this many of its pixels.

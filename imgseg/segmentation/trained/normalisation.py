@@ -16,7 +16,7 @@ import PIL.Image
 import scipy
 
 from imgseg.core.image import Image
-from imgseg.runtime.arrays import Array
+from imgseg.runtime.arrays import Array, spread_evenly
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
@@ -187,14 +187,6 @@ def sample_pixels(image: Image) -> Array:
     pixels = image.samples.reshape(-1, image.channels)
     sample: Array = pixels[chosen if positions is None else positions[chosen], : image.bands]
     return sample.astype(float)
-
-
-def spread_evenly(count: int, wanted: int) -> Array:
-    """Pick up to `wanted` of `count` indices, by golden-ratio steps, which alias with no grid."""
-    if count <= wanted:
-        return np.arange(count)
-    places: Array = np.arange(wanted) * (1.25**0.5 - 0.5) % 1 * count
-    return places.astype(np.int64)
 
 
 def resize(plane: Array, zoom: float) -> Array:
