@@ -4,8 +4,8 @@ One search serves all three limits, for stills and for animations. Each kind of 
 ladder of settings, on which the colours fall and the loss rises in the proportion that usually
 suits it. The search walks along that ladder until it is near the limit, and then keeps the colours
 and varies the loss until it is on the limit. Every trial encodes the whole picture, so the result
-is known to meet the limit. Under `quality` it tries the other kinds' ladders too, and keeps the
-smallest file.
+is known to meet the limit. Under `quality` it tries the other kinds' ladders too, and a drawing
+that is left with few colours also tries one with little loss. The best result is kept.
 
 The ladders were fitted to a grid of settings on the tuning half of the benchmark's pictures.
 """
@@ -60,6 +60,9 @@ LADDERS = {
     "smooth": Ladder((160, 150, 100, 75), (0, 0.3, 0.35, 0.45)),
     "flat": Ladder((160, 90, 45, 15), (0, 0.2, 0.3, 0.4), loss_step=0.005),
 }
+# With few colours, a high loss can erase a drawing's text and thin lines altogether. It is then
+# often better to give up more colours instead.
+_LOW_LOSS_LADDER = Ladder((30, 30, 30, 15), (0, 0, 0, 0))
 # A photo is smooth with fewer edges per pixel than the first of these, and textured with more than
 # the second.
 _SMOOTH_EDGES, _TEXTURED_EDGES = 0.35, 0.8
@@ -122,19 +125,26 @@ def search(
         result = trial(setting)
         return (-len(result.data),) if options.has_floor else (result.quality or 0, result.psnr)
 
-    thorough = options.quality is not None and space.pixels <= LARGE_PIXELS
-    found: list[EncoderSetting] = []
-    start, loss_step = 0, LADDERS[space.kind].loss_step
-    for kind in dict.fromkeys([space.kind, *(LADDERS if thorough else ())]):
-        rungs = _rungs(LADDERS[kind], space, options)
+    def walk_ladder(ladder: Ladder) -> list[EncoderSetting]:
+        """Choose the colours, starting from those of the last ladder, and then the loss."""
+        nonlocal start
+        rungs = _rungs(ladder, space, options)
         if options.fixed_loss is not None:
-            found += _walk(rungs, 0, excess, inwards * _ON_THE_LIMIT)
-            continue
+            return _walk(rungs, 0, excess, inwards * _ON_THE_LIMIT)
+        settings = []
         for near in _walk(rungs, start, excess, inwards * _NEAR):
             most_loss = math.inf if near.k == rungs[-1].k else _MOST_LOSS
             line = [near._replace(loss=loss) for loss in _LOSSES if loss <= most_loss]
-            found += _walk(line, line.index(near), excess, inwards * _ON_THE_LIMIT, loss_step)
+            settings += _walk(line, line.index(near), excess, inwards * _ON_THE_LIMIT, loss_step)
             start = rungs.index(near)
+        return settings
+
+    start, loss_step = 0, LADDERS[space.kind].loss_step
+    thorough = options.quality is not None and space.pixels <= LARGE_PIXELS
+    kinds = dict.fromkeys([space.kind, *(LADDERS if thorough else ())])
+    found = [setting for kind in kinds for setting in walk_ladder(LADDERS[kind])]
+    if space.kind == "flat" and found[-1].k < _FEW_COLOURS:
+        found += walk_ladder(_LOW_LOSS_LADDER)
     met = [setting for setting in found if inwards * excess(setting) >= 0]
     best = max(met, key=merit) if met else min(found, key=lambda setting: abs(excess(setting)))
     _check_met(trial(best), options)

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import PIL.Image
+import PIL.ImageDraw
 import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
@@ -135,6 +136,21 @@ def test_a_textured_photo_gives_up_colours_before_it_smears(data):
     rival, found = compress(pixels, 16, loss=90, dither=0.6), compress(pixels, max_bytes=35_000)
     assert len(rival) <= 35_000
     assert score(pixels, found) > score(pixels, rival)
+
+
+def test_a_chart_gives_up_colours_before_its_lines():
+    random, large = np.random.default_rng(0), PIL.Image.new("RGB", (640, 480), "white")
+    draw = PIL.ImageDraw.Draw(large)
+    for at in range(18, 640, 80):
+        draw.line([at, 0, at, 480], "darkgrey", 4)
+        draw.line([0, at, 640, at], "darkgrey", 4)
+    for colour in ("crimson", "green", "royalblue", "darkorange"):
+        heights = 240 + 30 * random.normal(size=21).cumsum()
+        draw.line(list(zip(range(0, 641, 32), heights, strict=True)), colour, 5)
+    chart = np.array(large.reduce(4))
+    rival = compress(chart, 3, dither=0)
+    found = compress(chart, max_bytes=int(1.05 * len(rival)))
+    assert score(chart, found) > score(chart, rival) - 3
 
 
 def test_a_page_with_photos_gets_as_much_as_a_grid(astronaut, images):
