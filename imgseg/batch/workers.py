@@ -25,7 +25,7 @@ from imgseg.runtime.threads import thread_limit, usable_cores
 
 _TIMEOUT = 10  # Seconds to wait for the scheduler, and then for a first worker.
 _RESTART_TIMEOUT = 30  # Seconds to wait for a worker, once all have gone.
-_RETRIES = 2  # How often Dask repeats a job that raised.
+RETRIES = 2  # How often Dask repeats a task that raised.
 
 
 class WorkersLostError(Exception):
@@ -63,7 +63,7 @@ def _perform_on(threads: int, task: Task, job: Job) -> JobResult:
 
 
 @contextmanager
-def dask_workers(address: str) -> Iterator[Workers]:
+def dask_client(address: str) -> Iterator[Any]:
     """Connect to the Dask scheduler at this address, and check that its workers are usable."""
     if find_spec("distributed") is None:
         raise OptionError("--scheduler needs Dask: pip install distributed")
@@ -74,22 +74,30 @@ def dask_workers(address: str) -> Iterator[Workers]:
         client = Client(address, timeout=_TIMEOUT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"no Dask scheduler answers at {address}; check --scheduler") from error
-    root = str(Path.cwd())
-
-    def submit(task: Task, job: Job) -> Callable[[], JobResult]:
-        with _detect_lost_scheduler(client):
-            remote = _RemoteJob(_version(), task, replace(job, root=root))
-            future = client.submit(remote, pure=False, retries=_RETRIES)
-        return lambda: _wait_for(client, future, job)
-
     try:
-        with _detect_lost_scheduler(client):
+        with detect_lost_scheduler(client):
             _check_workers(client, address)
-            size = sum(client.nthreads().values())
-        yield Workers(submit, size)
+        yield client
     finally:
         with suppress(OSError):  # The scheduler has gone, which is already being reported.
             client.close(timeout=_TIMEOUT)
+
+
+@contextmanager
+def dask_workers(address: str) -> Iterator[Workers]:
+    """Run jobs on the Dask cluster whose scheduler has this address."""
+    root = str(Path.cwd())
+
+    def submit(task: Task, job: Job) -> Callable[[], JobResult]:
+        with detect_lost_scheduler(client):
+            remote = _RemoteJob(installed_version(), task, replace(job, root=root))
+            future = client.submit(remote, pure=False, retries=RETRIES)
+        return lambda: _wait_for(client, future, job)
+
+    with dask_client(address) as client:
+        with detect_lost_scheduler(client):
+            size = sum(client.nthreads().values())
+        yield Workers(submit, size)
 
 
 class _RemoteJob:
@@ -99,13 +107,15 @@ class _RemoteJob:
         self.version, self.task, self.job = version, task, job
 
     def __call__(self) -> JobResult:
-        if self.version != _version():  # A worker may have joined since the check.
-            return failure(self.job, _mismatch(_version(), self.version))
+        try:
+            check_version(self.version)
+        except OptionError as error:
+            return failure(self.job, str(error))
         return _perform_on(1, self.task, self.job)
 
 
 @contextmanager
-def _detect_lost_scheduler(client: Any) -> Iterator[None]:
+def detect_lost_scheduler(client: Any) -> Iterator[None]:
     """Turn the various errors by which Dask reports a lost scheduler into `WorkersLostError`."""
     try:
         yield
@@ -116,28 +126,40 @@ def _detect_lost_scheduler(client: Any) -> Iterator[None]:
 
 
 def _wait_for(client: Any, future: Any, job: Job) -> JobResult:
-    """Wait for a job's result, checking at intervals that the cluster still has workers."""
     from distributed import KilledWorker
 
+    result, error = result_of(client, future)
+    if isinstance(error, KilledWorker):
+        return failure(job, "every worker that tried it died; give them more memory")
+    if error:
+        return failure(job, f"the cluster failed ({error!r}); resume with --skip-existing")
+    return cast(JobResult, result)
+
+
+def result_of(client: Any, future: Any) -> tuple[Any, BaseException | None]:
+    """Wait for a task's result or its error, checking at intervals that there are still workers."""
     wait = 1  # Seconds.
-    with _detect_lost_scheduler(client):
+    with detect_lost_scheduler(client):
         # Never wait without a limit: even a finished result is lost if its worker dies.
         while future.status != "error":
             try:
-                return cast(JobResult, future.result(timeout=wait))
+                return future.result(timeout=wait), None
             except Exception as failed:
                 if future.status == "error":
                     break
                 if not isinstance(failed, TimeoutError):
                     raise
-            if not _has_workers(client, _RESTART_TIMEOUT):
-                raise WorkersLostError("the Dask cluster lost all its workers")
+            require_workers(client)
             if future.done():  # The transfer is slow, and each attempt restarts it, so wait longer.
                 wait *= 2
-        error = future.exception()
-    if isinstance(error, KilledWorker):
-        return failure(job, "every worker that tried it died; give them more memory")
-    return failure(job, f"the cluster failed ({error!r}); resume with --skip-existing")
+        return None, future.exception()
+
+
+def require_workers(client: Any) -> None:
+    """Raise `WorkersLostError` if the cluster has no worker, and none joins soon."""
+    with detect_lost_scheduler(client):
+        if not _has_workers(client, _RESTART_TIMEOUT):
+            raise WorkersLostError("the Dask cluster lost all its workers")
 
 
 def _has_workers(client: Any, timeout: float) -> bool:
@@ -165,16 +187,22 @@ def _check_workers(client: Any, address: str) -> None:
         except ImportError:
             return "(none)"
         try:
-            return str(import_module(module)._version())
+            return str(import_module(module).installed_version())
         except (ImportError, AttributeError):  # Another release may lack that function.
             return number
 
     for version in client.run(installed).values():
-        if version != _version():
-            raise OptionError(_mismatch(version, _version()))
+        if version != installed_version():
+            raise OptionError(_mismatch(version, installed_version()))
 
 
-def _version() -> str:
+def check_version(wanted: str) -> None:
+    """On a worker, refuse work from another imgseg. A worker may join after the first check."""
+    if wanted != installed_version():
+        raise OptionError(_mismatch(installed_version(), wanted))
+
+
+def installed_version() -> str:
     """Identify this imgseg by its version and a hash of its files, since checkouts can differ."""
     return f"{imgseg.__version__}+{source_digest()}"
 

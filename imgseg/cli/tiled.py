@@ -1,6 +1,5 @@
 """What `segment` and `compare` do under `--tiled`."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -142,8 +141,7 @@ def _sweep_job(
     scene, values = reader.scene(job), settings[0].values
     thresholds = [each.values["threshold"] for each in settings]
     blocks = Blocks(values["min_block"], values.get("max_block"))
-    unused = Path(tempfile.gettempdir(), "sweep")  # A sweep stores nothing.
-    with open_tiles(scene, unused, tiled.threads, tiled.scheduler, tiled.progress) as tiles:
+    with open_tiles(scene, None, tiled.threads, tiled.scheduler, tiled.progress) as tiles:
         results = sweep_thresholds(tiles, scene, thresholds, blocks)
     size = {"width": scene.whole.width, "height": scene.whole.height}
     rows = [

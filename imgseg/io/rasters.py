@@ -82,9 +82,10 @@ def read_only_window(source: Source, options: ReadOptions, window: Window) -> Im
     return replace(part, pixels=pixels, mask=mask, metadata=raster.metadata)
 
 
-def require_zarr(purpose: str) -> None:
-    if find_spec("zarr") is None:
-        raise OptionError(f"{purpose} needs Zarr: pip install 'imgseg[tiled]'")
+def require_packages(purpose: str, *names: str) -> None:
+    """Raise unless these packages of the extra `tiled` are installed."""
+    if missing := [name.title() for name in names if find_spec(name) is None]:
+        raise OptionError(f"{purpose} needs {' and '.join(missing)}: pip install 'imgseg[tiled]'")
 
 
 def open_raster(source: Any, options: ReadOptions, level: int = 0) -> Raster:
@@ -156,7 +157,7 @@ def at_size(metadata: Metadata, full: tuple[int, int], size: tuple[int, int]) ->
 
 def _zarr_raster(path: Path, options: ReadOptions, level: int) -> Raster:
     """Open a Zarr array, or the pyramid of an OME-Zarr group."""
-    require_zarr("reading a Zarr array")
+    require_packages("reading a Zarr array", "zarr")
     import zarr
 
     try:

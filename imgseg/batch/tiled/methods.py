@@ -1,5 +1,6 @@
 """The table of the methods that work tile by tile, and the steps that follow any of them."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,20 +11,24 @@ import numpy as np
 from imgseg.batch.jobs import Row
 from imgseg.batch.scenes import Scene
 from imgseg.batch.tiled import overlapping, survey
-from imgseg.batch.tiled.grid import Store, Tiles, discard, save
-from imgseg.batch.tiled.quadtree import Blocks, label_leaves, measured_pyramid
-from imgseg.batch.tiled.stitching import Components, renumber, sieve_tiles
+from imgseg.batch.tiled.grid import Store, Tiles
+from imgseg.batch.tiled.quadtree import Blocks, convert_thresholds, label_leaves
+from imgseg.batch.tiled.residuals import Residuals, measure_residuals
+from imgseg.batch.tiled.stitching import Components, Numbers, renumber, sieve_tiles
+from imgseg.core.image import Image
 from imgseg.core.window import Window
 from imgseg.features.points import FeatureMap, Points
 from imgseg.io.rasters import Raster
 from imgseg.labels.overlays import OverlayStyle
 from imgseg.labels.segments import look_up
 from imgseg.metrics.contingency import Numbering
+from imgseg.metrics.fidelity import finite_or_none
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values, values_of
-from imgseg.segmentation.kmeans.pixels import Centers, fit_centres
+from imgseg.segmentation.kmeans.nearest import nearest_centres
+from imgseg.segmentation.kmeans.pixels import Centers, fit_centres, label_pixels
 from imgseg.segmentation.methods import KMEANS, MODEL, OBJECTS, QTD
 from imgseg.segmentation.pipeline import Setting, named_features
 from imgseg.segmentation.trained.model import read_model
@@ -45,6 +50,10 @@ class TiledLabels:
     background: bool = False  # Whether label 0 is a background, and not only what is left out.
     patches: Mapping[int, int] | None = None  # If classes are split, how many labels each has.
     within_tiles: bool = False  # Whether a segment crosses a seam only if it fills its tiles.
+    # The tiles' own labels, and how they were numbered to give `labels`, if they were.
+    local: tuple[Store, Numbers] | None = None
+    residuals: Residuals | None = None  # These and PSNR's peak value are None until measured.
+    peak: float | None = None
 
     @property
     def by_class(self) -> bool:
@@ -53,12 +62,16 @@ class TiledLabels:
 
 def _quadtree(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
     threshold, blocks = values["threshold"], Blocks(values["min_block"], values.get("max_block"))
-    pyramid = measured_pyramid(tiles, scene, [threshold])
+    [in_units], [limit], peak = convert_thresholds(tiles, scene, [threshold])
+    labels, count, residuals = label_leaves(tiles, scene, limit, blocks)
     return TiledLabels(
-        *label_leaves(tiles, scene, pyramid.limit(threshold), blocks),
+        labels,
+        count,
         style=OverlayStyle.MOSAIC,
-        report={"threshold": pyramid.in_sample_units(threshold)},
+        report={"threshold": in_units},
         within_tiles=True,
+        residuals=residuals,
+        peak=peak,
     )
 
 
@@ -74,7 +87,7 @@ def _kmeans(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
             samples[:, band] = packed >> 8 * band & 255
     if not len(samples):
         labels = tiles.new_store(np.uint8)
-        return TiledLabels(labels, 0, report={"k": 0}, classes=labels)
+        return TiledLabels(labels, 0, report={"inertia": 0.0, "k": 0}, classes=labels)
     column = survey.as_column(like, samples)
     points = FeatureMap.of(column, named_features(values)).points(column)
     weights, rows = points.weights, points.rows[:, 0]
@@ -86,34 +99,73 @@ def _kmeans(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
     centres, nearest = fit_centres(points, **values_of(KMEANS.options, values))
     labels = tiles.new_store(np.min_scalar_type(len(centres)))
     if packed is None:
-        tiles.do("labelled", partial(_predict_tile, scene, Centers(centres, feature_map), labels))
+        predict = partial(_predict_tile, scene, Centers(centres, feature_map), labels)
+        inertia, residuals = sum(tiles.map("labelled", predict)), None
     else:
-        table = np.zeros(survey.PACKED_COLOURS, labels.dtype)
+        table = np.zeros(256**like.bands, labels.dtype)
         table[packed] = nearest[rows] + 1
         np.save(path := tiles.new_path(".npy"), table)  # This is too large to send with each tile.
-        tiles.do("labelled", partial(_look_up_tile, scene, path, labels))
-    count, report = len(centres), {"k": len(centres) if values["k"] == "auto" else values["k"]}
-    return TiledLabels(labels, count, style=OverlayStyle.QUANTISED, report=report, classes=labels)
+        tiles.map("labelled", partial(_look_up_tile, scene, path, labels))
+        inertia = _inertia(points, centres, nearest)
+        residuals = _residuals_of_colours(samples, weights[rows], nearest[rows], like)
+    report = {"inertia": inertia, "k": len(centres) if values["k"] == "auto" else values["k"]}
+    return TiledLabels(
+        labels,
+        len(centres),
+        style=OverlayStyle.QUANTISED,
+        report=report,
+        classes=labels,
+        residuals=residuals,
+    )
 
 
-def _predict_tile(scene: Scene, centers: Centers, labels: Store, window: Window) -> None:
-    if image := scene.image(window):
-        save(labels, window, centers.predict(image).labels)
+def _inertia(points: Points, centres: Array, nearest: Array) -> float:
+    gaps = (points.values[:, axis] - centres[nearest, axis] for axis in range(centres.shape[1]))
+    return float(sum(np.einsum("n,n,n->", points.weights, each, each) for each in gaps))
+
+
+def _residuals_of_colours(colours: Array, counts: Array, classes: Array, like: Image) -> Residuals:
+    """Measure the residuals on the histogram, which saves a pass over the tiles."""
+    areas, parts = np.maximum(np.bincount(classes, counts), 1), []
+    for levels in colours.T[: like.bands]:  # Any alpha is opaque, so it has no error.
+        errors = levels - np.rint(np.bincount(classes, counts * levels) / areas)[classes]
+        squares = float(np.einsum("n,n,n->", counts, errors, errors))
+        parts.append(Residuals(int(counts.sum()), squares, float(np.abs(errors).max())))
+    return Residuals.total(parts)
+
+
+def _predict_tile(scene: Scene, centers: Centers, labels: Store, window: Window) -> float:
+    """Label a tile's pixels by their nearest centres, and return their part of the inertia."""
+    if (image := scene.image(window)) is None:
+        return 0.0
+    points = centers.feature_map.points(image)
+    nearest = nearest_centres(points.values, centers.values)
+    labels.write(window, label_pixels(points, nearest + 1))
+    return _inertia(points, centers.values, nearest)
 
 
 def _look_up_tile(scene: Scene, table: Path, labels: Store, window: Window) -> None:
     if image := scene.image(window):
         packed = survey.pack_colours(image.samples[..., : image.bands])
         found = look_up(np.load(table, mmap_mode="r"), packed)
-        save(labels, window, found if image.valid is None else found * image.valid)
+        labels.write(window, found if image.valid is None else found * image.valid)
 
 
 def _objects(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
     labeller = overlapping.objects_labeller(tiles, scene, values)
     if labeller is None:
         return TiledLabels(tiles.new_store(np.uint8), 0, Numbering.OBJECTS, background=True)
-    found = overlapping.label_objects(tiles, scene, labeller, values)
-    return TiledLabels(*found, Numbering.OBJECTS, background=True)
+    return _label_objects(tiles, scene, labeller, values)
+
+
+def _label_objects(
+    tiles: Tiles, scene: Scene, labeller: overlapping.Labeller, values: Values
+) -> TiledLabels:
+    local, numbers = overlapping.label_objects(tiles, scene, labeller, values)
+    labels = renumber(tiles, local, numbers)
+    return TiledLabels(
+        labels, numbers.count, Numbering.OBJECTS, background=True, local=(local, numbers)
+    )
 
 
 def _model(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
@@ -121,8 +173,7 @@ def _model(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
     model = model if hasattr(model, "predict_part") else read_model(model)
     labeller = overlapping.model_labeller(tiles, scene, model)
     if model.kind == "objects":
-        found = overlapping.label_objects(tiles, scene, labeller, values)
-        return TiledLabels(*found, Numbering.OBJECTS, background=True)
+        return _label_objects(tiles, scene, labeller, values)
     labels = overlapping.label_classes(tiles, scene, labeller, max(model.classes))
     return TiledLabels(
         labels,
@@ -173,10 +224,24 @@ def label_tiles(tiles: Tiles, scene: Scene, setting: Setting) -> TiledLabels:
     found = _TILED[setting.method.name](tiles, scene, values)
     if values["min_area"] > 1 and found.numbering is not Numbering.OBJECTS:
         labels = sieve_tiles(tiles, found.labels, values["min_area"], drop=found.background)
-        found = replace(found, labels=labels, classes=labels if found.by_class else None)
+        found = replace(
+            found, labels=labels, classes=labels if found.by_class else None, residuals=None
+        )
         if not values["connected"]:
             return _without_lost_classes(tiles, found)
     return _split(tiles, found) if values["connected"] else found
+
+
+def measure_labels(tiles: Tiles, scene: Scene, found: TiledLabels) -> tuple[Row, Counter[int]]:
+    """Return the PSNR and the largest error, and how many objects there are of each area."""
+    residuals, areas = found.residuals, Counter[int]()
+    if residuals is None:
+        store, numbers = found.local or (found.labels, None)
+        residuals, areas = measure_residuals(tiles, scene, store, numbers, found.background)
+    if found.local:
+        found.local[0].discard()
+    psnr, largest = residuals.fidelity(found.peak or survey.measure_peak(tiles, scene))
+    return {"psnr": finite_or_none(psnr), "largest_error": largest}, areas
 
 
 def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
@@ -189,6 +254,8 @@ def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
         style=OverlayStyle.MOSAIC if found.style is OverlayStyle.QUANTISED else found.style,
         patches=components.by_class if found.by_class else None,
         within_tiles=False,
+        local=(components.local, components.numbers),
+        residuals=None,
     )
 
 
@@ -203,20 +270,23 @@ def _without_lost_classes(tiles: Tiles, found: TiledLabels) -> TiledLabels:
     )
     if found.numbering is not Numbering.CLASSES:
         labels = tiles.new_store(np.min_scalar_type(len(present)))
-        tiles.do("numbered", partial(_close_gaps, found.labels, labels, present))
-        discard(found.labels)
+        tiles.map("numbered", partial(_close_gaps, found.labels, labels, present))
+        found.labels.discard()
     return replace(found, labels=labels, classes=labels, count=len(present))
 
 
 def _close_gaps(old: Store, new: Store, present: Array, window: Window) -> None:
-    save(new, window, np.searchsorted(present, old[window.slices], "right"))
+    if not old.is_empty(window):
+        new.write(window, np.searchsorted(present, old.read(window), "right"))
 
 
 def _present(tiles: Tiles, labels: Store) -> Array:
     """List the classes other than 0 that occur."""
-    return np.setdiff1d(np.concatenate([*tiles.map("counted", partial(_distinct, labels))]), [0])
+    return np.setdiff1d(np.concatenate(tiles.map("counted", partial(_distinct, labels))), [0])
 
 
 def _distinct(labels: Store, window: Window) -> Array:
-    tile = labels[window.slices].ravel()
+    if labels.is_empty(window):
+        return np.empty(0, labels.dtype)
+    tile = labels.read(window).ravel()
     return np.unique(np.append(tile[:1], tile[1:][tile[1:] != tile[:-1]]))

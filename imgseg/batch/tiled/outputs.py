@@ -1,25 +1,27 @@
 """The outputs of a run by tiles: the label map, a reduced overlay, the summary and the scores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from imgseg.batch.jobs import Row
 from imgseg.batch.scenes import Scene
-from imgseg.batch.tiled.grid import Store, Tiles, folder_of, save
+from imgseg.batch.tiled.grid import Store, Tiles, file_of
 from imgseg.batch.tiled.methods import TiledLabels
 from imgseg.batch.tiled.survey import Reduction, reduce_scene
 from imgseg.core.label_map import DEFAULT_CLASS, LabelMap, as_labels, signed_labels
 from imgseg.core.metadata import Metadata, system_of
 from imgseg.core.window import Window
 from imgseg.io.derived import as_overlay
+from imgseg.io.files import Content
 from imgseg.io.label_maps import labels_of_image, tiff_labels
 from imgseg.io.rasters import Raster, at_size
-from imgseg.io.tiff.pyramids import EncodedTile, encode_tiles, write_pyramid
+from imgseg.io.tiff.pyramids import encode_tiles, pyramid_header
 from imgseg.io.write import encode_image
 from imgseg.labels.overlays import draw_overlay
 from imgseg.labels.segments import relabel_sequential
@@ -45,31 +47,57 @@ _TABLES_AT_ONCE = 64  # The contingency tables of this many tiles are added toge
 # The label map.
 
 
-def write_tiff(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
-    """Write the labels to a TIFF in the scratch folder, with overviews down to a single tile."""
-    side, levels = min(_STORED_SIDE, tiles.side), [tiles]
-    while max(levels[-1].whole) > side:
-        levels.append(levels[-1].halved())
-    stores = [labels, *(each.new_store(labels.dtype, tiles.side // 2) for each in levels[1:])]
+def encode_tiff(tiles: Tiles, labels: Store, metadata: Metadata) -> Content:
+    """Compress the labels for a TIFF with overviews, and return a function that writes the file.
 
-    def encoded(level: Tiles, store: Store, halved: Store | None) -> Iterator[EncodedTile]:
-        for each in level.map("written", partial(_encode_tile, store, halved, side)):
-            yield from each
-
-    like, path = tiff_labels(np.zeros((1, 1), labels.dtype), metadata), tiles.new_path(".tif")
-    sizes = [(each.whole.width, each.whole.height) for each in levels]
-    write_pyramid(path, like, sizes, side, map(encoded, levels, stores, [*stores[1:], None]))
-    return path
+    The workers leave the compressed tiles in the scratch folder, so writing is a plain copy.
+    """
+    side, sizes = min(_STORED_SIDE, tiles.side), [tiles.whole[2:]]
+    while max(sizes[-1]) > side:
+        sizes.append(tiles.reduced(2 ** len(sizes)).whole[2:])
+    # One step makes all the levels in which a tile still covers whole tiles of the TIFF.
+    per_step = (tiles.side // side).bit_length()
+    store, index, files = labels, [], []
+    for first in range(0, len(sizes), per_step):
+        levels, folder = range(first, min(first + per_step, len(sizes))), tiles.new_folder()
+        following = tiles.reduced(2**per_step)
+        reduced = following.new_store(labels.dtype, side // 2) if levels.stop < len(sizes) else None
+        listed = tiles.map("encoded", partial(_encode_tile, store, reduced, levels, side, folder))
+        index += listed
+        files += [
+            file_of(folder, at) for at, rows in zip(tiles.windows, listed, strict=True) if len(rows)
+        ]
+        tiles, store = following, reduced or store
+    like = tiff_labels(np.zeros((1, 1), labels.dtype), metadata)
+    return partial(_concatenate, pyramid_header(like, sizes, side, np.vstack(index)), files)
 
 
 def _encode_tile(
-    store: Store, halved: Store | None, side: int, window: Window
-) -> list[EncodedTile]:
-    """Compress a tile, and pass every other row and column on to the next overview."""
-    labels = store[window.slices]
-    if halved is not None:
-        save(halved, Reduction(2).place(window), labels[::2, ::2])
-    return encode_tiles(labels, window, side)
+    store: Store, reduced: Store | None, levels: range, side: int, folder: Path, window: Window
+) -> Array:
+    """Compress a tile at several levels, and pass on its share of the level after those.
+
+    Returns the level, row, column and length of each piece of the file that it leaves in `folder`.
+    """
+    index = []
+    if not store.is_empty(window):
+        labels, place = store.read(window), window
+        with file_of(folder, window).open("wb") as file:
+            for level in levels:
+                for row, column, data in encode_tiles(labels, place, side):
+                    index.append((level, row, column, file.write(data)))
+                labels, place = labels[::2, ::2], Reduction(2).place(place)
+        if reduced:
+            reduced.write(place, labels)
+    return np.array(index, np.int64).reshape(-1, 4)
+
+
+def _concatenate(header: bytes, paths: Sequence[Path], file: BinaryIO) -> None:
+    file.write(header)
+    for path in paths:
+        with path.open("rb") as part:
+            shutil.copyfileobj(part, file)
+        path.unlink()  # The disk then never holds the whole file twice.
 
 
 def write_zarr(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
@@ -83,12 +111,13 @@ def write_zarr(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
     array = tiles.new_store(
         labels.dtype, compressors="auto", dimension_names=("y", "x"), attributes=attributes
     )
-    tiles.do("written", partial(_copy_tile, labels, array))
-    return folder_of(array)
+    tiles.map("written", partial(_copy_tile, labels, array))
+    return array.folder
 
 
 def _copy_tile(source: Store, target: Store, window: Window) -> None:
-    save(target, window, source[window.slices])
+    if not source.is_empty(window):
+        target.write(window, source.read(window))
 
 
 # The overlay.
@@ -101,9 +130,11 @@ def encode_overlay(
     reduction = Reduction.to_fit(scene.whole, _OVERLAY_SIDE)
     image = reduce_scene(tiles, replace(scene, mask=None), reduction)
     labels = np.zeros((image.height, image.width), found.labels.dtype)
-    parts = tiles.map("drawn", partial(_reduce_labels, found.labels, reduction))
-    for window, part in zip(tiles.windows, parts, strict=True):
-        labels[reduction.place(window).slices] = part
+
+    def receive(index: int, part: Array | int) -> None:
+        labels[reduction.place(tiles.windows[index]).slices] = part
+
+    tiles.stream("drawn", partial(_reduce_labels, found.labels, reduction), receive)
     numbers = (
         labels.astype(np.int32) if labels.max() <= labels.size else relabel_sequential(labels)[0]
     )
@@ -114,8 +145,8 @@ def encode_overlay(
     return encode_image(as_overlay(image, pixels, file_format), file_format)
 
 
-def _reduce_labels(labels: Store, reduction: Reduction, window: Window) -> Array:
-    return reduction.of(window, labels[window.slices])
+def _reduce_labels(labels: Store, reduction: Reduction, window: Window) -> Array | int:
+    return 0 if labels.is_empty(window) else reduction.of(window, labels.read(window))
 
 
 # The summary.
@@ -139,9 +170,9 @@ def _summarise_tile(scene: Scene, found: TiledLabels, window: Window) -> Summary
     if (image := scene.image(window)) is None:
         return None
     if found.classes is None:
-        classes, names = np.sign(found.labels[window.slices]), {1: DEFAULT_CLASS}
+        classes, names = np.sign(found.labels.read(window)), {1: DEFAULT_CLASS}
     else:
-        classes, names = found.classes[window.slices], dict(found.names)
+        classes, names = found.classes.read(window), dict(found.names)
     return summarise(LabelMap(classes, names=names, by_class=True), image.valid, image.metadata)
 
 
@@ -157,41 +188,59 @@ def score_tiles(
     names: Mapping[int, str],
 ) -> Row:
     """Score the labels against a truth, from the sum of the tiles' contingency tables."""
-    tables: list[ContingencyTable] = []
-    unscored = False
-    count = partial(_count_tile, scene, found.labels, truth, scoring.ignore)
-    for table, has_unscored in tiles.map("scored", count):
-        tables += [table] if table else []
-        tables = [sum_tables(tables)] if len(tables) > _TABLES_AT_ONCE else tables
-        unscored |= has_unscored
-    if not tables:
+    scored, unscored = list[ContingencyTable](), list[ContingencyTable]()
+
+    def receive(index: int, parts: Sequence[ContingencyTable | None]) -> None:
+        for tables, part in zip((scored, unscored), parts, strict=True):
+            tables += [part] if part else []
+            if len(tables) > _TABLES_AT_ONCE:
+                tables[:] = [sum_tables(tables)]
+
+    tiles.stream(
+        "scored", partial(_count_tile, scene, found.labels, truth, scoring.ignore), receive
+    )
+    if not scored:
         raise InputError("no pixel is left to score: all are ignored or left out")
     default = {Numbering.OBJECTS: ["objects"], Numbering.CLASSES: ["classes"]}
     families = default.get(found.numbering, []) if scoring.families is None else scoring.families
-    if unscored and "objects" in families:
-        raise InputError("objects that lie on ignored pixels cannot be scored tile by tile")
+    numbering = Numbering.CLUSTERS if scoring.match else found.numbering
     nothing = np.empty((0, 0), np.int64)
-    pair = LabelPair(
-        nothing, nothing, None, scoring.ignore, found.numbering, {**found.names, **names}
-    )
-    vars(pair)["table"] = sum_tables(tables)
+    pair = LabelPair(nothing, nothing, None, scoring.ignore, numbering, {**found.names, **names})
+    table = sum_tables(scored)
     row: Row = {}
     for name, family in FAMILIES.items():
         if name == DEFAULT_FAMILY or name in families:
+            # The scores need only the pair's table, so that is filled in and its maps stay empty.
+            excuses = name == "objects" and unscored
+            vars(pair)["table"] = _excused(table, sum_tables(unscored)) if excuses else table
             row.update(family.function([pair])._asdict())
     return row
 
 
+def _excused(table: ContingencyTable, unscored: ContingencyTable) -> ContingencyTable:
+    """Make background of each object that matches none and lies mostly on unscored pixels."""
+    segment, region, overlap = table
+    areas, true_areas = table.areas()
+    matched = segment[(region != 0) & (3 * overlap > areas + true_areas)]  # Their IoU is over ½.
+    at = unscored.segment.searchsorted(segment).clip(max=len(unscored.segment) - 1)
+    mostly_unscored = (unscored.segment[at] == segment) & (unscored.overlap[at] > areas)
+    return table._replace(segment=segment * (np.isin(segment, matched) | ~mostly_unscored))
+
+
 def _count_tile(
     scene: Scene, labels: Store, truth: Raster, ignore: Sequence[int], window: Window
-) -> tuple[ContingencyTable | None, bool]:
-    """Return a tile's contingency table, and whether any labelled pixel is left out of it."""
+) -> Sequence[ContingencyTable | None]:
+    """Return a tile's contingency table, and a table of the labels on its unscored pixels."""
     if (image := scene.image(window)) is None:
-        return None, False
-    found = signed_labels(labels[window.slices]).ravel()
+        return None, None
+    found = signed_labels(labels.read(window)).ravel()
     true = as_labels(labels_of_image(truth.read(scene.in_raster(window))))
-    kept = scored_pixels(true, image.valid, ignore)
+    kept, true = scored_pixels(true, image.valid, ignore), signed_labels(true).ravel()
     if kept is None:
-        return contingency(found, signed_labels(true).ravel(), None), False
-    table = contingency(found, signed_labels(true).ravel(), kept.ravel()) if kept.any() else None
-    return table, bool(found[~kept.ravel()].any())
+        return contingency(found, true, None), None
+    kept = kept.ravel()
+    missed = ~kept & (found != 0)
+    return (
+        contingency(found, true, kept) if kept.any() else None,
+        contingency(found, np.zeros_like(found), missed) if missed.any() else None,
+    )

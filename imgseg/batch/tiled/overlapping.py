@@ -14,8 +14,8 @@ import numpy as np
 import scipy
 
 from imgseg.batch.scenes import Scene
-from imgseg.batch.tiled.grid import Store, Tiles, save
-from imgseg.batch.tiled.stitching import Numbers, Pieces, Seams, describe_pieces, edges_of, renumber
+from imgseg.batch.tiled.grid import Store, Tiles
+from imgseg.batch.tiled.stitching import Numbers, Pieces, Seams, describe_pieces, edges_of
 from imgseg.batch.tiled.survey import (
     PixelSample,
     Reduction,
@@ -96,7 +96,7 @@ def objects_labeller(tiles: Tiles, scene: Scene, values: Values) -> Labeller | N
     diameter = None if values["diameter"] == "auto" else float(values["diameter"])
     probes = _probes(sample, whole, diameter) if given else [whole]
     estimate = partial(detection.estimate, scene, diameter)
-    found = sorted(tiles.run("probed", estimate, zip(probes), len(probes)))
+    found = sorted(tiles.map_items("probed", estimate, probes))
     found = [each for each in found if each.brightness] or found
     estimates = found[(len(found) - 1) // 2]._replace(
         brightness=float(np.median([each.brightness for each in found]))
@@ -150,27 +150,29 @@ class _Detection(NamedTuple):
 def label_classes(tiles: Tiles, scene: Scene, labeller: Labeller, highest: int) -> Store:
     """Label every tile with class numbers, which need no joining."""
     labels = tiles.new_store(np.min_scalar_type(highest))
-    tiles.do("labelled", partial(_classify_tile, scene, labeller, labels))
+    tiles.map("labelled", partial(_classify_tile, scene, labeller, labels))
     return labels
 
 
 def _classify_tile(scene: Scene, labeller: Labeller, labels: Store, window: Window) -> None:
     if found := labeller.around(scene, window):
-        save(labels, window, found[0][found[2].slices])
+        labels.write(window, found[0][found[2].slices])
 
 
 def label_objects(
     tiles: Tiles, scene: Scene, labeller: Labeller, values: Values
-) -> tuple[Store, int]:
-    """Label and count the objects, without those that the options leave out."""
+) -> tuple[Store, Numbers]:
+    """Return each tile's own labels of the objects, and the objects' numbers in the whole picture.
+
+    The objects that the options leave out get no number.
+    """
     local = tiles.new_store(np.int32)
     most = min(values.get("max_area") or math.inf, scene.whole.width * scene.whole.height)
     limits = values["min_area"], most, values.get("drop_border", False)
-    pieces = list(tiles.map("labelled", partial(_detect_tile, scene, labeller, local, *limits)))
+    pieces = tiles.map("labelled", partial(_detect_tile, scene, labeller, local, *limits))
     seams = Seams(tiles, pieces)
     kept = (values["min_area"] <= seams.areas) & (seams.areas <= most)
-    numbers = Numbers(tiles, pieces, seams.groups, kept)
-    return renumber(tiles, local, numbers), numbers.count
+    return local, Numbers(tiles, pieces, seams.groups, kept)
 
 
 def _detect_tile(
@@ -183,7 +185,7 @@ def _detect_tile(
     window: Window,
 ) -> Pieces:
     if not (found := labeller.around(scene, window)):
-        return Pieces(np.zeros(window.height, np.int32))
+        return Pieces.of_empty(window)
     labels, image, inner = found
     if min_area > 1:  # A piece that fills the margin may be cut off, so its total area decides.
         labels = sieve(labels, min(min_area, labeller.margin), drop=True)
@@ -204,5 +206,7 @@ def _detect_tile(
     old = np.append(0, present[firsts.argsort()])
     new = np.zeros(len(areas), np.int32)
     new[old] = np.arange(len(old))
-    save(local, window, own := look_up(new, own))
-    return describe_pieces(own, [new[edge] for edge in edges], areas[old], np.ones_like(old))
+    local.write(window, own := look_up(new, own))
+    return describe_pieces(
+        own, [new[edge] for edge in edges], areas[old], np.ones(len(old), np.int8)
+    )

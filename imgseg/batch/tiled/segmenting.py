@@ -14,12 +14,18 @@ from typing import Any, BinaryIO, NamedTuple
 from imgseg.batch.jobs import Row
 from imgseg.batch.scenes import Scene, open_mask
 from imgseg.batch.tiled.grid import Progress, Tiles, no_progress, open_tiles
-from imgseg.batch.tiled.methods import TiledLabels, check_method, check_setting, label_tiles
+from imgseg.batch.tiled.methods import (
+    TiledLabels,
+    check_method,
+    check_setting,
+    label_tiles,
+    measure_labels,
+)
 from imgseg.batch.tiled.outputs import (
     encode_overlay,
+    encode_tiff,
     score_tiles,
     summarise_tiles,
-    write_tiff,
     write_zarr,
 )
 from imgseg.batch.tiled.tables import write_geojson, write_regions
@@ -142,6 +148,7 @@ class TiledRun:
             found = label_tiles(tiles, scene, setting)
             row: Row = {"width": scene.whole.width, "height": scene.whole.height}
             row |= {"method": setting.method.name, **found.report, "segments": found.count}
+            row |= measure_labels(tiles, scene, found)[0]
             if outputs.truth:
                 row |= score_tiles(tiles, scene, found, outputs.truth, self.scoring, self.names)
             summary = summarise_tiles(tiles, scene, found) if outputs.summary else None
@@ -155,32 +162,29 @@ def _is_zarr_name(path: Path) -> bool:
 
 def _staged(
     tiles: Tiles, scene: Scene, found: TiledLabels, outputs: TiledOutputs
-) -> dict[Path, Path]:
-    """Write each output in the scratch folder, and return those files by their final paths."""
-    staged = {}
+) -> dict[Path, Content | Path]:
+    """Prepare each output, by its path: the content of a file, or a finished Zarr folder."""
+    staged: dict[Path, Content | Path] = {}
     if path := outputs.labels:
-        write = write_zarr if _is_zarr_name(path) else write_tiff
-        staged[path] = write(tiles, found.labels, scene.metadata)
+        encode = write_zarr if _is_zarr_name(path) else encode_tiff
+        staged[path] = encode(tiles, found.labels, scene.metadata)
     if path := outputs.overlay:
-        staged[path] = tiles.new_path(path.suffix)
-        staged[path].write_bytes(encode_overlay(tiles, scene, found, format_of(path), outputs.fill))
+        staged[path] = encode_overlay(tiles, scene, found, format_of(path), outputs.fill)
     for path, name in ((outputs.regions, None), (outputs.csv, outputs.name)):
         if path:
-            staged[path] = write_regions(tiles, scene, found, name)
+            staged[path] = partial(_copy, write_regions(tiles, scene, found, name))
     if path := outputs.geojson:
-        staged[path] = write_geojson(tiles, scene, found)
+        staged[path] = partial(_copy, write_geojson(tiles, scene, found))
     return staged
 
 
-def _publish(staged: Mapping[Path, Path], tiles: Tiles) -> None:
-    files: dict[Path, Content] = {
-        path: partial(_copy, source) for path, source in staged.items() if source.is_file()
-    }
-    write_files(files)
-    for path in staged.keys() - files:  # The scratch folder lies beside a Zarr output.
-        if path.exists():
-            path.rename(tiles.new_path(".old"))
-        staged[path].rename(path)
+def _publish(staged: Mapping[Path, Content | Path], tiles: Tiles) -> None:
+    write_files({path: each for path, each in staged.items() if not isinstance(each, Path)})
+    for path, folder in staged.items():
+        if isinstance(folder, Path):  # The scratch folder lies beside it, so renaming is enough.
+            if path.exists():
+                path.rename(tiles.new_path(".old"))
+            folder.rename(path)
 
 
 def _copy(source: Path, file: BinaryIO) -> None:

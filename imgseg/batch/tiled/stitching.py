@@ -13,13 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from imgseg.batch.tiled.grid import Store, Tiles, discard, save
+from imgseg.batch.tiled.grid import Store, Tiles
 from imgseg.core.window import Window
 from imgseg.labels.components import chain_ends, connected_components, merge_targets
+from imgseg.labels.region_properties import find_runs
 from imgseg.labels.segments import look_up, relabel_sequential
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.threads import spans
 
-_NONE = np.empty(0, np.int64)
+_NONE = np.empty(0, np.int32)
 
 
 class Pieces(NamedTuple):
@@ -32,10 +34,14 @@ class Pieces(NamedTuple):
     # Along the top, bottom, left and right edges: each pixel's index in `shared`, or −1.
     edges: Sequence[Array] = ()
 
+    @classmethod
+    def of_empty(cls, window: Window) -> "Pieces":
+        return cls(np.broadcast_to(np.int16(0), window.height))
+
 
 def first_rows(labels: Array) -> Array:
     """Count the labels that start in each row, if they are numbered in raster order."""
-    return np.diff(np.maximum.accumulate(labels.max(axis=1)), prepend=0).astype(np.int32)
+    return np.diff(np.maximum.accumulate(labels.max(axis=1)), prepend=0).astype(np.int16)
 
 
 def edges_of(array: Array) -> list[Array]:
@@ -43,38 +49,48 @@ def edges_of(array: Array) -> list[Array]:
 
 
 def describe_pieces(labels: Array, edges: Sequence[Array], areas: Array, values: Array) -> Pieces:
-    """Report a tile's pieces, given their labels on its edges and tables by label from 0."""
-    shared = np.setdiff1d(np.concatenate(edges), [0])
-    indices = [(np.searchsorted(shared, edge, "right") - 1).astype(np.int32) for edge in edges]
+    """Report a tile's pieces, given their labels on its edges and tables by label from 0.
+
+    The reports of all tiles are held at once, so their types are as narrow as a tile allows.
+    """
+    shared = np.setdiff1d(np.concatenate(edges), [0]).astype(np.int32)
+    indices = [(np.searchsorted(shared, edge, "right") - 1).astype(np.int16) for edge in edges]
     return Pieces(first_rows(labels), shared, areas[shared], values[shared], indices)
 
 
 class Seams:
     """The shared pieces of all tiles, in one sequence, and the segments that they make.
 
-    `groups` gives each piece's segment, and `touching` has the pairs of different segments that
-    meet at a seam, both ways round.
+    `groups` gives each piece's segment, and `areas` and `values` have an entry for each segment.
     """
 
     def __init__(self, tiles: Tiles, pieces: Sequence[Pieces]) -> None:
-        starts, columns = np.cumsum([0, *(len(each.shared) for each in pieces)]), tiles.shape[1]
-        pairs = [np.empty((2, 0), np.int64)]
-        for at, ours in enumerate(pieces):
-            for other, side in ((at - columns, 0), (at - 1 if at % columns else -1, 2)):
-                if other >= 0 and ours.edges and pieces[other].edges:
-                    pair = np.array([ours.edges[side], pieces[other].edges[side + 1]])
-                    starts_run = np.diff(pair, prepend=-1).any(axis=0) & (pair >= 0).all(axis=0)
-                    pairs.append(pair[:, starts_run] + starts[[at, other], np.newaxis])
-        meeting, values = np.hstack(pairs), np.concatenate([each.values for each in pieces])
-        joined = values[meeting[0]] == values[meeting[1]]
-        links = np.ones(joined.sum(), bool), tuple(meeting[:, joined])
+        self._pieces, self._columns = pieces, tiles.shape[1]
+        self._starts = np.cumsum([0, *(len(each.shared) for each in pieces)], dtype=np.int32)
+        values, joined = np.concatenate([each.values for each in pieces]), self._pairs(equal=True)
+        links = np.ones(joined.shape[1], bool), tuple(joined)
         graph = scipy.sparse.coo_array(links, shape=(len(values) + 1,) * 2)  # It cannot be empty.
         self.groups = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][:-1]
         self.areas = np.bincount(self.groups, np.concatenate([each.areas for each in pieces]))
         self.values = np.zeros(len(self.areas), values.dtype)
         self.values[self.groups] = values
-        apart = self.groups[meeting[:, ~joined]]
-        self.touching, self._starts = np.hstack([apart, apart[::-1]]), starts
+
+    def touching(self) -> Array:
+        """Return the pairs of different segments that meet at a seam, in both orders, as 2×n."""
+        apart = self.groups[self._pairs(equal=False)]
+        return np.hstack([apart, apart[::-1]])
+
+    def _pairs(self, equal: bool) -> Array:
+        """List the pieces that meet at a seam and have equal values, or else unequal ones."""
+        pairs, columns = [np.empty((2, 0), np.int32)], self._columns
+        for at, ours in enumerate(self._pieces):
+            for other, side in ((at - columns, 0), (at - 1 if at % columns else -1, 2)):
+                if other >= 0 and ours.edges and (theirs := self._pieces[other]).edges:
+                    pair = np.array([ours.edges[side], theirs.edges[side + 1]])
+                    pair = pair[:, np.diff(pair, prepend=-1).any(axis=0) & (pair >= 0).all(axis=0)]
+                    pair = pair[:, (ours.values[pair[0]] == theirs.values[pair[1]]) == equal]
+                    pairs.append(pair + self._starts[[at, other], np.newaxis])
+        return np.hstack(pairs)
 
     def by_tile(self, table: Array) -> list[Array]:
         """Look up each tile's shared pieces in a table that has an entry for each segment."""
@@ -96,7 +112,9 @@ class Renumbering(NamedTuple):
         counted = np.ones(len(row), bool)
         counted[self.shared - 1] = self.is_first
         counts = self.rows - np.bincount(row[~counted], minlength=len(self.rows))
-        table = np.append(0, counted.cumsum() + (self.offsets - counts.cumsum() + counts)[row])
+        table = np.append(
+            0, counted.cumsum() + (self.offsets.astype(np.int64) - counts.cumsum() + counts)[row]
+        )
         table[self.shared] = self.numbers
         return table
 
@@ -110,53 +128,54 @@ class Numbers:
     def __init__(
         self, tiles: Tiles, pieces: Sequence[Pieces], groups: Array, kept: Array | None = None
     ) -> None:
-        self._pieces, self._windows, self._side = pieces, tiles.windows, tiles.side
-        cuts = np.cumsum([len(each.shared) for each in pieces])[:-1]
-        rows = [np.searchsorted(each.rows.cumsum(), each.shared) for each in pieces]
-        y = np.concatenate([row + tile.y0 for row, tile in zip(rows, self._windows, strict=True)])
-        order = np.argsort(y, kind="stable")  # Within a row, the pieces are already in order.
-        is_first = np.zeros(len(groups), bool)
-        is_first[order[np.unique(groups[order], return_index=True)[1]]] = True
-        if kept is not None:
-            is_first &= kept[groups]
-        self._is_first = np.split(is_first, cuts)
-        counts, ranks = np.zeros((tiles.whole.height, tiles.shape[1]), np.int32), []
-        for tile, each, row, first in zip(self._windows, pieces, rows, self._is_first, strict=True):
-            own = each.rows - np.bincount(row[~first], minlength=len(each.rows))
-            counts[self._cells(tile)] = own
-            ranks.append(each.shared - np.cumsum(~first) - (own.cumsum() - own)[row])
-        self._offsets = counts.cumsum(dtype=np.int64).reshape(counts.shape)
-        self.count = int(self._offsets[-1, -1])
-        self._offsets -= counts
-        columns = np.repeat([tile.x0 // tiles.side for tile in self._windows], [*map(len, rows)])
-        self.of_groups = np.zeros(groups.max(initial=-1) + 1, np.int64)
-        numbers = self._offsets[y, columns] + np.concatenate(ranks)
-        self.of_groups[groups[is_first]] = numbers[is_first]
-        self._numbers = np.split(self.of_groups[groups], cuts)
+        starts = np.cumsum([0, *(len(each.shared) for each in pieces)])
+        tile_groups = np.split(groups, starts[1:-1])
+        rows = [each.rows.cumsum().searchsorted(each.shared).astype(np.int32) for each in pieces]
+        # Within a row of pixels the pieces are already in order, so the least key is the first.
+        firsts = np.full(groups.max(initial=-1) + 1, np.iinfo(np.int64).max)
 
-    def _cells(self, tile: Window) -> tuple[slice, int]:
-        return tile.slices[0], tile.x0 // self._side
+        def keys(at: int) -> Array:
+            y = rows[at].astype(np.int64) + tiles.windows[at].y0
+            return np.asarray(y * len(groups) + np.arange(starts[at], starts[at + 1]))
+
+        for at, group in enumerate(tile_groups):
+            np.minimum.at(firsts, group, keys(at))
+        if kept is not None:
+            firsts[~kept] = -1
+        self.count, self.of_groups = 0, np.zeros(len(firsts), np.int64)
+        self._renumberings: list[Renumbering] = []
+        for band in spans(len(pieces), tiles.shape[1]):
+            members = range(band.start, band.stop)
+            is_first = [firsts[tile_groups[at]] == keys(at) for at in members]
+            counts = np.array([pieces[at].rows for at in members], np.int64)
+            for at, own, first in zip(members, counts, is_first, strict=True):
+                own -= np.bincount(rows[at][~first], minlength=len(own))
+            offsets = self.count + counts.T.cumsum().reshape(-1, len(counts)).T - counts
+            self.count += int(counts.sum())
+            for at, own, before, first in zip(members, counts, offsets, is_first, strict=True):
+                row, shared, group = rows[at], pieces[at].shared, tile_groups[at]
+                ranks = shared - np.cumsum(~first) - (own.cumsum() - own)[row]
+                self.of_groups[group[first]] = (before[row] + ranks)[first]
+                before = before.astype(np.min_scalar_type(self.count))
+                self._renumberings.append(
+                    Renumbering(pieces[at].rows, shared, before, first, group)
+                )
 
     def __iter__(self) -> Iterator[Renumbering]:
-        each = zip(self._windows, self._pieces, self._is_first, self._numbers, strict=True)
-        for tile, pieces, is_first, numbers in each:
-            offsets = self._offsets[self._cells(tile)].copy()
-            yield Renumbering(pieces.rows, pieces.shared, offsets, is_first, numbers)
+        numbers = self.of_groups.astype(np.min_scalar_type(self.count))
+        return (each._replace(numbers=numbers[each.numbers]) for each in self._renumberings)
 
 
 def renumber(tiles: Tiles, local: Store, numbers: Numbers) -> Store:
-    """Turn the tiles' own numbers into those of the whole picture, and discard the former."""
+    """Turn the tiles' own numbers into those of the whole picture."""
     labels = tiles.new_store(np.min_scalar_type(numbers.count))
-    tiles.do("numbered", partial(_renumber_tile, local, labels), numbers)
-    discard(local)
+    tiles.map("numbered", partial(_renumber_tile, local, labels), numbers)
     return labels
 
 
 def _renumber_tile(local: Store, labels: Store, window: Window, renumbering: Renumbering) -> None:
     if renumbering.rows.any():
-        save(
-            labels, window, look_up(renumbering.table().astype(labels.dtype), local[window.slices])
-        )
+        labels.write(window, look_up(renumbering.table().astype(labels.dtype), local.read(window)))
 
 
 # Connected components.
@@ -175,31 +194,38 @@ class Components:
             self.by_class.update(inner)
         self.seams = Seams(tiles, pieces)
         self.numbers = Numbers(tiles, pieces, self.seams.groups)
-        self.by_class.update(self.seams.values.tolist() if are_classes else ())
+        if are_classes:
+            self.by_class += _tally(self.seams.values)
 
 
 def _connect(
     labels: Store, local: Store, are_classes: bool, window: Window
 ) -> tuple[Pieces, Counter[int]]:
     """Find a tile's components, and count by class those that touch no seam."""
-    given = labels[window.slices]
-    if not given.any():
-        return Pieces(np.zeros(window.height, np.int32)), Counter()
-    components, _ = connected_components(
+    if labels.is_empty(window):
+        return Pieces.of_empty(window), Counter()
+    given = labels.read(window)
+    components, count = connected_components(
         relabel_sequential(given)[0] if given.max() >= 2**31 else given
     )
-    save(local, window, components)
-    areas, values = _areas_and_values(components, given)
+    local.write(window, components)
+    areas, values = _areas_and_values(components, count, given)
     pieces = describe_pieces(components, edges_of(components), areas, values)
-    inner = np.delete(values, [0, *pieces.shared]) if are_classes else _NONE
-    return pieces, Counter(inner.tolist())
+    inner = np.delete(values, np.append(0, pieces.shared)) if are_classes else _NONE
+    return pieces, _tally(inner)
 
 
-def _areas_and_values(components: Array, labels: Array) -> tuple[Array, Array]:
-    areas = np.bincount(components.ravel())
-    values = np.zeros(len(areas), np.int64)
-    values[components] = labels
-    return areas, values
+def _tally(values: Array) -> Counter[int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+
+
+def _areas_and_values(components: Array, count: int, labels: Array) -> tuple[Array, Array]:
+    """Return the area and the label of each component, after a 0 for the background."""
+    runs = find_runs(components, count)
+    (y, x, stop), firsts = runs.extents.T, runs.starts[:-1]
+    areas, values = np.add.reduceat(stop - x, firsts), labels[y[firsts], x[firsts]]
+    return np.insert(areas.astype(np.int32), 0, 0), np.insert(values, 0, 0)
 
 
 # The sieve.
@@ -215,15 +241,16 @@ def sieve_tiles(tiles: Tiles, labels: Store, min_area: int, *, drop: bool) -> St
         if drop:
             values = seams.values * (seams.areas >= min_area)
         else:
-            proposals = list(tiles.map("sieved", round_.propose, components.numbers, areas))
+            proposals = tiles.map("sieved", round_.propose, components.numbers, areas)
             values, changed = _settle(components, min_area, [each for each, _ in proposals])
             if not (changed or any(changed for _, changed in proposals)):
-                discard(components.local)
+                components.local.discard()
                 return labels
         result = tiles.new_store(labels.dtype)
         apply = partial(round_.apply, result)
-        tiles.do("sieved", apply, components.numbers, areas, seams.by_tile(values))
-        discard(labels, components.local)
+        tiles.map("sieved", apply, components.numbers, areas, seams.by_tile(values))
+        labels.discard()
+        components.local.discard()
         if drop:
             return result
         labels = result
@@ -267,12 +294,13 @@ class _SieveRound(NamedTuple):
             graph = self._graph(window, renumbering, areas)
             graph.values[graph.shared] = values
             table = graph.values * (graph.areas >= self.min_area) if self.drop else graph.values
-            save(result, window, look_up(table[graph.ends].astype(result.dtype), graph.ranks))
+            result.write(window, look_up(table[graph.ends].astype(result.dtype), graph.ranks))
 
     def _graph(self, window: Window, renumbering: Renumbering, shared_areas: Array) -> _TileGraph:
         numbers, rank = np.unique(renumbering.table(), return_inverse=True)
-        ranks = look_up(rank.astype(np.int32), self.local[window.slices])
-        areas, values = _areas_and_values(ranks, self.labels[window.slices])
+        ranks = look_up(rank.astype(np.int32), self.local.read(window))
+        areas, values = _areas_and_values(ranks, len(numbers) - 1, self.labels.read(window))
+        areas, values = areas.astype(np.int64), values.astype(np.int64)
         shared = rank[renumbering.shared]
         areas[shared] = shared_areas
         targets = merge_targets(ranks, areas, 0 if self.drop else self.min_area)
@@ -288,9 +316,10 @@ def _settle(components: Components, min_area: int, proposals: list[Array]) -> tu
     the component in which the chain from that neighbour ends, or leaves the tile.
     """
     seams, numbers = components.seams, components.numbers.of_groups
-    small, other = seams.touching[:, seams.areas[seams.touching[0]] < min_area]
+    touching = seams.touching()
+    small, other = touching[:, seams.areas[touching[0]] < min_area]
     areas = seams.areas.astype(np.int64)
-    across = np.array([areas[other], numbers[other], numbers[other], seams.values[other]])
+    across = np.array([areas[other], numbers[other], numbers[other], seams.values[other]], np.int64)
     owners, candidates = np.append(seams.groups, small), np.hstack([*proposals, across])
     order = np.lexsort((candidates[1], candidates[0], owners))
     _, chosen, end, values = candidates[:, order[np.diff(owners[order], append=-1) != 0]]

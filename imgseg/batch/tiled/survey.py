@@ -13,12 +13,17 @@ from imgseg.core.image import Image
 from imgseg.core.window import Window
 from imgseg.features.histogram import distinct_colours
 from imgseg.features.selection import with_bands
-from imgseg.features.value_range import QUANTILES, ValueRange, count_levels, range_of_quantiles
+from imgseg.features.value_range import (
+    QUANTILES,
+    ValueRange,
+    count_levels,
+    display_range,
+    range_of_quantiles,
+)
 from imgseg.runtime.arrays import Array, frozen, spread_evenly
 from imgseg.runtime.threads import row_bands
 
 _MAX_SAMPLE = 1 << 22  # A sample is drawn from at most this many places, however few are valid.
-PACKED_COLOURS = 1 << 24
 
 
 def blank_of(scene: Scene) -> Image:
@@ -49,8 +54,8 @@ def measure_range(tiles: Tiles, scene: Scene) -> ValueRange:
     for shift in range(8 * dtype.itemsize - bits, -1, -bits):
         wanted = [np.unique(each).tolist() for each in prefixes]
         counts = np.zeros((like.channels, max(map(len, wanted)), 1 << bits), np.int64)
-        for part in tiles.map("measured", partial(_count_digits, scene, wanted, shift, bits)):
-            counts += part
+        count = partial(_count_digits, scene, wanted, shift, bits)
+        tiles.stream("surveyed", count, partial(_add_counts, counts))
         if ranks is None:
             if not counts.any():
                 return ValueRange(0.0, 0.0, 0.0)
@@ -64,6 +69,18 @@ def measure_range(tiles: Tiles, scene: Scene) -> ValueRange:
             prefixes[place] = prefix << bits | digit
     below, above = np.hsplit(_from_keys(prefixes, dtype).astype(float), 2)
     return range_of_quantiles(below + (above - below) * (exact % 1), like.bands)
+
+
+def measure_peak(tiles: Tiles, scene: Scene, measured: ValueRange | None = None) -> float:
+    """Return the peak value of PSNR. It needs the value range, unless the samples have 8 bits."""
+    like = blank_of(scene)
+    if measured is None and like.dtype != np.uint8:
+        measured = measure_range(tiles, scene)
+    return float(np.ptp(display_range(like, measured)))
+
+
+def _add_counts(counts: Array, index: int, part: Array | int) -> None:
+    counts += part
 
 
 def _count_digits(
@@ -112,12 +129,16 @@ def count_colours(tiles: Tiles, scene: Scene) -> Array | None:
     like = blank_of(scene)
     if like.samples.dtype != np.uint8 or like.bands > 3:
         return None
-    counts = np.zeros(PACKED_COLOURS, np.int64)
-    for part in tiles.map("counted", partial(_count_tile_colours, scene)):
+    counts, translucent = np.zeros(256**like.bands, np.int64), []
+
+    def receive(index: int, part: tuple[Array, Array] | None) -> None:
         if part is None:
-            return None
-        counts[part[0]] += part[1]
-    return counts
+            translucent.append(index)
+        else:
+            np.add.at(counts, part[0], part[1].astype(np.int64))
+
+    tiles.stream("counted", partial(_count_tile_colours, scene), receive)
+    return None if translucent else counts
 
 
 def _count_tile_colours(scene: Scene, window: Window) -> tuple[Array, Array] | None:
@@ -165,10 +186,12 @@ def _sample_at(tiles: Tiles, scene: Scene, count: int) -> PixelSample:
     order = owners.argsort(kind="stable")
     chosen = np.split(order, np.searchsorted(owners[order], range(1, len(tiles.windows))))
     samples, valid = np.zeros((len(y), like.channels), like.samples.dtype), np.zeros(len(y), bool)
-    places = ((y[each], x[each]) for each in chosen)
-    for each, part in zip(chosen, tiles.map("sampled", partial(_pick, scene), places), strict=True):
+
+    def receive(index: int, part: tuple[Array, Array | bool] | None) -> None:
         if part:
-            samples[each], valid[each] = part
+            samples[chosen[index]], valid[chosen[index]] = part
+
+    tiles.stream("sampled", partial(_pick, scene), receive, ((y[at], x[at]) for at in chosen))
     return PixelSample(samples[valid], y[valid], x[valid])
 
 
@@ -206,11 +229,13 @@ def reduce_scene(tiles: Tiles, scene: Scene, reduction: Reduction) -> Image:
     like, size = blank_of(scene), reduction.place(scene.whole)
     samples = np.zeros((size.height, size.width, like.channels), like.samples.dtype)
     valid = np.zeros(samples.shape[:2], bool)
-    parts = tiles.map("reduced", partial(_reduce_tile, scene, reduction))
-    for window, part in zip(tiles.windows, parts, strict=True):
+
+    def receive(index: int, part: tuple[Array, Array | bool] | None) -> None:
         if part:
-            place = reduction.place(window).slices
+            place = reduction.place(tiles.windows[index]).slices
             samples[place], valid[place] = part
+
+    tiles.stream("reduced", partial(_reduce_tile, scene, reduction), receive)
     return replace(like, pixels=samples, mask=None).within(valid)
 
 

@@ -38,7 +38,7 @@ class _Share(NamedTuple):
 
 
 def _share_of(scene: Scene, found: TiledLabels, tile: Window) -> _Share | None:
-    labels, window = found.labels[tile.slices], tile
+    labels, window = found.labels.read(tile), tile
     if not labels.any():
         return None
     if found.by_class or found.within_tiles:
@@ -46,11 +46,11 @@ def _share_of(scene: Scene, found: TiledLabels, tile: Window) -> _Share | None:
         parts = ids if found.by_class or len(ids) == 1 else ids[:0]
     else:
         window = tile.widened(REACH).overlap(scene.whole)
-        labels, parts = _claimed(found.labels[window.slices], tile.relative_to(window))
+        labels, parts = _claimed(found.labels.read(window), tile.relative_to(window))
     class_of = {}
     if found.patches is not None:
         ids, firsts = np.unique(labels, return_index=True)
-        classes = found.classes[window.slices].flat[firsts]  # type: ignore[index]
+        classes = found.classes.read(window).flat[firsts]  # type: ignore[index]
         class_of = dict(zip(ids.tolist(), classes.tolist(), strict=True))
     whole, image = scene.whole.relative_to(window), scene.source(window)
     label_map = LabelMap(

@@ -10,6 +10,7 @@ import tifffile
 import zarr
 
 import imgseg
+from imgseg.metrics.fidelity import fidelity
 
 
 @pytest.fixture
@@ -26,6 +27,9 @@ def assert_same(tiled, image, method, **options):
     whole = imgseg.segment(image, method, **options)
     np.testing.assert_array_equal(labels, whole.labels)
     assert row["segments"] == np.count_nonzero(np.unique(whole.labels))
+    psnr, largest = fidelity(whole.image, whole.mean_image())
+    assert row["psnr"] == (pytest.approx(psnr) if np.isfinite(psnr) else None)
+    assert row["largest_error"] == pytest.approx(largest, rel=1e-6)
 
 
 def patchy(random, dtype=np.uint8, bands=3):

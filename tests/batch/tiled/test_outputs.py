@@ -94,7 +94,14 @@ def test_the_tables_and_outlines_are_those_of_the_whole_picture(cli, scene, meth
     assert sum(each["properties"]["area"] for each in features) == drawn.size
 
 
-@pytest.mark.parametrize("flags", ["--scores classes --ignore 2", "--connected --scores objects"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--scores classes --ignore 2",
+        "--connected --scores objects",
+        "--connected --scores objects --ignore 2",
+    ],
+)
 def test_the_scores_are_those_of_the_whole_picture(cli, scene, flags):
     imgseg.write_labels("truth.tif", imgseg.kmeans(scene, 4).labels)
     whole, tiled = both(cli, f"segment a.tif -m kmeans -k 3 --truth truth.tif {flags}")
@@ -149,16 +156,18 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_labels(cli, scene):
         "host": "127.0.0.1",
     }
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        run = Tiles.run
+        stream = Tiles.stream
 
-        def run_and_lose_a_worker(*arguments):
-            for at, result in enumerate(run(*arguments)):
-                if at == 2 and len(cluster.workers) > 1:
+        def stream_and_lose_a_worker(tiles, step, function, receive, *more):
+            def receive_and_lose(index, result):
+                if step == "joined" and len(cluster.workers) > 1:
                     cluster.sync(cluster.workers.popitem()[1].close)
-                yield result
+                receive(index, result)
+
+            stream(tiles, step, function, receive_and_lose, *more)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Tiles, "run", run_and_lose_a_worker)
+            patch.setattr(Tiles, "stream", stream_and_lose_a_worker)
             address = cluster.scheduler_address
             imgseg.segment_tiled("a.tif", "b.tif", "kmeans", connected=True, scheduler=address)
         assert len(cluster.scheduler.workers) == 1
