@@ -184,7 +184,8 @@ KEYS = {
     "segment a.png -m objects --truth a.png --no-silhouette": (
         f"{SEGMENTED} outputs {AGREEMENT} {OBJECTS}"
     ),
-    "segment a.png -m qtd --tiled": f"{FILE} method segments outputs threshold",
+    "segment a.png -m qtd --tiled": f"{SEGMENTED} outputs threshold",
+    "segment a.png -m kmeans --tiled": f"{SEGMENTED} outputs inertia k",
     "compare a.png --tiled": f"{SEGMENTED} threshold setting",
     "cutout a.png --keep 3,3 --truth a.png": f"{FILE} outputs linkage area box iou",
     "segment stack.qtd -m qtd --frame 1-1 --no-silhouette": f"{SEGMENTED} outputs threshold frame",
