@@ -7,8 +7,6 @@ and on a network this small it is also quicker than torch, which the tests use a
 The hidden convolutions are updated by Muon (Jordan et al., 2024), which orthogonalises each
 layer's momentum and needs several times fewer steps than Adam. The first and last layers and all
 biases are updated by Adam (Kingma and Ba, 2015).
-
-Inside this module, feature maps are C×N×H×W: channels, crops of the batch, rows and columns.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,16 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.nn.unet import SCALES, convolve_padded, max_pool
+from imgseg.nn.convolution import FeatureMaps, convolve, weight_gradient
+from imgseg.nn.unet import depth_to_space, forward, is_pooled, is_upsampled, pool, space_to_depth
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.jit import kernel, lesser
+from imgseg.runtime.jit import greater, kernel
 from imgseg.runtime.threads import one_blas_thread, parallel_map, spans
 
 # A batch is split into chunks of about this many pixels, whose gradients are added in order. The
 # result is therefore the same on any number of threads.
 _CHUNK_PIXELS = 2 * 96 * 96
-_STRIP = 1024  # The gradient kernel takes this many positions at a time, to stay in the L1 cache.
 
 _MUON_RATE, _MUON_MOMENTUM, _MUON_WEIGHT_DECAY = 0.012, 0.93, 0.02
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # The coefficients that Muon's authors published.
@@ -95,10 +93,10 @@ def loss_and_gradients(
     """Return the weighted mean loss, and its gradient for each layer's weights and then biases."""
 
     def of_chunk(crops: slice) -> tuple[float, list[Array]]:
-        tape = _Tape(layers)
-        logits = _depth_to_space(tape.forward(_space_to_depth(batch.inputs[crops])))
+        tape: list[FeatureMaps] = []
+        logits = depth_to_space(forward(layers, batch.inputs[crops], tape))
         value, gradient = loss(logits, batch.targets[crops], batch.weights[crops])
-        return value, tape.backward(_space_to_depth(gradient))
+        return value, _backward(layers, tape, space_to_depth(gradient))
 
     count, _, height, width = batch.inputs.shape
     chunks = parallel_map(of_chunk, spans(count, max(1, _CHUNK_PIXELS // (height * width))))
@@ -108,153 +106,58 @@ def loss_and_gradients(
     return sum(values) / total, [each / total for each in sums]
 
 
-class _Tape:
-    """One forward pass, which keeps each layer's input and output for the backward pass."""
+def _backward(
+    layers: Sequence[Layer], tape: list[FeatureMaps], gradient: FeatureMaps
+) -> list[Array]:
+    """Backpropagate the last layer's gradient, and return those of the weights and biases.
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self._layers = layers
-        self._padded_inputs: list[Array] = []
-        self._outputs: list[Array] = []
-        self._gradients: list[Array] = []
-
-    def forward(self, features: Array) -> Array:
-        """Run the same layers as `unet.run_unet` does, and then the layer that gives the logits."""
-        skips: list[Array] = []
-        for _ in range(SCALES):
-            features = self._convolve(self._convolve(max_pool(features) if skips else features))
-            skips.append(features)
-        for skip in skips[-2::-1]:
-            features = self._convolve(skip + _upsample(features))
-        return self._convolve(features)
-
-    def backward(self, gradient: Array) -> list[Array]:
-        """Backpropagate the logits' gradient, and return the weights' and biases' gradients."""
-        gradient = self._backpropagate_layer(gradient)
-        skip_gradients = []
-        for _ in range(SCALES - 1):
-            skip_gradients.append(self._backpropagate_layer(gradient))
-            gradient = _sum_pool(skip_gradients[-1])
-        for _ in range(SCALES):
-            gradient = self._backpropagate_layer(self._backpropagate_layer(gradient))
-            if skip_gradients:
-                gradient = skip_gradients.pop() + _unpool(gradient, self._outputs[-1])
-        return self._gradients[::-1]
-
-    def _convolve(self, features: Array) -> Array:
-        """Apply the next layer. Every layer but the last is followed by a ReLU."""
-        layer = self._layers[len(self._outputs)]
-        self._padded_inputs.append(padded := _pad(features))
-        floor = -np.inf if layer is self._layers[-1] else 0.0
-        self._outputs.append(_crops_of(convolve_padded(padded, layer, floor), features.shape[1]))
-        return self._outputs[-1]
-
-    def _backpropagate_layer(self, gradient: Array) -> Array:
-        """Backpropagate through the last layer not yet visited, and return its input's gradient.
-
-        The gradients of the layer's biases and weights are recorded.
-        """
-        padded_input, output = self._padded_inputs.pop(), self._outputs.pop()
-        layer = self._layers[len(self._outputs)]
-        padded = _pad(gradient if layer is self._layers[-1] else gradient * (output > 0))
-        flat = padded.reshape(len(padded), -1)
-        of_weights = np.zeros_like(layer.weights)
-        inputs = padded_input.reshape(len(padded_input), -1)
-        _add_weight_gradient(inputs, flat, padded.shape[2], of_weights)
-        self._gradients += [flat.sum(axis=1), of_weights]
-        if not self._outputs:  # Nothing needs the gradient of the picture itself.
-            return gradient
-        # A convolution's adjoint is the convolution with its kernel flipped and transposed.
-        flipped = layer.weights[:, :, ::-1, ::-1].swapaxes(0, 1).copy()
-        adjoint = Layer(flipped, np.zeros(len(flipped), np.float32))
-        return _crops_of(convolve_padded(padded, adjoint, -np.inf), output.shape[1])
-
-
-def _pad(features: Array) -> Array:
-    """Stack C×N×H×W training crops as one tall picture, with zeros around and between them."""
-    channels, count, height, width = features.shape
-    padded = np.zeros((channels, count * (height + 1) + 3, width + 1), np.float32)
-    padded[:, 1:-2].reshape(channels, count, height + 1, width + 1)[:, :, :-1, 1:] = features
-    return padded
-
-
-def _crops_of(tall: Array, count: int) -> Array:
-    """Split `count` vertically stacked crops into C×N×H×W, dropping the padding between them."""
-    return tall.reshape(len(tall), count, -1, tall.shape[-1])[:, :, :-1]
-
-
-def _upsample(features: Array) -> Array:
-    """Repeat each pixel in a 2×2 block."""
-    channels, count, height, width = features.shape
-    wide = np.empty((channels, count, height, 2 * width), np.float32)
-    wide[..., ::2] = wide[..., 1::2] = features
-    return wide.repeat(2, axis=2)
-
-
-def _sum_pool(features: Array) -> Array:
-    """Add up each 2×2 block, which is the adjoint of `_upsample`."""
-    rows = features[:, :, ::2] + features[:, :, 1::2]
-    summed: Array = rows[..., ::2] + rows[..., 1::2]
-    return summed
-
-
-def _unpool(gradient: Array, features: Array) -> Array:
-    """Backpropagate through 2×2 max pooling of `features`. Tied maxima share the gradient."""
-    is_largest = (features == _upsample(max_pool(features))).astype(np.float32)
-    shared: Array = is_largest * _upsample(gradient / _sum_pool(is_largest))
-    return shared
-
-
-def _space_to_depth(crops: Array) -> Array:
-    """Turn N×C×H×W into 4C×N×H/2×W/2, with the four pixels of each 2×2 block as channels."""
-    count, channels, height, width = crops.shape
-    blocks = crops.reshape(count, channels, height // 2, 2, width // 2, 2)
-    return blocks.transpose(1, 3, 5, 0, 2, 4).reshape(-1, count, height // 2, width // 2)
-
-
-def _depth_to_space(features: Array) -> Array:
-    """The inverse of `_space_to_depth`."""
-    channels, count, height, width = features.shape
-    crops = np.empty((count, channels // 4, 2 * height, 2 * width), np.float32)
-    for at, (y, x) in enumerate(np.ndindex(2, 2)):
-        crops[..., y::2, x::2] = features[at::4].swapaxes(0, 1)
-    return crops
-
-
-@kernel(fastmath=True)
-def _add_weight_gradient(inputs: Array, gradients: Array, stride: int, result: Array) -> None:
-    """Correlate a layer's padded inputs with the padded gradients of its outputs.
-
-    Both are flattened, with their rows `stride` apart. Four outputs are taken at a time, so that
-    they share each load of the input and their twelve sums stay in registers.
+    `tape` is what the forward pass recorded, and is used up.
     """
-    length = inputs.shape[1] - 3 * stride
-    for start in range(0, length, _STRIP):
-        size, centre = lesser(_STRIP, length - start), start + stride + 1
-        for output in range(0, len(gradients), 4):
-            first, second = gradients[output][centre:], gradients[output + 1][centre:]
-            third, fourth = gradients[output + 2][centre:], gradients[output + 3][centre:]
-            for channel in range(len(inputs)):
-                for dy in range(3):
-                    run = inputs[channel][start + dy * stride :]
-                    a = b = c = d = (np.float32(0), np.float32(0), np.float32(0))
-                    for i in range(size):
-                        taps = run[i], run[i + 1], run[i + 2]
-                        a, b = _add_scaled(a, first[i], taps), _add_scaled(b, second[i], taps)
-                        c, d = _add_scaled(c, third[i], taps), _add_scaled(d, fourth[i], taps)
-                    for dx in range(3):
-                        result[output, channel, dy, dx] += a[dx]
-                        result[output + 1, channel, dy, dx] += b[dx]
-                        result[output + 2, channel, dy, dx] += c[dx]
-                        result[output + 3, channel, dy, dx] += d[dx]
+    gradients: list[Array] = []
+    skips: list[FeatureMaps] = []
+    for index in reversed(range(len(layers))):
+        outputs, inputs = tape.pop(), tape.pop()
+        if index < len(layers) - 1:
+            np.multiply(gradient.buffer, outputs.buffer > 0, out=gradient.buffer)  # The ReLU.
+        gradients[:0] = weight_gradient(inputs, gradient), gradient.buffer.sum(axis=(0, 2, 3))
+        if index:  # Nothing needs the gradient of the picture itself.
+            gradient = convolve(gradient, _adjoint(layers[index]), relu=False)
+        if is_upsampled(index):
+            skips.append(gradient)
+            gradient = pool(gradient, np.add)
+        elif is_pooled(index):
+            coarse, gradient = gradient, skips.pop()
+            _add_unpooled(coarse.buffer, tape[-1].buffer, coarse.height, gradient.buffer)
+    return gradients
 
 
-_Triple = tuple[np.float32, np.float32, np.float32]
+def _adjoint(layer: Layer) -> Layer:
+    """Return a convolution's adjoint, which has its filters flipped and transposed."""
+    flipped = layer.weights[:, :, ::-1, ::-1].swapaxes(0, 1).copy()
+    return Layer(flipped, np.zeros(len(flipped), np.float32))
 
 
-@kernel(inline=True, fastmath=True)
-def _add_scaled(sums: _Triple, factor: np.float32, values: _Triple) -> _Triple:
-    """Return `sums + factor * values`, element by element."""
-    return sums[0] + factor * values[0], sums[1] + factor * values[1], sums[2] + factor * values[2]
+@kernel
+def _add_unpooled(gradient: Array, features: Array, height: int, result: Array) -> None:
+    """Backpropagate through max pooling of `features`. Tied maxima share the gradient.
+
+    The arrays are the buffers of feature maps, and `gradient` has `height` rows of values.
+    """
+    for crop in range(len(gradient)):
+        for channel in range(gradient.shape[1]):
+            values, sums = features[crop, channel], result[crop, channel]
+            for y in range(height):
+                for x in range(gradient.shape[3] - 1):
+                    top, left = 2 * y + 1, 2 * x + 1
+                    a, b = values[top, left], values[top, left + 1]
+                    c, d = values[top + 1, left], values[top + 1, left + 1]
+                    largest = greater(greater(a, b), greater(c, d))
+                    ties = (a == largest) + (b == largest) + (c == largest) + (d == largest)
+                    share = gradient[crop, channel, y + 1, x + 1] / np.float32(ties)
+                    sums[top, left] += share * np.float32(a == largest)
+                    sums[top, left + 1] += share * np.float32(b == largest)
+                    sums[top + 1, left] += share * np.float32(c == largest)
+                    sums[top + 1, left + 1] += share * np.float32(d == largest)
 
 
 class _Muon:

@@ -5,6 +5,7 @@ cache and three switches that shorten compilation rely on numba's internals. A v
 that has not been tested gets only what numba documents, which gives the same results more slowly.
 """
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,9 +16,18 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import event
-from numba.extending import intrinsic, lower_builtin, overload, type_callable, typeof_impl
+from numba.core import cgutils, event
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+    typeof_impl,
+)
 
+from imgseg.runtime import simd
 from imgseg.runtime.notices import COMPILING, logger
 from imgseg.runtime.precompile import start_precompiling
 from imgseg.runtime.primitives import KernelSource, greater, lesser, prefetch
@@ -132,13 +142,97 @@ def _compile_prefetch(table: Any, row: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def _prefetch_at(_context: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.PointerType(ir.IntType(8)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # The flags mean: for reading, into every level of cache, as data.
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+        _emit_prefetch(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t))
 
     return types.void(address), emit
+
+
+def _emit_prefetch(builder: Any, address: Any) -> None:
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    # The flags mean: for reading, into every level of cache, as data.
+    builder.call(function, [address, flag(0), flag(3), flag(1)])
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type for the vectors of `simd.py`."""
+
+
+_VECTOR = _VectorType("vector")
+_LLVM_VECTOR = ir.VectorType(ir.FloatType(), simd.LANES)
+register_model(_VectorType)(partial(models.PrimitiveModel, be_type=_LLVM_VECTOR))
+
+
+def _compile_as(function: Callable[..., Any], result: Any, *parameters: Any) -> Callable[..., None]:
+    """Return a decorator for the function that emits the LLVM code of `function`."""
+
+    def register(emit: Callable[..., Any]) -> None:
+        def infer(*given: Any) -> Any:
+            return result
+
+        infer.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        type_callable(function)(lambda _context: infer)
+        lower_builtin(function, *parameters)(emit)
+
+    return register
+
+
+def _vector_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Emit the address of a vector, from the array and the index that are the first arguments."""
+    if (array := signature.args[0]).dtype != types.float32 or array.layout != "C":
+        raise TypeError(f"vectors need a C-contiguous float32 array, not {array}")
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), _LLVM_VECTOR.as_pointer())
+
+
+def _call_llvm(builder: Any, name: str, arguments: Any, flags: tuple[str, ...] = ()) -> Any:
+    """Emit a call of one of LLVM's vector intrinsics, whose result is like its first argument."""
+    kind = ir.FunctionType(arguments[0].type, [each.type for each in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"{name}.v{simd.LANES}f32")
+    return builder.call(function, arguments, fastmath=flags)
+
+
+@_compile_as(simd.load, _VECTOR, types.Array, types.Integer)
+def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.load(_vector_address(context, builder, signature, arguments), align=4)
+
+
+@_compile_as(simd.store, types.none, types.Array, types.Integer, _VECTOR)
+def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    builder.store(arguments[2], _vector_address(context, builder, signature, arguments), align=4)
+    return context.get_dummy_value()
+
+
+@_compile_as(simd.preload, types.none, types.Array, types.Integer)
+def _emit_preload(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    address = _vector_address(context, builder, signature, arguments)
+    _emit_prefetch(builder, builder.bitcast(address, cgutils.voidptr_t))
+    return context.get_dummy_value()
+
+
+@_compile_as(simd.broadcast, _VECTOR, types.Number)
+def _emit_broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    value = context.cast(builder, arguments[0], signature.args[0], types.float32)
+    vector = builder.insert_element(_LLVM_VECTOR(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), simd.LANES)(None))
+
+
+@_compile_as(simd.multiply_add, _VECTOR, _VECTOR, _VECTOR, _VECTOR)
+def _emit_multiply_add(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    return _call_llvm(builder, "llvm.fmuladd", arguments)
+
+
+@_compile_as(simd.maximum, _VECTOR, _VECTOR, _VECTOR)
+def _emit_maximum(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    first, second = arguments
+    return builder.select(builder.fcmp_ordered(">", second, first), second, first)
+
+
+@_compile_as(simd.sum_lanes, types.float32, _VECTOR)
+def _emit_sum_lanes(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    start = ir.FloatType()(-0.0)
+    return _call_llvm(builder, "llvm.vector.reduce.fadd", [start, *arguments], ("reassoc",))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
