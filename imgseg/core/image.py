@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,7 +133,7 @@ class Image:
         if samples.dtype.kind == "f":
             tests.append((np.abs(samples) < NEAR_LIMIT * np.finfo(samples.dtype).max).all(axis=2))
         if self.nodata is not None:
-            measured = samples[..., : self.bands] != self.nodata
+            measured = samples[..., : self.bands] != exact_nodata(self.nodata, samples.dtype)
             # In 8 bits the nodata value is also an ordinary level, so a pixel is missing only if
             # all its bands have it. Otherwise a nodata value of 0 would hide pure red.
             tests.append(measured.any(axis=2) if samples.itemsize == 1 else measured.all(axis=2))
@@ -154,6 +154,22 @@ class Image:
         pixels = self.samples[..., [*bands, *range(self.bands, self.channels)]]
         pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
         return replace(self, pixels=pixels, cmyk=False, metadata=self.metadata.of_bands(bands))
+
+
+def exact_nodata(value: str | float, dtype: np.dtype) -> float:
+    """Convert a nodata value, or its text, to a number that equals only the samples it stands for.
+
+    The result is a float, except for 64-bit integers beyond 2**53, several of which would equal one
+    float. A type's largest integer is recognised even if it has been rounded up to a float.
+    """
+    number = float(value)
+    if dtype.kind not in "iu" or abs(number) < 2**53:
+        return number
+    limits = np.iinfo(dtype)
+    if not float(limits.min) <= number <= float(limits.max):
+        return number
+    is_exact = isinstance(value, Integral) or str(value).strip().lstrip("-").isdecimal()
+    return min(max(int(value if is_exact else number), limits.min), limits.max)
 
 
 def from_array(pixels: Array) -> Image:

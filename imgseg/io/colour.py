@@ -53,7 +53,9 @@ def cast_samples(values: Array, dtype: np.dtype) -> Array:
     if dtype.kind == "f":
         return values.astype(dtype)
     limits = np.iinfo(dtype)
-    clipped: Array = np.clip(np.rint(values), limits.min, limits.max)
+    # As a float, the largest 64-bit integer rounds up to a number that the type cannot hold.
+    highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+    clipped: Array = np.clip(np.rint(values), limits.min, highest)
     return clipped.astype(dtype)
 
 
@@ -205,7 +207,8 @@ def mask_as_alpha(image: Image) -> Image:
     if image.mask is None:
         return image
     colour, alpha = np.split(image.samples, [image.bands], axis=2)
-    opacity = alpha[..., 0] if image.alpha else colour.dtype.type(white_level(colour.dtype))
+    opaque = 1 if colour.dtype.kind == "f" else np.iinfo(colour.dtype).max
+    opacity = alpha[..., 0] if image.alpha else colour.dtype.type(opaque)
     return replace(image, pixels=np.dstack([colour, opacity * image.mask]), alpha=True, mask=None)
 
 

@@ -1,5 +1,7 @@
 """GeoTIFF, with GDAL through rasterio as the writer and the oracle."""
 
+from pathlib import Path
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -342,3 +344,34 @@ def test_a_file_cut_among_its_last_tags_is_refused(tmp_path):
         file.descriptions = ["long enough to lie outside the directory"]
     with pytest.raises(InputError, match="truncated"):
         read_image((tmp_path / "in.tif").read_bytes()[:-5])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "text"),
+    [
+        ("u8", 2**64 - 1, "18446744073709551615"),
+        ("u8", 2**64 - 1, "1.8446744073709552e+19"),  # As a program that holds a float writes it.
+        ("u8", 2**60 + 1, "1152921504606846977"),
+        ("i8", -(2**63) + 2, "-9223372036854775806"),
+    ],
+)
+def test_a_64_bit_nodata_hides_no_neighbouring_id(dtype, value, text):
+    ids = np.array([[value - 1, value, 7]], dtype)
+    tifffile.imwrite("tagged.tif", ids, extratags=nodata(text))
+    tifffile.imwrite("beside.tif", ids)
+    band = f'<PAMRasterBand band="1"><NoDataValue>{text}</NoDataValue></PAMRasterBand>'
+    Path("beside.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    write_image("copy.tif", read_image("tagged.tif"))
+    for name in ("tagged.tif", "beside.tif", "copy.tif"):
+        assert read_image(name).nodata == value
+        assert read_labels(name).tolist() == [[value - 1, None, 7]]
+
+
+@pytest.mark.parametrize("dtype", ["u8", "i8"])
+def test_the_largest_64_bit_sample_does_not_overflow(dtype):
+    largest = np.iinfo(dtype).max
+    image = Image(np.array([[largest, 7]], dtype), mask=np.array([[True, False]]))
+    mean = imgseg.Segmentation(image, np.array([[1, 0]], np.int32), 1).mean_image()
+    assert 0 <= largest - int(mean[0, 0]) < 2048  # That is the spacing of floats there.
+    write_image("masked.npy", image)
+    assert np.load("masked.npy").tolist() == [[[largest, largest], [7, 0]]]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from html import escape, unescape
 from xml.etree import ElementTree
 
-from imgseg.core.image import Image
+from imgseg.core.image import Image, exact_nodata
 from imgseg.core.metadata import Metadata
 from imgseg.runtime.notices import notice
 
@@ -45,7 +45,8 @@ def with_pam_bands(image: Image, root: ElementTree.Element) -> Image:
         for band in root.iterfind("PAMRasterBand")
         for child in band
     }
-    nodata = float(stated["nodatavalue", 0]) if ("nodatavalue", 0) in stated else image.nodata
+    text = stated.get(("nodatavalue", 0))
+    nodata = image.nodata if text is None else exact_nodata(text, image.dtype)
     metadata = _with_bands(image.metadata, stated, list(range(image.bands)))
     return replace(image, nodata=nodata, metadata=metadata)
 

@@ -78,7 +78,7 @@ def absent_samples(key: Any, shape: tuple[int, ...]) -> Array:
     nodata, result = nodata_of(key), np.zeros(shape, key.dtype)
     if nodata is not None and (key.dtype.kind == "f" or math.isfinite(nodata)):
         with np.errstate(over="ignore", invalid="ignore"):
-            result[:] = np.float64(nodata).astype(key.dtype)
+            result[:] = np.array(nodata).astype(key.dtype)
     return result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from imgseg.core.geotags import GEO_TAGS, GeoTags
-from imgseg.core.image import Image
+from imgseg.core.image import Image, exact_nodata
 from imgseg.core.metadata import Metadata
 from imgseg.io.colour import cast_samples, lab_to_srgb, unpremultiply, white_level
 from imgseg.io.geo.gdal import with_tiff_bands
@@ -59,7 +59,7 @@ def nodata_of(page: Any) -> float | None:
     if not (text := page.tags.valueof(NODATA_TAG)):
         return None
     try:
-        return float(str(text).replace(",", "."))
+        return exact_nodata(str(text).replace(",", "."), np.dtype(page.dtype))
     except ValueError:
         notice(f"the nodata value {text!r} is not a number, and was ignored")
         return None

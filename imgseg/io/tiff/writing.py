@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, FILETYPE
 
-from imgseg.core.image import Image
+from imgseg.core.image import Image, exact_nodata
 from imgseg.core.metadata import METRES
 from imgseg.core.stack import Axis, Stack, with_uniform_masks
 from imgseg.io.colour import mask_as_alpha, profile_of
@@ -206,7 +206,9 @@ def _tags(image: Image) -> list[Any]:
         for code, kind, value in image.metadata.geotags
     ]
     if image.nodata is not None:
-        tags.append((NODATA_TAG, "s", 0, f"{image.nodata:.17g}", True))
+        nodata = exact_nodata(image.nodata, image.dtype)
+        text = str(nodata) if isinstance(nodata, int) else f"{nodata:.17g}"
+        tags.append((NODATA_TAG, "s", 0, text, True))
     if bands := describe_bands(image.metadata):
         tags.append((GDAL_METADATA_TAG, "s", 0, bands, True))
     return tags
