@@ -15,6 +15,7 @@ GeoTags = tuple[GeoTag, ...]
 _SCALE, _TIE_POINTS, _MATRIX = 33550, 33922, 34264
 KEY_DIRECTORY, KEY_NUMBERS, KEY_TEXTS = 34735, 34736, 34737
 _RPC = 50844  # Rational polynomial coefficients, which model a satellite's camera.
+_RPC_ROW, _RPC_COLUMN = 2, 3  # Where that tag holds the pixel on which the model is centred.
 GEO_TAGS = (_SCALE, _TIE_POINTS, _MATRIX, KEY_DIRECTORY, KEY_NUMBERS, KEY_TEXTS, _RPC)
 TIFF_ASCII, TIFF_SHORT, TIFF_DOUBLE = 2, 3, 12  # TIFF types.
 
@@ -122,13 +123,19 @@ def with_transform(tags: GeoTags, transform: Transform) -> GeoTags:
 
 
 def rearranged(tags: GeoTags, to_old: Transform) -> GeoTags:
-    """Update GeoTIFF tags for an image that was rotated, flipped or cropped.
+    """Update GeoTIFF tags for an image that was rotated, flipped, resized or cropped.
 
     `to_old` maps the new pixel coordinates to the old ones.
     """
-    if _tag_values(tags, _RPC):
-        notice("the RPC camera model does not fit the upright picture, and was dropped")
+    if model := list(_tag_values(tags, _RPC)):
         tags = without_tags(tags, _RPC)
+        is_crop = to_old == (1, 0, to_old.c, 0, 1, to_old.f)
+        if is_crop and len(model) > _RPC_COLUMN:
+            model[_RPC_ROW] -= to_old.f
+            model[_RPC_COLUMN] -= to_old.c
+            tags += ((_RPC, TIFF_DOUBLE, tuple(model)),)
+        else:
+            notice("the RPC camera model was dropped, since the picture is rotated or resized")
     if transform := transform_of(tags):
         return with_transform(tags, transform.after(to_old))
     if not (ties := list(_tag_values(tags, _TIE_POINTS))):

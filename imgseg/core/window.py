@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgseg.core.geotags import Transform, with_transform
+from imgseg.core.geotags import Transform, rearranged
 from imgseg.core.image import Image
 from imgseg.core.metadata import Metadata
 from imgseg.runtime.arrays import Array, locked
@@ -73,10 +73,10 @@ class Window(NamedTuple):
 
     def moved(self, metadata: Metadata) -> Metadata:
         """Return a picture's metadata for the window alone, which keeps its place on the map."""
-        if not (transform := metadata.transform):
+        if not metadata.geotags:
             return metadata
-        moved = transform.after(Transform(1, 0, self.x0, 0, 1, self.y0))
-        return replace(metadata, geotags=with_transform(metadata.geotags, moved))
+        to_whole = Transform(1, 0, self.x0, 0, 1, self.y0)
+        return replace(metadata, geotags=rearranged(metadata.geotags, to_whole))
 
     def clipped(self, width: int, height: int) -> "Window":
         """Return the part of the window that lies in a picture of this size."""

@@ -14,6 +14,7 @@ from rasterio.transform import Affine
 import imgseg
 from imgseg import Image, InputError, decode_qtd, encode_qtd, read_image, read_labels, write_labels
 from imgseg.core.label_map import VOID
+from imgseg.core.window import Window
 from imgseg.io.derived import as_mean, as_overlay
 from imgseg.io.label_maps import natural_label_format, read_truths
 from imgseg.io.tiff import writing
@@ -109,6 +110,17 @@ def test_control_points_turn_with_the_picture():
     write_image("out.tif", read_image("in.tif"))
     with rasterio.open("out.tif") as file:
         assert [(p.col, p.row, p.x) for p in file.gcps[0]] == [(3, 0, 10), (3, 5, 60), (0, 1, 20)]
+
+
+def test_a_window_moves_control_points_and_a_camera_model():
+    model = [0.0, 0.0, 24.0, 32.0, *[1.0] * 88]  # The third and fourth are a row and a column.
+    points = (20, 10, 0, 5, 6, 0, 40, 30, 0, 7, 8, 0)
+    tags = [(33922, "d", 12, points), (50844, "d", 92, model)]
+    tifffile.imwrite("in.tif", ramp(), extratags=tags)
+    write_image("out.tif", Window(16, 4, 64, 48).crop(read_image("in.tif")))
+    with rasterio.open("out.tif") as file:
+        assert [(p.col, p.row, p.x) for p in file.gcps[0]] == [(4, 6, 5), (24, 26, 7)]
+        assert (file.rpcs.samp_off, file.rpcs.line_off) == (16, 20)
 
 
 def test_control_points_are_carried_but_give_no_pixel_size():
