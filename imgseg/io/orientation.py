@@ -84,7 +84,7 @@ def upright_animation(animation: Animation, orientation: object) -> Animation:
 def pillow_orientation(picture: PIL.Image.Image) -> object:
     """Return a Pillow image's EXIF orientation, or None with a notice if its EXIF is malformed.
 
-    Viewers play an animation with malformed EXIF, so it is no reason to refuse the file.
+    Viewers still show a picture with malformed EXIF, so it is no reason to refuse the file.
     """
     try:
         return picture.getexif().get(ORIENTATION_TAG)

@@ -22,7 +22,7 @@ from imgseg.core.image import Decoded, Image
 from imgseg.core.metadata import Chunk, Metadata
 from imgseg.io.colour import cast_samples, is_hdr, profile_of, white_level
 from imgseg.io.decoding import ReadOptions
-from imgseg.io.orientation import ORIENTATION_TAG, pillow_orientation, upright_animation
+from imgseg.io.orientation import pillow_orientation, upright_animation
 from imgseg.runtime.errors import InputError, OutputError
 from imgseg.runtime.notices import notice
 
@@ -40,13 +40,14 @@ def decode_picture(picture: PIL.Image.Image, options: ReadOptions) -> Decoded:
     """Decode the requested frame of a file that Pillow has just opened."""
     options.check_size(*picture.size)
     # The further frames of a phone's MPO are previews and depth maps, not an animation.
-    still = picture.format == "MPO" and options.frame is None
-    if frame := 0 if still else options.pick_frame(getattr(picture, "n_frames", 1)):
+    is_photo = picture.format == "MPO" and options.frame is None
+    frame = 0 if is_photo else options.pick_frame(getattr(picture, "n_frames", 1))
+    if frame:
         picture.seek(frame)
         options.check_size(*picture.size)
     if options.numbers and picture.mode in ("P", "1"):
         numbers = Image(np.asarray(picture).astype(np.uint8))
-        return Decoded(numbers, picture.getexif().get(ORIENTATION_TAG))
+        return Decoded(numbers, pillow_orientation(picture))
     return from_pillow(picture)
 
 
@@ -68,7 +69,7 @@ def from_pillow(picture: PIL.Image.Image) -> Decoded:
         dpi=(dpi[0], dpi[1]) if dpi[0] > 0 and dpi[1] > 0 else None,
     )
     image = Image(pixels, plain.mode.endswith("A"), cmyk=plain.mode == "CMYK", metadata=metadata)
-    return Decoded(image, picture.getexif().get(ORIENTATION_TAG))
+    return Decoded(image, pillow_orientation(picture))
 
 
 def gif_plays(repeats: int | None) -> int:

@@ -359,3 +359,11 @@ os._exit(0)
 def test_a_fork_inherits_no_lock_from_threads_that_read(photo, tmp_path):
     command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_READING]
     assert subprocess.run([*command, save(tmp_path / "a.jpg", photo[:8, :8])]).returncode == 0
+
+
+def test_a_still_webp_with_malformed_exif_is_read_with_a_notice(tmp_path):
+    pixels = halves((9, 9, 9), (200, 0, 0))
+    path = save(tmp_path / "a.webp", pixels, lossless=True, exif=b"no TIFF header")
+    with collect_notices() as notices:
+        assert np.array_equal(read_image(path), pixels)
+    assert "EXIF is malformed" in notices[0]
