@@ -1,15 +1,14 @@
 """Reading scribbles as a paint program saves them, with transparency and soft edges."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from imgseg.annotations.files import draw_annotations, holds_annotations, read_labels
-from imgseg.annotations.model import (
-    DROP,
-    KEEP,
-    AnnotationRequest,
-)
+from imgseg.annotations.model import DROP, KEEP, AnnotationRequest
 from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, as_labels
+from imgseg.io.colour import PACKED_GREY, packed_colours
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import Source, reading
 from imgseg.io.read import decode, recognise
@@ -17,7 +16,6 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
-_GREY = 0x010101  # A colour's number is a multiple of this if the colour is grey.
 _CUTOUT_COLOURS = {0xFFFFFF: KEEP, 0x00FF00: KEEP, 0x0000FF: DROP}  # Red is the lowest byte.
 _NEIGHBOURHOOD = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
 # If a larger fraction of the pixels is marked, the strokes were probably saved on white, or on the
@@ -64,26 +62,12 @@ def read_markers(
         file_format = recognise(file)
         if file_format.title == "JPEG":
             raise InputError("JPEG blurs the classes of `markers`; save the scribbles as PNG")
-        shown = (
-            None
-            if file_format.decode_masks
-            else decode(file, ReadOptions(frame, max_pixels), source)
-        )
+        options = ReadOptions(frame, max_pixels)
+        shown = None if file_format.decode_masks else decode(file, options, source)
     numbers = as_labels(read_labels(source, frame=frame, max_pixels=max_pixels)).astype(np.int64)
     numbers[numbers == VOID] = 0
-    if shown is not None and shown.alpha:
-        opacity = shown.samples[..., -1]
-        # `read_labels` encodes opacity above the 24 bits of colour. Those bits are dropped, so that
-        # a brush's pressure does not make new classes.
-        numbers %= 1 << 24
-        painted = opacity > opacity.max() / 2
-        if not painted.all() and not numbers[painted].all():
-            notice("black in `markers` is 0, which marks nothing; scribble in another colour")
-        numbers *= painted
-    if shown is not None and shown.bands == 3 and not (numbers % _GREY).any():
-        numbers //= _GREY
-    elif shown is not None and shown.bands == 3 and sides:
-        numbers = _keep_or_drop(numbers, shown)
+    if shown is not None:
+        numbers = _painted_classes(numbers, shown, sides)
     if not sides and np.count_nonzero(numbers) > _MAX_MARKED_SHARE * numbers.size:
         notice(
             "`markers` marks nearly every pixel; if these are scribbles, save their layer alone, "
@@ -92,16 +76,46 @@ def read_markers(
     return _without_blends(numbers.reshape(numbers.shape[-2:]) if len(numbers) == 1 else numbers)
 
 
+def _painted_classes(numbers: Array, shown: Image, sides: bool) -> Array:
+    """Turn the labels of a painted picture into classes, in view of its colours and opacity.
+
+    `numbers` are as `read_labels` gives them, and `shown` is the same file as a viewer shows it.
+    """
+    if shown.bands == 3 and shown.dtype == np.uint16:  # A colour is one class at either depth.
+        shown = replace(shown, pixels=np.rint(shown.samples / 257).astype(np.uint8))
+        numbers = np.where(numbers != 0, packed_colours(shown.samples[..., :3]), np.int64(0))
+    if shown.alpha:
+        # `read_labels` encodes opacity above the 24 bits of colour. Those bits are dropped, so that
+        # a brush's pressure does not make new classes.
+        numbers %= 1 << 24
+        painted = _is_painted(shown)
+        if not painted.all() and not numbers[painted].all():
+            notice("black in `markers` is 0, which marks nothing; scribble in another colour")
+        numbers *= painted
+    if shown.bands != 3:
+        return numbers
+    if not (numbers % PACKED_GREY).any():
+        return numbers // PACKED_GREY
+    return _keep_or_drop(numbers, shown) if sides else numbers
+
+
+def _is_painted(shown: Image) -> Array:
+    """Return a mask of the pixels that have more than half of the picture's highest opacity."""
+    opacity = shown.samples[..., -1]
+    painted: Array = opacity > opacity.max() / 2
+    return painted
+
+
 def _keep_or_drop(numbers: Array, shown: Image) -> Array:
     """Turn the green, white and red of a colour picture into `KEEP` and `DROP`.
 
     `numbers` are its labels: packed colours, or the indices of a palette image. A palette image
     that shows none of those colours keeps its indices.
     """
-    colours = shown.samples[..., :3] @ np.array([1, 1 << 8, 1 << 16])
+    colours = packed_colours(shown.samples[..., :3]).astype(np.int64)
     if shown.alpha:
-        colours *= shown.samples[..., -1] > shown.samples[..., -1].max() / 2
-    if shown.dtype == np.uint8 and (numbers != colours).any():
+        colours *= _is_painted(shown)
+    if (numbers != colours).any():
         if not np.isin(colours, list(_CUTOUT_COLOURS)).any():
             return numbers
         numbers = colours

@@ -40,6 +40,7 @@ _PRIMARIES = {
 _GAMMAS = {4: 2.2, 5: 2.8, 8: 1.0} | dict.fromkeys([1, 6, _SRGB_CURVE, 14, 15])
 _PNG_UNIT = 100_000  # gAMA and cHRM store their values multiplied by this.
 _CURVE_POINTS = 256
+PACKED_GREY = 0x010101  # A packed colour is a multiple of this if it is grey.
 _DATE = slice(24, 36)  # Where an ICC profile's header holds its creation date.
 
 
@@ -247,8 +248,8 @@ def as_indices(image: Image) -> Image:
     if not image.metadata.indices or image.samples.shape[2] != 3 or image.samples.itemsize != 1:
         return image
     entries = np.frombuffer(image.metadata.indices, np.uint8).reshape(-1, 4)
-    entries = entries[np.argsort(_packed_colours(entries[:, 1:]))]
-    known, keys = _packed_colours(entries[:, 1:]), _packed_colours(image.samples)
+    entries = entries[np.argsort(packed_colours(entries[:, 1:]))]
+    known, keys = packed_colours(entries[:, 1:]), packed_colours(image.samples)
     places = np.searchsorted(known, keys).clip(max=len(known) - 1)
     if not np.array_equal(known[places], keys):
         return image
@@ -259,7 +260,7 @@ def as_indices(image: Image) -> Image:
     return replace(image, pixels=entries[places, 0], metadata=metadata)
 
 
-def _packed_colours(colours: Array) -> Array:
-    """Pack each RGB colour into one integer."""
+def packed_colours(colours: Array) -> Array:
+    """Pack each 8-bit RGB colour into the integer R + 256 G + 65536 B."""
     keys: Array = colours @ np.array([1, 1 << 8, 1 << 16], np.int32)
     return keys

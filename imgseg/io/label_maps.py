@@ -17,7 +17,7 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.core.metadata import Metadata
 from imgseg.core.stack import Stack
-from imgseg.io.colour import white_level
+from imgseg.io.colour import PACKED_GREY, white_level
 from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
 from imgseg.io.files import PathLike, Source, is_source, reading, write_files
 from imgseg.io.formats import FORMATS, LOSSLESS_FORMATS, format_of
@@ -116,8 +116,8 @@ def read_truths(
         shown = as_image(decode(file, ReadOptions(frame, max_pixels), source)) if voids else None
     truth, void = np.ma.filled(stored, 0), np.ma.getmaskarray(stored)
     # A grey mask that an editor saved as RGB keeps its grey values, so that they can be ignored.
-    if truth.max() <= MAX_PNG_LABEL and not (truth % np.int32(0x010101)).any():
-        truth = truth // np.int32(0x010101)
+    if truth.max() <= MAX_PNG_LABEL and not (truth % np.int32(PACKED_GREY)).any():
+        truth = truth // np.int32(PACKED_GREY)
     if strays := _count_stray_values(truth):
         notice(
             f"the truth has {strays:,} stray values, probably from JPEG or anti-aliasing; "
