@@ -1,11 +1,10 @@
 """Reading and writing GeoJSON, in map coordinates for GDAL and QGIS, or in pixels for QuPath."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +20,12 @@ from imgseg.annotations.model import (
     Coordinates,
     Entry,
     Part,
-    Polygon,
     Stroke,
     as_points,
-    flatten,
     normalise_name,
     pairs_of,
 )
+from imgseg.annotations.placement import IN_PIXELS, MapGrid, Primitive, Shape, ShapeIndex
 from imgseg.annotations.rasterise import mask_of, object_numbers
 from imgseg.core.geotags import Transform
 from imgseg.core.image import Image
@@ -41,9 +39,6 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 
-if TYPE_CHECKING:
-    from pyproj import CRS
-
 _TITLE = "GeoJSON"
 _GEOMETRIES = ("Point", "LineString", "Polygon")
 _TYPES = (*_GEOMETRIES, *(f"Multi{each}" for each in _GEOMETRIES), "GeometryCollection")
@@ -56,28 +51,20 @@ _CLASS_KEYS = (
 # These properties give a feature's structure. Any others are attributes, which are carried over to
 # other formats.
 _STRUCTURE = frozenset({*_NUMBER_KEYS, "classification", "class", "label", "childobjects"})
-_PEN_RADIUS = 0.5  # Lines and points are drawn one pixel wide.
 _UNCLASSIFIED = ClassLabel("unclassified", None)
-_LONGITUDE_LATITUDE = "OGC:CRS84"  # This is the default of RFC 7946.
-# These are the ways in which a coordinate system can make PROJ open a file, which is refused.
+_LONGITUDE_LATITUDE = "OGC:CRS84"  # The default system of RFC 7946.
+# A coordinate system that matches this would make PROJ open a file, so it is refused.
 _NAMES_A_FILE = re.compile(r"(init|grids|file)\s*=(?!@null\s|epsg:)|parameterfile|_grids", re.I)
-_IN_PIXELS, _NEGATED_ROWS = Transform(1, 0, 0, 0, 1, 0), Transform(1, 0, 0, 0, -1, 0)
-# With more objects than this, they are written as QuPath detections, since annotations are slow.
+_NEGATED_ROWS = Transform(1, 0, 0, 0, -1, 0)
+# More objects than this are written as detections, since QuPath is slow with many annotations.
 _MAX_QUPATH_ANNOTATIONS = 1000
-
-
-class _Primitive(NamedTuple):
-    """A single Point, LineString or Polygon."""
-
-    type: str
-    lines: list[Array]  # A polygon's rings, or the one line or point.
 
 
 class _Feature(NamedTuple):
     """A GeoJSON feature, with its geometry flattened into primitives."""
 
     properties: dict[str, Any]  # Keys are in lower case, and empty values are left out.
-    parts: list[_Primitive]
+    shape: Shape
     given: Entry  # The properties as the file has them.
     plane: tuple[int, int]  # The time point and the z slice that QuPath drew it on.
 
@@ -101,20 +88,17 @@ class GeoJsonFile:
         entries = entries if isinstance(entries, list) else [entries]
         self._imgseg_header, self._crs = top.get(IMGSEG_KEY), _parse_crs_name(top.get("crs"))
         self._from_qupath = not self._crs and any(map(_is_qupath, entries))
-        self._features = [each for each in _parse_features(entries) if each.parts]
-        self._boxes = np.reshape([_bounding_box(each.parts) for each in self._features], (-1, 4))
-        # One file may serve thousands of tiles, so whatever needs every feature is computed once,
-        # here.
+        self._features = [each for each in _parse_features(entries) if each.shape]
+        # One file may serve thousands of tiles, so whatever needs every feature is computed here.
+        self._index = ShapeIndex([each.shape for each in self._features])
         self._keys = {key for each in self._features for key in each.properties}
         self._planes = {each.plane for each in self._features} - {(0, 0)}
-        self._in_degrees = bool((np.abs(self._boxes) <= [360, 90] * 2).all())
-        self._by_left = np.argsort(self._boxes[:, 0])
-        self._lefts = self._boxes[self._by_left, 0]
-        self._reach = np.maximum.accumulate(self._boxes[self._by_left, 2])
-        tops, bottoms = self._boxes[:, 1], self._boxes[:, 3]
-        self._below_zero = bool(
-            len(tops) and tops.min() < 0 and (tops + bottoms if self._crs else bottoms).max() <= 0
-        )
+        self._in_degrees = bool((np.abs(self._index.boxes) <= [360, 90] * 2).all())
+        # QGIS draws a plain picture below y = 0, and names a system for the shapes on it. With that
+        # hint, it is enough that the middle of each shape lies there.
+        lows, highs = self._index.boxes[:, 1], self._index.boxes[:, 3]
+        deciding = (lows + highs) / 2 if self._crs else highs
+        self._below_zero = bool((lows < 0).any() and (deciding <= 0).all())
         self._classes: dict[str | None, frozenset[ClassLabel]] = {}
 
     def summary(self, class_key: str | None) -> AnnotationSummary:
@@ -134,23 +118,17 @@ class GeoJsonFile:
         if not size:
             return AnnotatedImage([], (), self.title)
         self._check_key(request.class_key)
-        to_map = self._to_map(request)
-        to_pixels = to_map.inverse()
-        features = self._reprojected(request, to_map, size)
-        if features is None:
-            features = self._near(to_map, size)
-        if self._features and not features:
+        grid, shapes = self._place(request, size)
+        total = len(self._features)
+        if total and not shapes:
             notice("none of the GeoJSON's shapes lies in the picture")
-        elif missing := len(self._features) - len(features):
-            notice(
-                f"{missing:,} of the GeoJSON's {len(self._features):,} shapes lie outside the "
-                "picture"
-            )
+        elif missing := total - len(shapes):
+            notice(f"{missing:,} of the GeoJSON's {total:,} shapes lie outside the picture")
         plane = self._plane(request.frame)
         objects = [
-            self._object(each, to_pixels, request.class_key)
-            for each in features
-            if each.plane == plane
+            self._object(self._features[at], grid.in_pixels(shape), request.class_key)
+            for at, shape in shapes.items()
+            if self._features[at].plane == plane
         ]
         # An export in pixels fits only an image of the size that it records.
         if header and not header.get("transform"):
@@ -160,9 +138,9 @@ class GeoJsonFile:
         return AnnotatedImage(objects, size, self.title, picture and str(picture), has_classes)
 
     def _object(
-        self, feature: _Feature, to_pixels: Transform, class_key: str | None
+        self, feature: _Feature, parts: Sequence[Part], class_key: str | None
     ) -> AnnotatedObject:
-        """Convert a feature to an annotated object in pixel coordinates.
+        """Convert a feature to an annotated object, given its geometry in pixels.
 
         Measurements that imgseg wrote into the feature are not kept as attributes.
         """
@@ -173,12 +151,9 @@ class GeoJsonFile:
             if value is not None and key.lower() not in _STRUCTURE
             if not header or key in header.get("attributes", ())
         }
-        return AnnotatedObject(
-            _class_label(feature.properties, class_key),
-            [_in_pixels(each, to_pixels) for each in feature.parts],
-            attributes,
-            _as_integer(feature.properties.get("label")),
-        )
+        category = _class_label(feature.properties, class_key)
+        label = _as_integer(feature.properties.get("label"))
+        return AnnotatedObject(category, parts, attributes, label)
 
     def _plane(self, frame: int | None) -> tuple[int, int]:
         """Return the time point and z slice of a stack's frame, as QuPath numbers them.
@@ -197,37 +172,63 @@ class GeoJsonFile:
             raise InputError("has shapes on several planes of a stack; pick one with `frame=N`")
         return (frame, 0) if has_times else (0, frame)
 
-    def _near(self, to_map: Transform, size: tuple[int, ...]) -> list[_Feature]:
-        """Return the features whose bounding boxes overlap the image.
-
-        The boxes are sorted by x, so only those near the image's range of x are tested.
-        """
-        x, _ = to_map.apply(*np.meshgrid([0, size[1]], [0, size[0]]))
-        strip = slice(self._reach.searchsorted(x.min()), self._lefts.searchsorted(x.max(), "right"))
-        near = np.sort(self._by_left[strip])
-        near = near[_overlaps(self._boxes[near], to_map.inverse(), size)]
-        return [self._features[at] for at in near]
-
     def _check_key(self, key: str | None) -> None:
         """Raise an error if the user named a class property that no feature has."""
         if key and self._features and key.lower() not in self._keys:
             others = ", ".join(list(self._features[0].properties)[:10]) or "none"
             raise InputError(f"no feature has the property {key!r}; the first has {others}")
 
-    def _to_map(self, request: AnnotationRequest) -> Transform:
-        """Return the transform from the image's pixels to the coordinates of the features.
+    def _place(
+        self, request: AnnotationRequest, size: tuple[int, ...]
+    ) -> tuple[MapGrid, dict[int, Shape]]:
+        """Return the picture's grid, and the shapes that overlap it in that grid's coordinates."""
+        metadata, grid = request.metadata, MapGrid(self._to_map(request), size)
+        may_be_degrees = self._in_degrees and not self._imgseg_header
+        crs = metadata.crs if self._features and grid.to_map == metadata.transform else None
+        if crs is None:
+            return grid, self._index.on(grid)
+        from imgseg.core.crs import describe_crs, parse_crs
+        from imgseg.io.geo.projections import can_reproject, full_turn
 
-        Features that need reprojecting are the exception: this gives the image's own map
-        coordinates.
+        target = system_of(metadata.geotags)
+        grid = grid._replace(turn=full_turn(target) if target else 0)
+        as_given = self._index.on(grid)
+        name = self._crs or (_LONGITUDE_LATITUDE if may_be_degrees else None)
+        if name is None or name == crs.urn:
+            return grid, as_given
+        if _NAMES_A_FILE.search(name) or (source := parse_crs(name)) is None:
+            raise InputError(f"its coordinate system {name[:60]!r} is unknown; give an EPSG code")
+        source = source.to_2d()
+        if source == target or (crs.epsg and describe_crs(source).epsg == crs.epsg):
+            return grid, as_given
+        if target is None or not can_reproject(source, target):
+            notice(
+                f"the picture's coordinate system cannot be related to {source.name}, "
+                "so the GeoJSON's coordinates were taken to be the picture's"
+            )
+            return grid, as_given
+        moved = self._index.reprojected_on(grid, source, target)
+        if moved or self._crs or crs.geographic or not as_given:
+            return grid, moved
+        # The coordinates look like degrees, but belong to a small local grid.
+        notice(
+            "the GeoJSON lies outside the picture if read as degrees, "
+            "so it was read in the map's unit"
+        )
+        return grid, as_given
+
+    def _to_map(self, request: AnnotationRequest) -> Transform:
+        """Return the transform from the picture's pixels to the coordinates of the features.
+
+        If the features have to be reprojected, it leads to the picture's own map coordinates.
         """
-        transform = request.metadata.transform
-        own = self._imgseg_header and self._imgseg_header.get("transform")
-        if not own and (self._imgseg_header or self._from_qupath):
-            return _IN_PIXELS
-        if transform:
+        recorded = self._imgseg_header and self._imgseg_header.get("transform")
+        if not recorded and (self._imgseg_header or self._from_qupath):
+            return IN_PIXELS
+        if transform := request.metadata.transform:
             return transform
-        if own:
-            return Transform(*as_points(np.reshape(own, (3, 2))).ravel().tolist())
+        if recorded:
+            return Transform(*as_points(np.reshape(recorded, (3, 2))).ravel().tolist())
         if self._below_zero:
             notice(
                 "the GeoJSON has negative y, as QGIS writes for a plain picture, "
@@ -236,109 +237,7 @@ class GeoJsonFile:
             return _NEGATED_ROWS
         if self._crs:
             raise InputError(f"is in {self._crs[:60]}, but the picture is not georeferenced")
-        return _IN_PIXELS
-
-    def _reprojected(
-        self, request: AnnotationRequest, to_map: Transform, size: tuple[int, ...]
-    ) -> list[_Feature] | None:
-        """Return the features near the image, reprojected into the image's coordinate system.
-
-        Returns None if the coordinates are to be used as they stand.
-        """
-        crs = request.metadata.crs
-        if not (self._features and crs and to_map == request.metadata.transform):
-            return None
-        if not self._crs and (self._imgseg_header or not self._in_degrees):
-            return None
-        from imgseg.core.crs import describe_crs, parse_crs
-        from imgseg.io.geo.projections import can_reproject
-
-        name = self._crs or _LONGITUDE_LATITUDE
-        if name == crs.urn:
-            return None
-        if _NAMES_A_FILE.search(name) or (source := parse_crs(name)) is None:
-            raise InputError(f"its coordinate system {name[:60]!r} is unknown; give an EPSG code")
-        source, target = source.to_2d(), system_of(request.metadata.geotags)
-        if source == target or (crs.epsg and describe_crs(source).epsg == crs.epsg):
-            return None
-        if target is None or not can_reproject(source, target):
-            notice(
-                f"the picture's coordinate system cannot be related to {source.name}, "
-                "so the GeoJSON's coordinates were taken to be the picture's"
-            )
-            return None
-        moved = _reproject(self._features, self._boxes, source, target, to_map, size)
-        if moved or self._crs or crs.geographic:
-            return moved
-        # The coordinates look like degrees, but belong to a small local grid.
-        if self._near(to_map, size):
-            notice(
-                "the GeoJSON lies outside the picture if read as degrees, "
-                "so it was read in the map's unit"
-            )
-        return None
-
-
-def _overlaps(boxes: Array, to_pixels: Transform, size: tuple[int, ...]) -> Array:
-    """Return a mask of the bounding boxes that overlap the image."""
-    x, y = to_pixels.apply(boxes[:, [0, 0, 2, 2]], boxes[:, [1, 3, 1, 3]])
-    near: Array = (x.max(axis=1) >= 0) & (x.min(axis=1) <= size[1])
-    near &= (y.max(axis=1) >= 0) & (y.min(axis=1) <= size[0])
-    return near
-
-
-def _reproject(
-    features: list[_Feature],
-    boxes: Array,
-    source: "CRS",
-    target: "CRS",
-    to_map: Transform,
-    size: tuple[int, ...],
-) -> list[_Feature]:
-    """Reproject the vertices of the features near the image. As in GDAL, edges stay straight."""
-    from imgseg.io.geo.projections import overlapping, reproject
-
-    # Shapes on the far side of the globe are dropped first, since a projection can tear them
-    # apart so that they seem to cover the picture.
-    x, y = to_map.apply(*np.meshgrid([0, size[1]], [0, size[0]]))
-    near = overlapping(boxes, source, (x.min(), y.min(), x.max(), y.max()), target)
-    features = [features[at] for at in np.flatnonzero(near)]
-    lines = [line for each in features for part in each.parts for line in part.lines]
-    if not lines:
-        return []
-    points, ends = np.concatenate(lines), np.cumsum([len(line) for line in lines])
-    moved = np.array(reproject(source, target, *points.T))
-
-    # How far the middle of each edge lands from the straight line between its ends, in pixels.
-    to_pixels = to_map.inverse()
-    middles = np.array(
-        to_pixels.apply(*reproject(source, target, *(points[1:] + points[:-1]).T / 2))
-    )
-    corners = np.array(to_pixels.apply(*moved))
-    chord, offset = np.diff(corners), middles - corners[:, :-1]
-    along = (chord * offset).sum(axis=0) / np.maximum((chord * chord).sum(axis=0), 1e-12)
-    bends = np.hypot(*(offset - along.clip(0, 1) * chord))
-    bends[ends[:-1] - 1] = 0  # These pairs of points join one line to the next.
-    if (worst := np.nanmax(bends, initial=0)) > 1:
-        notice(
-            f"the GeoJSON's long edges were drawn straight, up to {worst:,.0f} px from their "
-            "reprojected curves; to follow the curves, add vertices with ogr2ogr -segmentize"
-        )
-
-    moved_lines = iter(np.split(moved.T, ends[:-1]))
-    features = [
-        each._replace(
-            parts=[_Primitive(kind, [next(moved_lines) for _ in old]) for kind, old in each.parts]
-        )
-        for each in features
-    ]
-    boxes = np.array([_bounding_box(each.parts) for each in features])
-    if undefined := np.isnan(boxes).any(axis=1).sum():
-        notice(
-            f"{undefined:,} of the GeoJSON's shapes reach beyond where the picture's projection "
-            "is defined, and were left out; clip them with ogr2ogr -clipsrc"
-        )
-    return [features[at] for at in np.flatnonzero(_overlaps(boxes, to_pixels, size))]
+        return IN_PIXELS
 
 
 def _parse_crs_name(crs: Any) -> str | None:
@@ -377,12 +276,10 @@ def _class_label(properties: dict[str, Any], class_key: str | None) -> ClassLabe
         name = name.get("name") or ": ".join(map(str, name.get("names") or ())) or None
     if name is not None and _as_integer(name) is None:
         return ClassLabel(normalise_name(name), number)
-    # A class may be called "7" and have another number, but `label` is an object's own number.
-    if (
-        number is not None
-        and not class_key
-        and _as_integer(properties.get("class")) not in (None, number)
-    ):
+    # A class may be named "7" and have another number. Only `class` can say so, because a number in
+    # `label` is the object's own.
+    numeric_name = None if class_key else _as_integer(properties.get("class"))
+    if number is not None and numeric_name not in (None, number):
         return ClassLabel(normalise_name(properties["class"]), number)
     number = _as_integer(name) if number is None else number
     return _UNCLASSIFIED if number is None else ClassLabel(None, number)
@@ -394,7 +291,7 @@ def _as_integer(value: object) -> int | None:
     return int(match[1]) if match else None
 
 
-def _primitives(geometry: Any) -> Iterator[_Primitive]:
+def _primitives(geometry: Any) -> Iterator[Primitive]:
     """Yield each point, line and polygon of a geometry, which may be a collection."""
     if geometry is None:
         return
@@ -405,29 +302,20 @@ def _primitives(geometry: Any) -> Iterator[_Primitive]:
             yield from _primitives(each)
         return
     single = geometry_type.removeprefix("Multi")
-    for coordinates in (
-        [geometry["coordinates"]] if geometry_type == single else geometry["coordinates"]
-    ):
+    members = [geometry["coordinates"]] if geometry_type == single else geometry["coordinates"]
+    for coordinates in members:
         nested = {"Point": [[coordinates]], "LineString": [coordinates], "Polygon": coordinates}
         if lines := [points for points in map(as_points, nested[single]) if len(points)]:
-            yield _Primitive(single, lines)
+            yield Primitive(lines, is_polygon=single == "Polygon")
 
 
-def _bounding_box(parts: list[_Primitive]) -> list[float]:
-    points = np.concatenate([line for part in parts for line in part.lines])
-    return [*points.min(axis=0), *points.max(axis=0)]
+class _OutputFeature(NamedTuple):
+    """The geometry and the properties of one GeoJSON feature that is to be written."""
 
-
-def _in_pixels(primitive: _Primitive, to_pixels: Transform) -> Part:
-    lines = primitive.lines
-    if to_pixels != _IN_PIXELS:
-        lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
-    if primitive.type != "Polygon":
-        return Stroke(flatten(lines[0]), _PEN_RADIUS, snaps=True)
-    rings = map(flatten, lines)
-    return Polygon(
-        [ring[:-2] if len(ring) > 2 and ring[:2] == ring[-2:] else ring for ring in rings]
-    )
+    geometry: Entry
+    measurements: Entry
+    category: tuple[int, str] | None  # The number and the name of its class, if it has one.
+    attributes: Entry
 
 
 def encode_geojson(
@@ -457,7 +345,8 @@ def encode_features(
 
 def _traced(
     label_map: LabelMap, rings: Rings, table: Columns, metadata: Metadata
-) -> Iterator["_OutputFeature"]:
+) -> Iterator[_OutputFeature]:
+    """Yield a feature for each row of measurements, with the outline of that row's label."""
     shapes = to_geometries(rings, metadata.transform)
     for row in _entries(table):
         category = label_map.class_number_and_name(row["label"]) if label_map.has_classes else None
@@ -497,19 +386,13 @@ def encode_geojson_objects(
     return _encode(features, len(features), annotated.size, metadata, header)
 
 
-class _OutputFeature(NamedTuple):
-    """The geometry and the properties of one GeoJSON feature that is to be written."""
-
-    geometry: Entry
-    measurements: Entry
-    category: tuple[int, str] | None  # The number and the name of its class, if it has one.
-    attributes: Entry
-
-
 def _entries(table: Columns) -> Iterator[Entry]:
-    """Yield each row of a table of measurements."""
-    for values in zip(*(column.tolist() for column in table.values()), strict=True):
-        yield {key: _finite_or_none(value) for key, value in zip(table, values, strict=True)}
+    """Yield each row of a table of measurements. JSON cannot hold NaN, so that becomes None."""
+    columns = (
+        np.ma.masked_invalid(each) if each.dtype.kind == "f" else each for each in table.values()
+    )
+    for values in zip(*(each.tolist() for each in columns), strict=True):
+        yield dict(zip(table, values, strict=True))
 
 
 def _measure_objects(
@@ -629,8 +512,3 @@ def _name_crs(metadata: Metadata) -> str | None:
         return metadata.crs.urn
     system = system_of(metadata.geotags)
     return system.to_wkt() if system else None
-
-
-def _finite_or_none(value: Any) -> Any:
-    """Replace NaN and infinity, which JSON cannot hold, by None."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -44,6 +44,7 @@ from imgseg.core.geotags import (
 
 Keys = Mapping[int, Any]
 
+_WGS84 = "EPSG:4326"
 # PROJ's name for each of GeoTIFF's projection methods.
 _METHODS = {
     **{1: "tmerc", 3: "omerc +no_uoff", 7: "merc", 8: "lcc", 9: "lcc", 10: "laea", 11: "aea"},
@@ -75,9 +76,12 @@ _SAME_DEFINITION = 90  # PROJ's confidence in a match that differs only in how n
 def parse_crs(text: str) -> CRS | None:
     """Parse an authority code, a URN or any dialect of WKT. Return None if PROJ cannot."""
     try:
-        return CRS(text)
+        system = CRS(text)
     except (ProjError, ValueError):
         return None
+    # GeoJSON's CRS84 is EPSG:4326 with its axes swapped, but PROJ may choose another datum shift
+    # for it, which puts shapes about a metre from where GDAL draws them.
+    return CRS(_WGS84) if system.equals(_WGS84, ignore_axis_order=True) else system
 
 
 def describe_crs(system: CRS) -> Crs:
@@ -117,10 +121,10 @@ def crs_from_keys(entries: tuple[tuple[int, Any], ...]) -> tuple[Crs, CRS | None
             system = _geographic(keys) if geographic else _projected(keys, metres)
             if GeoKey.TO_WGS84 in keys and not code and system.geodetic_crs:
                 shift = ToWGS84Transformation(system.geodetic_crs, *keys[GeoKey.TO_WGS84])
-                system = CRS(BoundCRS(system, "EPSG:4326", shift))
+                system = CRS(BoundCRS(system, _WGS84, shift))
         return describe_crs(system), system.to_2d()
     if geographic:  # No datum is stated, so assume WGS 84. Sizes differ little between datums.
-        return Crs(code, True, "degree", None), parse_crs("EPSG:4326")
+        return Crs(code, True, "degree", None), parse_crs(_WGS84)
     return Crs(code, False, _unit_name(metres) if metres else None, metres), None
 
 

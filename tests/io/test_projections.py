@@ -216,6 +216,38 @@ def test_the_far_side_of_the_globe_is_not_drawn_but_both_sides_of_the_antimeridi
     assert np.array_equal(drawn(raster("EPSG:32660", transform), *sides)[0], wanted)
 
 
+@pytest.mark.parametrize("name", [None, "urn:ogc:def:crs:OGC:1.3:CRS84"])
+def test_degrees_take_the_datum_shift_that_gdal_chooses(name):
+    crs = "ESRI:102003"  # It is on NAD83, and has no EPSG code.
+    (x,), (y,) = warp.transform("EPSG:4326", crs, [-100], [40])
+    transform = Affine(0.1, 0, x - 3.2, 0, -0.1, y + 2.4)
+    shape = shapely.Point(-100, 40).buffer(1.3e-5, quad_segs=2)
+    found, _ = drawn(raster(crs, transform), shape, crs=name)
+    assert found.any() and np.array_equal(found, by_gdal(shape, "EPSG:4326", crs, transform))
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:4269"])
+def test_shapes_wrap_around_the_globe(crs):
+    # One lies in the west, one crosses the prime meridian, and one is cut at the antimeridian.
+    halves = shapely.box(170, -50, 180, -30) | shapely.box(-180, -50, -160, -30)
+    shapes = shapely.box(-100, 20, -60, 50), shapely.box(-20, 0, 30, 10), halves
+    usual, from_zero = (Affine(10, 0, west, 0, -10, 90) for west in (-180, 0))
+    wanted = np.roll(rasterize(shapes, (18, 36), transform=usual), 18, axis=1)
+    found, notices = drawn(raster(crs, from_zero, (18, 36)), *shapes)
+    assert np.array_equal(found, wanted) and not notices
+    found, _ = drawn(raster(crs, usual, (18, 36)), shapely.box(260, 20, 300, 50))
+    assert np.array_equal(found, rasterize(shapes[:1], (18, 36), transform=usual))
+
+
+def test_a_projected_shape_across_the_antimeridian_stays_whole_in_degrees():
+    (x,), (y,) = warp.transform("EPSG:4326", "EPSG:32660", [180], [50])
+    shape, transform = shapely.Point(x, y).buffer(100), Affine(1e-4, 0, 179.997, 0, -1e-4, 50.002)
+    longitudes, latitudes = warp.transform("EPSG:32660", "EPSG:4326", *shape.exterior.xy)
+    whole = shapely.Polygon(zip(np.mod(longitudes, 360), latitudes, strict=True))
+    found, notices = drawn(raster("EPSG:4326", transform), shape, crs="EPSG:32660")
+    assert np.array_equal(found, rasterize([whole], SIZE, transform=transform)) and not notices
+
+
 def test_small_numbers_that_miss_as_degrees_are_in_a_local_grid():
     image = raster("+proj=tmerc +lat_0=50 +lon_0=100", Affine(1, 0, 0, 0, -1, 48))
     found, notices = drawn(image, shapely.box(2, 2, 6, 7))

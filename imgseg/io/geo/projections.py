@@ -54,6 +54,13 @@ def reproject(source: CRS, target: CRS, x: Array, y: Array) -> tuple[Array, Arra
     return moved[0].reshape(x.shape), moved[1].reshape(y.shape)
 
 
+def full_turn(system: CRS) -> float:
+    """Return the range of longitudes in the system's unit, such as 360, or 0 if it is projected."""
+    if not system.is_geographic:
+        return 0
+    return round(math.tau / system.axis_info[0].unit_conversion_factor, 6)
+
+
 def overlapping(boxes: Array, source: CRS, bounds: Bounds, target: CRS) -> Array:
     """Tell which of the n×4 `boxes`, in the system `source`, may overlap `bounds` in `target`.
 
@@ -69,7 +76,7 @@ def overlapping(boxes: Array, source: CRS, bounds: Bounds, target: CRS) -> Array
         # The bounds reach off the globe, so no box can be ruled out.
         return np.ones(len(boxes), bool)
     left, bottom, right, top = found
-    turn = math.tau / source.axis_info[0].unit_conversion_factor if source.is_geographic else 0
+    turn = full_turn(source)
     right += turn * (right < left)  # The bounds may cross the antimeridian.
     margin = max(right - left, top - bottom) / 10
     meets = [
