@@ -91,10 +91,9 @@ class ClassMap:
         known = self.numbers
         if self.given or all(name in known or name in (None, IGNORE_CLASS) for name, _ in classes):
             return self
-        joined = ClassMap.from_files(
-            {"": [ClassLabel(*each) for each in known.items()], " ": classes}
-        )
-        return replace(self, numbers=joined.numbers)
+        # The known classes come first, so that they keep their numbers.
+        files = {"known": [ClassLabel(*each) for each in known.items()], "new": classes}
+        return replace(self, numbers=ClassMap.from_files(files).numbers)
 
     def number(self, category: ClassLabel) -> int:
         """Return a class's number in label maps. labelme's `__ignore__` gets the void label."""
@@ -254,7 +253,10 @@ def _unquoted(text: str) -> str:
 
 
 def _parse_table(lines: Sequence[tuple[int, str]]) -> list[_Listed]:
-    """Parse a table whose header names its columns. Returns nothing if the lines are not one."""
+    """Parse a table whose header names its columns, or return [] if the lines are not a table.
+
+    The header may come after a few lines of title.
+    """
     for first, delimiter in itertools.product(range(min(len(lines), 5)), ",;\t"):
         headings = _cells(lines[first][1], delimiter)
         names = [at for at, each in enumerate(headings) if _NAME_HEADING.fullmatch(each)]
@@ -273,7 +275,7 @@ def _parse_table(lines: Sequence[tuple[int, str]]) -> list[_Listed]:
     for at, cells in rows:
         if not cells[name] or (numbers and not re.fullmatch(r"\d+(\.0*)?", cells[numbers[0]])):
             raise InputError(
-                f"line {at} lacks a class's name or whole number; correct or remove it"
+                f"line {at} lacks a class name or a whole class number; correct or remove it"
             )
     if not numbers:
         return _in_order([(at, cells[name]) for at, cells in rows])

@@ -47,8 +47,7 @@ from imgseg.runtime.notices import notice
 
 _OWN_INFO = {"description": "Made by imgseg"}
 _LISTS = ("images", "annotations", "categories")
-# These keys give an annotation's structure. Any others are attributes, which are carried over to
-# other formats.
+# An annotation's other keys are attributes, which are carried over to other formats.
 _STRUCTURE = frozenset({"id", "image_id", "category_id", "segmentation", "bbox", "area", "label"})
 
 # The text form of run lengths has five bits of a count in each character, lowest first.
@@ -165,8 +164,8 @@ class CocoFile:
 
     def _object(self, annotation: Entry, size: tuple[int, ...]) -> AnnotatedObject:
         """Read one annotation from its run lengths, its polygons or, if it has neither, its box."""
-        parts: list[Part]
-        segmentation, parts = annotation.get("segmentation"), []
+        segmentation = annotation.get("segmentation")
+        parts: list[Part] = []
         if isinstance(segmentation, dict):
             parts.append(_run_lengths(segmentation, size))
         elif not _is_box(annotation):
@@ -198,7 +197,7 @@ def _is_box(annotation: Entry) -> bool:
 
 def _coordinates(values: Sequence[Any]) -> Coordinates:
     """Return a list from JSON as coordinates, without copying it if it holds ordinary numbers."""
-    try:
+    try:  # `hypot` checks the type and the size of every number in one quick call.
         if len(values) % 2 == 0 and math.hypot(*values) < MAX_COORDINATE:
             return values
     except TypeError:  # Some tools write numbers as text.
@@ -249,6 +248,7 @@ def decode_run_lengths(text: str) -> Array:
     digits[lasts] -= _MORE * (digits[lasts] >= _SIGN)
     places = np.arange(len(letters)) - np.repeat(firsts, sizes)
     counts: Array = np.add.reduceat(digits << _BITS * places, firsts)
+    # From the fourth on, each count is stored as its difference from the count two before it.
     counts[1::2], counts[2::2] = counts[1::2].cumsum(), counts[2::2].cumsum()
     return counts
 
@@ -392,8 +392,7 @@ def _join_categories(images: Sequence[CocoImage]) -> dict[str, Entry]:
         for number, name in (*each.categories.items(), *((n, k) for k, n in given.items() if n)):
             listed.setdefault(name, (number, {}))
     listed = listed or {DEFAULT_CLASS: (1, {})}
-    # Numbers can clash only between a label map and annotations, and then the later class gets a
-    # free number.
+    # If a label map and annotations give one number to two classes, the later gets a free number.
     ids = ClassMap.from_files({name: [ClassLabel(name, n)] for name, (n, _) in listed.items()})
     return {
         name: {"supercategory": "", **entry, "id": ids.numbers[name], "name": name}
@@ -433,9 +432,8 @@ def _segmentations(rings: Rings, numbers: Array, *, redrawn: bool) -> list[Entry
     for (label, span), area, box in zip(spans.items(), areas, boxes, strict=True):
         segmentation: Any
         if label in with_holes:
-            counts = _run_counts(
-                runs.extents[runs.starts[label - 1] : runs.starts[label]], numbers.shape
-            )
+            own_runs = runs.extents[runs.starts[label - 1] : runs.starts[label]]
+            counts = _run_counts(own_runs, numbers.shape)
             segmentation = {"size": numbers.shape, "counts": counts.tolist()}
             area = float(counts[1::2].sum())
         else:

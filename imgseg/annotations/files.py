@@ -49,7 +49,8 @@ from imgseg.io.formats import (
     named_as_json,
     stem_of,
 )
-from imgseg.io.label_maps import decode_labels, is_label_stack
+from imgseg.io.frames import frame_count, read_axes
+from imgseg.io.label_maps import decode_labels
 from imgseg.io.read import as_image, as_stored
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array
@@ -62,12 +63,12 @@ from imgseg.runtime.errors import (
 )
 
 READ_AS = ("classes", "objects")  # The ways in which annotations can be numbered.
-# JSON starts with a bracket, perhaps after a byte order mark, and UTF-16 has zero bytes between.
+# The start of a JSON object or list, in any of the encodings that `json.loads` reads.
 _JSON_START = re.compile(rb"(\xef\xbb\xbf|\xff\xfe)?[\s\0]*[\[{][\s\0]*[\"{}\]]")
 _JSON_FORMATS = (LabelmeFile, CocoFile, GeoJsonFile)
-# A JSON file may have one byte for each of `max_pixels`, and always this many bytes.
+# An annotation file may have as many bytes as `max_pixels`, or this many if that is more.
 _MIN_SIZE_LIMIT = 1 << 24
-# A parsed file of this many bytes or more is recognised by its path and date, not by its content.
+# A file of this many bytes or more is cached under its path and date, and not under its content.
 _MIN_LARGE_SIZE = 1 << 16
 # If a folder has more annotation files than this, its list of classes is cached.
 _MAX_RELISTED_FILES = 50
@@ -103,21 +104,22 @@ def read_labels(
         Any file that `read_image` takes, a MATLAB file, JSON from labelme, COCO or GeoJSON, or the
         path of a YOLO label file or `data.yaml`.
     frame : int, optional
-        Which picture of an animation or a stack, from 0. Such a file needs it.
+        The frame to read, counted from 0. It is required for an animation or a stack.
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
     read_as : {"classes", "objects"}, optional
-        Whether annotations get the number of their class, as they do by default, or one each.
+        Whether each annotated object gets the number of its class, as by default, or its own.
         "objects" also gives each connected component of a binary mask its own number.
     names : path, list of str or dict, optional
-        The classes in order, from 1, or from 0 if the first is "background"; or their numbers by
-        name. By default the names in all the folder's annotations are numbered in sorted order.
+        The class names, as a file, a list, or a dictionary of each name's number. A list counts
+        from 1, or from 0 if it starts with "background". By default the names in all the folder's
+        annotations are numbered in sorted order.
     class_key : str, optional
         The property of GeoJSON's features that holds their class, if it is none of the usual ones.
     image : path, array, Pillow image or Image, optional
         The picture that was annotated, which gives GeoJSON and YOLO its size and georeferencing.
     image_name : path, optional
-        Which picture of a COCO file or a YOLO data set, if it has several.
+        The file name of the picture to read, if a COCO file or a YOLO data set has several.
 
     Returns
     -------
@@ -169,14 +171,14 @@ def write_polygons(
     Parameters
     ----------
     path : path
-        A `.geojson` is GeoJSON, a `.labelme.json` labelme's, any other `.json` COCO, and a `.txt`
-        YOLO's.
+        The ending picks the format: `.geojson` for GeoJSON, `.labelme.json` for labelme, any other
+        `.json` for COCO, and `.txt` for YOLO.
     labels : Segmentation, path or H×W integers
         0 is the background.
     simplify : float
         How many pixels an outline may move, as for `polygons`.
     image : path, array, Pillow image or Image, optional
-        Gives GeoJSON its georeferencing, and its features their intensity statistics.
+        The picture that was labelled. GeoJSON takes its georeferencing and intensity statistics.
     image_name : path, optional
         The picture's file, which COCO and labelme name. By default a PNG with the stem of `path`.
     classes : bool
@@ -278,8 +280,8 @@ def _classes_in_folder(
     """Return the classes of a folder's JSON annotation files, except multi-image ones like COCO.
 
     Checking every file for changes whenever one is read would take quadratic time over a folder.
-    So a large folder's classes are reused for a short time, unless a file was added or removed, or
-    one of the `expected` classes is missing.
+    A large folder's classes are therefore reused for a short time, unless a file was added or
+    removed, or one of the `expected` classes is missing.
     """
     key = folder.resolve(), _version(folder), request.class_key, request.max_pixels
     expiry, classes = _folder_classes.get(key, (0, set()))
@@ -308,7 +310,7 @@ def has_frames(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
         if holds_annotations(file, source):
             path = None if isinstance(source, bytes) else Path(source)
             return _load(file, path, max_pixels).summary(None).has_frames
-    return is_label_stack(source, max_pixels)
+    return frame_count(read_axes(source, max_pixels)) > 1
 
 
 def _load(file: BinaryIO, path: Path | None, max_pixels: int) -> AnnotationFile:
@@ -326,14 +328,14 @@ def _load(file: BinaryIO, path: Path | None, max_pixels: int) -> AnnotationFile:
     file.seek(0)
     if path and extension in YAML_EXTENSIONS:
         return _parse_data_set(path.absolute(), _version(path), read_text(file))
-    if path is None or size < _MIN_LARGE_SIZE or extension == ".txt":
-        data = file.read()
-        if path and extension == ".txt" and not _JSON_START.match(data):
-            file.seek(0)
-            return YoloLabels(path, read_text(file))
-        return _parse_small(data) if size < _MIN_LARGE_SIZE else _parse(data)
-    with _parse_lock:
-        return _parse_large(os.path.abspath(path), _version(path))  # noqa: PTH100
+    if path and size >= _MIN_LARGE_SIZE and extension != ".txt":
+        with _parse_lock:  # Threads that want the same file wait for the one that parses it.
+            return _parse_large(os.path.abspath(path), _version(path))  # noqa: PTH100
+    data = file.read()
+    if path and extension == ".txt" and not _JSON_START.match(data):
+        file.seek(0)
+        return YoloLabels(path, read_text(file))
+    return _parse_small(data) if size < _MIN_LARGE_SIZE else _parse(data)
 
 
 def summarise_file(
@@ -392,6 +394,7 @@ def _version(path: Path) -> tuple[int, ...]:
 def _summary(
     path: Path, version: tuple[int, ...], max_pixels: int, class_key: str | None
 ) -> AnnotationSummary | None:
+    """Summarise a file. Here and below, `version` serves only as a part of a cache's key."""
     try:
         with reading(path) as file:
             return _load(file, path, max_pixels).summary(class_key)

@@ -48,8 +48,7 @@ _CLASS_KEYS = (
     *("classification", "class", "class_name", "classname", "category", "label"),
     *("dn", "raster_val", "value"),  # From GDAL's and rasterio's polygonisers.
 )
-# These properties give a feature's structure. Any others are attributes, which are carried over to
-# other formats.
+# A feature's other properties are attributes, which are carried over to other formats.
 _STRUCTURE = frozenset({*_NUMBER_KEYS, "classification", "class", "label", "childobjects"})
 _UNCLASSIFIED = ClassLabel("unclassified", None)
 _LONGITUDE_LATITUDE = "OGC:CRS84"  # The default system of RFC 7946.

@@ -39,8 +39,7 @@ _CIRCLE_VERTICES = 16, 720  # It has at least and at most this many vertices.
 def report(changes: Changes, title: str) -> None:
     """Give a notice for each kind of change that writing the format with this title has made."""
     for sentence, count in changes.items():
-        if count:
-            notice(f"{title} {sentence} ({count:,})")
+        notice(f"{title} {sentence} ({count:,})")
 
 
 def prepare(
@@ -116,6 +115,7 @@ def as_polygons(
 
 
 def _circle(circle: Stroke, tolerance: float) -> Coordinates:
+    """Approximate a circle by a regular polygon whose edges lie within `tolerance` of it."""
     fewest, most = _CIRCLE_VERTICES
     count = min(max(math.ceil(math.pi * math.sqrt(circle.radius / tolerance / 2)), fewest), most)
     angles = np.arange(count) * 2 * math.pi / count
@@ -163,11 +163,12 @@ def single_ring(polygons: Sequence[Polygon]) -> Coordinates:
     """
     if len(polygons) == 1 and len(polygons[0].rings) == 1:
         return polygons[0].rings[0]
-    current, *rest = (
-        pairs_of(ring)[:: -1 if len(rings) > 1 and (signed_area(ring) < 0) == (at == 0) else 1]
-        for (rings,) in polygons
-        for at, ring in enumerate(rings)
-    )
+    oriented = []
+    for (rings,) in polygons:
+        for at, coordinates in enumerate(rings):
+            is_reversed = len(rings) > 1 and (signed_area(coordinates) < 0) == (at == 0)
+            oriented.append(pairs_of(coordinates)[:: -1 if is_reversed else 1])
+    current, *rest = oriented
     outward, back = [], []
     for ring in rest:
         # Two steps of nearest neighbours find a short bridge in linear time.

@@ -45,8 +45,7 @@ from imgseg.runtime.errors import InputError
 _TITLE = "labelme"
 _PEN_RADIUS = 5  # labelme's own masks have lines and points of this radius.
 _VERSION = "5.5.0"  # The release of labelme whose layout is written.
-# These keys give a shape's structure. Any others are attributes, which are carried over to other
-# formats.
+# A shape's other keys are attributes, which are carried over to other formats.
 _STRUCTURE = frozenset({"label", "points", "group_id", "shape_type", "mask"})
 # labelme writes these for attributes that are unset.
 _EMPTY: tuple[object, ...] = (None, "", {}, [])

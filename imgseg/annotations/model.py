@@ -71,7 +71,7 @@ class Stroke(NamedTuple):
 
     points: Coordinates
     radius: float
-    is_circle: bool = False  # If so, the user chose the radius. Otherwise it is a default pen's.
+    is_circle: bool = False  # Whether the user drew the radius, or it only comes from a default.
     snaps: bool = False  # Whether its points are moved to the centres of their pixels for drawing.
 
 
@@ -94,7 +94,7 @@ class AnnotatedObject(NamedTuple):
     label: int | None = None  # The object's number in a label map, if the file gives one.
     # Keys that mean something only in the format that was read, such as COCO's `id` and `area`.
     native: Mapping[str, Any] = {}
-    # Where each part comes in the order of drawing, if other objects lie between the parts.
+    # Each part's position in the file's drawing order, if other objects may lie between the parts.
     depths: Sequence[int] = ()
 
 
@@ -138,7 +138,7 @@ class AnnotationSummary(NamedTuple):
     from_imgseg: bool = False
     has_frames: bool = False  # Whether its shapes lie on several planes of a stack.
     splits: Sequence[str] = ()  # "train", "val" or "test" for each image, if the file says so.
-    notices: Sequence[str] = ()  # These are about the whole file, and are to be given once.
+    notices: Sequence[str] = ()  # Notices about the whole file, which a run gives only once.
 
 
 class AnnotationFile(Protocol):

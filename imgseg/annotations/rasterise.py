@@ -111,7 +111,7 @@ def mask_of(parts: Sequence[Part], annotated: AnnotatedImage) -> Bitmap:
     height, width = annotated.size
     if len(parts) == 1 and isinstance(parts[0], RunLengths):
         return _trimmed(_unpack(parts[0], height))
-    canvas = np.zeros(annotated.size, np.int32)  # Only the pages that are drawn on take memory.
+    canvas = np.zeros(annotated.size, np.int32)  # Memory is only taken where it is drawn on.
     for part in parts:
         _draw(part, canvas, 1, annotated.source == COCO_TITLE)
     box = bounds(parts, height)
@@ -152,9 +152,8 @@ def _unpack(runs: RunLengths, height: int) -> Bitmap:
     inner = runs.counts[1 : len(runs.counts) // 2 * 2]
     left, before = divmod(int(runs.counts[0]), height)
     lengths = np.concatenate([[before], inner, [-(before + int(inner.sum())) % height]])
-    return Bitmap(
-        left, 0, np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, height).T
-    )
+    columns = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, height)
+    return Bitmap(left, 0, columns.T)
 
 
 def _draw(part: Part, canvas: Array, value: int, as_coco: bool) -> None:

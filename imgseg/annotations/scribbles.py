@@ -18,8 +18,7 @@ from imgseg.runtime.notices import notice
 
 _CUTOUT_COLOURS = {0xFFFFFF: KEEP, 0x00FF00: KEEP, 0x0000FF: DROP}  # Red is the lowest byte.
 _NEIGHBOURHOOD = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)]
-# If a larger fraction of the pixels is marked, the strokes were probably saved on white, or on the
-# photo.
+# If a larger share of the pixels is marked, the strokes were probably saved on white or the photo.
 _MAX_MARKED_SHARE = 0.95
 # If fewer values than this look like blends at a soft brush's edge, they may be real classes that
 # were drawn thin and touching.
@@ -38,11 +37,11 @@ def read_markers(
     source : path or bytes
         A picture in a lossless format, or annotations.
     sides : bool
-        Read them for `cutout`: green and white are 1, to keep, and red is 2, to drop.
+        Read them as hints for `cutout`: green and white become 1 (keep), and red becomes 2 (drop).
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
     frame : int, optional
-        Which picture of an animation or a stack, from 0. Such a file needs it.
+        The frame to read, counted from 0. It is required for an animation or a stack.
 
     Returns
     -------

@@ -55,7 +55,7 @@ from imgseg.annotations.rasterise import bounds
 from imgseg.core.label_map import LabelMap
 from imgseg.io.files import reading
 from imgseg.io.formats import stem_of
-from imgseg.io.orientation import pillow_orientation
+from imgseg.io.orientation import TRANSPOSED, pillow_orientation
 from imgseg.io.read import read_image
 from imgseg.labels.contours import find_contours, slit_polygons
 from imgseg.runtime.errors import InputError, OutputError
@@ -73,7 +73,7 @@ _SPLIT_NAME = re.compile(
 )
 _LABEL_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t]+[-+.\de]+){4}")
 _MAX_FRACTION = 2  # A coordinate may overshoot the image a little. One beyond this is in pixels.
-_SIDEWAYS = (5, 6, 7, 8)  # These EXIF orientations swap the width and the height.
+_BRIDGED = "allows only one polygon for an object, so parts and holes are joined by thin bridges"
 
 
 def split_in(name: str) -> str | None:
@@ -155,6 +155,7 @@ class YoloDataSet:
         name = self._index.paths[self._index.find(request)]
         picture = self._root / name
         labels = self._root / _swap(PurePosixPath(name), "images", "labels").with_suffix(".txt")
+        # `picture` is a label file if that stands in for a missing image.
         found = picture if picture != labels and is_within(picture, self._root) else None
         if not is_within(labels, self._root):  # An image without a label file has no objects.
             return _read_labels("", self._names, found, request)._replace(picture=name)
@@ -226,8 +227,9 @@ def _swap(path: PurePosixPath, old: str, new: str) -> PurePosixPath:
 def data_set_folders(path: Path) -> list[Path]:
     """Return the folders from that of a label file up to the top of its data set.
 
-    The top holds the folder `labels`, or holds a folder such as `train` that does. Without a folder
-    `labels` close above the file, the data set is the file's own folder.
+    The top is the parent of the folder `labels`, or its grandparent if the parent is named for a
+    split, as in `train/labels`. If no folder `labels` lies close above the file, the top is the
+    file's own folder.
     """
     folders = list(path.absolute().parents)
     names = [folder.name for folder in folders[:4]]
@@ -252,12 +254,12 @@ def _picture(path: Path) -> str | None:
 
 
 def picture_size(path: Path, max_pixels: int) -> tuple[int, ...]:
-    """Return an image's upright height and width. Of a JPEG, only the header is read."""
+    """Return an image's upright height and width. For a JPEG, only the header is read."""
     with reading(path) as file:
         if file.read(2) == b"\xff\xd8":
             file.seek(0)
             jpeg = JpegImageFile(file)
-            return jpeg.size if pillow_orientation(jpeg) in _SIDEWAYS else jpeg.size[::-1]
+            return jpeg.size if pillow_orientation(jpeg) in TRANSPOSED else jpeg.size[::-1]
     return read_image(path, max_pixels=max_pixels).pixels.shape[:2]
 
 
@@ -349,17 +351,15 @@ def encode_yolo_objects(
             for polygon in as_polygons(part, annotated, simplify, changes)
             if len(polygon.rings[0]) > 4  # Two vertices would be read as a box.
         ]
-        ring = whole = single_ring(polygons) if polygons else ()
-        if not whole or len(ring := clip_ring(whole, size)) <= 4:
+        whole = single_ring(polygons) if polygons else ()
+        ring = whole and clip_ring(whole, size)
+        if len(ring) <= 4:
             changes["cannot hold objects that have no area in the image, so they are left out"] += 1
             continue
         if ring is not whole:
             changes["cannot hold coordinates outside the image, so objects are clipped to it"] += 1
         if len(polygons) > 1 or len(polygons[0].rings) > 1:
-            changes[
-                "allows only one polygon for an object, "
-                "so parts and holes are joined by thin bridges"
-            ] += 1
+            changes[_BRIDGED] += 1
         if boxes:
             left, top, right, bottom = bounds([Polygon([ring])], size[0])
             ring = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
@@ -382,9 +382,7 @@ def encode_yolo(label_map: LabelMap, simplify: float) -> tuple[bytes, set[int]]:
     for label, components in groupby(traced, itemgetter(0)):
         rings = [flatten(points) for _, points in components]
         if len(rings) > 1 and not label_map.by_class:
-            changes[
-                "allows only one polygon for an object, so its parts are joined by thin bridges"
-            ] += 1
+            changes[_BRIDGED] += 1
             rings = [single_ring([Polygon([ring]) for ring in rings])]
         lines += [(label_map.class_number_and_name(label)[0], ring) for ring in rings]
     report(changes, _TITLE)

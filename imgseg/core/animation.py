@@ -45,8 +45,7 @@ class Animation:
     plays: int  # How many times it plays, where 0 means that it loops for ever.
     iter_frames: Callable[[], Iterator[Frame]]  # Each call decodes the frames again, one by one.
     metadata: Metadata = field(default_factory=Metadata)
-    # Text, EXIF and XMP as the file's format stores them, and any record of imgseg's settings from
-    # compressing the file in place.
+    # Text, EXIF and XMP as the file's format stores them, and the `STAMP_CHUNK` if there is one.
     ancillary: Sequence[Chunk] = ()
     # The reason, if any, why a rewritten file would not be equivalent to the original.
     caveat: str = ""

@@ -30,6 +30,7 @@ from imgseg.core.geotags import (
     KEY_DIRECTORY,
     KEY_NUMBERS,
     KEY_TEXTS,
+    PIXEL_IS_AREA,
     PIXEL_IS_POINT,
     TIFF_ASCII,
     TIFF_SHORT,
@@ -47,11 +48,11 @@ Keys = Mapping[int, Any]
 _WGS84 = "EPSG:4326"
 # PROJ's name for each of GeoTIFF's projection methods.
 _METHODS = {
-    **{1: "tmerc", 3: "omerc +no_uoff", 7: "merc", 8: "lcc", 9: "lcc", 10: "laea", 11: "aea"},
-    **{12: "aeqd", 13: "eqdc", 14: "stere", 15: "stere", 16: "sterea", 17: "eqc", 18: "cass"},
-    **{19: "gnom", 20: "mill", 21: "ortho", 22: "poly", 23: "robin", 24: "sinu", 25: "vandg"},
-    **{26: "nzmg", 28: "cea", 9815: "omerc"},
-}
+    1: "tmerc", 3: "omerc +no_uoff", 7: "merc", 8: "lcc", 9: "lcc", 10: "laea", 11: "aea",
+    12: "aeqd", 13: "eqdc", 14: "stere", 15: "stere", 16: "sterea", 17: "eqc", 18: "cass",
+    19: "gnom", 20: "mill", 21: "ortho", 22: "poly", 23: "robin", 24: "sinu", 25: "vandg",
+    26: "nzmg", 28: "cea", 9815: "omerc",
+}  # fmt: skip
 _LAMBERT_ONE_PARALLEL, _POLAR_STEREOGRAPHIC = 9, 15
 # The keys that can hold each of PROJ's parameters. PROJ ignores those that a method has no use for.
 _PARAMETERS = {
@@ -67,7 +68,7 @@ _PARAMETERS = {
     "alpha": (3094,),
     "gamma": (3096,),
 }
-# Keyed by the length in metres.
+# The short name of each common unit, by its length in metres.
 _UNIT_NAMES = {1.0: "m", 1000.0: "km", 0.3048: "ft", 1200 / 3937: "us-ft"}
 _SAME_DEFINITION = 90  # PROJ's confidence in a match that differs only in how names are spelled.
 
@@ -86,8 +87,7 @@ def parse_crs(text: str) -> CRS | None:
 
 def describe_crs(system: CRS) -> Crs:
     """Summarise the horizontal part of a pyproj system as its EPSG code and unit."""
-    # Convert only if needed, because conversion makes PROJ forget that ESRI's WKT has no axis
-    # order.
+    # `to_2d` makes PROJ forget that ESRI's WKT has no axis order, so it is called only if needed.
     if len(system.axis_info) > 2:
         system = system.to_2d()
     system = (system.source_crs if system.is_bound else None) or system
@@ -136,7 +136,8 @@ def with_crs(tags: GeoTags, text: str) -> GeoTags | None:
     if (system := parse_crs(text)) is None or len(system.axis_info) < 2:
         return None
     crs = describe_crs(system)
-    keys = {GeoKey.RASTER_TYPE: (0, 1, PIXEL_IS_POINT if raster_origin(tags) else 1)}
+    # An entry is (0, 1, value), or else the tag that holds the value, its length and its offset.
+    keys = {GeoKey.RASTER_TYPE: (0, 1, PIXEL_IS_POINT if raster_origin(tags) else PIXEL_IS_AREA)}
     texts: GeoTags = ()
     if crs.epsg and crs.epsg < USER_DEFINED and not system.is_compound:
         keys[GeoKey.MODEL] = 0, 1, ModelType.GEOGRAPHIC if crs.geographic else ModelType.PROJECTED
@@ -219,8 +220,8 @@ def _conversion(keys: Keys, metres: float) -> CoordinateOperation | None:
     method = keys[GeoKey.METHOD]
     values = {
         name: float(keys[present[0]]) * (metres if name in ("x_0", "y_0") else 1)
-        for name, homes in _PARAMETERS.items()
-        if (present := [key for key in homes if key in keys])
+        for name, candidates in _PARAMETERS.items()
+        if (present := [key for key in candidates if key in keys])
     }
     if method == _LAMBERT_ONE_PARALLEL:
         values["lat_1"] = values["lat_0"]

@@ -19,7 +19,7 @@ _RPC_ROW, _RPC_COLUMN = 2, 3  # Where that tag holds the pixel on which the mode
 GEO_TAGS = (_SCALE, _TIE_POINTS, _MATRIX, KEY_DIRECTORY, KEY_NUMBERS, KEY_TEXTS, _RPC)
 TIFF_ASCII, TIFF_SHORT, TIFF_DOUBLE = 2, 3, 12  # TIFF types.
 
-PIXEL_IS_POINT = 2
+PIXEL_IS_AREA, PIXEL_IS_POINT = 1, 2  # The values of the raster type key.
 USER_DEFINED = 32767  # The value that stands in place of an EPSG code for a custom definition.
 # ArcGIS writes well-known text into a citation after this prefix, and GDAL reads it there.
 ESRI_WKT = "ESRI PE String = "
@@ -147,25 +147,23 @@ def rearranged(tags: GeoTags, to_old: Transform) -> GeoTags:
 
 
 def raster_origin(tags: GeoTags) -> float:
-    """Return where GeoTIFF tags put (0, 0) in the first pixel: 0 for corner, 0.5 for centre."""
+    """Return 0 if GeoTIFF tags put (0, 0) at the first pixel's corner, or 0.5 if at its centre."""
     return 0.5 if geo_keys(tags).get(GeoKey.RASTER_TYPE) == PIXEL_IS_POINT else 0.0
 
 
 def geo_keys(tags: GeoTags) -> dict[int, Any]:
     """Parse GeoTIFF's key directory. Each value is a code, a number, a tuple or a string."""
-    directory, numbers = (
-        list(map(int, _tag_values(tags, KEY_DIRECTORY))),
-        _tag_values(tags, KEY_NUMBERS),
-    )
+    directory = list(map(int, _tag_values(tags, KEY_DIRECTORY)))
+    numbers = _tag_values(tags, KEY_NUMBERS)
     texts = next((str(value) for code, _, value in tags if code == KEY_TEXTS), "").encode()
     keys: dict[int, Any] = {}
     for at in range(4, len(directory) - 3, 4):
-        key, home, count, value = directory[at : at + 4]
-        if home == 0:
+        key, tag, count, value = directory[at : at + 4]
+        if tag == 0:  # The value is in the directory. Otherwise it is an offset into that tag.
             keys[key] = value
-        elif home == KEY_NUMBERS and (found := tuple(map(float, numbers[value : value + count]))):
+        elif tag == KEY_NUMBERS and (found := tuple(map(float, numbers[value : value + count]))):
             keys[key] = found if count > 1 else found[0]
-        elif home == KEY_TEXTS:
+        elif tag == KEY_TEXTS:
             keys[key] = texts[value : value + count].decode(errors="replace")
     return keys
 

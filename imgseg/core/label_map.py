@@ -24,7 +24,8 @@ class LabelMap(NamedTuple):
 
     labels: Array  # H×W, or T×H×W for a ground truth by T annotators.
     metadata: Metadata = Metadata()
-    # Annotations can be numbered as "classes" and as "objects". `labels` is one of the two.
+    # The same pixels numbered as "classes" and as "objects", where both are known, as they are for
+    # annotations. `labels` is then one of the two.
     views: Mapping[str, Array] = {}
     class_of: Mapping[int, int] = {}  # The class number of each object.
     names: Mapping[int, str] = {}  # The name of each class number.
@@ -112,7 +113,6 @@ def _is_uint64(labels: Array) -> bool:
 
 def is_whole(floats: Array) -> Array:
     """Return a mask of the floats that are whole numbers small enough for int64."""
-    whole: Array = (np.abs(floats) <= np.float64(_LARGEST_FLOAT_LABEL)) & (
-        floats == np.rint(floats)
-    )
+    small = np.abs(floats) <= np.float64(_LARGEST_FLOAT_LABEL)
+    whole: Array = small & (floats == np.rint(floats))
     return whole

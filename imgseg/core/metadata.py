@@ -25,10 +25,10 @@ _CRS_KEYS = {GeoKey.MODEL, GeoKey.GEODETIC_CRS, GeoKey.PROJECTED_CRS, GeoKey.LIN
 
 # The length of each unit in metres.
 METRES = {
-    **{"am": 1e-18, "fm": 1e-15, "pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3},
-    **{"cm": 1e-2, "dm": 0.1, "m": 1.0, "dam": 10.0, "hm": 100.0, "km": 1e3},
-    **{"thou": 2.54e-5, "inch": 0.0254, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
-}
+    "am": 1e-18, "fm": 1e-15, "pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "µm": 1e-6, "mm": 1e-3,
+    "cm": 1e-2, "dm": 0.1, "m": 1.0, "dam": 10.0, "hm": 100.0, "km": 1e3,
+    "thou": 2.54e-5, "inch": 0.0254, "ft": 0.3048, "yd": 0.9144, "mi": 1609.344,
+}  # fmt: skip
 # Users and ImageJ write units as free text. These are the other spellings, in lower case.
 _SPELLINGS = {
     **dict.fromkeys(["um", "μm", "micron", "micrometer", "micrometre"], "µm"),
@@ -73,9 +73,12 @@ class PixelSize(NamedTuple):
         """Parse a length such as "0.5um", or a width and a height such as "0.5x0.8um"."""
         if found := isinstance(text, str) and _PIXEL_SIZE.fullmatch(text):
             width, height = float(found[1]), float(found[3] or found[1])
-            unit, down = unit_symbol(found[2] or found[4] or ""), unit_symbol(found[4] or found[2])
-            if unit in METRES and down in METRES and 1e-9 <= width <= 1e9 >= height >= 1e-9:
-                return cls(width, height * (METRES[down] / METRES[unit]), unit)
+            # A unit that is given only once applies to both sides.
+            unit = unit_symbol(found[2] or found[4] or "")
+            height_unit = unit_symbol(found[4] or found[2])
+            is_plausible = all(1e-9 <= side <= 1e9 for side in (width, height))
+            if unit in METRES and height_unit in METRES and is_plausible:
+                return cls(width, height * (METRES[height_unit] / METRES[unit]), unit)
         raise OptionError(
             f"`pixel_size` takes a length with its unit, such as 0.5um, 250nm or 0.5x0.8mm, "
             f"not {text!r}"
@@ -117,7 +120,7 @@ class Metadata:
     @property
     def crs(self) -> Crs | None:
         """The coordinate reference system of the map, if the image states one."""
-        return crs_of(self.geotags)
+        return _coordinate_system(self.geotags)[0]
 
     @property
     def pixel_size(self) -> PixelSize | None:
@@ -131,7 +134,7 @@ class Metadata:
         return PixelSize(math.hypot(a, d), math.hypot(b, e), self.crs.unit if self.crs else None)
 
     def with_pixel_size(self, size: PixelSize | None) -> "Metadata":
-        """Apply a pixel size that the user gave. It replaces a file's own, except on a map."""
+        """Replace the file's pixel size by the user's, unless the picture is georeferenced."""
         if size is None:
             return self
         if self.transform:
@@ -159,11 +162,6 @@ class Metadata:
             band_names=picked(self.band_names),
             channel_pages=self.channel_pages,
         )
-
-
-def crs_of(tags: GeoTags) -> Crs | None:
-    """Return a summary of the coordinate system that GeoTIFF tags state, if they state one."""
-    return _coordinate_system(tags)[0]
 
 
 def system_of(tags: GeoTags) -> "CRS | None":

@@ -13,6 +13,8 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 MAX_FRAMES = 100_000
+FRAME_AXES = "YXCSE"  # tifffile's letters for row, column, channel, sample and wavelength.
+_AXIS_NAMES = set("ABCDEFGHIJKLMNOPQRSTUVWXYZ") - set(FRAME_AXES)
 
 
 class Axis(NamedTuple):
@@ -80,7 +82,7 @@ def _axis(given: tuple[object, ...]) -> Axis:
     name, length, spacing, unit = (*given, None, None, None, None)[:4]
     if (
         isinstance(name, str)
-        and name in set("ABDFGHIJKLMNOPQRTUVWZ")  # The other letters name axes within a frame.
+        and name in _AXIS_NAMES
         and isinstance(length, int | np.integer)
         and length > 0
         and (spacing is None or isinstance(spacing, int | float | np.integer | np.floating))

@@ -34,7 +34,6 @@ _LMS_TO_OKLAB = np.array(
 )
 _LAB_KNEE = 6 / 29  # Below this, the cube root gives way to a straight line.
 
-
 # Baked into the weights of `merge` and `cutout`. The scale is about a fiftieth of CIELAB's, with
 # more weight on chroma, because chroma tells objects apart regardless of shading.
 _RGB_TO_OPPONENT = np.array([[0.6, 1.18, 0.22], [3.0, -3.0, 0.0], [1.75, 1.75, -3.5]], np.float32)

@@ -50,8 +50,7 @@ class Distance(NamedTuple):
         if not self.squared:
             return points
         centred = points - points.mean(axis=1, keepdims=True)
-        # A constant vector has no correlation, so it is put at distance 1 from all but other
-        # constants.
+        # A constant vector has no correlation, so it is put at distance 1 from any varying one.
         centred[np.ptp(points, axis=1) <= _NEGLIGIBLE * np.abs(points).max(axis=1)] = 1
         unit: Array = centred / np.linalg.norm(centred, axis=1, keepdims=True)
         return unit / math.sqrt(2)

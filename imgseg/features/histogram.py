@@ -29,7 +29,7 @@ class Histogram(NamedTuple):
 class _ColourHashTable(NamedTuple):
     """An open-addressing hash table that counts colours."""
 
-    slots: Array  # Open addressing: a row of `keys`, or −1.
+    slots: Array  # For each slot, a row of `keys`, or −1 if it is empty.
     keys: Array  # The bytes of each colour, padded to whole words.
     counts: Array
 

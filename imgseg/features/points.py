@@ -23,7 +23,6 @@ from imgseg.runtime.errors import InputError, check_choice, check_number
 
 _NEGLIGIBLE = 1e-12  # Relative to the largest variance, this is rounding error.
 
-
 SPACES = ("rgb", "lab", "oklab")
 NORMALIZATIONS = ("none", "minmax", "zscore")
 
@@ -82,7 +81,7 @@ def whitening(values: Array, weights: Array) -> tuple[Array, Array]:
 
 
 class Features(TypedDict, total=False):
-    """The keyword arguments that choose features. Left out, they mean the decoded samples."""
+    """The keyword arguments that choose features. By default the features are the samples."""
 
     space: str  # "rgb", "lab" or "oklab".
     spatial: float  # Weight of position: at 1, the longer side counts as the whole colour range.
@@ -140,12 +139,8 @@ class FeatureMap:
         colours, counts, rows = distinct_colours(image.samples, image.valid)
         values, weights = colours.astype(np.float64), counts.astype(np.float64)
         if not len(values):
-            extra = (
-                self.alpha
-                + len(self._extra_weights)
-                + 2 * (self._is_perceptual and self.bands == 1)
-            )
-            values = np.empty((0, self.bands + extra))
+            colour = 3 if self._is_perceptual else self.bands
+            values = np.empty((0, colour + self.alpha + len(self._extra_weights)))
             return Points(self.scaling.apply(values), weights, rows, self)
         if image.alpha != self.alpha:
             opaque = np.full((len(values), int(self.alpha)), self.white)

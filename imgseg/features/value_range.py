@@ -23,7 +23,6 @@ _PHOTO_SPAN = 0.25
 # an 8×8 block, yet coarser than float32.
 _STEPS_TO_WHITE = 65535 * 64
 
-
 _STRETCH_QUANTILES = (0, 0.005, 0.998, 1)
 _STRETCH_PIXELS = 1 << 20  # The quantiles are estimated from about this many pixels.
 _DIM_SHARE = 0.25  # A photo with nothing brighter than this share of white is stretched too.
@@ -148,11 +147,12 @@ def stretched_pixels(image: Image) -> Array:
     chosen = as_rgb(samples[::step, ::step, : image.bands])
     chosen = chosen.reshape(-1, 3) if image.valid is None else chosen[image.valid[::step, ::step]]
     is_photo = limits == (0, white_level(samples.dtype)) and (image.bands == 3 or limits[1] == 255)
-    if not len(chosen) or (
-        is_photo and image.bands <= 3 and chosen.max() >= _DIM_SHARE * limits[1]
-    ):
+    if not len(chosen):
         return display_pixels(image, limits)
-    # Sensors' bands differ in gain, so each gets its own limits.
+    if is_photo and image.bands <= 3 and chosen.max() >= _DIM_SHARE * limits[1]:
+        return display_pixels(image, limits)
+    # A sensor's bands differ in gain, so each gets its own limits. A photo's bands share theirs,
+    # which keeps its colours.
     axis = None if is_photo and image.bands == 3 else 0
     least, low, high, most = np.quantile(chosen.astype(float), _STRETCH_QUANTILES, axis=axis)
     black, white = np.where(high > low, [low, high], np.where(most > least, [least, most], np.nan))

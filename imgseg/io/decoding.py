@@ -32,7 +32,8 @@ class ReadOptions:
 
     frame: int | None = None
     max_pixels: int = MAX_PIXELS
-    # Whether to return the stored numbers, without applying a palette or scaling.
+    # Whether to return the numbers that the file stores, as a label map needs, without applying a
+    # palette or scaling them to 8 bits.
     numbers: bool = False
 
     def allows(self, width: int, height: int, channels: int = 1) -> bool:

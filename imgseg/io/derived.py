@@ -24,8 +24,8 @@ def as_mean(image: Image, pixels: Array) -> Image:
     mean = replace(image, pixels=pixels)
     if image.nodata is None or not np.isfinite(image.nodata):
         return mean
-    nodata, whole = image.nodata, mean.samples.dtype.kind != "f"
-    step = 1 if whole else max(abs(nodata) * _FLOAT_STEP, float(np.finfo(np.float32).tiny))
+    nodata, is_float = image.nodata, mean.samples.dtype.kind == "f"
+    step = max(abs(nodata) * _FLOAT_STEP, float(np.finfo(np.float32).tiny)) if is_float else 1
     near = (mean.samples > nodata - step / 2) & (mean.samples < nodata + step / 2)
     lost = (near | (mean.samples == nodata)) & (image.samples != nodata)
     lost[..., image.bands :] = False
@@ -49,7 +49,7 @@ def as_overlay(image: Image, pixels: Array, file_format: str) -> Image:
     )
     if Capability.TRANSPARENCY not in holds:
         pixels = pixels[..., :3]
-    if colour_space_of(source.icc_profile) == "gray":
+    if colour_space_of(source.icc_profile) == "gray":  # RGB cannot carry it, so it is applied.
         ramp = Image(np.arange(256, dtype=np.uint8)[np.newaxis], metadata=source)
         pixels = np.dstack([to_srgb(ramp).samples[0, :, 0][pixels[..., :3]], pixels[..., 3:]])
     elif image.bands in (1, 3):
@@ -70,6 +70,6 @@ def for_palette(image: Image, file_format: str, srgb: bool = False) -> Image:
     holds = {Capability.NODATA, Capability.TRANSPARENCY, Capability.COLOUR_PROFILE}
     holds |= {Capability.HDR} if file_format == "png" else set()
     # `compress` cannot write TIFF, so the notice recommends .qtd.
-    announce_dropped(image, file_format, holds, keeper="qtd")
+    announce_dropped(image, file_format, holds, alternative="qtd")
     profile = source.icc_profile if file_format == "png" else profile_of(source, 3)
     return replace(image, metadata=Metadata(profile, source.png_colour, source.dpi))

@@ -19,7 +19,7 @@ Content = bytes | Callable[[BinaryIO], None]
 # These exceptions point to a bug in the program, and not to a damaged file.
 _PROGRAMMING_ERRORS = (AttributeError, TypeError, NameError, ImportError, AssertionError, Warning)
 
-_unfinished: set[Path] = set()
+_unfinished: set[Path] = set()  # The temporary files and folders that exist at this moment.
 
 
 def is_source(value: object) -> TypeGuard[Source]:
@@ -72,7 +72,7 @@ def write_files(contents: Mapping[Path, Content]) -> None:
             if not (folder := target.parent).is_dir():
                 target, folder = target.resolve(), folder.resolve()
                 folder.mkdir(parents=True, exist_ok=True)
-            temporary = folder / f".imgseg-{os.urandom(8).hex()}.tmp"
+            temporary = folder / _temporary_name()
             staged[temporary] = target
             _unfinished.add(temporary)
             _stage(temporary, target, data)
@@ -80,12 +80,20 @@ def write_files(contents: Mapping[Path, Content]) -> None:
             temporary.replace(path)
             _unfinished.discard(temporary)
     except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise OutputError(f"cannot write {path}: {cause}; choose another place") from error
+        raise _cannot_write(path, error) from error
     finally:
         for temporary in filter(_unfinished.__contains__, staged):
             temporary.unlink(missing_ok=True)
             _unfinished.discard(temporary)
+
+
+def _temporary_name() -> str:
+    return f".imgseg-{os.urandom(8).hex()}.tmp"
+
+
+def _cannot_write(path: Path, error: OSError) -> OutputError:
+    cause = (error.strerror or str(error)).lower()
+    return OutputError(f"cannot write {path}: {cause}; choose another place")
 
 
 def _write(file: BinaryIO, data: Content) -> None:
@@ -131,14 +139,13 @@ def reason_not_to_replace(path: Path) -> str | None:
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
     """Make a hidden folder beside a path, and remove it however the block or the process ends."""
-    folder = beside.absolute().parent / f".imgseg-{os.urandom(8).hex()}.tmp"
+    folder = beside.absolute().parent / _temporary_name()
     _unfinished.add(folder)
     try:
         folder.mkdir(parents=True)
         yield folder
     except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise OutputError(f"cannot write {beside}: {cause}; choose another place") from error
+        raise _cannot_write(beside, error) from error
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         _unfinished.discard(folder)
@@ -148,7 +155,7 @@ def discard_unfinished() -> None:
     """Remove the temporary files of any writes in progress, before the process exits abruptly."""
     for temporary in list(_unfinished):
         if temporary.is_dir():
-            # Threads may still be writing there, so they first lose the path.
+            # The folder is renamed first, so that threads which are still running cannot add to it.
             shutil.rmtree(temporary.rename(temporary.with_suffix(".old")), ignore_errors=True)
         else:
             temporary.unlink(missing_ok=True)

@@ -80,7 +80,9 @@ class FileFormat(NamedTuple):
     # These two read a stack without holding it whole: its axes, and the frames with given numbers.
     read_axes: Callable[[BinaryIO, ReadOptions], tuple[Axis, ...]] | None = None
     decode_frames: Callable[[BinaryIO, Sequence[int], ReadOptions], Iterator[Decoded]] | None = None
-    is_archive: bool = False  # Whether such a file is probably a copy of an image beside it.
+    # Whether such a file is usually a compressed copy of an image beside it, and so is not taken
+    # as an image when a folder is searched.
+    is_archive: bool = False
 
 
 # A file is read by the first row whose signature matches.

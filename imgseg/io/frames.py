@@ -7,7 +7,7 @@ series of any length.
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from imgseg.core.image import Image
 from imgseg.core.stack import Axis
@@ -15,8 +15,8 @@ from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
 from imgseg.io.files import Source, reading
 from imgseg.io.geo.sidecars import with_sidecars
 from imgseg.io.orientation import upright
-from imgseg.io.read import as_image, recognise
-from imgseg.runtime.errors import InputError, OptionError
+from imgseg.io.read import as_image, decode, recognise
+from imgseg.runtime.errors import OptionError
 
 
 class FrameRange(NamedTuple):
@@ -38,9 +38,7 @@ class FrameRange(NamedTuple):
     def numbers(self, axes: Sequence[Axis]) -> range:
         """Return the numbers of the chosen frames, in a stack that has these axes."""
         count = frame_count(axes)
-        last = count - 1 if self.last is None else self.last
-        if last >= count:
-            raise InputError(f"has no frame {last}; `frame` goes from 0 to {count - 1}")
+        last = count - 1 if self.last is None else ReadOptions(self.last).pick_frame(count)
         return range(self.first, last + 1)
 
     def axes(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
@@ -64,7 +62,10 @@ def frame_count(axes: Sequence[Axis]) -> int:
 
 
 def read_axes(source: Source, max_pixels: int = MAX_PIXELS) -> tuple[Axis, ...]:
-    """Return the axes along which a file's frames lie. A single picture has none."""
+    """Return the axes along which a file's frames lie. A single picture has none.
+
+    An animation has the one axis T.
+    """
     options = ReadOptions(None, max_pixels)
     with reading(source) as file:
         row = recognise(file)
@@ -84,17 +85,9 @@ def read_frames(
     """Yield the frames that have these numbers, each as `read_image` would return it."""
     options = ReadOptions(None, max_pixels)
     with reading(source) as file:
-        row = recognise(file)
-        if row.decode is None:
-            raise InputError(f"a {row.title} file holds masks, not a picture; use it as a truth")
-        if row.decode_frames:  # This parses the file's directory only once.
-            frames = row.decode_frames(file, numbers, options)
+        if decode_frames := recognise(file).decode_frames:  # This parses the file only once.
+            for image, orientation in decode_frames(file, numbers, options):
+                yield as_image(upright(with_sidecars(image, source, options), orientation))
         else:
-            frames = (row.decode(_rewound(file), ReadOptions(each, max_pixels)) for each in numbers)
-        for image, orientation in frames:
-            yield as_image(upright(with_sidecars(image, source, options), orientation))
-
-
-def _rewound(file: BinaryIO) -> BinaryIO:
-    file.seek(0)
-    return file
+            for number in numbers:
+                yield as_image(decode(file, ReadOptions(number, max_pixels), source))

@@ -26,12 +26,12 @@ from imgseg.runtime.notices import notice
 
 _SCREEN_END = 13  # The length of the header and the logical screen descriptor.
 _EXTENSION, _FRAME, _END, _CONTROL = 0x21, 0x2C, 0x3B, 0xF9
-_HAS_TABLE = 0x80
-_CLEAR, _RESTORE = 2, 3  # Disposal methods: what happens to a frame before the next is drawn.
+_HAS_TABLE, _8_BIT_PRIMARIES = 0x80, 0x70  # Flags of the logical screen descriptor.
+# Disposal methods, which say what happens to a frame before the next is drawn.
+_KEEP, _CLEAR, _RESTORE = 1, 2, 3
 _ALSO_RESTORE = 4  # Some encoders set the wrong bit for _RESTORE, and browsers accept it.
 
 _MAX_UINT16 = 65535  # The largest side, delay or loop count that a GIF can store.
-_KEEP = 1  # The disposal method that leaves a frame on the canvas.
 _KEPT_EXTENSIONS = (b"!\xfe", b"!\xff")  # The starts of comment and application extensions.
 _STAMP_EXTENSION = b"!\xff\x0bIMGSEG  1.0"
 _LOOPING = re.compile(rb"!\xff\x0b(?:NETSCAPE2\.0|ANIMEXTS1\.0)\x03\x01(..)", re.DOTALL)
@@ -213,11 +213,8 @@ def write_gif_animation(
         raise OutputError(f".gif holds at most {_MAX_UINT16:,} pixels a side; use .png")
     sharing = [delta for delta in deltas if delta.palette is None]
     flags, table = _colour_table(palette if sharing else palette[:1], sharing)
-    parts = [
-        b"GIF89a",
-        struct.pack("<HHBxx", animation.width, animation.height, flags | 0x70),
-        table,
-    ]
+    screen = struct.pack("<HHBxx", animation.width, animation.height, flags | _8_BIT_PRIMARIES)
+    parts = [b"GIF89a", screen, table]
     if animation.plays != 1:  # GIF counts the repeats after the first play, and 0 means for ever.
         repeats = min(max(animation.plays - 1, 0), _MAX_UINT16)
         parts += [b"!\xff\x0bNETSCAPE2.0\x03\x01", struct.pack("<Hx", repeats)]
@@ -240,4 +237,4 @@ def _colour_table(palette: Array, users: Sequence[DeltaFrame]) -> tuple[int, byt
     """Return the flags and bytes of a colour table, padded to include every transparent index."""
     highest = max([len(palette) - 1, 1, *(delta.transparent or 0 for delta in users)])
     depth = highest.bit_length()
-    return 0x80 | depth - 1, palette[:, :3].tobytes().ljust(3 << depth, b"\0")
+    return _HAS_TABLE | depth - 1, palette[:, :3].tobytes().ljust(3 << depth, b"\0")

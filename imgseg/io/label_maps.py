@@ -16,9 +16,9 @@ from numpy.typing import ArrayLike
 from imgseg.core.image import Image, ImageLike
 from imgseg.core.label_map import VOID, as_labels, is_whole
 from imgseg.core.metadata import Metadata
-from imgseg.core.stack import Stack
+from imgseg.core.stack import Stack, frames_of
 from imgseg.io.colour import PACKED_GREY, white_level
-from imgseg.io.decoding import MAX_PIXELS, ReadOptions, SeveralFramesError
+from imgseg.io.decoding import MAX_PIXELS, ReadOptions
 from imgseg.io.files import PathLike, Source, is_source, reading, write_files
 from imgseg.io.formats import FORMATS, LOSSLESS_FORMATS, format_of
 from imgseg.io.png.writing import QUICK_LEVEL, encode_indexed, encode_png
@@ -33,23 +33,11 @@ MAX_PNG_LABEL = 2**24 - 1  # The highest label that fits in 8-bit RGB.
 # but their 0 is read back as background rather than as missing, as it is from a PNG.
 _OWN_BAND = ("imgseg labels",)
 _GOLDEN_RATIO = 0.618034  # Steps of this size keep neighbouring labels' hues far apart.
-# A value is stray if it nowhere fills a 3×3 square. A mask with this many stray values is taken to
-# be a fine segmentation, not a smoothed mask.
+# A mask with this many stray values (see `_count_stray_values`) is taken to be a fine
+# segmentation, and not a smoothed mask.
 _MAX_STRAY_VALUES = 1 << 16
 # A mask looks smoothed if stray values fill more than this fraction of its boundary pixels.
 _STRAY_SHARE = 0.1
-
-
-def is_label_stack(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
-    """Return whether a stored label map has several frames, of which one has to be picked."""
-    with reading(source) as file:
-        if recognise(file).decode_masks:
-            return False
-        try:
-            decode(file, ReadOptions(None, max_pixels, numbers=True), source)
-        except SeveralFramesError:
-            return True
-    return False
 
 
 def read_label_map(
@@ -63,13 +51,13 @@ def read_label_map(
 
 def read_mask(source: Source, max_pixels: int = MAX_PIXELS, frame: int | None = None) -> Array:
     """Read an H×W mask that is true where a pixel is not 0, not transparent and not missing."""
-    request = ReadOptions(frame, max_pixels, numbers=True)
+    options = ReadOptions(frame, max_pixels, numbers=True)
     with reading(source) as file:
         if decode_masks := recognise(file).decode_masks:
-            stored = shown = Image(_single_map(decode_masks(file, request)))
+            stored = shown = Image(_single_map(decode_masks(file, options)))
         else:
-            stored = decode(file, request, source)
-            # This decoding applies a palette's transparency.
+            stored = decode(file, options, source)
+            # The file is decoded again as a viewer shows it, to apply a palette's transparency.
             shown = decode(file, ReadOptions(frame, max_pixels), source)
     marked: Array = np.any(stored.samples[..., : stored.bands], axis=2)
     return marked if shown.valid is None else marked & shown.valid
@@ -130,15 +118,15 @@ def read_truths(
     return as_labels(np.ma.masked_array(truth, void))[np.newaxis]
 
 
-def decode_labels(file: BinaryIO, request: ReadOptions, origin: Source) -> tuple[Array, Metadata]:
+def decode_labels(file: BinaryIO, options: ReadOptions, origin: Source) -> tuple[Array, Metadata]:
     """Decode the numbers that a label file stores, as an array masked where they are missing.
 
     A palette image gives its indices, and an 8-bit colour gives R + 256 G + 65536 B.
     """
     if decode_masks := recognise(file).decode_masks:
-        masks = decode_masks(file, request)
+        masks = decode_masks(file, options)
         return _masked_integers(masks, np.isfinite(masks)), Metadata()
-    image = decode(file, request, origin)
+    image = decode(file, options, origin)
     return labels_of_image(image), image.metadata
 
 
@@ -177,12 +165,13 @@ def _with_opacity(labels: Array, alpha: Array) -> Array:
     if (opacity == opacity[0, 0]).all():
         return labels
     numbers, invisible = np.ma.getdata(labels), opacity == 0
-    fade = (opacity.max() - opacity) * max(int(numbers.max()) + 1, MAX_PNG_LABEL + 1)
+    # Each step of opacity is worth more than any label, so no two combinations get the same sum.
+    offsets = (opacity.max() - opacity) * max(int(numbers.max()) + 1, MAX_PNG_LABEL + 1)
     if np.array_equal(numbers == numbers.flat[invisible.argmax()], invisible):
-        fade[invisible] = 0
+        offsets[invisible] = 0
     else:
-        fade[invisible] -= numbers[invisible]
-    return labels + fade if fade.any() else labels
+        offsets[invisible] -= numbers[invisible]
+    return labels + offsets if offsets.any() else labels
 
 
 def _count_stray_values(mask: Array) -> int:
@@ -212,7 +201,7 @@ def write_labels(
         A `.png` is indexed, with visible colours, up to label 255; 16-bit grey up to 65,535; and
         RGB with id = R + 256 G + 65536 B beyond. A `.tif` declares nodata 0. `.npy` is the array.
     labels : Segmentation, path or H×W array of integers
-        Of a masked array, the numbers under the mask are written too.
+        The mask of a masked array is ignored, so the numbers under it are written too.
     grey : bool
         Write a PNG as plain grey. It looks black, but OpenCV and scikit-image load it as numbers,
         where they would load an indexed PNG as colours.
@@ -232,23 +221,17 @@ def write_labels(
     numbers = as_label_array(labels if is_source(labels) else np.asarray(labels))
     if image is not None:
         picture = as_whole(image)
+        first = frames_of(picture)[0]
+        shape, metadata = first.shape[:2], first.metadata
         if isinstance(picture, Stack):
-            stack = _label_stack(numbers, picture)
-            write_files({target: encode_image(stack, format_of(target))})
+            shape = len(picture.frames), *shape
+        if numbers.shape != shape:
+            raise InputError(f"`labels` has the shape {numbers.shape}, but `image` has {shape}")
+        if isinstance(picture, Stack):
+            frames = (tiff_labels(each, metadata) for each in _narrowed(numbers))
+            write_files({target: encode_image(Stack(frames, picture.axes), format_of(target))})
             return
-        if numbers.shape != (grid := picture.pixels.shape[:2]):
-            raise InputError(f"`labels` has the shape {numbers.shape}, but `image` has {grid}")
-        metadata = picture.metadata
     write_files({target: encode_labels(numbers, format_of(target), metadata, grey=grey)})
-
-
-def _label_stack(labels: Array, labelled: Stack) -> Stack:
-    """Give N×H×W labels the axes, georeferencing and pixel size of the stack that was labelled."""
-    first = labelled.frames[0]
-    if labels.shape != (grid := (len(labelled.frames), first.height, first.width)):
-        raise InputError(f"`labels` has the shape {labels.shape}, but `image` has {grid}")
-    frames = (tiff_labels(each, first.metadata) for each in _narrowed(labels))
-    return Stack(frames, labelled.axes)
 
 
 def _narrowed(labels: Array) -> Array:
@@ -274,12 +257,12 @@ def encode_labels(
         raise InputError(f"a label map is H×W, but this is {labels.shape}")
     if file_format not in LOSSLESS_FORMATS:
         raise OutputError(f"labels cannot be written as .{file_format}; use .png, .tif or .npy")
-    low, high = int(labels.min()), int(labels.max())
-    image = Image(labels, metadata=metadata.placement())
     if file_format == "tif":
         return encode_image(tiff_labels(_narrowed(labels), metadata), file_format)
+    image = Image(labels, metadata=metadata.placement())
     if file_format != "png":
         return encode_image(image, file_format)
+    low, high = int(labels.min()), int(labels.max())
     limit = 65535 if grey else MAX_PNG_LABEL
     if low < 0 or high > limit:
         raise OutputError(f"this PNG holds labels 0 to {limit:,} only; use .tif or .npy")

@@ -15,7 +15,8 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 
 ORIENTATION_TAG = 274
-_TRANSPOSED, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+# The EXIF orientations that need each of three steps, which are applied in this order.
+TRANSPOSED, _MIRRORED, _UPSIDE_DOWN = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 
 def upright(image: Image, orientation: object) -> Image:
@@ -29,7 +30,7 @@ def upright(image: Image, orientation: object) -> Image:
 
 
 def _reorient(array: Array, orientation: object) -> Array:
-    if orientation in _TRANSPOSED:
+    if orientation in TRANSPOSED:
         array = array.swapaxes(0, 1)
     if orientation in _MIRRORED:
         array = array[:, ::-1]
@@ -44,7 +45,7 @@ def _reorient_metadata(
     """Update the metadata of a reoriented image, so that each pixel keeps its place and size."""
     across = (-1, 0, width) if orientation in _MIRRORED else (1, 0, 0)
     down = (0, -1, height) if orientation in _UPSIDE_DOWN else (0, 1, 0)
-    if orientation in _TRANSPOSED:
+    if orientation in TRANSPOSED:
         across, down = down, across
         size = metadata.calibration
         metadata = replace(
@@ -68,10 +69,8 @@ def upright_animation(animation: Animation, orientation: object) -> Animation:
             turned = upright(Image(frame.pixels, alpha=True), orientation)
             yield frame._replace(pixels=turned.pixels)
 
-    blank = Image(
-        np.zeros((animation.height, animation.width), np.uint8), metadata=animation.metadata
-    )
-    blank = upright(blank, orientation)
+    pixels = np.zeros((animation.height, animation.width), np.uint8)
+    blank = upright(Image(pixels, metadata=animation.metadata), orientation)
     return replace(
         animation,
         width=blank.width,

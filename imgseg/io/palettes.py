@@ -42,8 +42,8 @@ def read_palette(path: PathLike) -> Array:
     Returns
     -------
     ndarray
-        n×3 uint8, or n×4 if any colour has alpha. Each colour keeps its place in the file, so a
-        repeated one is dropped only from the end.
+        n×3 uint8, or n×4 if any colour has alpha. Each colour keeps the index that it has in the
+        file, so repeated colours are dropped only from the end.
 
     Examples
     --------
@@ -74,9 +74,8 @@ def encode_palette(colours: Array, shares: Array, name: str, file_format: str) -
         strip = np.arange(len(colours), dtype=np.uint8).repeat(_SWATCH_SIDE)
         return encode_indexed(np.tile(strip, (_SWATCH_SIDE, 1)), colours, Metadata(), "png", 6)
     if file_format == "act":
-        return colours.tobytes().ljust(_ACT_BYTES, b"\0") + struct.pack(
-            ">HH", len(colours), _NO_INDEX
-        )
+        table = colours.tobytes().ljust(_ACT_BYTES, b"\0")
+        return table + struct.pack(">HH", len(colours), _NO_INDEX)
     if file_format == "pal":  # JASC palettes come from Windows, so lines end in CRLF.
         lines = [_JASC, "0100", str(len(colours)), *(f"{r} {g} {b}" for r, g, b in colours)]
         return "\r\n".join([*lines, ""]).encode()
@@ -157,11 +156,11 @@ def _listed_colours(text: str, kind: str) -> Iterable[Colour]:
         else:
             first, *rest = line.split()
             colour, example = _from_hex(first), "#ff8000"
-            # Refuse eight digits outside .hex, because other programs put alpha first. Also refuse
-            # a second colour on the line, which would be lost.
-            if (len(colour) == 4 and kind != "hex") or (
-                rest and _from_hex(rest[0]) and not rest[0].isalpha()
-            ):
+            # Eight digits are clear only in a .hex, because some programs put alpha first.
+            is_ambiguous = len(colour) == 4 and kind != "hex"
+            # A second colour would be lost. A word such as "facade" is taken as the colour's name.
+            has_second = rest and _from_hex(rest[0]) and not rest[0].isalpha()
+            if is_ambiguous or has_second:
                 colour = ()
         if not colour:
             raise _bad_line(number, line, example)

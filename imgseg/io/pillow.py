@@ -29,7 +29,7 @@ from imgseg.runtime.notices import notice
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA", "CMYK", "F", "I", "I;16", "I;16L", "I;16B", "I;16N")
 _JPEG_QUALITY = 92
 
-_LONGEST_SIDE = {"webp": 16383, "jpg": 65500}
+_LONGEST_SIDE = {"webp": 16383, "jpg": 65500}  # In pixels.
 
 _HEADER_BYTES = 1 << 16  # How much of a file is searched for fields that Pillow does not report.
 _AV1_HIGH_DEPTH = 0x40
@@ -180,7 +180,6 @@ def decode_heic(file: BinaryIO, options: ReadOptions) -> Decoded:
     from pillow_heif import HeifImageFile, register_heif_opener
 
     register_heif_opener()  # This lets `read_ancillary_chunks` open the file too.
-
     header = _peek_header(file)
     picture = HeifImageFile(file)
     return _decode_heif(picture, header, picture.info.get("bit_depth", 8) > 8, options)
@@ -197,8 +196,7 @@ def _decode_heif(
 ) -> Decoded:
     """Decode an AVIF or HEIC image at 8 bits.
 
-    Pillow ignores the container's colour box (nclx), so it is turned into the equivalent cICP
-    chunk.
+    Pillow ignores the container's colour box (nclx), so that is read here as a cICP chunk.
     """
     image, orientation = decode_picture(picture, options)
     if deep:

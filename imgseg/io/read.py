@@ -1,6 +1,6 @@
 """Reading a file, an array or a Pillow image as an image, a stack or an animation.
 
-This is the only module that chooses a decoder, which it does from a file's content.
+A file's decoder is chosen from its content, and never from its name.
 """
 
 import logging
@@ -46,8 +46,8 @@ def read_image(
     max_pixels : int
         A file whose header claims more is refused before it is decoded.
     stored : bool
-        Keep CMYK as inks, and a TIFF's class numbers as numbers with their colour table, for
-        `encode_qtd` or `write_image`. Otherwise both become RGB.
+        Do not convert CMYK, or a TIFF's class numbers with their colour table, to RGB. This suits
+        an image that is passed on to `encode_qtd` or `write_image`.
 
     Returns
     -------
@@ -70,7 +70,7 @@ def read_stack(source: Source, *, max_pixels: int = MAX_PIXELS) -> Stack:
     ----------
     source : path or bytes
     max_pixels : int
-        A file whose header claims more in a frame, or far more in all, is refused.
+        A file whose header claims more in one frame, or over 20 times as many in all, is refused.
 
     Returns
     -------
@@ -164,9 +164,9 @@ def as_animation(image: object) -> Animation | None:
 
 @contextmanager
 def remedy_for_frames(reader: str) -> Iterator[None]:
-    """Add "in `reader`" to any error in the block that asks the caller to pick a frame.
+    """Say which function takes `frame`, in any error from the block that asks for a frame.
 
-    `reader` names a public function that takes `frame`, for callers that do not take it.
+    This is for public functions that accept a path but have no such argument themselves.
     """
     try:
         yield
@@ -213,6 +213,7 @@ def as_image(image: ImageLike) -> Image:
 
 
 def _check_magnitude(image: Image) -> None:
+    """Refuse float64 samples that are too large or too small to be squared and summed."""
     kept = True if image.valid is None else image.valid[..., np.newaxis]
     size = max(image.samples.max(initial=0, where=kept), -image.samples.min(initial=0, where=kept))
     if size and not _FLOAT_RANGE[0] <= size <= _FLOAT_RANGE[1]:

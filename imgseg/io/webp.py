@@ -7,6 +7,7 @@ Pillow cannot write frames that are already encoded.
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -58,9 +59,8 @@ def encode_webp(image: Image) -> bytes:
 
 def _is_animated(data: bytes) -> bool:
     """Tell whether a WebP is stored as an animation, even one with a single frame."""
-    return (
-        data[_RIFF_HEADER:16] == b"VP8X" and len(data) > _FLAGS and data[_FLAGS] & _IS_ANIMATED > 0
-    )
+    has_flags = data[_RIFF_HEADER:16] == b"VP8X" and len(data) > _FLAGS
+    return has_flags and bool(data[_FLAGS] & _IS_ANIMATED)
 
 
 def _decode_frame(data: bytes, options: ReadOptions) -> Decoded:
@@ -128,7 +128,7 @@ def write_webp_animation(
     if WEBP_PROFILE in ancillary:  # The profile must precede the frames. Other chunks follow them.
         parts.append(_chunk(WEBP_PROFILE, ancillary.pop(WEBP_PROFILE)))
     parts.append(_chunk(b"ANIM", bytes(4) + min(animation.plays, 65535).to_bytes(2, "little")))
-    clock = 0 * deltas[0].delay
+    clock = Fraction(0)  # Each frame's end is rounded, so that rounding errors do not add up.
     for delta in deltas:
         milliseconds = min(round(1000 * (clock + delta.delay)) - round(1000 * clock), 2**24 - 1)
         clock += delta.delay
@@ -136,9 +136,8 @@ def write_webp_animation(
         mode = bytes([_REPLACES * (delta.transparent is None) | delta.clears])
         picture = delta.data[_RIFF_HEADER:]
         parts.append(_chunk(b"ANMF", place + _uint24(milliseconds) + mode + picture))
-    return _chunk(
-        b"RIFF", b"".join([b"WEBP", *parts, *(_chunk(*chunk) for chunk in ancillary.items())])
-    )
+    parts += [_chunk(*chunk) for chunk in ancillary.items()]
+    return _chunk(b"RIFF", b"".join([b"WEBP", *parts]))
 
 
 def _uint24(*values: int) -> bytes:

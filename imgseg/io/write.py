@@ -20,9 +20,9 @@ def write_image(path: PathLike, image: ImageLike) -> None:
     Parameters
     ----------
     path : path
-        The extension picks the format. `.tif` holds any samples, and their place on the map,
-        pixel size, scale and nodata. So does `.qtd`. `.png`, `.webp` and `.npy` are exact too,
-        and `.jpg` is not. A stack needs `.tif`, `.qtd` or `.npy`.
+        The extension picks the format. `.tif` and `.qtd` keep the georeferencing, pixel size, scale
+        and nodata, and `.tif` holds samples of any type. Every format but `.jpg` is lossless. The
+        others are `.png`, `.webp` and `.npy`. A stack needs `.tif`, `.qtd` or `.npy`.
     image : path, Image, Stack, Pillow image or array
         To give an array the metadata of an image, wrap it: `Image(array, metadata=image.metadata)`.
 
@@ -41,7 +41,7 @@ def write_image(path: PathLike, image: ImageLike) -> None:
 
 def natural_format(image: Image) -> str:
     """Choose the default format for an image: PNG, unless it needs TIFF to be stored whole."""
-    fits = png_holds(image) and set(capabilities_needed(image)) <= _capabilities_for(image, "png")
+    fits = png_holds(image) and set(_capabilities_needed(image)) <= _capabilities_for(image, "png")
     return "png" if fits and not (image.metadata.channel_pages and image.bands > 1) else "tif"
 
 
@@ -82,20 +82,20 @@ def _capabilities_for(image: Image, file_format: str) -> frozenset[Capability]:
 
 
 def announce_dropped(
-    image: Image, file_format: str, holds: Collection[Capability], keeper: str = "tif"
+    image: Image, file_format: str, holds: Collection[Capability], alternative: str = "tif"
 ) -> None:
     """Tell the user which of an image's metadata is lost, if the format keeps only `holds`.
 
-    `keeper` is the format that the notice recommends instead.
+    `alternative` is the format that the notice recommends instead.
     """
-    if dropped := [
-        capability for capability in capabilities_needed(image) if capability not in holds
-    ]:
-        keeper = "png" if Capability.HDR in dropped else keeper
-        notice(f"dropped from this .{file_format}, but kept by .{keeper}: {', '.join(dropped)}")
+    if dropped := [each for each in _capabilities_needed(image) if each not in holds]:
+        alternative = "png" if Capability.HDR in dropped else alternative
+        notice(
+            f"dropped from this .{file_format}, but kept by .{alternative}: {', '.join(dropped)}"
+        )
 
 
-def capabilities_needed(image: Image) -> list[Capability]:
+def _capabilities_needed(image: Image) -> list[Capability]:
     """List the kinds of metadata that an image has, and that a format would need to hold."""
     metadata = image.metadata
     carried = {

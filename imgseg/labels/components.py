@@ -23,7 +23,7 @@ def connected_components(labels: Array) -> tuple[Array, int]:
     """
     labels = frozen(labels, np.int32)
     components = np.empty(labels.shape, np.int32)
-    parents = np.zeros(labels.size + 1, np.int32)  # Only the pages that are written to take memory.
+    parents = np.zeros(labels.size + 1, np.int32)  # Memory is only taken where it is written to.
     issued = 0
     for rows in row_bands(labels.shape):
         issued = _link_rows(labels, rows.start, rows.stop, issued, components, parents)
@@ -45,9 +45,8 @@ def sieve(labels: Array, min_area: int, *, drop: bool) -> Array:
         label_of[components] = labels
         if drop:
             return look_up(label_of * (areas >= min_area), components, out=components)
-        own = np.arange(count + 1, dtype=np.int32)
         targets = merge_targets(components, areas, min_area)
-        if np.array_equal(targets, own):
+        if np.array_equal(targets, np.arange(count + 1)):
             return labels
         labels = look_up(label_of[chain_ends(targets)], components, out=components)
 

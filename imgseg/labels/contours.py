@@ -125,7 +125,7 @@ def _trace(labels: Array) -> Rings:
     """Return the exact rings around every label other than 0 in an H×W int32 map."""
     components = np.pad(connected_components(labels)[0], 1, constant_values=_OUTSIDE)
     edges = sum(int(np.count_nonzero(each[1:] != each[:-1])) for each in (components, components.T))
-    # An edge belongs to at most two rings. Only the pages that are written to take memory.
+    # An edge belongs to at most two rings. Memory is only taken where it is written to.
     max_points, max_rings = 2 * edges, edges // 2
     found = Rings(
         np.empty((max_points, 2), np.int32),
@@ -243,10 +243,10 @@ def to_geometries(rings: Rings, transform: Transform | None) -> dict[int, Geomet
 class _Slit(NamedTuple):
     """A cut of zero width, straight up from the top of a hole to the first ring above it."""
 
-    edge: int  # The slit ends on the edge that leaves the vertex with this index.
-    x: float  # These are the coordinates of that end.
+    edge: int  # The slit ends at (x, y), on the edge that leaves the vertex with this index.
+    x: float
     y: float
-    hole: int
+    hole: int  # The index of the hole's ring.
     top: int  # The slit starts at the vertex of the hole with this index.
 
 
@@ -309,9 +309,7 @@ def _find_slits(rings: Rings) -> Iterator[_Slit]:
 def _join_holes(rings: Rings, outline: int, slits: dict[int, list[_Slit]]) -> Array:
     """Return one path around an outer ring that goes down each slit, around its hole, and back."""
     visited = []
-    pending: list[Array | _Slit] = _ring_steps(rings, outline, int(rings.starts[outline]), slits)[
-        ::-1
-    ]
+    pending = _ring_steps(rings, outline, int(rings.starts[outline]), slits)[::-1]
     while pending:
         step = pending.pop()
         if isinstance(step, _Slit):

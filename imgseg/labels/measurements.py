@@ -130,7 +130,7 @@ def measurement_table(
     table: Columns = {"label": ids, "area": shapes.area, "x": x, "y": y}
     table.update(width=width, height=height)
     table["centroid_x"], table["centroid_y"] = shapes.centroid.T
-    spreads: Columns = {}
+    spreads: Columns = {}  # The statistics other than the mean, which come after the shape.
     if image is not None:
         check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
         channels = plain_band_names(image) + ["alpha"] * image.alpha
@@ -140,7 +140,7 @@ def measurement_table(
             (table if kind == "mean" else spreads).update(columns)
     table |= _size_columns(shapes, np.eye(2))
     major, minor = table["major_axis"], table["minor_axis"]
-    table["area"] = shapes.area
+    table["area"] = shapes.area  # A count of pixels stays an integer.
     table["eccentricity"] = np.sqrt(1 - (minor / np.where(major, major, 1)) ** 2) * (major > 0)
     table["solidity"] = shapes.area / shapes.convex_area
     x0, y0, x1, y1 = window or (0, 0, *labels.shape[::-1])

@@ -28,16 +28,16 @@ from imgseg.runtime.threads import parallel_map, row_bands
 OverlayLayer = tuple[Array, Array, int]
 _Part = tuple[slice, slice]  # Some rows and columns of an image.
 
-BLACK = np.array([0, 0, 0, 255], np.uint8)
+_BLACK = np.array([0, 0, 0, 255], np.uint8)
 _WHITE = np.full(4, 255, np.uint8)
 _YELLOW = np.array([255, 230, 0, 255], np.uint8)
 _VIOLET = np.array([110, 0, 200, 255], np.uint8)
 _BACKDROP = np.array([221, 221, 221], np.uint8)
 # If lines cover more than this fraction of the image, they are drawn without a dark halo.
-SPARSE_LINES = 0.06
+_SPARSE_LINES = 0.06
 _CROWDED_LINES = 0.25  # If they cover more than this fraction, they are also translucent.
-# Lines get one pixel thicker for each this many pixels of the image's longer side, so that they
-# stay visible when it is shrunk to fit a screen.
+# A line's thickness is the image's longer side divided by this, so that the line stays visible when
+# the image is shrunk to fit a screen.
 _PIXELS_PER_THICKNESS = 900
 # Where the green channel is above this, yellow would not show without a halo, so violet is used.
 _PALE = 170
@@ -45,7 +45,8 @@ _DARK = 70  # Where the green channel is below this, a thin line is white instea
 # The thin lines of a mosaic fade with the width of their segments, which is measured in line
 # widths. These are the opacities out of 256 at some widths, between which they are interpolated.
 _FADE_WIDTHS, _FADE_OPACITIES = (2, 4, 8, 16), (0, 28, 75, 120)
-_MAX_HIDDEN = 0.03  # Lines between classes of one colour may cover this fraction of the image.
+# If lines between classes of one colour would cover more of the image, the classes are tinted.
+_MAX_HIDDEN = 0.03
 _FILL_OPACITY = 115  # The opacity of the tint, out of 256.
 _MAX_NUMBERS = 20_000  # With more segments than this, their numbers are not drawn.
 _MIN_FONT_SIZE = 12  # In pixels.
@@ -119,7 +120,7 @@ def draw_segments(pixels: Array, labels: Array, style: OverlayStyle, fill: bool 
         lines = hidden * np.uint8(0 if fill else _FADE_OPACITIES[-1])
     painted = _tinted(painted, labels) if fill else painted
     lines, dark = _thickened(lines, thickness), painted[..., 1] < _DARK
-    layers = [(lines * ~dark, BLACK, 1), (lines * dark // 2, _WHITE, 1)]
+    layers = [(lines * ~dark, _BLACK, 1), (lines * dark // 2, _WHITE, 1)]
     # Pixels outside a mask keep their own colours, so only an outline shows where the mask ends.
     outside = (labels == 0) & (pixels[..., 3] > 0 if pixels.shape[2] == 4 else True)
     if outside.any():
@@ -191,7 +192,7 @@ def _along_boundaries(labels: Array, measure: Callable[[_Part, _Part], Array]) -
 def _thickened(lines: Array, thickness: int) -> Array:
     """Widen lines of one pixel to this many, evenly on both sides."""
     for step in range(1, thickness):
-        lines = dilate(lines, (step % 2 * 2 - 1,))
+        lines = _dilate(lines, (step % 2 * 2 - 1,))
     return lines
 
 
@@ -202,14 +203,14 @@ def _boundary_layers(pixels: Array, lines: Array) -> list[OverlayLayer]:
     yellow on dark pixels and violet on pale ones.
     """
     share = max(int(np.count_nonzero(lines)), 1) / lines.size
-    thickness = min(1 + max(lines.shape) // _PIXELS_PER_THICKNESS, int(SPARSE_LINES / share))
+    thickness = min(1 + max(lines.shape) // _PIXELS_PER_THICKNESS, int(_SPARSE_LINES / share))
     if not thickness:
         pale, opacity = pixels[..., 1] > _PALE, 256 if share <= _CROWDED_LINES else 100
         return [(lines & ~pale, _YELLOW, opacity), (lines & pale, _VIOLET, opacity)]
     halo = lines = _thickened(lines, thickness)
     for _ in range(-(-thickness // 3)):
-        halo = dilate(halo, (1, -1))
-    return [(halo, BLACK, 140), (lines, _YELLOW, 256)]
+        halo = _dilate(halo, (1, -1))
+    return [(halo, _BLACK, 140), (lines, _YELLOW, 256)]
 
 
 def _draw_numbers(pixels: Array, labels: Array) -> Array:
@@ -253,7 +254,7 @@ def _interior_points(numbers: Array, count: int) -> Array:
     return np.column_stack([x + 1, y + 1])
 
 
-def dilate(mask: Array, directions: tuple[int, ...]) -> Array:
+def _dilate(mask: Array, directions: tuple[int, ...]) -> Array:
     """Grow a mask by one pixel. The direction 1 is down and right, and −1 is up and left."""
     wider = mask.copy()
     for source, target in ((mask, wider), (mask.T, wider.T)):

@@ -18,7 +18,7 @@ def relabel_sequential(labels: Array) -> tuple[Array, Array]:
     """
     if labels.ndim != 2 or not labels.size:
         raise InputError(f"a label map is H×W, but this is {labels.shape}")
-    # The ids span too wide a range for a lookup table, so they are sorted instead.
+    # Ids that span too wide a range for a lookup table are sorted instead.
     if labels.min() < 0 or labels.max() > labels.size:
         labelled = (labels != 0) & ~is_void(labels)
         ids = np.unique(labels[labelled])

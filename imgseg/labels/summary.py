@@ -44,9 +44,9 @@ def summary(
 
     Parameters
     ----------
-    labels : Segmentation or H×W integers
+    labels : Segmentation, path or H×W integers
         0 is the background. Segments without classes all count as the class "object".
-    image : array, Pillow image or Image, optional
+    image : path, array, Pillow image or Image, optional
         Its missing pixels are left out, and its pixel size adds physical areas. A `Segmentation`
         brings its own image.
     pixel_size, names
@@ -76,7 +76,7 @@ def summary(
 
 
 def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> Summary:
-    """Count a label map's segments and each class's area, over the `valid` pixels not void."""
+    """Count a label map's segments and each class's area, leaving out invalid and void pixels."""
     counted = ~is_void(label_map.labels)
     if valid is not None:
         counted &= valid
@@ -85,7 +85,8 @@ def summarise(label_map: LabelMap, valid: Array | None, metadata: Metadata) -> S
     # The background is a class only if it has a name. A named class may be absent.
     named = label_map.names if label_map.has_classes or not owners else {}
     classes = sorted({*owners, *named.items()})
-    # In this map, 0 is left out, 1 is an unnamed background, and the classes follow.
+    # A map of classes is measured, in which 0 is left out, 1 is an unnamed background, and the
+    # classes count from 2.
     index_of = {each: index for index, each in enumerate(classes, 2)}
     background = index_of[0, named[0]] if 0 in named else 1
     indices = np.array([background, *(index_of[each] for each in owners)], np.int32)

@@ -23,10 +23,10 @@ from imgseg.metrics.contingency import (
 class Agreement(NamedTuple):
     """The four region scores that `agreement` returns."""
 
-    ari: float  # The adjusted Rand index is 1 for a perfect match, and about 0 for a random one.
-    rand_index: float  # This is the share of pixel pairs that both maps join or both separate.
-    variation_of_information: float  # This is in bits, and 0 is perfect.
-    covering: float  # This is each true region's best IoU with a segment, averaged by area.
+    ari: float  # The adjusted Rand index: 1 for a perfect match, and about 0 for a random one.
+    rand_index: float  # The share of pixel pairs that both maps join or both separate.
+    variation_of_information: float  # In bits, where 0 is perfect.
+    covering: float  # Each true region's best IoU with a segment, averaged by area.
 
 
 def agreement(

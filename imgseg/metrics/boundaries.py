@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from imgseg.labels.segments import boundaries
 from imgseg.metrics.contingency import Ignore, LabelPair, checked_pairs
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
@@ -29,7 +30,9 @@ class BoundaryScores(NamedTuple):
 def boundary_scores(
     labels: Any, truth: Any, ignore: Ignore = None, *, where: ArrayLike | None = None
 ) -> BoundaryScores:
-    """Score how much of each map's boundaries lies within 0.8% of the diagonal of the other's.
+    """Score how closely the boundaries of `labels` follow those of `truth`.
+
+    A boundary pixel is matched if the other map has one within 0.8% of the image's diagonal.
 
     Parameters
     ----------
@@ -80,9 +83,7 @@ def _score_pair(pair: LabelPair) -> BoundaryScores:
 
 def _boundary(labels: Array) -> Array:
     """Mark the pixels whose neighbour to the right, below or below right has another label."""
-    edges = np.zeros(labels.shape, bool)
-    edges[:, :-1] = labels[:, :-1] != labels[:, 1:]
-    edges[:-1] |= labels[:-1] != labels[1:]
+    edges = boundaries(labels)
     edges[:-1, :-1] |= labels[:-1, :-1] != labels[1:, 1:]
     return edges
 
@@ -90,8 +91,7 @@ def _boundary(labels: Array) -> Array:
 def _share_near(edges: Array, others: Array, radius: int) -> float:
     """Return the share of the pixels of `edges` that have a pixel of `others` within `radius`.
 
-    The disc is searched one row at a time, nearest first, and a pixel drops out once it has a
-    match.
+    The disc is searched one row at a time, nearest first. A pixel drops out once it has a match.
     """
     y, x = edges.nonzero()
     total, (height, width) = len(y), edges.shape

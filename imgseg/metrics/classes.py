@@ -40,8 +40,8 @@ class Confusion(NamedTuple):
     """
 
     table: ContingencyTable
-    matched: bool  # This is true if the labels were matched to the classes.
-    # This is the table before matching. It is kept only if the labels mean the same in every image.
+    matched: bool  # Whether the labels were matched to the classes.
+    # The table before matching, which is kept only if the labels mean the same in every image.
     clusters: ContingencyTable | None = None
     names: Mapping[int, int | str] = {}
 
@@ -75,7 +75,7 @@ class ClassScores(NamedTuple):
     pixel_accuracy: float
     iou_by_class: ByClass
     dice_by_class: dict[int | str, float]
-    classes_matched: bool  # This is true if the labels were first matched to the classes.
+    classes_matched: bool  # Whether the labels were first matched to the classes.
 
     @property
     def confusion(self) -> Array:
@@ -103,7 +103,8 @@ def class_scores(
     truth : path or array of integers
         A stack or list of truths is pooled. Masked pixels are not scored.
     ignore : int or list of int, optional
-        Do not score the pixels where the truth has such a value. Elsewhere that label is a miss.
+        Do not score the pixels where the truth has such a value. Any other pixel that `labels`
+        gives that value counts as wrong.
     where : path or array of bool, optional
         Score only the pixels where this is true.
     match : bool, optional
@@ -122,7 +123,8 @@ def class_scores(
     [0.0, 1.0]
     """
     pairs = checked_pairs(labels, truth, ignore, where)
-    if match is not None and match == (pairs[0].numbering is Numbering.CLASSES):
+    would_match = pairs[0].numbering is not Numbering.CLASSES
+    if match is not None and match != would_match:
         numbering = Numbering.CLUSTERS if match else Numbering.CLASSES
         pairs = [replace(pair, numbering=numbering) for pair in pairs]
     return class_scores_of_pairs(pairs)
@@ -207,11 +209,10 @@ def classes_of(pair: LabelPair, labels: Array) -> Array:
         return np.where(is_among(labels, pair.ignored), np.int64(VOID), labels.astype(np.int64))
     if pair.numbering is not Numbering.OBJECTS:
         return _match_labels(table, labels)
-    kinds = np.setdiff1d(table.region, 0)
-    foreground = ContingencyTable(
-        *(each[(table.segment != 0) & (table.region != 0)] for each in table)
-    )
-    found = kinds[0] if len(kinds) == 1 else _match_labels(foreground, labels)
+    classes = np.setdiff1d(table.region, 0)
+    in_both = (table.segment != 0) & (table.region != 0)
+    foreground = ContingencyTable(*(each[in_both] for each in table))
+    found = classes[0] if len(classes) == 1 else _match_labels(foreground, labels)
     return np.where(labels == 0, np.int64(VOID if 0 in pair.ignored else 0), found)
 
 

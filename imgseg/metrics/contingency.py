@@ -52,9 +52,9 @@ class Numbering(Enum):
 class ContingencyTable(NamedTuple):
     """A sparse contingency table, as three arrays with an element for each non-empty cell."""
 
-    segment: Array  # This is each cell's label in the result.
-    region: Array  # This is its label in the ground truth.
-    overlap: Array  # This is the number of pixels that have both.
+    segment: Array  # The cell's label in the result.
+    region: Array  # Its label in the ground truth.
+    overlap: Array  # The number of pixels that have both.
 
     def areas(self) -> tuple[Array, Array]:
         """Return, for each cell, the total area of its found segment and of its true region."""
@@ -71,11 +71,11 @@ class LabelPair:
 
     labels: Array
     truth: Array
-    kept: Array | None  # This marks the pixels to score. None means all of them.
-    # These ignored values of the truth do not count as classes in the result either.
+    kept: Array | None  # A mask of the pixels to score, or None for all of them.
+    # The ignored values of the truth, which do not count as classes in the result either.
     ignored: Sequence[int]
     numbering: Numbering
-    names: Mapping[int, int | str] = field(default_factory=dict)  # These are the classes' names.
+    names: Mapping[int, int | str] = field(default_factory=dict)  # The name of each class.
 
     @cached
     def table(self) -> ContingencyTable:
@@ -97,7 +97,7 @@ def checked_pairs(
         chosen = as_mask(where) if is_source(where) else np.asarray(where, bool)
         check_same_size("`where`", chosen.shape, "the labels", labels.shape)
         valid = chosen if valid is None else chosen & valid
-    return pairs_of(labels, truth, valid, ignored_values(ignore), Numbering.of(result))
+    return pair_with_truths(labels, truth, valid, ignored_values(ignore), Numbering.of(result))
 
 
 def _read_if_file(labels: Any, read_as: str | None, image: Image | None) -> Array:
@@ -118,7 +118,7 @@ def ignored_values(ignore: Ignore) -> list[int]:
     return values
 
 
-def pairs_of(
+def pair_with_truths(
     labels: Array, truths: Array, valid: Array | None, ignore: Sequence[int], numbering: Numbering
 ) -> list[LabelPair]:
     """Pair a label map with one ground truth, or with each of a stack of them.
@@ -216,9 +216,10 @@ def _count_pairs(segments: Array, regions: Array, lanes: Array) -> None:
 def label_indices(labels: Array, most: int) -> tuple[Array, Array]:
     """Return flat labels as int32 indices into a table, and the label that each index stands for.
 
-    Labels from 0 to under `most` are their own indices, so the usual label map is not copied and
-    the table may have unused entries. That makes a contingency table about seven times faster to
-    count than with `relabel_sequential`, which would also merge `VOID` with 0.
+    If all labels are at least 0 and below `most`, they serve as their own indices, and the table
+    may have unused entries. The usual label map is therefore not copied, which makes a contingency
+    table about seven times faster to count than with `relabel_sequential`. That function would also
+    merge `VOID` with 0.
     """
     low, high = int(labels.min()), int(labels.max())
     if low >= 0 and high < most:

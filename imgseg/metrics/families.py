@@ -16,7 +16,7 @@ from imgseg.labels.segments import relabel_sequential
 from imgseg.metrics.agreement import agreement_of_pairs
 from imgseg.metrics.boundaries import boundary_scores_of_pairs
 from imgseg.metrics.classes import ClassPool, class_scores_of_pairs
-from imgseg.metrics.contingency import LabelPair, Numbering, pairs_of
+from imgseg.metrics.contingency import LabelPair, Numbering, pair_with_truths
 from imgseg.metrics.objects import ObjectPool, object_scores_of_pairs
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
@@ -27,13 +27,13 @@ _MAX_CLASS_VALUES = 32  # A label map with no more values than this may hold cla
 class Score(NamedTuple):
     """How one score is named, explained, printed and ranked."""
 
-    key: str  # This is the score's key in the results that `--json` prints.
+    key: str  # The score's key in the results that `--json` prints.
     heading: str
-    higher_is_better: bool | None  # This is None for a number that cannot rank results.
-    meaning: str  # This explains the score to a reader in one sentence.
-    # This is the format. It is empty for a count or an amount, whose digits depend on its size.
+    higher_is_better: bool | None  # None for a number that cannot rank results.
+    meaning: str  # One sentence that explains the score to a reader.
+    # The format string. It is empty for a count or an amount, whose digits depend on its size.
     form: str = "{:.3f}"
-    width: int = 5
+    width: int = 5  # The width of its column in the terminal.
 
 
 class ScoreFamily(NamedTuple):
@@ -41,12 +41,11 @@ class ScoreFamily(NamedTuple):
 
     name: str
     scores: Sequence[Score]
-    # This takes a `LabelPair` for each of an image's truths, and returns a named tuple of scores.
+    # It takes a `LabelPair` for each of an image's truths, and returns a named tuple of scores.
     function: Callable[..., Any]
-    # This is "classes" or "objects" if annotations must be numbered that way for the family.
-    reads: str | None = None
-    # This makes an object that pools the scores of many images, with `add(row)`, `row()` and
-    # `caveats`. Scores that it does not give are averaged.
+    reads: str | None = None  # "classes" or "objects", if annotations must be numbered that way.
+    # A class that pools the scores of many images, with `add(row)`, `row()` and `caveats`. Scores
+    # that it does not give are averaged.
     pool: Callable[[], Any] | None = None
 
 
@@ -137,7 +136,7 @@ _ROWS = (
     ScoreFamily("boundaries", _BOUNDARIES, boundary_scores_of_pairs),
 )
 FAMILIES = {family.name: family for family in _ROWS}
-# This has every score by its key, in the order of the printed columns.
+# Every score by its key, in the order of the printed columns.
 SCORES = {
     score.key: score
     for score in (*_WITHOUT_TRUTH, *(each for row in _ROWS for each in row.scores), _IOU)
@@ -150,7 +149,7 @@ class Evaluation:
 
     result: LabelMap
     truth: LabelMap
-    valid: Array | None  # This marks the image's valid pixels. None means all of them.
+    valid: Array | None  # A mask of the image's valid pixels, or None for all of them.
     # These values of the truth are not scored. For annotations, they are class numbers.
     ignore: Sequence[int]
     numbering: Numbering
@@ -184,7 +183,7 @@ class Evaluation:
             if ignore and truths is not classes:
                 kept = ~is_among(classes, ignore).reshape(classes.shape[-2:])
                 valid, ignore = kept if valid is None else valid & kept, ()
-            pairs = pairs_of(labels, truths, valid, ignore, self.numbering)
+            pairs = pair_with_truths(labels, truths, valid, ignore, self.numbering)
             names = {**self.result.names, **self.truth.names}
             self._pairs[key] = [replace(pair, names={**pair.names, **names}) for pair in pairs]
         return self._pairs[key]
@@ -204,9 +203,8 @@ def _warn_of_classes(role: str, labels: Array, scored: Array, kept: Array | None
     values = len(np.setdiff1d(scored, [0, VOID]))
     if not 0 < values <= _MAX_CLASS_VALUES:
         return
-    _, count = connected_components(
-        relabel_sequential(labels if kept is None else labels * kept)[0]
-    )
+    numbers, _ = relabel_sequential(labels if kept is None else labels * kept)
+    _, count = connected_components(numbers)
     if values == 1 and count > 1:
         notice(
             f"the {role} has one value in {count:,} connected components, "

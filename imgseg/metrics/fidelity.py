@@ -24,8 +24,8 @@ _LANE_PIXELS = 64
 class Fidelity(NamedTuple):
     """How far a reconstruction is from its original."""
 
-    psnr: float  # This is in dB, and leaves out alpha. It is infinite if there is no error.
-    largest_error: float  # This is in sample units, over every channel.
+    psnr: float  # In dB, without alpha. It is infinite if there is no error.
+    largest_error: float  # In sample units, over every channel.
 
 
 def fidelity(image: Image, reconstruction: Array, peak: float | None = None) -> Fidelity:

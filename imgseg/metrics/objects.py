@@ -26,14 +26,14 @@ class ObjectCounts(NamedTuple):
     found: float
     true: float
     matches: float
-    iou_sum: float  # This is the sum of the matches' IoU.
+    iou_sum: float  # The sum of the matches' IoU.
 
 
 class CountedF1(float):
     """An F1 score that carries the counts behind it, so that it can be pooled over images."""
 
     counts: ObjectCounts
-    # These are the classes of the objects in either map, if they have classes.
+    # The classes of the objects in either map, if they have classes.
     classes: frozenset[int | str] = frozenset()
 
 
@@ -133,7 +133,7 @@ def _count_matches(pair: LabelPair) -> ObjectCounts:
     match = is_object & (region != 0) & (2 * overlap > union)
     counted = is_object
     if pair.kept is not None:
-        # As in Kirillov et al., an unmatched object is not false if most of it is not scored.
+        # As in Kirillov et al., an unmatched object is not counted if most of it is not scored.
         labels, areas = np.unique(pair.labels[~pair.kept], return_counts=True)
         at = labels.searchsorted(segment).clip(max=len(labels) - 1)
         mostly_unscored = (labels[at] == segment) & (areas[at] > scored_area)

@@ -49,7 +49,7 @@ class ClusterWidths(NamedTuple):
     """One cluster's part of a silhouette plot."""
 
     label: int
-    share: float  # This is the cluster's share of all pixels.
+    share: float  # The cluster's share of all pixels.
     widths: Array  # The silhouettes of some of its pixels, highest first.
 
 
@@ -67,19 +67,21 @@ class _Minkowski(NamedTuple):
 class _WidthBuffers(NamedTuple):
     """The scratch arrays and the output with which a kernel computes points' silhouettes."""
 
-    bounds: Array  # This holds the distance to each of the k centroids.
-    strip: Array
-    scores: Array
+    bounds: (
+        Array  # The distance to each of the k centroids, which is a lower bound for its cluster.
+    )
+    strip: Array  # The distances to a run of one cluster's points.
+    scores: Array  # The output.
 
 
 class _ClusteredPoints(NamedTuple):
     """Distinct feature points with their pixel counts, sorted by cluster."""
 
-    coordinates: Array  # This is D×n float32.
-    weights: Array  # This counts each point's pixels, as float32.
-    starts: Array  # These say where each of the k clusters starts, and where the last ends.
-    centroids: Array  # This is D×k float32.
-    sizes: Array  # This counts each cluster's pixels.
+    coordinates: Array  # D×n float32.
+    weights: Array  # n float32: the number of pixels at each point.
+    starts: Array  # k+1: the index of each cluster's first point.
+    centroids: Array  # D×k float32.
+    sizes: Array  # k: the number of pixels in each cluster.
     order: float
     squared: bool
 
@@ -127,7 +129,10 @@ def silhouette_of_labels(points: Points, labels: Any, exact: bool | None = None)
 
 
 def silhouettes_by_cluster(points: Points, labels: Array) -> list[ClusterWidths]:
-    """Return the data of a silhouette plot, from evenly spaced pixels of two or more clusters."""
+    """Return the data of a silhouette plot, from evenly spaced pixels of each cluster.
+
+    There must be at least two clusters.
+    """
     groups, names = _group_by_label(points, labels)
     totals, shares = groups.weights.cumsum(dtype=np.float64), groups.sizes / groups.sizes.sum()
     firsts, clusters = groups.sizes.cumsum() - groups.sizes, []
@@ -160,9 +165,8 @@ def _group_by_label(points: Points, labels: Array) -> tuple[_ClusteredPoints, Ar
     _distinct_pairs(frozen(index), frozen(numbers), starts, last_seen, members, counts)
     occurs = starts[1:] > starts[:-1]
     starts = starts[np.append(True, occurs)]
-    return _cluster_points(points, members[: starts[-1]], counts[: starts[-1]], starts), names[
-        occurs
-    ]
+    groups = _cluster_points(points, members[: starts[-1]], counts[: starts[-1]], starts)
+    return groups, names[occurs]
 
 
 def _score(groups: _ClusteredPoints, exact: bool | None) -> Silhouette:
@@ -226,7 +230,7 @@ def _cluster_points(
     sizes = np.add.reduceat(counts, starts[:-1], dtype=np.float64)
     coordinates = np.empty((values.shape[1], len(members)), np.float32)
     centroids = np.empty((values.shape[1], len(sizes)), np.float32)
-    # Centred, and scaled by a power of two, any data fits float32 and whole numbers stay exact.
+    # Centring and scaling by a power of two makes any data fit float32, and keeps integers exact.
     middle = np.median(values[:: len(values) // 101 + 1], axis=0)
     scale = 2.0 ** -np.frexp(np.ptp(values))[1]
     for axis, column in enumerate(values.T):
@@ -341,8 +345,7 @@ def _any_distances(
 ) -> None:
     """Fill `out` with the Minkowski distances from `origin` to the columns of `others`.
 
-    The columns start at `first`. This is the general case, for any order and any number of
-    dimensions.
+    The columns start at `first`. This handles any order and any number of dimensions.
     """
     order, size = metric.order, np.uint64(len(out))
     for i in range(size):

@@ -6,9 +6,10 @@ published weights are under 0.01 are left out, which spares more than half of th
 written by hand because rate control calls it in a loop, and the `ssimulacra2` package takes about
 50 times as long.
 
-That package leaves out the scales at which a picture is under 8 pixels, and its weights then shift
-onto other planes, so it can score a small icon far too high or too low. A picture with a side of
-under 225 pixels therefore gets the lower of that score and the one with the weights in place.
+That package skips the scales at which a picture is under 8 pixels, but still applies its weights in
+order, so that they fall on the wrong planes. It can thus score a small icon far too high or too
+low. A picture with a side of under 225 pixels is therefore scored both in that way and with each
+weight on its own plane, and gets the lower score.
 """
 
 import numpy as np
@@ -18,8 +19,8 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 
 _X, _Y, _B = range(3)
-# By scale and channel, the weights of the mean errors (structure, added edges, lost edges) and
-# then of their 4-norms. Each scale has half the resolution of the one before.
+# Six weights for each scale and channel: those of the mean errors of structure, added edges and
+# lost edges, and then those of their 4-norms. Each scale has half the resolution of the one before.
 _WEIGHTS = {
     (0, _Y): (0, 0, 0, 7.46689, 0, 17.44583),
     (1, _X): (0, 0, 0, 1.10417, 0, 0),

@@ -45,7 +45,7 @@ def has_mask_sidecar(path: Path) -> bool:
 def _find(beside: Path, start: str, endings: Iterable[str]) -> Path | None:
     """Find a file beside `beside` named `start` plus one of `endings`, in lower or upper case."""
     names = (start + spelling for ending in endings for spelling in (ending, ending.upper()))
-    # Unlike Path's method before Python 3.14, this does not raise for a name that is too long.
+    # Before Python 3.14, `Path.is_file` raises an error for a name that is too long.
     return next((path for path in map(beside.with_name, names) if os.path.isfile(path)), None)  # noqa: PTH113
 
 

@@ -19,7 +19,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 GREY, RGB, INDEXED, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 
-INCHES_PER_METRE = 1 / 0.0254
+_INCHES_PER_METRE = 1 / 0.0254
 _IDAT_BYTES = 1 << 30  # A chunk's length must fit 31 bits.
 
 Parsed = TypeVar("Parsed")
@@ -115,14 +115,14 @@ def assemble_png(
 
 def _metadata_chunks(header: PngHeader, metadata: Metadata) -> Iterator[tuple[bytes, bytes]]:
     """Yield the chunks that store an image's colour space and pixel size."""
-    # PNG wants a profile whose colour space matches the colour type.
+    # PNG allows a profile only if its colour space matches the colour type.
     space = "gray" if header.colour_type in (GREY, GREY_ALPHA) else "rgb"
     profile = metadata.icc_profile or b""
     profiled = colour_space_of(profile) == space
     if profiled:
         yield b"iCCP", b"icc\0\0" + zlib.compress(profile, 9)
     yield from (chunk for chunk in metadata.png_colour if not (profiled and chunk[0] == b"sRGB"))
-    per_metre = [dpi * INCHES_PER_METRE for dpi in metadata.dpi or ()]
+    per_metre = [dpi * _INCHES_PER_METRE for dpi in metadata.dpi or ()]
     if (size := metadata.calibration) and size.unit in METRES:
         per_metre = [1 / (side * METRES[size.unit]) for side in (size.width, size.height)]
     if per_metre and max(per_metre) < 2**31 - 1:
@@ -162,7 +162,7 @@ def _parse_profile(data: bytes) -> bytes:
 def _parse_dpi(data: bytes) -> tuple[float, float] | None:
     across, down, in_metres = struct.unpack(">IIB", data)
     known = in_metres and across and down
-    return (across / INCHES_PER_METRE, down / INCHES_PER_METRE) if known else None
+    return (across / _INCHES_PER_METRE, down / _INCHES_PER_METRE) if known else None
 
 
 def open_with_pillow(data: bytes) -> PIL.Image.Image:

@@ -15,6 +15,8 @@ from imgseg.runtime.notices import notice
 _MICROMETRE = "µm"
 _NOT_LENGTHS = ("pixel", "pixels", "reference frame")
 _STRAIGHT_LINE = 0  # ImageJ's code for a linear calibration function.
+# ImageJ writes a character beyond ASCII as \uXXXX. A surrogate is no character, so it stays as is.
+_ESCAPE = re.compile(r"\\u((?![dD][89a-fA-F])[0-9a-fA-F]{4})")
 
 
 def check_imagej_planes(tiff: Any) -> None:
@@ -26,8 +28,10 @@ def check_imagej_planes(tiff: Any) -> None:
     frames = stated.get("frames", 1) * stated.get("slices", 1)
     check_frames(frames)
     planes = max(frames * stated.get("channels", 1) // page.samplesperpixel, frames)
-    behind = page.is_final and page.dataoffsets[0] + planes * page.nbytes <= tiff.filehandle.size
-    if planes > len(tiff.pages) and not (behind or tiff.is_ome):
+    in_one_block = (
+        page.is_final and page.dataoffsets[0] + planes * page.nbytes <= tiff.filehandle.size
+    )
+    if planes > len(tiff.pages) and not (in_one_block or tiff.is_ome):
         raise truncated(f"it has fewer than its {planes} planes")
 
 
@@ -83,7 +87,7 @@ def with_imagej(metadata: Metadata, page: Any, bands: int) -> Metadata:
         metadata = replace(metadata, calibration=size, dpi=None)
     names = stated.get("Labels", ())
     names = [names] if isinstance(names, str) else names
-    # The same names repeat in every frame.
+    # ImageJ labels each plane, so the labels name channels only if they repeat in every frame.
     if names and list(names) == list(names[:bands]) * (len(names) // bands):
         metadata = replace(metadata, band_names=tuple(names[:bands]))
     # ImageJ stores signed samples as unsigned ones, and its calibration then only undoes that.
@@ -158,15 +162,13 @@ def _pixel_size(width: float, unit: str, height: float, height_unit: str) -> Pix
             notice(f"the pixel size was ignored: {height_unit!r} cannot be converted to {unit!r}")
             return None
         height *= METRES[height_unit] / METRES[unit]
-    return PixelSize(width, height, unit) if 0 < width < math.inf > height > 0 else None
+    is_valid = all(0 < side < math.inf for side in (width, height))
+    return PixelSize(width, height, unit) if is_valid else None
 
 
 def _usual_spelling(unit: str) -> str:
     """Normalise the spelling of a unit, as in "micron" to "µm", and decode ImageJ's escapes."""
-    unit = re.sub(
-        r"\\u((?![dD][89a-fA-F])[0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), unit
-    )
-    return unit_symbol(unit)
+    return unit_symbol(_ESCAPE.sub(lambda code: chr(int(code[1], 16)), unit))
 
 
 def _imagej_unit(unit: str) -> str:

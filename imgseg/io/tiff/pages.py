@@ -3,6 +3,8 @@
 tifffile only logs most damage, and carries on with zeros or with fewer pages, so the checks here
 turn it into errors. Sparse files, LERC masks and planar JPEG are decoded here one strip or tile at
 a time, because tifffile does not read them as GDAL does.
+
+In this module, `key` is a page's keyframe: the page from which tifffile takes its layout.
 """
 
 import logging
@@ -61,9 +63,9 @@ def read_page(page: Any) -> Array:
     """Decode the samples of one page, raising an error if it is damaged."""
     check_segments(page)
     key = page.keyframe
-    special = key.compression == COMPRESSION.LERC or _has_jpeg_planes(key)
+    by_segments = key.compression == COMPRESSION.LERC or _has_jpeg_planes(key)
     with _raising_logged_errors():
-        if special or not all(page.dataoffsets):
+        if by_segments or not all(page.dataoffsets):
             return _read_segments(page)
         pixels: Array = page.asarray(maxworkers=1)
         return pixels
@@ -153,7 +155,7 @@ def check_directories(tiff: Any) -> None:
     handle, size = tiff.filehandle, tiff.tiff.offsetsize
     if not tiff.pages:
         raise truncated("it has no page")
-    if tiff.is_scanimage:  # tifffile works out where its pages are, and follows no chain.
+    if tiff.is_scanimage:  # tifffile computes where such a file's pages are, ignoring the chain.
         return
     handle.seek(tiff.pages.next_page_offset)
     following = handle.read(size)
@@ -180,7 +182,7 @@ def check_segments(page: Any) -> None:
     """Refuse a page that lacks any of its strips or tiles, other than those declared empty."""
     key, needed = page.keyframe, math.prod(page.keyframe.chunked)
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))
-    if key.compression == tifffile.COMPRESSION.NONE and len(segments) == 1 and segments[0][0]:
+    if key.compression == COMPRESSION.NONE and len(segments) == 1 and segments[0][0]:
         # Some writers leave the byte count at 0.
         segments = [(segments[0][0], segments[0][1] or key.nbytes)]
     if any(start + length > page.parent.filehandle.size for start, length in segments):

@@ -13,7 +13,7 @@ import numpy as np
 import tifffile
 
 from imgseg.core.image import Decoded
-from imgseg.core.stack import Axis, Stack, check_frames
+from imgseg.core.stack import FRAME_AXES, Axis, Stack, check_frames
 from imgseg.io.decoding import ReadOptions, truncated
 from imgseg.io.orientation import upright
 from imgseg.io.tiff.microscopy import check_imagej_planes, own_ome_xml, spacings_of
@@ -23,7 +23,6 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 
 _BAND_AXES = "CSE"  # tifffile's letters for channel, sample and wavelength.
-_FRAME_AXES = "YX" + _BAND_AXES
 _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
 # tifffile would open other files for these Micro-Manager formats, so they are switched off. Such
 # files have OME or ImageJ tags as well, which are read instead.
@@ -39,11 +38,11 @@ def decode_tiff(file: BinaryIO, options: ReadOptions) -> Decoded:
 
 def pick_series(tiff: Any, options: ReadOptions) -> tuple[Any, int]:
     """Return the series that holds the wanted frame, and the frame's index within it."""
-    stacks = _main_series(tiff, options)
-    frame = options.pick_frame(sum(map(_frame_count, stacks)))
-    while frame >= _frame_count(stacks[0]):
-        frame -= _frame_count(stacks.pop(0))
-    return stacks[0], frame
+    every = _main_series(tiff, options)
+    frame = options.pick_frame(sum(map(_frame_count, every)))
+    while frame >= _frame_count(every[0]):
+        frame -= _frame_count(every.pop(0))
+    return every[0], frame
 
 
 def decode_tiff_stack(file: BinaryIO, options: ReadOptions) -> Stack | None:
@@ -108,7 +107,7 @@ def _axes(series: Any) -> list[Axis]:
     return [
         Axis(name, length, *spacings.get(name, ()))
         for name, length in zip(series.axes, series.shape, strict=True)
-        if name not in _FRAME_AXES
+        if name not in FRAME_AXES
     ]
 
 
@@ -127,7 +126,7 @@ def open_tiff(file: BinaryIO) -> Iterator[Any]:
 
 
 def _main_series(tiff: Any, options: ReadOptions) -> list[Any]:
-    """List the series (tifffile's groups of pages) that hold frames, not overviews or masks.
+    """List the series that hold frames, which leaves out overviews and masks.
 
     Thumbnails and slide labels are left out too, unless `options` picks a frame by its number.
     """
@@ -135,17 +134,17 @@ def _main_series(tiff: Any, options: ReadOptions) -> list[Any]:
         check_imagej_planes(tiff)
     elif not tiff.is_ome:
         check_frames(len(tiff.pages))
-    stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
-    stacks = [series for series in stacks or tiff.series if not series.keyframe.is_mask]
-    if not stacks:
+    every = [series for series in tiff.series if not series.keyframe.is_reduced]
+    every = [series for series in every or tiff.series if not series.keyframe.is_mask]
+    if not every:
         raise InputError("this TIFF holds no picture")
     if options.frame is None:
-        stacks[1:] = [each for each in stacks[1:] if not _is_preview(each, stacks[0].keyframe)]
-    return stacks
+        every[1:] = [each for each in every[1:] if not _is_preview(each, every[0].keyframe)]
+    return every
 
 
 def _frame_count(series: Any) -> int:
-    return int(math.prod(series.shape)) // max(_size(series, _FRAME_AXES), 1)
+    return int(math.prod(series.shape)) // max(_size(series, FRAME_AXES), 1)
 
 
 def channel_count(series: Any) -> int:
@@ -162,9 +161,8 @@ def _decode_frames(
     options.check_size(page.imagewidth, page.imagelength, channel_count(series))
     metadata = tiff_metadata(series, channel_count(series))
     for frame in frames:
-        image = interpret_samples(
-            _read_frame(series, frame, options), page, metadata, options.numbers
-        )
+        samples = _read_frame(series, frame, options)
+        image = interpret_samples(samples, page, metadata, options.numbers)
         if (mask := mask_of(tiff, series, frame)) is not None:
             image = image.within(np.all(read_page(mask).reshape(mask.shaped), axis=(0, 1, 4)))
         yield Decoded(image, tiff_orientation(page))
@@ -200,12 +198,15 @@ def _read_frame(series: Any, frame: int, options: ReadOptions) -> Array:
 
 
 def page_numbers(series: Any, frame: int) -> tuple[Array, tuple[slice, ...]]:
-    """Return the pages that hold a frame, and the part of each that belongs to it."""
+    """Return the numbers of the pages that hold a frame, and the slices that select it in each.
+
+    The array of numbers has an axis for each axis of the series that runs across pages.
+    """
     page, axes, shape = series.keyframe, series.axes, series.shape
     paged = len(shape)  # The axes before this one run across pages.
     while math.prod(shape[paged:]) < page.size:
         paged -= 1
-    framed = [at for at, axis in enumerate(axes) if axis not in _FRAME_AXES]
+    framed = [at for at, axis in enumerate(axes) if axis not in FRAME_AXES]
     choice = [slice(None)] * len(shape)
     place = np.unravel_index(frame, [shape[at] for at in framed])
     for at, position in zip(framed, place, strict=True):

@@ -25,7 +25,7 @@ from imgseg.runtime.notices import notice
 
 # A classic TIFF ends at 4 GB. This leaves room for a mask, and for noise, which deflate enlarges.
 _CLASSIC_BYTES = 3_700_000_000
-_LARGEST_TERM = 2**32 - 1
+_LARGEST_TERM = 2**32 - 1  # The largest numerator or denominator of a TIFF's rational number.
 _COMMON: dict[str, Any] = {"compression": "zlib", "metadata": None, "software": False}
 
 OME_TYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8")))
@@ -64,14 +64,14 @@ def write_tiff_stack(
 ) -> None:
     """Write a TIFF stack from unmasked frames of one size and type, holding one at a time.
 
-    It is an ImageJ hyperstack if ImageJ supports its order of axes. Otherwise it is an OME-TIFF
-    where possible, and else has tifffile's own description of its shape. An OME-TIFF's identifier
-    is made from `checksum`, which should depend on the content.
+    It is an ImageJ hyperstack if ImageJ supports its order of axes. The second choice is OME-TIFF,
+    and the last is tifffile's own description of the shape. An OME-TIFF's identifier is made from
+    `checksum`, which should depend on the content.
     """
     first, names = next(frames), "".join(axis.name for axis in stack_axes)
     paged = _has_channel_pages(first) and first.bands > 1
-    # This has the stack's shape and type, and takes no memory.
     shape = (*(axis.length for axis in stack_axes), *first.samples.shape)
+    # This stands in for the whole stack's samples, without taking their memory.
     samples = np.broadcast_to(first.samples, shape)
     # ImageJ calls any lone axis Z, which is a small price for keeping the pixel size.
     calibrated = len(names) == 1 and first.metadata.calibration and not stack_axes[0].spacing
@@ -143,12 +143,20 @@ def _open_writer(file: BinaryIO, samples: Array, *, ome: bool = False) -> Any:
 
 
 def write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) -> dict[str, Any]:
-    """Return tifffile's options for `samples`, which are those of `image` or of frames like it."""
+    """Return tifffile's options for `samples`, which are those of `image` or of frames like it.
+
+    `paged` gives each band its own page. `for_imagej` says that the caller adds ImageJ's
+    description, which names the unit of the resolution.
+    """
     metadata, size = image.metadata, image.metadata.calibration
-    options = _paged_layout(samples) if paged else _layout(image, samples)
+    options: dict[str, Any]
+    if paged:
+        options = {"data": np.moveaxis(samples, -1, -3), "photometric": "minisblack"}
+    else:
+        options = _interleaved_layout(image, samples)
     options |= {"extratags": _tags(image), "resolution": metadata.dpi, "maxworkers": 1, **_COMMON}
-    # Only maps get a predictor. ImageJ ignores it with deflate before version 1.53v, and so shows
-    # wrong pixels, and later versions refuse it for 16-bit colour.
+    # Only georeferenced images get a predictor. Before version 1.53v, ImageJ ignores it with
+    # deflate and shows wrong pixels, and later versions refuse it for 16-bit colour.
     integers = samples.dtype.kind in "ui" and samples.itemsize < 8
     options["predictor"] = integers and bool(metadata.geotags)
     # ImageJ misreads compressed 16-bit colour, unless it is a single frame of three channels.
@@ -160,7 +168,6 @@ def write_options(image: Image, samples: Array, paged: bool, for_imagej: bool) -
         names = {"Labels": list(metadata.band_names) * math.prod(samples.shape[:-3])}
         options["extratags"] += tifffile.imagej_metadata_tag(names, "<")
     if size and (for_imagej or size.unit in METRES):
-        # For ImageJ the description names the unit. Otherwise TIFF's centimetre is used.
         scale = 1 if for_imagej else METRES[size.unit or "m"] / METRES["cm"]
         options["resolution"] = _per_unit(size.width * scale), _per_unit(size.height * scale)
         options["resolutionunit"] = "none" if for_imagej else "centimeter"
@@ -173,11 +180,7 @@ def _per_unit(length: float) -> tuple[int, int]:
     return fraction.denominator, min(fraction.numerator or 1, _LARGEST_TERM)
 
 
-def _paged_layout(samples: Array) -> dict[str, Any]:
-    return {"data": np.moveaxis(samples, -1, -3), "photometric": "minisblack"}
-
-
-def _layout(image: Image, samples: Array) -> dict[str, Any]:
+def _interleaved_layout(image: Image, samples: Array) -> dict[str, Any]:
     """Return tifffile's options for storing an image's channels interleaved in one page."""
     table = image.metadata.colour_table
     options: dict[str, Any] = {"photometric": "minisblack"}
