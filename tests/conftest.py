@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -12,6 +13,12 @@ from hypothesis import HealthCheck, settings
 import imgseg
 from imgseg.cli.main import run
 from imgseg.nn.dinov2 import load_transformer
+
+pytest_plugins = ["pytester", "tests.no_skips"]
+
+# The imgseg command does the same. Numba makes millions of objects when it compiles, and the
+# default threshold has the collector search them all again and again.
+gc.set_threshold(500_000)
 
 settings.register_profile(
     "seeded",

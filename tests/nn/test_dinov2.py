@@ -1,12 +1,13 @@
+import hashlib
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
+import safetensors.numpy
 from scipy.special import ndtr
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -43,29 +44,24 @@ def test_the_callers_blas_threads_come_back():
         assert counts() == before
 
 
-@pytest.fixture
-def no_hub(dinov2, monkeypatch):
-    """Forgets the loaded model, and makes any download fail."""
+def test_a_cached_model_or_a_folder_needs_no_network(tmp_path, monkeypatch):
+    """A tiny file stands in for the model, in the layout of Hugging Face's cache."""
+    repository = tmp_path / f"models--{transformer.MODEL.replace('/', '--')}"
+    folder, commit = repository / "snapshots" / ("0" * 40), repository / "refs" / "main"
+    folder.mkdir(parents=True), commit.parent.mkdir()
+    commit.write_text(folder.name)
+    content = safetensors.numpy.save({"weight": np.ones(3)})
+    (folder / transformer.FILE).write_bytes(content)
+    monkeypatch.setattr(transformer, "SHA256", hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(transformer, "_load", transformer._load.__wrapped__)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
 
-    def refuse(*_):
-        raise ConnectionError("no network")
-
-    transformer.load_transformer()  # So that the cache has it.
-    transformer._load.cache_clear()
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-
-
-@pytest.mark.skipif(
-    transformer.FOLDER_VARIABLE in os.environ, reason="the model is not from the hub"
-)
-def test_a_cached_model_or_a_folder_needs_no_network(no_hub, tmp_path, monkeypatch):
-    names = transformer.load_transformer().keys()
-    shutil.copy(
-        huggingface_hub.try_to_load_from_cache(transformer.MODEL, transformer.FILE), tmp_path
-    )
+    monkeypatch.delenv(transformer.FOLDER_VARIABLE, raising=False)
+    assert list(transformer.load_transformer()) == ["weight"]
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", None)
-    monkeypatch.setenv(transformer.FOLDER_VARIABLE, str(tmp_path))
-    assert transformer.load_transformer().keys() == names
+    monkeypatch.setenv(transformer.FOLDER_VARIABLE, str(folder))
+    assert list(transformer.load_transformer()) == ["weight"]
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "cannot read"), (b"{}", "another model")])

@@ -168,7 +168,6 @@ def test_threads_change_nothing(photo):
 
 @pytest.mark.usefixtures("dinov2")
 def test_the_semantic_linkage_takes_part(pair, photo):
-    pytest.importorskip("safetensors")
     assert iou(cutout(pair, (10, 17, 67, 74), linkage="semantic"), LEFT) > 0.97
     masks = [cutout(photo, (5, 0, 80, 78), linkage=name) for name in ("learned", "semantic")]
     assert not np.array_equal(*masks)

@@ -1,6 +1,5 @@
 import base64
 import io
-import shutil
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -11,7 +10,6 @@ import PIL.Image
 import PIL.ImageOps
 import PIL.ImageSequence
 import pytest
-from playwright.sync_api import sync_playwright
 
 import imgseg
 from imgseg.compression.entropy.lzw import ExactSymbols, encode_lzw
@@ -23,6 +21,7 @@ from imgseg.io.colour import profile_of
 from imgseg.io.png.chunks import join_chunks, split_chunks
 from imgseg.metrics.ssimulacra2 import ssimulacra2, xyb_pyramid
 from imgseg.runtime.notices import collect_notices
+from scripts.browser import PROGRAM, chromium
 from tests.helpers import files_under
 
 FORMATS = ["gif", "png", "webp"]
@@ -53,7 +52,7 @@ class Shown(NamedTuple):
 @pytest.fixture(scope="module")
 def shown(tmp_path_factory):
     """A function from a file's bytes to what Chromium plays."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not PROGRAM:
         pytest.skip("no chromium on PATH")
     blank = tmp_path_factory.mktemp("page") / "blank.html"
     blank.touch()
@@ -67,8 +66,8 @@ def shown(tmp_path_factory):
         ]
         return Shown(np.array(pixels), [duration for *_, duration in frames], repetitions)
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+    with chromium() as browser:
+        page = browser.new_page(offline=True)
         page.goto(blank.as_uri())
         yield play
 

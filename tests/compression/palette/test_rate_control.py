@@ -8,6 +8,7 @@ import PIL.Image
 import PIL.ImageDraw
 import pytest
 from skimage.metrics import peak_signal_noise_ratio as psnr
+from ssimulacra2 import compute_ssimulacra2
 
 from imgseg import OptionError, OutputError, compress, encode_qtd, read_image
 from imgseg.features.histogram import distinct_colours
@@ -45,19 +46,17 @@ def grid(face):
 
 @pytest.mark.parametrize("k", [8, 256])
 def test_the_score_is_ssimulacra2(k, astronaut):
-    package = pytest.importorskip("ssimulacra2")
     pixels = astronaut[:256, :272]
     data = compress(pixels, k)
-    expected = package.compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
+    expected = compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
     assert score(pixels, data) == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize("side", [8, 16, 40, 64, 128])
 def test_a_small_picture_never_scores_more_than_in_the_package(side, astronaut):
-    package = pytest.importorskip("ssimulacra2")
     pixels = np.array(PIL.Image.fromarray(astronaut).resize((side, side)))
     data = compress(pixels, 8)
-    expected = package.compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
+    expected = compute_ssimulacra2(io.BytesIO(save_bmp(pixels)), io.BytesIO(data))
     assert score(pixels, data) < expected + 0.1
     if side <= 16:  # Here the package has dropped all the large weights.
         assert score(pixels, data) < expected - 5
