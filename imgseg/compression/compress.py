@@ -25,9 +25,10 @@ from imgseg.runtime.options import byte_count
 
 
 class _Default(str):
-    """Marks an omitted `format`, which keeps an animation's own, unlike an explicit "png".
+    """The type of `format`'s default, which can thus be told from an explicit "png".
 
-    The released signature shows "png" as the default, so None cannot play this part.
+    An animation keeps its own format by default. None would be the usual way to say so, but the
+    released signature has "png".
     """
 
 
@@ -54,18 +55,19 @@ def compress(
     Parameters
     ----------
     image : Image, Pillow image, array, path or bytes
-        Grey or RGB, with or without alpha. Given the file itself, the result is the command's:
-        a mask keeps its stored numbers, a `.9.png` its frame, and a PNG that cannot be made
-        smaller its bytes. An animated file or Pillow image gives an animation, unless the Pillow
-        image has been moved to a later frame.
+        Grey or RGB, with or without alpha. For a path or bytes, the result is the same as that of
+        the command: a mask keeps its stored numbers, a `.9.png` keeps its frame, and a PNG that
+        cannot be made smaller is returned unchanged. An animated file or Pillow image gives an
+        animation, unless the Pillow image has been moved to a later frame.
     k : int
-        The most colours, from 2 to 256. More gives a truer picture and a larger file. A picture
-        that has no more keeps its pixels.
+        The largest number of colours, from 2 to 256. More gives a truer picture and a larger file.
+        A still picture with at most `k` colours keeps its exact pixels.
     dither : float, optional
-        From 0 to 1. More hides bands and costs bytes. By default it suits the picture, and flat
+        From 0 to 1. More hides banding and costs bytes. By default it suits the picture, and flat
         art gets none.
     loss : float, optional
-        From 0 to 100, by default 30. More gives a smaller file, and 0 the nearest colour.
+        From 0 to 100, by default 30. More gives up detail for a smaller file. At 0, each pixel
+        gets its nearest colour, after dithering.
     effort : int, optional
         From 1 to 10, by default 4, or 3 past 8 megapixels. More takes longer and saves a few
         percent.
@@ -75,7 +77,7 @@ def compress(
     min_psnr : float, optional
         Find the smallest file that reaches this many dB, measured over mid-grey.
     palette : Palette or array, optional
-        Use these colours, with their places as the indices: n×3 or n×4 sRGB, from 0 to 255.
+        Use these colours, as n×3 or n×4 sRGB from 0 to 255. Each keeps its row number as its index.
     format : {"png", "gif", "webp"}
         WebP is lossless, so it shows the same picture as PNG. If no format is given, an
         animation keeps its own.
@@ -83,7 +85,7 @@ def compress(
         Copy the file's text, EXIF and XMP, which may tell where a photo was taken.
     dither_pattern : {"diffusion", "ordered"}
         "ordered" is Bayer's regular 8×8 grid, in which a pixel depends only on its own colour
-        and place. It takes no `loss`.
+        and position. It cannot be combined with `loss`.
     quality : float, optional
         Find the smallest file whose SSIMULACRA2 is at least this, from 0 to 100. At 70 the changes
         are slight, and at 90 hard to find. An animation is scored by its worst frame.
@@ -146,33 +148,24 @@ def compress_picture(
     `whole` is false if the picture is one chosen frame of it. With `in_place`, the result is
     safe to write over that file.
     """
-    replaced = data if in_place else None
     if isinstance(picture, Animation):
-        result = _compress_animation(picture, options, file_format, data, in_place)
+        # The import is here so that compressing a still image does not load the animation encoder.
+        from imgseg.compression.animation import files
+
+        if in_place and data is not None:
+            result = files.compress_animation_in_place(picture, data, options)
+        else:
+            file_format = file_format or picture.file_format
+            result = files.compress_animation(picture, data, options, file_format)
     elif data is None:
         result = encode_still(StillEncoder(picture, options, file_format or "png"), options)
-    elif in_place:
-        result = compress_in_place(SourceFile(name, data, picture, whole), options)
     else:
-        result = compress_file(
-            SourceFile(name, data, picture, whole), options, file_format or "png"
-        )
-    return report_damage(result, replaced)
-
-
-def _compress_animation(
-    animation: Animation,
-    options: PaletteOptions,
-    file_format: str | None,
-    data: bytes | None,
-    in_place: bool,
-) -> CompressedFile:
-    # The import is here so that compressing a still image does not load the animation encoder.
-    from imgseg.compression.animation.files import compress_animation, compress_animation_in_place
-
-    if in_place and data is not None:
-        return compress_animation_in_place(animation, data, options)
-    return compress_animation(animation, data, options, file_format or animation.file_format)
+        source = SourceFile(name, data, picture, whole)
+        if in_place:
+            result = compress_in_place(source, options)
+        else:
+            result = compress_file(source, options, file_format or "png")
+    return report_damage(result, data if in_place else None)
 
 
 def _as_colours(palette: Any) -> Array:

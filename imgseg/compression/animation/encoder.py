@@ -36,7 +36,7 @@ from imgseg.compression.palette.damage import DamageCheck
 from imgseg.compression.palette.encoder import CompressedFile, EncoderSetting
 from imgseg.compression.palette.options import COLORS, EFFORT, PaletteOptions
 from imgseg.compression.palette.perception import over_grey
-from imgseg.compression.palette.preparation import usable_palette
+from imgseg.compression.palette.preparation import NO_ROOM_FOR_TRANSPARENCY, usable_palette
 from imgseg.compression.palette.rate_control import QualityMeter, SearchSpace, search
 from imgseg.core.animation import STAMP_CHUNK, Animation, DeltaFrame, Frame
 from imgseg.core.image import Image
@@ -52,7 +52,7 @@ from imgseg.runtime.errors import InputError
 class DeltaStep(NamedTuple):
     """The outcome of encoding one frame as a difference from the frame before."""
 
-    patch: DeltaFrame
+    delta: DeltaFrame
     merged: bool  # Whether it replaces the previous delta frame, with a longer delay.
     squared_error: int  # The total for the frame as a player shows it, over mid-grey.
     frames: int  # How many of the source's frames have that error.
@@ -71,17 +71,19 @@ def delta_frames(
     """
     remaining = iter(source_frames)
     first = next(remaining)
-    # Changes are measured from the source as it was when each pixel was last drawn. So a slow
-    # fade is redrawn in time, and no error builds on another.
+    # `reference` holds the source as it was when each pixel was last drawn. Changes are measured
+    # from it, so a slow fade is redrawn in the end, and errors do not accumulate.
     shown, reference = np.zeros((2, *first.pixels.shape), np.uint8)
     last = None
     for (pixels, delay, frames), (following, *_) in pairwise(chain([first], remaining, [first])):
-        stale = (
-            changed_pixels(pixels, reference, tolerance) if last else np.ones(shown.shape[:2], bool)
-        )
+        outdated = np.ones(shown.shape[:2], bool)
+        if last:
+            outdated = changed_pixels(pixels, reference, tolerance)
+        # A GIF makes pixels transparent by clearing the rectangle of the frame before, so this
+        # frame's rectangle must cover those that vanish in the next.
         vanishing = None if frame_encoder.draws_transparency else pixels[..., 3] > following[..., 3]
         clears = vanishing is not None and bool(vanishing.any())
-        box = bounding_rectangle(stale | vanishing if clears else stale)
+        box = bounding_rectangle(outdated | vanishing if clears else outdated)
         merged = bool(last and not (box or last.clears) and can_merge(last.delay, delay))
         if last and merged:
             last = last._replace(delay=last.delay + delay)
@@ -90,9 +92,9 @@ def delta_frames(
             source = np.ascontiguousarray(pixels[box])
             lasting = ~changed_pixels(np.ascontiguousarray(following[box]), source, tolerance)
             data, transparent, palette = frame_encoder.encode_rectangle(
-                DirtyRectangle(source, shown[box], stale[box], lasting)
+                DirtyRectangle(source, shown[box], outdated[box], lasting)
             )
-            np.copyto(as_uint32(reference[box]), as_uint32(source), where=stale[box])
+            np.copyto(as_uint32(reference[box]), as_uint32(source), where=outdated[box])
             place = box[1].start, box[0].start, source.shape[1], source.shape[0]
             last = DeltaFrame(*place, data, delay, transparent, clears, palette)
         yield DeltaStep(last, merged, _squared_error(pixels, shown), frames, pixels, shown)
@@ -159,6 +161,7 @@ class AnimationEncoder:
     ) -> None:
         self._source, self._options, self._format = animation, options, file_format
         self._stamped = stamped
+        # Converting one pixel shows which colour profile the output will have.
         sample = self._in_file_colours(np.zeros((1, 1, 4), np.uint8))
         self._animation = replace(animation, metadata=sample.metadata)
         self._histogram = sampled_histogram(self._source_frames(), animation.count)
@@ -170,8 +173,8 @@ class AnimationEncoder:
         if not options.limited:
             return self.run(options.k, options.effective_loss(self._histogram.is_flat_art))
         histogram, animation, run = self._histogram, self._animation, cache(self.run)
-        # In a screen recording, loss mostly ignores faint changes, which saves more than dropping
-        # colours does. Each frame chooses its own dither, so the search does not vary it.
+        # A screen recording takes the ladder with the most loss, because skipping faint changes
+        # saves more there than dropping colours does. Each frame chooses its own dither.
         space = SearchSpace(
             kind="smooth" if histogram.is_drawn else "ordinary",
             pixels=animation.width * animation.height * animation.count,
@@ -189,38 +192,39 @@ class AnimationEncoder:
         """Encode the whole animation with at most `k` colours. A higher `loss` saves bytes."""
         options, animation = self._options, self._animation
         ordered = options.dither_pattern == "ordered"
-        # Dither costs PSNR, and only speckles flat art.
-        plain = options.min_psnr or (self._histogram.is_flat_art and not ordered)
-        dither = 0 if options.dither is None and plain else options.dither
+        # Dither lowers the PSNR, and only speckles flat art.
+        undithered = options.min_psnr or (self._histogram.is_flat_art and not ordered)
+        dither = 0 if options.dither is None and undithered else options.dither
         settings = FrameSettings(loss, dither, ordered, options.effort or EFFORT)
         frame_encoder = _FRAME_ENCODERS[self._format](self._histogram, k, self._fixed, settings)
         tolerance = tolerance_at(loss, is_pixel_art(self._histogram))
-        patches: list[DeltaFrame] = []
+        deltas: list[DeltaFrame] = []
         errors = samples = 0
         quality = 100.0 if options.reports_quality else None
         check = DamageCheck(k, loss, self._fixed is not None)
-        for patch, merged, error, frames, *pictures in delta_frames(
-            self._source_frames(), frame_encoder, tolerance
-        ):
-            check.compare(*pictures)
+        for step in delta_frames(self._source_frames(), frame_encoder, tolerance):
+            check.compare(step.wanted, step.shown)
             if quality is not None:
-                quality = min(quality, _frame_quality(*pictures))
-            patches[len(patches) - merged :] = [patch]
-            errors += frames * error
-            samples += frames * 3 * animation.width * animation.height
+                quality = min(quality, _frame_quality(step.wanted, step.shown))
+            if step.merged:
+                deltas.pop()
+            deltas.append(step.delta)
+            errors += step.frames * step.squared_error
+            samples += step.frames * 3 * animation.width * animation.height
         if self._stamped:
-            # A result that has used up part of its `quality` or `min_psnr` must not look lossless
-            # to the next run.
-            spent = options.has_floor and errors > 0
-            stamp = CompressionStamp(min(max(round(loss), int(spent)), 255), k)
+            # If pixels changed under `quality` or `min_psnr`, a loss of at least 1 is recorded.
+            # Otherwise the next run would take the file for an original, and lose as much again.
+            least_loss = int(options.has_floor and errors > 0)
+            stamp = CompressionStamp(min(max(round(loss), least_loss), 255), k)
             animation = replace(animation, ancillary=[*animation.ancillary, stamp.as_chunk()])
         write = FORMATS[self._format].write_animation
         assert write
-        data = write(animation, frame_encoder.palette, patches)
+        data = write(animation, frame_encoder.palette, deltas)
         psnr = peak_signal_to_noise(255, errors, samples)
         return CompressedFile(data, psnr, k, check.damage, quality)
 
     def _source_frames(self) -> Iterator[Frame]:
+        """Decode the frames, with the colours, alpha and delays that the output format can hold."""
         source_frames = self._source.iter_frames()
         if self._source.metadata != self._animation.metadata:
             source_frames = map(self._converted, source_frames)
@@ -244,9 +248,9 @@ class AnimationEncoder:
         colours = self._histogram.colours
         if self._format != "gif":
             return usable_palette(palette, colours[np.newaxis])
-        # GIF has a transparent index of its own, and no other entry can be.
+        # A GIF frame adds its own transparent index, and all its other entries must be opaque.
         entries = usable_palette(palette, np.full((1, 1, 4), 255, np.uint8))
         opaque: Array = entries[entries[:, 3] == 255]
         if len(opaque) == COLORS and not colours[:, 3].all():
-            raise InputError("`palette` has no room for transparency; remove one of its colours")
+            raise InputError(NO_ROOM_FOR_TRANSPARENCY)
         return opaque

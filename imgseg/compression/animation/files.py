@@ -56,14 +56,9 @@ def compress_animation_in_place(
         notice("is already compressed at least this much, so the original is kept")
         return original
     ancillary = [chunk for chunk in animation.ancillary if chunk.name != STAMP_CHUNK]
+    animation = replace(animation, ancillary=ancillary)
     try:
-        return _encode_or_keep(
-            replace(animation, ancillary=ancillary),
-            data,
-            options,
-            animation.file_format,
-            stamped=True,
-        )
+        return _encode_or_keep(animation, data, options, animation.file_format, stamped=True)
     except OutputError as error:
         notice(f"the original is kept, since {error}")
         return original
@@ -97,11 +92,11 @@ def _encode_or_keep(
     if own_file is None or not options.allows(own_file):
         return result
     wants_best = options.loss == 0 or (options.loss is None and options.max_bytes is not None)
-    is_all_kept = file_format == "gif" and options.k == COLORS and not options.has_floor
+    may_be_exact = file_format == "gif" and options.k == COLORS and not options.has_floor
     if len(result.data) >= len(own_file):
         sizes = f"{len(result.data):,} bytes against {len(own_file):,}"
         notice(f"cannot be made smaller ({sizes}), so the original is kept")
-    elif wants_best and is_all_kept and math.isfinite(result.psnr):
+    elif wants_best and may_be_exact and math.isfinite(result.psnr):
         notice("a smaller file would change some pixels, so the original is kept")
     else:
         return result

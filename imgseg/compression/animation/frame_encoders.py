@@ -13,7 +13,12 @@ import PIL.Image
 from imgseg.compression.animation.frames import as_uint32, is_pixel_art, pooled_histogram
 from imgseg.compression.entropy.deflate import deflate_at
 from imgseg.compression.entropy.lzw import DistortionModel, ExactSymbols, LzwResult, encode_lzw
-from imgseg.compression.palette.gif import distortion_model, error_scale, visibility
+from imgseg.compression.palette.gif import (
+    distortion_model,
+    error_scale,
+    transparent_entry,
+    visibility,
+)
 from imgseg.compression.palette.histogram import WeightedHistogram, weighted_histogram
 from imgseg.compression.palette.mapping import AnalysedPixels, PaletteMapping
 from imgseg.compression.palette.options import COLORS
@@ -26,15 +31,16 @@ from imgseg.io.png.writing import deflate_rows, packed_rows
 from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import kernel
 
-_TRIAL_LEVEL = 5
+_TRIAL_LEVEL = 5  # The level of deflate at which two ways to store an APNG frame are compared.
 # A palette of 128 colours is enough if its mean squared error is below this share of the squared
 # error that `loss` trades for bytes, which `error_scale` gives.
 _SPARE_SHARE = 0.02
 
 # The three bytes of an entry in a local colour table cost about as much as this many LZW codes.
 _CODES_PER_ENTRY = 2
+# A GIF of a video takes the first of these palette sizes whose mean squared error is at most this
+# share of `error_scale`.
 _SIZES = (48, 64, 96, 128, 192)
-# The palette may add this share of `error_scale` to each pixel's squared error.
 _PALETTE_SHARE = 0.04
 
 # Text and drawings mask no error, so errors in them weigh this many times as much as in a photo.
@@ -71,12 +77,12 @@ class EncodedRectangle(NamedTuple):
 
 def remap_frame(source: Array, palette: Array, settings: FrameSettings) -> Array:
     """Return the H×W palette indices that the still-image encoder would choose for these pixels."""
-    distinct, texture = distinct_colours(source), activity_map(source)
-    fitted = PaletteMapping(weighted_histogram(source, distinct, texture), palette)
-    pixels = AnalysedPixels(source, texture, distinct.rows)
+    distinct, activity = distinct_colours(source), activity_map(source)
+    mapping = PaletteMapping(weighted_histogram(source, distinct, activity), palette)
+    pixels = AnalysedPixels(source, activity, distinct.rows)
     if settings.ordered:
-        return fitted.ordered(pixels, settings.dither)
-    return fitted.diffused(pixels, settings.loss, settings.dither, settings.effort)
+        return mapping.ordered(pixels, settings.dither)
+    return mapping.diffused(pixels, settings.loss, settings.dither, settings.effort)
 
 
 def exact_indices(colours: Array, palette: Array) -> Array:
@@ -120,8 +126,7 @@ class PngFrameEncoder:
         has_room = len(fixed) < 1 << bit_depth(len(fixed))
         if fixed[:, 3].all() and has_room:
             self.palette = np.vstack([fixed, np.zeros((1, 4), np.uint8)])
-        self._colours = fixed
-        self._keep = next(iter(np.flatnonzero(self.palette[:, 3] == 0).tolist()), None)
+        self._colours, self._keep = fixed, transparent_entry(self.palette)
 
     def encode_rectangle(self, change: DirtyRectangle) -> EncodedRectangle:
         """Encode a rectangle, with unchanged pixels made transparent if that deflates better."""
@@ -229,7 +234,7 @@ class GifPalettes:
 
 def _visible(histogram: WeightedHistogram) -> WeightedHistogram:
     """Drop the fully transparent colours from a histogram."""
-    return WeightedHistogram(*(column[histogram.colours[:, 3] > 0] for column in histogram))
+    return histogram.only(histogram.colours[:, 3] > 0)
 
 
 def _total_error(colours: Array, counts: Array, palette: Array) -> float:
@@ -275,7 +280,7 @@ class GifFrameEncoder:
         colours, counts, rows = distinct_colours(source, drawn)
         palette = self._palettes.for_frame(source, colours, counts)
         nearest = self._nearest(source, palette, colours, rows)
-        target = shown.copy()
+        target = shown.copy()  # What the rectangle shows if LZW adds no error.
         np.copyto(as_uint32(target), as_uint32(palette).take(nearest, mode="clip"), where=drawn)
         own, stays = exact_indices(target, palette), as_uint32(target) == as_uint32(shown)
         keep = self._transparent_index(len(palette), own[~stays], stays)
@@ -285,16 +290,17 @@ class GifFrameEncoder:
         else:
             choices = ExactSymbols(np.where(own < 0, keep, own), np.where(stays, keep, own))
         distortion = None
+        # Backgrounds get no error. Nor do pixels that are not drawn, whose row is −1.
         is_free = np.append(~np.isin(as_uint32(colours), self._backgrounds), False)
         if settings.loss and not (settings.ordered or self._is_pixel_art) and is_free.any():
-            seen = (
+            importance = is_free[rows] * (
                 _DRAWING_WEIGHT
                 if self._is_drawn
                 else visibility(source) * (1 + _LASTING_WEIGHT * change.lasting)
             )
             dither = (settings.dither or 0) if self._is_drawn else settings.dither
             distortion = distortion_model(
-                source, nearest, table, is_free[rows] * seen, settings.loss, dither, keep, shown
+                source, nearest, table, importance, settings.loss, dither, keep, shown
             )
         indices, data = self._code(choices, distortion)
         indices = indices.reshape(drawn.shape)
@@ -319,9 +325,9 @@ class GifFrameEncoder:
     def _transparent_index(self, entries: int, needed: Array, stays: Array) -> int | None:
         """Choose a frame's transparent index, or return None if none is free or none is needed.
 
-        It is the first index past the palette's `entries`, unless that would widen the LZW codes
-        and an entry is unused. `needed` has the indices of the pixels to draw, and `stays` masks
-        the unchanged pixels.
+        It is normally the first index past the palette's `entries`. If that would widen the LZW
+        codes, an entry that the frame does not use is taken instead. `needed` has the indices of
+        the pixels to draw, and `stays` masks the unchanged pixels.
         """
         if self._palettes.is_opaque and not stays.any():
             return None
@@ -333,7 +339,8 @@ class GifFrameEncoder:
     def _code(self, choices: ExactSymbols, distortion: DistortionModel | None) -> LzwResult:
         """Compress a rectangle's indices with LZW, which is lossy if `distortion` is given.
 
-        Except for a lossy photo, two encodings are tried and the better is kept.
+        A lossy drawing is also coded exactly, in case that takes hardly more bytes. Without loss,
+        two ways of coding the unchanged pixels are tried.
         """
         if distortion is not None and not self._is_drawn:
             return encode_lzw(choices, distortion)

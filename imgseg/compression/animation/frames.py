@@ -30,14 +30,14 @@ _MOST_CONTRAST = 128  # An edge with more contrast than this masks no more chang
 
 # This many frames are counted whole, because static areas are on view all the time.
 _WHOLE_FRAMES = 12
-_ART_COLOURS = 64
+_ART_COLOURS = 64  # Pixel art has at most this many colours.
 _MOST_COLOURS = 1 << 12  # A frame with more has its close colours pooled, which bounds memory.
 
 
 def can_merge(first: Fraction, second: Fraction) -> bool:
     """Whether two frames with these delays may become one frame that is shown for their sum.
 
-    Players disagree on how long delays of 0 and 10 ms last, so no sum with those suits them all.
+    Players disagree on how long a delay of 0 or 10 ms lasts, so such a frame is never merged.
     """
     return min(first, second) > MAX_IGNORED_DELAY and first + second <= _LONGEST
 
@@ -62,8 +62,8 @@ def adapt_to_gif(source_frames: Iterable[Frame]) -> Iterator[Frame]:
 
     Frames that come too fast are dropped, except the last, on which the animation may come to rest.
     """
-    behind, kept = Fraction(0), 0
-    held = skipped = None
+    behind, kept = Fraction(0), 0  # `behind` is the source's time that no frame has yet been given.
+    held = skipped = None  # The last frame that was kept, and a later one that came too fast.
     for pixels, delay, _ in source_frames:
         alpha = pixels[..., 3:]
         if alpha.min() < 255 and (alpha % 255).any():
@@ -92,7 +92,7 @@ def adapt_to_gif(source_frames: Iterable[Frame]) -> Iterator[Frame]:
 class ChangeTolerance(NamedTuple):
     """How far a pixel may change before it is redrawn, in 8-bit levels of any channel."""
 
-    pixel: float
+    pixel: float  # The limit on the change of a pixel in a flat area.
     edge: float  # The extra change allowed per level of contrast around the pixel in both frames.
     block: float  # The limit on the mean change of a block.
 
@@ -206,10 +206,7 @@ def pooled_histogram(pixels: Array) -> WeightedHistogram:
     pooled = histogram.colours.copy()
     movable = ~histogram.backgrounds & (pooled[:, 3] > 0)
     pooled[movable, :3] = pooled[movable, :3] // 4 * 4 + 2
-    colours, _, rows = distinct_colours(pooled[np.newaxis])
-    return WeightedHistogram(
-        colours, *(np.bincount(rows[0], each).astype(np.int64) for each in histogram[1:])
-    )
+    return histogram.recoloured(pooled)
 
 
 def _histogram_samples(source_frames: Iterable[Frame], count: int) -> Iterator[Array]:

@@ -40,14 +40,15 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.threads import parallel_map, spans
 
 _LEVELS = (4, 6, 7, 10, 10, 11, 12, 12, 12, 12)  # libdeflate's level at each effort from 1 to 10.
-# Our encoder gains on data with long matches, and its time grows with the number of runs. So at
-# each effort it takes only data that libdeflate's level 1 shrinks to this share, and in which at
-# most `_MOST_RUNS` of the bytes start a run.
+# Our encoder gains on data with long matches, and its time grows with the number of runs. So it is
+# used only if libdeflate's level 1 shrinks the data to the share that is listed here for each
+# effort, and if at most `_MOST_RUNS` of the bytes start a run.
 _MOST_LEFT = (0, 0, 0.04, 0.11, 0.15, 0.2, 0.3, 1, 1, 1)
 _MOST_RUNS = 1 / 3
 _FEW_RUNS = 20_000  # With at most this many runs, our encoder is quick enough on any data.
-# On data as small as an icon's, libdeflate's highest level is quick, and it is used from the first
-# of these efforts. Ours takes several times as long to save about 1%, and joins it from the second.
+# On at most `_FEW_BYTES`, as of an icon, libdeflate's highest level is quick, so it is used from
+# `_THOROUGH_EFFORT` up. Our encoder takes several times as long there to save about 1%, so it is
+# tried as well only from `_BOTH_EFFORT` up.
 _FEW_BYTES = 100_000
 _THOROUGH_EFFORT, _BOTH_EFFORT = 3, 7
 
@@ -57,6 +58,7 @@ _ZLIB_HEADER = b"\x78\xda"
 _CUTS, _FINEST_CUT = 128, 64
 # The estimated bits of a block's header: a fixed part, and a part for each symbol in use.
 _HEADER_BITS, _HEADER_BITS_A_SYMBOL = 100, 4.5
+# The least length and the least distance that each symbol stands for.
 _LENGTH_BASE = np.searchsorted(LENGTH_SYMBOL[3:], np.arange(29)) + 3
 _DISTANCE_BASE = np.searchsorted(DISTANCE_SYMBOL[1:], np.arange(30)) + 1
 
@@ -175,7 +177,7 @@ def _block_ends(stream: _SymbolStream) -> list[int]:
     parts = [np.bincount(symbols[a:b], minlength=SYMBOLS) for a, b in pairwise([0, *cuts])]
     before = np.cumsum(parts, axis=0, dtype=np.float32)
     used = before[-1] > 0
-    # Entropy is n log n of each alphabet's total, less n log n of each of its symbols.
+    # An alphabet's entropy in bits is n log n of its total count, minus n log n of each symbol's.
     totals = np.add.reduceat(before, [0, FIRST_DISTANCE], axis=1)
     before = np.column_stack([totals, before[:, used]])
     signs = np.repeat(np.array([1, -1], np.float32), [2, used.sum()])

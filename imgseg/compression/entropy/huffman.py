@@ -7,7 +7,7 @@ import numpy as np
 
 from imgseg.runtime.arrays import Array
 
-# A match reaches at most `WINDOW` bytes back, and its length lies between the other two.
+# A match reaches at most `WINDOW` bytes back, and is from `MIN_MATCH` to `MAX_MATCH` bytes long.
 WINDOW, MIN_MATCH, MAX_MATCH = 32768, 3, 258
 # The number of extra bits that follow each length symbol and each distance symbol.
 LENGTH_EXTRA = np.array([0] * 4 + [bits for bits in range(6) for _ in range(4)] + [0])
@@ -19,11 +19,12 @@ LENGTH_SYMBOL = np.concatenate(
 )
 DISTANCE_SYMBOL = np.append(0, np.repeat(np.arange(30), 1 << DISTANCE_EXTRA))
 
-
+# Deflate's two alphabets are numbered here as one: literals, lengths, and then distances.
 END_OF_BLOCK, FIRST_LENGTH, FIRST_DISTANCE, SYMBOLS = 256, 257, 286, 316
 EXTRA_BITS = np.concatenate([np.zeros(FIRST_LENGTH, int), LENGTH_EXTRA, DISTANCE_EXTRA])
 
 _LONGEST_CODE, _LONGEST_HEADER_CODE = 15, 7
+# A block's header codes the code lengths with a third alphabet, which has three symbols for runs.
 _HEADER_ORDER = [16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15]
 _REPEAT, _FEW_ZEROS, _MANY_ZEROS = 16, 17, 18
 _HEADER_EXTRA = np.array([0] * 16 + [2, 3, 7])
@@ -77,7 +78,8 @@ def pack_bits(fields: BitFields) -> bytes:
     ends = np.cumsum(fields.widths)
     starts, size = ends - fields.widths, -(-int(ends[-1]) // 8)
     shifted = fields.values << starts % 32
-    # Fields do not overlap, so their sum is their union. Floats hold 32 bits exactly.
+    # The fields do not overlap, so adding them is the same as a bitwise or. `bincount` adds in
+    # float64, which holds 32 bits exactly.
     words = np.bincount(starts // 32, shifted & 0xFFFFFFFF, size // 4 + 2)
     words += np.bincount(starts // 32 + 1, shifted >> 32, len(words))
     return words.astype("<u4").tobytes()[:size]

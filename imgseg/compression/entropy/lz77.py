@@ -1,8 +1,9 @@
 """LZ77 for data with long runs: finds matches run by run, and the cheapest way to cover the data.
 
-A match that passes the end of a run must have a source with the same two bytes at that border. So
-matches are sought once for each border, and the work grows with the number of runs, not of bytes.
-The optimal parse is a shortest path through the data, as in Zopfli.
+A border is a place where two runs of equal bytes meet. A match that crosses one must copy from an
+earlier border between the same two bytes. So matches are sought once for each border, and the work
+grows with the number of runs, not of bytes. The optimal parse is a shortest path through the data,
+as in Zopfli.
 """
 
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class RunMatches(NamedTuple):
     data: Array
     starts: Array  # Where each run starts, which is its border, followed by the length of the data.
     firsts: Array  # The matches of border i are the rows `firsts[i]:firsts[i + 1]` of `found`.
-    found: Array  # n×3: distance, then how many bytes agree before the border, and from it on.
+    found: Array  # n×3: a match's distance, its length before the border, and its length after.
     stops: Array  # The places where it may pay to end a token early, in order.
 
 
@@ -181,7 +182,7 @@ def _relax_all(
             next_stop += 1
         left = starts[run + 1] - place  # The bytes that remain in this run.
         covered, stop, price = MIN_MATCH - 1, next_stop, np.float32(0)
-        # The row before the border's own stands for repeating the byte before.
+        # The first pass of this loop tries the match at distance 1, which repeats the last byte.
         for row in range(firsts[run + 1] - 1, firsts[run + 2]):
             if row < firsts[run + 1]:
                 distance, length = 1, (left if place > starts[run] else 0)
@@ -189,8 +190,8 @@ def _relax_all(
                 distance, length = found[row, 0], (found[row, 1] >= left) * (left + found[row, 2])
             length = min(length, longest)
             if length >= MIN_MATCH and costs.distances[distance] < price:
-                covered, stop = MIN_MATCH - 1, next_stop  # It is cheaper for what is covered too.
-            if distance == last.distances[at]:  # The token that led here could have gone on so far.
+                covered, stop = MIN_MATCH - 1, next_stop  # So try it at the shorter lengths too.
+            if distance == last.distances[at]:  # Skip the ends that the last token reached itself.
                 covered = max(covered, min(length - 1, MAX_MATCH - last.lengths[at]))
             if length <= covered:
                 continue

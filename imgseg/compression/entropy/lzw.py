@@ -23,7 +23,7 @@ _LOOK_AHEAD_BOUND = 6
 _WORST = np.float32(-1e30)
 _LOGS = np.log(np.arange(2 * CODES).clip(1)).astype(np.float32)
 
-# A full dictionary is judged after every so many codes, and cleared if it has gone stale.
+# A full dictionary is checked after this many codes, and cleared if it has begun to compress worse.
 _WINDOW = 256
 _SUB_BLOCK_BYTES = 255
 _MOST_CUT = 8  # With look-ahead, a string may be shortened by up to this many pixels.
@@ -133,10 +133,6 @@ class SearchStack(NamedTuple):
 
     places: Array  # n×2: the code and the length.
     costs: Array  # n×4: the cost so far, and the error that is passed to the right.
-
-
-def _empty_stack() -> SearchStack:
-    return SearchStack(np.empty((CODES, 2), np.int32), np.empty((CODES, 4), np.float32))
 
 
 @kernel(fastmath=True)
@@ -261,22 +257,22 @@ def encode_lzw(
 
     A pixel takes one of its two `choices` or, with a `distortion` model, any symbol that is worth
     its error. With `look_ahead`, a string ends early where that lets the next go much further.
-    Without it, encoding the chosen indices again exactly, with as many `symbols`, gives the same
-    codes.
+
+    `symbols` is the size of the palette, and by default just covers the choices. Without
+    `look_ahead`, a lossless encoding of the chosen indices gives the same codes again, provided
+    that the palette has the same size.
     """
     choices = ExactSymbols(*(frozen(each, np.uint8).ravel() for each in choices))
     symbols = len(distortion.entries) if distortion else symbols or int(np.max(choices)) + 1
     depth = max((symbols - 1).bit_length(), 2)
     indices = np.empty(len(choices.first), np.uint8)
     bits = BitBuffer(np.zeros(2 * len(indices) + 8, np.uint8), np.zeros(1, np.int64))
-    _encode(
-        _empty_dictionary(depth), choices, distortion, look_ahead, _empty_stack(), indices, bits
-    )
+    stack = SearchStack(np.empty((CODES, 2), np.int32), np.empty((CODES, 4), np.float32))
+    _encode(_empty_dictionary(depth), choices, distortion, look_ahead, stack, indices, bits)
     stream = bits.data[: -(-int(bits.length[0]) // 8)].tobytes()
     blocks = (stream[at : at + _SUB_BLOCK_BYTES] for at in range(0, len(stream), _SUB_BLOCK_BYTES))
-    return LzwResult(
-        indices, bytes([depth]) + b"".join(bytes([len(b)]) + b for b in blocks) + b"\0"
-    )
+    body = b"".join(bytes([len(block)]) + block for block in blocks)
+    return LzwResult(indices, bytes([depth]) + body + b"\0")
 
 
 @kernel

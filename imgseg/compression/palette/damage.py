@@ -59,7 +59,7 @@ class DamageCheck:
 def _worst_block(
     original: Array, result: Array, channels: Sized, columns: Array
 ) -> tuple[float, int, int]:
-    """The largest error in a block's mean, in levels of any channel, and that block's x and y.
+    """Return the largest error in a block's mean, in levels of any channel, and its x and y.
 
     A block that the border cuts short counts as if its missing pixels were exact.
     """

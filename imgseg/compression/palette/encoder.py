@@ -98,7 +98,6 @@ class StillEncoder:
         file_format: str,
         ancillary: Sequence[Chunk] = (),
     ) -> None:
-
         precompile_if_needed(precompile_stages)
         fixed = options.palette
         image = for_palette(image, file_format, srgb=fixed is not None)
@@ -110,7 +109,7 @@ class StillEncoder:
             colours = with_channels(colours, fixed.shape[1])
         self._image, self._fixed, self._format = image, fixed, file_format
         self._ancillary, self._ordered = ancillary, options.dither_pattern == "ordered"
-        self._means = BLOCK_MEAN_WEIGHT if options.min_psnr is None else 0.0
+        self._mean_weight = BLOCK_MEAN_WEIGHT if options.min_psnr is None else 0.0
         self._effort = options.effort_for(image.width * image.height)
         self.deflate = partial(deflate_at, self._effort)
         distinct = distinct_colours(colours)
@@ -134,7 +133,7 @@ class StillEncoder:
 
     @property
     def dither_does_harm(self) -> bool:
-        """Whether the search for a size or quality must avoid dither, as for fixed-palette art."""
+        """Whether rate control must not try dither. That is so for flat art in a fixed palette."""
         return self.undithered and self._fixed is not None
 
     def remap_at(self, setting: EncoderSetting) -> IndexedImage:
@@ -180,7 +179,7 @@ class StillEncoder:
             indices = remap_for_gif(mapping, pixels, setting.loss, dither, self.histogram.is_drawn)
         else:
             indices = mapping.diffused(pixels, setting.loss, dither, self._effort)
-        if self._fixed is not None:  # Of equal entries, the first is used.
+        if self._fixed is not None:  # If the user's palette repeats a colour, the first is used.
             firsts = (self._fixed[:, np.newaxis] == self._fixed).all(axis=2).argmax(axis=1)
             indices = look_up(firsts.astype(np.uint8), indices)
         return IndexedImage(indices, self._final_palette(mapping, setting, indices))
@@ -200,6 +199,7 @@ class StillEncoder:
         return self._psnr(look_up(over_grey(picture.palette), picture.indices))
 
     def _quantise(self, k: int) -> Array:
+        """Choose a palette. `NinePatchEncoder` overrides this and the next two methods."""
         return quantise(self.histogram, k)
 
     def _free_colours(self, k: int) -> int:
@@ -215,7 +215,8 @@ class StillEncoder:
         """Return the palette to store with these indices. After a lossy remap, it is refitted."""
         if mapping.exact or not setting.loss or self._fixed is not None:
             return mapping.palette
-        return refit(mapping.palette, mapping.movable, self.pixels.colours, indices, self._means)
+        pixels = self.pixels.colours
+        return refit(mapping.palette, mapping.movable, pixels, indices, self._mean_weight)
 
     def _psnr(self, on_grey: Array) -> float:
         return fidelity(self._original, on_grey, 255).psnr

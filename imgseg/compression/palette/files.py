@@ -76,7 +76,7 @@ def compress_file(
             result = _with_stored_values(original, options, encoder, result)
         return _smaller(original, options, result)
     if len(result.data) > len(original.data):
-        advice = _FOR_PHOTOS * (recognise(BytesIO(original.data)).title in _PHOTO_FORMATS)
+        advice = _FOR_PHOTOS if recognise(BytesIO(original.data)).title in _PHOTO_FORMATS else ""
         notice(f"the result is larger than the input: {_sizes(original, result)}{advice}")
     return result
 
@@ -91,16 +91,14 @@ def compress_in_place(original: SourceFile, options: PaletteOptions) -> Compress
     single_channel = original.colour_type in (GREY, INDEXED)
     within = single_channel and options.allows(original.data) and original.has_at_most(options.k)
     if within and options.palette is None:
-        # Otherwise every run of a commit hook would lose more.
+        # Quantising the file again would lose more quality on every run of a commit hook.
         if options.limited and original.colour_type == INDEXED:
             notice("is already indexed and within the limits, so the original is kept")
             return original.unchanged(options)
         # No colour has to go, so there is nothing to quantise.
         if not options.limited:
-            deflate = partial(
-                deflate_at, options.effort_for(original.image.width * original.image.height)
-            )
-            data = repack(original.data, deflate, keep_metadata=True)
+            effort = options.effort_for(original.image.width * original.image.height)
+            data = repack(original.data, partial(deflate_at, effort), keep_metadata=True)
             return _smaller(original, options, original.unchanged(options)._replace(data=data))
     encoder = _encoder(original, options, "png", keep_metadata=True)
     try:
@@ -111,7 +109,7 @@ def compress_in_place(original: SourceFile, options: PaletteOptions) -> Compress
     exact = math.isinf(result.psnr) and options.palette is None
     if exact and (single_channel or _may_be_a_mask(encoder)):
         indexed_size = len(result.data)
-        result = result._replace(data=repack(original.data, encoder.deflate, True))
+        result = result._replace(data=repack(original.data, encoder.deflate, keep_metadata=True))
         if not options.allows(result.data):
             notice(
                 "the original is kept, "
@@ -150,7 +148,7 @@ def _may_be_a_mask(encoder: StillEncoder) -> bool:
 def _with_stored_values(
     original: SourceFile, options: PaletteOptions, encoder: StillEncoder, result: CompressedFile
 ) -> CompressedFile:
-    """Replace the result by the original PNG deflated again, so that a mask keeps its numbers.
+    """Replace the result by the original PNG, recompressed, so that a mask keeps its numbers.
 
     If that would exceed `max_bytes` or lose the picture's orientation, the result is returned as it
     is, with a notice.

@@ -50,7 +50,7 @@ def solid_flat_rows(histogram: WeightedHistogram) -> Array:
     solid = alpha >= NEARLY_OPAQUE
     if not (solid.any() and _lie_on_edges(histogram, (alpha >= _FAINT_ALPHA) & ~solid)):
         return np.empty(0, np.intp)
-    # A hairline may have no solid pixel of its exact colour, so the nearest solid colour is taken.
+    # A thin line may have no solid pixel of its exact colour, so the nearest solid colour is taken.
     rows = np.flatnonzero(solid)
     rows = rows[np.argsort(-histogram.counts[rows], kind="stable")]
     points = histogram.colours[rows, :3].astype(np.float32)
@@ -63,6 +63,7 @@ def solid_flat_rows(histogram: WeightedHistogram) -> Array:
 def _flat_rows(histogram: WeightedHistogram) -> Array:
     """Return the indices of a logo's flat colours in an RGB histogram. Other pictures have none."""
     counts, total, none = histogram.counts, histogram.counts.sum(), np.empty(0, np.intp)
+    # This quick test rules out photos, whose commonest colours cover too few pixels.
     if np.sort(counts)[-_MOST_COLOURS:].sum() < _FILL_PEAK * _LEAST_FILLED * total:
         return none
     points = histogram.colours.astype(np.float32)
@@ -74,8 +75,8 @@ def _flat_rows(histogram: WeightedHistogram) -> Array:
         is_new = not _are_near(points[[row]], points[rows], _ROUNDING)[0]
         if is_new and counts[row] >= _FILL_PEAK * _count_near(points, counts, row):
             rows.append(row)
-    wide = len(rows)
-    if wide > _MOST_COLOURS:
+    fill_count = len(rows)
+    if fill_count > _MOST_COLOURS:
         return none
     # A thin stroke has no flat area, so it is found as the commonest colour that is no blend.
     left = np.flatnonzero(~_are_blends(points, points[rows]))
@@ -85,7 +86,8 @@ def _flat_rows(histogram: WeightedHistogram) -> Array:
             break
         rows.append(row)
         left = left[~_are_blends(points[left], points[rows])]
-    for row in rows[wide:]:  # A blend along a straight edge can be commoner than its stroke.
+    # A blend along a straight edge can be commoner than its stroke, so it may have been taken too.
+    for row in rows[fill_count:]:
         others = [other for other in rows if other != row]
         rows = others if _are_blends(points[[row]], points[others])[0] else rows
     is_logo = (

@@ -24,16 +24,17 @@ from imgseg.runtime.arrays import Array
 # The squared error that is worth one code at the default loss, and the power of the loss by which
 # it grows.
 _USUAL_SCALE, _SCALE_POWER = 430, 1.5
-# Texture masks half of an error at this value of `activity_map`, and never masks this share.
+# The visibility of an error has a part that texture masks, which is halved at the first of these
+# activities, and a constant part, which is the second.
 _HALF_HIDDEN, _LEAST_SEEN = 12, 0.3
 _DARK_POWER = 0.3  # An error counts 2 to this power more on black, and as much less on white.
-# The default dither strength. More would only add to the noise of the lossy strings.
+# The default dither strength of a frame. More would only add to the noise of lossy LZW.
 _DIFFUSION = 0.4
 _FAR = 1e6  # Transparent colours are placed this far out, so that no visible pixel takes one.
 
 # A still is looked at for longer than a frame, so its errors weigh this many times as much.
 _PHOTO_WEIGHT, _DRAWING_WEIGHT = 6, 60
-_STILL_DITHER = 0.7
+_STILL_DITHER = 0.7  # The default dither strength of a still.
 
 
 def error_scale(loss: float) -> float:
@@ -45,8 +46,8 @@ def visibility(source: Array) -> Array:
     """Return H×W weights for how visible an error is at each pixel of an RGB or RGBA photo."""
     # The picture is blurred first, because the dither of a source GIF does not mask errors.
     blurred = np.asarray(PIL.Image.fromarray(source).filter(BoxBlur(1)))
-    seen = _LEAST_SEEN + 1 / (1 + (activity_map(blurred) / np.float32(_HALF_HIDDEN)) ** 2)
-    weighted: Array = seen * np.exp2(_DARK_POWER * (1 - blurred[..., 1] / np.float32(128)))
+    masked = _LEAST_SEEN + 1 / (1 + (activity_map(blurred) / np.float32(_HALF_HIDDEN)) ** 2)
+    weighted: Array = masked * np.exp2(_DARK_POWER * (1 - blurred[..., 1] / np.float32(128)))
     return weighted
 
 
@@ -99,13 +100,10 @@ def remap_for_gif(
 ) -> Array:
     """Choose H×W indices that form long LZW strings, within the error that `loss` allows."""
     nearest, kept = mapping.nearest_and_kept(pixels, dither)
-    importance = ~kept * (
-        _DRAWING_WEIGHT if is_drawing else _PHOTO_WEIGHT * visibility(pixels.colours)
-    )
+    source = pixels.colours
+    importance = ~kept * (_DRAWING_WEIGHT if is_drawing else _PHOTO_WEIGHT * visibility(source))
     dither = _STILL_DITHER if dither is None else dither
-    distortion = distortion_model(
-        pixels.colours, nearest, mapping.palette, importance, loss, dither
-    )
+    distortion = distortion_model(source, nearest, mapping.palette, importance, loss, dither)
     return encode_lzw(ExactSymbols(nearest, nearest), distortion).indices.reshape(nearest.shape)
 
 
@@ -113,9 +111,13 @@ def encode_gif(indices: Array, palette: Array, ancillary: Sequence[Chunk]) -> by
     """Write indices and their palette as a GIF file of one frame, without further loss."""
     height, width = indices.shape
     pillow_options(ancillary, "gif")  # This gives the notice that a GIF drops the metadata.
-    invisible = np.flatnonzero(palette[:, 3:] == 0)
     data = encode_lzw(ExactSymbols(indices, indices), symbols=len(palette)).data
-    patch = DeltaFrame(0, 0, width, height, data, transparent=next(iter(invisible.tolist()), None))
-    return write_gif_animation(
-        Animation("gif", width, height, 1, 1, lambda: iter(())), palette, [patch]
-    )
+    frame = DeltaFrame(0, 0, width, height, data, transparent=transparent_entry(palette))
+    animation = Animation("gif", width, height, 1, 1, lambda: iter(()))
+    return write_gif_animation(animation, palette, [frame])
+
+
+def transparent_entry(palette: Array) -> int | None:
+    """Return the index of a palette's first fully transparent entry, or None if it has none."""
+    entries = np.flatnonzero(palette[:, 3:] == 0)
+    return int(entries[0]) if len(entries) else None

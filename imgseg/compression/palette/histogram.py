@@ -46,8 +46,8 @@ _ART_COLOURS = 64
 class WeightedHistogram(NamedTuple):
     """The distinct colours of a picture, with statistics of the pixels that have each colour.
 
-    Its properties classify colours and pictures. Each is an independent test, whose docstring says
-    what the encoder does with the answer.
+    Its properties classify the colours and the picture. The docstring of each says what the encoder
+    does with the answer.
     """
 
     colours: Array  # n×3 or n×4 uint8.
@@ -61,21 +61,25 @@ class WeightedHistogram(NamedTuple):
         """Select some of the colours, by a boolean mask or by row numbers."""
         return WeightedHistogram(*(column[rows] for column in self))
 
+    def recoloured(self, colours: Array) -> "WeightedHistogram":
+        """Give each row a new colour, and add up the rows that then have the same one."""
+        distinct, _, rows = distinct_colours(colours[np.newaxis])
+        sums = (np.bincount(rows[0], column).astype(column.dtype) for column in self[1:])
+        return WeightedHistogram(distinct, *sums)
+
     @property
     def backgrounds(self) -> Array:
         """Whether each colour covers enough flat area that the palette should hold it exactly."""
-        enough: Array = self.flat_counts > max(
-            _BACKGROUND_SHARE * self.counts.sum(), _FEWEST_PIXELS
-        )
-        return enough
+        least = max(_BACKGROUND_SHARE * self.counts.sum(), _FEWEST_PIXELS)
+        is_background: Array = self.flat_counts > least
+        return is_background
 
     @property
     def solid_fills(self) -> Array:
         """Whether each colour is a flat fill outside any gradient, which dither would speckle."""
-        wide: Array = (self.flat_counts > _FEWEST_PIXELS) & (
-            self.gradient_counts * _RAMP_STEP < self.counts
-        )
-        return wide
+        off_gradients = self.gradient_counts * _RAMP_STEP < self.counts
+        is_fill: Array = off_gradients & (self.flat_counts > _FEWEST_PIXELS)
+        return is_fill
 
     @property
     def flat_share(self) -> float:
@@ -105,13 +109,13 @@ class WeightedHistogram(NamedTuple):
         )
 
 
-def weighted_histogram(pixels: Array, distinct: Histogram, texture: Array) -> WeightedHistogram:
+def weighted_histogram(pixels: Array, distinct: Histogram, activity: Array) -> WeightedHistogram:
     """Count an 8-bit picture's colours, giving more weight to the pixels in smooth areas.
 
-    `distinct` lists the colours of the H×W×C `pixels`, and `texture` is their H×W `activity_map`.
+    `distinct` lists the colours of the H×W×C `pixels`, and `activity` is their H×W `activity_map`.
     """
     tallies = np.zeros((len(distinct.counts), 4), np.int64)
-    _tally(frozen(pixels), unrolled(pixels.shape[2]), distinct.rows, texture, _WEIGHTS, tallies)
+    _tally(frozen(pixels), unrolled(pixels.shape[2]), distinct.rows, activity, _WEIGHTS, tallies)
     return WeightedHistogram(distinct.colours, distinct.counts, *tallies.T)
 
 
@@ -124,8 +128,7 @@ def histogram_of_image(image: Image) -> WeightedHistogram:
 def histogram_of_animation(animation: Animation) -> WeightedHistogram:
     """Sum the weighted histograms of all the frames of an animation."""
     frames = (
-        Image(screen.pixels, True, metadata=animation.metadata)
-        for screen in animation.iter_frames()
+        Image(frame.pixels, True, metadata=animation.metadata) for frame in animation.iter_frames()
     )
     histogram = sum_histograms(map(histogram_of_image, frames))
     assert histogram is not None
@@ -141,21 +144,16 @@ def sum_histograms(histograms: Iterable[WeightedHistogram]) -> WeightedHistogram
 
 def without_alpha(histogram: WeightedHistogram) -> WeightedHistogram:
     """Drop the alpha channel of a histogram, counting each pixel in proportion to its opacity."""
-    alpha = histogram.colours[:, 3]
-    colours, _, index = distinct_colours(histogram.colours[np.newaxis, alpha > 0, :3])
-    sums = (np.bincount(index[0], (column * (alpha / 255))[alpha > 0]) for column in histogram[1:])
-    return WeightedHistogram(colours, *sums)
+    colours, *columns = histogram.only(histogram.colours[:, 3] > 0)
+    weighted = WeightedHistogram(colours, *(column * (colours[:, 3] / 255) for column in columns))
+    return weighted.recoloured(colours[:, :3])
 
 
 def _add_histograms(first: WeightedHistogram, second: WeightedHistogram) -> WeightedHistogram:
     channels = max(first.colours.shape[1], second.colours.shape[1])
     both = np.vstack([with_channels(histogram.colours, channels) for histogram in (first, second)])
-    colours, _, index = distinct_colours(both[np.newaxis])
-    sums = (
-        np.bincount(index[0], np.concatenate(columns)).astype(np.int64)
-        for columns in zip(first[1:], second[1:], strict=True)
-    )
-    return WeightedHistogram(colours, *sums)
+    columns = map(np.concatenate, zip(first[1:], second[1:], strict=True))
+    return WeightedHistogram(both, *columns).recoloured(both)
 
 
 @kernel

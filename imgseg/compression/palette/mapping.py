@@ -64,7 +64,10 @@ class PaletteMapping:
         )
 
     def nearest_and_kept(self, pixels: AnalysedPixels, dither: float | None) -> tuple[Array, Array]:
-        """Return two H×W arrays: each pixel's nearest entry, and whether the pixel must keep it."""
+        """Return two H×W arrays: each pixel's nearest entry, and whether the pixel must keep it.
+
+        Solid fills keep theirs unless the user gave a `dither`.
+        """
         kept = self._kept | self._histogram.solid_fills if dither is None else self._kept
         return look_up(self._nearest, pixels.histogram_rows), look_up(kept, pixels.histogram_rows)
 

@@ -60,7 +60,7 @@ class NinePatchEncoder(StillEncoder):
     def _final_palette(
         self, mapping: PaletteMapping, setting: EncoderSetting, indices: Array
     ) -> Array:
-        """Restore the border in the indices. A refit would move its colours."""
+        """Restore the border in `indices`, and skip the refit, which would move its colours."""
         return self._border.restore(indices, mapping.palette)
 
 
@@ -114,5 +114,6 @@ class _NinePatchBorder:
 
 
 def _among(colours: Array, others: Array) -> Array:
+    """Return whether each of the colours is one of the `others`."""
     places = 256 ** np.arange(colours.shape[1])
     return np.isin(colours @ places, others @ places)

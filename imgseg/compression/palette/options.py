@@ -18,7 +18,7 @@ PALETTE_FILE_FORMATS = ("gpl", "hex", "json", "png", "pal", "act")
 
 
 def _option(parse: Callable[[str], Any], default: Any, help_text: str, **flag: Any) -> Any:
-    """Declare a field of `PaletteOptions`, together with the rest of its `Option` record."""
+    """Declare a field of `PaletteOptions`, with what the command line needs to make its flag."""
     return field(default=default, metadata={"parse": parse, "help": help_text, **flag})
 
 
@@ -112,9 +112,10 @@ class PaletteOptions:
         """Return the loss to use when there is no limit to meet: the user's, or the default."""
         if self.loss is not None:
             return self.loss
-        # In a fixed palette, whose error may be large, loss would redraw art.
-        exacting = self.dither_pattern == "ordered" or (self.palette is not None and is_flat_art)
-        return 0 if exacting else LOSS
+        # The error that loss adds grows with the palette's own. That of a fixed palette may be so
+        # large that the shapes in flat art would change.
+        is_art_in_fixed_palette = is_flat_art and self.palette is not None
+        return 0 if self.dither_pattern == "ordered" or is_art_in_fixed_palette else LOSS
 
     def effort_for(self, pixels: int) -> int:
         """Return the user's effort, or the default for a still picture of this many pixels."""

@@ -30,10 +30,11 @@ _LEAST_MULTIPLIER = 1e-4
 # picture is text and line art, in which loss shows.
 _FLAT_DISCOUNT = 0.4
 _HALF_MASKED = 100  # At this activity, texture masks half of an error.
-# Deflate's matches turn dither into stripes. These show in a synthetic gradient, and in any smooth
-# area once the mean squared error exceeds `_COARSE_ERROR`, so the multiplier is lowered there.
+# Deflate's matches turn dither into stripes, which show in smooth areas, so the multiplier is
+# lowered there. Their visibility is `_STRIPES_IN_RAMP`, plus `_STRIPE_WEIGHT` for each unit by
+# which the mean squared error exceeds `_COARSE_ERROR`.
 _STRIPES_IN_RAMP, _COARSE_ERROR, _STRIPE_WEIGHT = 3, 8, 2
-# The default dither rises with the root mean square error, because banding grows more visible.
+# Two root mean square errors, and the default dither at each. Banding shows more at a larger error.
 _DITHER_BY_ERROR = (2.5, 8.0), (0.63, 0.9)
 # Below about this squared error, dither would only reproduce the picture's own rounding.
 _ROUNDING_ERROR = 0.15
@@ -41,13 +42,13 @@ _ROUNDING_ERROR = 0.15
 # run that is too dark above one that is too light, which shows as streaks. So smooth areas pass up
 # to `_MORE_IF_SMOOTH` more to the right, and half of that at an activity of `_HALF_SMOOTH`.
 _RIGHTWARD, _MORE_IF_SMOOTH, _HALF_SMOOTH = 7 / 16, 0.3, 16
-# The extra share fades above this squared error, where it would line the dither up in vertical
-# worms.
+# The extra share fades above this squared error, where it would line the dots of the dither up in
+# vertical chains, which are known as worms.
 _WORM_ERROR = 50
 # Dither is halved where the activity is this many times the root mean square error, because texture
 # hides banding by itself.
 _HALF_DITHERED = 16
-# The share of the palette that flat art gives up, interpolated by its mean squared error.
+# Two mean squared errors, and the share of its palette that flat art gives up at each.
 _SPARE_COLOURS_BY_ERROR = (0.3, 1.0), (0.27, 0)
 # At least this many entries are tried for a literal, since with fewer the dither forms worms.
 _LEAST_LITERALS = 8

@@ -13,6 +13,7 @@ from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import row_bands
 
+NO_ROOM_FOR_TRANSPARENCY = "`palette` has no room for transparency; remove one of its colours"
 # Data whose maximum is below this share of white, such as 12 bits stored in 16, is stretched.
 _DARKEST = 1 / 16
 
@@ -93,7 +94,7 @@ def usable_palette(palette: Array, pixels: Array) -> Array:
         )
     if transparent and palette[:, 3].all() and pixels[..., 3].min() < 128:
         if size == COLORS:
-            raise InputError("`palette` has no room for transparency; remove one of its colours")
+            raise InputError(NO_ROOM_FOR_TRANSPARENCY)
         text = f"a transparent entry was added to the palette, as index {size}"
         if (depth := bit_depth(size + 1)) > bit_depth(size):
             text += f", so a pixel takes {depth} bits and not {bit_depth(size)}"

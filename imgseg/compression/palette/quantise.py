@@ -29,8 +29,8 @@ from imgseg.runtime.errors import InputError, check_number
 from imgseg.segmentation.kmeans.lloyd import cluster_points
 from imgseg.segmentation.kmeans.nearest import nearest_centres
 
-# Pixel weights, and the total weights of cubes of similar colours, are raised to these powers.
-# Below 1, common colours yield entries to rarer ones.
+# The weight of each colour, and the total weight of each group of similar colours, are raised to
+# these powers. A power below 1 moves palette entries from common colours to rarer ones.
 _COMMON_POWER, _CROWDING_POWER = 0.75, 0.87
 # A group of similar colours weighs at least this share of the picture, however small it is.
 _DETAIL_SHARE = 1e-4
@@ -39,16 +39,16 @@ _DETAIL_PIXELS = 8  # A group needs this many pixels to count fully as a detail.
 # times the mean.
 _LOST_DISTANCE, _LOST_RATIO = 40, 16
 _LOST_SHARE = 4e-5  # A lost patch with a smaller share of the pixels is noise, and is not rescued.
-_ENTRIES_PER_DETAIL = 3
+_ENTRIES_PER_DETAIL = 3  # At most one entry in this many goes to a lost detail.
 # Similar colours are pooled before k-means if there are more than this many per entry, and also
 # more than this many in all.
 _POINTS_PER_ENTRY, _FEW_POINTS = 128, 6000
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # k-means stops when a step would gain less than this share of the error.
 _OPAQUE_SHARE = 0.3  # An entry is made opaque if this share of its cluster's weight is opaque.
 # Any other entry may be made opaque only if that moves it by at most this distance.
 _UNSEEN_SHIFT = 12
-# The power on a cluster's opaque share in that decision. It is far below 1, because even a small
-# patch of a wrong colour is noticed.
+# What a cluster's opaque pixels gain by that is weighted by their share to this power. It is far
+# below 1, because even a small patch of a wrong colour is noticed.
 _MINORITY_POWER = 0.25
 # An opaque colour needs an entry of its own if the nearest opaque entry is further away than this
 # ratio times the distance to its cluster's centre, plus this distance.
@@ -86,8 +86,8 @@ def palette(
         A set may mix sizes, and an iterator is read one picture at a time. Every frame of an
         animation counts.
     k : int
-        How many colours, from 1 to 256. A picture that has no more gives all of its own. Any
-        other logo gives only its flat colours, without the blends along its edges.
+        The largest number of colours, from 1 to 256. A picture with at most `k` colours gives
+        them all. A logo with more gives only its flat colours, without the blends along its edges.
     alpha : bool
         If false, colours are opaque, pixels count by their opacity, and the most common colour
         comes first. If true, this is the palette that `compress` would choose: with transparent
@@ -129,9 +129,8 @@ def palette_of_histogram(histogram: WeightedHistogram, k: int, alpha: bool) -> P
         # The blends along a logo's edges are not among its main colours.
         is_logo = len(flat.colours) > 0 and len(histogram.colours) > k
         colours = quantise(flat if is_logo else histogram, k, details=False)
-    counts = np.bincount(
-        nearest_entries(histogram.colours, colours), histogram.counts, len(colours)
-    )
+    nearest = nearest_entries(histogram.colours, colours)
+    counts = np.bincount(nearest, histogram.counts, len(colours))
     order = np.arange(len(colours)) if alpha else np.argsort(-counts, kind="stable")
     order = order[counts[order] > 0]
     return Palette(colours[order], counts[order] / counts.sum())
@@ -153,9 +152,8 @@ def quantise(histogram: WeightedHistogram, k: int, details: bool = True) -> Arra
         )
     # `np.unique` would import NumPy's masked arrays, which takes half as long as the clustering.
     colours = np.array(sorted(set(map(tuple, colours.tolist()))), np.uint8)
-    return colours[
-        np.lexsort([perceptual(colours)[0], np.sign(_alpha(colours)) + _is_opaque(colours)])
-    ]
+    opacity_rank = np.sign(_alpha(colours)) + _is_opaque(colours)
+    return colours[np.lexsort([perceptual(colours)[0], opacity_rank])]
 
 
 def pinned_colours(histogram: WeightedHistogram, k: int) -> Array:
@@ -214,18 +212,15 @@ def _cluster(histogram: WeightedHistogram, k: int, details: bool) -> Array:
     cluster_weights = _compress_weights(colours, weights)
     if len(pinned := pinned_colours(histogram, k)):
         # The remaining entries should smooth the edges, not copy the faint ringing beside them.
-        weights, cluster_weights = (
-            each * (_alpha(colours) / 255) for each in (weights, cluster_weights)
-        )
+        opacity = _alpha(colours) / 255
+        weights, cluster_weights = weights * opacity, cluster_weights * opacity
         cluster_weights[pinned] = _PINNED_WEIGHT * cluster_weights.sum()
     nearest, errors = _k_means(colours, cluster_weights, k)
-    if (
-        details
-        and not len(pinned)
-        and (boost := _lost_detail_boost(histogram, cluster_weights, errors, k)).max() > 1
-    ):
-        weights *= boost
-        nearest, errors = _k_means(colours, cluster_weights * boost, k)
+    if details and not len(pinned):
+        boost = _lost_detail_boost(histogram, cluster_weights, errors, k)
+        if boost.max() > 1:
+            weights *= boost
+            nearest, errors = _k_means(colours, cluster_weights * boost, k)
     entries = _mean_colours(colours, weights, nearest)
     # An entry takes a background's exact colour if that has most of its cluster's weight.
     snapped = histogram.backgrounds & (weights > np.bincount(nearest, weights)[nearest] / 2)
@@ -256,7 +251,10 @@ def _mean_colours(colours: Array, weights: Array, nearest: Array) -> Array:
 
 
 def _opaque_clusters(colours: Array, weights: Array, nearest: Array, entries: Array) -> Array:
-    """Decide which entries to make opaque: where opaque pixels gain more than the rest lose."""
+    """Return a mask of the entries to make opaque.
+
+    An entry is chosen if the opaque pixels of its cluster gain more by that than the others lose.
+    """
     held = weights * _is_opaque(colours)
     totals = np.bincount(nearest, held)
     shares = totals / np.bincount(nearest, weights)
@@ -275,7 +273,7 @@ def _opaque_clusters(colours: Array, weights: Array, nearest: Array, entries: Ar
 
 
 def _stranded(colours: Array, errors: Array, entries: Array) -> Array:
-    """Mark the opaque colours that no opaque palette entry fits nearly as well as their cluster.
+    """Mark the opaque colours that lie much further from every opaque entry than from their centre.
 
     `errors` holds each colour's squared perceptual distance to the centre of its cluster.
     """

@@ -36,7 +36,8 @@ from imgseg.runtime.threads import cached
 # A rung is one setting on a ladder. Each makes a photo's file about this share smaller than the
 # one before.
 _RUNG = 0.02
-# These losses are such rungs, since a photo's size falls about inversely with the loss plus 20.
+# The losses that are tried, one rung apart. A photo's size is about inversely proportional to the
+# loss plus 20.
 _LOSSES = (np.geomspace(20, 420, 153) - 20).round(1).tolist()
 
 
@@ -63,8 +64,8 @@ LADDERS = {
 # With few colours, a high loss can erase a drawing's text and thin lines altogether. It is then
 # often better to give up more colours instead.
 _LOW_LOSS_LADDER = Ladder((30, 30, 30, 15), (0, 0, 0, 0))
-# A photo is smooth with fewer edges per pixel than the first of these, and textured with more than
-# the second.
+# A photo counts as smooth if it has fewer edges per pixel than the first of these, and as textured
+# if it has more than the second.
 _SMOOTH_EDGES, _TEXTURED_EDGES = 0.35, 0.8
 
 _MOST_LOSS = 160  # Past this a picture smears, so more is used only when the colours have run out.
@@ -115,38 +116,39 @@ def search(
     `trial` encodes the picture at a setting. It is called repeatedly with the same settings, so it
     should cache its results. Raises `OutputError` if no setting meets the limits.
     """
-    # A floor on PSNR or quality is met by larger files, and a size limit by smaller ones.
-    inwards = 1 if options.has_floor else -1
+    # The sign of the margins that meet the limit. A floor on PSNR or quality is met by larger
+    # files, and a limit on size by smaller ones.
+    sign = 1 if options.has_floor else -1
+    start, loss_step = 0, LADDERS[space.kind].loss_step
 
-    def excess(setting: EncoderSetting) -> float:
-        return _excess(trial(setting), options)
+    def margin(setting: EncoderSetting) -> float:
+        return _size_margin(trial(setting), options)
 
-    def merit(setting: EncoderSetting) -> tuple[float, ...]:
+    def objective(setting: EncoderSetting) -> tuple[float, ...]:
         result = trial(setting)
         return (-len(result.data),) if options.has_floor else (result.quality or 0, result.psnr)
 
-    def walk_ladder(ladder: Ladder) -> list[EncoderSetting]:
-        """Choose the colours, starting from those of the last ladder, and then the loss."""
+    def search_ladder(ladder: Ladder) -> list[EncoderSetting]:
+        """Choose the colours, starting where the last ladder ended, and then the loss."""
         nonlocal start
         rungs = _rungs(ladder, space, options)
         if options.fixed_loss is not None:
-            return _walk(rungs, 0, excess, inwards * _ON_THE_LIMIT)
+            return _secant_search(rungs, 0, margin, sign * _ON_THE_LIMIT)
         settings = []
-        for near in _walk(rungs, start, excess, inwards * _NEAR):
+        for near in _secant_search(rungs, start, margin, sign * _NEAR):
             most_loss = math.inf if near.k == rungs[-1].k else _MOST_LOSS
-            line = [near._replace(loss=loss) for loss in _LOSSES if loss <= most_loss]
-            settings += _walk(line, line.index(near), excess, inwards * _ON_THE_LIMIT, loss_step)
-            start = rungs.index(near)
+            by_loss = [near._replace(loss=loss) for loss in _LOSSES if loss <= most_loss]
+            at, start = by_loss.index(near), rungs.index(near)
+            settings += _secant_search(by_loss, at, margin, sign * _ON_THE_LIMIT, loss_step)
         return settings
 
-    start, loss_step = 0, LADDERS[space.kind].loss_step
     thorough = options.quality is not None and space.pixels <= LARGE_PIXELS
     kinds = dict.fromkeys([space.kind, *(LADDERS if thorough else ())])
-    found = [setting for kind in kinds for setting in walk_ladder(LADDERS[kind])]
+    found = [setting for kind in kinds for setting in search_ladder(LADDERS[kind])]
     if space.kind == "flat" and found[-1].k < _FEW_COLOURS:
-        found += walk_ladder(_LOW_LOSS_LADDER)
-    met = [setting for setting in found if inwards * excess(setting) >= 0]
-    best = max(met, key=merit) if met else min(found, key=lambda setting: abs(excess(setting)))
+        found += search_ladder(_LOW_LOSS_LADDER)
+    met = [setting for setting in found if sign * margin(setting) >= 0]
+    best = max(met, key=objective) if met else min(found, key=lambda setting: abs(margin(setting)))
     _check_met(trial(best), options)
     return best
 
@@ -169,8 +171,9 @@ def _check_met(result: TrialEncoding, options: PaletteOptions) -> None:
 def _rungs(ladder: Ladder, space: SearchSpace, options: PaletteOptions) -> list[EncoderSetting]:
     """List a ladder's settings from the largest file to the smallest.
 
-    A loss, dither or palette that the user gave is the same in all of them. A small number of
-    colours fills several equal rungs, so that the size falls evenly along the list.
+    A loss, dither or palette that the user gave is the same in all of them. With few colours, one
+    fewer saves many bytes, so such a setting is repeated to make the size fall evenly along the
+    list.
     """
     most = min(options.k, space.distinct)
     counts = [options.k]
@@ -195,8 +198,8 @@ def _rungs(ladder: Ladder, space: SearchSpace, options: PaletteOptions) -> list[
     return [*rungs, rungs[-1]._replace(dither=options.dither or 0)]
 
 
-def _excess(result: TrialEncoding, options: PaletteOptions) -> float:
-    """Estimate the logarithm of a result's size over that of a file that is just on the limit.
+def _size_margin(result: TrialEncoding, options: PaletteOptions) -> float:
+    """Estimate log(a result's size / the size of a file that is exactly on the limit).
 
     The sign is exact. The value only has to guide the next step.
     """
@@ -210,35 +213,35 @@ def _excess(result: TrialEncoding, options: PaletteOptions) -> float:
     return min(1, *margins) if margins else math.log(len(result.data) / (options.max_bytes or 1))
 
 
-def _walk(
+def _secant_search(
     rungs: Sequence[EncoderSetting],
     at: int,
-    excess: Callable[[EncoderSetting], float],
+    margin: Callable[[EncoderSetting], float],
     tolerance: float,
     step: float = _RUNG,
 ) -> list[EncoderSetting]:
     """Search a list of settings for one that just meets the limit, by the secant method.
 
     `rungs` runs from the largest file to the smallest, and the search starts at index `at`.
-    `excess` gives the logarithm of a setting's file size over the size at the limit, and `step` is
-    a first guess of how much that falls from one setting to the next.
+    `margin` gives a setting's `_size_margin`, and `step` is a first guess of how much that falls
+    from one setting to the next.
 
-    Returns one setting whose excess is between 0 and `tolerance`. Failing that, it returns the two
+    Returns one setting whose margin is between 0 and `tolerance`. Failing that, it returns the two
     on either side of that interval, or else the nearer end of the list.
     """
     larger, smaller = -1, len(rungs)  # The nearest rungs known to be above and below the aim.
     tried: list[tuple[int, float]] = []
     while smaller - larger > 1:
         at = min(max(at, larger + 1), smaller - 1)
-        miss = excess(rungs[at]) - tolerance / 2
-        if abs(miss) <= abs(tolerance) / 2:
+        error = margin(rungs[at]) - tolerance / 2
+        if abs(error) <= abs(tolerance) / 2:
             return [rungs[at]]
         first = rungs.index(rungs[at])
         last = first + rungs.count(rungs[at]) - 1
-        larger, smaller = (last, smaller) if miss > 0 else (larger, first)
-        slope = (tried[-1][1] - miss) / (at - tried[-1][0]) if tried else step
-        tried.append((at, miss))
-        at += round(miss / slope if slope > 0 else math.copysign(len(rungs), miss))
+        larger, smaller = (last, smaller) if error > 0 else (larger, first)
+        slope = (tried[-1][1] - error) / (at - tried[-1][0]) if tried else step
+        tried.append((at, error))
+        at += round(error / slope if slope > 0 else math.copysign(len(rungs), error))
         bracketed = larger >= 0 and smaller < len(rungs)
         if bracketed and (len(tried) > _SECANT_STEPS or not larger <= at <= smaller):
             at = (larger + smaller) // 2
@@ -266,7 +269,7 @@ class QualityMeter:
 
 
 class _StillTrial:
-    """A remapped still picture, which is encoded and measured only as far as the search asks."""
+    """A remapped still picture, whose file and scores are each computed when first asked for."""
 
     def __init__(
         self, picture: IndexedImage, encoder: StillEncoder, meter: Callable[[], QualityMeter]

@@ -29,7 +29,8 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, unrolled
 from imgseg.runtime.threads import parallel_map, spans
 
-# The context of a literal that starts a byte. Any other literal's context is the index before it.
+# The cost of a literal depends on its context. That is the index of the pixel before it, or this
+# number if the literal starts a byte.
 FIRST_IN_BYTE = 256
 _ZERO, _INFINITE_COST = np.float32(0), np.float32(1e30)
 
@@ -43,7 +44,7 @@ RUN = 0  # The number of the candidate match that repeats one colour.
 # The candidate matches, as (rows up, bytes left), with the most useful first.
 _OFFSETS = [(0, 1), (1, 0), (1, 1), (1, -1), (2, 0), (1, 2), (1, -2), (2, 1), (2, -1), (1, 3)]
 _OFFSETS += [(1, -3), (3, 0), (2, 2), (2, -2), (1, 4), (1, -4), (3, 1), (3, -1), (4, 0), (1, 5)]
-# The periods in rows that are tested for, and the spacing of the columns that are sampled.
+# `_offsets` tests whether the rows repeat with one of these periods, on columns this far apart.
 _PERIODS, _COLUMN_STEP = (1, 2, 4, 8), 7
 # Each thread remaps a band of this many pixels, with a rate model of its own.
 _BAND_PIXELS = 1 << 19
@@ -83,7 +84,8 @@ def initial_counts(colours: int, matches: int) -> SymbolCounts:
 def update_rates(usage: SymbolCounts, distances: Array, per_byte: int) -> RateModel:
     """Estimate each symbol's bits from how often it was used, and then decay the counts in `usage`.
 
-    `per_byte` pixels share a byte. If there are several, literals are coded in context.
+    `per_byte` pixels share a byte. If there are several, the cost of an index within a byte depends
+    on the index before it.
     """
     length_counts = np.bincount(LENGTH_SYMBOL[MIN_MATCH:], usage.lengths[MIN_MATCH:]) + _PSEUDOCOUNT
     recent = usage.literals[0 if per_byte > 1 else FIRST_IN_BYTE :]
@@ -117,7 +119,7 @@ class PaletteTable(NamedTuple):
     colours: Array  # k×4, perceptual.
     neighbours: Array  # k×n: for each entry, the entries nearest to it.
     spread: np.float32  # Diffused error is clamped to this size on each axis.
-    axes: Sized  # Its length, 3 or 4 with alpha, is known at compile time.
+    axes: Sized  # Its length is the number of axes, 3 or 4, which the compiler thus knows.
 
 
 class IndexStream(NamedTuple):
@@ -311,8 +313,8 @@ def palette_table(palette: Array, neighbours: int) -> PaletteTable:
     for axis in colours.T:
         gaps += np.square(axis[:, np.newaxis] - axis)
     np.fill_diagonal(gaps, -1)
-    # A float's bits sort as it does. With the index below them, ties go to the first entry, and
-    # NumPy sorts these integers several times as fast as it finds a stable order.
+    # Each key holds a distance's bits, which sort in the same order as the float, above the entry's
+    # index. Sorting these integers is several times as fast as a stable `argsort`.
     keys = np.sort(gaps.view(np.int32).astype(np.int64) << 8 | np.arange(len(palette)))
     nearest = (keys[:, :neighbours] & 255).astype(np.uint8)
     steps = np.sort(np.take_along_axis(gaps, nearest[:, :2], 1).max(axis=1).clip(0))

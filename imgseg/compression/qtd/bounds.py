@@ -21,7 +21,7 @@ from imgseg.runtime.notices import notice
 # The candidate bounds for floats fall from the whole range in 16ths of an octave, over 32 octaves.
 _PER_OCTAVE, _OCTAVES = 16, 32
 
-# Either end of the range may have this many fill values, since some products have a code for each
+# Either end of the range may have this many fill values, since some rasters have a code for each
 # reason that data is missing.
 _FILL_VALUES = 4
 _FEW_VALUES = 16  # A plane with no more distinct values than this may be left unrounded.
@@ -29,7 +29,7 @@ _FEW_VALUES = 16  # A plane with no more distinct values than this may be left u
 _KEEP_EXACT = 0.25  # Beyond this, values are stored exactly. A false alarm costs a few bytes.
 # Beyond this, values are left out of the range. A false alarm tightens the whole file's bound.
 _OUT_OF_RANGE = 2
-_EXTREME = 1000  # Beyond this there may be any number of outliers, such as resampled fill values.
+_EXTREME = 1000  # Beyond this there may be many outliers, as when fill values were resampled.
 
 
 class MeasuredRange(NamedTuple):
@@ -64,7 +64,8 @@ def measured_range(frames: Sequence[Image]) -> MeasuredRange:
     values = distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct))
     if not values.size:
         return MeasuredRange(0.0, 0.0, values)
-    low, high = values_in_range(values)[[0, -1]]
+    inliers = values[_inliers(values, _EXTREME, len(values))]
+    low, high = inliers[_inliers(inliers, _OUT_OF_RANGE, _FILL_VALUES)][[0, -1]]
     return MeasuredRange(float(low), float(high), values[(values < low) | (values > high)])
 
 
@@ -100,7 +101,7 @@ def candidate_bounds(frames: Sequence[Image]) -> tuple[Callable[[int], float], i
     if not (widest := _share_of(limits, 1)):
         return float, 0
     at_widest = _PER_OCTAVE * _OCTAVES - 1
-    # The bounds continue up to the size of the outliers, which may be what takes the bytes.
+    # The bounds continue up to the size of the outliers, since those may take most of the bytes.
     largest = min(float(np.abs(limits.outliers).max(initial=0)), float(np.finfo(float).max) / 2)
     beyond = int(_PER_OCTAVE * (math.log2(max(largest, widest)) - math.log2(widest)))
 
@@ -136,15 +137,6 @@ def _report_outliers(outliers: Array) -> None:
         notice(f"{which} far from the other samples, so `max_error` is a share of only their range")
 
 
-def values_in_range(values: Array) -> Array:
-    """Return sorted distinct values without their outliers, such as undeclared fill values.
-
-    A `max_error` that is a percentage refers to the range of the result.
-    """
-    values = values[_inliers(values, _EXTREME, len(values))]
-    return values[_inliers(values, _OUT_OF_RANGE, _FILL_VALUES)]
-
-
 def values_to_round(values: Array, bound: float) -> slice:
     """Return the slice of a plane's sorted distinct values that may be rounded.
 
@@ -178,6 +170,7 @@ def _inliers(values: Array, ratio: float, most: int, least_gap: float = 0) -> sl
     least_range = min(gaps_below[0], gaps_above[0]) if len(values) == 3 else 0
 
     def reach(gaps: Array, ranges: Array, start: int) -> int:
+        """Return the number of the first gap, from `start` outward, that is too wide to cross."""
         with np.errstate(over="ignore"):
             stops = gaps > np.maximum(ratio * np.maximum(ranges, least_range), least_gap / 2)
         return start + int(np.append(stops[start:], True).argmax())

@@ -54,7 +54,7 @@ class QtdEncoding(NamedTuple):
 def encode_qtd(
     image: ImageLike, max_error: float | str = 0, *, max_bytes: int | str | None = None
 ) -> bytes:
-    """Encode an image as a .qtd file in which no sample is over `max_error` from the original.
+    """Encode an image as a .qtd file in which no sample changes by more than `max_error`.
 
     Zeros, NaN, infinities, nodata, alpha and class numbers are always exact, the mean error is
     under a twentieth of the bound, and the image's metadata is kept.
@@ -65,8 +65,8 @@ def encode_qtd(
         Floats, or integers of up to 32 bits, in any number of channels.
     max_error : float or str
         The bound in sample units, or a percentage such as "0.1%" of the samples' range. That
-        range leaves out outliers, such as an undeclared fill value.
-        0 keeps every bit, and a larger bound gives a smaller file.
+        range leaves out outliers, such as an undeclared fill value. A bound of 0 keeps every bit,
+        and a larger one gives a smaller file.
     max_bytes : int or str, optional
         Instead of `max_error`: use the smallest bound that fits this size, such as "200KB".
 
@@ -90,9 +90,10 @@ def decode_qtd(source: Source, *, frame: int | None = None, max_pixels: int = MA
     ----------
     source : path or bytes
     frame : int, optional
-        Which picture of a stack, from 0. A stack needs it; `read_stack` gives them all.
+        The frame to decode, counted from 0. It is required for a stack. To decode every frame,
+        use `read_stack`.
     max_pixels : int
-        A file whose header claims more is refused before it is decoded.
+        A file whose header claims more pixels than this is refused before it is decoded.
 
     Returns
     -------
@@ -139,7 +140,7 @@ def encode_within(
     def fits(rank: int) -> bool:
         return len(encode(rank).data) <= max_bytes
 
-    # Small bounds are the usual answer, so double up to one that fits and then halve the gap.
+    # The answer is usually a small bound, so the rank is doubled until it fits, and then bisected.
     too_small, rank = -1, 0
     while not fits(rank):
         if rank == last:

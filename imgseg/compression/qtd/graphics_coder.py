@@ -6,6 +6,9 @@ after a pixel may then extend its colour over a square leaf, whose other pixels 
 
 The coder can also quantise each residual within a bound, as near-lossless JPEG-LS does, and
 `closed_loop` chooses the settings for that. Every tile of a version 1 file uses this coder.
+
+The same kernels encode and decode. Start reading at `_code_tile`, which calls `_code_from_cache`,
+`_code_sample` and `_code_leaf` for the three steps of each pixel.
 """
 
 from collections.abc import Sequence, Sized
@@ -41,7 +44,9 @@ TAPS, FEATURES = 9, 6  # This many terms predict a value, and this many the size
 WEIGHT_BITS = 6  # The weights are in 64ths.
 MARGIN = 2  # A tile is padded by this many pixels above it and on either side.
 
-# These are the columns of the channel table, which has a row for each channel in coding order.
+# These are the columns of the channel table, which has a row for each channel in coding order: the
+# channel, the two that are coded before it, the quantiser's half step, the nodata value (−1 for
+# none), and the fixed-point reciprocal of the step.
 CHANNEL, PREVIOUS, SECOND_PREVIOUS, HALF_STEP, NODATA, RECIPROCAL = range(6)
 # These are the columns of the encoder's table of tolerances, which has a row for each channel: the
 # error bound, how far a decoded value may lie below and above its original in the current row of
@@ -78,13 +83,13 @@ class GraphicsPlane(NamedTuple):
     values: Array  # These are the samples decoded so far.
     residuals: Array  # These are their absolute differences from their predictions.
     stride: int  # This is the offset from one row to the next.
-    channels: Sized
+    channels: Sized  # Its length is the number of channels, which the compiler thus knows.
 
 
 class ChannelRules(NamedTuple):
     """The coding order, half step and nodata of each channel, and the largest value of any."""
 
-    table: Array  # `_channel_table` makes this.
+    table: Array  # Each channel has a row, with the columns `CHANNEL` to `RECIPROCAL`.
     max_value: int
 
 
@@ -126,7 +131,7 @@ class GraphicsSettings(NamedTuple):
     cached: bool = True
     weights: Array | None = None  # None stands for the default weights.
     limits: ChannelLimits = ()
-    bounds: Sequence[int] = ()  # Each channel's largest error is at least its half step.
+    bounds: Sequence[int] = ()  # Each channel has an error bound, of at least its half step.
 
 
 class CodedBlock(NamedTuple):
@@ -208,8 +213,11 @@ def channel_rules(order: Sequence[int], limits: ChannelLimits, max_value: int) -
     `order` lists the channels in coding order. For each of them, `limits` gives the half step of
     its quantiser, and a nodata value to keep exact or −1 for none.
     """
-    half_steps, kept = zip(*limits, strict=True)
-    return ChannelRules(_channel_table(list(order), list(half_steps), list(kept)), max_value)
+    half_steps, nodata = zip(*limits, strict=True)
+    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * half + 1) + 1 for half in half_steps]
+    earlier = ([*order[-back:], *order[:-back]] for back in (1, 2))
+    table = np.array([order, *earlier, half_steps, nodata, reciprocals]).T.copy()
+    return ChannelRules(table, max_value)
 
 
 def code_pixels(
@@ -218,46 +226,32 @@ def code_pixels(
     shape: tuple[int, ...],
     cached: bool,
     source: EncoderInput = _NO_SOURCE,
-    wanted: Array | None = None,
+    weights: Array | None = None,
 ) -> GraphicsTile:
     """Encode or decode a tile's predictor weights and pixels, and return the final state.
 
     The adaptive models start untrained. `shape` is H×W×C, and `cached` turns the colour cache on.
-    An encoder passes the original samples in `source`, and any weights other than the defaults in
-    `wanted`.
+    An encoder passes the original samples in `source`, and `weights` if they are not the defaults.
     """
     height, width, channels = shape
-    coder = coder._replace(models=new_models(_model_count(channels)))
-    changes = np.zeros_like(weights := _default_weights(channels))
-    if wanted is not None:
-        changes[:] = wanted - weights
+    coder = coder._replace(models=new_models(SAMPLE_MODELS + channels * BUCKETS * SIGNED_MODELS))
+    changes = np.zeros_like(defaults := _default_weights(channels))
+    if weights is not None:
+        changes[:] = weights - defaults
     _code_weights(coder, changes.reshape(-1))
     values, residuals = np.zeros((2, height + MARGIN, width + 2 * MARGIN, channels), np.uint16)
-    cell = 1 << MIN_LEVEL
+    cell, stride = 1 << MIN_LEVEL, values[0].size
     tile = GraphicsTile(
         height,
         width,
-        GraphicsPlane(
-            values.reshape(-1), residuals.reshape(-1), values[0].size, unrolled(channels)
-        ),
+        GraphicsPlane(values.reshape(-1), residuals.reshape(-1), stride, unrolled(channels)),
         levels=np.zeros((-(-height // cell), -(-width // cell)), np.uint8),
         hits=np.zeros(width + 1, np.uint8),
         cache=np.zeros(cached * 2 << CACHE_BITS, np.int32),
-        weights=weights + changes,
+        weights=defaults + changes,
     )
     _code_tile(coder, rules, tile, source)
     return tile
-
-
-def _channel_table(order: list[int], half_steps: list[int], nodata: list[int]) -> Array:
-    """Build a table with a row of coding parameters for each channel, in coding order.
-
-    The columns are the channel, the two coded before it, the quantiser's half step, the nodata
-    value (−1 for none) and the fixed-point reciprocal of the step.
-    """
-    reciprocals = [(1 << RECIPROCAL_BITS) // (2 * half + 1) + 1 for half in half_steps]
-    earlier = (order[-back:] + order[:-back] for back in (1, 2))
-    return np.array([order, *earlier, half_steps, nodata, reciprocals]).T.copy()
 
 
 def _default_weights(channels: int) -> Array:
@@ -329,10 +323,6 @@ def _list_terms(
         if position == 0:  # The previous channel's residual was still 0 when this one was coded.
             terms[TAPS + 3, column] = 0
         terms[-1, column] = read_at(samples, pixels[column] + row[CHANNEL]) - north
-
-
-def _model_count(channels: int) -> int:
-    return SAMPLE_MODELS + channels * BUCKETS * SIGNED_MODELS
 
 
 @kernel(inline=True)
@@ -565,8 +555,8 @@ def _code_sample(
     bucket = min(error_bucket(size), BUCKETS - 1)  # The size is in 32nds of a quantiser step.
     direction, steps = -1 if wanted < predicted else 1, 0
     if coder.encoding:
-        # Take the fewest steps that reach an allowed value. If steering has made that range
-        # narrower than a step, they may overshoot the bound, which one step fewer then keeps.
+        # Take the fewest steps that reach an allowed value. If `_steer` has made that range
+        # narrower than a step, they may overshoot the bound, and then one step fewer is taken.
         lowest, highest = _allowed_values(source, position, wanted)
         shortfall = max(lowest - predicted, predicted - highest, 0)
         steps = (shortfall + step - 1) * reciprocal >> RECIPROCAL_BITS

@@ -33,9 +33,9 @@ FRACTION_BITS = 4  # Predictions and residuals have this many, so they are in 16
 # The taps' weights are fitted on evenly spaced strips with about this many pixels in all. A strip
 # is one row of 8×8 blocks.
 _STRIP_PIXELS = 25_000
-# Each fit uses at most about this many samples. The first has only one class, and then each round
-# fits the classes and reassigns the blocks. Only the last round's weights are stored, so the
-# earlier ones can be rough.
+# These are about the most samples that a fit uses. The first fit has only one class. Each round
+# after it fits the classes and reassigns the blocks, and all but the last can be rough, since their
+# weights are not stored. The context features are fitted at the end.
 _FIRST_SAMPLES, _ROUND_SAMPLES, _FEATURE_SAMPLES = 2_000, (3_000, 3_000, 4_000, 12_000), 8_000
 # A plane gets one class for every 12,000 pixels, up to four.
 _PIXELS_PER_CLASS, _CLASSES = 12_000, 4
@@ -128,8 +128,8 @@ def _offsets(layout: PlaneLayout, references: tuple[int, ...]) -> tuple[Array, A
 
     def offsets(table: Array) -> Array:
         plane, down, across = table[table[:, 0] <= len(references)].T
-        backs = np.array([0, *references])[plane]
-        return np.asarray(down * layout.stride + across - backs * layout.size)
+        planes_back = np.array([0, *references])[plane]
+        return np.asarray(down * layout.stride + across - planes_back * layout.size)
 
     return np.column_stack([offsets(_TAP_TABLE), offsets(_BASE_TABLE)]), offsets(_FEATURE_TABLE)
 
@@ -145,9 +145,8 @@ def _causal_disc(reach: int) -> list[tuple[int, int]]:
 
     Those to the west come first, nearest first, and then those in the rows above.
     """
-    return [(y, x) for y, x in _disc(reach)[::-1] if y == 0 > x] + [
-        (y, x) for y, x in _disc(reach) if y < 0
-    ]
+    west = [(y, x) for y, x in reversed(_disc(reach)) if y == 0 and x < 0]
+    return west + [(y, x) for y, x in _disc(reach) if y < 0]
 
 
 # The tables have rows of (plane, down, across). Plane 0 is the one being coded, and the others are
@@ -189,9 +188,8 @@ def fit_predictor(
     fit.strips = np.arange(len(fit.plane.classes))
     fit.classify(references, taps)
     features = fit.feature_weights(references, count)
-    taps, features = (
-        np.rint(each).astype(np.int64) for each in (taps * 2**precision, features * 64)
-    )
+    taps = np.rint(taps * 2**precision).astype(np.int64)
+    features = np.rint(features * 64).astype(np.int64)
     return StoredPredictor(references, precision, taps, features, fit.plane.classes)
 
 
@@ -343,7 +341,8 @@ def _solve_ridge(products: Array, weights: Array) -> None:
             solution[term] = rest / matrix[term, term]
             total += solution[term]
             lowest, highest = lesser(lowest, total), greater(highest, total)
-        # A base's weight is minus the sum of its taps', so no run of them may add up to too much.
+        # A base's weight is minus the sum of its taps' weights, and must fit in 16 bits too. So the
+        # limit applies to the sum of any consecutive weights.
         excess = 2 * greater(highest - total, total - lowest) / (_MAX_WEIGHT - 1)
         for term in range(count):
             solution[term] /= greater(excess, 1.0)

@@ -58,7 +58,8 @@ _RATES = 24 + 4096 // (np.arange(4096) + 24)
 # A context has a logit for each node, which is one of the bits that make up a residual. The unary
 # nodes alternate between positive and negative residuals.
 _ZERO, _SIGN, _UNARY, _REMAINDER, _NODES = 0, 1, 2, 14, 16
-# The contexts by expected error come first, and the two other kinds start here.
+# `_code_value` chooses one context of each of three kinds. Those for the expected error come first
+# in the table of logits, and the two other kinds start here.
 _GUESS_CONTEXTS = 4 * _BUCKETS
 _COLOUR_CONTEXTS = _GUESS_CONTEXTS + 8 * 5 * 5 * 5
 _LOGITS = (_COLOUR_CONTEXTS + (1 << _HASH_BITS)) * _NODES
@@ -117,8 +118,8 @@ class PhotoCoder:
     def write(self, plane: int, indices: Array, max_value: int, present: Array) -> None:
         """Fit a predictor to a plane's H×W quantised indices, and write the predictor and them.
 
-        Only the pixels in the mask `present` are written. Nothing is if `max_value`, the largest
-        index, is 0.
+        Only the pixels in the mask `present` are written. If `max_value`, the largest index, is 0,
+        then nothing is written at all.
         """
         if not max_value:
             return
@@ -148,16 +149,15 @@ class PhotoCoder:
             ]
             count = read_field(coder, 1, MAX_CLASSES)
             precision = read_field(coder, 0, WEIGHT_BITS)
-            taps = read_numbers(
-                coder, NumberFamily.TAP, count * len(layout.taps(references))
-            ).reshape(count, -1)
-            features = read_numbers(
-                coder, NumberFamily.FEATURE, count * (len(layout.features(references)) + 1)
+            taps, features = (
+                read_numbers(coder, family, count * terms).reshape(count, terms)
+                for family, terms in (
+                    (NumberFamily.TAP, len(layout.taps(references))),
+                    (NumberFamily.FEATURE, len(layout.features(references)) + 1),
+                )
             )
             classes = np.zeros((-(-layout.height // BLOCK), -(-layout.width // BLOCK)), np.uint8)
-            stored = StoredPredictor(
-                references, precision, taps, features.reshape(count, -1), classes
-            )
+            stored = StoredPredictor(references, precision, taps, features, classes)
             self._code(plane, max_value >> low, present, stored)
         indices = self._values[plane + 1, MARGIN:-MARGIN, MARGIN:-MARGIN]
         if low:
@@ -204,9 +204,7 @@ def _low_bits(max_value: int) -> int:
 def _code_classes(coder: RangeCoder, models: int, count: int, classes: Array) -> None:
     """Code which of the `count` predictors each 8×8 block uses, in unary.
 
-    The context is the choice of the blocks to the left and above.
-
-    Decoding fills `classes`.
+    The context is the choice of the blocks to the left and above. Decoding fills `classes`.
     """
     for row in range(classes.shape[0]):
         for column in range(classes.shape[1]):
@@ -376,9 +374,10 @@ def _code_value(
 
 @kernel(inline=True)
 def _guess_bucket(distance: int, flip: int, shift: int) -> int:
-    """Quantise the distance from the prediction to another guess at the value into 0 to 4.
+    """Return a bucket from 0 to 4 for how far a guess at the value lies from the prediction.
 
-    The distance is first mirrored and scaled in the same way as the residual.
+    A guess is a neighbour's value, corrected by any change in the reference plane. The distance is
+    first mirrored and scaled in the same way as the residual.
     """
     return min(max((distance ^ flip) - flip + (1 << shift >> 1) >> shift, -2), 2) + 2
 

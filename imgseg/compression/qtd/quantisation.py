@@ -27,14 +27,15 @@ _LARGEST_COUNT = 2.0**52  # A float64 holds integers up to this exactly.
 # If over this share of the floats miss the bound, the whole plane is stored exactly.
 _MAX_LISTED_SHARE = 0.01
 _MAX_FLOAT_BIAS = 0.05  # A plane is stored exactly if its mean error is this share of the bound.
-_FILL_VALUES = 16  # Up to this many distinct huge values are taken to be fill values.
-# Any number of huge values are exceptions, as long as they are under this share of the samples.
+# Values that are too large for fixed point become exceptions if there are at most this many
+# distinct ones, or if they make up less than this share of the samples.
+_FEW_HUGE_VALUES = 16
 _MAX_RESAMPLED_SHARE = 0.1
 # Padding covers at least this share of a plane, and its edge jumps by this many quantiser steps.
 _PADDING_SHARE, _PADDING_EDGE = 0.02, 8
 
 _MAX_BIAS = 0.04  # The mean error may be this share of the bound. Floats add under 0.01 to it.
-_PHASES = 17  # This many offsets of the grid of levels are tried.
+_PHASES = 17  # This many phases, or offsets of the grid of levels, are tried.
 # A level with over this share of the samples may move off the grid, toward their mean.
 _HEAVY = 0.02
 _PEAKED = 0.25  # If one level has this share of the samples, other offsets are tried too.
@@ -106,11 +107,12 @@ def leave_unrounded(samples: Array, bound: float, nodata: float | None) -> tuple
 def dequantise(quantiser: Quantiser, indices: Array, dtype: np.dtype) -> Array:
     """Reconstruct a plane's samples from their indices."""
     unit, packing, exceptions, kinds = quantiser
-    tabled = packing.max_index < indices.size
-    levels = packing.levels(np.arange(packing.max_index + 1) if tabled else indices)
+    # With fewer levels than samples, it is quicker to convert each level once and look them up.
+    by_table = packing.max_index < indices.size
+    levels = packing.levels(np.arange(packing.max_index + 1) if by_table else indices)
     with np.errstate(all="ignore"):
         samples: Array = (levels * unit).astype(dtype) if unit else _from_ordered(levels, dtype)
-    if tabled:
+    if by_table:
         samples = samples.take(indices.astype(np.intp, copy=False), mode="clip")
     if len(exceptions):
         exact = _from_ordered(exceptions, dtype)
@@ -133,7 +135,7 @@ def _quantise_floats(
     wide = samples.astype(np.float64)
     huge = ~special & (np.abs(wide) > bound * _LARGEST_COUNT / (4 * _UNITS_PER_BOUND))
     # These are fill values such as 1e30, which no tag declares, or what resampling made of them.
-    if huge.mean() < _MAX_RESAMPLED_SHARE or len(np.unique(samples[huge])) <= _FILL_VALUES:
+    if huge.mean() < _MAX_RESAMPLED_SHARE or len(np.unique(samples[huge])) <= _FEW_HUGE_VALUES:
         special = special | huge
     if not (sizes := np.abs(samples[~special])).size:
         return None
@@ -170,7 +172,8 @@ def _quantise_integers(
     """
     ordinary = numbers[~special] if special.any() else numbers.reshape(-1)
     histogram, keys, places = _count_values(ordinary if ordinary.size else np.zeros(1, np.int64))
-    # An integer outlier is exact on a level of its own. A float one is already an exception.
+    # An outlier among integers stays exact by getting a level of its own. Among floats, it has
+    # already been made an exception.
     inner = slice(None) if unit or not bound else values_to_round(histogram.values, bound)
     levels, step = histogram.values.copy(), 1
     if levels[inner].size:
@@ -197,7 +200,6 @@ def _exceptions(samples: Array, special: Array) -> tuple[Array, Array]:
     """List the samples in the mask `special`, which are stored exactly, and map where they lie.
 
     Returns their values, and an H×W array that marks each sample as ORDINARY, COMMON or LISTED.
-
     The most common value is listed once, first. The others follow in reading order.
     """
     kinds, exact = np.zeros(samples.shape, np.uint8), _ordered(samples[special])

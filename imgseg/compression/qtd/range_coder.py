@@ -50,25 +50,9 @@ class NumberFamily(IntEnum):
     FIELD, RUN, STRIDE, EXCEPTION, TAP, FEATURE = range(6)
 
 
-def start_coder(data: Array, models: int, *, encoding: bool) -> RangeCoder:
-    """Start a coder with untrained models.
-
-    `data` is the buffer to write to, or the bytes to read.
-    """
-    code = int.from_bytes(data[:4].tobytes().ljust(4, b"\0"))
-    state = [0, 2**32 - 1, 0] if encoding else [code, 2**32 - 1, 4]
-    return RangeCoder(encoding, data, np.array(state, np.int64), new_models(models))
-
-
 def new_models(count: int) -> Array:
     """Return `count` untrained models, to which 0 and 1 are equally probable."""
     return np.full(count, _HALF << 8, np.int32)
-
-
-def finish_encoding(coder: RangeCoder) -> bytes | None:
-    """Return the coded bytes, or None if they did not fit in the coder's buffer."""
-    low, _, position = coder.state.tolist()
-    return None if position > len(coder.data) else coder.data[:position].tobytes() + low.to_bytes(4)
 
 
 def consumed_exactly(coder: RangeCoder) -> bool:
@@ -224,19 +208,22 @@ def encode_stream(write: Callable[[RangeCoder], object], room: int) -> bytes:
     while True:
         coder = start_writing(room)
         write(coder)
-        if (data := finish_encoding(coder)) is not None:
-            return data
+        low, _, position = coder.state.tolist()
+        if position <= room:
+            return coder.data[:position].tobytes() + int(low).to_bytes(4)
         room *= 4
 
 
 def start_writing(room: int) -> RangeCoder:
     """Return an encoder for a tile's stream. Any bytes beyond the first `room` are dropped."""
-    return start_coder(np.empty(room, np.uint8), _MODELS, encoding=True)
+    state = np.array([0, 2**32 - 1, 0], np.int64)
+    return RangeCoder(True, np.empty(room, np.uint8), state, new_models(_MODELS))
 
 
 def start_reading(data: bytes) -> RangeCoder:
     """Return a decoder for a tile's range-coded stream."""
-    return start_coder(np.frombuffer(bytearray(data), np.uint8), _MODELS, encoding=False)
+    state = np.array([int.from_bytes(data[:4].ljust(4, b"\0")), 2**32 - 1, 4], np.int64)
+    return RangeCoder(False, np.frombuffer(bytearray(data), np.uint8), state, new_models(_MODELS))
 
 
 def write_numbers(coder: RangeCoder, family: NumberFamily, numbers: ArrayLike) -> None:

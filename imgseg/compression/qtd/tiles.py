@@ -43,7 +43,8 @@ from imgseg.compression.qtd.range_coder import (
 )
 from imgseg.runtime.arrays import Array
 
-_PREDICTED, _GRAPHICS = range(2)  # A tile's first byte says which coder it uses.
+# A tile's first byte says which coder it uses. The format calls a tile of the first "predicted".
+_PHOTO, _GRAPHICS = range(2)
 # The coders to try depend on two shares of a tile's pixels: those that repeat their left neighbour,
 # and those that are busy. A pixel is busy if hardly any pixel repeats in its run of this length, as
 # in a photo.
@@ -69,7 +70,7 @@ _QuantisedFrame = list[tuple[Quantiser, Array]]  # It has a quantiser and indice
 def channel_order(channels: int, bands: int) -> list[int]:
     """Return the order in which channels are coded.
 
-    Green is first, as it best predicts the others.
+    Green is first, because it predicts the others best.
     """
     return [1, 0, *range(2, channels)] if bands >= 3 else list(range(channels))
 
@@ -86,9 +87,8 @@ def encode_tile(
 ) -> bytes:
     """Encode a tile's samples, frames × H × W × C, with no error over `bound`.
 
-    If `decoded` is given, it is filled with the samples that the returned bytes decode to.
-
-    Only the first `bands` channels are quantised. Any after them, such as alpha, stay exact.
+    Only the first `bands` channels are quantised. Any after them, such as alpha, stay exact. If
+    `decoded` is given, it is filled with the samples that the returned bytes decode to.
     """
     data, frames = min(_encodings(samples, bands, bound, nodata), key=lambda each: len(each.data))
     if decoded is not None:
@@ -103,20 +103,21 @@ def _encodings(
 ) -> Iterator[_Encoding]:
     """Encode a tile in each of the ways that have a chance to be the smallest."""
     repeating, busy = _repeat_statistics(samples)
-    graphics = repeating > _GRAPHICS_REPEATS and busy < _GRAPHICS_BUSY
-    predicted = repeating <= _PHOTO_REPEATS or busy > _PHOTO_BUSY
+    try_graphics = repeating > _GRAPHICS_REPEATS and busy < _GRAPHICS_BUSY
+    try_photo = repeating <= _PHOTO_REPEATS or busy > _PHOTO_BUSY
+    # The closed loop can keep no nodata value exact except 0.
+    try_loop = try_photo and samples.dtype in (np.uint8, np.uint16) and not nodata
+    try_loop &= bound >= _CLOSED_LOOP_BOUND
     is_colour = samples.dtype == np.uint8 and bands > 1
-    may_close = predicted and samples.dtype in (np.uint8, np.uint16) and not nodata
-    may_close &= bound >= _CLOSED_LOOP_BOUND
-    if may_close and is_colour and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
+    if try_loop and is_colour and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
         yield closed
-        predicted = bound < _LARGE_BOUND or _is_dark(samples[..., :bands])
-    if graphics or predicted:
+        try_photo = bound < _LARGE_BOUND or _is_dark(samples[..., :bands])
+    if try_graphics or try_photo:
         frames = _quantise_planes(quantise, samples, bands, bound, nodata)
-        data = _encode_indices(frames, graphics, predicted, 2 * samples.nbytes + _ROOM)
+        data = _encode_indices(frames, try_graphics, try_photo, 2 * samples.nbytes + _ROOM)
         yield _Encoding(data, frames)
-        may_close &= not is_colour and 8 * len(data) < _NEARLY_BLANK_BITS * samples.size
-        if may_close and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
+        try_loop &= not is_colour and 8 * len(data) < _NEARLY_BLANK_BITS * samples.size
+        if try_loop and (closed := _encode_closed_loop(samples, bands, bound, nodata)):
             yield closed
 
 
@@ -153,24 +154,24 @@ def _repeat_statistics(samples: Array) -> tuple[float, float]:
 
 
 def _encode_indices(
-    frames: list[_QuantisedFrame], graphics: bool, predicted: bool, room: int
+    frames: list[_QuantisedFrame], try_graphics: bool, try_photo: bool, room: int
 ) -> bytes:
     """Encode a tile's quantised frames with the better of the allowed coders.
 
-    `graphics` allows the graphics coder, and `predicted` the photo coder, which is also the
-    fallback. `room` is a guess at the size in bytes.
+    The photo coder is also the fallback for indices that are too large for the graphics coder.
+    `room` is a guess at the size in bytes.
     """
 
     def encode(mode: int) -> bytes:
         return bytes([mode]) + encode_stream(partial(_write_frames, mode, frames), room)
 
     max_index = _max_index([quantiser for frame in frames for quantiser, _ in frame])
-    if max_index > MAX_GRAPHICS_VALUE or not graphics:
-        return encode(_PREDICTED)
+    if max_index > MAX_GRAPHICS_VALUE or not try_graphics:
+        return encode(_PHOTO)
     as_graphics = encode(_GRAPHICS)
-    if not predicted:
+    if not try_photo:
         return as_graphics
-    as_photo = encode(_PREDICTED)
+    as_photo = encode(_PHOTO)
     return as_photo if len(as_photo) < _CLEAR_WIN * len(as_graphics) else as_graphics
 
 
@@ -183,7 +184,7 @@ def _encode_closed_loop(
     """
     max_value, channels = int(np.iinfo(samples.dtype).max), samples.shape[3]
     bounds = [min(int(bound), max_value)] * bands + [0] * (channels - bands)
-    # 8-bit colour has no fill values to look for.
+    # 8-bit colour is taken to have no fill values, so no outliers are looked for in it.
     outlier_bound = 0 if max_value == 255 and bands > 1 else bound
     frames = _quantise_planes(leave_unrounded, samples, bands, outlier_bound, nodata)
     blocks: dict[int, CodedBlock] = {}
@@ -217,12 +218,10 @@ def decode_tile(data: bytes, samples: Array, bands: int, *, whole: bool) -> None
     the stream is not checked.
     """
     frames, height, width, channels = samples.shape
-    if not data or data[0] not in (_PREDICTED, _GRAPHICS):
+    if not data or data[0] not in (_PHOTO, _GRAPHICS):
         raise damaged_tile()
     coder = start_reading(data[1:])
-    photo_coder = (
-        PhotoCoder(coder, frames, height, width, channels) if data[0] == _PREDICTED else None
-    )
+    photo_coder = PhotoCoder(coder, frames, height, width, channels) if data[0] == _PHOTO else None
     for at in range(frames):
         quantisers = [_read_quantiser(coder, height, width, samples.dtype) for _ in range(channels)]
         if photo_coder:
@@ -267,7 +266,7 @@ def _write_frames(mode: int, frames: list[_QuantisedFrame], coder: RangeCoder) -
     """Write each frame's quantisers, followed by its indices in the coder that `mode` names."""
     (height, width), channels = frames[0][0][1].shape, len(frames[0])
     photo_coder = (
-        PhotoCoder(coder, len(frames), height, width, channels) if mode == _PREDICTED else None
+        PhotoCoder(coder, len(frames), height, width, channels) if mode == _PHOTO else None
     )
     for at, frame in enumerate(frames):
         quantisers, indices = zip(*frame, strict=True)

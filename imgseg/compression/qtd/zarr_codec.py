@@ -29,11 +29,11 @@ _COLOUR_CHANNELS = 4  # A last axis of up to this length is taken to hold channe
 
 @dataclass(frozen=True)
 class QtdCodec(ArrayBytesCodec):
-    """Stores a Zarr array's chunks so that no sample is over `max_error` from the original.
+    """Stores a Zarr array's chunks so that no sample changes by more than `max_error`.
 
-    A chunk's last two axes are a picture, or its last three if the very last has up to four
-    elements. The axes before them make a stack. Samples equal to the fill value stay exact,
-    and no other sample becomes it.
+    A chunk's last two axes are a picture's rows and columns. If the last axis has at most four
+    elements, it holds channels, and the two before it are the rows and columns. Any earlier axes
+    make a stack. Samples equal to the fill value stay exact, and no other sample is rounded to it.
 
     Parameters
     ----------
