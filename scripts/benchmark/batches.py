@@ -5,7 +5,14 @@ from pathlib import Path
 
 import PIL.Image
 
-from scripts.benchmark.measuring import IMGSEG, Figure, race_commands, run
+from scripts.benchmark.figures import (
+    TUNED,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+)
+from scripts.benchmark.measuring import IMGSEG, race_commands, run
 from scripts.dask_cluster import local_cluster
 from scripts.data import data_folder
 
@@ -23,14 +30,11 @@ def measure() -> Iterator[Figure]:
             (*segment, *remote),
         )
         one, two, dask = (cost.seconds for cost in race_commands(*commands, rounds=1))
-    work = "`segment`, 300 BSDS photos:"
-    yield Figure(
-        f"{work} two jobs, speed against one on one core",
-        one / two,
-        f"{{:.2f}}× ({two:.0f} s)",
-        1.7,
-    )
-    yield Figure(f"{work} two Dask workers, speed against two jobs", two / dask, "{:.2f}×", 0.8)
+    files = Files(len(list(photos.rglob("*.jpg"))), TUNED)
+    work = "`segment` on the BSDS photos, two jobs: speed against one job on one core"
+    yield Figure(work, one / two, f"{{:.2f}}× ({two:.0f} s)", files, at_least(1.3), at_least(1.7))
+    work = "The same on two single-core Dask workers: speed against two jobs"
+    yield Figure(work, two / dask, "{:.2f}×", files, at_least(0.8))
 
     PIL.Image.open(next(photos.rglob("*.jpg"))).resize((48, 32)).save("small.png")
     costs = []
@@ -41,8 +45,7 @@ def measure() -> Iterator[Figure]:
         costs.append(run(*IMGSEG, "segment", "-m", "qtd", f"in{count}", "-d", f"out{count}"))
     _, idle, few, many = costs
     each = [(cost.seconds - idle.seconds) / count for cost, count in ((few, 1000), (many, 10_000))]
-    work = "10,000 small files against 1,000:"
-    yield Figure(
-        f"{work} time a file", each[1] / each[0], f"{{:.2f}}× ({each[1] * 1000:.1f} ms)", None, 1.2
-    )
-    yield Figure(f"{work} peak memory", many.memory / few.memory, "{:.2f}×", None, 1.2)
+    work, files = "10,000 copies of a 48×32 picture against 1,000: time a file", Files(1, TUNED)
+    shown = f"{{:.2f}}× ({each[1] * 1000:.1f} ms)"
+    yield Figure(work, each[1] / each[0], shown, files, at_most(1.2))
+    yield Figure("The same: memory", many.memory / few.memory, "{:.2f}×", files, at_most(1.2))

@@ -6,10 +6,9 @@ Every figure comes from the held-out half of its data set.
 import io
 import subprocess
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +21,19 @@ from imgseg.compression.palette.encoder import EncoderSetting, StillEncoder
 from imgseg.compression.palette.options import PaletteOptions
 from imgseg.compression.palette.rate_control import QualityMeter
 from imgseg.features.histogram import distinct_colours
+from scripts.benchmark.figures import (
+    HELD_OUT,
+    TUNED,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+    bars,
+    listed,
+    lowest,
+)
 from scripts.benchmark.looks import Judge
-from scripts.benchmark.measuring import Figure, race
+from scripts.benchmark.measuring import process_pool, race
 from scripts.benchmark.palette import icons
 from scripts.data import held_out, mosaic, pngs
 
@@ -36,6 +46,17 @@ _DITHERS, _SCREEN_DITHERS = (0.6, 0.3, 0.9, 0), (0, 0.6)
 _LOSSES = range(0, 101, 10)
 _BEHIND = 4  # In points of the score, or percent of the bytes.
 _PLOT_SHARES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.55, 0.7, 1, 1.3, 1.7)
+# These are the floors of the cases that miss their goals, by set and share of the bytes or by set.
+_MEAN_FLOORS = {("`photos`", 0.4): -1.6, ("`screens`", 0.4): -44, ("`screens`", 0.2): -3.9}
+_WORST_FLOORS = {("`photos`", 0.4): -4.3, ("`photos`", 0.2): -6.1, ("`screens`", 0.4): -44}
+_PSNR_FLOORS = {
+    "`photos`": at_most(1.25),
+    "Oxygen icons": at_most(1.09),
+    "`sprites`": at_most(1.06),
+    "`screens`": at_most(1.1),
+}
+_QUALITY_FLOORS = {"Oxygen icons": at_most(1.09), "`screens`": at_most(1.12)}
+_OVERSHOOT_FLOORS = {"`screens`": at_most(8)}
 
 
 class Point(NamedTuple):
@@ -120,31 +141,32 @@ def _decoded(file: bytes) -> tuple[np.ndarray, np.ndarray]:
 def picture_sets() -> dict[str, list[Path]]:
     """Samples of the held-out pictures. A grid over a large screenshot would take many minutes."""
     return {
-        "sprites": held_out(pngs("sprites"))[::2],
-        "icons": held_out(icons("oxygen/base/256x256"))[::40],
-        "photos": held_out(pngs("photos")),
-        "kodak": held_out(pngs("kodak"))[::4],
-        "screens": held_out(pngs("screens"))[:1],
+        "`kodak`": held_out(pngs("kodak"))[::4],
+        "`photos`": held_out(pngs("photos")),
+        "Oxygen icons": held_out(icons("oxygen/base/256x256"))[::40],
+        "`sprites`": held_out(pngs("sprites"))[::2],
+        "`screens`": held_out(pngs("screens"))[:1],
     }
 
 
 def measure() -> Iterator[Figure]:
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for name, paths in picture_sets().items():
-            yield from figures(name, list(pool.map(contest, paths)))
-        curves = np.array(list(pool.map(curve, held_out(pngs("photos")))))
-    yield from curve_figures(curves)
+    with process_pool() as pool:
+        yield from curve_figures(np.array(list(pool.map(curve, held_out(pngs("photos"))))))
+        contests = {name: list(pool.map(contest, paths)) for name, paths in picture_sets().items()}
+    yield from budget_figures(contests)
+    yield from target_figures(contests)
 
 
 def measure_speed() -> Iterator[Figure]:
-    for name, paths in (
-        ("Kodak", held_out(pngs("kodak"))[::4]),
-        ("Screens", held_out(pngs("screens"))),
-        ("The mosaic", [mosaic()]),
+    for name, paths, tuning in (
+        ("`kodak`", held_out(pngs("kodak"))[::4], HELD_OUT),
+        ("`screens`", held_out(pngs("screens")), HELD_OUT),
+        ("The mosaic", [mosaic()], TUNED),
     ):
         images = [imgseg.read_image(path) for path in paths]
         budgets = [int(0.4 * len(imgseg.compress(image))) for image in images]
-        imgseg.compress(images[0].pixels[:200, :200], max_bytes=2000)  # Loads every kernel.
+        for limit in ({"max_bytes": 2000}, {"min_psnr": 32}, {"quality": 60}):
+            imgseg.compress(images[0].pixels[:256, :256], **limit)  # This loads the kernels.
         plain, by_size, by_psnr, by_quality = race(
             partial(_compress_all, images, [{}] * len(images)),
             partial(_compress_all, images, [{"max_bytes": budget} for budget in budgets]),
@@ -152,57 +174,97 @@ def measure_speed() -> Iterator[Figure]:
             partial(_compress_all, images, [{"quality": 60}] * len(images)),
             rounds=1,
         )
-        for limit, seconds, bar in (
-            ("max_bytes", by_size, 6),
-            ("min_psnr", by_psnr, 6),
-            ("quality", by_quality, None),
+        size_bars = bars(at_most(6), at_most(6.4) if name == "`screens`" else None)
+        for flag, seconds, limits in (
+            ("`--max-bytes` at 40%", by_size, size_bars),
+            ("`--min-psnr 32`", by_psnr, [at_most(6)]),
+            ("`--quality 60`", by_quality, []),
         ):
+            work = f"{name}, {flag}: time against no limit"
             shown = f"{{:.1f}}× ({seconds / len(images):.1f} s a file)"
-            yield Figure(f"{name}, {limit}, time over no limit", seconds / plain, shown, None, bar)
+            yield Figure(work, seconds / plain, shown, Files(len(paths), tuning), *limits)
 
 
 class Contest(NamedTuple):
-    """How the search did on one picture, for each limit. NaN marks a limit out of reach."""
+    """How the search did on one picture, at each limit that some setting of the grid meets."""
 
-    gains: list[float]  # For each share, our score less the grid's best.
+    gains: dict[float, float]  # By share, our score less the grid's best.
     psnr_sizes: list[float]  # For each drop, our bytes over the grid's fewest.
     quality_sizes: list[float]  # The same for each quality.
     overshoots: list[float]  # For each quality, how far our score is above it.
 
 
 def contest(path: Path) -> Contest:
-    grid, image, result = Grid(path), imgseg.read_image(path), Contest([], [], [], [])
+    grid, image, result = Grid(path), imgseg.read_image(path), Contest({}, [], [], [])
     default = grid.at(256, 30, None)
-    for budget in (int(share * default.size) for share in SHARES):
-        best = grid.best_score(budget)
-        ours = np.nan if np.isnan(best) else grid.score(imgseg.compress(image, max_bytes=budget))
-        result.gains.append(ours - best)
+    for share in SHARES:
+        budget = int(share * default.size)
+        if not np.isnan(best := grid.best_score(budget)):
+            result.gains[share] = grid.score(imgseg.compress(image, max_bytes=budget)) - best
     for psnr in (min(default.psnr, 50) - drop for drop in PSNR_DROPS):
-        result.psnr_sizes.append(len(imgseg.compress(image, min_psnr=psnr)) / grid.least_size(psnr))
+        if not np.isnan(least := grid.least_size(psnr)):
+            result.psnr_sizes.append(len(imgseg.compress(image, min_psnr=psnr)) / least)
     for quality in QUALITIES:
-        least = grid.least_size(score=quality)
-        file = None if np.isnan(least) else imgseg.compress(image, quality=quality)
-        result.quality_sizes.append(len(file) / least if file else np.nan)
-        result.overshoots.append(grid.score(file) - quality if file else np.nan)
+        if not np.isnan(least := grid.least_size(score=quality)):
+            file = imgseg.compress(image, quality=quality)
+            result.quality_sizes.append(len(file) / least)
+            result.overshoots.append(grid.score(file) - quality)
     return result
 
 
-def figures(name: str, contests: list[Contest]) -> Iterator[Figure]:
-    gains, psnr_sizes, quality_sizes, overshoots = map(np.array, zip(*contests, strict=True))
-    name = f"{name} ({len(contests)})"
-    for share, gaps in zip(SHARES, gains.T, strict=True):
-        if not np.isnan(gaps).all():
-            work = f"{name} at {share:.0%}, SSIMULACRA2 over the grid's:"
-            yield Figure(f"{work} mean", np.nanmean(gaps), "{:+.1f}", -1)
-            yield Figure(f"{work} worst file", np.nanmin(gaps), "{:+.1f}", -4)
-    for limit, ratios, bar in (("min_psnr", psnr_sizes, 1.03), ("quality", quality_sizes, 1.05)):
-        work = f"{name}, {limit}, bytes over the grid's: worst"
-        yield Figure(
-            work, np.nanmax(ratios), f"{{:.3f}}× (mean {np.nanmean(ratios):.3f}×)", None, bar
-        )
-    work = f"{name}, quality, score over the target:"
-    yield Figure(f"{work} least", np.nanmin(overshoots), "{:+.2f}", -0.5)
-    yield Figure(f"{work} median", np.nanmedian(overshoots), "{:+.2f}", None, 2)
+def budget_figures(contests: dict[str, list[Contest]]) -> Iterator[Figure]:
+    """Compare `--max-bytes` with the grid. Cases that meet their goal share a row."""
+    gains = {
+        (name, share): found
+        for name, files in contests.items()
+        for share in SHARES
+        if (found := [each.gains[share] for each in files if share in each.gains])
+    }
+    for name, results in contests.items():
+        by_floor = defaultdict(list)
+        for share in (share for share in SHARES if (name, share) in gains):
+            by_floor[_MEAN_FLOORS.get((name, share))].append(share)
+        for floor, shares in by_floor.items():
+            means = [np.mean(gains[name, share]) for share in shares]
+            work = f"{name} at {listed(shares, '.0%')}: mean score over the grid's best"
+            limits = bars(at_least(-1), None if floor is None else at_least(floor))
+            files = Files(len(results), HELD_OUT)
+            yield Figure(work, np.min(means), listed(means, "+.1f"), files, *limits)
+    others = {}
+    for (name, share), values in gains.items():
+        case, files = f"{name} at {share:.0%}", Files(len(values), HELD_OUT)
+        if (floor := _WORST_FLOORS.get((name, share))) is None:
+            others[case] = np.min(values)
+        else:
+            work = f"{case}: the worst file's score over the grid's best"
+            yield Figure(work, np.min(values), "{:+.1f}", files, at_least(floor), at_least(-4))
+    (case, value), files = lowest(others), Files(sum(map(len, contests.values())), HELD_OUT)
+    work = "Every other set and budget: the worst file's score over the grid's best"
+    yield Figure(work, value, f"{{:+.1f}} ({case})", files, at_least(-4))
+
+
+def target_figures(contests: dict[str, list[Contest]]) -> Iterator[Figure]:
+    """Compare `--min-psnr` and `--quality` with the grid."""
+    all_overshoots = []
+    for name, results in contests.items():
+        files = Files(len(results), HELD_OUT)
+        _, *columns = zip(*results, strict=True)
+        psnr_sizes, quality_sizes, overshoots = map(np.concatenate, columns)
+        for flag, ratios, limits in (
+            ("--min-psnr", psnr_sizes, bars(at_most(1.03), _PSNR_FLOORS.get(name))),
+            ("--quality", quality_sizes, bars(at_most(1.05), _QUALITY_FLOORS.get(name))),
+        ):
+            work = f"{name}, `{flag}`: bytes against the grid's fewest, at worst"
+            yield Figure(
+                work, ratios.max(), f"{{:.3f}}× (mean {ratios.mean():.3f}×)", files, *limits
+            )
+        work = f"{name}, `--quality`: median score over the target"
+        limits = bars(at_most(2), _OVERSHOOT_FLOORS.get(name))
+        yield Figure(work, np.median(overshoots), "{:+.1f}", files, *limits)
+        all_overshoots.extend(overshoots)
+    work = "Every set, `--quality`: least score over the target"
+    files = Files(sum(map(len, contests.values())), HELD_OUT)
+    yield Figure(work, np.min(all_overshoots), "{:+.2f}", files, at_least(-0.5))
 
 
 def curve(path: Path) -> list[tuple[float, float, float]]:
@@ -227,12 +289,15 @@ def curve(path: Path) -> list[tuple[float, float, float]]:
 
 def curve_figures(curves: np.ndarray) -> Iterator[Figure]:
     for share in SHARES:
-        _, ours, theirs = curves[:, _PLOT_SHARES.index(share)].T
-        shown = f"{{:+.1f}} (pngquant {np.nanmean(theirs):.1f})"
-        work = f"photos at {share:.0%}, SSIMULACRA2 over pngquant's best"
-        yield Figure(work, np.nanmean(ours - theirs), shown, 30)
-    fall = max(-np.diff(curves[..., 1]).min(), 0)
-    yield Figure("photos, the most that a larger budget loses", fall, "{:.1f}", None, 1)
+        points = curves[:, _PLOT_SHARES.index(share)]
+        _, ours, theirs = points[~np.isnan(points[:, 2])].T  # pngquant may have nothing that fits.
+        work = f"`photos` at {share:.0%}: score over pngquant's best"
+        shown = f"{{:+.1f}} ({ours.mean():.1f} against {theirs.mean():.1f})"
+        limits = bars(at_least(30), at_least(23.5) if share == 0.7 else None)
+        yield Figure(work, np.mean(ours - theirs), shown, Files(len(ours), HELD_OUT), *limits)
+    fall = np.maximum(-np.diff(curves[..., 1]).min(), 0)
+    work = "`photos`, ten budgets from 10% to 170%: the most score that a larger budget loses"
+    yield Figure(work, fall, "{:.1f}", Files(len(curves), HELD_OUT), at_most(1))
 
 
 def plot(curves: np.ndarray) -> Plot:

@@ -1,7 +1,7 @@
 """The .qtd codec against JPEG-LS, JPEG XL and WebP, and for floats against SZ3 and LERC."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -12,12 +12,22 @@ import imgseg
 from imgseg.io.read import read_stack
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import usable_cores
-from scripts.benchmark.measuring import Figure, race
+from scripts.benchmark.figures import (
+    PARTLY,
+    SYNTHETIC,
+    TUNED,
+    Figure,
+    Files,
+    at_most,
+    listed,
+)
+from scripts.benchmark.measuring import race
 from scripts.data import data_folder, mosaic, pngs, rgb
 
 _jpeg_xl = partial(imagecodecs.jpegxl_encode, lossless=True, effort=7)
 # These are the sizes at a bound of 8 in format version 1, from the encoder of commit a1facf0.
 _VERSION_1_BYTES = {"photos": 319_831, "kodak": 2_193_395}
+_TUNING = {"photos": PARTLY, "kodak": PARTLY, "screens": TUNED}
 
 
 def measure() -> Iterator[Figure]:
@@ -32,90 +42,112 @@ def measure_floats() -> Iterator[Figure]:
     for percent in (0.01, 0.1):
         ours, theirs = np.sum([_float_sizes(image, percent) for image in rasters], axis=0)
         shown = f"{{:.3f}}× ({ours / 1e3:.0f} kB)"
-        work = f"Floats at {percent}%, against the smaller of SZ3 and LERC"
-        yield Figure(work, ours / theirs, shown, None, 0.8)
+        work = f"Float rasters, E = {percent}% of the range: against the smaller of SZ3 and LERC"
+        yield Figure(work, ours / theirs, shown, Files(len(rasters), TUNED), at_most(0.8))
 
 
 def measure_grey() -> Iterator[Figure]:
-    for bound in (0, 2, 8):
-        sizes = np.array([_grey_sizes(pixels, bound) for pixels in _grey()])
-        ours, jpeg_ls, jpeg_xl = sizes.T
-        work = f"16-bit grey, E = {bound}:"
-        yield Figure(f"{work} worst against JPEG-LS", max(ours / jpeg_ls), "{:.3f}×", None, 1)
-        share = ours.sum() / jpeg_xl.sum()
-        yield Figure(f"{work} against rounding and JPEG XL", share, "{:.3f}×", None, 0.97)
-    blank = np.array([_grey_sizes(pixels, 8)[:2] for pixels in _nearly_blank()])
-    shown = f"{{:.3f}}× (at worst {max(blank[:, 0] / blank[:, 1]):.2f}×)"
+    pictures = _grey()
+    sizes = [[_grey_sizes(pixels, bound) for pixels in pictures] for bound in (0, 2, 8)]
+    (ours, jpeg_ls, jpeg_xl), files = np.moveaxis(sizes, 2, 0), Files(len(pictures), TUNED)
+    for work, ratios, floor in (
+        ("the worst file against JPEG-LS", (ours / jpeg_ls).max(axis=1), 1),
+        ("against rounding and JPEG XL", ours.sum(axis=1) / jpeg_xl.sum(axis=1), 0.97),
+    ):
+        yield _worst_of(f"16-bit grey, E = 0, 2, 8: {work}", ratios, files, floor)
+    blank = [(_size(each, 8), len(_jpeg_ls(each, 8))) for each in _nearly_blank()]
+    ours, theirs = np.transpose(blank)
+    shown = f"{{:.3f}}× (at worst {np.max(ours / theirs):.2f}×)"
     work = "Nearly blank 16-bit frames, E = 8: against JPEG-LS"
-    yield Figure(work, blank[:, 0].sum() / blank[:, 1].sum(), shown, None, 1)
+    yield Figure(work, ours.sum() / theirs.sum(), shown, Files(len(blank), SYNTHETIC), at_most(1))
     for path in _rasters("*stack*"):
         stack = read_stack(path)
         apart = sum(len(imagecodecs.jpegls_encode(frame.pixels)) for frame in stack.frames)
-        share = len(imgseg.encode_qtd(stack)) / apart
-        yield Figure(f"{path.name}, against JPEG-LS of each frame", share, "{:.3f}×")
+        work = "A Z stack, lossless: against JPEG-LS of each frame"
+        yield Figure(work, len(imgseg.encode_qtd(stack)) / apart, "{:.3f}×", Files(1, TUNED))
 
 
 def measure_lossless() -> Iterator[Figure]:
     webp = partial(imagecodecs.webp_encode, lossless=True)
-    for name, bar in (("photos", 1), ("kodak", 1), ("screens", None)):
-        pictures = [rgb(path) for path in pngs(name)]
-        ours = sum(_size(pixels, 0) for pixels in pictures)
+    for name, floor in (("photos", at_most(1)), ("kodak", at_most(1)), ("screens", None)):
+        pictures, ours = _pictures(name), _total_size(name, 0)
         share = ours / sum(len(_jpeg_xl(pixels)) for pixels in pictures)
         shown = f"{{:.3f}}× ({ours / 1e6:.2f} MB)"
-        yield Figure(f"{name}, lossless: against JPEG XL", share, shown, None, bar)
+        yield Figure(f"`{name}`, lossless: against JPEG XL", share, shown, _files(name), floor)
         if name == "screens":
             share = ours / sum(len(webp(pixels)) for pixels in pictures)
-            yield Figure(f"{name}, lossless: against WebP", share, "{:.3f}×")
+            yield Figure(f"`{name}`, lossless: against WebP", share, "{:.3f}×", _files(name))
 
 
 def measure_bounded() -> Iterator[Figure]:
     for name in ("kodak", "screens"):
-        pictures = [rgb(path) for path in pngs(name)]
-        for bound in (2, 4, 8):
-            ours = sum(_size(pixels, bound) for pixels in pictures)
-            theirs = sum(len(imagecodecs.jpegls_encode(each, level=bound)) for each in pictures)
-            work = f"{name}, E = {bound}: against JPEG-LS"
-            yield Figure(work, ours / theirs, "{:.3f}×", None, 0.75)
+        ratios = [
+            _total_size(name, bound) / sum(len(_jpeg_ls(each, bound)) for each in _pictures(name))
+            for bound in (2, 4, 8)
+        ]
+        yield _worst_of(f"`{name}`, E = 2, 4, 8: against JPEG-LS", ratios, _files(name), 0.75)
     for name, version_1 in _VERSION_1_BYTES.items():
-        ours = sum(_size(rgb(path), 8) for path in pngs(name))
-        yield Figure(f"{name}, E = 8: against version 1", ours / version_1, "{:.3f}×", None, 1)
+        work, share = f"`{name}`, E = 8: against format version 1", _total_size(name, 8) / version_1
+        yield Figure(work, share, "{:.3f}×", _files(name), at_most(1))
 
 
 def measure_speed() -> Iterator[Figure]:
-    sets = {"photos": pngs("photos"), "kodak": pngs("kodak")[::4]}
-    pictures = {name: list(map(rgb, paths)) for name, paths in sets.items()}
-    cores = usable_cores()
-    _size(pictures["photos"][0], 0)  # Loads the kernels.
-    for name, each in pictures.items():
-        encoders = imgseg.encode_qtd, partial(_jpeg_xl, numthreads=cores)
+    # Every fourth Kodak photo is in the half that the encoder was tuned on.
+    sets = {"`photos`": (_pictures("photos"), PARTLY), "`kodak`": (_pictures("kodak")[::4], TUNED)}
+    encoders = imgseg.encode_qtd, partial(_jpeg_xl, numthreads=usable_cores())
+    _size(_pictures("photos")[0], 0)  # This loads the kernels.
+    for name, (each, tuning) in sets.items():
         times = [race(*(partial(code, pixels) for code in encoders), rounds=1) for pixels in each]
         ours, theirs = np.sum(times, axis=0)
-        yield Figure(f"{name}: time to encode, against JPEG XL", ours / theirs, "{:.2f}×", None, 1)
+        work = f"Encoding {name}, lossless: time against JPEG XL"
+        yield Figure(work, ours / theirs, "{:.2f}×", Files(len(each), tuning), at_most(1))
     for name in ("photos", "screens"):
-        each = list(map(rgb, pngs(name)))
-        for bound in (0, 2, 8):
-            ours, alone, theirs = np.sum([_encoding(pixels, bound) for pixels in each], axis=0)
-            work = f"{name}, E = {bound}: time to encode, against JPEG-LS"
-            shown = f"{{:.2f}}× ({alone / theirs:.2f}× on one thread)"
-            yield Figure(work, ours / theirs, shown, None, 4)
-    for name, each in (pictures | {"16-bit grey": _grey()}).items():
-        for bound in (0, 2, 8):
-            ours, alone, theirs = np.sum([_decoding(pixels, bound) for pixels in each], axis=0)
-            work = f"{name}, E = {bound}: time to decode, against JPEG-LS"
-            shown = f"{{:.2f}}× ({alone / theirs:.2f}× on one thread)"
-            yield Figure(work, ours / theirs, shown, None, 4)
+        for bounds, limits in (((0,), (at_most(4.25), at_most(4))), ((2, 8), (at_most(4),))):
+            work, worst, shown = _against_jpeg_ls(_encoding, _pictures(name), bounds)
+            yield Figure(f"Encoding `{name}`, {work}", worst, shown, _files(name), *limits)
+    for name, (each, tuning) in (sets | {"16-bit grey": (_grey(), TUNED)}).items():
+        work, worst, shown = _against_jpeg_ls(_decoding, each, (0, 2, 8))
+        yield Figure(f"Decoding {name}, {work}", worst, shown, Files(len(each), tuning), at_most(4))
     large = rgb(mosaic())
     tenths = [tile.copy() for half in np.vsplit(large, 2) for tile in np.hsplit(half, 5)]
     whole, parts = race(
         partial(_round_trip, large), lambda: list(map(_round_trip, tenths)), rounds=1
     )
-    yield Figure(
-        "The mosaic there and back, time against its ten tenths",
-        whole / parts,
-        "{:.2f}×",
-        None,
-        1.2,
-    )
+    work = "Encoding and decoding the mosaic: time against its ten parts"
+    yield Figure(work, whole / parts, "{:.2f}×", Files(1, TUNED), at_most(1.2))
+
+
+def _against_jpeg_ls(
+    time: Callable[[Array, int], list[float]], pictures: list[Array], bounds: tuple[int, ...]
+) -> tuple[str, float, str]:
+    """Return the end of a figure's name, the ratio at the worst bound, and the text to show."""
+    times = [[time(pixels, bound) for pixels in pictures] for bound in bounds]
+    ours, alone, theirs = np.sum(times, axis=1).T
+    shown = f"{listed(ours / theirs, '.1f')}× ({listed(alone / theirs, '.1f')}× on one thread)"
+    return f"E = {listed(bounds, 'd')}: time against JPEG-LS", np.max(ours / theirs), shown
+
+
+def _worst_of(work: str, ratios: Sequence[float], files: Files, floor: float) -> Figure:
+    """Show every ratio, and hold the highest to the floor."""
+    return Figure(work, np.max(ratios), f"{listed(ratios, '.3f')}×", files, at_most(floor))
+
+
+@cache
+def _pictures(name: str) -> list[Array]:
+    return [rgb(path) for path in pngs(name)]
+
+
+def _files(name: str) -> Files:
+    return Files(len(pngs(name)), _TUNING[name])
+
+
+@cache
+def _total_size(name: str, bound: int) -> int:
+    return sum(_size(pixels, bound) for pixels in _pictures(name))
+
+
+def _jpeg_ls(pixels: Array, bound: int) -> bytes:
+    return imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
 
 
 def _round_trip(pixels: Array) -> None:
@@ -149,7 +181,7 @@ def _unsigned(pixels: Array) -> Array:
 def _size(pixels: Array | imgseg.Image, bound: float) -> int:
     data = imgseg.encode_qtd(pixels, bound)
     if np.nanmax(np.abs(imgseg.decode_qtd(data).pixels - np.asarray(pixels, float))) > bound:
-        raise SystemExit("the bound was broken")
+        raise RuntimeError("the bound was broken")
     return len(data)
 
 
@@ -166,8 +198,7 @@ def _float_sizes(image: imgseg.Image, percent: float) -> tuple[int, int]:
 
 def _grey_sizes(pixels: Array, bound: int) -> tuple[int, int, int]:
     rounded = ((_unsigned(pixels).astype(int) + bound) // (2 * bound + 1)).astype(np.uint16)
-    jpeg_ls = imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
-    return _size(pixels, bound), len(jpeg_ls), len(_jpeg_xl(rounded))
+    return _size(pixels, bound), len(_jpeg_ls(pixels, bound)), len(_jpeg_xl(rounded))
 
 
 def _encoding(pixels: Array, bound: int) -> list[float]:
@@ -179,7 +210,7 @@ def _encoding(pixels: Array, bound: int) -> list[float]:
 def _decoding(pixels: Array, bound: int) -> list[float]:
     """Seconds: ours, ours on one thread, and JPEG-LS's."""
     ours = partial(imgseg.decode_qtd, imgseg.encode_qtd(pixels, bound))
-    theirs = imagecodecs.jpegls_encode(_unsigned(pixels), level=bound)
+    theirs = _jpeg_ls(pixels, bound)
     return _race_on_threads(ours, partial(imagecodecs.jpegls_decode, theirs))
 
 

@@ -15,7 +15,12 @@ from imgseg.compression.palette.encoder import EncoderSetting, StillEncoder
 from imgseg.compression.palette.options import COLORS, EFFORT, LOSS, PaletteOptions
 from imgseg.io.png.writing import libdeflate
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import Figure
+from scripts.benchmark.figures import (
+    TUNED,
+    Figure,
+    Files,
+    at_most,
+)
 from scripts.benchmark.palette import icons
 from scripts.data import pngs
 
@@ -34,20 +39,20 @@ _ENCODERS: dict[str, Callable[[Array], bytes]] = {
 def measure() -> Iterator[Figure]:
     deflate_runs(np.eye(64, dtype=np.uint8), 1)  # This loads the kernels.
     for name, paths in (
-        ("photos", pngs("kodak")[::8]),
-        ("screens", pngs("screens")),
-        ("icons", icons("oxygen/base/256x256")[::50]),
+        ("Kodak photos", pngs("kodak")[::8]),
+        ("Screenshots", pngs("screens")),
+        ("Oxygen icons", icons("oxygen/base/256x256")[::50]),
     ):
         costs = {encoder: np.zeros(2) for encoder in _ENCODERS}
         for lines in map(_scanlines, paths):
             for encoder, compress in _ENCODERS.items():
                 costs[encoder] += _bytes_and_seconds(compress, lines)
+        baseline, files = costs.pop(_BASELINE), Files(len(paths), TUNED)
         for encoder, cost in costs.items():
-            size, seconds = cost / costs[_BASELINE]
-            work = f"{name} ({len(paths)}), {encoder}: bytes over {_BASELINE}'s"
-            shown = f"{{:.3f}}× in {seconds:.2f}× the CPU time ({cost[1]:.2f} s)"
-            must_win = name == "screens" and encoder.startswith("ours")
-            yield Figure(work, size, shown, at_most=1 if must_win else None)
+            size, seconds = cost / baseline
+            shown = f"{{:.3f}}× the bytes in {seconds:.2f}× the time ({cost[1]:.2f} s)"
+            must_win = name == "Screenshots" and encoder.startswith("ours")
+            yield Figure(f"{name}: {encoder}", size, shown, files, at_most(1) if must_win else None)
 
 
 def _scanlines(path: Path) -> Array:
@@ -70,5 +75,5 @@ def _bytes_and_seconds(compress: Callable[[Array], bytes], lines: Array) -> tupl
     stream = compress(lines)
     seconds = time.process_time() - started
     if zlib.decompress(stream) != lines.tobytes():
-        raise SystemExit("a deflate stream does not decode to its scanlines")
+        raise RuntimeError("a deflate stream does not decode to its scanlines")
     return len(stream), seconds

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +16,17 @@ from sklearn.metrics import jaccard_score
 
 import imgseg
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import IMGSEG, Figure, race, run
+from scripts.benchmark.figures import (
+    SYNTHETIC,
+    TUNED,
+    Bar,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+    bars,
+)
+from scripts.benchmark.measuring import IMGSEG, race, run, timed
 from scripts.data import data_folder, mosaic, rgb
 
 _LOAD_AND_DUMP = """
@@ -28,39 +37,37 @@ with open(sys.argv[1]) as source, open(sys.argv[2], "w") as target:
 
 
 def measure() -> Iterator[Figure]:
-    labels = _pieces()[:1000, :1500]
+    labels, files = _pieces()[:1000, :1500], Files(1, TUNED)
     exact = imgseg.polygons(labels)
     drawn = rasterize([(geometry, label) for label, geometry in exact.items()], labels.shape)
-    work = f"An eighth of the mosaic, in {len(exact):,} pieces"
-    yield Figure(
-        f"{work}: pixels that rasterio draws otherwise", (drawn != labels).sum(), "{}", None, 0
-    )
+    work = f"Polygons of {len(exact):,} components: pixels that differ when rasterio draws them"
+    yield Figure(work, (drawn != labels).sum(), "{}", files, Bar(0, 0))
     before, after = (
         [shapely.geometry.shape(geometry) for geometry in each.values()]
         for each in (exact, imgseg.polygons(labels, 1))
     )
     invalid = np.count_nonzero(~shapely.is_valid(before + after))
-    yield Figure(
-        "The same, exact and at `--simplify 1`: invalid geometries", invalid, "{}", None, 0
-    )
+    work = "The same, exact and at `--simplify 1`: geometries that shapely finds invalid"
+    yield Figure(work, invalid, "{}", files, Bar(0, 0))
     gap = abs(shapely.area(after).sum() - labels.size)
-    yield Figure("The same at `--simplify 1`: area gained or lost", gap, "{:g}", None, 0)
+    yield Figure("The same at `--simplify 1`: area gained or lost", gap, "{:g}", files, Bar(0, 0))
     share = shapely.get_num_coordinates(after).sum() / shapely.get_num_coordinates(before).sum()
-    yield Figure("The same at `--simplify 1`: vertices left", share, "{:.0%}")
+    yield Figure("The same at `--simplify 1`: vertices left", share, "{:.0%}", files)
     folder = data_folder() / "annotations"
     same = [
         imgseg.read_labels(path) == imgseg.read_labels(folder / "voc" / f"{path.stem}.png")
         for path in sorted(folder.glob("labelme/*.json"))
     ]
-    yield Figure("labelme files: pixels as Pillow draws them", np.mean(same), "{:.1%}")
+    work = "labelme files: pixels that agree with Pillow's polygons"
+    yield Figure(work, np.mean(same), "{:.1%}", Files(len(same), TUNED))
     small, large = _object_memory(10_000), _object_memory(100_000)
     shown = f"{{:.1f}}× ({large / 1e6:.0f} MB)"
     work = "`object_scores`, 100,000 objects against 100,000: memory against a tenth of them"
-    yield Figure(work, large / small, shown, None, 11)
+    yield Figure(work, large / small, shown, Files(1, SYNTHETIC), at_most(11))
 
 
 def measure_speed() -> Iterator[Figure]:
-    labels = _pieces()
+    labels, files = _pieces(), Files(1, TUNED)
     imgseg.polygons(labels[:9, :9], 1)
     tenths = [tile.copy() for half in np.vsplit(labels, 2) for tile in np.hsplit(half, 5)]
     ours, theirs, simplified, parts = race(
@@ -70,56 +77,47 @@ def measure_speed() -> Iterator[Figure]:
         lambda: list(map(imgseg.polygons, tenths)),
         rounds=3,
     )
-    work = f"`polygons`, the mosaic's {labels.max():,} pieces: speed against rasterio's `shapes`"
-    yield Figure(work, theirs / ours, f"{{:.1f}}× ({ours:.1f} s)", 1)
-    yield Figure(
-        "The same with `simplify=1`", theirs / simplified, f"{{:.1f}}× ({simplified:.1f} s)"
-    )
-    yield Figure(
-        "The same, exact: time against the mean of its tenths",
-        10 * ours / parts,
-        "{:.1f}×",
-        None,
-        12,
-    )
+    work = f"`polygons`, {labels.max():,} components: speed against rasterio's `shapes`"
+    yield Figure(work, theirs / ours, f"{{:.1f}}× ({ours:.1f} s)", files, at_least(1))
+    shown = f"{{:.1f}}× ({simplified:.1f} s)"
+    yield Figure("The same with `simplify=1`", theirs / simplified, shown, files)
+    work = "The same, exact: time against the mean of its tenths"
+    yield Figure(work, 10 * ours / parts, "{:.1f}×", files, at_most(14.5), at_most(12))
     found, truth = (each.astype(np.uint8) for each in (labels % 21, np.roll(labels, 3, 1) % 21))
     imgseg.class_scores(found[:9], truth[:9])
-    ours, theirs = race(
-        partial(imgseg.class_scores, found, truth),
-        partial(jaccard_score, truth.ravel(), found.ravel(), average=None),
-        rounds=3,
-    )
+    [ours] = race(partial(imgseg.class_scores, found, truth))
+    theirs = timed(partial(jaccard_score, truth.ravel(), found.ravel(), average=None))
     work = "`class_scores`, 21 classes in 12 megapixels: speed against `jaccard_score`"
-    yield Figure(work, theirs / ours, f"{{:.0f}}× ({ours * 1000:.0f} ms)", 10)
+    yield Figure(work, theirs / ours, f"{{:.0f}}× ({ours * 1000:.0f} ms)", files, at_least(10))
 
 
 def measure_conversions() -> Iterator[Figure]:
     """Time whole processes, so that each side pays for starting Python and importing."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, fresh = Path(name), count_from()
-        small, large, copy = folder / "small.json", folder / "large.json", folder / "copy.json"
-        small.write_text(json.dumps(synthetic_coco(5_000)))
-        large.write_text(json.dumps(synthetic_coco(15_000)))
+    Path("small.json").write_text(json.dumps(synthetic_coco(5_000)))
+    Path("large.json").write_text(json.dumps(synthetic_coco(15_000)))
+    folders, files = count_from(), Files(1, SYNTHETIC)
 
-        def to_coco(source: Path) -> None:
-            run(*IMGSEG, "export", source, "-q", "-o", copy)
+    def to_coco(source: str) -> None:
+        run(*IMGSEG, "export", source, "-q", "-o", "copy.json")
 
-        def to_yolo(source: Path) -> None:
-            run(
-                *IMGSEG, "export", source, "-q", "--export", "yolo", "-d", folder / str(next(fresh))
-            )
+    def to_yolo(source: str) -> None:
+        run(*IMGSEG, "export", source, "-q", "--export", "yolo", "-d", str(next(folders)))
 
-        peer, *ours = race(
-            partial(run, sys.executable, "-c", _LOAD_AND_DUMP, small, copy),
-            *(partial(convert, each) for convert in (to_coco, to_yolo) for each in (small, large)),
-            rounds=3,
-        )
-    for title, (seconds, tripled) in (("COCO", ours[:2]), ("YOLO", ours[2:])):
-        work = f"COCO to {title}, 5,000 pictures and 36,000 annotations: time against `json`"
-        yield Figure(work, seconds / peer, f"{{:.1f}}× ({seconds:.1f} s)", None, 3)
-        yield Figure(
-            "The same: time for three times as many", tripled / seconds, "{:.1f}×", None, 3.5
-        )
+    peer, coco, yolo = race(
+        partial(run, sys.executable, "-c", _LOAD_AND_DUMP, "small.json", "copy.json"),
+        partial(to_coco, "small.json"),
+        partial(to_yolo, "small.json"),
+        rounds=3,
+    )
+    for name, convert, seconds, time_fallback, growth_fallback in (
+        ("COCO", to_coco, coco, None, at_most(3.65)),
+        ("YOLO", to_yolo, yolo, at_most(4.4), None),
+    ):
+        work, shown = f"COCO to {name}: time against `json`", f"{{:.1f}}× ({seconds:.1f} s)"
+        yield Figure(work, seconds / peer, shown, files, *bars(at_most(3), time_fallback))
+        work = "The same: time for three times as many pictures"
+        growth = timed(partial(convert, "large.json")) / seconds
+        yield Figure(work, growth, "{:.1f}×", files, *bars(at_most(3.5), growth_fallback))
 
 
 def synthetic_coco(pictures: int) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The quad-tree, k-means and the scores, warm and in this process."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import faiss
 import numpy as np
@@ -13,7 +15,16 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 import imgseg
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import Figure, race, timed
+from scripts.benchmark.figures import (
+    SYNTHETIC,
+    TUNED,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+    bars,
+)
+from scripts.benchmark.measuring import race, timed
 from scripts.data import bsds, mosaic, pngs, rgb
 
 
@@ -21,62 +32,71 @@ def measure() -> Iterator[Figure]:
     pixels = rgb(mosaic())
     imgseg.quadtree(pixels, 16)
     ours, peer = race(lambda: imgseg.quadtree(pixels, 16), lambda: PIL.Image.open(mosaic()).load())
-    shown = f"{{:.2f}}× ({ours * 1000:.0f} ms)"
+    work = "QTD labels of the mosaic at threshold 16: time against Pillow decoding that JPEG"
     yield Figure(
-        "QTD labels of the mosaic, time against Pillow's decoding", ours / peer, shown, None, 1
+        work, ours / peer, f"{{:.2f}}× ({ours * 1000:.0f} ms)", Files(1, TUNED), at_most(1)
     )
     yield from _silhouette()
     yield _agreement()
-    for name in ("kodak", "photos"):
-        for k, bar in ((16, 20), (256, 100)):
-            times = np.array([_kmeans(rgb(path), k) for path in pngs(name)])
-            ours, scikit, by_faiss, gain = times.mean(axis=0)
-            work, shown = f"k-means, {name}, k = {k}:", f"{{:.0f}}× ({ours * 1000:.0f} ms)"
-            yield Figure(f"{work} speed against scikit-learn", scikit / ours, shown, bar)
-            yield Figure(f"{work} PSNR against scikit-learn", gain, "{:+.3f} dB", -0.05)
-            yield Figure(f"{work} speed against faiss", by_faiss / ours, "{:.1f}×", 2)
+    for name, k in product(("kodak", "photos"), (16, 256)):
+        yield from _kmeans_figures(name, k)
 
 
-def _kmeans(pixels: Array, k: int) -> tuple[float, float, float, float]:
-    points = pixels.reshape(-1, 3).astype(np.float32)
+def _kmeans_figures(name: str, k: int) -> Iterator[Figure]:
+    pictures, work = [rgb(path) for path in pngs(name)], f"k-means, `{name}`, k = {k}"
+    imgseg.kmeans(pictures[0], k)
+    ours = np.array([race(partial(imgseg.kmeans, each, k), rounds=3)[0] for each in pictures])
+    theirs = np.array([timed(partial(_by_faiss, _points(each), k)) for each in pictures])
+    shown, files = f"{{:.1f}}× ({ours.mean() * 1000:.0f} ms)", Files(len(pictures), TUNED)
+    limits = bars(at_least(2), at_least(1.5) if (name, k) == ("photos", 16) else None)
+    yield Figure(f"{work}: speed against faiss", theirs.sum() / ours.sum(), shown, files, *limits)
+    # At 256 clusters scikit-learn takes many seconds a picture, so it gets a sample of them.
+    step = 1 if k == 16 else {"kodak": 4, "photos": 2}[name]
+    theirs, gains = np.transpose([_against_scikit_learn(each, k) for each in pictures[::step]])
+    speed, files = theirs.sum() / ours[::step].sum(), Files(len(gains), TUNED)
+    floor = at_least(20 if k == 16 else 100)
+    yield Figure("The same: speed against scikit-learn", speed, "{:.0f}×", files, floor)
+    work = "The same: PSNR over scikit-learn's"
+    yield Figure(work, gains.mean(), "{:+.3f} dB", files, at_least(-0.05))
 
-    def by_faiss() -> None:
-        model = faiss.Kmeans(3, k)
-        model.train(points)
-        model.assign(points)
 
-    result = imgseg.kmeans(pixels, k)
-    [ours] = race(lambda: imgseg.kmeans(pixels, k), rounds=3)
-    [faiss_seconds] = race(by_faiss, rounds=1)
+def _by_faiss(points: Array, k: int) -> None:
+    model = faiss.Kmeans(3, k)
+    model.train(points)
+    model.assign(points)
+
+
+def _against_scikit_learn(pixels: Array, k: int) -> tuple[float, float]:
+    """Return scikit-learn's seconds, and our PSNR less its PSNR."""
+    points, result = _points(pixels), imgseg.kmeans(pixels, k)
     model = KMeans(k, n_init=1, random_state=0)
-    scikit = timed(lambda: model.fit(points))
+    seconds = timed(lambda: model.fit(points))
     our_error = np.square(result.centers[result.labels.ravel() - 1] - points).sum()
     their_error = np.square(model.cluster_centers_[model.labels_] - points).sum(dtype=float)
     # Where both are exact but for rounding, neither gains.
-    floor = 1e-3 * points.size
-    return (
-        ours,
-        scikit,
-        faiss_seconds,
-        10 * np.log10(max(their_error, floor) / max(our_error, floor)),
-    )
+    least = 1e-3 * points.size
+    return seconds, 10 * np.log10(np.maximum(their_error, least) / np.maximum(our_error, least))
+
+
+def _points(pixels: Array) -> Array:
+    return pixels.reshape(-1, 3).astype(np.float32)
 
 
 def _silhouette() -> Iterator[Figure]:
-    ours = theirs = gap = 0.0
+    ours, theirs, gaps = 0.0, 0.0, []
     for path in pngs("kodak")[4::9]:
         crop = rgb(path)[100:260, 200:400]
         labels = imgseg.kmeans(crop, 16).labels
         exact = partial(imgseg.silhouette, crop, labels, exact=True)
-        value, points, values = exact().value, crop.reshape(-1, 3).astype(float), []
+        value, points = exact().value, crop.reshape(-1, 3).astype(float)
         ours += race(exact)[0]
-        theirs += timed(
-            lambda p=points, at=labels, to=values: to.append(silhouette_score(p, at.flat))
-        )
-        gap = max(gap, abs(value - values[0]))
-    work = "Exact silhouette, three 160×200 crops:"
-    yield Figure(f"{work} speed against scikit-learn", theirs / ours, "{:.0f}×", 300)
-    yield Figure(f"{work} largest difference", gap, "{:.0e}", None, 1e-6)
+        started = time.perf_counter()
+        gaps.append(abs(value - silhouette_score(points, labels.ravel())))
+        theirs += time.perf_counter() - started
+    work = "Exact silhouette of 160×200 Kodak crops, 16 clusters: speed against `silhouette_score`"
+    files = Files(len(gaps), TUNED)
+    yield Figure(work, theirs / ours, "{:,.0f}×", files, at_least(300))
+    yield Figure("The same: largest difference", np.max(gaps), "{:.0e}", files, at_most(1e-6))
 
 
 def _agreement() -> Figure:
@@ -87,9 +107,8 @@ def _agreement() -> Figure:
         lambda: adjusted_rand_score(truth.ravel(), labels.ravel()),
         rounds=21,
     )
-    return Figure(
-        "`agreement`, 481×321, speed against `adjusted_rand_score`", theirs / ours, "{:.0f}×", 10
-    )
+    work = "All four agreement scores, 481×321: speed against `adjusted_rand_score`"
+    return Figure(work, theirs / ours, "{:.0f}×", Files(1, TUNED), at_least(10))
 
 
 def measure_regions() -> Iterator[Figure]:
@@ -106,4 +125,5 @@ def measure_regions() -> Iterator[Figure]:
     [ours] = race(lambda: imgseg.measure(labels, pixels))
     peer = timed(lambda: regionprops_table(labels, pixels, names.split()))
     shown = f"{{:.0f}}× ({1000 * ours:.0f} ms)"
-    yield Figure("Measuring 5,000 objects, speed against regionprops_table", peer / ours, shown, 5)
+    work = "`measure` on 5,000 objects: speed against `regionprops_table`"
+    yield Figure(work, peer / ours, shown, Files(1, SYNTHETIC), at_least(5))

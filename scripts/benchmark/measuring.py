@@ -1,4 +1,4 @@
-"""Timing, peak memory, and figures with their bars."""
+"""Measuring the time and peak memory of functions and of whole processes."""
 
 import os
 import statistics
@@ -6,8 +6,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
+
+from imgseg.runtime.threads import usable_cores
 
 IMGSEG = (sys.executable, "-m", "imgseg")
 
@@ -16,34 +20,15 @@ _LAUNCHER = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 """
-
-
-class Figure(NamedTuple):
-    work: str
-    value: float | None
-    shown: str  # A format for the value, with whatever else is worth recording.
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def missed(self) -> bool:
-        """Whether the value is outside its bar. NaN is outside every bar."""
-        high_enough = self.at_least is None or self.value >= self.at_least
-        return not (high_enough and (self.at_most is None or self.value <= self.at_most))
-
-    def __str__(self) -> str:
-        limits = (("≥", self.at_least), ("≤", self.at_most))
-        bar = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if limit is not None)
-        return (
-            f"| {self.work} | {self.shown.format(self.value)} | {bar}{', MISSED' * self.missed} |"
-        )
 
 
 class Cost(NamedTuple):
     seconds: float
     memory: float  # Peak resident bytes.
+    cpu_seconds: float
 
 
 def timed(function: Callable[[], object]) -> float:
@@ -62,7 +47,7 @@ def run(*command: str | Path, **environment: str) -> Cost:
     launched = [sys.executable, "-S", "-c", _LAUNCHER, *command]
     result = subprocess.run(launched, capture_output=True, text=True, env=os.environ | environment)
     if result.returncode:
-        raise SystemExit(f"{command} failed:\n{result.stderr}")
+        raise RuntimeError(f"{command} failed:\n{result.stderr}")
     return Cost(*map(float, result.stdout.split()))
 
 
@@ -70,3 +55,8 @@ def race_commands(*commands: tuple[str | Path, ...], rounds: int = 3) -> list[Co
     costs = [[run(*command) for command in commands] for _ in range(rounds)]
     columns = zip(*costs, strict=True)
     return [Cost(*map(statistics.median, zip(*column, strict=True))) for column in columns]
+
+
+def process_pool() -> ProcessPoolExecutor:
+    """Return a pool with a process for each core, for work that is not timed."""
+    return ProcessPoolExecutor(usable_cores(), get_context("spawn"))

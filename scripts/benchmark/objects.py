@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,78 +14,110 @@ from skimage import feature, filters, segmentation
 
 from imgseg import object_scores, objects, read_image
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import Figure, race, run
+from scripts.benchmark.figures import (
+    NEW_SEEDS,
+    TUNED,
+    VALIDATION,
+    Bar,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+    listed,
+)
+from scripts.benchmark.measuring import race, run
 from scripts.benchmark.nuisances import with_mottle, with_noise, with_scale_bar, with_speck
 from scripts.data import pngs
 from scripts.training.objects.nuclei import KINDS, nuclei
 from scripts.training.objects.scenes import draw_objects
 
-_BARS = {"fluorescent": (0.88, 6), "brightfield": (0.66, None)}  # F1, and the count's error in %.
 _UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds below 8000.
 _NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar": with_scale_bar}
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
+_F1_FLOORS = {"fluorescent": at_least(0.88), "brightfield": at_least(0.66)}
+_COUNT_BARS = {"fluorescent": (at_most(6.5), at_most(6)), "brightfield": ()}  # In percent.
+_EMBRYO_FLOORS = (Bar(3, 55), Bar(3, 42), Bar(3, 36))  # For each frame.
+_NAMES = {"fluorescent": "Fluorescent nuclei", "brightfield": "Bright-field nuclei"}
 
 
 def measure() -> Iterator[Figure]:
     for kind in KINDS:
-        pairs = nuclei(kind, "test")
-        name = f"{len(pairs)} {kind} micrographs"
-        f1, error = _scores(objects, pairs)
-        yield Figure(f"{name}: F1", f1, "{:.3f}", _BARS[kind][0])
-        yield Figure(f"{name}: median error of the count", error, "{:.1f}%", None, _BARS[kind][1])
-        theirs, error = _scores(watershed_script, pairs)
-        shown = f"{{:+.3f}} (it has {theirs:.3f}, and an error of {error:.1f}%)"
-        yield Figure(f"{name}: F1 above the scikit-image script", f1 - theirs, shown, 0.04)
-        enlarged = _scores(objects, map(_enlarged, pairs))[0]
-        yield Figure(f"{name}, enlarged 3×: change in F1", enlarged - f1, "{:+.3f}", -0.03)
+        pairs = _test_pairs(kind)
+        files = Files(len(pairs), VALIDATION)
+        (f1, error), (their_f1, their_error) = _clean_scores(kind), _scores(watershed_script, pairs)
+        yield Figure(f"{_NAMES[kind]}: F1", f1, "{:.3f}", files, _F1_FLOORS[kind])
+        shown = f"{{:+.3f}} (the script {their_f1:.3f})"
+        yield Figure("The same: F1 over the script's", f1 - their_f1, shown, files, at_least(0.04))
+        shown = f"{{:.1f}}% (the script {their_error:.1f}%)"
+        yield Figure("The same: median error of the count", error, shown, files, *_COUNT_BARS[kind])
+        change = _scores(objects, map(_enlarged, pairs))[0] - f1
+        work = "The same, enlarged 3×: change in F1"
+        yield Figure(work, change, "{:+.3f}", files, at_least(-0.03))
     count = objects(skimage.data.coins()).n_segments
-    yield Figure("scikit-image's `coins`: count", count, "{}", 24, 24)
+    yield Figure("scikit-image's `coins`: count", count, "{}", Files(1, VALIDATION), Bar(24, 24))
     surfaces = [np.asarray(PIL.Image.open(path).convert("L")) for path in pngs("photos")]
     scenes = [draw_objects(seed, surfaces) for seed in _UNSEEN_SEEDS]
-    shown = f"{{:.3f}} (the script has {_scores(watershed_script, scenes)[0]:.3f})"
-    yield Figure(f"{len(scenes)} drawn scenes: F1", _scores(objects, scenes)[0], shown)
+    shown = f"{{:.3f}} (the script {_scores(watershed_script, scenes)[0]:.3f})"
+    files = Files(len(scenes), NEW_SEEDS)
+    yield Figure("Drawn scenes: F1", _scores(objects, scenes)[0], shown, files)
 
 
 def measure_stability() -> Iterator[Figure]:
-    random = np.random.default_rng(0)
-    pairs = nuclei("fluorescent", "test")
-    name, clean = f"{len(pairs)} fluorescent micrographs", _scores(objects, pairs)[0]
+    random, pairs = np.random.default_rng(0), _test_pairs("fluorescent")
+    files, clean = Files(len(pairs), VALIDATION), _clean_scores("fluorescent")[0]
     for nuisance, spoil in _NUISANCES.items():
         f1 = _scores(objects, ((spoil(random, *pair), pair[1]) for pair in pairs))[0]
-        yield Figure(f"{name} with {nuisance}: change in F1", f1 - clean, "{:+.3f}", -0.03)
+        work = f"Fluorescent nuclei with {nuisance}: change in F1"
+        yield Figure(work, f1 - clean, "{:+.3f}", files, at_least(-0.03))
     counts = np.array(
         [[objects(with_noise(random, *pair)).n_segments for _ in range(2)] for pair in pairs]
     )
     steady = 100 * np.mean(np.ptp(counts, axis=1) <= 0.05 * counts.mean(axis=1))
-    yield Figure(f"{name}, two noisy copies: counts within 5%", steady, "{:.1f}% of fields", 95)
-    for path in pngs("lab/embryo"):
-        count = objects(read_image(path)).n_segments
-        yield Figure(f"Four nuclei in a mottled embryo, {path.stem}: count", count, "{}", 3, 5)
+    work = "Fields in which two noisy copies have counts within 5%"
+    yield Figure(work, steady, "{:.1f}%", files, at_least(90), at_least(95))
+    frames = [read_image(path) for path in pngs("lab/embryo")]
+    for number, (frame, floor) in enumerate(zip(frames, _EMBRYO_FLOORS, strict=True), 1):
+        work = f"Four nuclei among an embryo's granules, frame {number}: count"
+        yield Figure(work, objects(frame).n_segments, "{}", Files(1, VALIDATION), floor, Bar(3, 5))
+    counts = [objects(frame, diameter=100).n_segments for frame in frames]
+    furthest, files = max(counts, key=lambda count: abs(count - 4)), Files(len(frames), VALIDATION)
+    work = "The same frames with `--diameter 100`: counts"
+    yield Figure(work, furthest, listed(counts, "d"), files, Bar(3, 5))
 
 
 def measure_speed() -> Iterator[Figure]:
     for kind in KINDS:
-        images = [pixels for pixels, _ in nuclei(kind, "test")]
+        images = [pixels for pixels, _ in _test_pairs(kind)]
         times = [race(partial(objects, a), partial(watershed_script, a), rounds=3) for a in images]
         ours, theirs = np.mean(times, axis=0)
-        shown = f"{{:.1f}}× ({ours * 1000:.0f} ms)"
-        yield Figure(f"A {kind} micrograph, speed against the script", theirs / ours, shown, 1)
-    field = large_field()
+        work, files = f"{_NAMES[kind]}: speed against the script", Files(len(images), VALIDATION)
+        shown = f"{{:.2f}}× ({ours * 1000:.0f} ms)"
+        yield Figure(work, theirs / ours, shown, files, at_least(0.85), at_least(1))
+    field, files = large_field(), Files(1, TUNED)
     tenths = [tile for half in np.vsplit(field, 2) for tile in np.hsplit(half, 5)]
     whole, parts = race(partial(objects, field), lambda: list(map(objects, tenths)), rounds=3)
+    work = "A 12-megapixel field: time against the mean of its tenths"
     shown = f"{{:.1f}}× ({whole:.1f} s)"
-    work = "A 12-megapixel field"
-    yield Figure(
-        f"{work}, time against the mean of its tenths", 10 * whole / parts, shown, None, 12
-    )
+    yield Figure(work, 10 * whole / parts, shown, files, at_most(13.6), at_most(12))
     np.save("field.npy", field)
     memory = run(sys.executable, "-c", _COUNT, "field.npy").memory / field.size
-    yield Figure(f"{work}, the whole process's memory", memory, "{:.0f} bytes a pixel", None, 60)
+    work = "The same: the whole process's memory"
+    yield Figure(work, memory, "{:.0f} bytes a pixel", files, at_most(60))
+
+
+@cache
+def _test_pairs(kind: str) -> list[tuple[Array, Array]]:
+    return nuclei(kind, "test")
+
+
+@cache
+def _clean_scores(kind: str) -> tuple[float, float]:
+    return _scores(objects, _test_pairs(kind))
 
 
 def large_field() -> Array:
     """4000×3000, tiled with the small fluorescent micrographs, whose nuclei are small too."""
-    tiles = [pixels for pixels, _ in nuclei("fluorescent", "test") if pixels.shape == (256, 256)]
+    tiles = [pixels for pixels, _ in _test_pairs("fluorescent") if pixels.shape == (256, 256)]
     tiles = [tile - np.minimum(tile, np.median(tile).astype(tile.dtype)) for tile in tiles]
     rows = [[tiles[(16 * y + x) % len(tiles)] for x in range(16)] for y in range(12)]
     return np.block(rows)[:3000, :4000].copy()

@@ -10,7 +10,14 @@ import PIL.Image
 from playwright.sync_api import Page
 
 import imgseg
-from scripts.benchmark.measuring import IMGSEG, Figure, timed
+from scripts.benchmark.figures import (
+    TUNED,
+    Bar,
+    Figure,
+    Files,
+    at_most,
+)
+from scripts.benchmark.measuring import IMGSEG, timed
 from scripts.browser import chromium, drag, on_screen, wait_until_idle
 from scripts.data import mosaic, rgb
 
@@ -77,7 +84,7 @@ def _click_figure(page: Page) -> Figure:
         ours, peer = np.median(page.evaluate("delays")), np.median(theirs)
     work = "From a click to the cutout on the mosaic, less 100 ms, against `cutout` at 1 megapixel"
     shown = f"{{:.2f}}× ({1000 * ours:.0f} ms and {1000 * peer:.0f} ms)"
-    return Figure(work, (ours - 0.1) / peer, shown, None, 1.5)
+    return Figure(work, (ours - 0.1) / peer, shown, Files(1, TUNED), at_most(1.5))
 
 
 def _training_figures(page: Page) -> Iterator[Figure]:
@@ -109,6 +116,9 @@ def _training_figures(page: Page) -> Iterator[Figure]:
     dropped = sum((line != 3).any() for line in lines)
     whole = timed(lambda: imgseg.train(picture, first_marks))
     work = "From the strokes of two classes to a first prediction, against a default `train`"
-    yield Figure(work, first / whole, f"{{:.3f}}× ({first:.1f} s and {whole:.0f} s)", None, 0.1)
-    yield Figure("Brushing during training: the median frame, in ms", frame, "{:.1f}", None, 30)
-    yield Figure(f"The same: strokes dropped or broken, of {_STROKES}", dropped, "{}", None, 0)
+    shown, files = f"{{:.3f}}× ({first:.1f} s and {whole:.0f} s)", Files(1, TUNED)
+    yield Figure(work, first / whole, shown, files, at_most(0.1))
+    work = "Brushing while the model trains: the median frame"
+    yield Figure(work, frame, "{:.1f} ms", files, at_most(30))
+    work = f"The same: strokes dropped or broken, of {_STROKES}"
+    yield Figure(work, dropped, "{}", files, Bar(0, 0))

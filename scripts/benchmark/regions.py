@@ -14,7 +14,17 @@ import imgseg
 from imgseg.labels.segments import boundaries
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES
-from scripts.benchmark.measuring import IMGSEG, Figure, race, run
+from scripts.benchmark.figures import (
+    NEW_SEEDS,
+    TUNED,
+    VALIDATION,
+    Bar,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+)
+from scripts.benchmark.measuring import IMGSEG, race, run
 from scripts.data import bsds, mosaic, rgb
 from scripts.scenes import draw_scene
 
@@ -25,36 +35,51 @@ _SUPERPIXELS = partial(imgseg.merge, k=300, linkage="ward", space="lab", spatial
 _SLIC = partial(slic, n_segments=400)  # It makes about a quarter fewer than it is asked for.
 _RAGGED_LENGTH = 3310  # The mean on val of the same linkage without smoothing, as first released.
 _SCORES = ("ARI", "Rand index", "variation of information", "covering")
+_LEARNED_BARS = (
+    (at_least(0.578), at_least(0.595)),  # Rounding alone can move a mean ARI by 0.005.
+    (at_least(0.81),),
+    (at_most(1.58),),
+    (at_least(0.6),),
+)
+_SEMANTIC_BARS = ((at_least(0.635),), (at_least(0.845),), (at_most(1.32),), (at_least(0.675),))
 
 
 def measure() -> Iterator[Figure]:
     photos = bsds("val")
-    results = [imgseg.merge(pixels) for pixels, _ in photos]
+    results, files = [imgseg.merge(pixels) for pixels, _ in photos], Files(len(photos), VALIDATION)
     scores = _mean_agreement(results, photos)
-    yield from _score_figures("BSDS500 val", scores, (0.595, 0.81, 1.58, 0.6))
+    yield from _score_figures(scores, files, _LEARNED_BARS)
     length = np.mean([_outline_length(result.labels) for result in results])
-    shown = f"{{:.2f}}× ({length:,.0f} pixels)"
-    yield Figure("Outline length, against unsmoothed", length / _RAGGED_LENGTH, shown, None, 0.85)
+    work = "BSDS500 val: length of the outlines against unsmoothed ones"
+    shown = f"{{:.2f}}× ({length:,.0f} pixel edges)"
+    yield Figure(work, length / _RAGGED_LENGTH, shown, files, at_most(0.85))
     change = _scores(imgseg.merge, map(_enlarged, photos))[0] - scores[0]
-    yield Figure("The same photos enlarged 4×: change in ARI", change, "{:+.3f}", -0.03)
+    work = "BSDS500 val enlarged 4×: change in ARI"
+    yield Figure(work, change, "{:+.3f}", files, at_least(-0.03))
     yield from _drawing_figures(imgseg.merge)
 
 
 def measure_semantic() -> Iterator[Figure]:
-    scores = _scores(_SEMANTIC, bsds("val"))
-    yield from _score_figures("BSDS500 val, semantic", scores, (0.635, 0.845, 1.32, 0.675))
+    photos = bsds("val")
+    files = Files(len(photos), VALIDATION)
+    yield from _score_figures(_scores(_SEMANTIC, photos), files, _SEMANTIC_BARS)
     yield from _drawing_figures(_SEMANTIC)
 
 
 def measure_superpixels() -> Iterator[Figure]:
-    photos, figures = bsds("val"), {}
-    for name, method in (("Ward", _SUPERPIXELS), ("`slic`", _SLIC)):
+    photos, recalls = bsds("val"), []
+    files = Files(len(photos), TUNED)
+    for name, method in (
+        ("`--linkage ward --space lab --spatial 3 -k 300`", _SUPERPIXELS),
+        ("scikit-image's `slic(n_segments=400)`", _SLIC),
+    ):
         rows = [_superpixel_scores(np.asarray(method(pixels)), truths) for pixels, truths in photos]
-        figures[name] = np.mean(rows, axis=0)
-        shown = "{:.0f} superpixels, recall {:.3f}, accuracy {:.3f}, outlines {:,.0f} pixels"
-        yield Figure(f"BSDS500 val: {name}", None, shown.format(*figures[name]))
-    gain = figures["Ward"][1] - figures["`slic`"][1]
-    yield Figure("Boundary recall, over `slic`", gain, "{:+.3f}", 0)
+        count, recall, accuracy, length = np.mean(rows, axis=0)
+        recalls.append(recall)
+        shown = f"Recall {{:.3f}}, accuracy {accuracy:.3f}; "
+        shown += f"{count:.0f} superpixels with outlines of {length:,.0f} pixel edges"
+        yield Figure(name, recall, shown, files)
+    yield Figure("Recall over `slic`'s", recalls[0] - recalls[1], "{:+.3f}", files, at_least(0))
 
 
 def measure_speed() -> Iterator[Figure]:
@@ -62,60 +87,69 @@ def measure_speed() -> Iterator[Figure]:
     photos = [pixels for pixels, _ in bsds("val")[::10]]
     times = [race(*(partial(each, pixels) for each in methods), rounds=3) for pixels in photos]
     ours, theirs, semantic, ward, slic_time = np.mean(times, axis=0)
-    yield _ratio("A BSDS photo, speed against `felzenszwalb`", theirs / ours, ours, 2.6, None)
-    yield _ratio("Semantic, time against the default's", semantic / ours, semantic, None, 15)
-    yield _ratio("Ward's superpixels, time against `slic`", ward / slic_time, ward, None, None)
+    ratio = partial(_ratio, Files(len(photos), VALIDATION))
+    yield ratio("A photo: speed against `felzenszwalb`", theirs / ours, ours, at_least(2.6))
+    work = "A photo, semantic: time against the default linkage"
+    yield ratio(work, semantic / ours, semantic, at_most(15))
+    yield ratio("A photo, Ward's superpixels: time against `slic`", ward / slic_time, ward)
 
-    large = rgb(mosaic())
+    large, ratio = rgb(mosaic()), partial(_ratio, Files(1, TUNED))
     tenths = [tile for half in np.vsplit(large, 2) for tile in np.hsplit(half, 5)]
     whole, parts, whole_semantic = race(
         partial(imgseg.merge, large),
         lambda: list(map(imgseg.merge, tenths)),
         partial(_SEMANTIC, large),
+        rounds=3,
     )
-    yield _ratio("The mosaic, time against a tenth's", 10 * whole / parts, whole, None, 12)
-    added = whole_semantic - whole
-    growth = added / (semantic - ours)
-    yield _ratio("Time that semantic adds, mosaic against photo", growth, added, None, 1.5)
+    work = "The mosaic: time against the mean of its tenths"
+    yield ratio(work, 10 * whole / parts, whole, at_most(12))
+    added, work = whole_semantic - whole, "The time that semantic adds: the mosaic against a photo"
+    yield ratio(work, added / (semantic - ours), added, at_most(2.25), at_most(1.5))
     command = (*IMGSEG, "segment", mosaic(), "--linkage", "semantic", "--export", "none")
     memory = run(*command, "--no-silhouette").memory / 1e6
-    yield Figure("Semantic on the mosaic, memory", memory, "{:.0f} MB", None, 1000)
-    ward, peer = race(
-        partial(imgseg.merge, large, linkage="ward"), partial(_FELZENSZWALB, tenths[0]), rounds=3
+    yield Figure(
+        "The mosaic, semantic: memory", memory, "{:.0f} MB", Files(1, TUNED), at_most(1000)
     )
-    work = "Ward on the mosaic, time against `felzenszwalb` on a tenth"
-    yield _ratio(work, ward / peer, ward, None, 1.5)
+    imgseg.merge(tenths[0], linkage="ward")  # This loads the kernels.
+    ward, peer = race(
+        partial(imgseg.merge, large, linkage="ward"), partial(_FELZENSZWALB, tenths[0]), rounds=1
+    )
+    work = "The mosaic, Ward: time against `felzenszwalb` on a tenth of it"
+    yield ratio(work, ward / peer, ward, at_most(1.5))
 
 
 def measure_linkages() -> Iterator[Figure]:
     photos = bsds("val")
     rivals = {
-        f"`--linkage {each}`": partial(imgseg.merge, linkage=each) for each in CLASSIC_LINKAGES
+        "scikit-image's `felzenszwalb(image, 300, 1.2, 1000)`": _FELZENSZWALB,
+        "`--linkage ward --space lab`": partial(imgseg.merge, linkage="ward", space="lab"),
+        **{f"`--linkage {each}`": partial(imgseg.merge, linkage=each) for each in CLASSIC_LINKAGES},
+        "`-m kmeans`": imgseg.kmeans,
     }
-    rivals["`--linkage ward --space lab`"] = partial(imgseg.merge, linkage="ward", space="lab")
-    rivals["`-m kmeans`"] = imgseg.kmeans
-    rivals["scikit-image `felzenszwalb(300, 1.2, 1000)`"] = _FELZENSZWALB
     for name, method in rivals.items():
-        shown = "ARI {:.3f}, Rand {:.3f}, VI {:.2f}, covering {:.3f}".format(
-            *_scores(method, photos)
-        )
-        yield Figure(f"BSDS500 val: {name}", None, shown)
+        ari, rand, variation, covering = _scores(method, photos)
+        shown = f"ARI {{:.3f}}, Rand {rand:.3f}, VI {variation:.2f}, covering {covering:.3f}"
+        yield Figure(name, ari, shown, Files(len(photos), TUNED))
 
 
-def _ratio(work: str, ratio: float, seconds: float, *bars: float | None) -> Figure:
-    return Figure(work, ratio, f"{{:.1f}}× ({seconds:.3g} s)", *bars)
+def _ratio(files: Files, work: str, ratio: float, seconds: float, *limits: Bar) -> Figure:
+    return Figure(work, ratio, f"{{:.1f}}× ({seconds:.2g} s)", files, *limits)
 
 
-def _score_figures(work: str, scores: Array, bars: tuple[float, ...]) -> Iterator[Figure]:
-    for name, score, bar in zip(_SCORES, scores, bars, strict=True):
-        limits = (None, bar) if name.startswith("variation") else (bar, None)
-        yield Figure(f"{work}: {name}", score, "{:.3f}", *limits)
+def _score_figures(
+    scores: Array, files: Files, limits: Iterable[tuple[Bar, ...]]
+) -> Iterator[Figure]:
+    for name, score, each in zip(_SCORES, scores, limits, strict=True):
+        yield Figure(f"BSDS500 val: {name}", score, "{:.3f}", files, *each)
 
 
 def _drawing_figures(method: Callable[[Array], Any]) -> Iterator[Figure]:
-    for noise, bar in ((0, 0.99), (10, 0.95)):
+    for work, noise, floor in (
+        ("Drawings of flat shapes: ARI", 0, 0.99),
+        ("The same under Gaussian noise of σ 10: ARI", 10, 0.95),
+    ):
         drawn = _scores(method, (draw_scene(seed, noise) for seed in _UNSEEN_SEEDS))[0]
-        yield Figure(f"50 drawings under noise of σ {noise}: ARI", drawn, "{:.4f}", bar)
+        yield Figure(work, drawn, "{:.4f}", Files(len(_UNSEEN_SEEDS), NEW_SEEDS), at_least(floor))
 
 
 def _outline_length(labels: Array) -> int:

@@ -6,7 +6,13 @@ import numpy as np
 import PIL.Image
 import tifffile
 
-from scripts.benchmark.measuring import IMGSEG, Figure, run
+from scripts.benchmark.figures import (
+    TUNED,
+    Figure,
+    Files,
+    at_most,
+)
+from scripts.benchmark.measuring import IMGSEG, run
 from scripts.data import data_folder
 
 _FEW, _MANY = 10, 100
@@ -25,8 +31,9 @@ def measure() -> Iterator[Figure]:
             for count in (2, _FEW, _MANY)
         )
         yield Figure(
-            f"`segment -m {method} --frame all`, {_MANY} frames against {_FEW}: peak memory",
+            f"`segment -m {method} --frame all`, {_MANY} frames against {_FEW}: memory",
             many.memory / few.memory,
             f"{{:.2f}}× ({many.memory / 1e6:.0f} MB)",
-            at_most=1.3,
+            Files(_MANY, TUNED),
+            at_most(1.3),
         )

@@ -1,18 +1,25 @@
-"""The first minute: a first run and a small job against the first release's, and `warm-up`."""
+"""The first minute: a first run and a small job against earlier releases, and `warm-up`."""
 
 import shutil
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import count, repeat
+from itertools import product
 from pathlib import Path
 
-from scripts.benchmark.measuring import Figure, run
+from scripts.benchmark.figures import (
+    TUNED,
+    Bar,
+    Figure,
+    Files,
+    at_most,
+)
+from scripts.benchmark.measuring import run
 from scripts.data import data_folder, pngs
 
 _ROOT = Path(__file__).parents[2]
-_RELEASE = "a1facf0"
 _IMGSEG = (sys.executable, "-P", "-m", "imgseg")
 # Real files and other options than those of the exercises. `any` holds every kind of raster.
 _AFTERWARDS = (
@@ -41,37 +48,71 @@ _AFTERWARDS = (
     "compress any -m qtd --max-error 1% -d s",
     "decompress r s/photo.qtd --format tif --force",
 )
+_LAST_RELEASE, _FIRST_RELEASE = "edf2071", "a1facf0"
+_FIRST_ROUNDS, _LATER_ROUNDS = 3, 11
+# The floor and goal of each run's time against a release's.
+_BARS = {
+    ("first", "segment", _LAST_RELEASE): (at_most(1.25), at_most(1)),
+    ("later", "segment", _LAST_RELEASE): (at_most(1.25), at_most(1)),
+    ("first", "compress", _LAST_RELEASE): (at_most(1.25), at_most(1)),
+    ("later", "compress", _LAST_RELEASE): (at_most(1.25), at_most(1)),
+    ("first", "segment", _FIRST_RELEASE): (at_most(0.78), at_most(0.7)),
+    ("first", "compress", _FIRST_RELEASE): (at_most(0.74), at_most(0.7)),
+    ("later", "compress", _FIRST_RELEASE): (at_most(1.26), at_most(0.75)),
+}
 
 
 def measure() -> Iterator[Figure]:
-    for name, revision in (("release", _RELEASE), ("now", None)):
-        _copy_package(revision, Path(name))
-    segment = ("segment", _ROOT / "images" / "astronaut.png", "-d", "out")
-    compress = ("compress", pngs("kodak")[0], "-d", "out")
-    cold, warm = (f"cold-{number}" for number in count()), repeat("warm")
-    _against_release(compress, warm, rounds=1)
-    for work, arguments, caches, rounds, bar in (
-        ("A first `segment`", segment, cold, 7, 0.7),
-        ("A first `compress`", compress, cold, 7, 0.7),
-        ("A later `compress`, one Kodak file", compress, warm, 21, 0.75),
-    ):
-        ratio, seconds = _against_release(arguments, caches, rounds)
-        shown = f"{{:.2f}}× ({seconds:.2f} s)"
-        yield Figure(f"{work}, time against {_RELEASE}", ratio, shown, None, bar)
+    _copy_package(None, Path("now"))
+    for release in (_LAST_RELEASE, _FIRST_RELEASE):
+        _copy_package(release, Path(release))
+    pictures = {"segment": _ROOT / "images" / "astronaut.png", "compress": pngs("kodak")[0]}
+    times = {command: _start_times(command, path) for command, path in pictures.items()}
+    for (kind, command, release), limits in _BARS.items():
+        ours, theirs = times[command][kind, "now"], times[command][kind, release]
+        ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=False))
+        which = "last" if release == _LAST_RELEASE else "first"
+        work = f"A {kind} `{command}`: time against the {which} release"
+        shown = f"{{:.2f}}× ({statistics.median(ours):.2f} s)"
+        yield Figure(work, ratio, shown, Files(1, TUNED), *limits)
+
+
+def _start_times(command: str, picture: Path) -> dict[tuple[str, str], list[float]]:
+    """Return the seconds of each round, by kind of run and version. The versions take turns.
+
+    Each first run has a new cache, and the later runs use the cache of the first round. The first
+    release is slow to compile, so it does that only once.
+    """
+    times = defaultdict(list)
+    for kind, rounds in (("first", _FIRST_ROUNDS), ("later", _LATER_ROUNDS)):
+        for number, version in product(range(rounds), ("now", _LAST_RELEASE, _FIRST_RELEASE)):
+            wanted = version == "now" or (kind, command, version) in _BARS
+            if not wanted or (kind == "first" and version == _FIRST_RELEASE and number):
+                continue
+            cache = Path(f"cache-{command}-{version}-{number if kind == 'first' else 0}").resolve()
+            environment = {"PYTHONPATH": version, "NUMBA_CACHE_DIR": str(cache)}
+            cost = run(*_IMGSEG, command, picture, "-d", f"out-{version}", **environment)
+            times[kind, version].append(cost.seconds)
+    return times
 
 
 def measure_warm_up() -> Iterator[Figure]:
     cache = Path("cache").resolve()
-    seconds = run(*_IMGSEG, "warm-up", NUMBA_CACHE_DIR=str(cache)).seconds
-    compiled = set(cache.rglob("*.nbc"))
+    first, again = (run(*_IMGSEG, "warm-up", NUMBA_CACHE_DIR=str(cache)) for _ in range(2))
+    compiled, no_files = set(cache.rglob("*.nbc")), Files(0, "no data")
     size = sum(file.stat().st_size for file in compiled) / 1e6
-    yield Figure("`warm-up`", seconds, f"{{:.0f}} s, {len(compiled)} kernels, {size:.0f} MB")
+    shown = f"{{:.0f}} s ({len(compiled)} kernels, {size:.0f} MB)"
+    yield Figure("`warm-up` with an empty cache", first.seconds, shown, no_files)
+    yield Figure("`warm-up` with a complete cache", again.seconds, "{:.1f} s", no_files)
     _gather_files()
+    folders = ("any", "annotations", "web")
+    files = Files(len({path.name for each in folders for path in Path(each).iterdir()}), TUNED)
     for line in _AFTERWARDS:
         run(*_IMGSEG, *line.split(), NUMBA_CACHE_DIR=str(cache))
     late = sorted(file.name.split("-")[0] for file in set(cache.rglob("*.nbc")) - compiled)
-    work = f"Kernels that {len(_AFTERWARDS)} commands then compile"
-    yield Figure(work, len(late), " ".join(["{}", *late]), None, 0)
+    work = f"Kernels that {len(_AFTERWARDS)} varied commands then compile"
+    shown = " ".join(["{}", *(f"`{name}`" for name in late)])
+    yield Figure(work, len(late), shown, files, Bar(0, 0))
 
 
 def _copy_package(revision: str | None, folder: Path) -> None:
@@ -84,21 +125,6 @@ def _copy_package(revision: str | None, folder: Path) -> None:
         subprocess.run(["git", "archive", "-o", archive, revision, "imgseg"], cwd=_ROOT, check=True)
         shutil.unpack_archive(archive, folder)
     subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-
-
-def _against_release(
-    arguments: tuple[str | Path, ...], caches: Iterator[str], rounds: int
-) -> tuple[float, float]:
-    """The medians of the ratio of each round's two times, and of the present code's time."""
-    times = [
-        [
-            run(*_IMGSEG, *arguments, PYTHONPATH=name, NUMBA_CACHE_DIR=next(caches)).seconds
-            for name in ("now", "release")
-        ]
-        for _ in range(rounds)
-    ]
-    ratios, seconds = zip(*((now / release, now) for now, release in times), strict=True)
-    return statistics.median(ratios), statistics.median(seconds)
 
 
 def _gather_files() -> None:

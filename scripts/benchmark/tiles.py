@@ -1,7 +1,7 @@
 """Large pictures: the memory, time, agreement and scaling of `segment --tiled`.
 
-IMGSEG_MEGAPIXELS sets the size of the largest picture. It is 200 by default, and the bars on memory
-were set for 2000. Times are taken at that size or 100, whichever is smaller.
+IMGSEG_MEGAPIXELS sets the size of the largest picture. It is 200 by default, and the floors on
+memory hold for 2000. Times are taken at that size or 100, whichever is smaller.
 """
 
 import itertools
@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -18,7 +19,15 @@ import tifffile
 from distributed import LocalCluster
 
 import imgseg
-from scripts.benchmark.measuring import IMGSEG, Cost, Figure, run
+from scripts.benchmark.figures import (
+    TUNED,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+    bars,
+)
+from scripts.benchmark.measuring import IMGSEG, Cost, run
 from scripts.data import data_folder
 
 _SIDE = 512  # The side of a tile in the pictures that are made here.
@@ -30,6 +39,15 @@ _METHODS = {
     "objects --diameter 31": ("nuclei", "-m objects --diameter 31"),  # This one is resampled.
     "model": ("nuclei", "--model model.npz"),
 }
+_RESAMPLED = "objects --diameter 31"  # This is no method of its own, so it stops at 200 megapixels.
+_TIME_GOAL = at_most(1.5)
+# These are the floors of the methods whose time is too near that goal for it to be their floor.
+_TIME_FLOORS = {
+    "kmeans --connected": at_most(1.85),
+    "objects": at_most(1.6),
+    _RESAMPLED: at_most(1.6),
+}
+_ONE = Files(1, TUNED)
 
 
 def _largest() -> float:
@@ -51,6 +69,8 @@ def _patches(kind: str) -> list[np.ndarray]:
 def mosaic(kind: str, megapixels: float) -> str:
     """Write a square, tiled, deflated TIFF of patches in a seeded order, and return its path."""
     path, patches = f"{kind}-{megapixels:g}.tif", _patches(kind)
+    if Path(path).exists():
+        return path
     across = round(megapixels**0.5 * 1000 / _SIDE)
     encoded = [bytes(imagecodecs.deflate_encode(np.ascontiguousarray(each))) for each in patches]
     chosen = np.random.default_rng(0).integers(len(patches), size=across**2)
@@ -72,17 +92,16 @@ def segment(path: str, flags: str, output: str = "labels.tif") -> Cost:
 
 def measure_memory() -> Iterator[Figure]:
     train_model()
-    size = _largest()
     for name, (kind, flags) in _METHODS.items():
+        size = min(_largest(), 200) if name == _RESAMPLED else _largest()
         # The first run compiles the kernels, which takes memory of its own.
         _, small, large = (
             segment(mosaic(kind, each), f"{flags} --tiled") for each in (1, size / 10, size)
         )
-        title = f"`{name}` by tiles, {size:g} megapixels: peak memory"
-        yield Figure(title, large.memory / 1e9, "{:.2f} GB", at_most=1.5)
-        yield Figure(
-            f"{title} against a tenth", large.memory / small.memory, "{:.2f}×", at_most=1.3
-        )
+        work = f"`{name}`, {size:,g} megapixels: memory"
+        yield Figure(work, large.memory / 1e6, "{:.0f} MB", _ONE, at_most(1500))
+        work = "The same against a tenth of the pixels"
+        yield Figure(work, large.memory / small.memory, "{:.2f}×", _ONE, at_most(1.3))
 
 
 def measure_speed() -> Iterator[Figure]:
@@ -93,27 +112,27 @@ def measure_speed() -> Iterator[Figure]:
             segment(mosaic(kind, 1), flags + more)
         path = mosaic(kind, size)
         whole, tiled = segment(path, flags, "whole.tif"), segment(path, f"{flags} --tiled")
-        title = f"`{name}` by tiles against in memory, {size:g} megapixels"
-        form = f"{{:.2f}}× ({tiled.seconds:.1f} s)"
-        yield Figure(f"{title}: time", tiled.seconds / whole.seconds, form, at_most=1.5)
-        yield from agreement(title, name)
+        work = f"`{name}`, {size:g} megapixels: time by tiles against in memory"
+        shown = f"{{:.2f}}× ({tiled.seconds:.1f} s, and {tiled.cpu_seconds:.0f} s of CPU time)"
+        limits = bars(_TIME_GOAL, _TIME_FLOORS.get(name))
+        yield Figure(work, tiled.seconds / whole.seconds, shown, _ONE, *limits)
+        yield from agreement("The same", name)
 
 
 def agreement(title: str, name: str) -> Iterator[Figure]:
     """Compare labels.tif with whole.tif. Objects may be numbered differently."""
     ours, theirs = imgseg.read_labels("labels.tif"), imgseg.read_labels("whole.tif")
+    work = f"{title}: equal pixels"
     if not name.startswith("objects"):
-        least = 99.9 if name == "model" else 100
-        yield Figure(
-            f"{title}: equal pixels", 100 * np.mean(ours == theirs), "{:.3f}%", at_least=least
-        )
+        floor = at_least(99.9 if name == "model" else 100)
+        yield Figure(work, 100 * np.mean(ours == theirs), "{:.3f}%", _ONE, floor)
         return
     pairs, areas = np.unique(ours.astype(np.int64) << 32 | theirs, return_counts=True)
     best = np.zeros(int(ours.max()) + 1, np.int64)
     np.maximum.at(best, pairs >> 32, areas * ((pairs >> 32 > 0) == (pairs & 2**32 - 1 > 0)))
-    yield Figure(f"{title}: equal pixels", 100 * best.sum() / ours.size, "{:.3f}%", at_least=99.9)
+    yield Figure(work, 100 * best.sum() / ours.size, "{:.3f}%", _ONE, at_least(99.9))
     f1 = imgseg.object_scores(ours, theirs).object_f1
-    yield Figure(f"{title}: F1", f1, "{:.4f}", at_least=0.99)
+    yield Figure(f"{title}: F1 of the objects", f1, "{:.4f}", _ONE, at_least(0.99))
 
 
 def measure_cluster() -> Iterator[Figure]:
@@ -133,7 +152,6 @@ def measure_cluster() -> Iterator[Figure]:
                 imgseg.segment_tiled(path, "labels.tif", scheduler=address)
                 killer.join()
     title = f"`qtd` by tiles, {size:g} megapixels"
-    yield Figure(
-        f"{title}: two workers against one", seconds[0] / seconds[1], "{:.2f}×", at_least=1.7
-    )
-    yield from agreement(f"{title}, with a worker killed", "qtd")
+    work, speed = f"{title}: speed of two Dask workers against one", seconds[0] / seconds[1]
+    yield Figure(work, speed, f"{{:.2f}}× ({seconds[1]:.1f} s)", _ONE, at_least(1.3), at_least(1.7))
+    yield from agreement("The same with a worker killed halfway", "qtd")

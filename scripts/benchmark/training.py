@@ -3,7 +3,7 @@
 The peer is the method of interactive pixel classifiers: a random forest on multiscale features.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,10 +15,22 @@ import imgseg
 from imgseg.nn.training import TrainingBatch, binary_cross_entropy, train_steps
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
-from scripts.benchmark.measuring import IMGSEG, Figure, race, run
+from scripts.benchmark.figures import (
+    HELD_OUT,
+    PARTLY,
+    SYNTHETIC,
+    TUNED,
+    Bar,
+    Figure,
+    Files,
+    at_least,
+    at_most,
+)
+from scripts.benchmark.measuring import IMGSEG, race, run
 from scripts.data import data_folder
 
 Labeller = Callable[[imgseg.Image], Array]
+Result = tuple[Array, Array, Array]  # Our labels of a picture, the peer's, and the truth.
 
 _FOREST_PIXELS = 30_000  # The forest is fitted on at most this many pixels of each picture.
 
@@ -31,51 +43,90 @@ def measure_masks() -> Iterator[Figure]:
     return measure_classes("classes", 0.82)
 
 
-def measure_classes(labels: str, bar: float) -> Iterator[Figure]:
+def measure_classes(labels: str, floor: float) -> Iterator[Figure]:
     """Train on the "scribbles" or the "classes" of each set."""
-    means = []
+    results = {}
     for name in ("alloy", "axons", "leaves"):
-        examples, test = lab(name, "train", labels), lab(name, "test", "classes")
+        examples, (pictures, truths) = lab(name, "train", labels), lab(name, "test", "classes")
         model = imgseg.train(*examples)
-        means.append(_mean_iou(partial(_labels, model), *test))
-        theirs = _mean_iou(fit_forest(*examples, model.scale), *test)
-        shown = f"{{:.3f}} (the forest has {theirs:.3f}; scale {model.scale:.2f})"
-        yield Figure(f"{name}, {len(test[0])} pictures: mean IoU", means[-1], shown)
-    yield Figure("Mean of the three", float(np.mean(means)), "{:.3f}", bar)
+        forest = fit_forest(*examples, model.scale)
+        results[name] = [
+            (model.predict(picture).labels, forest(picture), truth)
+            for picture, truth in zip(pictures, truths, strict=True)
+        ]
+    return _score_figures(results, _mean_ious, "mean IoU", "the forest", floor)
 
 
 def measure_objects() -> Iterator[Figure]:
-    means = []
+    results = {}
     for name in ("alloy", "axons", "pebbles"):
         model = imgseg.train(*lab(name, "train", "objects"), "objects")
-        test = lab(name, "test", "objects")
-        means.append(_f1(model.predict, *test))
-        shown = f"{{:.3f}} (untrained {_f1(imgseg.objects, *test):.3f}; scale {model.scale:.2f})"
-        yield Figure(f"{name}, {len(test[0])} pictures: F1", means[-1], shown)
-    yield Figure("Mean of the three", float(np.mean(means)), "{:.3f}", 0.75)
+        results[name] = [
+            (model.predict(picture).labels, imgseg.objects(picture).labels, truth)
+            for picture, truth in zip(*lab(name, "test", "objects"), strict=True)
+        ]
+    return _score_figures(results, _f1s, "F1", "untrained", 0.75)
+
+
+def _score_figures(
+    results: dict[str, list[Result]],
+    score: Callable[[list[Result]], list[float]],
+    measure: str,
+    peer: str,
+    floor: float,
+) -> Iterator[Figure]:
+    """Yield each set's score, their mean, and their mean on the pictures that were held out."""
+
+    def figure(name: str, scores: Sequence[float], files: Files, bar: Bar | None = None) -> Figure:
+        shown = f"{{:.3f}} ({peer} {scores[1]:.3f})"
+        return Figure(f"{name}: {measure}", scores[0], shown, files, bar)
+
+    scores = {name: score(each) for name, each in results.items()}
+    for name, each in results.items():
+        yield figure(name.capitalize(), scores[name], Files(len(each), PARTLY))
+    files = Files(sum(map(len, results.values())), PARTLY)
+    yield figure("The three sets", np.mean(list(scores.values()), axis=0), files, at_least(floor))
+    halves = [each[1::2] for each in results.values()]
+    means = np.mean([score(half) for half in halves], axis=0)
+    yield figure("Their even-numbered pictures", means, Files(sum(map(len, halves)), HELD_OUT))
+
+
+def _mean_ious(results: list[Result]) -> list[float]:
+    """Return our mean IoU over the classes and the peer's, with all the pictures' pixels pooled."""
+    *found, truth = (np.concatenate(maps, axis=None) for maps in zip(*results, strict=True))
+    return [imgseg.class_scores(each, truth).mean_iou for each in found]
+
+
+def _f1s(results: list[Result]) -> list[float]:
+    """Return our mean F1 over the pictures, and the peer's."""
+    f1s = [
+        [imgseg.object_scores(each, truth).object_f1 for each in found] for *found, truth in results
+    ]
+    return list(np.mean(f1s, axis=0))
 
 
 def measure_speed() -> Iterator[Figure]:
     ours, theirs = race(*step_functions(), rounds=20)
-    shown = f"{{:.2f}}× ({ours * 1000:.0f} ms)"
-    yield Figure("A step on eight 96×96 crops, time against torch", ours / theirs, shown, None, 1.2)
+    work = "A training step on eight 96×96 crops: time against torch with Adam"
+    shown, files = f"{{:.2f}}× ({ours * 1000:.0f} ms)", Files(8, SYNTHETIC)
+    yield Figure(work, ours / theirs, shown, files, at_most(1.55), at_most(1.2))
     folder = data_folder() / "lab" / "alloy" / "train"
     cost = run(
         *IMGSEG, "train", folder / "images", "--markers", folder / "scribbles", "-o", "m.npz"
     )
-    shown = f"{{:.0f}} s, {cost.memory / 1e6:.0f} MB"
-    yield Figure("`imgseg train` on the alloy's scribbles", cost.seconds, shown, None, 75)
     model, (pictures, scribbles) = imgseg.read_model("m.npz"), lab("alloy", "train", "scribbles")
-    forest = fit_forest(pictures, scribbles, model.scale)
+    work = "A default `imgseg train` on the alloy's scribbles"
+    shown = f"{{:.0f}} s ({cost.memory / 1e6:.0f} MB)"
+    yield Figure(work, cost.seconds, shown, Files(len(pictures), TUNED), at_most(75))
+    forest, files = fit_forest(pictures, scribbles, model.scale), Files(1, TUNED)
     ours, theirs = race(partial(model.predict, pictures[0]), partial(forest, pictures[0]))
+    work = "Applying that model to 512×512 pixels: speed against the forest with its features"
     shown = f"{{:.1f}}× ({ours * 1000:.0f} ms)"
-    yield Figure(
-        "Applying it to 512×512 pixels, speed against the forest", theirs / ours, shown, 10
-    )
+    yield Figure(work, theirs / ours, shown, files, at_least(6), at_least(10))
     small, large = (np.tile(pictures[0].pixels, (n, n)) for n in (4, 8))
     quarter, whole = race(partial(model.predict, small), partial(model.predict, large), rounds=3)
-    shown = f"{{:.1f}}× ({whole:.1f} s)"
-    yield Figure("Applying it to 16 megapixels, time against 4", whole / quarter, shown, None, 4.8)
+    work, shown = "Applying it to 16 megapixels: time against 4", f"{{:.1f}}× ({whole:.1f} s)"
+    yield Figure(work, whole / quarter, shown, files, at_most(4.8))
 
 
 def lab(name: str, split: str, labels: str) -> tuple[list[imgseg.Image], list[Array]]:
@@ -139,25 +190,6 @@ def step_functions() -> tuple[Callable[[], object], Callable[[], object]]:
     return ours, theirs
 
 
-def _labels(model: imgseg.Model, picture: imgseg.Image) -> Array:
-    return model.predict(picture).labels
-
-
 def _nearest(labels: Array, shape: tuple[int, ...]) -> Array:
     picture = PIL.Image.fromarray(labels.astype(np.uint8))
     return np.asarray(picture.resize(shape[::-1], PIL.Image.Resampling.NEAREST))
-
-
-def _mean_iou(label: Labeller, pictures: list[imgseg.Image], truths: list[Array]) -> float:
-    """The mean over the classes of their IoU, with the pixels of all the pictures pooled."""
-    found = np.concatenate([label(picture).ravel() for picture in pictures])
-    return imgseg.class_scores(found, np.concatenate([each.ravel() for each in truths])).mean_iou
-
-
-def _f1(
-    find: Callable[[imgseg.Image], imgseg.Segmentation],
-    pictures: list[imgseg.Image],
-    truths: list[Array],
-) -> float:
-    pairs = zip(map(find, pictures), truths, strict=True)
-    return float(np.mean([imgseg.object_scores(*pair).object_f1 for pair in pairs]))
