@@ -31,7 +31,6 @@ from imgseg.core.geotags import Transform
 from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, LabelMap
 from imgseg.core.metadata import Metadata, system_of
-from imgseg.core.window import Window
 from imgseg.io.label_maps import label_colours
 from imgseg.labels.contours import Rings, find_contours, to_geometries
 from imgseg.labels.measurements import Columns, measurement_table
@@ -331,14 +330,12 @@ def encode_geojson(
 
 
 def encode_features(
-    label_map: LabelMap, table: Columns, window: Window, metadata: Metadata, count: int
+    label_map: LabelMap, table: Columns, rings: Rings, metadata: Metadata, count: int
 ) -> list[str]:
-    """Return a line of GeoJSON for each label in one window of a picture that has `count` labels.
+    """Return a line of GeoJSON for each row of `table`, from a picture that has `count` labels.
 
-    `table` has their measurements, and `metadata` is that of the whole picture.
+    `label_map` only gives their classes, and `metadata` is that of the whole picture.
     """
-    rings = find_contours(label_map.labels, 0)
-    rings = rings._replace(points=rings.points + np.array(window[:2], np.int32))
     return _feature_lines(_traced(label_map, rings, table, metadata), count, metadata)
 
 

@@ -1,14 +1,14 @@
-"""A scene is a picture that is read by windows, together with its mask and its chosen bands.
+"""A scene is a picture that is read one window at a time, with its mask and its chosen bands.
 
-It serves both a window of a picture that is over the limit on pixels, and a run tile by tile.
+Scenes are used for a window of a picture that has too many pixels to read whole, and by `--tiled`.
 """
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,15 @@ from imgseg.annotations.model import (
     RunLengths,
     Stroke,
 )
-from imgseg.annotations.rasterise import bounds, rasterise
+from imgseg.annotations.rasterise import bounds, object_numbers, rasterise
 from imgseg.core.image import Image
-from imgseg.core.label_map import is_void
+from imgseg.core.label_map import LabelMap, as_labels, is_void
 from imgseg.core.metadata import Metadata, PixelSize
 from imgseg.core.window import Window
 from imgseg.features.selection import Bands, with_bands
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import is_source, reading
+from imgseg.io.label_maps import labels_of_image
 from imgseg.io.rasters import Raster, is_zarr, open_raster
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, locked
@@ -44,11 +45,11 @@ _SCAN_SIDE = 2048  # A mask is searched for its bounding box in squares of this 
 
 @dataclass(frozen=True)
 class Scene:
-    """The `window` of a raster. The methods take parts in pixels from that window's corner."""
+    """The `window` of a raster. A `part` is given in pixels from that window's top left corner."""
 
     raster: Raster
     window: Window
-    metadata: Metadata  # That of the window.
+    metadata: Metadata  # This places the window on the map, and not the whole raster.
     mask: Raster | None = None
     bands: Bands | None = None
 
@@ -95,6 +96,8 @@ class Scene:
         if kept is not None and not kept.any():
             return None
         image = with_bands(self.source(part), self.bands)
+        if image.nodata is not None and _holds_only(image.pixels, image.nodata):
+            return None  # This test is ten times as fast as finding the valid pixels.
         image = image if kept is None else image.within(kept)
         return image if image.valid is None or image.valid.any() else None
 
@@ -113,6 +116,11 @@ class Scene:
         return self.in_raster(Window(x[0], y[0], x[-1] + 1, y[-1] + 1))
 
 
+def _holds_only(pixels: Array, value: float) -> bool:
+    test = np.isnan if math.isnan(value) else partial(np.equal, value)
+    return bool(test(pixels[0]).all() and test(pixels).all())
+
+
 def _marked(image: Image) -> Array:
     marked: Array = np.any(image.samples[..., : image.bands], axis=2)
     return marked if image.valid is None else marked & image.valid
@@ -129,7 +137,8 @@ def open_beside(source: Any, role: str, picture: Raster, options: ReadOptions) -
     """Open a mask, a truth or markers on the picture's grid, at the level that has its size."""
     if is_annotations(source):
         raise InputError(
-            f"the {role} must be a label map here, and not shapes; draw it with imgseg export"
+            f"for a level or a part of a picture, the {role} must be a label map and not shapes; "
+            "convert it with imgseg export"
         )
     size = picture.width, picture.height
     raster = open_raster(source, options)
@@ -139,46 +148,104 @@ def open_beside(source: Any, role: str, picture: Raster, options: ReadOptions) -
     return raster
 
 
+class LabelRaster(NamedTuple):
+    """A label map, or annotations, of which one window at a time is read or drawn."""
+
+    read: Callable[[Window], LabelMap]
+    names: Mapping[int, str]  # The name of each class number.
+
+
+def open_truth(
+    source: Any,
+    picture: Raster,
+    request: AnnotationRequest,
+    class_map: ClassMap,
+    read_as: str | None,
+) -> LabelRaster:
+    """Open a ground truth, which is a label map of one band, or shapes."""
+    if is_annotations(source):
+        return _open_shapes(source, picture, request, class_map, read_as)
+    raster = open_beside(
+        source, "truth", picture, ReadOptions(None, request.max_pixels, numbers=True)
+    )
+    if raster.blank.channels > 1:
+        raise InputError("with `tiled`, the truth must be shapes, or one band of label numbers")
+    if read_as == "objects":
+        raise InputError("with `tiled`, `read_as` cannot split a mask; give each object a number")
+    return LabelRaster(partial(_read_labels, raster), class_map.names() if class_map.given else {})
+
+
+def _read_labels(raster: Raster, window: Window) -> LabelMap:
+    return LabelMap(as_labels(labels_of_image(raster.read(window))))
+
+
 def open_mask(source: Any, picture: Raster, name: str | None, max_pixels: int) -> Raster:
-    """Open a mask, which may be shapes. Those are in the pixels of level 0, or on the map."""
+    """Open a mask, which may be shapes."""
     if not is_annotations(source):
         return open_beside(source, "mask", picture, ReadOptions(None, max_pixels, numbers=True))
-    full, size = picture.sizes[0], (picture.width, picture.height)
-    on_map = picture.metadata.transform is not None
-    grid = size if on_map else full
+    shapes = _open_shapes(source, picture, AnnotationRequest(name), ClassMap(), None)
+    size, blank = (picture.width, picture.height), Image(np.zeros((1, 1), bool))
+    return Raster(*size, Metadata(), blank, partial(_draw_mask, shapes), [size])
+
+
+def _draw_mask(shapes: LabelRaster, window: Window) -> Image:
+    labels = shapes.read(window).labels
+    return Image(np.logical_and(labels, ~is_void(labels)))
+
+
+def _open_shapes(
+    source: Any,
+    picture: Raster,
+    request: AnnotationRequest,
+    class_map: ClassMap,
+    read_as: str | None,
+) -> LabelRaster:
+    """Read annotations, whose coordinates are on the map or in the pixels of level 0."""
+    size = picture.width, picture.height
+    grid = size if picture.metadata.transform else picture.sizes[0]
     # The limit on pixels does not apply, since the shapes are only ever drawn on a window.
-    request = AnnotationRequest(name, grid[::-1], picture.metadata, max_pixels=sys.maxsize)
+    request = request._replace(size=grid[::-1], metadata=picture.metadata, max_pixels=sys.maxsize)
     with reading(source) as file:
-        annotated, class_map = read_annotations(file, source, request, ClassMap())
-    parts = (part for each in annotated.objects for part in each.parts)
-    if any(isinstance(part, Bitmap | RunLengths) for part in parts):
-        raise InputError("a mask of a large picture is a label map or polygons, not run lengths")
+        annotated, class_map = read_annotations(file, source, request, class_map)
+    objects = annotated.objects
+    if any(isinstance(part, Bitmap | RunLengths) for each in objects for part in each.parts):
+        raise InputError(
+            "masks in annotations cannot be read in parts; give polygons or a label map"
+        )
+    if not annotated.has_classes:
+        class_map = ClassMap().including({each.category for each in objects})
+    # The objects are numbered here, so that each has the same number in every window.
+    numbers = object_numbers(objects, [class_map.number(each.category) for each in objects])
+    annotated = annotated._replace(
+        objects=[each._replace(label=n) for each, n in zip(objects, numbers, strict=True)]
+    )
     zoom = size[0] / grid[0], size[1] / grid[1]
-    boxes = np.reshape([bounds(each.parts, grid[1]) for each in annotated.objects], (-1, 4))
-    draw = partial(_draw_window, annotated, class_map, boxes * np.tile(zoom, 2), zoom)
-    return Raster(*size, Metadata(), Image(np.zeros((1, 1), bool)), draw, [size])
+    boxes = np.reshape([bounds(each.parts, grid[1]) for each in objects], (-1, 4))
+    draw = partial(_draw_window, annotated, class_map, read_as, boxes * np.tile(zoom, 2), zoom)
+    return LabelRaster(draw, class_map.names() if annotated.has_classes else {})
 
 
 def _draw_window(
     annotated: AnnotatedImage,
     class_map: ClassMap,
+    read_as: str | None,
     boxes: Array,
     zoom: tuple[float, float],
     window: Window,
-) -> Image:
-    """Draw the shapes whose `boxes` reach a window, as a mask of that window."""
+) -> LabelMap:
+    """Draw the shapes whose `boxes` reach a window, as a label map of that window."""
     reach = window.widened(1)
     near = ((boxes[:, :2] <= reach[2:]) & (boxes[:, 2:] >= reach[:2])).all(axis=1)
     if not near.any():
-        return Image(np.zeros((window.height, window.width), np.uint8))
+        empty = np.zeros((window.height, window.width), np.uint8)
+        return LabelMap(empty, views={"classes": empty, "objects": empty})
     objects = [
         each._replace(parts=[_moved(part, zoom, window) for part in each.parts])
         for each in map(annotated.objects.__getitem__, np.flatnonzero(near).tolist())
     ]
     local = annotated._replace(objects=objects, size=(window.height, window.width))
-    with collect_notices():  # A shape that misses this window is nothing to report.
-        labels = rasterise(local, class_map, None).labels
-    return Image(np.logical_and(labels, ~is_void(labels)))
+    with collect_notices():  # A shape that misses this window is not worth a notice.
+        return rasterise(local, class_map, read_as)
 
 
 def _moved(part: Part, zoom: tuple[float, float], window: Window) -> Part:

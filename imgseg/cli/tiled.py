@@ -1,39 +1,39 @@
-"""What `segment` and `compare` do under `--tiled`."""
+"""The commands `segment --tiled` and `compare --tiled`."""
 
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import click
 
+from imgseg.annotations.model import AnnotationRequest
 from imgseg.batch.encoders import gather_summaries
 from imgseg.batch.exports import EXPORTS, SUMMARY, Export
 from imgseg.batch.jobs import STREAM, Job, JobResult, Task, perform
-from imgseg.batch.outputs import check_shared_outputs, named_target
+from imgseg.batch.outputs import OutputKind, check_shared_outputs, named_target
 from imgseg.batch.reading import JobReader
-from imgseg.batch.scenes import open_beside
+from imgseg.batch.scenes import LabelRaster, Scene, open_truth
 from imgseg.batch.text import encode_csv
-from imgseg.batch.tiled.grid import open_tiles
 from imgseg.batch.tiled.methods import check_method, check_setting
 from imgseg.batch.tiled.quadtree import Blocks, sweep_thresholds
-from imgseg.batch.tiled.segmenting import LABEL_FORMATS, TiledOutputs, TiledRun
-from imgseg.cli.options import Arguments, refuse_unused
+from imgseg.batch.tiled.segmenting import LABEL_FORMATS, TILED_EXPORTS, TiledOutputs, TiledRun
+from imgseg.batch.tiled.tables import join_tables
+from imgseg.cli.options import Arguments, refuse_unused, typed_values
 from imgseg.cli.running import Run
 from imgseg.cli.segment_options import FEATURE_NAMES, confusion_file, job_reader
-from imgseg.io.decoding import ReadOptions
+from imgseg.io.files import scratch_folder, write_files
 from imgseg.metrics.fidelity import finite_or_none
-from imgseg.runtime.errors import InputError, OptionError, UnsuitableOptionError
+from imgseg.runtime.errors import OptionError, UnsuitableOptionError
 from imgseg.runtime.notices import notice
+from imgseg.runtime.options import values_of
 from imgseg.segmentation.methods import QTD
 from imgseg.segmentation.pipeline import Setting
 
 _WITHOUT_TILES = "a run without --tiled"
-_TILED_EXPORTS = ("labels", "overlay", "regions", "geojson")
-_NOT_BY_TILES = (
-    *("shared_centers", "markers", "exact", "read_as", "class_key"),
-    *("numbers", "simplify", "grey"),
-)
-_FOR_SWEEP = {
+_NOT_BY_TILES = ("shared_centers", "exact", "grey")
+_SWEEP_OPTIONS = {
     *("inputs", "method", "threshold", "min_block", "max_block", "bands", "mask", "csv", "tiled"),
     *("level", "frame", "include", "max_pixels", "jobs", "scheduler", "as_json", "quiet"),
     "no_silhouette",
@@ -48,77 +48,110 @@ class _OneFileAtATime(Run):
 
 
 def _tiled_run(arguments: Arguments, run: Run, reader: JobReader) -> TiledRun:
-    names = reader.class_map.names() if reader.class_map.given else {}
-    workers = arguments["jobs"], arguments["scheduler"]
-    return TiledRun(*workers, run.printer.progress, reader.scoring, names)
+    return TiledRun(arguments["jobs"], arguments["scheduler"], run.printer.progress, reader.scoring)
 
 
 def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Export]) -> int:
     """Run `segment --tiled`, and return the exit status."""
-    check_setting(setting)
-    refuse_unused({_NOT_BY_TILES: (False, _WITHOUT_TILES)})
-    refuse_unused({FEATURE_NAMES: (setting.method.shares_centers, "kmeans")})
     reader = job_reader(arguments)
-    lacking = [f"--export {each.name}" for each in chosen if each.name not in _TILED_EXPORTS]
-    lacking += ["--scores boundaries"] * ("boundaries" in (reader.scoring.families or ()))
-    lacking += ["--ignore with a colour"] * bool(reader.void_colours)
-    lacking += ["a range of frames"] * (reader.frames is not None)
-    lacking += ["standard output"] * (STREAM in (arguments["output"], arguments["csv"]))
-    if lacking:
-        raise click.UsageError(f"--tiled does not work with {lacking[0]}.")
-    run, labels = _OneFileAtATime(arguments), EXPORTS["labels"].kind
-    labels = labels._replace(formats=LABEL_FORMATS, follows_data=False)
-    run.plan_outputs([labels if each.name == labels.name else each.kind for each in chosen])
+    _check_options(arguments, setting, chosen, reader)
+    options = [each for export in chosen for each in export.options]
+    values = values_of(options, typed_values(arguments, options))
+    for export in chosen:
+        export.check(values)
+    run = _OneFileAtATime(arguments)
+    run.plan_outputs([_tiled_kind(each) for each in chosen])
     csv = arguments["csv"] and named_target(arguments["csv"], EXPORTS["regions"].kind).path
     summary = arguments["summary"] and named_target(arguments["summary"], SUMMARY.kind).path
-    if csv and run.several:
-        raise click.UsageError("--tiled writes --csv for one picture; use --export regions.")
     if csv and csv == summary:
         raise click.UsageError(f"--csv and --summary would both write {csv}.")
+    if csv and arguments["skip_existing"]:
+        raise click.UsageError(f"--skip-existing would leave files out of {csv}.")
     check_shared_outputs([csv] if csv else [], run.jobs, [])
-    wanted = TiledOutputs(
-        csv=Path(csv) if csv else None, fill=arguments["fill"], summary=bool(summary)
-    )
-    task = partial(
-        _segment_job, _tiled_run(arguments, run, reader), reader, setting, wanted, summary
-    )
-    gathered = {summary: gather_summaries} if summary else {}
-    return run.tabulate(task, gathered=gathered, summarised=confusion_file(arguments))
+    tiled = _tiled_run(arguments, run, reader)
+    tables: list[Path] = []  # These are the pictures' own tables, if they must be joined.
+
+    def task(job: Job) -> JobResult:
+        paths = {name: Path(target.path) for name, target in job.targets.items()}
+        shown = [str(each) for each in paths.values()] + [csv] * bool(csv and not folder)
+        if csv:
+            paths["csv"] = folder / f"{len(tables)}.csv" if folder else Path(csv)
+        scene = _scene_for(reader, setting, job)
+        outputs = TiledOutputs(paths, values, job.name, bool(summary), _truth(reader, job, scene))
+        result = tiled.segment(scene, setting, outputs)
+        tables.extend([paths["csv"]] if folder else [])
+        row = result.row
+        head = {"input": job.name, "frame": reader.request.frame}
+        return JobResult([row | {"outputs": shown}], extra={summary: (head, result.summary)})
+
+    joins_tables = csv and (run.several or csv == STREAM)
+    with scratch_folder(Path(csv)) if joins_tables else nullcontext() as folder:
+        gathered = {summary: gather_summaries} if summary else {}
+        status = run.tabulate(task, gathered=gathered, summarised=confusion_file(arguments))
+        if tables and csv == STREAM:
+            join_tables(tables, sys.stdout.buffer)
+        elif tables:
+            write_files({Path(csv): partial(join_tables, tables)})
+            run.printer.wrote(csv)
+    return status
 
 
-def _segment_job(
-    tiled: TiledRun,
-    reader: JobReader,
-    setting: Setting,
-    outputs: TiledOutputs,
-    summary_path: str | None,
-    job: Job,
-) -> JobResult:
-    scene, max_pixels = reader.scene(job), reader.request.max_pixels
+def _check_options(
+    arguments: Arguments, setting: Setting, chosen: Sequence[Export], reader: JobReader
+) -> None:
+    """Refuse the options that need the whole picture in memory."""
+    check_setting(setting)
+    refuse_unused({_NOT_BY_TILES: (False, _WITHOUT_TILES)})
+    refuse_unused({FEATURE_NAMES: (setting.method.shares_centers, "-m kmeans")})
+    refused = [f"--export {each.name}" for each in chosen if each.name not in TILED_EXPORTS]
+    refused += ["--scores boundaries"] * ("boundaries" in (reader.scoring.families or ()))
+    refused += ["--ignore with a colour"] * bool(reader.void_colours)
+    refused += ["a range of frames"] * (reader.frames is not None)
+    refused += ["-o -"] * (arguments["output"] == STREAM)
+    if refused:
+        raise click.UsageError(f"--tiled does not work with {refused[0]}; leave out one of them.")
+
+
+def _tiled_kind(export: Export) -> OutputKind:
+    """Return an export's kind of output. A map of the full size is a TIFF or a Zarr array."""
+    is_map = export.name in ("labels", "mask")
+    return (
+        export.kind._replace(formats=LABEL_FORMATS, follows_data=False) if is_map else export.kind
+    )
+
+
+def _truth(reader: JobReader, job: Job, scene: Scene) -> LabelRaster | None:
+    if "truth" not in job.auxiliary:
+        return None
+    request = AnnotationRequest(
+        job.name, max_pixels=reader.request.max_pixels, class_key=reader.class_key
+    )
+    return open_truth(
+        job.source("truth"), scene.raster, request, reader.class_map_of(job), reader.read_as
+    )
+
+
+def _scene_for(reader: JobReader, setting: Setting, job: Job) -> Scene:
+    scene = reader.scene(job)
     try:
-        check_method(setting, scene.raster, max_pixels)
+        check_method(setting, scene.raster, reader.request.max_pixels)
     except OptionError as error:
         raise UnsuitableOptionError(str(error)) from error
-    if "truth" in job.auxiliary:
-        numbers = ReadOptions(None, max_pixels, numbers=True)
-        truth = open_beside(job.source("truth"), "truth", scene.raster, numbers)
-        if truth.blank.channels > 1:
-            raise InputError("with --tiled, the truth must have one band of label numbers")
-        outputs = outputs._replace(truth=truth)
     if scene.window != scene.raster.whole:
-        notice(f"the outputs cover only {scene.window}, and count pixels from that corner")
-    paths = {name: Path(target.path) for name, target in job.targets.items()}
-    row, summary = tiled.segment(scene, setting, outputs._replace(name=job.name, **paths))  # type: ignore[arg-type]
-    row["outputs"] = [str(each) for each in (*paths.values(), outputs.csv) if each]
-    head = {"input": job.name, "frame": reader.request.frame}
-    return JobResult([row], extra={summary_path: (head, summary)})
+        notice(
+            f"the outputs cover only {scene.window}, "
+            "and their coordinates start at its top left corner"
+        )
+    return scene
 
 
 def compare_by_tiles(arguments: Arguments, settings: Sequence[Setting]) -> int:
     """Run `compare --tiled`, which counts and measures the blocks of every threshold."""
     if any(each.method is not QTD for each in settings):
-        raise click.UsageError("compare --tiled takes only -m qtd; for others, pick a --level.")
-    refuse_unused({tuple(set(arguments) - _FOR_SWEEP): (False, _WITHOUT_TILES)})
+        raise click.UsageError(
+            "compare --tiled takes only -m qtd; compare other methods on a --level."
+        )
+    refuse_unused({tuple(set(arguments) - _SWEEP_OPTIONS): (False, _WITHOUT_TILES)})
     reader, run = job_reader(arguments), _OneFileAtATime(arguments)
     task = partial(_sweep_job, _tiled_run(arguments, run, reader), reader, settings)
     csv = arguments["csv"] and named_target(arguments["csv"], SUMMARY.kind).path
@@ -141,7 +174,7 @@ def _sweep_job(
     scene, values = reader.scene(job), settings[0].values
     thresholds = [each.values["threshold"] for each in settings]
     blocks = Blocks(values["min_block"], values.get("max_block"))
-    with open_tiles(scene, None, tiled.threads, tiled.scheduler, tiled.progress) as tiles:
+    with tiled.open(scene, None) as tiles:
         results = sweep_thresholds(tiles, scene, thresholds, blocks)
     size = {"width": scene.whole.width, "height": scene.whole.height}
     rows = [

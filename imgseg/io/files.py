@@ -155,7 +155,12 @@ def discard_unfinished() -> None:
     """Remove the temporary files of any writes in progress, before the process exits abruptly."""
     for temporary in list(_unfinished):
         if temporary.is_dir():
-            # The folder is renamed first, so that threads which are still running cannot add to it.
-            shutil.rmtree(temporary.rename(temporary.with_suffix(".old")), ignore_errors=True)
+            # Threads may still be writing there. A file in its place keeps them from creating the
+            # folder again while its content is being removed.
+            old = temporary.rename(temporary.with_suffix(".old"))
+            temporary.touch()
+            shutil.rmtree(old, ignore_errors=True)
+        if temporary.is_dir():
+            shutil.rmtree(temporary, ignore_errors=True)
         else:
             temporary.unlink(missing_ok=True)

@@ -23,7 +23,9 @@ from imgseg.io.formats import FORMATS
 from imgseg.io.geo.sidecars import has_mask_sidecar, with_sidecars
 from imgseg.io.orientation import upright
 from imgseg.io.read import as_stored, read_stored, recognise
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.threads import parallel_map, spans
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _MAX_CHANNELS = 16  # In an array whose axes have no names, a first axis this short is the bands.
@@ -40,6 +42,7 @@ class Raster:
     decode: Callable[[Window], Image]  # This need not give the window's place on the map.
     sizes: Sequence[tuple[int, int]]  # The width and height of each level of the file's pyramid.
     in_strips: bool = False  # Whether each read decodes rows of the full width.
+    chunk: tuple[int, int] | None = None  # The width and height of a stored tile, strip or chunk.
     # The arguments of `open_raster`, by which another process can open the same file.
     origin: tuple[Any, ...] | None = None
 
@@ -50,6 +53,29 @@ class Raster:
     def read(self, window: Window) -> Image:
         """Decode a window that lies inside the picture. It keeps its place on the map."""
         return replace(self.decode(window), metadata=window.moved(self.metadata))
+
+    def read_only(self, window: Window | None, mask: Array | None) -> Image:
+        """Return the whole picture with only the pixels in a window and under an H×W mask.
+
+        The other pixels are invalid, and no tile is decoded that holds only those.
+        """
+        wanted = np.zeros((self.height, self.width), bool)
+        inside = (window or self.whole).overlap(self.whole).slices
+        wanted[inside] = True if mask is None else mask[inside]
+        pixels = np.zeros((self.height, self.width, *self.blank.shape[2:]), self.blank.dtype)
+        across, down = self.chunk or self.whole[2:]
+
+        def read_row(rows: slice) -> None:
+            touched = np.logical_or.reduceat(wanted[rows].any(axis=0), range(0, self.width, across))
+            bounds = np.flatnonzero(np.diff(touched, prepend=False, append=False)) * across
+            for left, right in bounds.reshape(-1, 2).tolist():
+                part = Window(left, rows.start, min(right, self.width), rows.stop)
+                image = self.decode(part)
+                pixels[part.slices] = image.pixels
+                wanted[part.slices] &= True if image.mask is None else image.mask
+
+        parallel_map(read_row, spans(self.height, down))
+        return replace(self.blank, pixels=pixels, mask=wanted, metadata=self.metadata)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (_reopen, self.origin) if self.origin else super().__reduce_ex__(protocol)
@@ -134,7 +160,9 @@ def _tiff_raster(path: Path, options: ReadOptions, level: int) -> Raster | None:
     def decode(window: Window) -> Image:
         return replace(tiff.read(window), nodata=blank.nodata)
 
-    raster = Raster(*size, metadata, blank, decode, tiff.sizes, tiff.has_compressed_strips)
+    raster = Raster(
+        *size, metadata, blank, decode, tiff.sizes, tiff.has_compressed_strips, tiff.chunk
+    )
     if not is_turned:
         return raster
     options.check_size(*size, tiff.channels)
@@ -174,7 +202,9 @@ def _zarr_raster(path: Path, options: ReadOptions, level: int) -> Raster:
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: is no Zarr array or OME-Zarr image; name one array") from error
+        raise InputError(
+            f"{path}: is not a Zarr array or an OME-Zarr image; give the path of an array in it"
+        ) from error
     size = PixelSize(scale[-1], scale[-2], unit) if scale and unit in METRES else None
     return replace(raster, metadata=Metadata(calibration=size))
 
@@ -194,7 +224,10 @@ def _array_raster(
     place = dict(zip(lengths, map(int, np.unravel_index(frame, [*lengths.values()])), strict=True))
     zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
     blank = _read_array(zeros, axes, place, Window(0, 0, 1, 1))
-    return Raster(*sizes[level], Metadata(), blank, partial(_read_array, array, axes, place), sizes)
+    chunks = getattr(array, "chunksize", array.chunks)  # A Dask array lists all its chunks' sizes.
+    chunk = (chunks[axes.index("x")], chunks[axes.index("y")]) if chunks else None
+    decode = partial(_read_array, array, axes, place)
+    return Raster(*sizes[level], Metadata(), blank, decode, sizes, chunk=chunk)
 
 
 def _axes_of(array: Any, names: Sequence[str]) -> list[str]:

@@ -107,12 +107,19 @@ def as_measurable(
 def regions_table(label_map: LabelMap, image: Image | None, metadata: Metadata) -> Columns:
     """Return columns of each label's measurements, and of its class if the map has classes."""
     table = measurement_table(label_map.labels, image, metadata, label_map.window)
-    if label_map.has_classes:
-        classes = [label_map.class_number_and_name(label) for label in table["label"].tolist()]
-        kind = table["label"].dtype if label_map.by_class else np.int64
-        table["class_id"] = np.array([number for number, _ in classes], kind)
-        table["class"] = np.array([name for _, name in classes], str)
-    return table
+    return table | class_columns(label_map, table["label"])
+
+
+def class_columns(label_map: LabelMap, labels: Array) -> Columns:
+    """Return the number and the name of each label's class, or nothing if there are no classes."""
+    if not label_map.has_classes:
+        return {}
+    classes = [label_map.class_number_and_name(label) for label in labels.tolist()]
+    kind = labels.dtype if label_map.by_class else np.int64
+    return {
+        "class_id": np.array([number for number, _ in classes], kind),
+        "class": np.array([name for _, name in classes], str),
+    }
 
 
 def measurement_table(
@@ -125,17 +132,36 @@ def measurement_table(
     """
     numbers, ids = relabel_sequential(labels)
     runs = find_runs(numbers, len(ids))
-    shapes = measure_shapes(numbers, runs)
+    intensities = None
+    if image is not None:
+        check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
+        intensities = measure_intensities(image.samples, image.valid, runs)
+    shapes, border = measure_shapes(numbers, runs), window or Window(0, 0, *labels.shape[::-1])
+    return tabulate_regions(ids, shapes, intensities, image, metadata, border, numbers)
+
+
+def tabulate_regions(
+    ids: Array,
+    shapes: RegionShapes,
+    intensities: Array | None,
+    image: Image | None,
+    metadata: Metadata,
+    border: Window,
+    numbers: Array | None = None,
+) -> Columns:
+    """Turn the regions' geometry and intensities into columns. `image` only names the channels.
+
+    `numbers` is the regions' label map, from 1. Without it, the ground scale of a whole region is
+    taken to be that at its centroid.
+    """
     x, y, width, height = shapes.box.T
     table: Columns = {"label": ids, "area": shapes.area, "x": x, "y": y}
     table.update(width=width, height=height)
     table["centroid_x"], table["centroid_y"] = shapes.centroid.T
     spreads: Columns = {}  # The statistics other than the mean, which come after the shape.
-    if image is not None:
-        check_same_size("the label map", labels.shape, "the image", (image.height, image.width))
+    if image is not None and intensities is not None:
         channels = plain_band_names(image) + ["alpha"] * image.alpha
-        values = measure_intensities(image.samples, image.valid, runs)
-        for kind, rows in zip(("mean", "std", "min", "max"), values, strict=True):
+        for kind, rows in zip(("mean", "std", "min", "max"), intensities, strict=True):
             columns = {f"{kind}_{name}": row for name, row in zip(channels, rows, strict=True)}
             (table if kind == "mean" else spreads).update(columns)
     table |= _size_columns(shapes, np.eye(2))
@@ -143,7 +169,7 @@ def measurement_table(
     table["area"] = shapes.area  # A count of pixels stays an integer.
     table["eccentricity"] = np.sqrt(1 - (minor / np.where(major, major, 1)) ** 2) * (major > 0)
     table["solidity"] = shapes.area / shapes.convex_area
-    x0, y0, x1, y1 = window or (0, 0, *labels.shape[::-1])
+    x0, y0, x1, y1 = border
     table["touches_border"] = (x == x0) | (y == y0) | (x + width == x1) | (y + height == y1)
     return table | spreads | _physical_columns(numbers, shapes, metadata)
 
@@ -174,7 +200,7 @@ def _size_columns(shapes: RegionShapes, jacobian: Array, scales: Array | None = 
     }
 
 
-def _physical_columns(numbers: Array, shapes: RegionShapes, metadata: Metadata) -> Columns:
+def _physical_columns(numbers: Array | None, shapes: RegionShapes, metadata: Metadata) -> Columns:
     """Return the columns of physical sizes and map coordinates, as far as the metadata allows."""
     transform, size, places = metadata.transform, metadata.pixel_size, {}
     x, y = shapes.centroid.T + 0.5
@@ -191,7 +217,8 @@ def _physical_columns(numbers: Array, shapes: RegionShapes, metadata: Metadata) 
             notice("the map's projection is unknown, so sizes are on the map and not on the ground")
         elif system.is_geographic or system.is_projected:  # A local grid is already true to scale.
             ground = _GroundScale(system, transform, crs.metres or 1)
-            jacobian, scales = ground.jacobian(x, y), ground.mean_scales(numbers, len(x))
+            jacobian = ground.jacobian(x, y)
+            scales = None if numbers is None else ground.mean_scales(numbers, len(x))
             unit = "m" if crs.geographic else unit
     sizes = {
         f"physical_{name}": column

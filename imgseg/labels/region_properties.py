@@ -60,6 +60,10 @@ def find_runs(labels: Array, count: int) -> PixelRuns:
 
 def measure_shapes(labels: Array, runs: PixelRuns) -> RegionShapes:
     """Measure the geometry of every region from its runs. Each label must have a pixel."""
+    return _measure_shapes(_border_labels(labels), runs)
+
+
+def _measure_shapes(borders: Array, runs: PixelRuns) -> RegionShapes:
     count = len(runs.starts) - 1
     shapes = RegionShapes(
         np.zeros(count, np.int64),
@@ -69,12 +73,17 @@ def measure_shapes(labels: Array, runs: PixelRuns) -> RegionShapes:
         np.zeros((count, 3)),
         np.zeros(count, np.int64),
     )
-    borders = _border_labels(labels)
     parallel_map(
         lambda part: _fill_shapes(runs, part.start, part.stop, borders, shapes),
         spans(count, _LABELS_PER_CALL),
     )
     return shapes
+
+
+def convex_areas(runs: PixelRuns) -> Array:
+    """Return the area of each region's convex hull. It needs only the runs that touch the hull."""
+    no_borders = np.zeros((int(runs.extents[:, 0].max()) + 1, 0), np.int32)
+    return _measure_shapes(no_borders, runs).convex_area
 
 
 def measure_intensities(samples: Array, valid: Array | None, runs: PixelRuns) -> Array:
@@ -127,7 +136,8 @@ def _fill_shapes(
     for index in range(first, last):
         extents = runs.extents[runs.starts[index] : runs.starts[index + 1]]
         _fill_moments(extents, index, shapes)
-        _add_perimeter(extents, index + 1, borders, shapes.perimeter[index])
+        if borders.size:  # `convex_areas` has no label map.
+            _add_perimeter(extents, index + 1, borders, shapes.perimeter[index])
         sides = _hull_side(extents, 1, hull) + _hull_side(extents, -1, hull)
         shapes.convex_area[index] = shapes.box[index, 3] - sides
 

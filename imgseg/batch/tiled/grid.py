@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -42,6 +42,20 @@ def no_progress(total: int, step: str) -> AbstractContextManager[Callable[[], No
     return nullcontext(lambda: None)
 
 
+class StoredLabels(Protocol):
+    """A label map in the scratch folder, as the later steps read it."""
+
+    dtype: np.dtype
+
+    def is_empty(self, window: Window) -> bool:
+        """Whether a window is known to hold only 0, without decoding it."""
+
+    def read(self, window: Window) -> Array: ...
+
+    def discard(self) -> None:
+        """Free the disk space of a map that no later step reads."""
+
+
 class Store:
     """An H×W Zarr array of labels in a folder. A chunk that holds only 0 has no file."""
 
@@ -65,7 +79,6 @@ class Store:
         )
 
     def is_empty(self, window: Window) -> bool:
-        """Whether a window lies in chunks that hold only 0. Nothing is decoded to find that out."""
         rows, columns = (
             range(each.start // self._chunk, -(-each.stop // self._chunk)) for each in window.slices
         )
@@ -80,7 +93,6 @@ class Store:
             self._array[window.slices] = labels.astype(self.dtype, copy=False)
 
     def discard(self) -> None:
-        """Free the disk space of an array that no later step reads."""
         shutil.rmtree(self.folder)
 
 

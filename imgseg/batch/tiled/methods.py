@@ -11,10 +11,10 @@ import numpy as np
 from imgseg.batch.jobs import Row
 from imgseg.batch.scenes import Scene
 from imgseg.batch.tiled import overlapping, survey
-from imgseg.batch.tiled.grid import Store, Tiles
+from imgseg.batch.tiled.grid import Store, StoredLabels, Tiles
 from imgseg.batch.tiled.quadtree import Blocks, convert_thresholds, label_leaves
 from imgseg.batch.tiled.residuals import Residuals, measure_residuals
-from imgseg.batch.tiled.stitching import Components, Numbers, renumber, sieve_tiles
+from imgseg.batch.tiled.stitching import Components, RenumberedStore, sieve_tiles
 from imgseg.core.image import Image
 from imgseg.core.window import Window
 from imgseg.features.points import FeatureMap, Points
@@ -40,18 +40,17 @@ _KMEANS_SAMPLE = 1 << 20  # Where colours cannot be counted, k-means is fitted t
 class TiledLabels:
     """A label map in the scratch folder, with what a `Segmentation` would know about it."""
 
-    labels: Store
+    labels: StoredLabels
     count: int  # The number of labels that occur.
     numbering: Numbering = Numbering.CLUSTERS
     style: OverlayStyle = OverlayStyle.OUTLINES
     report: Row = field(default_factory=dict)  # The method's own keys for the row of results.
-    classes: Store | None = None  # The class of each pixel. It is `labels`, unless those are split.
+    # The class of each pixel. This is `labels` itself, unless `connected` has split the classes.
+    classes: StoredLabels | None = None
     names: Mapping[int, str] = field(default_factory=dict)
     background: bool = False  # Whether label 0 is a background, and not only what is left out.
     patches: Mapping[int, int] | None = None  # If classes are split, how many labels each has.
     within_tiles: bool = False  # Whether a segment crosses a seam only if it fills its tiles.
-    # The tiles' own labels, and how they were numbered to give `labels`, if they were.
-    local: tuple[Store, Numbers] | None = None
     residuals: Residuals | None = None  # These and PSNR's peak value are None until measured.
     peak: float | None = None
 
@@ -161,11 +160,8 @@ def _objects(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
 def _label_objects(
     tiles: Tiles, scene: Scene, labeller: overlapping.Labeller, values: Values
 ) -> TiledLabels:
-    local, numbers = overlapping.label_objects(tiles, scene, labeller, values)
-    labels = renumber(tiles, local, numbers)
-    return TiledLabels(
-        labels, numbers.count, Numbering.OBJECTS, background=True, local=(local, numbers)
-    )
+    labels, count = overlapping.label_objects(tiles, scene, labeller, values)
+    return TiledLabels(labels, count, Numbering.OBJECTS, background=True)
 
 
 def _model(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
@@ -236,10 +232,7 @@ def measure_labels(tiles: Tiles, scene: Scene, found: TiledLabels) -> tuple[Row,
     """Return the PSNR and the largest error, and how many objects there are of each area."""
     residuals, areas = found.residuals, Counter[int]()
     if residuals is None:
-        store, numbers = found.local or (found.labels, None)
-        residuals, areas = measure_residuals(tiles, scene, store, numbers, found.background)
-    if found.local:
-        found.local[0].discard()
+        residuals, areas = measure_residuals(tiles, scene, found.labels, found.background)
     psnr, largest = residuals.fidelity(found.peak or survey.measure_peak(tiles, scene))
     return {"psnr": finite_or_none(psnr), "largest_error": largest}, areas
 
@@ -248,13 +241,12 @@ def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
     components = Components(tiles, found.labels, found.by_class)
     return replace(
         found,
-        labels=renumber(tiles, components.local, components.numbers),
+        labels=RenumberedStore(tiles, components.local, components.numbers),
         count=components.numbers.count,
         numbering=Numbering.OBJECTS if found.background else Numbering.CLUSTERS,
         style=OverlayStyle.MOSAIC if found.style is OverlayStyle.QUANTISED else found.style,
         patches=components.by_class if found.by_class else None,
         within_tiles=False,
-        local=(components.local, components.numbers),
         residuals=None,
     )
 
@@ -269,23 +261,23 @@ def _without_lost_classes(tiles: Tiles, found: TiledLabels) -> TiledLabels:
         "only in smaller pieces; lower it to keep them"
     )
     if found.numbering is not Numbering.CLASSES:
-        labels = tiles.new_store(np.min_scalar_type(len(present)))
-        tiles.map("numbered", partial(_close_gaps, found.labels, labels, present))
+        labels = store = tiles.new_store(np.min_scalar_type(len(present)))
+        tiles.map("numbered", partial(_close_gaps, found.labels, store, present))
         found.labels.discard()
     return replace(found, labels=labels, classes=labels, count=len(present))
 
 
-def _close_gaps(old: Store, new: Store, present: Array, window: Window) -> None:
+def _close_gaps(old: StoredLabels, new: Store, present: Array, window: Window) -> None:
     if not old.is_empty(window):
         new.write(window, np.searchsorted(present, old.read(window), "right"))
 
 
-def _present(tiles: Tiles, labels: Store) -> Array:
+def _present(tiles: Tiles, labels: StoredLabels) -> Array:
     """List the classes other than 0 that occur."""
     return np.setdiff1d(np.concatenate(tiles.map("counted", partial(_distinct, labels))), [0])
 
 
-def _distinct(labels: Store, window: Window) -> Array:
+def _distinct(labels: StoredLabels, window: Window) -> Array:
     if labels.is_empty(window):
         return np.empty(0, labels.dtype)
     tile = labels.read(window).ravel()

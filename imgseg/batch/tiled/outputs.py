@@ -1,7 +1,7 @@
-"""The outputs of a run by tiles: the label map, a reduced overlay, the summary and the scores."""
+"""The outputs of a run by tiles: the label map, the mask, a reduced overlay and the summary."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,48 +9,48 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from imgseg.batch.jobs import Row
 from imgseg.batch.scenes import Scene
-from imgseg.batch.tiled.grid import Store, Tiles, file_of
+from imgseg.batch.tiled.grid import Store, StoredLabels, Tiles, file_of
 from imgseg.batch.tiled.methods import TiledLabels
 from imgseg.batch.tiled.survey import Reduction, reduce_scene
-from imgseg.core.label_map import DEFAULT_CLASS, LabelMap, as_labels, signed_labels
+from imgseg.core.image import Image
+from imgseg.core.label_map import DEFAULT_CLASS, LabelMap
 from imgseg.core.metadata import Metadata, system_of
 from imgseg.core.window import Window
 from imgseg.io.derived import as_overlay
 from imgseg.io.files import Content
-from imgseg.io.label_maps import labels_of_image, tiff_labels
-from imgseg.io.rasters import Raster, at_size
+from imgseg.io.rasters import at_size
 from imgseg.io.tiff.pyramids import encode_tiles, pyramid_header
 from imgseg.io.write import encode_image
 from imgseg.labels.overlays import draw_overlay
 from imgseg.labels.segments import relabel_sequential
 from imgseg.labels.summary import Class, Coverage, Summary, summarise, total_coverage
-from imgseg.metrics.contingency import (
-    ContingencyTable,
-    LabelPair,
-    Numbering,
-    contingency,
-    scored_pixels,
-    sum_tables,
-)
-from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError
-from imgseg.segmentation.pipeline import Scoring
 
 _STORED_SIDE = 512  # The side of a tile or a chunk in the label map that is written.
 _OVERLAY_SIDE = 2048
-_TABLES_AT_ONCE = 64  # The contingency tables of this many tiles are added together.
 
 
 # The label map.
 
 
-def encode_tiff(tiles: Tiles, labels: Store, metadata: Metadata) -> Content:
+def mask_of_labels(tiles: Tiles, labels: StoredLabels) -> Store:
+    """Return a map that is 255 wherever there is a label."""
+    mask = tiles.new_store(np.uint8)
+    tiles.map("masked", partial(_mask_tile, labels, mask))
+    return mask
+
+
+def _mask_tile(labels: StoredLabels, mask: Store, window: Window) -> None:
+    if not labels.is_empty(window):
+        mask.write(window, (labels.read(window) != 0) * np.uint8(255))
+
+
+def encode_tiff(tiles: Tiles, labels: StoredLabels, like: Image) -> Content:
     """Compress the labels for a TIFF with overviews, and return a function that writes the file.
 
-    The workers leave the compressed tiles in the scratch folder, so writing is a plain copy.
+    The workers leave the compressed tiles in the scratch folder, so writing is a plain copy. The
+    file gets the metadata of `like`.
     """
     side, sizes = min(_STORED_SIDE, tiles.side), [tiles.whole[2:]]
     while max(sizes[-1]) > side:
@@ -68,12 +68,16 @@ def encode_tiff(tiles: Tiles, labels: Store, metadata: Metadata) -> Content:
             file_of(folder, at) for at, rows in zip(tiles.windows, listed, strict=True) if len(rows)
         ]
         tiles, store = following, reduced or store
-    like = tiff_labels(np.zeros((1, 1), labels.dtype), metadata)
     return partial(_concatenate, pyramid_header(like, sizes, side, np.vstack(index)), files)
 
 
 def _encode_tile(
-    store: Store, reduced: Store | None, levels: range, side: int, folder: Path, window: Window
+    store: StoredLabels,
+    reduced: Store | None,
+    levels: range,
+    side: int,
+    folder: Path,
+    window: Window,
 ) -> Array:
     """Compress a tile at several levels, and pass on its share of the level after those.
 
@@ -100,7 +104,7 @@ def _concatenate(header: bytes, paths: Sequence[Path], file: BinaryIO) -> None:
         path.unlink()  # The disk then never holds the whole file twice.
 
 
-def write_zarr(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
+def write_zarr(tiles: Tiles, labels: StoredLabels, metadata: Metadata) -> Path:
     """Write the labels to a Zarr array in the scratch folder, with their place as attributes."""
     attributes: dict[str, Any] = {}
     if metadata.transform:
@@ -115,7 +119,7 @@ def write_zarr(tiles: Tiles, labels: Store, metadata: Metadata) -> Path:
     return array.folder
 
 
-def _copy_tile(source: Store, target: Store, window: Window) -> None:
+def _copy_tile(source: StoredLabels, target: Store, window: Window) -> None:
     if not source.is_empty(window):
         target.write(window, source.read(window))
 
@@ -124,7 +128,7 @@ def _copy_tile(source: Store, target: Store, window: Window) -> None:
 
 
 def encode_overlay(
-    tiles: Tiles, scene: Scene, found: TiledLabels, file_format: str, fill: bool
+    tiles: Tiles, scene: Scene, found: TiledLabels, file_format: str, fill: bool, numbers: bool
 ) -> bytes:
     """Draw the segments on a copy of the picture that has only every few rows and columns."""
     reduction = Reduction.to_fit(scene.whole, _OVERLAY_SIDE)
@@ -135,17 +139,17 @@ def encode_overlay(
         labels[reduction.place(tiles.windows[index]).slices] = part
 
     tiles.stream("drawn", partial(_reduce_labels, found.labels, reduction), receive)
-    numbers = (
-        labels.astype(np.int32) if labels.max() <= labels.size else relabel_sequential(labels)[0]
-    )
+    # Drawing makes a table with a row for each label, so very high ones are renumbered.
+    if labels.max() > _OVERLAY_SIDE**2:
+        labels, numbers = relabel_sequential(labels)[0], False
     size = image.width, image.height
     covered = size[0] * reduction.step, size[1] * reduction.step
     image = replace(image, metadata=at_size(image.metadata, covered, size))
-    pixels = draw_overlay(image, numbers, found.style, fill, numbers=False)
+    pixels = draw_overlay(image, labels.astype(np.int32), found.style, fill, numbers)
     return encode_image(as_overlay(image, pixels, file_format), file_format)
 
 
-def _reduce_labels(labels: Store, reduction: Reduction, window: Window) -> Array | int:
+def _reduce_labels(labels: StoredLabels, reduction: Reduction, window: Window) -> Array | int:
     return 0 if labels.is_empty(window) else reduction.of(window, labels.read(window))
 
 
@@ -174,73 +178,3 @@ def _summarise_tile(scene: Scene, found: TiledLabels, window: Window) -> Summary
     else:
         classes, names = found.classes.read(window), dict(found.names)
     return summarise(LabelMap(classes, names=names, by_class=True), image.valid, image.metadata)
-
-
-# The scores.
-
-
-def score_tiles(
-    tiles: Tiles,
-    scene: Scene,
-    found: TiledLabels,
-    truth: Raster,
-    scoring: Scoring,
-    names: Mapping[int, str],
-) -> Row:
-    """Score the labels against a truth, from the sum of the tiles' contingency tables."""
-    scored, unscored = list[ContingencyTable](), list[ContingencyTable]()
-
-    def receive(index: int, parts: Sequence[ContingencyTable | None]) -> None:
-        for tables, part in zip((scored, unscored), parts, strict=True):
-            tables += [part] if part else []
-            if len(tables) > _TABLES_AT_ONCE:
-                tables[:] = [sum_tables(tables)]
-
-    tiles.stream(
-        "scored", partial(_count_tile, scene, found.labels, truth, scoring.ignore), receive
-    )
-    if not scored:
-        raise InputError("no pixel is left to score: all are ignored or left out")
-    default = {Numbering.OBJECTS: ["objects"], Numbering.CLASSES: ["classes"]}
-    families = default.get(found.numbering, []) if scoring.families is None else scoring.families
-    numbering = Numbering.CLUSTERS if scoring.match else found.numbering
-    nothing = np.empty((0, 0), np.int64)
-    pair = LabelPair(nothing, nothing, None, scoring.ignore, numbering, {**found.names, **names})
-    table = sum_tables(scored)
-    row: Row = {}
-    for name, family in FAMILIES.items():
-        if name == DEFAULT_FAMILY or name in families:
-            # The scores need only the pair's table, so that is filled in and its maps stay empty.
-            excuses = name == "objects" and unscored
-            vars(pair)["table"] = _excused(table, sum_tables(unscored)) if excuses else table
-            row.update(family.function([pair])._asdict())
-    return row
-
-
-def _excused(table: ContingencyTable, unscored: ContingencyTable) -> ContingencyTable:
-    """Make background of each object that matches none and lies mostly on unscored pixels."""
-    segment, region, overlap = table
-    areas, true_areas = table.areas()
-    matched = segment[(region != 0) & (3 * overlap > areas + true_areas)]  # Their IoU is over ½.
-    at = unscored.segment.searchsorted(segment).clip(max=len(unscored.segment) - 1)
-    mostly_unscored = (unscored.segment[at] == segment) & (unscored.overlap[at] > areas)
-    return table._replace(segment=segment * (np.isin(segment, matched) | ~mostly_unscored))
-
-
-def _count_tile(
-    scene: Scene, labels: Store, truth: Raster, ignore: Sequence[int], window: Window
-) -> Sequence[ContingencyTable | None]:
-    """Return a tile's contingency table, and a table of the labels on its unscored pixels."""
-    if (image := scene.image(window)) is None:
-        return None, None
-    found = signed_labels(labels.read(window)).ravel()
-    true = as_labels(labels_of_image(truth.read(scene.in_raster(window))))
-    kept, true = scored_pixels(true, image.valid, ignore), signed_labels(true).ravel()
-    if kept is None:
-        return contingency(found, true, None), None
-    kept = kept.ravel()
-    missed = ~kept & (found != 0)
-    return (
-        contingency(found, true, kept) if kept.any() else None,
-        contingency(found, np.zeros_like(found), missed) if missed.any() else None,
-    )

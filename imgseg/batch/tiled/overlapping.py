@@ -15,7 +15,14 @@ import scipy
 
 from imgseg.batch.scenes import Scene
 from imgseg.batch.tiled.grid import Store, Tiles
-from imgseg.batch.tiled.stitching import Numbers, Pieces, Seams, describe_pieces, edges_of
+from imgseg.batch.tiled.stitching import (
+    Numbers,
+    Pieces,
+    RenumberedStore,
+    Seams,
+    describe_pieces,
+    edges_of,
+)
 from imgseg.batch.tiled.survey import (
     PixelSample,
     Reduction,
@@ -161,18 +168,16 @@ def _classify_tile(scene: Scene, labeller: Labeller, labels: Store, window: Wind
 
 def label_objects(
     tiles: Tiles, scene: Scene, labeller: Labeller, values: Values
-) -> tuple[Store, Numbers]:
-    """Return each tile's own labels of the objects, and the objects' numbers in the whole picture.
-
-    The objects that the options leave out get no number.
-    """
+) -> tuple[RenumberedStore, int]:
+    """Label and count the objects, without those that the options leave out."""
     local = tiles.new_store(np.int32)
     most = min(values.get("max_area") or math.inf, scene.whole.width * scene.whole.height)
     limits = values["min_area"], most, values.get("drop_border", False)
     pieces = tiles.map("labelled", partial(_detect_tile, scene, labeller, local, *limits))
     seams = Seams(tiles, pieces)
     kept = (values["min_area"] <= seams.areas) & (seams.areas <= most)
-    return local, Numbers(tiles, pieces, seams.groups, kept)
+    numbers = Numbers(tiles, pieces, seams.groups, kept)
+    return RenumberedStore(tiles, local, numbers), numbers.count
 
 
 def _detect_tile(

@@ -1,8 +1,8 @@
 """Bringing together the parts of the segments that lie in several tiles.
 
 In one step, each tile saves records about its parts of such segments in the scratch folder, and
-reports only their labels. In a second step, each segment is finished for the first tile that holds
-it, from the records of all its tiles. No process ever holds the records of the whole picture.
+reports only their labels. In a second step, one task finishes all the segments that start in one
+tile, from the records of their parts. No process ever holds the records of the whole picture.
 """
 
 from collections.abc import Sequence
@@ -32,9 +32,8 @@ def save_records(folder: Path, tile: Window, records: Array) -> None:
 
 
 class Assignment(NamedTuple):
-    """The segments that are finished for one tile, and the tiles that hold their parts."""
+    """The segments that one task finishes, and the tiles that hold their parts."""
 
-    tile: Window
     labels: Array
     sources: Sequence[Window]
 
@@ -46,7 +45,7 @@ class Assignment(NamedTuple):
 
 
 def assign_segments(tiles: Tiles, reported: Sequence[Array]) -> list[Assignment]:
-    """Give each label that the tiles reported to the first tile that reported it."""
+    """Group the labels that the tiles reported, by the first tile that reported each."""
     labels = np.concatenate(reported)
     holders = np.repeat(np.arange(len(reported), dtype=np.int32), [*map(len, reported)])
     owners = holders[np.argsort(labels, kind="stable")]
@@ -58,11 +57,7 @@ def assign_segments(tiles: Tiles, reported: Sequence[Array]) -> list[Assignment]
         owned.append(each[firsts == at])
         for owner in np.unique(firsts).tolist():
             sources[owner].append(tiles.windows[at])
-    return [
-        Assignment(tile, own, theirs)
-        for tile, own, theirs in zip(tiles.windows, owned, sources, strict=True)
-        if theirs
-    ]
+    return [each for each in map(Assignment, owned, sources) if each.sources]
 
 
 class Groups:

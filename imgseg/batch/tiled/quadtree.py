@@ -15,7 +15,7 @@ from imgseg.batch.scenes import Scene
 from imgseg.batch.tiled.grid import Store, Tiles
 from imgseg.batch.tiled.parts import as_records
 from imgseg.batch.tiled.residuals import Residuals
-from imgseg.batch.tiled.stitching import Numbers, Pieces, first_rows, renumber
+from imgseg.batch.tiled.stitching import Numbers, Pieces, RenumberedStore, first_rows
 from imgseg.batch.tiled.survey import blank_of, measure_peak, measure_range
 from imgseg.core.image import Image
 from imgseg.core.window import Window
@@ -62,7 +62,7 @@ class _TileLeaves(NamedTuple):
 
 def label_leaves(
     tiles: Tiles, scene: Scene, limit: float, blocks: Blocks
-) -> tuple[Store, int, Residuals]:
+) -> tuple[RenumberedStore, int, Residuals]:
     """Label and count the leaves whose range is within `limit`, and measure their residuals."""
     local = tiles.new_store(np.int32)
     found = tiles.map("split", partial(_label_tile, scene, local, limit, blocks, tiles.side))
@@ -77,8 +77,7 @@ def label_leaves(
         for (rows, _), shared in zip(found, is_shared, strict=True)
     ]
     numbers = Numbers(tiles, pieces, owners[is_shared])
-    labels = renumber(tiles, local, numbers)
-    local.discard()
+    labels = RenumberedStore(tiles, local, numbers)
     return labels, numbers.count, _total(reports, owners, 0, blank_of(scene))[1]
 
 

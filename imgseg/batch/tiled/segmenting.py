@@ -1,18 +1,21 @@
 """`segment_tiled`, and the run by tiles that it shares with the command.
 
-Every output is completed in the scratch folder, and only then are they all put in their places. So
-a run that fails or is interrupted leaves none.
+The outputs are put in their places only when all of them are complete, so a run that fails or is
+interrupted leaves none.
 """
 
-import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from imgseg.batch.jobs import Row
-from imgseg.batch.scenes import Scene, open_mask
+from imgseg.batch.scenes import LabelRaster, Scene, open_mask
 from imgseg.batch.tiled.grid import Progress, Tiles, no_progress, open_tiles
 from imgseg.batch.tiled.methods import (
     TiledLabels,
@@ -24,22 +27,27 @@ from imgseg.batch.tiled.methods import (
 from imgseg.batch.tiled.outputs import (
     encode_overlay,
     encode_tiff,
-    score_tiles,
+    mask_of_labels,
     summarise_tiles,
     write_zarr,
 )
-from imgseg.batch.tiled.tables import write_geojson, write_regions
+from imgseg.batch.tiled.scores import score_tiles
+from imgseg.batch.tiled.tables import encode_geojson, encode_regions
+from imgseg.core.image import Image
 from imgseg.core.window import Window
 from imgseg.features.selection import Bands
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import Content, PathLike, is_source, write_files
 from imgseg.io.formats import format_of
-from imgseg.io.rasters import Raster, is_zarr, open_raster
+from imgseg.io.label_maps import tiff_labels
+from imgseg.io.rasters import is_zarr, open_raster
 from imgseg.labels.summary import Summary
 from imgseg.runtime.errors import OptionError, OutputError, check_number
+from imgseg.runtime.options import Values
 from imgseg.segmentation.methods import plan_segmentation
 from imgseg.segmentation.pipeline import Scoring, Setting, named_features
 
+TILED_EXPORTS = ("labels", "mask", "overlay", "regions", "geojson")
 LABEL_FORMATS = ("tif", "zarr")
 
 
@@ -72,7 +80,7 @@ def segment_tiled(
     frame : int, optional
         The frame of a stack, from 0.
     window : (x0, y0, x1, y1), optional
-        Segment only this rectangle of the level. The label map covers only that.
+        Segment only this rectangle of the level. The label map then covers only the rectangle.
     mask : path or array, optional
         Segment only where this is not 0. It may be polygons.
     scheduler : str, optional
@@ -83,7 +91,7 @@ def segment_tiled(
     Returns
     -------
     dict
-        The `width` and `height`, and the number of `segments`, as `--json` prints them.
+        The row that `--json` prints, with the `width`, `height`, number of `segments` and `psnr`.
 
     Examples
     --------
@@ -100,7 +108,7 @@ def segment_tiled(
         raise OptionError(f"`{min(unused)}` has no effect on {setting.method.name}")
     target, request = Path(output), ReadOptions(frame)
     if format_of(target) not in LABEL_FORMATS:
-        raise OutputError(f"labels cannot be written to {target.name} by tiles; use .tif or .zarr")
+        raise OutputError(f"cannot write {target.name} tile by tile; use .tif or .zarr")
     paths = [each for each in (source, mask) if is_source(each) and not isinstance(each, bytes)]
     if target.resolve() in (Path(each).resolve() for each in paths):
         raise OutputError(f"{target} is an input; choose another name")
@@ -108,21 +116,26 @@ def segment_tiled(
     check_method(setting, raster, request.max_pixels)
     kept = None if mask is None else open_mask(mask, raster, None, request.max_pixels)
     scene = Scene.of(raster, None if window is None else Window.of(window), kept, bands)
-    return TiledRun(scheduler=scheduler).segment(scene, setting, TiledOutputs(labels=target))[0]
+    outputs = TiledOutputs({"labels": target}, {})
+    return TiledRun(scheduler=scheduler).segment(scene, setting, outputs).row
 
 
 class TiledOutputs(NamedTuple):
-    """The paths of the files that a run by tiles writes, and what else is wanted of it."""
+    """The files that a run by tiles writes, and what else is wanted of it."""
 
-    labels: Path | None = None
-    overlay: Path | None = None
-    regions: Path | None = None
-    geojson: Path | None = None
-    csv: Path | None = None  # This is like `regions`, with the input's `name` in each row.
+    # These are keyed by the names in `TILED_EXPORTS`, or by "csv". That is like "regions", with
+    # `name` in the first column.
+    paths: Mapping[str, Path]
+    options: Values  # The exports' options, such as `fill` and `simplify`.
     name: str = ""
-    fill: bool = False
     summary: bool = False
-    truth: Raster | None = None
+    truth: LabelRaster | None = None
+
+
+class TiledResult(NamedTuple):
+    row: Row
+    areas: Counter[int]  # How many objects have each area, if the method finds objects.
+    summary: Summary | None
 
 
 @dataclass(frozen=True)
@@ -133,49 +146,64 @@ class TiledRun:
     scheduler: str | None = None
     progress: Progress = no_progress
     scoring: Scoring = field(default_factory=Scoring)
-    names: Mapping[int, str] = field(default_factory=dict)  # The names of the truth's classes.
 
-    def segment(
-        self, scene: Scene, setting: Setting, outputs: TiledOutputs
-    ) -> tuple[Row, Summary | None]:
-        """Segment a scene and write its outputs. Return the row of results, and any summary."""
-        paths = [each for each in outputs if isinstance(each, Path)]
+    def open(self, scene: Scene, beside: Path | None) -> AbstractContextManager[Tiles]:
+        return open_tiles(scene, beside, self.threads, self.scheduler, self.progress)
+
+    def segment(self, scene: Scene, setting: Setting, outputs: TiledOutputs) -> TiledResult:
+        """Segment a scene, measure and score the result, and write its outputs."""
+        paths = list(outputs.paths.values())
         for path in paths:
             if path.exists() and not (is_zarr(path) if _is_zarr_name(path) else path.is_file()):
-                raise OutputError(f"{path} is in the way; choose another name")
-        beside = paths[0] if paths else Path("labels")
-        with open_tiles(scene, beside, self.threads, self.scheduler, self.progress) as tiles:
+                kind = "a Zarr array" if _is_zarr_name(path) else "an ordinary file"
+                raise OutputError(f"{path} exists and is not {kind}; choose another name")
+        # A Zarr folder is renamed into place, so it must be made on the same file system.
+        beside = max(paths, key=_is_zarr_name, default=Path("labels"))
+        with self.open(scene, beside) as tiles:
             found = label_tiles(tiles, scene, setting)
+            errors, areas = measure_labels(tiles, scene, found)
             row: Row = {"width": scene.whole.width, "height": scene.whole.height}
-            row |= {"method": setting.method.name, **found.report, "segments": found.count}
-            row |= measure_labels(tiles, scene, found)[0]
+            row |= {
+                "method": setting.method.name,
+                **found.report,
+                "segments": found.count,
+                **errors,
+            }
             if outputs.truth:
-                row |= score_tiles(tiles, scene, found, outputs.truth, self.scoring, self.names)
+                row |= score_tiles(tiles, scene, found, outputs.truth, self.scoring)
             summary = summarise_tiles(tiles, scene, found) if outputs.summary else None
-            _publish(_staged(tiles, scene, found, outputs), tiles)
-        return row, summary
+            prepare = partial(_prepare, tiles, scene, found, outputs)
+            _publish({path: prepare(kind) for kind, path in outputs.paths.items()}, tiles)
+        return TiledResult(row, areas, summary)
 
 
 def _is_zarr_name(path: Path) -> bool:
     return format_of(path) == "zarr"
 
 
-def _staged(
-    tiles: Tiles, scene: Scene, found: TiledLabels, outputs: TiledOutputs
-) -> dict[Path, Content | Path]:
-    """Prepare each output, by its path: the content of a file, or a finished Zarr folder."""
-    staged: dict[Path, Content | Path] = {}
-    if path := outputs.labels:
-        encode = write_zarr if _is_zarr_name(path) else encode_tiff
-        staged[path] = encode(tiles, found.labels, scene.metadata)
-    if path := outputs.overlay:
-        staged[path] = encode_overlay(tiles, scene, found, format_of(path), outputs.fill)
-    for path, name in ((outputs.regions, None), (outputs.csv, outputs.name)):
-        if path:
-            staged[path] = partial(_copy, write_regions(tiles, scene, found, name))
-    if path := outputs.geojson:
-        staged[path] = partial(_copy, write_geojson(tiles, scene, found))
-    return staged
+def _prepare(
+    tiles: Tiles, scene: Scene, found: TiledLabels, outputs: TiledOutputs, kind: str
+) -> Content | Path:
+    """Do the work for one output, and return the file's content or a finished Zarr folder."""
+    path, options, metadata = outputs.paths[kind], outputs.options, scene.metadata
+    if kind == "overlay":
+        return encode_overlay(
+            tiles, scene, found, format_of(path), options["fill"], options["numbers"]
+        )
+    if kind == "geojson":
+        return encode_geojson(tiles, scene, found, options["simplify"])
+    if kind in ("regions", "csv"):
+        return encode_regions(tiles, scene, found, outputs.name if kind == "csv" else None)
+    store = mask_of_labels(tiles, found.labels) if kind == "mask" else found.labels
+    if _is_zarr_name(path):
+        return write_zarr(tiles, store, metadata)
+    pixel = np.zeros((1, 1), store.dtype)
+    like = (
+        Image(pixel, metadata=metadata.placement())
+        if kind == "mask"
+        else tiff_labels(pixel, metadata)
+    )
+    return encode_tiff(tiles, store, like)
 
 
 def _publish(staged: Mapping[Path, Content | Path], tiles: Tiles) -> None:
@@ -185,8 +213,3 @@ def _publish(staged: Mapping[Path, Content | Path], tiles: Tiles) -> None:
             if path.exists():
                 path.rename(tiles.new_path(".old"))
             folder.rename(path)
-
-
-def _copy(source: Path, file: BinaryIO) -> None:
-    with source.open("rb") as content:
-        shutil.copyfileobj(content, file)

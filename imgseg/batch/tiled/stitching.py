@@ -5,6 +5,7 @@ many pieces start in each of its rows. That is enough to give every segment the 
 in the whole picture, while memory grows only with the length of the seams.
 """
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from imgseg.batch.tiled.grid import Store, Tiles
+from imgseg.batch.tiled.grid import Store, StoredLabels, Tiles, file_of
 from imgseg.core.window import Window
 from imgseg.labels.components import chain_ends, connected_components, merge_targets
 from imgseg.labels.region_properties import find_runs
@@ -107,7 +108,7 @@ class Renumbering(NamedTuple):
     numbers: Array  # The segment of each shared piece, or 0 if that is dropped.
 
     def table(self) -> Array:
-        """Return the number of the segment of each piece, from 0."""
+        """Return each piece's number in the whole picture, after a 0 for the background."""
         row = np.repeat(np.arange(len(self.rows), dtype=np.int32), self.rows)
         counted = np.ones(len(row), bool)
         counted[self.shared - 1] = self.is_first
@@ -166,16 +167,41 @@ class Numbers:
         return (each._replace(numbers=numbers[each.numbers]) for each in self._renumberings)
 
 
-def renumber(tiles: Tiles, local: Store, numbers: Numbers) -> Store:
-    """Turn the tiles' own numbers into those of the whole picture."""
-    labels = tiles.new_store(np.min_scalar_type(numbers.count))
-    tiles.map("numbered", partial(_renumber_tile, local, labels), numbers)
-    return labels
+class RenumberedStore:
+    """The tiles' own labels, which are given their numbers in the whole picture as they are read.
 
+    That is quicker than writing the whole map a second time, and takes half the disk space.
+    """
 
-def _renumber_tile(local: Store, labels: Store, window: Window, renumbering: Renumbering) -> None:
-    if renumbering.rows.any():
-        labels.write(window, look_up(renumbering.table().astype(labels.dtype), local.read(window)))
+    def __init__(self, tiles: Tiles, local: Store, numbers: Numbers) -> None:
+        self.local, self.dtype = local, np.min_scalar_type(numbers.count)
+        self._folder, self._side = tiles.new_folder(), tiles.side
+        for tile, renumbering in zip(tiles.windows, numbers, strict=True):
+            if renumbering.rows.any():
+                file_of(self._folder, tile).write_bytes(pickle.dumps(renumbering))
+
+    def renumbering(self, tile: Window) -> Renumbering:
+        if not (path := file_of(self._folder, tile)).exists():
+            return Renumbering(_NONE, _NONE, _NONE, _NONE, _NONE)
+        renumbering: Renumbering = pickle.loads(path.read_bytes())
+        return renumbering
+
+    def is_empty(self, window: Window) -> bool:
+        return self.local.is_empty(window)
+
+    def read(self, window: Window) -> Array:
+        local, side = self.local.read(window), self._side
+        labels = np.empty(local.shape, self.dtype)
+        for y in range(window.y0 // side * side, window.y1, side):
+            for x in range(window.x0 // side * side, window.x1, side):
+                tile = Window(x, y, x + side, y + side)
+                part = tile.overlap(window).relative_to(window).slices
+                table = self.renumbering(tile).table().astype(self.dtype)
+                look_up(table, local[part], out=labels[part])
+        return labels
+
+    def discard(self) -> None:
+        self.local.discard()
 
 
 # Connected components.
@@ -187,7 +213,7 @@ class Components:
     If the labels are classes, `by_class` counts the components of each.
     """
 
-    def __init__(self, tiles: Tiles, labels: Store, are_classes: bool = False) -> None:
+    def __init__(self, tiles: Tiles, labels: StoredLabels, are_classes: bool = False) -> None:
         self.local, self.by_class, pieces = tiles.new_store(np.int32), Counter[int](), []
         for each, inner in tiles.map("joined", partial(_connect, labels, self.local, are_classes)):
             pieces.append(each)
@@ -199,7 +225,7 @@ class Components:
 
 
 def _connect(
-    labels: Store, local: Store, are_classes: bool, window: Window
+    labels: StoredLabels, local: Store, are_classes: bool, window: Window
 ) -> tuple[Pieces, Counter[int]]:
     """Find a tile's components, and count by class those that touch no seam."""
     if labels.is_empty(window):
@@ -231,7 +257,7 @@ def _areas_and_values(components: Array, count: int, labels: Array) -> tuple[Arr
 # The sieve.
 
 
-def sieve_tiles(tiles: Tiles, labels: Store, min_area: int, *, drop: bool) -> Store:
+def sieve_tiles(tiles: Tiles, labels: StoredLabels, min_area: int, *, drop: bool) -> StoredLabels:
     """Do what `sieve` does to the whole label map, round by round, and discard `labels`."""
     min_area = min(min_area, tiles.whole.width * tiles.whole.height + 1)
     while True:
@@ -272,7 +298,7 @@ class _TileGraph(NamedTuple):
 class _SieveRound(NamedTuple):
     """One round of the sieve. Tiles propose a target for each shared piece, and then apply it."""
 
-    labels: Store
+    labels: StoredLabels
     local: Store
     min_area: int
     drop: bool

@@ -71,8 +71,13 @@ class TiffWindows:
 
     @property
     def has_compressed_strips(self) -> bool:
-        """Whether a window can only be had by decoding rows of the full width."""
+        """Whether reading any window means decoding rows of the full width."""
         return not self._key.is_tiled and not _is_raw(self._key)
+
+    @property
+    def chunk(self) -> tuple[int, int]:
+        """The width and height of a tile or a strip."""
+        return _chunk_of(self._key)
 
     def read(self, window: Window) -> Image:
         """Decode a window that lies inside the level. The metadata is left as that of level 0."""
@@ -87,6 +92,10 @@ class TiffWindows:
         return interpret_samples(pixels, self._key, self.metadata, options.numbers)
 
 
+def _chunk_of(key: Any) -> tuple[int, int]:
+    return (key.tilewidth, key.tilelength) if key.is_tiled else (key.imagewidth, key.rowsperstrip)
+
+
 def _is_raw(key: Any) -> bool:
     """Whether a page is in strips whose bytes are its samples, so that any row can be picked."""
     plain = key.compression == COMPRESSION.NONE and key.predictor == key.fillorder == 1
@@ -97,7 +106,7 @@ def _read_pages(file: BinaryIO, pages: Sequence[Any], window: Window) -> Array:
     """Decode a window of pages that hold the channels of one picture, as H×W×C."""
     key = pages[0].keyframe
     planes, _, height, width, samples = key.shaped
-    rows, columns = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, width)
+    columns, rows = _chunk_of(key)
     down, across = -(-height // rows), -(-width // columns)
     result = absent_samples(key, (window.height, window.width, len(pages) * planes, samples))
     for (channel, (page, plane)), row, column in itertools.product(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.features
+import shapely
 import tifffile
 from distributed import LocalCluster
 
@@ -16,6 +17,7 @@ import imgseg
 from tests.helpers import files_under, read_table
 
 TRANSFORM = rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)
+UNEQUAL = {"outputs", "seconds"}
 
 
 @pytest.fixture
@@ -39,8 +41,13 @@ def both(cli, line):
 
 
 @pytest.mark.parametrize("method", ["qtd", "kmeans"])
-def test_gdal_opens_the_label_map_in_its_place_with_overviews(cli, scene, method):
-    both(cli, f"segment a.tif -m {method}")
+def test_gdal_opens_the_label_map_in_its_place_with_overviews(cli, scene, method, monkeypatch):
+    if method == "qtd":  # One step then makes two levels.
+        monkeypatch.setattr("imgseg.batch.tiled.grid.TILE_SIDE", 32)
+        monkeypatch.setattr("imgseg.batch.tiled.outputs._STORED_SIDE", 16)
+    both(cli, f"segment a.tif -m {method} --export labels,overlay,mask --numbers")
+    with rasterio.open("tiled/a.mask.tif") as file:
+        assert file.transform == TRANSFORM and (file.read(1) == 255).all()
     labels = imgseg.read_labels("whole/a.labels.tif")
     np.testing.assert_array_equal(imgseg.read_labels("tiled/a.labels.tif"), labels)
     with rasterio.open("tiled/a.labels.tif") as file:
@@ -51,7 +58,7 @@ def test_gdal_opens_the_label_map_in_its_place_with_overviews(cli, scene, method
         np.testing.assert_array_equal(file.read(1), labels[::4, ::4])
     assert Path("tiled/a.labels.tif").read_bytes()[:3] == b"II+"
     assert Path("tiled/a.overlay.png").read_bytes() == Path("whole/a.overlay.png").read_bytes()
-    assert files_under("tiled") == ["a.labels.tif", "a.overlay.png"]
+    assert files_under("tiled") == ["a.labels.tif", "a.mask.tif", "a.overlay.png"]
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
@@ -69,29 +76,82 @@ def test_empty_tiles_a_pixel_size_and_a_reduced_overlay(cli, photo, monkeypatch)
     assert imgseg.read_image("a.overlay.png").shape == (26, 32, 3)
 
 
-@pytest.mark.parametrize("method", ["qtd", "kmeans -k 3", "kmeans -k 3 --connected"])
-def test_the_tables_and_outlines_are_those_of_the_whole_picture(cli, scene, method, monkeypatch):
-    monkeypatch.setattr("imgseg.batch.tiled.tables.REACH", 12)
-    both(
-        cli,
-        f"segment a.tif -m {method} --export labels,geojson --csv {{}}/t.csv --summary {{}}/s.csv",
+def assert_same_values(ours, theirs):
+    assert list(ours) == list(theirs)
+    for key, value in theirs.items():
+        if ours[key] != value:
+            # A centroid is printed to two decimals, and may round either way.
+            wanted = pytest.approx(float(value), 1e-5, 0.011 if "centroid" in key else 1e-6)
+            assert float(ours[key]) == wanted, key
+
+
+def features_of(path):
+    features = json.loads(Path(path).read_text())["features"]
+    return [(each["properties"], shapely.geometry.shape(each["geometry"])) for each in features]
+
+
+@pytest.mark.parametrize(
+    "method", ["qtd", "qtd -t 100%", "kmeans -k 3", "kmeans -k 3 --connected --mask m.png"]
+)
+def test_the_tables_and_outlines_are_those_of_the_whole_picture(cli, scene, method, random):
+    imgseg.write_labels("m.png", random.random(scene.shape[:2]) > 0.15)
+    line = f"segment a.tif -m {method} --export geojson --csv {{}}/t.csv --summary {{}}/s.csv"
+    whole, tiled = both(cli, line)
+    assert_same_values(
+        *({key: row[key] for key in whole.keys() - UNEQUAL} for row in (tiled, whole))
     )
     for name in ("t.csv", "s.csv"):
-        rows = sorted(read_table(f"tiled/{name}"), key=lambda row: int(row.get("label", 0)))
-        for ours, theirs in zip(rows, read_table(f"whole/{name}"), strict=True):
-            assert list(ours) == list(theirs)
-            is_large = name == "t.csv" and max(int(theirs["width"]), int(theirs["height"])) > 12
-            for key, value in theirs.items():
-                if ours[key] == "" and is_large:
-                    assert key.endswith(("perimeter", "_axis", "eccentricity", "solidity"))
-                elif ours[key] != value:
-                    tolerance = 0.011 if key.startswith("centroid") else 1e-4 * abs(float(value))
-                    assert float(ours[key]) == pytest.approx(float(value), abs=tolerance), key
-    features = json.loads(Path("tiled/a.geojson").read_text())["features"]
-    shapes = [(each["geometry"], each["properties"]["label"]) for each in features]
-    drawn = rasterio.features.rasterize(shapes, scene.shape[:2], transform=TRANSFORM, dtype="int32")
-    np.testing.assert_array_equal(drawn, imgseg.read_labels("whole/a.labels.tif"))
-    assert sum(each["properties"]["area"] for each in features) == drawn.size
+        for rows in zip(read_table(f"tiled/{name}"), read_table(f"whole/{name}"), strict=True):
+            assert_same_values(*rows)
+    features = features_of("tiled/a.geojson"), features_of("whole/a.geojson")
+    for (ours, polygon), (theirs, wanted) in zip(*features, strict=True):
+        assert_same_values(ours, theirs)
+        assert polygon.is_valid and shapely.equals_exact(polygon.simplify(0), wanted.simplify(0), 0)
+
+
+def test_simplified_outlines_fit_together_across_the_seams(cli, scene):
+    both(cli, "segment a.tif -m kmeans -k 3 --connected --export geojson")
+    cli("segment a.tif -m kmeans -k 3 --connected --tiled --simplify 1.5 -o s.geojson")
+    simple, exact = (
+        [each for _, each in features_of(at)] for at in ("s.geojson", "whole/a.geojson")
+    )
+    assert shapely.is_valid(simple).all()
+    assert shapely.area(simple).sum() == shapely.union_all(simple).area == 58 * 45 * 900
+    assert shapely.hausdorff_distance(simple, exact).max() <= 1.5 * 30
+    assert (
+        shapely.get_num_coordinates(simple).sum() < 0.8 * shapely.get_num_coordinates(exact).sum()
+    )
+
+
+def test_a_label_with_too_many_vertices_has_a_feature_in_each_tile(cli, scene, monkeypatch):
+    monkeypatch.setattr("imgseg.batch.tiled.tables.MAX_VERTICES", 100)
+    ran = cli("segment a.tif -m kmeans -k 3 --connected --tiled --export labels,geojson")
+    assert "dissolve by label" in ran.err
+    labels = imgseg.read_labels("a.labels.tif")
+    shapes = [(polygon, row["label"]) for row, polygon in features_of("a.geojson")]
+    assert len(shapes) > labels.max()
+    drawn = rasterio.features.rasterize(shapes, labels.shape, transform=TRANSFORM, dtype="int32")
+    np.testing.assert_array_equal(drawn, labels)
+    assert sum(row["area"] for row, _ in features_of("a.geojson")) == labels.size
+
+
+def test_one_table_for_several_pictures_or_on_standard_output(cli, photo):
+    tifffile.imwrite('a"\n.tif', photo[:20, :30]), tifffile.imwrite("b.tif", photo[:20, :30, 0])
+    line = "segment . -m kmeans -k 3 --export none --no-silhouette --csv"
+    assert cli(f"{line} whole.csv").status == cli(f"{line} tiled.csv --tiled").status == 0
+    for rows in zip(read_table("tiled.csv"), read_table("whole.csv"), strict=True):
+        assert_same_values(*rows)
+    assert cli(f"{line} - --tiled").out == Path("tiled.csv").read_text()
+    assert len(list(Path().iterdir())) == 4
+
+
+@pytest.mark.parametrize("flags", ["--scores classes,objects", "--scores objects --ignore 2"])
+def test_shapes_as_the_truth(cli, scene, flags):
+    truth = imgseg.segment(scene, "kmeans", k=4, connected=True, min_area=9)
+    imgseg.write_polygons("t.geojson", truth, image=imgseg.read_image("a.tif"))
+    whole, tiled = both(cli, f"segment a.tif -m kmeans -k 3 --connected --truth t.geojson {flags}")
+    for key in whole.keys() - UNEQUAL:
+        assert tiled[key] == pytest.approx(whole[key]), key
 
 
 @pytest.mark.parametrize(
@@ -106,7 +166,7 @@ def test_the_scores_are_those_of_the_whole_picture(cli, scene, flags):
     imgseg.write_labels("truth.tif", imgseg.kmeans(scene, 4).labels)
     whole, tiled = both(cli, f"segment a.tif -m kmeans -k 3 --truth truth.tif {flags}")
     assert {"ari", "mean_iou" if "classes" in flags else "object_f1"} < set(tiled)
-    for key in tiled.keys() - {"outputs", "seconds"}:
+    for key in whole.keys() - UNEQUAL:
         assert tiled[key] == pytest.approx(whole[key]), key
 
 
