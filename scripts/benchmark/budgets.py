@@ -1,6 +1,6 @@
 """Palette compression within a limit, against a grid of its own settings and against pngquant.
 
-Every figure comes from the held-out half of its data set.
+The pictures come from the held-out half of each set. Only the screenshot has been used for tuning.
 """
 
 import io
@@ -23,6 +23,7 @@ from imgseg.compression.palette.rate_control import QualityMeter
 from imgseg.features.histogram import distinct_colours
 from scripts.benchmark.figures import (
     HELD_OUT,
+    PARTLY,
     TUNED,
     Figure,
     Files,
@@ -47,8 +48,8 @@ _LOSSES = range(0, 101, 10)
 _BEHIND = 4  # In points of the score, or percent of the bytes.
 _PLOT_SHARES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.55, 0.7, 1, 1.3, 1.7)
 # These are the floors of the cases that miss their goals, by set and share of the bytes or by set.
-_MEAN_FLOORS = {("`photos`", 0.4): -1.6, ("`screens`", 0.4): -44, ("`screens`", 0.2): -3.9}
-_WORST_FLOORS = {("`photos`", 0.4): -4.3, ("`photos`", 0.2): -6.1, ("`screens`", 0.4): -44}
+_MEAN_FLOORS = {("`photos`", 0.4): -1.6, ("`screens`", 0.4): -3.5, ("`screens`", 0.2): -3.9}
+_WORST_FLOORS = {("`photos`", 0.4): -4.3, ("`photos`", 0.2): -6.1}
 _PSNR_FLOORS = {
     "`photos`": at_most(1.25),
     "Oxygen icons": at_most(1.09),
@@ -160,7 +161,7 @@ def measure() -> Iterator[Figure]:
 def measure_speed() -> Iterator[Figure]:
     for name, paths, tuning in (
         ("`kodak`", held_out(pngs("kodak"))[::4], HELD_OUT),
-        ("`screens`", held_out(pngs("screens")), HELD_OUT),
+        ("`screens`", held_out(pngs("screens")), PARTLY),
         ("The mosaic", [mosaic()], TUNED),
     ):
         images = [imgseg.read_image(path) for path in paths]
@@ -228,17 +229,17 @@ def budget_figures(contests: dict[str, list[Contest]]) -> Iterator[Figure]:
             means = [np.mean(gains[name, share]) for share in shares]
             work = f"{name} at {listed(shares, '.0%')}: mean score over the grid's best"
             limits = bars(at_least(-1), None if floor is None else at_least(floor))
-            files = Files(len(results), HELD_OUT)
+            files = _files(name, len(results))
             yield Figure(work, np.min(means), listed(means, "+.1f"), files, *limits)
     others = {}
     for (name, share), values in gains.items():
-        case, files = f"{name} at {share:.0%}", Files(len(values), HELD_OUT)
+        case, files = f"{name} at {share:.0%}", _files(name, len(values))
         if (floor := _WORST_FLOORS.get((name, share))) is None:
             others[case] = np.min(values)
         else:
             work = f"{case}: the worst file's score over the grid's best"
             yield Figure(work, np.min(values), "{:+.1f}", files, at_least(floor), at_least(-4))
-    (case, value), files = lowest(others), Files(sum(map(len, contests.values())), HELD_OUT)
+    (case, value), files = lowest(others), Files(sum(map(len, contests.values())), PARTLY)
     work = "Every other set and budget: the worst file's score over the grid's best"
     yield Figure(work, value, f"{{:+.1f}} ({case})", files, at_least(-4))
 
@@ -247,7 +248,7 @@ def target_figures(contests: dict[str, list[Contest]]) -> Iterator[Figure]:
     """Compare `--min-psnr` and `--quality` with the grid."""
     all_overshoots = []
     for name, results in contests.items():
-        files = Files(len(results), HELD_OUT)
+        files = _files(name, len(results))
         _, *columns = zip(*results, strict=True)
         psnr_sizes, quality_sizes, overshoots = map(np.concatenate, columns)
         for flag, ratios, limits in (
@@ -263,8 +264,13 @@ def target_figures(contests: dict[str, list[Contest]]) -> Iterator[Figure]:
         yield Figure(work, np.median(overshoots), "{:+.1f}", files, *limits)
         all_overshoots.extend(overshoots)
     work = "Every set, `--quality`: least score over the target"
-    files = Files(sum(map(len, contests.values())), HELD_OUT)
+    files = Files(sum(map(len, contests.values())), PARTLY)
     yield Figure(work, np.min(all_overshoots), "{:+.2f}", files, at_least(-0.5))
+
+
+def _files(name: str, count: int) -> Files:
+    """The ladder with little loss was added after the search had failed on the screenshot."""
+    return Files(count, TUNED if name == "`screens`" else HELD_OUT)
 
 
 def curve(path: Path) -> list[tuple[float, float, float]]:
