@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from imgseg.core.image import Image, ImageLike
+from imgseg.core.image import Image
 from imgseg.core.stack import Stack
 from imgseg.features.points import FeatureMap
 from imgseg.io.decoding import MAX_PIXELS
@@ -40,7 +40,7 @@ def segment_frames(
     frame : str
         "all", or a range such as "3-7", which counts from 0 and includes both ends.
     max_pixels : int
-        A file whose header claims more in a frame is refused.
+        A file whose header claims more pixels than this in a frame is refused.
 
     Yields
     ------
@@ -67,13 +67,7 @@ def segment_frames(
     if setting.method.shares_centers:
         images = (pipeline_of(each).image for each in frames())
         setting = fitted_to_all(setting, images, len(numbers))
-
-    def segment_one(image: ImageLike) -> Segmentation:
-        pipeline = pipeline_of(image)
-        pipeline.refuse_unused_features(setting)
-        return pipeline.placed(pipeline.apply(setting).segmentation)
-
-    return parallel_imap(segment_one, frames())
+    return parallel_imap(lambda image: pipeline_of(image).segment(setting), frames())
 
 
 def fitted_to_all(setting: Setting, images: Iterable[Image], count: int) -> Setting:

@@ -17,8 +17,8 @@ from imgseg.runtime.jit import kernel, signed, unrolled
 from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 from imgseg.segmentation.quadtree import Pyramid, Threshold
 
-# Only these types can be scored in one pass, which uses a block's range of values as an index into
-# a table and needs sums without rounding.
+# `score_thresholds` takes only these types, because it uses a block's range of values as an index
+# into a table, and needs exact sums.
 SAMPLE_TYPES = (np.uint8, np.uint16)
 
 

@@ -22,7 +22,7 @@ from imgseg.segmentation.kmeans.lloyd import INITS, check_kmeans_options
 from imgseg.segmentation.kmeans.nearest import nearest_centres
 from imgseg.segmentation.kmeans.pixels import kmeans, pixel_points, segment_points
 from imgseg.segmentation.leaf_errors import score_leaves
-from imgseg.segmentation.merging.dendrogram import Dendrogram, check_cut
+from imgseg.segmentation.merging.dendrogram import check_cut
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 from imgseg.segmentation.merging.merge import (
     check_linkage,
@@ -120,12 +120,6 @@ QTD = Method(
 # Region merging.
 
 
-def _cut_dendrogram(
-    tree: Dendrogram, k: int | str, cut: float | None = None, markers: ArrayLike | None = None
-) -> Segmentation:
-    return cut_regions(tree, k, cut, markers)
-
-
 def _check_merge(values: Values) -> None:
     _check_quadtree(values)
     check_cut(values["k"], values.get("cut"), values.get("markers"))
@@ -152,7 +146,7 @@ def _report_merge(result: Result) -> Values:
 MERGE = Method(
     "merge",
     "regions",
-    _cut_dendrogram,
+    cut_regions,
     with_defaults(
         merge,
         _K,
@@ -350,18 +344,19 @@ def segment(
         Finds regions, blocks, colours, objects on a background, or what a model was trained on.
         "quadtree" and "k-means" are accepted too.
     bands : list of int or str, optional
-        Use only these, by name or by number from 1.
+        Use only these bands, given by name or by number from 1.
     mask : path or H×W array, optional
         Segment only where this is not 0. The rest gets label 0.
     connected : bool
         Give each connected component of a class its own label.
     min_area : int
-        A component of fewer pixels joins its largest neighbour, and such an object is dropped.
+        A connected component with fewer pixels than this joins its largest neighbour. An object
+        that small is dropped instead.
     window : (x0, y0, x1, y1), optional
-        Show the method only this rectangle, which leaves out column x1 and row y1. The labels
-        have the size of the whole image, with 0 outside it.
+        Segment only this rectangle, which excludes column x1 and row y1. The labels have the size
+        of the whole image, with 0 outside the rectangle.
     **options
-        Those of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`. For
+        The options of the method's own function: `merge`, `quadtree`, `kmeans` or `objects`. For
         "model", give `model`, which is a `Model` or the path of one.
 
     Returns
@@ -383,9 +378,7 @@ def segment(
         window=window,
         **options,
     )
-    pipeline = pipeline_of(image)
-    pipeline.refuse_unused_features(setting)
-    return pipeline.placed(pipeline.apply(setting).segmentation)
+    return pipeline_of(image).segment(setting)
 
 
 def plan_segmentation(

@@ -35,8 +35,6 @@ from imgseg.segmentation.kmeans.pixels import pixel_points
 from imgseg.segmentation.result import Segmentation, unchanging
 from imgseg.segmentation.scribbles import usable_markers
 
-Row = dict[str, Any]  # One result, under the keys that --json prints.
-
 # These options choose the feature space for clustering and for the silhouette. Without them, a
 # pixel's features are its samples.
 FEATURES = (
@@ -134,7 +132,7 @@ class Method:
     # Whether the method uses feature options such as `space` under these values, or None if that
     # depends on the image.
     takes_features: Callable[[Values], bool | None] = lambda values: False
-    # This completes the error "... has no effect on", with options' values in the braces.
+    # The end of the error "`space` has no effect on ...". `{name}` stands for an option's value.
     features_error: str = ""
     # This gives the method's own keys for the row of results.
     report: Callable[["Result"], Values] = lambda result: {}
@@ -144,7 +142,7 @@ class Method:
     implied_by: str | None = None  # On the command line, this flag chooses the method without -m.
     by_class: bool = False  # Whether a label is a class, which may occur all over the image.
     # Whether it counts objects under these options. If so, the terminal shows their number and
-    # size in place of the errors of the mean image, which would be read as errors of the count.
+    # size. It leaves out the errors of the mean image, which could be mistaken for counting errors.
     counts_objects: Callable[[Values], bool] = lambda values: False
     shares_centers: bool = False  # Whether one set of centres can be fitted to several images.
     exports: Sequence[str] = ()  # The exports that show this method's intermediate results.
@@ -220,7 +218,8 @@ class Scoring:
     silhouette: bool = True
     exact: bool | None = None  # Whether the silhouette must use every pixel instead of a sample.
     ignore: Sequence[int] = ()  # Pixels where the truth has one of these values are not scored.
-    # None gives the object scores if objects were found, and class scores for a trained model.
+    # The families of scores to add. By default, objects get "objects", and the classes of a trained
+    # model get "classes".
     families: Sequence[str] | None = None
     match: bool = False  # Whether labels are clusters, which must be matched to the true classes.
 
@@ -234,7 +233,7 @@ class Scoring:
 
     def scores(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
-    ) -> Row:
+    ) -> dict[str, Any]:
         """Score a result against its ground truth, over the valid pixels."""
         evaluation = self.against(result, truth, valid)
         default = ["objects"] if evaluation.numbering is Numbering.OBJECTS else []
@@ -252,7 +251,8 @@ class Result:
     values: Values  # Every option's value, including the defaults that depend on the image.
     prepared: Any  # The result of the method's first stage, or the image if it has none.
     keywords: Values  # The keyword arguments of the method's function.
-    row: Row = field(default_factory=dict)  # `Pipeline.run` puts the scores here.
+    # `Pipeline.run` puts the scores here, under the keys that --json prints.
+    row: dict[str, Any] = field(default_factory=dict)
     measured: tuple[int, Fidelity] | None = None  # The count and errors, if they are known.
     names: Mapping[int, str] = field(default_factory=dict)  # The names of the scribbled classes.
 
@@ -326,7 +326,7 @@ class Pipeline:
         self._first_stages: dict[Callable[..., Any], tuple[Values, Any]] = {}
 
     def _usable_markers(self, markers: LabelMap | ArrayLike) -> Array:
-        """Check the markers against the whole image, and keep those that the method can see."""
+        """Check the markers against the whole image, and keep those in the mask and the window."""
         image, window = self.image, self.window
         if window:
             inside = np.ones(image.pixels[window.slices].shape[:2], bool)
@@ -338,6 +338,11 @@ class Pipeline:
     def placed(self, found: Segmentation) -> Segmentation:
         """Move a segmentation of the window to its place in the whole picture, with 0 outside."""
         return found.placed(self.window, self.shown) if self.window else found
+
+    def segment(self, setting: Setting) -> Segmentation:
+        """Return what `imgseg.segment` does: the labels of the whole picture, without scores."""
+        self.refuse_unused_features(setting)
+        return self.placed(self.apply(setting).segmentation)
 
     def apply(self, setting: Setting) -> Result:
         """Segment the image under this setting, without scoring the result."""
@@ -373,9 +378,9 @@ class Pipeline:
         row["seconds"] = time.perf_counter() - started
         return result
 
-    def score(self, result: Segmentation | LabelMap, features: Features) -> Row:
+    def score(self, result: Segmentation | LabelMap, features: Features) -> dict[str, Any]:
         """Compute the silhouette of labels of this image, and score them against its truth."""
-        row: Row = {}
+        row: dict[str, Any] = {}
         if self.scoring.silhouette:
             _, points = self._prepare(pixel_points, features)  # k-means may have made these.
             value, margin = silhouette_of_labels(points, result.labels, self.scoring.exact)
@@ -407,7 +412,8 @@ class Pipeline:
 def _numbered_like(result: Segmentation, truth: LabelMap) -> LabelMap:
     """Give a result's named classes the numbers that the truth has for the same names.
 
-    Annotations are numbered by the classes that occur in them, which need not be a model's.
+    Annotations number only the classes that occur in them, so their numbers may differ from a
+    model's. A class that the truth lacks gets a number that neither uses.
     """
     if not result.by_class:
         return LabelMap(result.labels)

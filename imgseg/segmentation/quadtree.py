@@ -39,7 +39,7 @@ def quadtree(
     min_block: int = 1,
     max_block: int | None = None,
 ) -> Segmentation:
-    """Split the image into square blocks until none holds two pixels over `threshold` apart.
+    """Split the image into square blocks, in each of which pixels differ by at most `threshold`.
 
     Parameters
     ----------
@@ -48,14 +48,14 @@ def quadtree(
     threshold : float or str
         In sample units or, as in "5%", a share of the value range. Higher gives fewer blocks.
     min_block : int
-        No block is split below this side, a power of two.
+        The smallest side of a block, as a power of two. A block of this size is never split.
     max_block : int, optional
-        No block is kept above this side, a power of two.
+        The largest side of a block, as a power of two. A larger block is always split.
 
     Returns
     -------
     Segmentation
-        Labels follow the blocks' top left corners in reading order.
+        Blocks are numbered from 1, in the reading order of their top left corners.
 
     Examples
     --------
@@ -127,7 +127,7 @@ class Pyramid:
         """Return the widest range of values, in sample units, that a block may hold unsplit."""
         limit = self.in_sample_units(threshold)
         if self.image.samples.dtype.kind == "f" and parse_threshold(threshold)[1]:
-            # 8-bit levels divided by 255 then split as the integers do.
+            # An 8-bit image then splits in the same way whether or not it is divided by 255.
             limit *= 1 + _FLOAT_TOLERANCE
         return limit
 
@@ -149,7 +149,7 @@ class Pyramid:
         return levels
 
     def number_leaves(self, levels: Array) -> tuple[Array, int]:
-        """Label and count the leaves in a map from `leaf_levels`, even those of no valid pixel."""
+        """Label and count the leaves in a map from `leaf_levels`, including wholly invalid ones."""
         labels, count = np.empty((self.image.height, self.image.width), np.int32), 0
         for rows in row_bands(labels.shape):
             count = _number_leaves(levels, rows.start, rows.stop, count, labels)
@@ -163,8 +163,8 @@ class Pyramid:
         labels, count = self.number_leaves(self.leaf_levels(threshold, min_block, max_block))
         if image.valid is not None:
             labels *= image.valid
-            labels, names = relabel_sequential(labels)
-            count = len(names)
+            labels, originals = relabel_sequential(labels)
+            count = len(originals)
         return Segmentation(image, labels, count, overlay_style=OverlayStyle.MOSAIC)
 
 

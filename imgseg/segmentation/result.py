@@ -72,7 +72,7 @@ class Segmentation:
         self.labels = labels
         self.n_segments = n_segments
         self.background = background  # Whether the segments are objects on a background of 0.
-        self.fixed = fixed  # Whether labels were numbered beforehand, so some may be absent.
+        self.fixed = fixed  # Whether labels are predefined class numbers, so some may be absent.
         self.overlay_style = overlay_style  # The way of drawing that shows this kind of result.
         if centers is not None:
             self.centers = centers
@@ -135,7 +135,7 @@ class Segmentation:
         Parameters
         ----------
         image : path, array, Pillow image or Image
-            With the same bands and sample range.
+            It must have the same bands and range of values as this one.
         """
         if self.model is None:
             raise OptionError("only a result of k-means can label another image")
@@ -150,8 +150,8 @@ class Segmentation:
         """
         # Class numbers can be so high that a table with a row for each would be too large.
         if self.fixed and self.n_segments > self.labels.size:
-            labels, names = relabel_sequential(self.labels)
-            return Segmentation(self.image, labels, len(names)).mean_image()
+            labels, originals = relabel_sequential(self.labels)
+            return Segmentation(self.image, labels, len(originals)).mean_image()
         image, labels, centers = self.image, self.labels, self.centers
         if self.background:
             behind = labels == 0 if image.valid is None else (labels == 0) & image.valid

@@ -18,9 +18,9 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
 from imgseg.runtime.notices import notice
 
-# Each of the next two differences counts as a distance of 1.
-_POSITION_UNIT = 0.04  # As a share of the image's side.
-_COLOUR_UNIT = 0.3  # Between opponent colours.
+# The distance from a pixel to a mark is measured in these two units.
+_POSITION_UNIT = 0.04  # This is a share of the image's side.
+_COLOUR_UNIT = 0.3  # This is a distance between opponent colours.
 _REGION_SEPARATION = 1e6  # This puts the marks of other regions out of reach.
 _MOST_LISTED = 10  # A notice names at most this many classes.
 

@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
-from scripts.training.average import write_average
-from scripts.training.run import TrainingRun
+from scripts.training.run import TrainingRun, write_average
 
 # Each model's package, its default numbers of steps and of drawn scenes, and what it is. Only the
 # chosen package is imported, because some need torch.
@@ -28,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="model", required=True)
     for model, (_, steps, scenes, about) in _MODELS.items():
         add = commands.add_parser(model, help=about, description=about).add_argument
-        add("--steps", type=int, default=steps, help="steps of the main stage; others follow it")
+        add("--steps", type=int, default=steps, help="main stage's steps; others scale with it")
         add("--scenes", type=int, default=scenes, help="how many pictures to draw")
         add("--photos", type=int, help="use only this many real pictures of each kind")
         add("--rate", type=float, default=1.0, help="a factor for all learning rates")

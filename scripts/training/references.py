@@ -26,7 +26,7 @@ def write_reference(name: str, output: Path | None) -> None:
     if name == "dinov2":
         _write(name, _run_dinov2, output)
     elif name == "gradients":
-        write_gradients((output / "references" if output else _REFERENCES) / "gradients.npz")
+        write_gradients(_folder(output) / "gradients.npz")
     else:
         write_unet_reference(name, pretrained_weights(name), output)
 
@@ -36,13 +36,17 @@ def write_unet_reference(model: str, weights: Weights, output: Path | None) -> N
     _write(model, partial(_run_unet, model, unpack_layers(weights, "unet")), output)
 
 
+def _folder(output: Path | None) -> Path:
+    folder = output / "references" if output else _REFERENCES
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 @torch.no_grad()
 def _write(name: str, run: Callable[[Array], Array], output: Path | None) -> None:
     with np.load(_REFERENCES / f"{name}.npz") as stored:
         inputs = stored["inputs"]
-    folder = output / "references" if output else _REFERENCES
-    folder.mkdir(parents=True, exist_ok=True)
-    np.savez_compressed(folder / f"{name}.npz", inputs=inputs, outputs=run(inputs))
+    np.savez_compressed(_folder(output) / f"{name}.npz", inputs=inputs, outputs=run(inputs))
 
 
 def _run_unet(model: str, layers: list[Layer], inputs: Array) -> Array:

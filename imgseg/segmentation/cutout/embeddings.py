@@ -14,10 +14,11 @@ import scipy
 from imgseg.nn.dinov2 import WIDTH, load_transformer
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.regions import CutoutGraph, mean_weights, regression_weights
-from imgseg.segmentation.merging.embeddings import patch_tokens
+from imgseg.segmentation.merging.embeddings import patch_tokens, unit_vectors
 
 _PATCHES = 500  # The picture is resized so that the transformer sees about this many patches.
 _DEPTHS = 3  # Tokens are taken at several depths of the transformer, and the last three are used.
+_EPSILON = 1e-9  # This is added to a vector's squared length when it is normalised.
 
 
 class Embeddings(NamedTuple):
@@ -52,23 +53,18 @@ def region_embeddings(graph: CutoutGraph, tokens: Array) -> Embeddings:
     shares = _patch_shares(graph, *tokens.shape[1:3])
     means = np.asarray([shares @ each.reshape(-1, WIDTH) for each in tokens[-_DEPTHS:]], np.float32)
     # The mean is removed, since what all regions share does not tell them apart.
-    centred = _normalised(means - (graph.areas @ means)[:, np.newaxis])
-    vectors = _normalised(means[-1])
+    centred = unit_vectors(means - (graph.areas @ means)[:, np.newaxis], _EPSILON)
+    vectors = unit_vectors(means[-1], _EPSILON)
     distances, raw_distances = 1 - centred @ centred.mT, 1 - vectors @ vectors.T
-    similarities = np.exp(np.asarray([*(-6 * distances), -14 * raw_distances], np.float32)) * (
-        1 - np.eye(len(vectors))
-    )
+    similarities = np.exp(np.asarray([*(-6 * distances), -14 * raw_distances], np.float32))
+    similarities *= 1 - np.eye(len(vectors), dtype=np.float32)
+    affinities = [mean_weights(similarities, graph.areas), _linear_probes(vectors, graph.areas)]
     own = np.arange(len(vectors))[:, np.newaxis]
     return Embeddings(
         vectors,
         2 * np.dstack(list(distances[:, own, graph.neighbours])),
         np.stack([distances[-1], 2 * raw_distances]),
-        np.vstack(
-            [
-                mean_weights(np.asarray(similarities, np.float32), graph.areas),
-                _linear_probes(vectors, graph.areas),
-            ]
-        ),
+        np.vstack(affinities),
     )
 
 
@@ -77,17 +73,22 @@ def _linear_probes(vectors: Array, areas: Array) -> Array:
 
     They come from a weakly and a strongly regularised ridge regression on the regions' embeddings.
     """
-    centred = _normalised(vectors - areas @ vectors)
+    centred = unit_vectors(vectors - areas @ vectors, _EPSILON)
     return np.stack([regression_weights(centred @ centred.T, areas, noise) for noise in (0.4, 4)])
 
 
 def _patch_shares(graph: CutoutGraph, rows: int, columns: int) -> Array:
     """Return n×patches weights that average a rows×columns grid of values over each region.
 
-    The grid is taken to be enlarged bilinearly to the picture's size.
+    The grid is treated as if it were enlarged to the picture's size by bilinear interpolation. The
+    picture is small, so every pixel counts. The semantic linkage's `pooling_weights` only samples
+    them, and each model was trained on its own version.
     """
     height, width = graph.labels.shape
-    down, across = linear_weights(height, rows), linear_weights(width, columns)
+    down, across = (
+        interpolation_matrix((np.arange(pixels) + 0.5) * cells / pixels, cells)
+        for pixels, cells in ((height, rows), (width, columns))
+    )
     y, x = np.indices((height, width)).reshape(2, -1)
     lines = graph.labels.ravel().astype(np.intp) * height + y  # Each row of each region.
     owned = scipy.sparse.coo_array((np.ones(len(x), np.float32), (lines, x)))
@@ -98,12 +99,10 @@ def _patch_shares(graph: CutoutGraph, rows: int, columns: int) -> Array:
     return flat
 
 
-def linear_weights(pixels: int, cells: int) -> Array:
-    """Return the pixels×cells matrix that enlarges an axis by linear interpolation."""
-    places = ((np.arange(pixels) + 0.5) * cells / pixels - 0.5).clip(0, cells - 1)
+def interpolation_matrix(positions: Array, cells: int) -> Array:
+    """Return the n×cells matrix that interpolates a row of cells linearly at n positions.
+
+    A position is measured in cells, so the centre of the first cell is at 0.5.
+    """
+    places = (positions - 0.5).clip(0, cells - 1)
     return np.asarray(1 - np.abs(places[:, np.newaxis] - np.arange(cells)), np.float32).clip(0)
-
-
-def _normalised(vectors: Array) -> Array:
-    unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors) + 1e-9)[..., np.newaxis]
-    return unit

@@ -35,7 +35,8 @@ from imgseg.segmentation.merging.linkages import LINKAGES
 from imgseg.segmentation.scribbles import values_at
 
 _LINKAGES = [name for name, linkage in LINKAGES.items() if not linkage.classic]
-# With no box, an object whose window is under this share of the picture is found again in close-up.
+# With no box, the search is repeated on a window around the object that was found, if that window
+# covers less than this share of the picture.
 _CLOSE_UP_SHARE = 0.4
 _MIN_COMPONENT = 0.002  # A connected component under this share of the object's area is noise.
 # A hole is filled if its mean probability is over this, out of 255. The threshold is low because a
@@ -56,23 +57,23 @@ def cutout(
     markers: ArrayLike | None = None,
     linkage: str = "learned",
 ) -> Array:
-    """Find one object, from hints in any mix. Every hint is obeyed.
+    """Find the mask of one object, from any mix of a box, points and scribbles.
 
-    With no hint, it is the subject that stands out. `matte` makes the transparent picture from
-    the result.
+    The mask obeys every hint. With no hint, it covers the subject that stands out. `matte` turns
+    the mask into a transparent picture.
 
     Parameters
     ----------
     image : path, array, Pillow image or Image
-        H×W or H×W×C, of any sample type. Of more than three bands, the first three count.
+        H×W or H×W×C, of any sample type. Only the first three bands are used.
     box : (x0, y0, x1, y1), optional
-        The object lies within it, and roughly fills it. It leaves out x1 and y1.
+        A box that the object lies in and roughly fills. It excludes column x1 and row y1.
     keep, drop : list of (x, y)
         Points on the object, and off it. To correct a result, add one inside the largest error.
     markers : path or H×W array of int, optional
         Scribbles: 1 or 255 to keep, 2 to drop, and 0 where nothing is marked.
     linkage : {"learned", "semantic"}
-        "semantic" is better in clutter, and slower. It needs the extra of that name.
+        "semantic" is better on a cluttered background, and slower. It needs the extra `semantic`.
 
     Returns
     -------
@@ -99,7 +100,7 @@ def find_object(image: Image, hints: Hints, linkage: str) -> Array:
     """
     mask = ObjectFinder(image, linkage).mask(hints)
     if not mask.any():
-        place = "in `box`" if hints.box else "from the frame"
+        place = "in `box`" if hints.box else "in the picture"
         raise InputError(f"nothing stands out {place}; point at the object with `keep=X,Y`")
     return mask
 

@@ -1,7 +1,7 @@
-"""What a person says about the object, and the window of the picture that is searched for it.
+"""The user's hints at the object, and the window of the picture that is searched for it.
 
 Hints are a box around the object, points to keep and points to drop. Scribbles become such points.
-All coordinates are pixels with x first, and a box (x0, y0, x1, y1) leaves out x1 and y1.
+All coordinates are pixels with x first, and a box (x0, y0, x1, y1) excludes column x1 and row y1.
 """
 
 import math
@@ -75,11 +75,13 @@ class Hints(NamedTuple):
         return values
 
     def _check_agreement(self) -> None:
+        """Raise an error if a point to keep is outside the box, or is also to be dropped."""
         if self.box and len(strays := _outside(self.keep, self.box)):
             raise OptionError(
                 f"{_format(strays[0])} is to be kept, but lies outside `box` {_format(self.box)}; "
                 "widen the box"
             )
+        # As complex numbers, whole points can be compared by `isin`.
         if len(both := self.keep[np.isin(self.keep @ (1, 1j), self.drop @ (1, 1j))]):
             raise OptionError(f"{_format(both[0])} is to be both kept and dropped; choose one")
 
@@ -145,7 +147,7 @@ def _format(numbers: Array | Box) -> str:
 
 
 class Crop(NamedTuple):
-    """A rectangular part of a picture. The networks see a small copy of it."""
+    """A window, or rectangular part, of a picture. The networks see a small copy of it."""
 
     box: Box
 

@@ -19,7 +19,6 @@ from numpy.typing import ArrayLike
 
 from imgseg.core.geotags import Transform, rearranged
 from imgseg.core.image import Image, ImageLike
-from imgseg.core.metadata import Metadata
 from imgseg.features.value_range import display_pixels, display_range
 from imgseg.io.colour import cast_samples, to_srgb, white_level
 from imgseg.io.derived import as_overlay
@@ -33,13 +32,15 @@ from imgseg.segmentation.cutout.hints import Crop, Hints, bounding_box
 from imgseg.segmentation.cutout.refinement import sunflower_offsets
 from imgseg.segmentation.scribbles import values_at
 
-# The edge may be soft for this share of the object's side, to either side of the outline, since a
-# larger photo has more pixels across the same blur. It is never narrower than `_MIN_RADIUS` pixels.
+# The soft edge reaches this share of the object's size to either side of the outline, since the
+# same blur spans more pixels in a larger photo. It reaches at least `_MIN_RADIUS` pixels.
 _SOFTNESS, _MIN_RADIUS = 0.007, 3
 _BACKGROUND, _OBJECT, _INVALID = range(3)  # The side of the outline that a pixel is on.
 _SAMPLES = 48  # The local colours are estimated from this many pixels.
 _REACH = 2.4  # The radius of the disc that they are drawn from, in half widths of the soft band.
-_PURITY = 20  # A sample's weight is its depth within its own side, raised to this power.
+# A sample's weight is the share of the pixels around it that lie on its own side of the outline,
+# raised to this power. That favours the samples whose colour is not a mix.
+_PURITY = 20
 _NOISE = 0.012  # The assumed standard deviation of a sample, as a share of the value range.
 # The variance of the mask as an estimate of alpha on the outline, and the power by which that
 # falls away from the outline.
@@ -90,7 +91,7 @@ def matte(
     image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type. What is transparent in it stays so.
     mask : path or H×W array
-        Not 0 on the object. It may come from `cutout` or from any other tool.
+        Nonzero on the object. It may come from `cutout` or from any other tool.
     box, keep, drop, markers : optional
         The hints of `cutout`. Give them here too, and the soft edge obeys them as the mask does.
     crop : bool
@@ -102,8 +103,8 @@ def matte(
     Returns
     -------
     Image
-        With the image's sample type and metadata, and alpha as its last channel. `np.asarray` gives
-        H×W×4 for any ordinary picture, and `write_image` saves it.
+        It has the image's sample type and metadata, and alpha as its last channel. `np.asarray`
+        gives H×W×4 for any ordinary picture, and `write_image` saves it.
 
     Examples
     --------
@@ -163,16 +164,10 @@ def make_matte(image: Image, mask: Array, hints: Hints, crop: bool) -> Image:
         if not pixels[..., -1].any():
             raise InputError("the mask is empty, so `crop` would leave nothing")
         visible = Crop(bounding_box(pixels[..., -1]))
-        pixels, metadata = (
-            pixels[visible.slices].copy(),
-            _cropped_metadata(metadata, *visible.box[:2]),
-        )
+        shift = Transform(1, 0, visible.box[0], 0, 1, visible.box[1])
+        pixels = pixels[visible.slices].copy()
+        metadata = replace(metadata, geotags=rearranged(metadata.geotags, shift))
     return Image(pixels, alpha=True, metadata=metadata)
-
-
-def _cropped_metadata(metadata: Metadata, left: int, top: int) -> Metadata:
-    """Return the metadata for a crop with this top left corner, by shifting the georeferencing."""
-    return replace(metadata, geotags=rearranged(metadata.geotags, Transform(1, 0, left, 0, 1, top)))
 
 
 def _in_colour(image: Image) -> Image:
@@ -320,9 +315,7 @@ def _sample_sides(
 def _posterior_alpha(
     differences: Array, moments: Array, noise: float, prior: float, prior_variance: float
 ) -> float:
-    """Combine the alpha that the colours suggest with the mask's `prior`, by inverse-variance
-    weighting.
-    """
+    """Average the alpha that the colours suggest and the mask's `prior`, by inverse variance."""
     contrast, along, away = noise, 0.0, 0.0
     for channel in range(differences.shape[1]):
         behind = differences[_BACKGROUND, channel]

@@ -54,19 +54,15 @@ def gather_inputs(graph: CutoutGraph, embeddings: Embeddings, hints: Hints) -> G
     across, down = (2 * (graph.centres - corner) / size - 1).clip(-1.5, 1.5).T
     reaches = _reaches(graph.boxes, corner, size).clip(0, 1)
     box_area = inside @ areas
-    global_features = [
-        box is not None,
-        kept.any(),
-        dropped.any(),
-        embeddings.vectors.any(),
-        box_area,
-    ]
+    given = box is not None, kept.any(), dropped.any(), embeddings.vectors.any()
     distances = np.concatenate([graph.distances, embeddings.distances])
+    # The regions of which something is known: outside the box, on the frame, kept and dropped.
     seeds = (inside < 0.5, graph.on_frame > 0, kept, dropped)
+    pooled = graph.pools @ np.column_stack([inside, *seeds[1:]])
     values = np.column_stack(
         [
             graph.node_features,
-            np.tile(np.array(global_features, float), (count, 1)),
+            np.tile(np.array([*given, box_area], float), (count, 1)),
             inside,
             inside > 0.98,
             graph.on_frame,
@@ -79,9 +75,7 @@ def gather_inputs(graph: CutoutGraph, embeddings: Embeddings, hints: Hints) -> G
             np.log(areas / box_area) / 3 + 2,
             *_cluster_fits(graph, inside, corner, size, kept, dropped),
             *(_seed_proximity(distances, each) for each in seeds),
-            (graph.pools @ np.column_stack([inside, *seeds[1:]]))
-            .transpose(1, 0, 2)
-            .reshape(count, -1),
+            pooled.transpose(1, 0, 2).reshape(count, -1),
         ]
     )
     return GraphInputs(

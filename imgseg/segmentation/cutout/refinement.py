@@ -1,7 +1,7 @@
 """Turns the regions' logits into the pixels' logits, and makes them obey the clicks.
 
 A perceptron corrects each pixel's logit from its colour and its neighbourhood, which moves the
-outline off the regions' borders. Neither network is bound to follow a click, so a click that they
+outline off the regions' borders. Neither network is sure to follow a click, so a click that they
 ignored is enforced afterwards, on a region or a patch of pixels rather than on one pixel alone.
 """
 
@@ -161,18 +161,16 @@ def enforce_on_regions(
             wrong = sign * logits < 0
             if wrong[around].mean() <= 0.5:
                 continue
-            cluster = graph.distances[0, owner] < _CLUSTER_HEIGHT
-            for candidate in (
-                [cluster] if sign > 0 else [_connected_regions(graph, wrong, owner), cluster]
-            ):
-                if sign > 0:
-                    is_modest = (candidate * areas) @ inputs.inside[:, 0] > 0.8 * (
-                        candidate @ areas
-                    )
-                else:
-                    is_modest = (wrong & ~candidate) @ areas > _MIN_REMAINING * (wrong @ areas)
-                is_meant = candidate[around].mean() > _WELL_INSIDE
-                if is_modest and is_meant and not candidate[values_at(labels, others)].any():
+            candidates = [graph.distances[0, owner] < _CLUSTER_HEIGHT]
+            if sign < 0:
+                candidates.insert(0, _connected_regions(graph, wrong, owner))
+            for candidate in candidates:
+                if sign > 0:  # What is added must lie mostly in the box.
+                    is_safe = (candidate * areas) @ inputs.inside[:, 0] > 0.8 * (candidate @ areas)
+                else:  # What is removed must not be nearly the whole object.
+                    is_safe = (wrong & ~candidate) @ areas > _MIN_REMAINING * (wrong @ areas)
+                holds_click = candidate[around].mean() > _WELL_INSIDE
+                if is_safe and holds_click and not candidate[values_at(labels, others)].any():
                     logits[candidate] = sign * MAX_LOGIT
                     break
 
@@ -197,10 +195,8 @@ def enforce_on_pixels(logits: Array, labels: Array, colours: Array, hints: Hints
     """
     if not len(points := np.vstack([hints.keep, hints.drop])):
         return
-    signs, owners = (
-        np.repeat([1, -1], [len(hints.keep), len(hints.drop)]),
-        values_at(labels, points),
-    )
+    signs = np.repeat([1, -1], [len(hints.keep), len(hints.drop)])
+    owners = values_at(labels, points)
     # The clicked pixel's own logit was overwritten, so its neighbours show whether it was followed.
     ignored = signs * values_at(scipy.ndimage.uniform_filter(np.sign(logits), 3), points) < 0
     contested = np.intersect1d(owners[signs > 0], owners[signs < 0])

@@ -1,4 +1,4 @@
-"""Describes a small picture as a graph of at most 200 regions, whatever the user clicks.
+"""Describes a small picture as a graph of at most 200 regions, which does not depend on the hints.
 
 The regions come from the learned linkage of `merge`, stopped early. The rest of its dendrogram
 supplies clusters of regions, which are candidates for the object.
@@ -16,15 +16,32 @@ import scipy
 from imgseg.core.image import Image
 from imgseg.features.histogram import colour_bins, histogram_overlaps
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.merging import region_features
 from imgseg.segmentation.merging.learned import load_model, superpixels_of
 from imgseg.segmentation.merging.perceptron import edge_logits, merge_by_model
-from imgseg.segmentation.merging.region_features import RegionGraph
+from imgseg.segmentation.merging.region_features import (
+    APPEARANCE,
+    AREA,
+    COLOUR,
+    COLOUR_HISTOGRAMS,
+    COLOUR_SQUARE,
+    COLOUR_STEP,
+    EDGE_DENSITY,
+    EDGE_PROBABILITY,
+    FRAME,
+    GRADIENT,
+    LENGTH,
+    MAJOR_EDGE_PROBABILITY,
+    PERIMETER,
+    RegionGraph,
+    X,
+    Y,
+)
 from imgseg.segmentation.merging.region_graph import number_clusters
 
 MAX_REGIONS = 200  # This is enough to follow an outline, and few enough for dense n×n tables.
 _NEIGHBOURS = 8  # A region gets messages from this many neighbours, those with the longest border.
-_CUTS = (64, 20, 6)  # States are averaged within clusters, with the dendrogram cut at these counts.
+# The network averages its messages over the clusters of cuts into these numbers of regions.
+_CUTS = (64, 20, 6)
 
 
 class CutoutGraph(NamedTuple):
@@ -51,7 +68,7 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
     if (pixels == pixels[0, 0]).all():
         return None
     model = load_model()
-    labels, graph, seen = superpixels_of(Image(pixels), model)
+    labels, graph, cues = superpixels_of(Image(pixels), model)
     if len(graph.regions) < 2:
         return None
     merges = merge_by_model(graph, model.perceptron)
@@ -61,11 +78,9 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
     labels, graph = numbers.astype(np.uint8)[labels - 1], _coarsened(graph, numbers, count)
     logits = edge_logits(graph, model.perceptron)
 
-    sums, areas = graph.regions, graph.regions[:, region_features.AREA]
+    sums, areas = graph.regions, graph.regions[:, AREA]
     means = sums / areas[:, np.newaxis]
-    centres = means[:, [region_features.X, region_features.Y]] * np.asarray(
-        labels.shape[::-1], np.float32
-    )
+    centres = means[:, [X, Y]] * np.asarray(labels.shape[::-1], np.float32)
     boxes = np.asarray(
         [(x.start, y.start, x.stop, y.stop) for y, x in scipy.ndimage.find_objects(labels + 1)],
         np.float32,
@@ -73,28 +88,19 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
     clusters, cluster_boxes, joined = _clusters_of(numbers[merges.pairs[early:]], boxes)
     heights = np.append(0, np.maximum.accumulate(merges.heights)[early:])[joined]
     apart = _pairwise_distances(centres) / labels.size**0.5
-    colour_distances = _pairwise_distances(
-        means[:, region_features.COLOUR : region_features.COLOUR + 3]
-    )
-    appearance_distances = _pairwise_distances(
-        means[:, region_features.APPEARANCE : region_features.COLOUR_HISTOGRAMS]
-    )
-    histogram_distances = _pairwise_distances(
-        np.sqrt(means[:, region_features.COLOUR_HISTOGRAMS :])
-    )
-    steps = (
-        graph.boundaries[:, region_features.COLOUR_STEP]
-        / graph.boundaries[:, region_features.LENGTH]
-    )
+    colour_distances = _pairwise_distances(means[:, COLOUR : COLOUR + 3])
+    appearance_distances = _pairwise_distances(means[:, APPEARANCE:COLOUR_HISTOGRAMS])
+    histogram_distances = _pairwise_distances(np.sqrt(means[:, COLOUR_HISTOGRAMS:]))
+    steps = graph.boundaries[:, COLOUR_STEP] / graph.boundaries[:, LENGTH]
     distances = [
-        heights,
+        heights,  # `enforce_on_regions` relies on this being the first.
         _saturated(apart, 0.25),
         _saturated(_shortest_paths(graph, np.logaddexp(0, logits)), 1),
         _saturated(_shortest_paths(graph, steps**2), 0.1),
         _saturated(colour_distances, 0.2),
         _saturated(histogram_distances, 1),
     ]
-    grids = colour_bins(seen.colours[:, ::2, ::2].reshape(3, -1))
+    grids = colour_bins(cues.colours[:, ::2, ::2].reshape(3, -1))
     similarities = [
         np.exp(-6 * histogram_distances),
         np.exp(-4 * histogram_distances - 10 * apart),
@@ -111,8 +117,7 @@ def build_graph(pixels: Array) -> CutoutGraph | None:
         areas,
         centres,
         boxes,
-        sums[:, region_features.FRAME]
-        / (sums[:, region_features.FRAME] + sums[:, region_features.PERIMETER]),
+        sums[:, FRAME] / (sums[:, FRAME] + sums[:, PERIMETER]),
         _node_features(sums, means),
         *_neighbourhoods(graph, logits, means, heights),
         np.asarray(distances, np.float32),
@@ -152,9 +157,7 @@ def _coarsened(graph: RegionGraph, numbers: Array, count: int) -> RegionGraph:
     edges = np.column_stack(np.divmod(keys, count)).astype(np.int32)
     regions = _group_sums(graph.regions, numbers, count)
     boundaries = _group_sums(graph.boundaries[between], places, len(edges))
-    regions[:, region_features.PERIMETER] = np.bincount(
-        edges.ravel(), boundaries[:, region_features.LENGTH].repeat(2)
-    )
+    regions[:, PERIMETER] = np.bincount(edges.ravel(), boundaries[:, LENGTH].repeat(2))
     features = _group_sums(graph.features, numbers, count)
     return graph._replace(regions=regions, edges=edges, boundaries=boundaries, features=features)
 
@@ -178,9 +181,7 @@ def _clusters_of(pairs: Array, boxes: Array) -> tuple[Array, Array, Array]:
     joined, latest = np.zeros((count, count), np.intp), list(range(count))
     for merge, (survivor, absorbed) in enumerate(pairs.tolist()):
         first, second, union = latest[survivor], latest[absorbed], count + merge
-        joined[clusters[first].nonzero()[0][:, np.newaxis], clusters[second].nonzero()[0]] = (
-            merge + 1
-        )
+        joined[np.ix_(clusters[first] > 0, clusters[second] > 0)] = merge + 1
         clusters[union] = clusters[first] + clusters[second]
         corners[union], latest[survivor] = np.maximum(corners[first], corners[second]), union
     return clusters, np.abs(corners), joined + joined.T
@@ -188,9 +189,8 @@ def _clusters_of(pairs: Array, boxes: Array) -> tuple[Array, Array, Array]:
 
 def _pairwise_distances(points: Array) -> Array:
     squares = np.vecdot(points, points)
-    distances: Array = np.sqrt(
-        np.maximum(squares + squares[:, np.newaxis] - 2 * points @ points.T, 0)
-    )
+    squares = squares + squares[:, np.newaxis] - 2 * points @ points.T
+    distances: Array = np.sqrt(np.maximum(squares, 0))
     return distances
 
 
@@ -213,23 +213,19 @@ def _node_features(sums: Array, means: Array) -> Array:
     `sums` has a row for each region, with the columns that `region_features` names, and `means` is
     the same divided by the region's area.
     """
-    colour = means[:, region_features.COLOUR : region_features.COLOUR + 3]
-    deviation = np.sqrt(
-        np.maximum(means[:, region_features.COLOUR_SQUARE] - np.vecdot(colour, colour), 0)
-    )
-    raggedness = (sums[:, region_features.PERIMETER] + sums[:, region_features.FRAME]) / np.sqrt(
-        sums[:, region_features.AREA]
-    )
+    colour = means[:, COLOUR : COLOUR + 3]
+    deviation = np.sqrt(np.maximum(means[:, COLOUR_SQUARE] - np.vecdot(colour, colour), 0))
+    raggedness = (sums[:, PERIMETER] + sums[:, FRAME]) / np.sqrt(sums[:, AREA])
     # The offset from the border's colour reveals shadows, which are darker but of the same hue.
-    offset = colour - np.average(colour, axis=0, weights=sums[:, region_features.FRAME])
+    offset = colour - np.average(colour, axis=0, weights=sums[:, FRAME])
     amounts = [
-        means[:, region_features.EDGE_DENSITY],
-        means[:, region_features.GRADIENT],
+        means[:, EDGE_DENSITY],
+        means[:, GRADIENT],
         deviation,
         np.hypot(*colour[:, 1:].T),
         np.hypot(*offset[:, 1:].T),
     ]
-    total_gradient = np.full(len(sums), _log(sums[:, region_features.GRADIENT].sum()))
+    total_gradient = np.full(len(sums), _log(sums[:, GRADIENT].sum()))
     return np.column_stack(
         [*map(_log, amounts), np.log(raggedness / 6), offset[:, 0], total_gradient]
     )
@@ -246,31 +242,24 @@ def _neighbourhoods(
     count, (first, second) = len(means), graph.edges.T
     lengths = np.zeros((count, max(count, _NEIGHBOURS)), np.float32)
     edge_numbers = np.zeros(lengths.shape, np.intp)
-    lengths[first, second] = lengths[second, first] = graph.boundaries[:, region_features.LENGTH]
+    lengths[first, second] = lengths[second, first] = graph.boundaries[:, LENGTH]
     edge_numbers[first, second] = edge_numbers[second, first] = np.arange(len(first))
     own = np.arange(count)[:, np.newaxis]
     nearest = np.argsort(-lengths, axis=1, kind="stable")[:, :_NEIGHBOURS]
     shares, edges = lengths[own, nearest], edge_numbers[own, nearest]
     neighbours = np.minimum(nearest, count - 1)
-    along = (graph.boundaries / graph.boundaries[:, [region_features.LENGTH]])[edges]
-    change = (
-        means[neighbours, : region_features.EDGE_DENSITY]
-        - means[own, : region_features.EDGE_DENSITY]
-    )
-    areas = graph.regions[:, region_features.AREA]
+    along = (graph.boundaries / graph.boundaries[:, [LENGTH]])[edges]
+    change = means[neighbours, :EDGE_DENSITY] - means[own, :EDGE_DENSITY]
+    areas = graph.regions[:, AREA]
     edge_features = [
         logits[edges] / 3,
         heights[own, neighbours],
-        along[..., region_features.EDGE_PROBABILITY],
-        along[..., region_features.MAJOR_EDGE_PROBABILITY],
-        _log(along[..., region_features.COLOUR_STEP]),
-        _log(np.abs(change[..., region_features.COLOUR])),
-        _log(
-            np.hypot(
-                change[..., region_features.COLOUR + 1], change[..., region_features.COLOUR + 2]
-            )
-        ),
-        np.tanh(10 * change[..., region_features.Y]),
+        along[..., EDGE_PROBABILITY],
+        along[..., MAJOR_EDGE_PROBABILITY],
+        _log(along[..., COLOUR_STEP]),
+        _log(np.abs(change[..., COLOUR])),
+        _log(np.hypot(change[..., COLOUR + 1], change[..., COLOUR + 2])),
+        np.tanh(10 * change[..., Y]),
         np.log(areas[neighbours] / areas[own]) / 3,
     ]
     return (

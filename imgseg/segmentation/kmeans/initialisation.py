@@ -14,7 +14,7 @@ from imgseg.runtime.jit import greater, kernel, lesser, signed
 from imgseg.segmentation.kmeans.nearest import PointSet
 
 _BINS = 64  # The number of split positions tried. Lloyd's iteration corrects the rest.
-# If power iteration has not converged by then, the leading axes are about equally good.
+# If power iteration has not converged after this many steps, several axes are about equally good.
 _POWER_STEPS = 12
 # If there are this many bounding boxes of nearby points for each centre, the boxes' means are split
 # in place of the points.
@@ -27,8 +27,8 @@ class _Partition(NamedTuple):
 
     rows: Array  # (D+1)×n: coordinates, then weights. Reordered as cells split.
     projections: Array  # n: each point's signed distance from its cell's cut.
-    spare: Array  # n
-    bounds: Array  # k×2
+    spare: Array  # n: working memory for reordering.
+    bounds: Array  # k×2: the column at which each cell starts, and that at which it stops.
     means: Array  # k×D
     gains: Array  # k: the fall in squared error from making the cut.
     # The rest is working memory for planning one split.
@@ -92,10 +92,8 @@ def _weighted_squares(points: PointSet, point: int) -> Array:
 def _split_cells(cells: _Partition, count: int) -> int:
     """Split cells of points in two, best split first, and return the new number of cells.
 
-    `count` cells exist so far. Each will give one initial centre of k-means.
-
-    It returns early after a bounded amount of work, so that Ctrl-C takes effect promptly. A `count`
-    of 0 first sets up the cell that holds all the points.
+    `count` cells exist so far. If it is 0, the cell that holds all the points is set up first. The
+    kernel returns after a bounded amount of work, so that Ctrl-C takes effect promptly.
     """
     if count == 0:
         _plan_split(cells, count)
@@ -199,7 +197,7 @@ def _best_split(projections: Array, weights: Array, bins: Array) -> float:
         low, high = lesser(low, projections[i]), greater(high, projections[i])
     if high == low:
         return 0.0
-    # The odd fraction keeps evenly spaced levels off the borders of the bins.
+    # With this irregular scale, evenly spaced values do not fall on the borders of the bins.
     scale = (_BINS - 0.618) / (high - low)
     for index in range(_BINS):
         bins[index, 0] = bins[index, 1] = 0.0

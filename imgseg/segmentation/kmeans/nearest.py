@@ -15,11 +15,11 @@ from imgseg.runtime.arrays import Array, frozen
 from imgseg.runtime.jit import greater, kernel, lesser, signed, unrolled
 from imgseg.runtime.threads import cached, parallel_map, spans
 
-_BLOCK = 32  # Points in a small box: a few vector registers' worth.
-_GROUP = 16  # Small boxes in a large one.
-_TASK = 32  # Large boxes in a task, whose totals one thread sums together.
-# One kernel call takes tasks until their number times that of the centres is this. Less work would
-# not pay for the call and for waking a thread.
+_BLOCK = 32  # A small box holds this many points, which fill a few vector registers.
+_GROUP = 16  # A large box holds this many small ones.
+_TASK = 32  # A task holds this many large boxes, whose totals one thread adds up.
+# One kernel call takes this many tasks, divided by the number of centres. Less work would not pay
+# for the call and for waking a thread.
 _CALL_SIZE = 64
 # `condensed` replaces a box by its mean only if it spans less than this share of all the points'
 # extent. A wider box may hide a rare colour.
@@ -43,16 +43,15 @@ class _BoxedPoints(NamedTuple):
     small: _Boxes
     large: _Boxes
     totals: Array  # For each small box, the weighted sum of its points and then their weight.
-    axes: Sized
+    axes: Sized  # Its length is D, which the compiler thus knows.
 
 
 class _SearchBuffers(NamedTuple):
     """Working memory for one thread's nearest-centre search."""
 
-    # The candidate centres: all, those left for a large box, and for a small one.
-    all_centres: Array
-    nearby: Array
-    finalists: Array
+    all_centres: Array  # The numbers of all the centres.
+    nearby: Array  # Those that are not ruled out for the current large box.
+    finalists: Array  # Those that are not ruled out for the current small box.
     least: Array  # For each point of a small box, the least distance so far.
 
 
@@ -161,7 +160,7 @@ def _curve_order(points: Array, all_axes: Sized) -> Array:
     _extend_bounds(points, all_axes, low, high)
     axes = np.sort(np.argsort(low - high, kind="stable")[:_CURVE_AXES])
     bits = _interleaved_bits(len(axes))
-    # The odd fraction keeps evenly spaced levels off the cell borders, whatever their unit.
+    # With this irregular scale, evenly spaced values do not fall on the borders of the cells.
     scale = (bits.shape[1] - 0.618) / ((high - low).max() or 1)
     keys = np.arange(len(points))
     for place, axis in enumerate(axes):
@@ -215,7 +214,7 @@ def _fill_blocks(points: Array, order: Array, blocks: _BoxedPoints) -> float:
         for axis in range(len(blocks.axes)):
             row = blocks.coordinates[axis][part]
             low, high, total, weight = np.inf, -np.inf, 0.0, 0.0
-            # Squares are taken about one of the points, so that little precision cancels.
+            # Squares are measured from one of the points, which avoids catastrophic cancellation.
             first, moment, squares = points[np.uint32(members[0]), axis], 0.0, 0.0
             for i in range(len(members)):
                 row[i] = value = points[np.uint32(members[i]), axis]

@@ -31,10 +31,8 @@ _POOLED_POINTS = 1 << 21
 # The frames of stacks share fewer, so that a long stack takes little more memory than a short one.
 # On 40 photos, this many raised the squared error by at most 0.05%, for k from 4 to 16.
 _POOLED_FRAME_POINTS = 1 << 18
-_MIN_POINTS = 64
-
-
-AUTO_KS = range(2, 11)
+_MIN_POINTS = 64  # Each image may contribute this many, however many images there are.
+_AUTO_KS = range(2, 11)
 
 
 def kmeans(
@@ -46,24 +44,25 @@ def kmeans(
     seed: int = 0,
     **features: Unpack[Features],
 ) -> Segmentation:
-    """Cluster the pixels around `k` centres, each pixel at its nearest. Label 1 is the darkest.
+    """Cluster the pixels by k-means, and label each by its nearest centre. Label 1 is the darkest.
 
     Parameters
     ----------
     image : path, array, Pillow image or Image
         H×W or H×W×C, of any sample type.
     k : int or "auto"
-        More gives a closer picture. "auto" takes the best silhouette from 2 to 10.
+        The number of clusters. "auto" tries 2 to 10, and keeps the one with the best silhouette.
     init : {"split", "kmeans++", "random"}
-        How the centres start. "split" has no randomness.
+        How the first centres are chosen. "split" uses no random numbers.
     restarts : int
         Keep the best of this many runs. More lowers the error a little.
     seed : int
         The seed of the random initialisations.
     **features
-        `space` is "rgb", "lab" or "oklab". `spatial` and `texture` weigh position and local
-        contrast: more gives compacter or more textural clusters. `normalize` is "none", "minmax"
-        or "zscore". `distance` is "euclidean" or "mahalanobis".
+        `space` is "rgb", "lab" or "oklab". `spatial` is the weight of position, which makes
+        clusters more compact. `texture` is the weight of local contrast, which tells rough areas
+        from smooth ones. `normalize` is "none", "minmax" or "zscore". `distance` is "euclidean" or
+        "mahalanobis".
 
     Returns
     -------
@@ -94,11 +93,9 @@ def segment_points(
     image, points = source
     centres, nearest = fit_centres(points, k, init, restarts, seed)
     colours = centres if points.feature_map.keeps_samples else None
-    result = Segmentation(image, label_pixels(points, nearest + 1), len(centres), colours)
-    result.model, result.overlay_style = (
-        Centers(centres, points.feature_map),
-        OverlayStyle.QUANTISED,
-    )
+    labels, style = label_pixels(points, nearest + 1), OverlayStyle.QUANTISED
+    result = Segmentation(image, labels, len(centres), colours, overlay_style=style)
+    result.model = Centers(centres, points.feature_map)
     return result
 
 
@@ -127,7 +124,7 @@ class Centers:
         Parameters
         ----------
         image : path, array, Pillow image or Image
-            With the bands and the sample range of what was fitted.
+            It must have the same bands and range of values as the images that were fitted.
         """
         picture = as_image(image)
         points = self.feature_map.points(picture)
@@ -161,8 +158,8 @@ def shared_centers(
     Parameters
     ----------
     images : sequence of paths, arrays, Pillow images or Images
-        Of any sizes, with the same bands and sample range. Past two million distinct colours in
-        all, each image is sampled.
+        They may differ in size, but must have the same bands and range of values. They share a
+        quota of two million distinct colours, and an image with more than its share is sampled.
     k, init, restarts, seed, **features
         As for `kmeans`.
 
@@ -243,7 +240,7 @@ def fit_centres(points: Points, k: int | str, init: str, restarts: int, seed: in
         value = silhouette_of_clusters(points, clusters.nearest).value
         return -np.inf if value is None else value
 
-    centres, nearest = max(map(run, AUTO_KS), key=quality) if k == "auto" else run(int(k))
+    centres, nearest = max(map(run, _AUTO_KS), key=quality) if k == "auto" else run(int(k))
     if k != "auto" and len(centres) < int(k):
         notice(f"only {len(centres)} of {k} segments: the image has no more distinct colours")
     order = np.argsort(centres.sum(axis=1), kind="stable")

@@ -37,11 +37,11 @@ class Dendrogram:
     Attributes
     ----------
     leaves : Segmentation
-        The finest cut. With a learned linkage, a leaf is divided where a smoothed outline crosses.
+        The finest cut. With a learned linkage, a leaf that a smoothed outline crosses is divided.
     heights : ndarray of float
         The height of each merge, in order and non-decreasing.
     auto_height : float
-        Where the linkage's automatic rule cuts.
+        The height at which `cut` cuts by default.
 
     Examples
     --------
@@ -86,7 +86,7 @@ class Dendrogram:
         height: float | None = None,
         markers: ArrayLike | None = None,
     ) -> Segmentation:
-        """The regions at one level of the tree. Coarser cuts nest finer ones.
+        """Return the regions at one level of the tree. A finer cut subdivides a coarser one.
 
         Parameters
         ----------
@@ -128,7 +128,7 @@ class Dendrogram:
         return Segmentation(self._image, look_up(numbers, hierarchy.regions.labels), count)
 
     def linkage_matrix(self, k: int | None = None) -> Array:
-        """The merges in the format of `scipy.cluster.hierarchy`.
+        """Return the merges in the format of `scipy.cluster.hierarchy`.
 
         Parameters
         ----------
@@ -157,16 +157,15 @@ class Dendrogram:
         return matrix
 
     def _locate(self, k: int | str, height: float | None) -> tuple[_Hierarchy, int]:
-        """Return the merge hierarchy to cut for `k` regions or at `height`, and the merges to make.
+        """Return a hierarchy, and how many of its merges give `k` regions or reach `height`.
 
         The hierarchy of superpixels is used if it is fine enough, since extending it to the
-        quad-tree's leaves is slow. The second result is a number of merges.
+        quad-tree's leaves is slow.
         """
         check_cut(k, height)
         if k != "auto":
-            hierarchy = (
-                self._coarse if int(k) <= self._coarse.regions.n_segments else self._complete
-            )
+            is_coarse = int(k) <= self._coarse.regions.n_segments
+            hierarchy = self._coarse if is_coarse else self._complete
             return hierarchy, max(hierarchy.regions.n_segments - int(k), 0)
         limit = self.auto_height if height is None else height
         hierarchy = self._coarse if limit >= INNER_HEIGHT else self._complete

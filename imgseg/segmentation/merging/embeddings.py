@@ -21,8 +21,6 @@ from imgseg.segmentation.merging.region_features import AREA, LENGTH, RegionGrap
 DEPTHS = (3, 6, 9, 12)
 _PATCHES = 784  # The time grows a little faster than the number of patches.
 _MIN_PATCH_SIDE = 4  # In image pixels. Enlarging the image further would show the model only blur.
-
-
 _SAMPLES_PER_PATCH = 6  # Regions are sampled at this many points along each side of a patch.
 
 
@@ -74,16 +72,18 @@ def with_embeddings(graph: RegionGraph, means: Array, head: Array) -> RegionGrap
     )
 
 
-def unit_vectors(vectors: Array) -> Array:
+def unit_vectors(vectors: Array, epsilon: float = 1e-12) -> Array:
     """Scale the vectors along the last axis to length 1. A zero vector stays zero."""
-    unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors) + 1e-12)[..., np.newaxis]
+    unit: Array = vectors / np.sqrt(np.vecdot(vectors, vectors) + epsilon)[..., np.newaxis]
     return unit
 
 
 def pooling_weights(labels: Array, graph: RegionGraph, grid: tuple[int, ...]) -> Array:
     """Return the regions × patches matrix that averages a grid of patches over each region.
 
-    The grid is treated as if it were enlarged to the image's size by bilinear interpolation.
+    The grid is treated as if it were enlarged to the image's size by bilinear interpolation. The
+    labels are at full resolution, so they are sampled, which keeps the time independent of the
+    image's size.
     """
     count, (rows, columns) = len(graph.regions), grid
     y, x = ((np.arange(steps) + 0.5) / steps for steps in np.multiply(grid, _SAMPLES_PER_PATCH))

@@ -57,8 +57,7 @@ LINKAGES = {
     "ward": Linkage(classic=True, auto_height=0.2),
 }
 CLASSIC_LINKAGES = tuple(name for name, linkage in LINKAGES.items() if linkage.classic)
-
-
+# The kernels know a classic linkage by its place in that list.
 _SINGLE, _COMPLETE, _AVERAGE, _WEIGHTED, _WARD = range(len(CLASSIC_LINKAGES))
 
 # Under Ward's linkage, the cost of every edge of a region changes when the region grows. So that a
@@ -77,7 +76,7 @@ _LIST_STAGES = 4  # This many entries of each adjacency list are prefetched.
 # Edge e consists of the half-edges, or ends, 2e and 2e + 1. Each region has a linked list of its
 # ends. The constants below name table columns, grouped so that what is read together shares a cache
 # line.
-_NONE = 2**32 - 1  # The tables are unsigned, which spares each look-up a test for a negative index.
+_NONE = 2**32 - 1  # This is not −1, because unsigned tables need no test for a negative index.
 _OWNER = 0  # In `ends`: the region that owns the end, or _NONE once the edge is removed.
 _NEXT = 1  # The next end in that region's list, or _NONE.
 _FIRST, _DEGREE = 0, 1  # In `regions`: the head of the list, and the number of edges.

@@ -7,6 +7,7 @@ merge, the time is close to linear in the number of pixels. The classic linkages
 """
 
 import math
+import sys
 from typing import Unpack
 
 import numpy as np
@@ -60,15 +61,15 @@ def merge(
 ) -> Segmentation:
     """Find the regions of a picture, by merging quad-tree leaves.
 
-    This is `dendrogram(image, ...).cut(...)`, except that a patch of one colour is never divided
-    to make up the count.
+    This is `dendrogram(image, ...).cut(...)`, except that a patch of one colour is never divided,
+    so a simple picture may give fewer than `k` regions.
 
     Parameters
     ----------
     image : path, array, Pillow image or Image
         H×W or H×W×C.
     k : int or "auto"
-        The number of regions. With "auto", as many as the picture holds.
+        The number of regions. "auto" cuts at a height that suits the linkage.
     cut : float, optional
         Stop merging at this height, instead of at a count. Higher gives fewer regions. With a
         learned linkage it is a probability, from 0 to 1.
@@ -77,15 +78,16 @@ def merge(
         their numbers.
     linkage : str, optional
         How the closest pair is chosen. "learned" is a small trained model, and the default for up
-        to three bands. "semantic" also knows what belongs together. It is much slower, needs
-        the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
-        is the default for more bands, "single", "complete", "average" and "weighted".
+        to three bands. "semantic" adds the features of a vision transformer, which keep objects
+        whole. It is much slower, needs the extra `semantic`, and downloads a model once. The
+        classic linkages are "single", "complete", "average", "weighted" and "ward", which is the
+        default for more bands.
     threshold : float or str
         The quad-tree's threshold, in sample units or as in "5%". Higher gives fewer leaves, which
         is faster and loses faint detail.
     adjacent : bool
         False lets a classic linkage join any two clusters, not only neighbours. That takes
-        quadratic time, and at most 10,000 leaves.
+        quadratic time, and is limited to 10,000 leaves.
     min_block, max_block : int, optional
         The smallest and largest side of a leaf, as powers of two. With `min_block` above 1,
         outlines keep to the blocks instead of being smoothed.
@@ -135,22 +137,8 @@ def dendrogram(
     ----------
     image : path, array, Pillow image or Image
         H×W or H×W×C.
-    linkage : str, optional
-        How the closest pair is chosen. "learned" is a small trained model, and the default for up
-        to three bands. "semantic" also knows what belongs together. It is much slower, needs
-        the extra `semantic`, and downloads a model once. The classic linkages are "ward", which
-        is the default for more bands, "single", "complete", "average" and "weighted".
-    threshold : float or str
-        The quad-tree's threshold, in sample units or as in "5%". Higher gives fewer leaves, which
-        is faster and loses faint detail.
-    adjacent : bool
-        False lets a classic linkage join any two clusters, not only neighbours. That takes
-        quadratic time, and at most 10,000 leaves.
-    min_block, max_block : int, optional
-        The smallest and largest side of a leaf, as powers of two. With `min_block` above 1,
-        outlines keep to the blocks instead of being smoothed.
-    **features
-        What a classic linkage compares, as for `kmeans`.
+    linkage, threshold, adjacent, min_block, max_block, **features
+        As for `merge`.
 
     Returns
     -------
@@ -175,7 +163,7 @@ def dendrogram(
     picture, pyramid = pyramid_without_hot_pixels(picture, classic)
     leaves = pyramid.segment(threshold, min_block, max_block)
     if not adjacent and leaves.n_segments > MAX_LEAVES:
-        raise _too_many_leaves(pyramid, leaves.n_segments)
+        raise _too_many_leaves(pyramid, leaves.n_segments, min_block, max_block)
     if leaves.n_segments < 2:
         merges, auto_height = empty_merges(0), 0.0
     elif model is None:
@@ -209,7 +197,7 @@ def check_linkage(linkage: str, adjacent: bool, features: Features) -> None:
 
 
 def cut_regions(
-    tree: Dendrogram, k: int | str, height: float | None, markers: ArrayLike | None = None
+    tree: Dendrogram, k: int | str, cut: float | None = None, markers: ArrayLike | None = None
 ) -> Segmentation:
     """Cut the dendrogram as `merge` does.
 
@@ -217,12 +205,12 @@ def cut_regions(
     a notice if there are fewer regions than were asked for, or only one.
     """
     if markers is not None:
-        return tree.cut(k, height=height, markers=markers)
+        return tree.cut(k, height=cut, markers=markers)
     if k != "auto" and (patches := count_flat_zones(tree, int(k))) < int(k):
         notice(f"only {patches} of {k} segments: the image has no more distinct patches")
         k = max(patches, 1)
-    regions = tree.cut(k, height=height)
-    if regions.n_segments == 1 and k == "auto" and height is None and count_flat_zones(tree, 2) > 1:
+    regions = tree.cut(k, height=cut)
+    if regions.n_segments == 1 and k == "auto" and cut is None and count_flat_zones(tree, 2) > 1:
         notice(
             "no boundary stands out, so the picture is one segment; ask for more with `k=8`, "
             'or try `method="kmeans"` for land cover and textures'
@@ -240,6 +228,7 @@ def _merge_classic(
     auto_height = LINKAGES[linkage].auto_height * distance.spread(means, areas) * unit
     rounding = _ROUNDING_ERROR * np.abs(distance.embed(means)).max() * unit
     if adjacent:
+        # Means are rounded to whole levels, so that ties break alike whatever the sample type.
         step = 1 if features else quantisation_step(pyramid.image, pyramid.value_range)
         if not features:
             np.rint(means / step, out=means)
@@ -267,12 +256,22 @@ def _feature_means(
     return np.hstack([means for means, _ in columns]), columns[0][1]
 
 
-def _too_many_leaves(pyramid: Pyramid, count: int) -> InputError:
-    """Return an error that suggests a threshold which gives few enough leaves."""
-    percent = 1.0
-    while pyramid.segment(f"{percent}%").n_segments > MAX_LEAVES:
-        percent = math.ceil(1.3 * percent)
+def _too_many_leaves(
+    pyramid: Pyramid, count: int, min_block: int, max_block: int | None
+) -> InputError:
+    """Return an error that says how to get few enough leaves."""
+
+    def too_many(threshold: Threshold) -> bool:
+        return pyramid.segment(threshold, min_block, max_block).n_segments > MAX_LEAVES
+
+    if max_block and too_many(sys.float_info.max):
+        remedy = "raise `max_block`"
+    else:
+        percent = 1.0
+        while too_many(f"{percent}%"):
+            percent = math.ceil(1.3 * percent)
+        remedy = f'use `threshold="{percent:g}%"`'
     return InputError(
         f"{count:,} leaves are too many to merge without adjacency, which takes at most "
-        f'{MAX_LEAVES:,}; use `threshold="{percent:g}%"`'
+        f"{MAX_LEAVES:,}; {remedy}"
     )

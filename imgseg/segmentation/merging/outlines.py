@@ -39,7 +39,7 @@ _RADIUS = 6.0
 _RADIUS_STEP, _LAST_RADIUS = 3.0, 2.5
 _SAMPLE_PAIRS = 16  # The disc is sampled at this many points, and their opposites.
 _SATURATION_HEIGHT = 0.8  # The smoothness penalty stops growing at this merge height.
-# The weight of the data term, and what is added to it where the U-Net is sure of a boundary.
+# The weight of the data term, and how much more it is where the U-Net is sure of a boundary.
 _DATA_WEIGHT, _EDGE_WEIGHT = 0.07, 0.5
 # The least standard deviation of a superpixel's colours, as a share of the value range. It is so
 # small that smoothing can never move a pixel into or out of a superpixel of one colour.
@@ -93,9 +93,8 @@ def smooth_outlines(
         if radius == _LAST_RADIUS:
             data.weights[:] = _DATA_WEIGHT
         disc = _disc_offsets(radius) @ (groups.shape[1], 1)
-        smoothness = _SmoothnessTerm(
-            groups.reshape(-1), margin, disc, table / np.float32(len(disc))
-        )
+        penalties = table / np.float32(len(disc))
+        smoothness = _SmoothnessTerm(groups.reshape(-1), margin, disc, penalties)
         for rows in row_bands(labels.shape):
             _smooth_rows(labels, rows.start, rows.stop, data, smoothness, queue)
 
@@ -258,8 +257,8 @@ def _squared_error(data: _DataTerm, pixel: int, label: np.uint32) -> float:
     return total
 
 
-# A cluster is a fragment if it is under this share of the image and under half of its area before
-# smoothing.
+# Smoothing can cut a fragment off a region. A cluster counts as one if it is smaller than both this
+# share of the image and half of the area that it had before smoothing.
 _FRAGMENT_SHARE = 0.002
 
 

@@ -23,10 +23,9 @@ from imgseg.segmentation.merging.region_features import (
 from imgseg.segmentation.merging.region_graph import Merges, empty_merges
 
 _MIN_HEIGHT = 1e-9  # This keeps the perceptron's merges above all merges within a superpixel.
-# Tiny regions hardly affect the training score, so the perceptron does not learn to remove them. A
-# region under a thousandth of the image therefore has its edges' logits lowered, in proportion to
-# its shortfall in log area and up to a limit. Baked into the weights: `cutout` was trained on these
-# merges.
+# Tiny regions hardly affect the training loss, so the perceptron does not learn to remove them. A
+# region under a thousandth of the image therefore has its edges' logits lowered, by a penalty that
+# grows as its log area falls. Baked into the weights: `cutout` was trained on these merges.
 _LOG_SPECK_AREA = float(np.log(1e-3))
 _SPECK_SLOPE, _MAX_PENALTY = 1.5, 2.0
 

@@ -5,8 +5,9 @@ their rows. The sums are taken from a copy of the image at about the size that t
 on. Regions keep their full resolution, and lengths, areas and positions are relative to the image's
 size.
 
-The perceptron's input vector is computed from those sums. It holds the smaller region's `PROFILE`,
-the larger region's, the `PAIR`, and one `SIMILARITY` for each semantic embedding.
+The perceptron's input vector is computed from those sums, in the second half of this module. It is
+a sequence of records: a `PROFILE` for the smaller region and one for the larger, a `PAIR` that
+compares them, and a `SIMILARITY` for each semantic embedding.
 
 Baked into the weights: the order of the inputs, and every formula and number in this module.
 Changing one means training `merge`, `semantic` and `cutout` again.
@@ -184,7 +185,7 @@ def _add_boundary_pixel(
         return
     sums = boundaries[edge_numbers[here, other]]
     _, height, width = cues.colours.shape
-    # The cells that lie half a cell to either side.
+    # Find the downsampled pixels that lie half a cell to either side of the boundary.
     ahead, behind = cues.cell // 2, (cues.cell + 1) // 2
     y1 = lesser((y + vertical * ahead) // cues.cell, height - 1)
     x1 = lesser((x + (1 - vertical) * ahead) // cues.cell, width - 1)
@@ -254,7 +255,7 @@ def _float_record(*names: str) -> np.dtype:
 PROFILE = _float_record(
     "log_area",
     "root_area",
-    "log_raggedness",  # The perimeter divided by the square root of the area.
+    "log_raggedness",  # Raggedness is the perimeter divided by the square root of the area.
     "frame_share",  # The share of the perimeter that lies on the image's border.
     "log_edge_density",  # The mean boundary probability inside the region.
     "log_gradient",
@@ -402,7 +403,7 @@ def _fill_boundary(small: Array, large: Array, boundary: Array, inputs: PairInpu
 def _fill_differences(small: Array, large: Array, inputs: PairInputs) -> None:
     """Fill in the perceptron inputs that compare two regions' colour, appearance and texture."""
     out, first, second = inputs.pair[0], inputs.sides[0], inputs.sides[1]
-    # With a literal count, numba would compile `_mean_distance` again for each.
+    # Without `signed`, numba would compile `_mean_distance` again for each constant count.
     out["log_lightness_gap"] = _soft_log(_mean_distance(small, large, COLOUR, signed(1)))
     out["log_chroma_gap"] = _soft_log(_mean_distance(small, large, COLOUR + 1, signed(2)))
     out["log_colour_gap"] = _soft_log(_mean_distance(small, large, COLOUR, signed(3)))

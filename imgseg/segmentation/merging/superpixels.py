@@ -30,7 +30,7 @@ from imgseg.segmentation.merging.region_graph import (
 _SHARE_PER_ROUND = 0.75
 _LIMIT_SHIFT = 21  # Dropping this many bits of a float32 cost gives four histogram bins an octave.
 _FINITE_BINS = int(np.float32(np.inf).view(np.int32)) >> _LIMIT_SHIFT
-# The height that is recorded for every merge here, except that equal colours merge at 0. It is
+# Every merge within a superpixel gets this height, except that equal colours merge at 0. It is
 # below any height that the perceptron gives.
 INNER_HEIGHT = 1e-12
 

@@ -32,9 +32,7 @@ class Sample:
 
     @classmethod
     def of(cls, picture: ObjectPicture) -> "Sample | None":
-        """Build a picture's sample, or return None if its regions do not separate the object from
-        the background.
-        """
+        """Build a picture's sample. Return None if its regions fail to set the object apart."""
         regions = build_graph(np.ascontiguousarray(picture.pixels))
         if regions is None or not (picture.truth > 0.5).any():
             return None
@@ -65,10 +63,10 @@ class HintedSample(NamedTuple):
         picture, truth = sample.picture, sample.picture.truth
         boxed = random.random() < (0.15 if picture.is_whole else 0.92)
         hints = Hints(random_box(random, truth) if boxed else None)
-        if boxed and random.random() < 0.35:  # Many leave about a tenth all round.
+        if boxed and random.random() < 0.35:  # Many people leave a margin of about a tenth.
             hints = Hints(grown_box(truth, random.normal(0.1, 0.015, 4)))
-        needs_none = boxed or (picture.is_subject and random.random() < 0.6)
-        if not needs_none or random.random() < 0.08:
+        is_enough = boxed or (picture.is_subject and random.random() < 0.6)
+        if not is_enough or random.random() < 0.08:
             draw = random_stroke if random.random() < 0.3 else _click
             keep = [draw(random, truth) for _ in range(random.choice([1, 1, 2, 3]))]
             drop = [draw(random, ~truth) for _ in range(random.choice([0, 0, 1, 2]))]
@@ -98,6 +96,7 @@ def _depths(mask: Array) -> Array:
 
 
 def _deep_point(random: Generator, depths: Array, share: float) -> Array:
+    """Draw one (x, y) point whose depth is at least this share of the greatest."""
     return _STRIDE * random.choice(np.argwhere(depths >= share * depths.max()), 1)[:, ::-1]
 
 
@@ -112,9 +111,7 @@ def random_stroke(random: Generator, mask: Array) -> Array:
 
 
 def _with_precision(record, dtype: torch.dtype):
-    """Return the record with its large tables in another float type. torch converts faster than
-    NumPy.
-    """
+    """Convert a record's large tables to another float type, with torch, which beats NumPy."""
     if record is None:
         return None
     names = set(_TABLES) & set(record._fields)

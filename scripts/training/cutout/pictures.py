@@ -9,18 +9,19 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.cutout.embeddings import interpolation_matrix
 from imgseg.segmentation.cutout.hints import Crop, bounding_box, resized
 from scripts.training.cutout.scenes import (
     compose,
     drawn_bust,
-    drawn_thing,
+    drawn_product,
     grown_box,
     lifted,
     wall_and_table,
 )
 
-Tokens = Callable[[Array, int], Array]  # From RGB and a number of patches.
-Photo = tuple[Array, Array]  # With its segmentations.
+Tokens = Callable[[Array, int], Array]  # It runs DINOv2 on RGB pixels, with this many patches.
+Photo = tuple[Array, Array]  # A photo's pixels, and its T×H×W ground truths.
 
 # DINOv2 sees this many patches of a photo, and of a composed picture.
 _PHOTO_PATCHES, _COMPOSED_PATCHES = 784, 256
@@ -32,16 +33,13 @@ class ObjectPicture(NamedTuple):
     pixels: Array
     truth: Array  # H×W, from 0 to 1.
     tokens: Array | None
-    source: int  # The photo that it shows, or −1.
     weight: float  # How often it is drawn.
-    is_subject: bool  # Whether it is what a picture with no hint should give.
+    is_subject: bool  # Whether `cutout` should find this object without any hint.
     is_whole: bool  # Whether it is uncropped, as a picture with no box is.
 
 
 def random_box(random: Generator, truth: Array) -> tuple[int, int, int, int]:
-    """Draw a box around the object as a person might: tight or loose, and not the same on every
-    side.
-    """
+    """Draw a box around the object as a person might: tight or loose, and uneven."""
     margin = random.choice([0.015, random.uniform(0, 0.13), random.uniform(0.05, 0.2)])
     return grown_box(truth > 0.5, margin * random.normal(1, random.uniform(0, 0.5), 4).clip(0))
 
@@ -82,7 +80,7 @@ def photographed(
     random: Generator, photos: Sequence[Photo], tokens: Tokens
 ) -> Iterator[ObjectPicture]:
     """Yield several windows around each object of each photo, and some photos whole."""
-    for source, (pixels, truths) in enumerate(photos):
+    for pixels, truths in photos:
         grid, objects = tokens(pixels, _PHOTO_PATCHES), objects_of(truths)
         for truth, weight in objects:
             views = round(2.4 * weight + 0.15)
@@ -90,19 +88,19 @@ def photographed(
                 window = Crop.around(random_box(random, truth), truth.shape)
                 part = pixels[window.slices], truth[window.slices], _crop(grid, window, truth.shape)
                 part = _varied(random, *part) if view else part
-                yield ObjectPicture(*part, source, weight / views, False, False)
+                yield ObjectPicture(*part, weight / views, False, False)
         sizes = [weight * truth.sum() for truth, weight in objects]
         for index in np.argsort(sizes)[-2:]:
             truth, weight = objects[index]
             alone = sizes[index] > 0.5 * sum(sizes)
             if weight > 0.3:
-                yield ObjectPicture(pixels, truth, grid, source, weight / 3, alone, True)
+                yield ObjectPicture(pixels, truth, grid, weight / 3, alone, True)
             if weight > 0.3 and sizes[index] > 0.4 * sum(sizes):
                 for _ in range(2):
                     window = _portrait_window(random, truth)
                     part = pixels[window.slices], truth[window.slices]
                     part = _varied(random, *part, _crop(grid, window, truth.shape))
-                    yield ObjectPicture(*part, source, weight / 2, True, True)
+                    yield ObjectPicture(*part, weight / 2, True, True)
 
 
 def composed(
@@ -119,7 +117,7 @@ def composed(
     for index in range(count):
         is_whole, is_plain = random.random() < 0.45, random.random() < 0.5
         things = [
-            drawn_thing(random, pictures) if random.random() < 0.6 else _pick(random, cut_outs)
+            drawn_product(random, pictures) if random.random() < 0.6 else _pick(random, cut_outs)
             for _ in range(random.choice([1, 1, 1, 2, 3]) if is_whole and is_plain else 1)
         ]
         size = tuple(map(int, random.integers(220, 420, 2)))
@@ -138,7 +136,7 @@ def composed(
             window = Crop.around(random_box(random, truth), truth.shape)
             pixels, truth = pixels[window.slices], truth[window.slices]
         grid = tokens(pixels, _COMPOSED_PATCHES) if index % 3 == 0 else None
-        yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, is_whole)
+        yield ObjectPicture(pixels, truth, grid, 0.3, True, is_whole)
 
 
 def portraits(
@@ -154,7 +152,7 @@ def portraits(
         window = _portrait_window(random, truth, min_share=0.75)
         pixels, truth = pixels[window.slices], truth[window.slices]
         grid = tokens(pixels, _COMPOSED_PATCHES) if index % 4 == 0 else None
-        yield ObjectPicture(pixels, truth, grid, -1, 0.3, True, True)
+        yield ObjectPicture(pixels, truth, grid, 0.3, True, True)
 
 
 def _portrait_window(random: Generator, truth: Array, min_share: float = 0.55) -> Crop:
@@ -193,9 +191,9 @@ def _crop(grid: Array, window: Crop, shape: tuple[int, ...]) -> Array:
     for axis, (part, side) in enumerate(zip(window.slices, shape, strict=True), 1):
         cells = grid.shape[axis]
         count = max(round((part.stop - part.start) / side * cells * 1.3), 2)
-        places = np.linspace(part.start, part.stop, 2 * count + 1)[1::2] / side * cells - 0.5
-        tents = (1 - np.abs(places.clip(0, cells - 1)[:, np.newaxis] - np.arange(cells))).clip(0)
-        grid = np.moveaxis(np.tensordot(np.float32(tents), grid, (1, axis)), 0, axis)
+        positions = np.linspace(part.start, part.stop, 2 * count + 1)[1::2] / side * cells
+        weights = interpolation_matrix(positions, cells)
+        grid = np.moveaxis(np.tensordot(weights, grid, (1, axis)), 0, axis)
     return grid
 
 

@@ -12,11 +12,11 @@ from scipy import ndimage
 from imgseg.runtime.arrays import Array
 from imgseg.segmentation.cutout.hints import bounding_box
 
-_SIDE = 400  # Of the canvas that a thing is drawn on.
+_SIDE = 400  # Objects are drawn on a square canvas with this side.
 
 
 def grown_box(mask: Array, margins: Array | float) -> tuple[int, int, int, int]:
-    """The tightest box, with each side moved out by a share of its size, within the picture."""
+    """Return a mask's bounding box, grown by shares of its size and clipped to the picture."""
     box = np.array(bounding_box(mask))
     size = box[2:] - box[:2]
     grown = np.rint(box + np.append(-size, size) * margins).clip(0, mask.shape[::-1] * 2)
@@ -24,13 +24,13 @@ def grown_box(mask: Array, margins: Array | float) -> tuple[int, int, int, int]:
 
 
 def lifted(photo: Array, mask: Array) -> PIL.Image.Image:
-    """A region of a photo as RGBA, without the rim in which its old background shows."""
+    """Cut a region out of a photo as RGBA, without the rim in which its background shows."""
     alpha = (4 * ndimage.gaussian_filter(mask.astype(np.float32), 1.2) - 2.3).clip(0, 1)
     return PIL.Image.fromarray(np.dstack([photo, np.uint8(255 * alpha)])).crop(bounding_box(mask))
 
 
-def drawn_thing(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
-    """A made-up product as RGBA: a body with parts, legs, handles and labels, each shaded."""
+def drawn_product(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
+    """Draw an imaginary product as RGBA: a shaded body with parts, legs, handles and labels."""
     thing = PIL.Image.new("RGBA", (_SIDE, _SIDE))
     body = _shape(random, np.full(2, _SIDE / 2), random.uniform(0.14, 0.36, 2) * _SIDE)
     places, surface = np.argwhere(np.asarray(body))[:, ::-1], _surface(random, photos)
@@ -48,7 +48,7 @@ def drawn_thing(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
 
 
 def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
-    """A made-up person from the chest up, as RGBA. The clothes reach the bottom of the canvas."""
+    """Draw a person from the chest up, as RGBA. The clothes reach the bottom of the canvas."""
     bust = PIL.Image.new("RGBA", (_SIDE, _SIDE))
     head = random.uniform(0.11, 0.22) * _SIDE * np.array([1, random.uniform(1.1, 1.35)])
     centre = np.array([random.normal(0.5, 0.03) * _SIDE, 1.3 * head[1]])
@@ -62,7 +62,7 @@ def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
         place = chin + torso * random.uniform((-1, 0), (1, 1))
         patch = _shape(random, place, random.uniform(0.03, 0.22, 2) * _SIDE)
         bust.paste(_surface(random, photos), mask=PIL.Image.composite(patch, body, body))
-    length = random.choice([0, 0, random.uniform(0.2, 0.8)])  # Of the hair, in half heads.
+    length = random.choice([0, 0, random.uniform(0.2, 0.8)])  # The hair's extra length.
     locks = _oval(centre + head * (0, length - 0.2), head * (1.15, 1.05 + length))
     bust.paste(_shaded(random, hair, 24), mask=locks)
     bust.paste(_shaded(random, skin * 0.85, 5), mask=_oval(chin, head * 0.5))
@@ -74,7 +74,7 @@ def drawn_bust(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
 
 
 def wall_and_table(random: Generator, photos: Sequence[Array]) -> Array:
-    """An RGB background whose lower part is a table of another colour or texture."""
+    """Draw an RGB background whose lower part is a table of another colour or texture."""
     picture = _backdrop(random, (_SIDE, _SIDE))
     y, x = np.ogrid[:_SIDE, :_SIDE]
     table = y > _SIDE * random.uniform(0.4, 0.85) + random.choice([0, random.normal(0, 0.1)]) * x
@@ -89,9 +89,9 @@ def compose(
     size: tuple[int, int],
     extent: float,
 ) -> tuple[Array, Array]:
-    """RGB and alpha, with the things side by side over about `extent` of the width or height.
+    """Paste objects side by side on a photo or a studio backdrop, and return the RGB and alpha.
 
-    Behind them is the photo, or else a studio's backdrop. They may cast a shadow.
+    They span about the share `extent` of the width or the height, and may cast a shadow.
     """
     layer, slot = PIL.Image.new("RGBA", size), size[0] // len(things)
     for index, thing in enumerate(things):
@@ -114,7 +114,7 @@ def compose(
 
 
 def _shape(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
-    """Anything from a rectangle to an ellipse, and sometimes with lobes."""
+    """Draw the mask of a shape between a rectangle and an ellipse, sometimes with lobes."""
     angles = np.linspace(0, 2 * np.pi, 120)
     power = random.choice([2, 2, 3, 6, 30])
     radii = (np.abs(np.cos(angles)) ** power + np.abs(np.sin(angles)) ** power) ** (-1 / power)
@@ -128,7 +128,7 @@ def _shape(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
 
 
 def _oval(centre: Sequence[float] | Array, size: Array, power: float = 2) -> PIL.Image.Image:
-    """An upright ellipse, which a higher power makes squarer."""
+    """Draw the mask of an upright ellipse. A higher `power` makes it squarer."""
     y, x = np.ogrid[:_SIDE, :_SIDE]
     across, down = np.abs(x - centre[0]) / size[0], np.abs(y - centre[1]) / size[1]
     return PIL.Image.fromarray(np.uint8(255) * (across**power + down**power < 1))
@@ -149,6 +149,7 @@ def _leg(random: Generator, centre: Array, size: Array) -> PIL.Image.Image:
 
 
 def _surface(random: Generator, photos: Sequence[Array]) -> PIL.Image.Image:
+    """Return a texture that fills the canvas: part of a photo, or an unevenly lit colour."""
     size = (_SIDE // 2, _SIDE // 2)
     if random.random() < 0.35:
         colours = _view(random, photos[random.integers(len(photos))], size)
@@ -170,13 +171,13 @@ def _colour(random: Generator) -> Array:
 
 
 def _light(random: Generator, size: tuple[int, int], strength: float, knots: int) -> Array:
-    """H×W×1 smooth gains around 1."""
+    """Return uneven lighting, as H×W×1 smooth gains around 1."""
     gains = PIL.Image.fromarray(np.float32(random.normal(1, strength, (knots, knots))))
     return np.asarray(gains.resize(size, PIL.Image.Resampling.BICUBIC))[..., np.newaxis]
 
 
 def _backdrop(random: Generator, size: tuple[int, int]) -> Array:
-    """White or coloured paper, unevenly lit, and sometimes with a table's edge."""
+    """Draw white or coloured paper that is unevenly lit, sometimes with a table's edge."""
     colour = np.full(3, random.uniform(225, 270)) if random.random() < 0.5 else _colour(random)
     paper = np.float32(colour) * _light(random, size, random.uniform(0, 0.07), 3)
     if random.random() < 0.25:
@@ -185,7 +186,7 @@ def _backdrop(random: Generator, size: tuple[int, int]) -> Array:
 
 
 def _view(random: Generator, photo: Array, size: tuple[int, int]) -> Array:
-    """Part of a photo at this size, sometimes out of focus."""
+    """Return a random part of a photo at this size, sometimes out of focus."""
     room = np.array(photo.shape[1::-1])
     part = np.multiply(size, min(room / size) * random.uniform(0.5, 0.99))
     corner = (room - part) * random.random(2)
@@ -196,7 +197,7 @@ def _view(random: Generator, photo: Array, size: tuple[int, int]) -> Array:
 
 
 def _shadow(random: Generator, alpha: Array) -> Array:
-    """Gains for what lies behind: the outline, dropped or laid on the floor, and blurred."""
+    """Return H×W gains that darken the background with a drop shadow or one on the floor."""
     side, floor = max(alpha.shape), bounding_box(alpha > 0)[3]
     if random.random() < 0.5:
         cast = ndimage.shift(alpha, random.uniform([0, -0.03], 0.03) * side, order=0)

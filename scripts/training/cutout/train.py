@@ -147,8 +147,9 @@ def _initial_weights(
 
 
 def _loss(logits: torch.Tensor, truth: torch.Tensor, batch: GraphInputs) -> torch.Tensor:
-    """Return the area-weighted cross-entropy plus one minus the soft IoU. The last round counts
-    most.
+    """Return the area-weighted cross-entropy plus the soft IoU loss, over the last three rounds.
+
+    The last round counts most.
     """
     areas = batch.areas * batch.inside
     truth = (truth / (batch.inside + 1e-6)).clip(max=1)
@@ -196,6 +197,7 @@ def _pixel_rows(random: Generator, sample: Sample, network: Weights) -> Array | 
     if ((logits > 0) & truth).sum() < 0.6 * ((logits > 0) | truth).sum():
         return None
     inputs = pixel_inputs(opponent_colours(sample.picture.pixels), logits).reshape(-1, truth.size)
+    # Near an outline, the estimate (input 1) differs from its blurred copy (input 3).
     is_near = np.abs(inputs[3] - inputs[1]) > 0.02
     shares = np.where(is_near | ((logits > 0) != truth).ravel(), 1, _FAR_SHARE)
     shares *= hinted.hints.imposed(np.ones(truth.shape), 1).ravel()

@@ -55,8 +55,7 @@ def train_unet(run: TrainingRun, photos: list[Labelled], scenes: int) -> list[La
 def _loss(
     planes: Tensor, pair_terms: Tensor, boundaries: Tensor, pairs: Tensor, separated: Tensor
 ) -> Tensor:
-    """Return the cross-entropy of the two boundary planes, plus a contrastive loss on the other
-    planes.
+    """Return the cross-entropy of the two boundary planes, plus a contrastive loss on the rest.
 
     The distance between two pixels' appearance vectors must predict whether people put them in
     different regions.
@@ -75,9 +74,7 @@ def _loss(
 
 
 def _example(pixels: Array, truths: Array, scale: float) -> _Example:
-    """Resize a photo, and compute its boundary targets as the mean over the people who segmented
-    it.
-    """
+    """Resize a photo, and compute its boundary targets as the mean over its ground truths."""
     pixels, truths = resized(pixels, truths, scale)
     marks = []
     for truth in truths:
@@ -91,8 +88,10 @@ def _example(pixels: Array, truths: Array, scale: float) -> _Example:
 
 
 def _crop(example: _Example, random: np.random.Generator) -> tuple[Array, Array, Array, Array]:
-    """Draw an augmented crop. Return its colours, its boundaries, pairs of pixels, and how often
-    people separate each pair.
+    """Draw an augmented crop of an example.
+
+    Returns its colours, its boundaries, random pairs of its pixels, and the share of the ground
+    truths that separate each pair.
     """
     side = _CROP // 2
     top, left = (random.integers(length - side + 1) for length in example.boundaries.shape[1:])

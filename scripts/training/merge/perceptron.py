@@ -13,12 +13,10 @@ from torch import nn
 from imgseg.core.image import Image
 from imgseg.metrics.agreement import ContingencyTable, score_table
 from imgseg.runtime.arrays import Array
-from imgseg.segmentation.merging.hot_pixels import pyramid_without_hot_pixels
-from imgseg.segmentation.merging.learned import MergeModel, find_superpixels
+from imgseg.segmentation.merging.learned import MergeModel, superpixels_of
 from imgseg.segmentation.merging.perceptron import Perceptron, empty_scored_pairs, merge_by_model
 from imgseg.segmentation.merging.region_features import RegionGraph, input_names
 from imgseg.segmentation.merging.region_graph import Merges, number_clusters
-from imgseg.segmentation.quadtree import LEAF_THRESHOLD
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
 
@@ -41,11 +39,8 @@ class LabelledGraph(NamedTuple):
 
 
 def prepare(pixels: Array, truths: Array, model: MergeModel) -> tuple[LabelledGraph, Array]:
-    """Build a picture's labelled graph with the model's U-Net, and return it with the superpixels'
-    label map.
-    """
-    _, pyramid = pyramid_without_hot_pixels(Image(pixels), classic=False)
-    labels, graph, _ = find_superpixels(pyramid, pyramid.segment(LEAF_THRESHOLD), model)
+    """Return a picture's labelled graph under the model's U-Net, and its map of superpixels."""
+    labels, graph, _ = superpixels_of(Image(pixels), model)
     shape = (len(graph.regions) + 1, int(truths.max()) + 1)
     cells = labels * (labels < shape[0]) * shape[1]
     tables = [np.bincount((cells + truth).ravel(), minlength=np.prod(shape)) for truth in truths]
@@ -56,8 +51,7 @@ def prepare(pixels: Array, truths: Array, model: MergeModel) -> tuple[LabelledGr
 def train_perceptron(
     run: TrainingRun, pictures: list[LabelledGraph], steps: int, jitter: bool
 ) -> Perceptron:
-    """Train the perceptron over several rounds, each of which adds the pairs that the last one's
-    model meets.
+    """Train the perceptron in rounds, each of which adds the pairs that the last model scored.
 
     `jitter` adds noise to the inputs, and most to the U-Net's appearance values, because those are
     more reliable on the photos that the U-Net was trained on than on any other.
@@ -72,21 +66,15 @@ def train_perceptron(
     for round_number in range(_ROUNDS + 1):
         if round_number == 1:
             examples.clear()  # These came from merging at random.
-        met = pictures if round_number else pictures[::4]
-        examples += [_examples(picture, model, random) for picture in met]
-        model = _train(
-            run,
-            steps,
-            *(np.concatenate(part) for part in zip(*examples, strict=True)),
-            noise if jitter else None,
-        )
+        used = pictures if round_number else pictures[::4]
+        examples += [_examples(picture, model, random) for picture in used]
+        rows, targets = map(np.concatenate, zip(*examples, strict=True))
+        model = _train(run, steps, rows, targets, noise if jitter else None)
     return model
 
 
 def best_cut(pictures: list[LabelledGraph], model: Perceptron) -> float:
-    """Return the cut height that does best on four agreement scores together, smoothed over nearby
-    heights.
-    """
+    """Return the cut height with the best sum of four agreement scores, smoothed over heights."""
     ari, rand_index, variation, covering = _scores_by_cut(pictures, model).T
     objective = np.convolve(ari + rand_index + covering - variation / 4, np.ones(5), "valid")
     return round(float(_CUTS[2 + np.argmax(objective)]), 2)
@@ -114,8 +102,7 @@ def _agreement(picture: LabelledGraph, merges: Merges, count: int) -> Array:
 def _examples(
     picture: LabelledGraph, model: Perceptron, random: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Merge a picture with the model, and return the inputs and targets of a sample of the pairs it
-    meets.
+    """Merge a picture with the model, and return the inputs and targets of some scored pairs.
 
     The target is the probability that a pixel from each of the two regions lies in different true
     segments.

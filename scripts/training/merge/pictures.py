@@ -1,5 +1,6 @@
-"""The pictures that the merge models are trained on. They are the same for every seed, and none
-comes from BSDS500 val.
+"""The pictures that the merge models are trained on.
+
+They are the same for every seed, and none comes from BSDS500 val.
 """
 
 from collections.abc import Iterator
@@ -8,10 +9,11 @@ import numpy as np
 import PIL.Image
 
 from imgseg.runtime.arrays import Array
+from imgseg.segmentation.merging.region_features import WORKING_PIXELS
 from scripts.data import mosaic, pngs, rgb
 from scripts.scenes import draw_scene
 
-Labelled = tuple[Array, Array]  # Pixels, and T×H×W truths.
+Labelled = tuple[Array, Array]  # A picture's pixels, and its T×H×W ground truths.
 
 
 def resized(pixels: Array, truths: Array, scale: float) -> Labelled:
@@ -82,6 +84,6 @@ def unlabelled() -> Iterator[Array]:
             height, width = (round(side * share) for side in pixels.shape[:2])
             top, left = random.integers(np.subtract(pixels.shape[:2], (height, width)) + 1)
             part = PIL.Image.fromarray(pixels[top : top + height, left : left + width])
-            scale = min(np.sqrt(481 * 321 / (height * width)), 1.2)
+            scale = min(np.sqrt(WORKING_PIXELS / (height * width)), 1.2)
             size = round(width * scale), round(height * scale)
             yield np.asarray(part.resize(size, PIL.Image.Resampling.BICUBIC))

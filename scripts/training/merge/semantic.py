@@ -1,6 +1,4 @@
-"""Trains the semantic linkage's projection of DINOv2's tokens, and distils that linkage into
-labels.
-"""
+"""Trains the semantic linkage's projection of DINOv2's tokens, and labels photos with it."""
 
 import numpy as np
 import torch
@@ -20,7 +18,7 @@ from scripts.training.merge.perceptron import LabelledGraph, prepare
 from scripts.training.optimiser import Recipe, minimise
 from scripts.training.run import TrainingRun
 
-_TEACHER_CUTS = (0.3, 0.42, 0.54, 0.66, 0.78)  # They differ as several people's masks would.
+_TEACHER_CUTS = (0.3, 0.42, 0.54, 0.66, 0.78)  # These stand in for several ground truths.
 _OUTPUTS = 32
 _RECIPE = Recipe(adam_rate=0.01, weight_decay=0.1)
 _PICTURES, _SUPERPIXELS = 6, 64  # A batch has all pairs of 64 superpixels in each of 6 pictures.
@@ -75,8 +73,10 @@ def train_head(
 
 
 def _draw(picture: LabelledGraph, means: Array, random: np.random.Generator) -> tuple[Array, ...]:
-    """Sample superpixels. Return their tokens, their centroids, and how likely people are to
-    separate each pair.
+    """Draw a sample of a picture's superpixels.
+
+    Returns their tokens, their centroids, and the probability that a ground truth separates each
+    pair.
     """
     regions = picture.graph.regions
     weights = regions[:, AREA].astype(float) ** _SIZE_POWER

@@ -210,6 +210,11 @@ def test_too_many_leaves_names_a_threshold_that_fits(astronaut):
     assert 5_000 < imgseg.quadtree(astronaut, threshold).n_segments <= 10_000
 
 
+def test_too_many_leaves_names_max_block_where_no_threshold_would_help():
+    with pytest.raises(InputError, match=r"16,384 leaves .* raise `max_block`"):
+        dendrogram(np.zeros((256, 256), np.uint8), linkage="ward", adjacent=False, max_block=2)
+
+
 @pytest.mark.parametrize(
     "options",
     [
