@@ -157,10 +157,15 @@ class Evaluation:
 
     def scores(self, families: Sequence[str]) -> dict[str, Any]:
         """Return the scores of the named families, and always those of "regions", by their keys."""
+        # Annotations are numbered by class unless the run is about objects. Otherwise a perfect map
+        # of objects would lose region and boundary scores for telling apart those of one class.
+        of_objects = "objects" in families or self.numbering is Numbering.OBJECTS
+        of_classes = "classes" in families or self.truth.by_class
+        view = "objects" if of_objects and not of_classes else None
         row = {}
         for family in FAMILIES.values():
             if family.name == DEFAULT_FAMILY or family.name in families:
-                row.update(family.function(self.pairs(family.reads))._asdict())
+                row.update(family.function(self.pairs(family.reads or view))._asdict())
         if "objects" in families:
             pair = self.pairs("objects")[0]
             row["object_f1"].classes = _object_classes(self.result) | _object_classes(self.truth)

@@ -272,6 +272,28 @@ def test_object_scores_say_that_they_disregard_classes(cli, found, said):
     assert (ran.row["object_f1"], "disregard classes" in ran.err) == (1, said)
 
 
+@pytest.mark.parametrize(
+    ("flags", "by_objects"),
+    [
+        ("--scores objects,boundaries", True),
+        ("--scores boundaries", False),
+        ("--scores objects,classes,boundaries", False),
+        ("--scores objects,boundaries --read-as classes", False),
+    ],
+)
+def test_regions_and_boundaries_tell_annotated_objects_apart(cli, flags, by_objects):
+    objects = np.zeros((20, 30), np.uint8)
+    objects[4:16, 2:14], objects[4:16, 14:26] = 1, 2
+    save("found.png", objects if by_objects else objects.clip(0, 1))
+    cats = [
+        {"label": "cat", "shape_type": "rectangle", "points": [[x, 4], [x + 12, 16]]}
+        for x in (2, 14)
+    ]
+    Path("true.json").write_text(json.dumps({"shapes": cats, "imageWidth": 30, "imageHeight": 20}))
+    row = cli(f"score found.png --truth true.json {flags} --json").row
+    assert (row["ari"], row["boundary_f"]) == (1, 1)
+
+
 def test_other_numbers_for_the_same_classes_get_a_notice(cli):
     truth = halves(0, 255)
     save("truth.png", truth)
