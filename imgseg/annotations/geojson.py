@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,15 @@ from imgseg.annotations.model import (
     Coordinates,
     Entry,
     Part,
+    Primitive,
+    Shape,
     Stroke,
     as_points,
     normalise_name,
     pairs_of,
 )
-from imgseg.annotations.placement import IN_PIXELS, MapGrid, Primitive, Shape, ShapeIndex
 from imgseg.annotations.rasterise import mask_of, object_numbers
-from imgseg.core.geotags import Transform
+from imgseg.core.geotags import IDENTITY, Transform
 from imgseg.core.image import Image
 from imgseg.core.label_map import VOID, LabelMap
 from imgseg.core.metadata import Metadata, system_of
@@ -37,6 +38,9 @@ from imgseg.labels.measurements import Columns, measurement_table
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
 from imgseg.runtime.notices import notice
+
+if TYPE_CHECKING:  # Only the reader needs this module, so it is imported where it is used.
+    from imgseg.annotations.placement import MapGrid
 
 _TITLE = "GeoJSON"
 _GEOMETRIES = ("Point", "LineString", "Polygon")
@@ -81,6 +85,8 @@ class GeoJsonFile:
         )
 
     def __init__(self, content: Any) -> None:
+        from imgseg.annotations.placement import ShapeIndex
+
         top = content if isinstance(content, dict) else {}
         entries = top["features"] if top.get("type") == "FeatureCollection" else content
         entries = entries if isinstance(entries, list) else [entries]
@@ -178,8 +184,10 @@ class GeoJsonFile:
 
     def _place(
         self, request: AnnotationRequest, size: tuple[int, ...]
-    ) -> tuple[MapGrid, dict[int, Shape]]:
+    ) -> tuple["MapGrid", dict[int, Shape]]:
         """Return the picture's grid, and the shapes that overlap it in that grid's coordinates."""
+        from imgseg.annotations.placement import MapGrid
+
         metadata, grid = request.metadata, MapGrid(self._to_map(request), size)
         may_be_degrees = self._in_degrees and not self._imgseg_header
         crs = metadata.crs if self._features and grid.to_map == metadata.transform else None
@@ -222,7 +230,7 @@ class GeoJsonFile:
         """
         recorded = self._imgseg_header and self._imgseg_header.get("transform")
         if not recorded and (self._imgseg_header or self._from_qupath):
-            return IN_PIXELS
+            return IDENTITY
         if transform := request.metadata.transform:
             return transform
         if recorded:
@@ -235,7 +243,7 @@ class GeoJsonFile:
             return _NEGATED_ROWS
         if self._crs:
             raise InputError(f"is in {self._crs[:60]}, but the picture is not georeferenced")
-        return IN_PIXELS
+        return IDENTITY
 
 
 def _parse_crs_name(crs: Any) -> str | None:

@@ -78,6 +78,16 @@ class Stroke(NamedTuple):
 Part = Polygon | Box | Bitmap | RunLengths | Stroke
 
 
+class Primitive(NamedTuple):
+    """A single point, line or polygon in map coordinates, before it is placed on a picture."""
+
+    lines: list[Array]  # A polygon's rings, or the one line or point, each n×2.
+    is_polygon: bool
+
+
+Shape = Sequence[Primitive]
+
+
 class ClassLabel(NamedTuple):
     """A class as a file identifies it: by name, by number, or by both."""
 

@@ -11,26 +11,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from imgseg.annotations.model import Part, Polygon, Stroke, as_points, flatten
-from imgseg.core.geotags import Transform
+from imgseg.annotations.model import Part, Polygon, Primitive, Shape, Stroke, as_points, flatten
+from imgseg.core.geotags import IDENTITY, Transform
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 
 if TYPE_CHECKING:
     from pyproj import CRS
 
-IN_PIXELS = Transform(1, 0, 0, 0, 1, 0)  # The transform for shapes that are already in pixels.
 _PEN_RADIUS = 0.5  # Lines and points are drawn one pixel wide.
-
-
-class Primitive(NamedTuple):
-    """A single point, line or polygon, in map coordinates."""
-
-    lines: list[Array]  # A polygon's rings, or the one line or point, each n×2.
-    is_polygon: bool
-
-
-Shape = Sequence[Primitive]
 
 
 class MapGrid(NamedTuple):
@@ -60,7 +49,7 @@ class MapGrid(NamedTuple):
         to_pixels = self.to_map.inverse()
         parts: list[Part] = []
         for lines, is_polygon in shape:
-            if to_pixels != IN_PIXELS:
+            if to_pixels != IDENTITY:
                 lines = [as_points(np.column_stack(to_pixels.apply(*each.T))) for each in lines]
             if is_polygon:
                 parts.append(Polygon([flatten(_opened(ring)) for ring in lines]))

@@ -76,6 +76,9 @@ class Transform(NamedTuple):
         return Transform(a, b, -a * self.c - b * self.f, d, e, -d * self.c - e * self.f)
 
 
+IDENTITY = Transform(1, 0, 0, 0, 1, 0)
+
+
 def shift(pixels: float) -> Transform:
     """Return the transform that moves points right and down by this many pixels."""
     return Transform(1, 0, pixels, 0, 1, pixels)
