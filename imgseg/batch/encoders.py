@@ -20,7 +20,7 @@ from imgseg.annotations.geojson import encode_geojson, encode_geojson_objects
 from imgseg.annotations.labelme import encode_labelme, encode_labelme_objects
 from imgseg.annotations.model import AnnotatedImage
 from imgseg.annotations.yolo import encode_yolo, encode_yolo_objects, picture_size
-from imgseg.batch.figures import heat_colours
+from imgseg.batch.figures import heat_colours, plot_dendrogram
 from imgseg.batch.jobs import STREAM, Job, Row
 from imgseg.batch.text import csv_cell, encode_csv
 from imgseg.batch.yolo_outputs import MAX_CLASSES, NumberedClasses
@@ -173,7 +173,7 @@ class ExportContext:
         return Segmentation(self.image, numbers, len(names), background=True)
 
 
-# Rasters.
+# Pictures.
 
 
 def export_labels(context: ExportContext, file_format: str, grey: bool) -> bytes:
@@ -249,6 +249,11 @@ def export_depth(context: ExportContext, file_format: str) -> bytes:
     colours[1 : _DEPTH_COLOURS + 1] = heat_colours(_DEPTH_COLOURS)[::-1]
     metadata = Metadata(dpi=image.metadata.dpi)
     return encode_indexed(numbers, colours, metadata, "png", QUICK_LEVEL)
+
+
+def export_dendrogram(context: ExportContext, file_format: str) -> bytes:
+    assert context.result
+    return plot_dendrogram(context.result, file_format)
 
 
 def export_confidence(context: ExportContext, file_format: str) -> bytes:

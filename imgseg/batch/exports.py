@@ -12,7 +12,6 @@ from imgseg.batch.encoders import ExportContext
 from imgseg.batch.figures import FIGURE_FORMATS
 from imgseg.batch.jobs import Job, JobResult, Row
 from imgseg.batch.outputs import TRACING, OutputKind
-from imgseg.batch.plots import export_dendrogram
 from imgseg.batch.yolo_outputs import COPIED_FORMATS, label_path, picture_path
 from imgseg.io.formats import LOSSLESS_FORMATS
 from imgseg.runtime.errors import check_number
@@ -134,7 +133,7 @@ _ROWS = (
         part=encoders.measure_regions,
         gather=encoders.gather_regions,
     ),
-    Export("dendrogram", FIGURE_FORMATS, export_dendrogram, needs="method"),
+    Export("dendrogram", FIGURE_FORMATS, encoders.export_dendrogram, needs="method"),
     _polygons("geojson", ("geojson", "json"), encoders.export_geojson),
     _polygons("coco", ("json",), encoders.export_coco, part=encoders.coco_part, gather=encode_coco),
     _polygons("labelme", ("json",), encoders.export_labelme),

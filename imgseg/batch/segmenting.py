@@ -1,4 +1,4 @@
-"""The tasks of the commands `segment`, `export` and `score`, each of which does one job."""
+"""The tasks of `segment`, `cutout`, `export` and `score`, each of which does one job."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -15,17 +15,20 @@ from imgseg.batch.reading import JobReader, buffered
 from imgseg.batch.runner import Batch
 from imgseg.batch.stacks import for_each_frame
 from imgseg.core.image import Image
-from imgseg.core.label_map import VOID, signed_labels
+from imgseg.core.label_map import VOID, LabelMap, signed_labels
 from imgseg.core.metadata import Metadata
 from imgseg.features.points import FeatureMap, Features
 from imgseg.labels.segments import relabel_sequential
+from imgseg.metrics.contingency import LabelPair
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_same_size
 from imgseg.runtime.notices import collect_notices, notice
+from imgseg.segmentation.cutout.hints import Hints, bounding_box
 from imgseg.segmentation.frames import fitted_to_all, fitted_to_samples
 from imgseg.segmentation.kmeans.pixels import sample_points
-from imgseg.segmentation.pipeline import Pipeline, Result, Setting, named_features
+from imgseg.segmentation.pipeline import Pipeline, Result, Scoring, Setting, named_features
 
-_NOT_OF_A_COUNT = ("segments", "psnr", "largest_error")
+_REPLACED_BY_COUNT = ("segments", "psnr", "largest_error")
 
 
 def segment_job(
@@ -46,7 +49,7 @@ def _segment_picture(
 ) -> JobResult:
     """Segment and score one picture or frame, and encode its exports."""
     pipeline = reader.pipeline(job)
-    if not reader.scoring.silhouette:  # The silhouette uses features that the method ignores.
+    if not reader.scoring.silhouette:  # Otherwise the silhouette at least makes use of them.
         pipeline.refuse_unused_features(setting)
     result = pipeline.run(setting)
     source = pipeline.source
@@ -59,7 +62,7 @@ def _segment_picture(
 
 def _count_row(result: Result) -> Row:
     """Replace a row's segments and errors by the objects' count and their median area."""
-    row = {key: value for key, value in result.row.items() if key not in _NOT_OF_A_COUNT}
+    row = {key: value for key, value in result.row.items() if key not in _REPLACED_BY_COUNT}
     areas, metadata = np.bincount(result.segmentation.labels.ravel())[1:], result.image.metadata
     size = None if metadata.transform else metadata.calibration
     scale, unit = (size.width * size.height, f"{size.unit}²") if size else (1, "px")
@@ -67,14 +70,53 @@ def _count_row(result: Result) -> Row:
     return row | {"count": result.count, "median_area": median}
 
 
+def cutout_job(
+    hints: Hints, linkage: str, exporter: Exporter, reader: JobReader, job: Job
+) -> JobResult:
+    """Cut the object out of the job's image, score it against any truth, and encode its exports."""
+    from imgseg.segmentation.cutout.foreground import find_object  # The other tasks do without it.
+
+    pipeline = reader.pipeline(job)
+    image, hints = pipeline.image, hints.on(pipeline.image, pipeline.markers)
+    labels = find_object(image, hints, linkage).view(np.uint8)
+    row: Row = {"width": image.width, "height": image.height, "linkage": linkage}
+    row.update(area=int(np.count_nonzero(labels)), box=list(bounding_box(labels)))
+    if pipeline.truth is not None:
+        evaluation = pipeline.scoring.against(LabelMap(labels), pipeline.truth, image.valid)
+        ious, objects = zip(*map(_true_object, evaluation.pairs("objects")), strict=True)
+        row["iou"] = float(np.mean(ious))
+        if families := pipeline.scoring.families:
+            truth = LabelMap(np.stack(objects))
+            row.update(Scoring(families=families).scores(LabelMap(labels), truth))
+    context = ExportContext(job, labels, pipeline.source.metadata, pipeline, hints=hints)
+    return exporter.export(row, context)
+
+
+def _true_object(pair: LabelPair) -> tuple[float, Array]:
+    """Choose the ground truth's object, and return its IoU with a cutout and its label map.
+
+    The object is either all non-zero pixels together or a single region, whichever matches better.
+    Its map is 1 on the object, 0 elsewhere, and `VOID` where nothing is scored.
+    """
+    segment, region, overlap = pair.table
+    is_found, is_true = segment == 1, region != 0
+    intersections = overlap * (is_found & is_true)
+    ious = intersections / (overlap[is_found].sum() + pair.table.areas()[1] - intersections)
+    iou_of_all = intersections.sum() / max(overlap[is_found | is_true].sum(), 1)
+    truth = pair.truth != 0 if iou_of_all >= ious.max() else pair.truth == region[ious.argmax()]
+    scored = True if pair.kept is None else pair.kept
+    return max(iou_of_all, ious.max()), np.where(scored, truth, np.int64(VOID))
+
+
 def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
     """Read the job's label map, with its image and truth if it has them, and encode its exports."""
     pipeline = reader.pipeline(job, "image") if "image" in job.auxiliary else None
+    job, shapes = buffered(job), None
+    hold_shapes = [each.holds_shapes for each in exporter.exports_of(job)]
     # Annotations go into other formats as they were drawn, unless each class is to be one shape.
-    job, shapes, source = buffered(job), None, pipeline.source if pipeline else None
-    if any(each.holds_shapes for each in exporter.exports_of(job)) and reader.read_as != "classes":
-        shapes = reader.objects(job, source)
-    if shapes and all(each.holds_shapes for each in exporter.exports_of(job)):
+    if any(hold_shapes) and reader.read_as != "classes":
+        shapes = reader.objects(job, pipeline.source if pipeline else None)
+    if shapes and all(hold_shapes):
         return _convert(exporter, reader, job, pipeline, shapes)
     read, truth = reader.label_map_and_truth(job, pipeline)
     ignored = reader.ignored(job, read)
@@ -112,7 +154,7 @@ def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
 def _convert(
     exporter: Exporter, reader: JobReader, job: Job, pipeline: Pipeline | None, shapes: Shapes
 ) -> JobResult:
-    """Encode annotated objects in other formats, without drawing them."""
+    """Encode annotated objects in other formats, without rasterising them."""
     annotated, _ = shapes
     height, width = annotated.size
     metadata = (
@@ -158,7 +200,7 @@ def with_shared_centers(
     """Fit k-means to samples of all the jobs' images, and return a setting that labels by it.
 
     For single pictures, the centres are those that `imgseg.shared_centers` would fit. A file that
-    fails here is skipped in silence, since it fails again with a message when it is segmented.
+    fails here is skipped, since it fails again, with a message, when it is segmented.
     """
 
     def results(task: Task, chosen: Sequence[Job]) -> list[Any]:

@@ -1,4 +1,7 @@
-"""Escaping of users' text, so that it stays plain text in a terminal or a spreadsheet."""
+"""Escaping of users' text, so that it stays plain text in a terminal or a spreadsheet.
+
+This imports only the standard library, since even `imgseg --help` loads it.
+"""
 
 import csv
 import io
@@ -9,7 +12,7 @@ from typing import Any
 
 
 def printable(text: str) -> str:
-    """Escape control characters and undecodable bytes, so that a name cannot steer a terminal."""
+    """Escape control characters and undecodable bytes, which a terminal might act on."""
     return "".join(
         ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter
         for letter in text

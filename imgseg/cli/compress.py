@@ -1,4 +1,4 @@
-"""The `imgseg compress` command, which compresses by palette or with the .qtd codec."""
+"""The command `imgseg compress`."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,13 +9,14 @@ import click
 from imgseg.batch.compressing import (
     animated_format,
     check_if_smaller,
+    compress_by_codec,
     compress_by_palette,
+    count_colours,
     replace_if_smaller,
 )
 from imgseg.batch.inputs import Selection
 from imgseg.batch.jobs import Task, sizes_row
 from imgseg.batch.outputs import TRACING, OutputKind
-from imgseg.batch.palettes import count_colours
 from imgseg.cli import options
 from imgseg.cli.options import Arguments, byte_size, flag, flags, option, typed_values
 from imgseg.cli.running import Run
@@ -154,12 +155,11 @@ def _check(run: Run, task: Task) -> int:
 
 def _by_codec(arguments: Arguments) -> int:
     """Compress every input to a .qtd file. The codec is imported only when it is used."""
-    from imgseg.batch.qtd_tasks import compress_qtd_task
     from imgseg.compression.qtd.bounds import check_limits
 
     check_limits(arguments["max_error"], arguments["max_bytes"])
     run = Run(arguments)
     run.plan_outputs([OutputKind("image", ("qtd",), "")])
     return run.tabulate(
-        partial(compress_qtd_task, arguments["max_error"], arguments["max_bytes"], run.request)
+        partial(compress_by_codec, arguments["max_error"], arguments["max_bytes"], run.request)
     )

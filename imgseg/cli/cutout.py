@@ -7,12 +7,9 @@ from typing import Any
 
 import click
 
-from imgseg.batch.cutting import cut_out
-from imgseg.batch.encoders import ExportContext
-from imgseg.batch.exports import EXPORTS, Exporter
+from imgseg.batch.exports import EXPORTS
 from imgseg.batch.inputs import Selection
-from imgseg.batch.jobs import Job, JobResult
-from imgseg.batch.reading import JobReader
+from imgseg.batch.segmenting import cutout_job
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
@@ -88,16 +85,5 @@ def cutout(**arguments: Any) -> int:
     reader = replace(segment_options.job_reader(arguments), sides=True)
     run = Run(arguments, Selection(derived=("cutout", "mask")))
     exporter = segment_options.plan_exports(run, arguments, chosen)
-    task = partial(_cutout_job, hints, arguments["linkage"], reader, exporter)
+    task = partial(cutout_job, hints, arguments["linkage"], exporter, reader)
     return run.tabulate(task, gathered=exporter.gatherers)
-
-
-def _cutout_job(
-    hints: Hints, linkage: str, reader: JobReader, exporter: Exporter, job: Job
-) -> JobResult:
-    """Cut the object out of the job's image, score it, and encode its exports."""
-    pipeline = reader.pipeline(job)
-    hints = hints.on(pipeline.image, pipeline.markers)
-    labels, row = cut_out(pipeline, hints, linkage)
-    context = ExportContext(job, labels, pipeline.source.metadata, pipeline, hints=hints)
-    return exporter.export(row, context)

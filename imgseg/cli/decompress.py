@@ -1,13 +1,13 @@
-"""`imgseg decompress`."""
+"""The command `imgseg decompress`."""
 
 from functools import partial
 from typing import Any
 
 import click
 
+from imgseg.batch.compressing import decompress_job
 from imgseg.batch.inputs import Selection
 from imgseg.batch.outputs import OutputKind
-from imgseg.batch.qtd_tasks import decompress_task
 from imgseg.cli import options
 from imgseg.cli.running import Run
 from imgseg.io.formats import LOSSLESS_FORMATS
@@ -28,4 +28,4 @@ def decompress(**arguments: Any) -> int:
     """
     run = Run(arguments, Selection({"qtd"}))
     run.plan_outputs([OutputKind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
-    return run.tabulate(partial(decompress_task, run.request))
+    return run.tabulate(partial(decompress_job, run.request))

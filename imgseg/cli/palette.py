@@ -1,13 +1,13 @@
-"""The `imgseg palette` command, which lists or saves the main colours of pictures."""
+"""The command `imgseg palette`."""
 
 from functools import partial
 from typing import Any
 
 import click
 
+from imgseg.batch.compressing import count_colours, list_colours, main_colours
 from imgseg.batch.jobs import Job, Row
 from imgseg.batch.outputs import OutputKind
-from imgseg.batch.palettes import count_colours, list_colours, list_histogram
 from imgseg.batch.text import printable
 from imgseg.cli import options
 from imgseg.cli.options import option
@@ -64,8 +64,7 @@ def _list_shared(run: Run, kinds: list[OutputKind], k: int) -> int:
         raise OutputError(whole.error)
     outcomes = run.successes(partial(count_colours, run.request))
     if histogram := sum_histograms(outcome.extra for outcome in outcomes):
-        listed = list_histogram(k, histogram, whole)
-        [row], files = listed.rows, listed.files
+        row, files = main_colours(k, histogram, whole)
         row = {"input": _SHARED, **row}
         if not run.printer.as_json:
             _show(run.printer, row)

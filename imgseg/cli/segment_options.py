@@ -13,10 +13,9 @@ import click
 
 from imgseg.annotations.files import READ_AS
 from imgseg.batch.exports import EXPORTS, NUMBERED, SUMMARY, Export, Exporter, export_named
-from imgseg.batch.figures import FIGURE_FORMATS
+from imgseg.batch.figures import FIGURE_FORMATS, encode_confusion
 from imgseg.batch.jobs import Row
 from imgseg.batch.outputs import OutputKind, named_target
-from imgseg.batch.plots import encode_confusion
 from imgseg.batch.reading import JobReader
 from imgseg.batch.segmenting import count_frames
 from imgseg.batch.stacks import STACK_FORMATS, FrameTask

@@ -12,7 +12,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from imgseg.batch.figures import WIDTH, new_figure, saved
+from imgseg.batch.figures import WIDTH, encode_figure, new_figure
 from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
 from imgseg.comparison.charts import CHARTS_PER_ROW, Chart, ChartRow, SilhouettePlot, chart_rows
@@ -124,7 +124,7 @@ def plot_sweep(
         if charts:
             _draw_legend(legend_part, series)
             _draw_chart_rows(charts_part, charts, rows, silhouettes)
-        return saved(figure, file_format)
+        return encode_figure(figure, file_format)
 
 
 def _wrapped(verdict: Verdict) -> list[str]:

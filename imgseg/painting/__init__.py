@@ -1,6 +1,6 @@
 """The local page of `imgseg paint`, on which people mark pictures and see the result at once.
 
-`marks` keeps one picture's strokes and box on disk, and `workspace` holds the pictures, the class
-names and the places of all files. `cutting` and `learning` turn the marks into a cutout or a model.
-`layers` encodes what the browser draws, `server` answers its requests, and `page/` is the page.
+`marks` keeps one picture's strokes and box on disk. `workspace` holds the pictures and the class
+names, and makes cutouts. `learning` trains a model on the strokes. `page/` is what runs in the
+browser, and `server` answers its requests.
 """

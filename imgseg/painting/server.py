@@ -3,17 +3,24 @@
 It listens on the loopback interface. Every address begins with a random token, which keeps other
 users of the machine out. The Host header is checked against DNS rebinding, and the Origin header
 against requests from other sites. Pictures are asked for by number, so no request names a file.
+
+The page lays three pictures over one another: the photo, the marks and the result. It asks for the
+whole of each layer at a reduced size, and for the part in view when it zooms in. So the size of a
+response depends on the screen, and not on the picture.
 """
 
+import io
 import json
+import math
 import secrets
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flask
 import numpy as np
+import PIL.Image
 from flask import abort, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
@@ -21,11 +28,11 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from imgseg.annotations.model import DROP
 from imgseg.batch.text import printable
 from imgseg.comparison import report
-from imgseg.painting import layers
-from imgseg.painting.layers import LayerView
+from imgseg.io.label_maps import label_colours
 from imgseg.painting.learning import ROUND_STEPS, Learner
-from imgseg.painting.marks import BrushStroke
+from imgseg.painting.marks import BrushStroke, Marks
 from imgseg.painting.workspace import MODES, PaintedPicture, Workspace
+from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import ImgsegError, OptionError, check_number
 from imgseg.segmentation.cutout.hints import Crop, Hints
 
@@ -46,8 +53,13 @@ _HEADERS = {
 _MAX_REQUEST_BYTES = 1 << 20
 _MAX_LAYER_PIXELS = 1 << 25
 _MAX_BRUSH, _MAX_COORDINATE = 4096, 1 << 24  # In pixels of the picture.
+# The colour of each number, in each mode. Classes look as they do in a label PNG.
+_PALETTES = {
+    "cutout": np.array([(0, 0, 0), (0, 200, 83), (255, 45, 45)], np.uint8),
+    "classes": label_colours(),
+}
 
-Answer = dict[str, Any]
+Json = dict[str, Any]
 
 
 class PaintServer:
@@ -105,7 +117,7 @@ def _make_app(routes: "_Routes", token: str) -> flask.Flask:
         app.add_url_rule(f"/{token}/{rule}", view_func=view, methods=[method])
 
     @app.before_request
-    def refuse_strangers() -> None:
+    def check_access() -> None:
         # Any port is accepted, so that the page also works through an SSH tunnel.
         host = request.headers.get("Host", "")
         if host.partition(":")[0] not in (_LOOPBACK, "localhost"):
@@ -120,11 +132,11 @@ def _make_app(routes: "_Routes", token: str) -> flask.Flask:
         response.headers.update(_HEADERS)
         return response
 
-    app.register_error_handler(Exception, _explain)
+    app.register_error_handler(Exception, _error_response)
     return app
 
 
-def _explain(error: Exception) -> flask.Response:
+def _error_response(error: Exception) -> flask.Response:
     """Answer any failure with one line of plain text, which the page shows."""
     if isinstance(error, HTTPException):
         status, text = error.code, str(error.description)
@@ -136,7 +148,7 @@ def _explain(error: Exception) -> flask.Response:
 
 
 class _Routes:
-    """The answer to each kind of request."""
+    """The handler of each kind of request."""
 
     def __init__(self, workspace: Workspace, learner: Learner) -> None:
         self._workspace, self._learner = workspace, learner
@@ -147,7 +159,7 @@ class _Routes:
         index, mode = workspace.last_place()
         colours = {
             name: [f"#{colour.tobytes().hex()}" for colour in palette]
-            for name, palette in layers.PALETTES.items()
+            for name, palette in _PALETTES.items()
         }
         data = {
             "id": self._run_id,
@@ -162,7 +174,7 @@ class _Routes:
         path = _ASSETS.get(name) or abort(404)
         return flask.Response(path.read_bytes(), mimetype=_ASSET_TYPES[path.suffix])
 
-    def sheet(self, index: int, mode: str) -> Answer:
+    def sheet(self, index: int, mode: str) -> Json:
         picture = self._picture(index)
         sheet, (numbers, box) = picture.sheets[mode], picture.marks(mode)
         return {
@@ -174,7 +186,7 @@ class _Routes:
             "canRedo": bool(sheet.future),
         }
 
-    def edit(self, index: int, mode: str) -> Answer:
+    def edit(self, index: int, mode: str) -> Json:
         picture = self._picture(index)
         sheet, image = picture.sheets[mode], picture.image
         match request.get_json():
@@ -201,25 +213,25 @@ class _Routes:
 
     def photo(self, index: int, mode: str) -> flask.Response:
         picture = self._picture(index)
-        return _png(layers.encode_pixels(_view_of(picture).averaged(picture.decoded.shown)))
+        return _plain_png(_view_of(picture).averaged(picture.decoded.shown))
 
     def marks(self, index: int, mode: str) -> flask.Response:
         picture = self._picture(index)
-        return _png(layers.encode_marks(_view_of(picture).marked(picture.marks(mode)), mode))
+        return _marks_png(_view_of(picture).marked(picture.marks(mode)), mode)
 
     def cutout(self, index: int) -> flask.Response:
         picture = self._picture(index)
-        view, marks, cutter = _view_of(picture), picture.marks("cutout"), picture.decoded.cutter
+        view, marks, decoded = _view_of(picture), picture.marks("cutout"), picture.decoded
         if view.step > 1 and view.window.size == marks.numbers.shape[::-1]:
-            return _png(layers.encode_opacities(cutter.preview(marks, view.step)))
-        return _png(layers.encode_opacities(view.averaged(cutter.opacities(marks))))
+            return _stencil_png(decoded.preview_cutout(marks, view.step))
+        return _stencil_png(view.averaged(decoded.cutout_opacities(marks)))
 
-    def save_cutout(self, index: int) -> Answer:
+    def save_cutout(self, index: int) -> Json:
         picture = self._picture(index)
         match request.get_json():
             case {"crop": bool(crop), "background": str() | None as background}:
                 marks = picture.marks("cutout")
-                path = picture.decoded.cutter.save(marks, picture.job, crop, background)
+                path = picture.decoded.save_cutout(marks, picture.job, crop, background)
             case _:
                 abort(400, "those are not the options of a cutout")
         self._workspace.remember_place(min(index + 1, len(self._workspace.pictures) - 1), "cutout")
@@ -228,11 +240,11 @@ class _Routes:
     def prediction(self, index: int) -> flask.Response:
         picture = self._picture(index)
         view, (labels, percentages) = _view_of(picture), self._learner.predict(picture)
-        response = _png(layers.encode_prediction(view.sampled(labels)))
+        response = _prediction_png(view.sampled(labels))
         response.headers["Class-Percentages"] = json.dumps(percentages)
         return response
 
-    def rename(self) -> Answer:
+    def rename(self) -> Json:
         match request.get_json():
             case {"number": int(number), "name": str(name)}:
                 self._workspace.rename({int(number): name})
@@ -240,12 +252,12 @@ class _Routes:
                 abort(400, "that is not a class's number and name")
         return {"names": self._workspace.names}
 
-    def training(self) -> Answer:
+    def training(self) -> Json:
         progress, version, has_model, advice = self._learner.status()
         status = {"progress": progress, "version": version, "hasModel": has_model}
         return status | {"advice": printable(advice), "names": self._workspace.names}
 
-    def save_model(self) -> Answer:
+    def save_model(self) -> Json:
         self._learner.save()
         path, command = self._workspace.model_path, self._workspace.segment_command()
         return {"path": printable(str(path)), "command": printable(command)}
@@ -264,6 +276,34 @@ def _stroke(points: Any, width: Any, number: int) -> BrushStroke:
     return BrushStroke(places, min(width, _MAX_BRUSH), number)
 
 
+# Layers.
+
+
+class LayerView(NamedTuple):
+    """A window of a picture, in which each square of `step` pixels becomes one."""
+
+    window: Crop
+    step: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        width, height = self.window.size
+        return math.ceil(height / self.step), math.ceil(width / self.step)
+
+    def averaged(self, pixels: Array) -> Array:
+        return np.asarray(PIL.Image.fromarray(pixels[self.window.slices]).reduce(self.step))
+
+    def sampled(self, labels: Array) -> Array:
+        return labels[self.window.slices][:: self.step, :: self.step]
+
+    def marked(self, marks: Marks) -> Array:
+        """Reduce the user's strokes to this view's size, without losing even the thinnest."""
+        points, numbers = Marks(marks.numbers[self.window.slices]).points()
+        reduced = np.zeros(self.shape, np.uint8)
+        reduced[*(points // self.step).T[::-1]] = numbers
+        return reduced
+
+
 def _view_of(picture: PaintedPicture) -> LayerView:
     """Read which part of a layer is wanted from the request's query."""
     x0, y0, x1, y1, step = (
@@ -278,5 +318,33 @@ def _view_of(picture: PaintedPicture) -> LayerView:
     return view
 
 
-def _png(content: bytes) -> flask.Response:
-    return flask.Response(content, mimetype="image/png")
+def _marks_png(numbers: Array, mode: str) -> flask.Response:
+    """Send marks in their colours, with 0 transparent."""
+    picture = PIL.Image.fromarray(numbers)
+    picture.putpalette(_PALETTES[mode].tobytes())
+    return _png(picture, compress_level=1, transparency=0)
+
+
+def _prediction_png(labels: Array) -> flask.Response:
+    """Send classes in their colours, with white boundaries that show on a photo of that colour."""
+    colours = np.column_stack([_PALETTES["classes"], np.uint8(255) * (np.arange(256) > 0)])
+    pixels = colours.take(labels, axis=0)
+    pixels[1:][labels[1:] != labels[:-1]] = pixels[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
+    return _plain_png(pixels)
+
+
+def _stencil_png(opacities: Array) -> flask.Response:
+    """Send a black picture with these opacities, which the page uses as a stencil."""
+    picture = PIL.Image.fromarray(opacities)
+    picture.putpalette(bytes(3 * 256))
+    return _png(picture, compress_level=1, transparency=bytes(range(256)))
+
+
+def _plain_png(pixels: Array) -> flask.Response:
+    return _png(PIL.Image.fromarray(pixels), compress_level=0)
+
+
+def _png(picture: PIL.Image.Image, **options: object) -> flask.Response:
+    """Send a PNG. It needs little or no compression, since it never leaves this machine."""
+    picture.save(file := io.BytesIO(), "png", **options)
+    return flask.Response(file.getvalue(), mimetype="image/png")

@@ -1,4 +1,4 @@
-"""The pictures of one run of `paint`, the names of the classes, and where each file is kept."""
+"""One run of `paint`: its pictures and their cutouts, the class names, and the paths of files."""
 
 import itertools
 import json
@@ -9,36 +9,43 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+import numpy as np
 import yaml
 
 from imgseg.annotations.class_map import read_class_map
 from imgseg.annotations.model import normalise_name
-from imgseg.batch.exports import EXPORTS
+from imgseg.batch.encoders import ExportContext
+from imgseg.batch.exports import EXPORTS, Exporter
 from imgseg.batch.inputs import Selection, find_jobs
 from imgseg.batch.jobs import STREAM, Job
 from imgseg.batch.outputs import Destination, OutputKind, assign_targets
 from imgseg.batch.training import check_writable
 from imgseg.core.image import Image
 from imgseg.features.value_range import stretched_pixels
+from imgseg.io.colour import white_level
 from imgseg.io.files import write_files
 from imgseg.io.read import read_image
-from imgseg.painting.cutting import Cutter
 from imgseg.painting.marks import MAX_NUMBER, Marks, Sheet
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OptionError
 from imgseg.runtime.threads import cached
+from imgseg.segmentation.cutout.foreground import ObjectFinder
+from imgseg.segmentation.cutout.matting import check_background, make_matte
+from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 MODES = ("cutout", "classes")
 _MARK_FOLDERS = ("hints", "scribbles")  # The folder that holds each mode's marks.
-_OPEN_PICTURES = 3  # So many pictures stay decoded, so that going back is quick.
+_OPEN_PICTURES = 3  # This many pictures stay decoded, so that going back is quick.
 _MAX_NAME_LENGTH = 100
 
 
 class DecodedPicture:
-    """A picture in memory, with what is worth computing only once for it."""
+    """A picture in memory, from which objects are cut by the same calls as in `imgseg cutout`."""
 
     def __init__(self, image: Image) -> None:
         self.image = image
+        self._latest: tuple[Marks, Array] | None = None  # The last marks, and their opacities.
+        self._lock = threading.Lock()
 
     @cached
     def shown(self) -> Array:
@@ -46,8 +53,41 @@ class DecodedPicture:
         return stretched_pixels(self.image)
 
     @cached
-    def cutter(self) -> Cutter:
-        return Cutter(self.image)
+    def _finder(self) -> ObjectFinder:
+        return ObjectFinder(self.image)
+
+    def preview_cutout(self, marks: Marks, step: int) -> Array:
+        """Preview the object as uint8 opacities, with the picture's sides divided by `step`."""
+        return _unless_empty(self._finder.preview(marks.hints(), step))
+
+    def cutout_opacities(self, marks: Marks) -> Array:
+        """Return the H×W opacities, out of 255, that the saved file would have."""
+        with self._lock:
+            if self._latest is None or self._latest[0] is not marks:
+                hints = marks.hints()
+                mask = _unless_empty(self._finder.mask(hints))
+                alpha = make_matte(self.image, mask, hints, crop=False).samples[..., -1]
+                scaled = alpha * np.float32(255 / white_level(alpha.dtype))
+                self._latest = marks, np.rint(scaled).astype(np.uint8)
+            return self._latest[1]
+
+    def save_cutout(self, marks: Marks, job: Job, crop: bool, background: str | None) -> str:
+        """Write the job's cutout, and return its path."""
+        check_background(background)
+        image, hints = self.image, marks.hints()
+        labels = _unless_empty(self._finder.mask(hints)).view(np.uint8)
+        pipeline = Pipeline(image, Scoring())
+        context = ExportContext(job, labels, image.metadata, pipeline, hints=hints)
+        exporter = Exporter({"crop": crop, "background": background}, {})
+        [(target, content)] = exporter.export({}, context).files.items()
+        write_files({job.locate(target.path): content})
+        return target.path
+
+
+def _unless_empty(mask: Array) -> Array:
+    if not mask.any():
+        raise InputError("nothing stands out yet; drag a box around the object, or click on it")
+    return mask
 
 
 class PaintedPicture:
@@ -97,7 +137,7 @@ class Workspace:
         self._lock = threading.Lock()
 
     def open(self, index: int) -> PaintedPicture:
-        """Return a picture, and release the one that has not been looked at for the longest."""
+        """Return a picture, and release the least recently used one if too many are open."""
         picture = self.pictures[index]
         with self._lock:
             self._open = [*(each for each in self._open if each is not picture), picture]

@@ -4,6 +4,7 @@ The page embeds the image's samples once. A quad-tree result needs only its para
 page's script builds the tree itself. Any other result is stored as labels and their colours.
 """
 
+import base64
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,21 +17,17 @@ from imgseg.comparison.charts import SilhouettePlot
 from imgseg.comparison.disagreement import OUTCOME_COLOURS, disagreement_of
 from imgseg.comparison.palettes import Compressed
 from imgseg.comparison.ranking import describe_scores, headline
-from imgseg.comparison.report.page import (
-    VIEWER_SCRIPTS,
-    copyable,
-    pack_labels,
-    pack_picture,
-    pack_samples,
-    render_report,
-)
+from imgseg.comparison.report.page import copyable, render_report
 from imgseg.comparison.sweep import Sweep
 from imgseg.comparison.thumbnails import as_hex, viewing_limits
 from imgseg.comparison.trials import Trial, count_valid, table_rows, traits_of
+from imgseg.core.image import Image
 from imgseg.core.label_map import is_among, is_void
 from imgseg.features.histogram import distinct_colours
+from imgseg.features.value_range import display_range
 from imgseg.io.colour import white_level
 from imgseg.io.label_maps import label_colours
+from imgseg.io.png.writing import libdeflate
 from imgseg.labels.segments import relabel_sequential
 from imgseg.metrics.fidelity import fidelity
 from imgseg.runtime.arrays import Array
@@ -45,6 +42,10 @@ _SUBSAMPLED_FRACTION = 1 / 6
 _THRESHOLD_PLACEHOLDER = "@threshold@"  # A shell command leaves this text unquoted.
 _VIEWS = {"mean": "Mean colours", "segments": "Segments", "outlines": "Outlines", "error": "Error"}
 _PALETTE_VIEWS = {"mean": "Compressed", "error": "Error"}
+
+_DEFLATE_LEVEL = 6
+_SAMPLE_BYTES = 1 << 18  # The delta filter for a large array is chosen on three runs of this size.
+_MAX_PALETTE = 256  # An array with at most this many colours is packed as indices into a palette.
 
 
 class ImagePage:
@@ -70,7 +71,7 @@ class ImagePage:
         else:
             entry = {"labels": self._packed_result(result)}
         if disagreement := disagreement_of(self._pipeline, result):
-            outcomes = pack_labels(self._subsampled(disagreement.outcomes), len(OUTCOME_COLOURS))
+            outcomes = _pack_labels(self._subsampled(disagreement.outcomes), len(OUTCOME_COLOURS))
             entry["disagreement"] = {"outcomes": outcomes, **disagreement.captions()}
         if silhouettes:
             clusters = [cluster._asdict() for cluster in silhouettes.clusters]
@@ -100,7 +101,7 @@ class ImagePage:
         if any("disagreement" in row for row in rows):
             view, views = "disagreement", views | {"disagreement": "Disagreement"}
         data = {
-            "picture": pack_picture(image, self._step),
+            "picture": _pack_picture(image, self._step),
             "truths": truths,
             "rows": rows,
             "view": view,
@@ -113,7 +114,7 @@ class ImagePage:
         }
         return render_report(
             "image.html",
-            [*VIEWER_SCRIPTS, "quadtree.js", "image.js"],
+            ["picture.js", "layers.js", "viewer.js", "quadtree.js", "image.js"],
             trials,
             goal,
             data,
@@ -153,8 +154,8 @@ class ImagePage:
         means = np.zeros((found.n_segments + 1, image.channels), image.samples.dtype)
         means[labels[valid]] = mean_image[valid]
         return {
-            "labels": pack_labels(labels, found.n_segments),
-            "means": pack_samples(means[np.newaxis]),
+            "labels": _pack_labels(labels, found.n_segments),
+            "means": _pack_samples(means[np.newaxis]),
             "largestError": result.row["largest_error"],
         }
 
@@ -162,8 +163,8 @@ class ImagePage:
         """Pack a palette image for the page as a label map, with one label for each colour."""
         colours, _, indices = distinct_colours(self._subsampled(result.pixels))
         return {
-            "labels": pack_labels(indices, len(colours) - 1),
-            "means": pack_samples(colours[np.newaxis]),
+            "labels": _pack_labels(indices, len(colours) - 1),
+            "means": _pack_samples(colours[np.newaxis]),
             "largestError": fidelity(result.image, result.pixels).largest_error,
             "isPalette": True,
         }
@@ -177,7 +178,7 @@ class ImagePage:
             numbers, names = relabel_sequential(labels)
             unscored = len(names) + 1
             numbers[is_void(labels) | is_among(labels, self._pipeline.scoring.ignore)] = unscored
-            packed = pack_labels(numbers, unscored)
+            packed = _pack_labels(numbers, unscored)
             truths.append({"labels": packed, "names": [0, *names.tolist()], "unscored": unscored})
         return truths
 
@@ -199,3 +200,81 @@ class ImagePage:
                 f"The first 3 of {image.bands} bands are shown, but errors cover them all."
             )
         return remarks
+
+
+# Packing arrays into the page.
+
+
+def _pack_picture(image: Image, step: int) -> dict[str, Any]:
+    """The data for `Picture.load` in picture.js, with every `step`th pixel in each direction.
+
+    Masked pixels are zeroed, so that sharing a page does not disclose them.
+    """
+    samples = image.samples[::step, ::step]
+    valid = None if image.valid is None else image.valid[::step, ::step]
+    if valid is not None:
+        samples = np.where(valid[..., np.newaxis], samples, 0)
+    height, width, channels = samples.shape
+    black, white = viewing_limits(image)
+    return {
+        "width": width,
+        "height": height,
+        "channels": channels,
+        "bands": image.bands,
+        "levels": {"black": black, "white": white, "opaque": white_level(samples.dtype)},
+        "peak": float(np.ptp(display_range(image))),
+        "isInteger": samples.dtype.kind != "f",
+        "step": step,
+        "samples": _pack_samples(samples),
+        "valid": None if valid is None else _pack_labels(valid, 1),
+    }
+
+
+def _pack_samples(samples: Array) -> dict[str, Any]:
+    """Compress an H×W×C array losslessly into JSON, for `unpack` in picture.js.
+
+    An image format would not do, because a browser decodes those to 8 bits, and not always exactly.
+    64-bit integers become floats, since those are JavaScript's numbers.
+    """
+    if samples.dtype.itemsize == 8:
+        samples = samples.astype(np.float64, copy=False)
+    channels = samples.shape[2]
+    # Counting the colours of a subsample first rules out most photographs cheaply.
+    is_colour = samples.dtype == np.uint8 and channels > 1
+    if is_colour and len(distinct_colours(samples[::8, ::8]).colours) <= _MAX_PALETTE:
+        colours, _, indices = distinct_colours(samples)
+        if len(colours) <= _MAX_PALETTE:
+            palette = _deflated(colours[np.newaxis])
+            return _deflated(indices.astype(np.uint8)) | {"palette": palette, "channels": channels}
+    return _deflated(samples)
+
+
+def _pack_labels(labels: Array, highest: int) -> dict[str, Any]:
+    """Compress a label map as `_pack_samples` does, in the smallest type that holds `highest`."""
+    return _deflated(labels.astype(np.min_scalar_type(highest)))
+
+
+def _deflated(array: Array) -> dict[str, Any]:
+    """Deflate an array's bytes, after the delta filter that makes a sample of them smallest.
+
+    A filter subtracts from each byte the matching byte of the pixel to the left, of the pixel
+    above, of the previous channel, or several of those in turn. It is stored as those strides.
+    """
+    data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    row, pixel, channel = array[0].nbytes, array[0, 0].nbytes, array.itemsize
+    sample, length = data, max(_SAMPLE_BYTES, 8 * row)
+    if len(data) > 3 * length:
+        starts = [len(data) * third // 3 // row * row for third in range(3)]
+        sample = np.concatenate([data[start : start + length // row * row] for start in starts])
+    filters = [[], [pixel], [row], [pixel, row]]
+    if pixel != channel:
+        filters += [[pixel, channel], [pixel, row, channel]]
+    strides = min(filters, key=lambda each: len(libdeflate(_delta_filtered(sample, each), 1)))
+    text = base64.b64encode(libdeflate(_delta_filtered(data, strides), _DEFLATE_LEVEL)).decode()
+    return {"type": array.dtype.name, "strides": strides, "deflated": text}
+
+
+def _delta_filtered(data: Array, strides: list[int]) -> Array:
+    for stride in strides:
+        data = np.concatenate([data[:stride], data[stride:] - data[:-stride]])
+    return data

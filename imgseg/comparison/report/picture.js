@@ -5,7 +5,7 @@ const TYPED_ARRAYS = {
   uint32: Uint32Array, int32: Int32Array, float32: Float32Array, float64: Float64Array,
 };
 
-/** Decodes an array from `pack_samples` or `pack_labels` in page.py into a flat typed array. */
+/** Decodes an array from `_pack_samples` or `_pack_labels` in image.py into a flat typed array. */
 async function unpack({ type, deflated, strides, palette, channels }) {
   const text = atob(deflated), packed = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
@@ -26,7 +26,7 @@ async function unpack({ type, deflated, strides, palette, channels }) {
 /** Packs a colour into one 32-bit integer, in the byte order of a canvas's pixels. */
 const rgba = (red, green, blue, opacity = 255) => red | green << 8 | blue << 16 | opacity << 24;
 
-/** An image from `pack_picture` in page.py. `colours` holds the screen colour of each pixel. */
+/** An image from `_pack_picture` in image.py. `colours` holds the screen colour of each pixel. */
 class Picture {
   static async load(fields) {
     return new Picture(fields, await unpack(fields.samples), fields.valid && await unpack(fields.valid));
