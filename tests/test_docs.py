@@ -79,12 +79,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
+@pytest.mark.parametrize("name", ["", *commands.commands])
+def test_the_short_help_fits_a_screen(cli, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = cli(f"{name} -h").out.splitlines()
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 80
+    assert any(f" imgseg {name}" in line for line in lines[1:])  # It has an example.
+
+
 @pytest.mark.parametrize("name", commands.commands)
-def test_the_short_help_fits_a_screen(cli, name):
-    brief, full = (cli(f"{name} {flag}").out for flag in ("-h", "--help"))
-    assert len(brief.splitlines()) <= 25
-    assert "Example" in brief
-    assert "--scheduler" not in brief
+def test_the_long_help_has_every_flag(cli, name):
+    full = cli(f"{name} --help").out
     assert all(flag in full for each in commands.commands[name].params[1:] for flag in each.opts)
 
 

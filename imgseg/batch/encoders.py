@@ -74,7 +74,7 @@ class ExportContext:
     """One job's labels and what is known about them, whether imgseg or another tool made them."""
 
     job: Job
-    given: Array | None  # The H×W labels, unless `result` or `shapes` stands in for them.
+    given: Array | None  # The H×W labels. This is None if they come from `result` or `shapes`.
     metadata: Metadata
     pipeline: Pipeline | None = None  # This is set if there is an image.
     result: Result | None = None  # This is set if a method found the labels.
@@ -84,7 +84,7 @@ class ExportContext:
     # Encoders that write class numbers without their names record those here.
     numbered: list[NumberedClasses] = field(default_factory=list)
     evaluation: Evaluation | None = None  # This is set if labels from a file have a ground truth.
-    hints: Hints = field(default_factory=Hints)  # The soft edge of a cutout obeys these too.
+    hints: Hints = field(default_factory=Hints)  # A cutout's box and points, for its soft edge.
     frame: int | None = None  # The frame's number, if the input is a stack or an animation.
     void: Array | None = None  # The pixels that were missing or ignored in labels from a file.
 
@@ -143,8 +143,8 @@ class ExportContext:
         if markers is not None and (highest := int(markers.max())) > MAX_CLASSES:
             raise OutputError(
                 f"`markers` has the class {highest:,}, which comes from a colour and is too high "
-                f"for {export}; save the scribbles as an indexed PNG, or paint them in greys 1, "
-                "2, 3"
+                f"for {export}; save the scribbles as an indexed PNG, or paint them in the grey "
+                "levels 1, 2, 3 and so on"
             )
 
     def evaluate(self) -> Evaluation:
@@ -309,7 +309,7 @@ def coco_part(context: ExportContext, simplify: float) -> CocoImage:
     """Make one image's entry in a COCO file, which may hold a whole batch."""
     job = context.job
     if not (context.pipeline or context.named_picture):
-        notice("COCO names the input as the picture; give `image` to name the picture itself")
+        notice("the COCO file will name the label map; give `image` to name the picture instead")
     if job.listed and not context.pipeline:
         name = job.listed.path
     else:
@@ -352,12 +352,10 @@ def export_yolo(
 def export_picture(context: ExportContext, file_format: str) -> bytes:
     """Copy the picture for a data set, or render it in 8 bits if training code cannot read it."""
     job = context.job
-    source, size = (
-        job.source("picture"),
-        (context.shapes[0].size if context.shapes else context.labels().shape),
-    )
+    source = job.source("picture")
+    size = context.shapes[0].size if context.shapes else context.labels().shape
     if format_of(PurePath(job.auxiliary["picture"])) == file_format and isinstance(source, Path):
-        # A frame or a window of a picture is rendered too.
+        # If the sizes differ, the labels are of one frame or one part, which is rendered instead.
         with suppress(InputError):
             if picture_size(source, MAX_PIXELS) == size:
                 return read_bytes(source)

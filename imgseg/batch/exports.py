@@ -39,9 +39,9 @@ class Export:
     # options, and `gather` with the list of its results.
     part: Callable[..., Any] | None = None
     gather: Callable[[list[Any]], bytes] | None = None
-    # By format, what to do instead of asking for one that this export cannot have.
+    # For unsupported formats that users are likely to ask for, this says what to do instead.
     advice: Mapping[str, str] = field(default_factory=dict)
-    holds_shapes: bool = False  # Whether it can be made from annotations without drawing them.
+    holds_shapes: bool = False  # Whether it can be made from annotations without rasterising.
     # If set, this gives a job's path under the output folder, or None if it has no such file.
     layout: Callable[[Job, str], str | None] | None = None
     companions: Sequence["Export"] = ()  # Further files that are written with it.
@@ -165,11 +165,12 @@ SUMMARY = Export(
     gather=encoders.gather_summaries,
 )
 _EVERY_EXPORT = {each.name: each for row in (*_ROWS, SUMMARY) for each in (row, *row.companions)}
-NUMBERED = ""  # The key in a result's `extra` for the classes that the job numbered. It is no path.
+# A result's `extra` lists the job's `NumberedClasses` under this key, which no path can equal.
+NUMBERED = ""
 
 
 def export_named(path: str) -> str | None:
-    """Infer an export from a file's name. A picture's extension gives None, since many use it."""
+    """Infer an export from a file's name. An image format gives None, since many exports use it."""
     infix, extension = (PurePath(each).suffix[1:].lower() for each in (PurePath(path).stem, path))
     if any(extension in export.formats for export in _ROWS if export.formats[0] == "png"):
         return None

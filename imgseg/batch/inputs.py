@@ -56,9 +56,8 @@ class Selection(NamedTuple):
     include: Sequence[str] = ()  # If there are any, a file must match one of these patterns.
     label_maps: bool = False  # Whether the inputs are label maps or annotations, not pictures.
     derived: Collection[str] = ()  # Further infixes that mark a file as an output, to be skipped.
-    mentioned: str | None = None  # Files of this format are skipped, but with a notice.
-    # Skipped files of these formats are counted in a notice, which ends with the text given here.
-    counted: Mapping[str, str] = {}
+    # A notice counts the files of these formats that are left out, and ends with this advice.
+    advice: Mapping[str, str] = {}
     optional: Collection[str] = ()  # A job may lack the auxiliary inputs of these roles.
     max_pixels: int = MAX_PIXELS  # This bounds the size of the JSON files that are inspected.
 
@@ -137,8 +136,7 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
     """Make a job for each file under the folder that `selection` accepts as an input."""
     jobs: list[Job] = []
     derived: list[Job] = []
-    unasked: list[str] = []
-    skipped: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
     for relative, error in walk(folder, avoided):
         name = PurePath(relative)
         job = Job(str(Path(folder, relative)), relative, error=error)
@@ -146,36 +144,39 @@ def _in_folder(folder: str, selection: Selection, avoided: Collection[Path]) -> 
             jobs.append(job)
         elif _is_wanted(Path(job.name), selection) and _included(name, selection.include):
             (derived if _is_derived(name, selection) else jobs).append(job)
-        elif format_of(name) == selection.mentioned and not _is_derived(name, selection):
-            unasked.append(job.name)
         elif not _is_derived(name, selection):
-            skipped[format_of(name)] += 1
-    for file_format, reason in selection.counted.items():
-        if count := skipped[file_format]:
+            left_out[format_of(name)] += 1
+    for file_format, advice in selection.advice.items():
+        if count := left_out[file_format]:
             files = f"{count:,} {FORMATS[file_format].title} file{'s' * (count != 1)}"
-            notice(f"passed over {files} in {folder}. {reason}")
-    if unasked:
-        patterns = ",".join(f"*.{each}" for each in (*selection.formats, selection.mentioned))
-        notice(
-            f"passed over {len(unasked):,} named *.{selection.mentioned}, such as {unasked[0]}; "
-            f"--include '{patterns}' takes them too"
-        )
-    if selection.label_maps:  # If imgseg wrote label maps here, the other files are pictures.
-        own = [job for job in derived if job.has_own_labels]
-        annotations = [job for job in derived if named_as_annotations(job.name)]
-        # Another tool's file may be named like an export, as _annotations.coco.json is.
-        summaries = ((job, _annotations_in(job.name, selection.max_pixels)) for job in annotations)
-        jobs += [job for job, each in summaries if each and not each.from_imgseg]
-        jobs = jobs or annotations
-        return own or _label_maps_among(jobs, selection.max_pixels)
-    sources = {PurePath(job.name).with_suffix("") for job in jobs if not job.error}
-    names = (PurePath(job.name) for job in derived)
-    if lone := [name for name in names if name.with_suffix("").with_suffix("") not in sources]:
-        notice(
-            f"passed over {len(lone):,} named like imgseg's outputs, such as {lone[0]}; "
-            f"--include '*{''.join(lone[0].suffixes[-2:])}' takes them"
-        )
+            notice(f"left out {files} in {folder}. {advice}")
+    if selection.label_maps:
+        return _label_inputs(jobs, derived, selection.max_pixels)
+    _notice_orphans(jobs, derived)
     return jobs
+
+
+def _notice_orphans(inputs: Sequence[Job], derived: Sequence[Job]) -> None:
+    """Point out files that are named like outputs, but have no input and so may be the user's."""
+    stems = {PurePath(job.name).with_suffix("") for job in inputs if not job.error}
+    names = (PurePath(job.name) for job in derived)
+    if orphans := [name for name in names if name.with_suffix("").with_suffix("") not in stems]:
+        files = f"{len(orphans):,} file{'s' * (len(orphans) != 1)}"
+        notice(
+            f"left out {files} named like imgseg's outputs, such as {orphans[0]}. "
+            f"To take such files, add --include '*{''.join(orphans[0].suffixes[-2:])}'"
+        )
+
+
+def _label_inputs(jobs: list[Job], derived: list[Job], max_pixels: int) -> list[Job]:
+    """Choose a folder's label maps or annotations. Those in `derived` are named like outputs."""
+    if own := [job for job in derived if job.has_own_labels]:
+        return own  # Where imgseg has written label maps, the other files are pictures.
+    annotations = [job for job in derived if named_as_annotations(job.name)]
+    # Another tool's file may be named like an export, as _annotations.coco.json is.
+    summaries = ((job, _annotations_in(job.name, max_pixels)) for job in annotations)
+    foreign = [job for job, each in summaries if each and not each.from_imgseg]
+    return _label_maps_among(jobs + foreign or annotations, max_pixels)
 
 
 def _is_wanted(path: Path, selection: Selection) -> bool:
@@ -205,21 +206,22 @@ def _label_maps_among(jobs: list[Job], max_pixels: int) -> list[Job]:
     """
     summaries = {job.name: _annotations_in(job.name, max_pixels) for job in jobs}
     found = {name: each for name, each in summaries.items() if each}
-    drawn = _without_copies({name: each for name, each in found.items() if not each.is_data_set})
-    stored = [job for job in jobs if not named_as_annotations(job.name)]
-    # imgseg's COCO and YOLO files may name the label maps that they were traced from.
+    single = _without_copies({name: each for name, each in found.items() if not each.is_data_set})
+    rasters = [job for job in jobs if not named_as_annotations(job.name)]
+    # These are the pictures that the annotations were drawn on. imgseg's own COCO and YOLO files
+    # are no evidence of that, since they may name the label maps that they were traced from.
     pictures = {
         Path(name).parent / path
-        for name, each in (found.items() if stored else ())
+        for name, each in (found.items() if rasters else ())
         if not (each.from_imgseg and (each.is_data_set or not named_as_json(name)))
         for path in each.pictures
         if not each.is_data_set or format_of(PurePath(path)) == "jpg"
     }
-    if stored and not any(Path(job.name) in pictures for job in stored):
-        return stored
+    if rasters and not any(Path(job.name) in pictures for job in rasters):
+        return rasters
     # A file that cannot be read is taken too, so that it is reported.
     taken = (job for job in jobs if job.error or named_as_annotations(job.name))
-    return [job for job in taken if job.name in drawn or job.name not in found] or [
+    return [job for job in taken if job.name in single or job.name not in found] or [
         job for job in jobs if job.name in found
     ]
 
@@ -252,6 +254,7 @@ def _split_data_set(job: Job, max_pixels: int) -> list[Job]:
     ]
     if alone:
         return [replace(job, listed=listed[0])]
+    # Outputs are named after the pictures. Their folders are kept where the names alone may clash.
     names = [parts[-1] for parts in paths]
     if splits or len(set(names)) < len(names):
         names = [
@@ -263,7 +266,7 @@ def _split_data_set(job: Job, max_pixels: int) -> list[Job]:
 def _safe_parts(path: str) -> list[str]:
     """Split a picture's path, without any part such as ".." or "C:" that could leave a folder."""
     parts = [part for part in path.split("/") if part.strip(".") and not part.endswith(":")]
-    if os.name == "nt":  # Only there is a colon not allowed in a name.
+    if os.name == "nt":  # Windows allows no colon in a name.
         parts = [part.replace(":", "_") for part in parts]
     return [] if "\0" in path else parts
 
@@ -287,7 +290,7 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
         if folder:
             key = PurePath(job.relative).parent / stem
             keys = [key]
-            if job.listed:  # The folder may stand for any of those in the picture's path.
+            if job.listed:  # `place` may correspond to any folder in the picture's path.
                 *parents, name = job.listed.safe_path.split("/")
                 keys[:0] = [
                     PurePath(*parents[at:], stem_of(name)) for at in range(len(parents) + 1)
@@ -301,7 +304,7 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
         elif not matches and role in selection.optional:
             continue
         elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
-            cause = f"{' and '.join(matches)} all match" if matches else f"there is no {wanted}"
+            cause = f"{' and '.join(matches)} match equally" if matches else f"there is no {wanted}"
             if not matches and realpath(Path(place, job.relative)) == realpath(job.name):
                 cause += " other than the input itself"
             job.error = f"cannot find its {role}: {cause}; check --{role}"

@@ -38,7 +38,7 @@ class ListedPicture(NamedTuple):
     path: str  # Its path as the data set gives it.
     safe_path: str  # The same without parts such as "..", so that it stays within any folder.
     split: str | None  # "train", "val" or "test", if the data set says so.
-    alone: bool  # Whether it is the only picture, so that the job goes by the input's name.
+    alone: bool  # Whether it is the only picture, in which case the job is named after the input.
 
 
 @dataclass(slots=True)
@@ -79,6 +79,7 @@ class Job:
         return Path(self.name).stem.endswith(".labels")
 
     def locate(self, path: str) -> Path:
+        """Return a path that leads to the same file on whichever worker does the job."""
         return Path(self.root, path)
 
 
@@ -118,7 +119,7 @@ def perform(task: Task, job: Job) -> JobResult:
             return failure(job, f"unexpected {type(error).__name__} ({error}); please report it")
     seconds = time.perf_counter() - started
     rows = [
-        {**_identity(job), **written, **row, "seconds": row.get("seconds", seconds)}
+        {**_input_keys(job), **written, **row, "seconds": row.get("seconds", seconds)}
         for row in result.rows
     ]
     return JobResult(rows, extra=result.extra, notices=notices, streamed=streamed)
@@ -127,10 +128,10 @@ def perform(task: Task, job: Job) -> JobResult:
 def failure(job: Job, message: str) -> JobResult:
     """The result of a job that failed. Its message is one line, without the input's name."""
     cause = " ".join(message.removeprefix(f"{job.locate(job.name)}: ").splitlines())
-    return JobResult([{**_identity(job), "error": cause}], error=cause)
+    return JobResult([{**_input_keys(job), "error": cause}], error=cause)
 
 
-def _identity(job: Job) -> Row:
+def _input_keys(job: Job) -> Row:
     """Return the result fields that name a job's input, and its picture in a data set."""
     return {"input": job.name} | ({"picture": job.title} if job.title != job.name else {})
 

@@ -14,6 +14,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from imgseg.batch.jobs import STREAM, Job, Target
+from imgseg.batch.text import either
 from imgseg.io.formats import format_of, stem_of
 from imgseg.io.rasters import is_zarr
 from imgseg.runtime.errors import OptionError
@@ -32,13 +33,13 @@ class OutputKind(NamedTuple):
     format_for: Callable[[Job], str | None] = lambda job: None
     # If set, this gives a job's path under the output folder, or None if it has no such output.
     layout: Callable[[Job, str], str | None] | None = None
-    # For formats that users are likely to ask for in vain, this says what to do instead.
+    # For unsupported formats that users are likely to ask for, this says what to do instead.
     advice: Mapping[str, str] = {}
 
     def refusal(self, file_format: str, choices: str) -> str:
         """Say that this kind has no such format, and what the user can do about it."""
         advice = f". {self.advice[file_format]}" if file_format in self.advice else ""
-        return f"{self.name} cannot be written as .{file_format}; use {choices}{advice}"
+        return f"cannot save the {self.name} as .{file_format}; use {choices}{advice}"
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class Destination:
     from_label_maps: bool = False  # If so, the overlay of a.labels.png is named a.overlay.png.
 
     def __post_init__(self) -> None:
-        if (self.file is not None) + (self.folder is not None) + self.in_place > 1:
-            raise OptionError("give only one of -o, -d and --in-place")
+        places = {"-o": self.file is not None, "-d": self.folder is not None}
+        given = [flag for flag, used in (places | {"--in-place": self.in_place}).items() if used]
+        if len(given) > 1:
+            raise OptionError(f"give only one of {given[0]} and {given[1]}")
         if self.skip_existing and self.in_place:
             raise OptionError("--skip-existing would skip every file under --in-place; drop one")
         if self.file not in (None, STREAM) and _names_a_folder(self.file):
@@ -69,14 +72,18 @@ def _names_a_folder(path: str) -> bool:
 def explain_stray_output(inputs: Sequence[str], jobs: list[Job]) -> None:
     """Suggest -o or -d in the error for a missing last input, which may be meant as the output.
 
-    Many tools take their output as a last argument, as in `convert in.png out.png`.
+    Many tools take their output as a last argument, as in `convert in.png out.png`. The other jobs
+    are still done, as after any missing input, so the message says where their outputs go.
     """
     last = inputs[-1]
-    if len(inputs) < 2 or last == STREAM or os.path.lexists(last):
+    if len(jobs) < 2 or jobs[-1].name != last or last == STREAM or os.path.lexists(last):
         return
-    flag = "-o" if PurePath(last).suffix and len(jobs) == 2 else "-d"
-    if jobs[-1].name == last and (flag == "-o" or not PurePath(last).suffix):
-        jobs[-1].error = f"no such file or directory; to write the output there, use {flag} {last}"
+    first, flag = jobs[0], "-o" if PurePath(last).suffix else "-d"
+    if first.targets and (flag == "-d" or len(jobs) == 2):
+        cause = f"no such file or directory; to write the output there, use {flag} {last}"
+        if first.error is None and os.path.lexists(first.name):
+            cause += f". Without {flag}, {first.title} is written to {next(_paths(first))}"
+        jobs[-1].error = cause
 
 
 def assign_targets(
@@ -104,7 +111,7 @@ def assign_targets(
     if destination.skip_existing:
         jobs = [job for job in jobs if not _is_done(job)]
     elif not (destination.force or destination.in_place or destination.file):
-        _protect_own_folders(jobs)
+        _protect_input_folders(jobs)
     return jobs
 
 
@@ -130,15 +137,19 @@ def check_shared_outputs(
         taken.add(os.path.realpath(path))
 
 
-def named_target(path: str, kind: OutputKind, fallback: str | None = None) -> Target:
-    """Make a target of a path that the user gave, in the format of its extension or `fallback`."""
+def named_target(
+    path: str, kind: OutputKind, fallback: str | None = None, or_else: str = ""
+) -> Target:
+    """Make a target of a path that the user gave, in the format of its extension or `fallback`.
+
+    `or_else` adds a second remedy to the error for a path without an extension.
+    """
     extension = "" if path == STREAM else format_of(PurePath(path))
     is_device = path == STREAM or (Path(path).exists() and not Path(path).is_file())
     file_format = extension or fallback or (kind.formats[0] if is_device else "")
-    allowed = ", ".join(f".{each}" for each in kind.formats)
+    allowed = either([f".{each}" for each in kind.formats])
     if not file_format:
-        for_folder = ", or give a folder with -d" * bool(kind.infix or kind.advice)
-        raise OptionError(f"{path} has no extension; use {allowed}{for_folder}")
+        raise OptionError(f"{path} has no extension; use {allowed}{or_else}")
     if fallback not in (None, file_format):
         raise OptionError(f"{path} disagrees with --format; use .{fallback}, or drop --format")
     if file_format not in kind.formats:
@@ -149,12 +160,12 @@ def named_target(path: str, kind: OutputKind, fallback: str | None = None) -> Ta
 def _check_formats(kinds: Sequence[OutputKind], destination: Destination) -> None:
     wanted = destination.file_format
     if not kinds and (destination.file or destination.folder or wanted):
-        raise OptionError("nothing is exported, so -o, -d and --format have no use; drop them")
+        raise OptionError("nothing is exported, so -o, -d and --format have no effect")
     # A kind that lacks the format keeps its default. JPEG is refused unless it suits every kind,
     # since the user might otherwise expect labels in it.
     unsuited = [kind for kind in kinds if wanted and wanted not in kind.formats]
     if wanted and unsuited and (len(unsuited) == len(kinds) or wanted == "jpg"):
-        raise OptionError(unsuited[0].refusal(wanted, f"--format {', '.join(unsuited[0].formats)}"))
+        raise OptionError(unsuited[0].refusal(wanted, f"--format {either(unsuited[0].formats)}"))
 
 
 def _target(job: Job, kind: OutputKind, destination: Destination) -> Target | None:
@@ -163,12 +174,13 @@ def _target(job: Job, kind: OutputKind, destination: Destination) -> Target | No
             raise OptionError(f"{kind.name} writes a whole folder; name it with -d")
         laid_out = kind.layout(job, destination.folder)
         return Target(laid_out, format_of(PurePath(laid_out))) if laid_out else None
-    if own := not destination.in_place and kind.format_for(job):
-        kind = kind._replace(formats=list(dict.fromkeys([own, *kind.formats])))
+    if not destination.in_place and (default := kind.format_for(job)):
+        kind = kind._replace(formats=list(dict.fromkeys([default, *kind.formats])))
     if destination.file is not None:
-        return named_target(destination.file, kind, destination.file_format)
+        or_else = ", or give a folder with -d"
+        return named_target(destination.file, kind, destination.file_format, or_else)
     if job.name == STREAM and destination.folder is None:
-        raise OptionError("standard input has no folder to write beside; give -o or -d")
+        raise OptionError("the output of standard input needs a place; give -o or -d")
     if destination.in_place:
         return Target(job.name, kind.formats[0])
     chosen = destination.file_format if destination.file_format in kind.formats else None
@@ -224,7 +236,7 @@ def _is_done(job: Job) -> bool:
     )
 
 
-def _protect_own_folders(jobs: list[Job]) -> None:
+def _protect_input_folders(jobs: list[Job]) -> None:
     """Fail the jobs whose outputs would replace a file in a folder that holds inputs."""
     folders = {Path(name).parent.resolve() for name in {job.name for job in jobs} - {STREAM}}
     for job in jobs:

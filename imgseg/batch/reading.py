@@ -48,7 +48,7 @@ from imgseg.runtime.notices import notice
 from imgseg.segmentation.pipeline import Pipeline, Scoring
 
 Grid = Image | LabelMap | None  # The raster that gives annotations their size and georeferencing.
-_BY_PARTS = ", or segment a TIFF or Zarr by parts, with --window, --mask, --level or --tiled"
+_IN_PARTS = ", or segment a TIFF or Zarr in parts, with --window, --mask, --level or --tiled"
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class JobReader:
                 raise
             if (self.window or "mask" in job.auxiliary) and has_windows(job.source()):
                 return self._pipeline_of_scene(job)
-            raise InputError(f"{error}{_BY_PARTS}") from error
+            raise InputError(f"{error}{_IN_PARTS}") from error
         truth, mask = self.truth(job, image), self.mask(job, image)
         markers = self.markers(job, image)
         return Pipeline(
@@ -162,11 +162,11 @@ class JobReader:
         try:
             self.request.check_size(scene.window.width, scene.window.height, channels)
         except TooLargeError as error:
-            raise InputError(f"{error}{_BY_PARTS}") from error
+            raise InputError(f"{error}{_IN_PARTS}") from error
         if scene.window != raster.whole:
             notice(
-                f"the picture is over the limit, so the outputs cover only {scene.window}, "
-                "and count pixels from that corner"
+                f"the picture has more pixels than `max_pixels`, so the outputs cover only "
+                f"{scene.window}, and their coordinates start at its top left corner"
             )
         image = scene.source(scene.whole)
         return Pipeline(
@@ -180,13 +180,13 @@ class JobReader:
         )
 
     def _on_scene(self, job: Job, role: str, scene: Scene) -> Job:
-        """Return a job whose file in this role covers the scene, and nothing more."""
+        """Return a job whose file in this role is cropped to the scene, in memory if need be."""
         if role not in job.auxiliary:
             return job
         source, is_whole = job.source(role), scene.window == scene.raster.whole
         if is_whole and not (self.level or is_zarr(source)):
             return job
-        if scene.metadata.transform and is_annotations(source):  # Shapes on a map fit any grid.
+        if scene.metadata.transform and is_annotations(source):  # Map coordinates suit any crop.
             return job
         options = ReadOptions(None, self.request.max_pixels, numbers=role == "truth")
         part = open_beside(source, role, scene.raster, options).read(scene.window)
@@ -206,9 +206,8 @@ class JobReader:
     def frame_readers(self, job: Job) -> tuple[tuple[Axis, ...], Iterator["JobReader"]]:
         """Return the stack axes of the frames that the user chose, and a reader for each frame.
 
-        A frame is decoded only when the iterator reaches its reader.
-
-        Any other file of the job must have as many frames as the input, or be a single picture.
+        A frame is decoded only when the iterator reaches its reader. Any other file of the job must
+        have as many frames as the input, or be a single picture.
         """
         assert self.frames is not None
         axes = self.axes(job)
@@ -252,7 +251,7 @@ class JobReader:
         self._check_frame_is_used(job)
         truth = job.auxiliary.get("truth")
         if truth and named_as_annotations(job.name) and not named_as_annotations(truth):
-            grid = self._label_map(job, "truth", None)
+            grid = self._label_map(job, "truth", None)  # Annotations are drawn at its size.
             return self._label_map(job, None, grid), self.truth(job, grid)
         result = self._label_map(job, None, None)
         return result, self.truth(job, result)
@@ -263,7 +262,7 @@ class JobReader:
         with reading(source) as file:
             if not holds_annotations(file, source):
                 return None
-            request = self._picture(job, None, grid)
+            request = self._annotation_request(job, None, grid)
             found = read_annotations(file, source, request, self.class_map.from_one)
             return prepare(*found, () if "truth" in job.auxiliary else self.scoring.ignore)
 
@@ -351,16 +350,15 @@ class JobReader:
         with reading(source) as file:
             if not holds_annotations(file, source):
                 return None
-            picture = self._picture(job, role, grid)
-            return draw_annotations(file, source, picture, class_map, self.read_as)
+            request = self._annotation_request(job, role, grid)
+            return draw_annotations(file, source, request, class_map, self.read_as)
 
     def _label_map(self, job: Job, role: str | None, grid: Grid) -> LabelMap:
         source = _rereadable(job.source(role))
-        return self._rasterised(
-            job, role, source, grid, self.class_map_of(job)
-        ) or self._interpreted(
-            LabelMap(*read_label_map(source, self.request.max_pixels, self._frame(source)))
-        )
+        if drawn := self._rasterised(job, role, source, grid, self.class_map_of(job)):
+            return drawn
+        stored = read_label_map(source, self.request.max_pixels, self._frame(source))
+        return self._interpreted(LabelMap(*stored))
 
     def _interpreted(self, stored: LabelMap) -> LabelMap:
         """Apply the user's class names and `read_as` to a label map that was stored as a raster."""
@@ -369,14 +367,14 @@ class JobReader:
             return split_binary_mask(named)
         return named._replace(by_class=self.read_as == "classes" or self.class_map.given)
 
-    def _picture(self, job: Job, role: str | None, grid: Grid) -> AnnotationRequest:
+    def _annotation_request(self, job: Job, role: str | None, grid: Grid) -> AnnotationRequest:
         """Describe the picture whose annotations are wanted, since a file may cover many."""
         name = (
             job.relative if named_as_annotations(job.name) else job.auxiliary.get("image", job.name)
         )
         alone = role is None or self.one_input or stem_of(job.auxiliary[role]) == stem_of(name)
         key = None if role == "mask" else self.class_key
-        picture = AnnotationRequest(
+        request = AnnotationRequest(
             job.listed.path if job.listed else name,
             alone=alone,
             max_pixels=self.request.max_pixels,
@@ -385,13 +383,10 @@ class JobReader:
             frame=self.request.frame,
             position=job.listed.position if job.listed and role is None else None,
         )
-        if isinstance(grid, LabelMap):
-            return picture._replace(size=grid.labels.shape, metadata=grid.metadata)
-        return (
-            picture._replace(size=grid.pixels.shape[:2], metadata=grid.metadata)
-            if grid
-            else picture
-        )
+        if grid is None:
+            return request
+        size = grid.labels.shape if isinstance(grid, LabelMap) else grid.pixels.shape[:2]
+        return request._replace(size=size, metadata=grid.metadata)
 
 
 def buffered(job: Job) -> Job:

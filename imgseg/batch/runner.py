@@ -4,7 +4,7 @@ Nothing here prints. The commands add their progress bar and tables in `cli/runn
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from imgseg.batch.inputs import Selection, find_jobs
@@ -40,14 +40,14 @@ class Batch:
         self.several = len(self.jobs) > 1 or any(job.name not in inputs for job in self.jobs)
         self.done = self.failed = self.skipped = 0
         self.holds_gil = False  # Whether the jobs are pure Python, and so are run one by one.
+        # The files other than the jobs' own that the run reads, and that no output may replace.
+        self.also_read: list[str] = []
         self._threads, self._scheduler = threads, scheduler
 
-    def plan(
-        self, kinds: Sequence[OutputKind], destination: Destination, also_read: Iterable[str] = ()
-    ) -> None:
+    def plan(self, kinds: Sequence[OutputKind], destination: Destination) -> None:
         """Name each job's outputs, and drop the jobs that the destination says to skip."""
         found = len(self.jobs)
-        self.jobs = assign_targets(self.jobs, kinds, destination, also_read)
+        self.jobs = assign_targets(self.jobs, kinds, destination, self.also_read)
         self.skipped = found - len(self.jobs)
 
     def run(self, task: Task) -> Iterator[tuple[Job, JobResult]]:

@@ -33,7 +33,7 @@ from imgseg.runtime.threads import parallel_imap
 
 FrameTask = Callable[[JobReader, Job], JobResult]  # The work on one picture, or on one frame.
 STACK_FORMATS = ("tif", "csv")  # The formats that can hold the outputs of many frames.
-_MOST_LISTED = 5  # A notice lists at most this many of the frames that gave it.
+_MAX_LISTED = 5  # A notice lists at most this many of the frames that gave it.
 
 
 def for_each_frame(task: FrameTask, reader: JobReader, job: Job) -> JobResult:
@@ -51,7 +51,7 @@ def for_each_frame(task: FrameTask, reader: JobReader, job: Job) -> JobResult:
         return result._replace(extra=[result.extra])
     axes, readers = reader.frame_readers(job)
     rows: list[Row] = []
-    extras, noticed = [], defaultdict(list)
+    extras, frames_by_notice = [], defaultdict(list)
     with ExitStack() as temporaries:
         spools = {
             target: _Spool(temporaries.enter_context(tempfile.TemporaryFile()))
@@ -62,12 +62,12 @@ def for_each_frame(task: FrameTask, reader: JobReader, job: Job) -> JobResult:
             rows.append(row)
             extras.append(result.extra)
             for text in result.notices:
-                noticed[text].append(row["frame"])
+                frames_by_notice[text].append(row["frame"])
             for target, data in result.files.items():
                 spools[target].append(data, layouts.get(target))
             reader.on_frame()
         streamed = _write_stacks(job, spools, axes)
-    for text, frames in noticed.items():
+    for text, frames in frames_by_notice.items():
         notice(text if len(frames) == len(rows) else f"{_listed(frames)}: {text}")
     outputs = {"outputs": [target.path for target in spools]} if spools else {}
     return JobResult([outputs | row for row in rows], streamed, extras)
@@ -109,7 +109,7 @@ def _decoded(data: bytes) -> Image:
 
 
 def _listed(frames: Sequence[int]) -> str:
-    numbers, rest = ", ".join(map(str, frames[:_MOST_LISTED])), len(frames) - _MOST_LISTED
+    numbers, rest = ", ".join(map(str, frames[:_MAX_LISTED])), len(frames) - _MAX_LISTED
     return f"frame{'s' * (len(frames) > 1)} {numbers}" + f" and {rest:,} more" * (rest > 0)
 
 
@@ -127,8 +127,8 @@ class _Spool:
             self._layouts.add(layout)
         if len({each.size for each in self._layouts}) > 1:
             raise InputError(
-                "its frames differ in size or bands, so they make no stack; pick one with "
-                "`frame=N`, or ask only for tables"
+                "its frames differ in size or bands, so their outputs cannot form one stack; pick "
+                "one with `frame=N`, or ask only for tables"
             )
         try:
             self._file.write(data)
@@ -146,7 +146,7 @@ class _Spool:
         if self._layouts:
             tiff.write_stack(file, self._uniform(map(_decoded, parts)), axes, self._checksum)
             return
-        # An empty table may lack the columns of classes, so the longest heading is the whole one.
+        # An empty table may lack the columns of classes, so the longest header row is taken.
         file.write(max((part.partition(b"\n")[0] for part in parts), key=len) + b"\n")
         self._file.seek(0)
         file.writelines(self._file.read(length).partition(b"\n")[2] for length in self._lengths)

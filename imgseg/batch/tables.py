@@ -9,17 +9,17 @@ from imgseg.batch.jobs import Row
 from imgseg.batch.text import printable
 from imgseg.metrics.families import FAMILIES, POOLED, SCORES, Score
 
-_MOST_CLASSES = 200  # With more, the labels are surely objects, and a table would flood a terminal.
+_MAX_CLASSES = 200  # With more, the labels are surely objects, and a table would flood a terminal.
 _AVERAGED = (
     *("threshold", "k", "segments", "count", *SCORES, "silhouette_margin"),
     *("boundary_precision", "boundary_recall", "inertia", "area", "seconds"),
     *("bytes_in", "bytes_out"),
 )
 _CAVEATS = {
-    "psnr": "a mean PSNR leaves out the pictures that are exact",
-    "silhouette": "a mean silhouette leaves out the pictures where it is undefined",
+    "psnr": "the mean PSNR leaves out the pictures that are reproduced exactly",
+    "silhouette": "the mean silhouette leaves out the pictures where it is undefined",
 }
-MATCHED_NOTE = "the segments were matched to the true classes one to one, in the way that fits best"
+MATCHED_NOTE = "for the class scores, the segments were matched one to one with the true classes"
 
 
 class Column(NamedTuple):
@@ -45,6 +45,7 @@ def _score_column(score: Score) -> Column:
     return Column(score.key, score.heading, width, score.form.format if score.form else plain)
 
 
+ALL_SCORES = SCORES | {score.key: score for score in POOLED.values()}
 COLUMNS = (
     Column("frame", "frame", 5, str),
     Column("threshold", "threshold", 9, _amount),
@@ -56,7 +57,7 @@ COLUMNS = (
     Column("bytes_in", "bytes in", 11, _count),
     Column("bytes_out", "bytes out", 11, _count),
     Column("ratio", "ratio", 6, "{:.3f}".format),
-    *map(_score_column, (*SCORES.values(), *POOLED.values())),
+    *map(_score_column, ALL_SCORES.values()),
     Column("seconds", "seconds", 7, "{:.2f}".format),
 )
 
@@ -82,7 +83,7 @@ def cell(row: Row, column: Column) -> str:
 def class_lines(row: Row) -> list[str]:
     """Format the IoU and Dice score of each class as lines of a table, if the row has them."""
     ious, dices = row.get("iou_by_class", {}), row.get("dice_by_class", {})
-    if not 0 < len(ious) <= _MOST_CLASSES:
+    if not 0 < len(ious) <= _MAX_CLASSES:
         return []
     cells = [(printable(str(key)), f"{ious[key]:.3f}", f"{dices[key]:.3f}") for key in ious]
     cells.insert(0, ("class", "IoU", "Dice"))
@@ -94,7 +95,7 @@ class Means:
     """Running means over rows of results, in memory that does not grow with their number.
 
     A value of None is left out of its mean. Some families of scores are pooled over the pixels or
-    objects of all the rows instead of being averaged.
+    objects of all the rows instead of being averaged, and `largest_error` is the largest of all.
     """
 
     def __init__(self) -> None:
@@ -103,9 +104,11 @@ class Means:
         self._nulls: set[str] = set()
         self._pools: dict[str, Any] = {}
         self._matched = False
+        self._largest_error = 0
 
     def add(self, row: Row) -> None:
         self._matched |= row.get("classes_matched", False)
+        self._largest_error = max(self._largest_error, row.get("largest_error") or 0)
         for name, family in FAMILIES.items():
             if family.pool and family.scores[0].key in row:
                 self._pools.setdefault(name, family.pool()).add(row)
@@ -129,6 +132,8 @@ class Means:
         if "silhouette_margin" in sums:
             sums["silhouette_margin"] = math.sqrt(sums["silhouette_margin"])
         row = {key: sums[key] / self._counts[key] if self._counts[key] else None for key in sums}
+        if self._counts["largest_error"]:
+            row["largest_error"] = self._largest_error
         for pool in self._pools.values():
             row.update(pool.row())
         return row

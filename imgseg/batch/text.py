@@ -1,4 +1,4 @@
-"""Escaping of users' text, so that it stays plain text in a terminal or a spreadsheet.
+"""Text for terminals and spreadsheets, in which users' own text is escaped so that it stays text.
 
 This imports only the standard library, since even `imgseg --help` loads it.
 """
@@ -17,6 +17,11 @@ def printable(text: str) -> str:
         ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter
         for letter in text
     )
+
+
+def either(words: Sequence[str]) -> str:
+    """List alternatives for a message, as in "png, gif or webp"."""
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def error_line(message: str) -> str:

@@ -52,8 +52,8 @@ def find_pictures(jobs: Sequence[Job], label_maps: bool, max_pixels: int) -> Non
             missing.append(job)
     if missing:
         notice(
-            f"no picture was found for {len(missing):,} of {len(jobs):,} label files, such as that "
-            f"of {missing[0].title}; give `image`, or copy them into the folder images"
+            f"no picture was found for {len(missing):,} of {len(jobs):,} inputs, such as "
+            f"{missing[0].title}; give `image`, or copy the pictures into the data set's images/"
         )
 
 
@@ -63,11 +63,9 @@ def _annotated_picture(job: Job, max_pixels: int) -> str | None:
     if job.listed:
         name, top = job.listed.path, path.parent
     elif named_as_annotations(path) and (summary := summarise_file(path, max_pixels)):
-        name, top = (
-            next(iter(summary.pictures), ""),
-            path.parents[len(Path(job.relative).parts) - 1],
-        )
-        if name and path.suffix == ".txt":  # YOLO's reader has kept to the data set's folder.
+        name = next(iter(summary.pictures), "")
+        top = path.parents[len(Path(job.relative).parts) - 1]
+        if name and path.suffix == ".txt":  # YOLO's reader only finds pictures in the data set.
             return str(path.parent / name)
     else:
         return None
@@ -115,7 +113,7 @@ def picture_path(job: Job, folder: str) -> str | None:
 class ClassLists:
     """The files that name a run's YOLO classes: the plain list of classes, and data.yaml.
 
-    They are made once all jobs are done. Where no such file is due, the names are printed.
+    They are made once all jobs are done. If the run writes neither, a notice lists the classes.
     """
 
     def __init__(
@@ -125,12 +123,9 @@ class ClassLists:
         self._names_file = names_file
         targets = (job.targets["yolo"].path for job in jobs if "yolo" in job.targets)
         self._lists = {str(Path(each).with_name(CLASS_LIST)) for each in targets if each != STREAM}
-        self._splits = {
-            split if split in SPLITS else ""
-            for job in jobs
-            if "yolo-dataset" in job.targets
-            for split in (*_place(job).parts[:-1], "")[:1]
-        }
+        # These are the splits of the data set that is written. "" stands for pictures in none.
+        tops = (_place(job).parent.parts[:1] for job in jobs if "yolo-dataset" in job.targets)
+        self._splits = {top[0] if top and top[0] in SPLITS else "" for top in tops}
         if self._splits:
             self._lists.add(str(self._folder / DATA_YAML))
             check_shared_outputs([str(self._folder / DATA_YAML)], jobs)
@@ -216,13 +211,13 @@ class ClassLists:
         folders: dict[str, str] = {each: f"images/{each}" for each in present}
         if present and "" in self._splits:
             notice("pictures that came from no train, val or test folder are in none of the splits")
-        everything = next(iter(folders.values()), "images")
-        if lacking := [each for each in ("train", "val") if each not in folders]:
+        fallback = next(iter(folders.values()), "images")
+        if missing := [each for each in ("train", "val") if each not in folders]:
             notice(
-                f"no folder or file is named {' or '.join(lacking)}, so {DATA_YAML} uses "
-                f"{everything} instead; add a separate split for a fair validation"
+                f"no folder or file is named {' or '.join(missing)}, so {DATA_YAML} uses "
+                f"{fallback} instead; add a separate split for a fair validation"
             )
-        return {"train": everything, "val": everything} | folders
+        return {"train": fallback, "val": fallback} | folders
 
 
 def _classes(names: Mapping[int, str]) -> Iterable[tuple[int, str]]:

@@ -1,4 +1,4 @@
-"""The `compare` command: its flags, and printing what `comparison` finds."""
+"""The command `imgseg compare`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -45,7 +45,7 @@ _FOR_PALETTE = {
 }
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("-m", "-t", "-k", "--truth", "--plot", "--report"))
 @options.inputs
 @option(
     "Method",
@@ -53,8 +53,7 @@ _FOR_PALETTE = {
     "--method",
     **options.several(SWEPT_METHODS, "NAME"),
     default="qtd",
-    help=f"The methods to try: any of {', '.join(METHODS)}. "
-    "Or use palette alone, to compress with each number of colours in -k.",
+    help=f"Try any of {', '.join(METHODS)}; or palette alone, which compresses.",
 )
 @method_flags(sweeping=True, others=[PALETTE])
 @flag(
@@ -179,8 +178,8 @@ def _run_printing_best(run: Run, task: Task) -> Iterator[JobResult]:
 def _print_findings(printer: Printer, findings: Findings, are_means: bool) -> None:
     """Print the table of scores and the recommendation.
 
-    With --json, only means over several images are printed, since each image's own results have
-    been printed already.
+    `are_means` says that they cover several images. With --json, only such means are printed,
+    since each image's own results have been printed already.
     """
     if printer.as_json:
         for row in findings.rows if are_means else ():

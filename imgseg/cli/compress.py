@@ -38,13 +38,17 @@ _OTHER_FORMATS = {
     "jxl": "To write JPEG XL, use an encoder such as cjxl",
     "svg": TRACING,
 }
-_PASSED_OVER = {
+_LEFT_OUT = {  # What to say of the files of these formats, which are not taken from a folder.
+    "gif": "To compress GIFs too, add --include '*.png,*.gif'",
     "jpg": _FOR_JPEG,
     "webp": "Use cwebp for lossy ones, or --include '*.webp' for animated and lossless ones",
 }
 
 
-@click.command(cls=options.Command, everyday=("--quality",))
+@click.command(
+    cls=options.Command,
+    everyday=("-m", "-k", "--quality", "--max-bytes", "--max-error", "--in-place"),
+)
 @options.inputs
 @option(
     "Method",
@@ -76,9 +80,8 @@ _PASSED_OVER = {
 @options.frame
 @options.running
 def compress(**arguments: Any) -> int:
-    """Shrink images and animations with a palette, or into .qtd files.
-
-    In a folder, -m palette takes only PNGs, unless --include names others.
+    """Shrink images and animations with a palette, or into .qtd files. From a
+    folder, -m palette takes only the PNGs, unless --include names others.
 
     \b
     Examples:
@@ -95,12 +98,12 @@ def compress(**arguments: Any) -> int:
             ("max_error",): (not by_palette, "-m qtd"),
             ("k", "shared_palette"): (
                 not arguments["palette"],
-                "a palette to choose, without --palette",
+                "a run without --palette",
             ),
-            ("file_format", "frame"): (not arguments["in_place"], "a new file, without --in-place"),
+            ("file_format", "frame"): (not arguments["in_place"], "a run without --in-place"),
             ("output", "directory", "file_format", "frame", "force", "skip_existing"): (
                 not arguments["check"],
-                "a new file, without --check",
+                "a run without --check",
             ),
         }
     )
@@ -113,17 +116,17 @@ def _by_palette(arguments: Arguments) -> int:
     """Compress every input by palette, after a first pass over them if they are to share one."""
     fixed = read_palette(arguments["palette"]) if arguments["palette"] else None
     chosen = replace(PaletteOptions(**typed_values(arguments, OPTIONS.values())), palette=fixed)
-    selection = Selection({"png"}, mentioned="gif", counted=_PASSED_OVER)
+    selection = Selection({"png"}, advice=_LEFT_OUT)
     run = Run(arguments, None if arguments["include"] else selection)
-    everything = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
+    all_jobs = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = OutputKind("image", PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
     kind = kind._replace(format_for=partial(animated_format, run.request), advice=_OTHER_FORMATS)
     if not arguments["check"]:
-        run.plan_outputs([kind], also_read=[arguments["palette"]] if arguments["palette"] else [])
+        run.plan_outputs([kind])
     if arguments["shared_palette"] and run.jobs:
-        outcomes = run.each(partial(count_colours, run.request), everything)
-        # A file that cannot be read fails again in its turn, with its own message.
-        if histogram := sum_histograms(each.extra for _, each in outcomes if each.error is None):
+        results = run.each(partial(count_colours, run.request), all_jobs)
+        # A file that cannot be read fails again, with a message, when it is compressed.
+        if histogram := sum_histograms(each.extra for _, each in results if each.error is None):
             shared = palette_of_histogram(histogram, chosen.k, alpha=True)
             chosen = replace(chosen, palette=shared.colors)
     if arguments["check"]:

@@ -38,7 +38,10 @@ def _pixels(form: str) -> dict[str, Any]:
     return {"type": parse, "metavar": form}
 
 
-@click.command(cls=options.Command)
+@click.command(
+    cls=options.Command,
+    everyday=("--box", "--keep", "--drop", "--crop", "--background", "--export"),
+)
 @options.inputs
 @option("Hints", "--box", **_pixels("X0,Y0,X1,Y1"), help="The object lies inside this box.")
 @option(

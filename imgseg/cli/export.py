@@ -18,7 +18,7 @@ from imgseg.io.formats import named_as_annotations
 _OFFERED = [name for name, export in EXPORTS.items() if export.needs != "method"]
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("--image", "--export", "--csv", "--summary"))
 @options.paths("LABELS...")
 @option(
     "Input",
@@ -37,7 +37,7 @@ def export(**arguments: Any) -> int:
     """Turn any tool's label maps or annotations into overlays, tables or polygons. Label 0 is
     taken to be the background.
 
-    Example: imgseg export masks/ --image photos/ --export overlay --csv cells.csv -d out
+    Example: imgseg export masks/ --image photos/ --export overlay -d out
     """
     chosen = segment_options.chosen_exports(
         arguments, (), lambda export: None if arguments[str(export.needs)] else f"--{export.needs}"
@@ -51,10 +51,12 @@ def export(**arguments: Any) -> int:
     reader = segment_options.job_reader(arguments, label_maps=True)
     run = Run(arguments, Selection(label_maps=True))
     # The classes of annotations are known already, and can be checked against earlier outputs.
-    known = bool(run.jobs) and named_as_annotations(run.jobs[0].name)
-    classes = reader.class_map.from_one.names() if known else {}
+    are_annotations = bool(run.jobs) and named_as_annotations(run.jobs[0].name)
+    classes = reader.class_map.from_one.names() if are_annotations else {}
     exporter = segment_options.plan_exports(run, arguments, chosen, classes)
     only_converts = all(each.holds_shapes for each in chosen) and not measures
-    run.holds_gil = known and only_converts and not (arguments["image"] or arguments["read_as"])
+    run.holds_gil = (
+        are_annotations and only_converts and not (arguments["image"] or arguments["read_as"])
+    )
     task = partial(for_each_frame, partial(export_job, exporter))
     return segment_options.tabulate_frames(run, reader, task, gathered=exporter.gatherers)

@@ -85,16 +85,12 @@ class _CommandGroup(click.Group):
 )
 @click.version_option(imgseg.__version__, "-V", "--version", prog_name="imgseg")
 def cli() -> None:
-    """Segment and compress images by clustering their pixels.
+    """Segment and compress images. For a command's options: imgseg help COMMAND
 
     \b
-    Examples:
       imgseg segment photo.jpg -d out       divide a picture into regions
-      imgseg cutout products/ -d out        remove the background of each photo
       imgseg compare photo.jpg              choose a quad-tree threshold
       imgseg compress site/ -d small        shrink a folder of PNGs
-
-    To see a command's options, run imgseg help COMMAND.
     """
 
 
@@ -114,20 +110,20 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "imgseg"
         asked = error.option_name.lstrip("-") if isinstance(error, click.NoSuchOption) else ""
-        _complain(f"{_OUT_OF_SCOPE.get(asked, error.format_message())} See {command} --help.")
+        _print_error(f"{_OUT_OF_SCOPE.get(asked, error.format_message())} See {command} --help.")
         return _WRONG_USAGE
     except ImgsegError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return _WRONG_USAGE if isinstance(error, OptionError) else _FAILED
     except MemoryError:
-        _complain("out of memory; close other programs or raise the limit")
+        _print_error("out of memory; close other programs, or use a smaller image")
     except OSError as error:
         if error.errno != errno.EPIPE:
-            _complain(f"{error.filename or 'output'}: {error.strerror or error}")
-    except SystemExit as leaving:  # click raises this after shell completion or a broken pipe.
-        return _FAILED if leaving.code else 0
+            _print_error(f"{error.filename or 'output'}: {error.strerror or error}")
+    except SystemExit as stop:  # click raises this after shell completion or a broken pipe.
+        return _FAILED if stop.code else 0
     return _FAILED
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     click.echo(error_line(message), err=True)

@@ -18,11 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Decorator = Callable[[Function], Function]
 Arguments = dict[str, Any]  # Every option's value, by name.
 
-_EVERYDAY = {  # The flags that -h shows, wherever a command has them.
-    *("-m", "-t", "-k", "--truth", "--image", "--export", "--csv", "--plot", "--report"),
-    *("--box", "--keep", "--drop", "--crop", "--max-bytes", "--max-error", "--in-place"),
-    *("-o", "-d", "--json"),
-}
+_EVERYDAY = ("-o", "-d", "--json")  # -h shows these flags, wherever a command has them.
 
 
 class SectionOption(click.Option):
@@ -35,15 +31,17 @@ class SectionOption(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
         # click's own record would add each number's range, which only makes the help longer.
         names = ", ".join(sorted(self.opts, key=len))
-        shown = self.show_default and self.default
-        default = self.show_default if isinstance(self.show_default, str) else shown
+        default = self.show_default if isinstance(self.show_default, str) else self.default
         value = "" if self.is_flag else f" {self.make_metavar(ctx)}"
         label = "" if ctx.meta.get("brief") else "default: "
         return names + value, f"{self.help}" + f" [{label}{default}]" * bool(self.show_default)
 
 
 class Command(click.Command):
-    """A command with a brief -h and a full --help, whose errors name flags, not arguments."""
+    """A command whose errors name flags instead of the library's arguments.
+
+    --help lists all its options, but -h lists only the `everyday` flags, to fit on one screen.
+    """
 
     def __init__(self, *arguments: Any, everyday: Collection[str] = (), **settings: Any) -> None:
         super().__init__(*arguments, **settings)
@@ -177,15 +175,15 @@ def listed(item: Callable[[str], Any], distinct: bool = True) -> Callable[[str],
 
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:
-    def choice(text: str) -> str:
+    def parse(text: str) -> str:
         if usual_name(text) not in choices:
             raise click.BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
         return usual_name(text)
 
-    return choice
+    return parse
 
 
-def patterns(texts: Iterable[str]) -> tuple[str, ...]:
+def _split_patterns(texts: Iterable[str]) -> tuple[str, ...]:
     """Split lists of globs at commas that follow an extension, since names may contain commas."""
     lists = (re.sub(r"(\.[a-zA-Z]\w*), *", "\\1\0", text) for text in texts)
     return tuple(pattern for each in lists for pattern in each.split("\0"))
@@ -196,15 +194,15 @@ def patterns(texts: Iterable[str]) -> tuple[str, ...]:
 
 def choice(choices: Collection[str]) -> dict[str, Any]:
     """Settings for an option whose help lists its choices."""
-    return {"type": one_of(choices), "metavar": "NAME", **completing(choices)}
+    return {"type": one_of(choices), "metavar": "NAME", **_completion(choices)}
 
 
 def several(choices: Collection[str], metavar: str) -> dict[str, Any]:
     """Settings for an option that takes a list of choices."""
-    return {"type": listed(one_of(choices)), "metavar": f"{metavar},...", **completing(choices)}
+    return {"type": listed(one_of(choices)), "metavar": f"{metavar},...", **_completion(choices)}
 
 
-def completing(choices: Collection[str]) -> dict[str, Any]:
+def _completion(choices: Collection[str]) -> dict[str, Any]:
     """Settings that let the shell complete a choice, or the last one in a list of them."""
 
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -215,6 +213,7 @@ def completing(choices: Collection[str]) -> dict[str, Any]:
 
 
 def whole(low: int, high: int | None = None) -> dict[str, Any]:
+    """Settings for an option that takes a whole number in this range."""
     return {"type": click.IntRange(low, high), "metavar": "N"}
 
 
@@ -224,9 +223,8 @@ def whole(low: int, high: int | None = None) -> dict[str, Any]:
 def flag(section: str, record: Option, *, as_list: bool = False, **changes: Any) -> Decorator[Any]:
     """Declare the command-line flag for a library `Option`, under the help's heading `section`.
 
-    With `as_list`, the flag takes a list of values.
-
-    The flag itself has no default, so that the record's applies. `changes` override its settings.
+    With `as_list`, the flag takes a list of values. The flag has no default of its own, so that the
+    record's applies. `changes` override the settings that are derived from the record.
     """
     settings: dict[str, Any] = {"help": record.help}
     if record.parse is bool:
@@ -236,7 +234,7 @@ def flag(section: str, record: Option, *, as_list: bool = False, **changes: Any)
         settings["type"] = listed(parse) if as_list else parse
         settings["metavar"] = record.metavar.split("|")[0] + ",..." if as_list else record.metavar
         settings["show_default"] = shown_default(record)
-        settings |= completing(record.choices) if record.choices else {}
+        settings |= _completion(record.choices) if record.choices else {}
     return option(section, *record.flags, record.name, **settings | changes)
 
 
@@ -255,8 +253,8 @@ def typed_values(arguments: Arguments, records: Iterable[Option]) -> dict[str, A
 
 def shown_default(record: Option) -> str:
     """The text that the help shows as an option's default, which may be empty."""
-    has_none = record.default is None or record.parse is bool
-    return record.shown_default if has_none else str(record.default)
+    is_implicit = record.default is None or record.parse is bool
+    return record.shown_default if is_implicit else str(record.default)
 
 
 # The arguments and options that many commands share.
@@ -322,7 +320,7 @@ running = bundle(
         "--include",
         metavar="GLOB,...",
         multiple=True,
-        callback=lambda context, parameter, texts: patterns(texts),
+        callback=lambda context, parameter, texts: _split_patterns(texts),
         help="From folders, take only the files that match a pattern, as in '*.png,*.gif'.",
     ),
     option(

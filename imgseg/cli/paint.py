@@ -33,7 +33,9 @@ from imgseg.runtime.errors import OptionError
     show_default="any free one",
     help="Listen on this port.",
 )
-@option("Options", "--no-browser", is_flag=True, help="Print the address, and open no browser.")
+@option(
+    "Options", "--no-browser", is_flag=True, help="Print the address without opening a browser."
+)
 def paint(**arguments: Any) -> int:
     """Click and scribble on pictures in your browser, to cut objects out or to
     train a model for your own classes. Every stroke is saved at once.
@@ -48,7 +50,7 @@ def paint(**arguments: Any) -> int:
     workspace = Workspace(arguments["inputs"], arguments["directory"], arguments["names"])
     server = PaintServer(workspace, arguments["port"] or 0)
     printer.line(f"Paint at {server.url}")
-    printer.line(f"Your work is kept in {printable(arguments['directory'])}. Ctrl-C stops.")
+    printer.line(f"Your work is kept in {printable(arguments['directory'])}. Press Ctrl-C to stop.")
     if not arguments["no_browser"]:
         # Some browsers do not return until they are closed, and they need the server meanwhile.
         threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()

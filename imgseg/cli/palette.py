@@ -21,7 +21,7 @@ _SWATCH = " " * 8
 _SHARED = "shared"
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("-k",))
 @options.inputs
 @option(
     "Palette",
@@ -57,13 +57,14 @@ def palette(**arguments: Any) -> int:
 def _list_shared(run: Run, kinds: list[OutputKind], k: int) -> int:
     """List one palette for all the inputs. Its file is named as if for an input called "shared"."""
     inputs, whole = run.jobs, Job(_SHARED, _SHARED)
+    run.also_read += [job.name for job in inputs]
     run.jobs = [whole]
-    run.plan_outputs(kinds, also_read=[job.name for job in inputs])
-    run.jobs = inputs if run.jobs else []
+    run.plan_outputs(kinds)
+    run.jobs = inputs if run.jobs else []  # --skip-existing may have dropped the one job.
     if whole.error:
         raise OutputError(whole.error)
-    outcomes = run.successes(partial(count_colours, run.request))
-    if histogram := sum_histograms(outcome.extra for outcome in outcomes):
+    results = run.successes(partial(count_colours, run.request))
+    if histogram := sum_histograms(result.extra for result in results):
         row, files = main_colours(k, histogram, whole)
         row = {"input": _SHARED, **row}
         if not run.printer.as_json:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 
@@ -32,6 +32,7 @@ class Printer(logging.Handler):
         self._columns: list[Column] | None = None
         self._heading, self._folder, self._name_width = "", "", 0
         self._bar_shown = False
+        self.hidden_columns: Collection[str] = ()  # Tables leave out the columns with these keys.
         command = click.get_current_context().command
         assert isinstance(command, Command)
         self.with_flags = command.with_flags
@@ -70,8 +71,8 @@ class Printer(logging.Handler):
         """Begin a table of these names. Its columns are those of `rows`, or of its first row."""
         # A terminal is narrow, so a long folder that all the names share is printed only once.
         pairs = zip(min(names, default=""), max(names, default=""), strict=False)
-        shared = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        folder, separator, _ = shared.rpartition(os.sep)
+        prefix = "".join(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        folder, separator, _ = prefix.rpartition(os.sep)
         is_long = len(names) > 1 and len(folder) > _SHORT_FOLDER and sys.stdout.isatty()
         self._heading, self._columns, self._folder = heading, None, (folder + separator) * is_long
         shown = [name.removeprefix(self._folder) for name in names]
@@ -88,12 +89,14 @@ class Printer(logging.Handler):
         self.line(click.style(text.rstrip(), bold=row.get("recommended") or None))
 
     def _show_headings(self, rows: Sequence[Row]) -> None:
-        self._columns = columns_of(rows)
+        self._columns = [each for each in columns_of(rows) if each.key not in self.hidden_columns]
         if self._folder:
             self.line(f"In {printable(self._folder)}")
         headings = [column.heading.rjust(column.width) for column in self._columns]
         self.line(
-            click.style("  ".join([self._heading.ljust(self._name_width), *headings]), dim=True)
+            click.style(
+                "  ".join([printable(self._heading).ljust(self._name_width), *headings]), dim=True
+            )
         )
 
     @property

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,8 +24,9 @@ from imgseg.metrics.families import POOLED
 from imgseg.runtime.errors import OptionError, OutputError
 
 _AUXILIARY_INPUTS = ("truth", "image", "mask", "markers")  # Each names a file for every input.
+_SHARED_INPUTS = ("names", "palette")  # Each names one file for the whole run.
 _NAMED_OUTPUTS = ("output", "csv", "summary", "plot", "report", "confusion")  # Each names a file.
-_MAX_REPEATS = 3  # A notice is printed for no more than this many pictures of data sets.
+_MAX_REPEATS = 3  # One kind of notice is printed for at most this many pictures of a data set.
 
 
 def auxiliary_inputs(arguments: Arguments) -> dict[str, str]:
@@ -48,7 +49,7 @@ class Run(Batch):
         self.printer = Printer(
             as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
-        frame = arguments.get("frame")  # A range of frames is the business of the job's reader.
+        frame = arguments.get("frame")  # A range of frames is handled by `JobReader` instead.
         self.request = ReadOptions(
             frame if isinstance(frame, int) else None, arguments["max_pixels"]
         )
@@ -61,9 +62,8 @@ class Run(Batch):
         )
         self._rows = 0
         self.label_maps = selection.label_maps
-        self._also_read: list[str] = [arguments["names"]] if arguments.get("names") else []
-        # If this is set, it is given every job's `extra`, and returns further files to write.
-        self.last_files: Callable[[list[Any]], Mapping[str, bytes]] | None = None
+        # If set, this gets every job's `extra` at the end, and returns more files to write.
+        self.final_files: Callable[[list[Any]], Mapping[str, bytes]] | None = None
         inputs, auxiliary = arguments["inputs"], auxiliary_inputs(arguments)
         super().__init__(
             inputs,
@@ -73,14 +73,13 @@ class Run(Batch):
             threads=arguments["jobs"],
             scheduler=arguments["scheduler"],
         )
+        self.also_read += [arguments[name] for name in _SHARED_INPUTS if arguments.get(name)]
         if STREAM in (*inputs, *auxiliary.values()):
             data = sys.stdin.buffer.read()
             for job in self.jobs:
                 job.stdin = data
 
-    def plan_outputs(
-        self, kinds: Sequence[OutputKind], also_read: Iterable[str] = (), one_file: bool = True
-    ) -> None:
+    def plan_outputs(self, kinds: Sequence[OutputKind], one_file: bool = True) -> None:
         """Name each job's outputs. If `one_file` is false, -o names a file of the whole run."""
         arguments = self._arguments
         typed = arguments["file_format"]
@@ -93,9 +92,9 @@ class Run(Batch):
             arguments.get("in_place", False),
             self.label_maps,
         )
-        if kinds and not (destination.file or destination.folder or destination.in_place):
+        self.plan(kinds, destination)
+        if not (destination.file or destination.folder or destination.in_place):
             explain_stray_output(arguments["inputs"], self.jobs)
-        self.plan(kinds, destination, [*also_read, *self._also_read])
         if self.skipped and not self.several:
             self.printer.notice(f"{arguments['inputs'][0]}: skipped, since its output exists")
 
@@ -132,7 +131,7 @@ class Run(Batch):
         for kind, count in repeats.items():
             if count > _MAX_REPEATS:
                 self.printer.notice(
-                    f"in {count:,} pictures in all: {self.printer.with_flags(kind)}"
+                    f"{count:,} pictures had this notice: {self.printer.with_flags(kind)}"
                 )
 
     def tabulate(
@@ -144,10 +143,12 @@ class Run(Batch):
     ) -> int:
         """Run a task that gives rows for each job, print the rows, and return the exit status.
 
-        `show` prints a row in place of the table. The other two arguments map paths to functions
-        that encode files of the whole run. One in `gathered` gets the list of what the jobs put
-        under its path in their `extra`, and one in `summarised` gets the row of means. A job's
-        `extra` may be a list, with an entry for each of its frames.
+        If `show` is given, it prints each row, and there is no table.
+
+        `gathered` and `summarised` map the paths of files that cover the whole run to functions
+        that encode them. Each job's `extra` is a dictionary with its part of each gathered file,
+        or a list of those for its frames, and the function gets the list of all the parts. A
+        function in `summarised` gets the summary row instead.
         """
         shared = [*gathered, *summarised]
         if shared and self._arguments.get("skip_existing"):
@@ -155,13 +156,13 @@ class Run(Batch):
                 f"--skip-existing would leave files out of {shared[0]}; "
                 f"make that file afterwards with imgseg {'export' if gathered else 'score'}"
             )
-        check_shared_outputs(shared, self.jobs, self._also_read)
+        check_shared_outputs(shared, self.jobs, self.also_read)
         extras = []
         written: Sequence[str] = ()
         means, sizes = Means(), {"bytes_in": 0, "bytes_out": 0}
         self.printer.start_table("input", [job.title for job in self.jobs])
         for result in self.successes(task):
-            if gathered or self.last_files:
+            if gathered or self.final_files:
                 extras += result.extra if isinstance(result.extra, list) else [result.extra]
             for row in result.rows:
                 self._rows += 1
@@ -182,7 +183,7 @@ class Run(Batch):
                 {path: join([each[path] for each in extras]) for path, join in gathered.items()}
             )
             self.write({path: encode(summary) for path, encode in summarised.items()})
-            self.write(self.last_files(extras) if self.last_files else {})
+            self.write(self.final_files(extras) if self.final_files else {})
         return self.finish(sizes["bytes_in"] - sizes["bytes_out"])
 
     def write(self, files: Mapping[str, bytes]) -> None:

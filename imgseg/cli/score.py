@@ -16,7 +16,7 @@ from imgseg.runtime.notices import notice
 from imgseg.segmentation.pipeline import named_features
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("--image", "--truth", "--scores", "--ignore"))
 @options.paths("LABELS...")
 @option(
     "Scores",
@@ -31,13 +31,13 @@ from imgseg.segmentation.pipeline import named_features
 @segment_options.frames_flag
 @options.running
 def score(**arguments: Any) -> int:
-    """Score any tool's label maps against true masks, by their silhouette, or both.
+    """Score any tool's label maps against true masks, or by their silhouette.
 
     \b
     Examples:
-      imgseg score predicted/ --truth masks/ --scores classes    IoU and Dice
-      imgseg score cells/ --truth masks/ --scores objects        F1 of the objects
-      imgseg score out/ --image photos/                          the silhouette
+      imgseg score predicted/ --truth masks/ --scores classes   IoU and Dice
+      imgseg score cells/ --truth masks/ --scores objects       object F1
+      imgseg score out/ --image photos/                         the silhouette
     """
     if not (arguments["image"] or arguments["truth"]):
         raise click.UsageError("There is nothing to score against: give --truth, --image or both.")

@@ -9,12 +9,13 @@ import click
 
 from imgseg.batch.exports import EXPORTS, Export
 from imgseg.batch.segmenting import segment_job, with_shared_centers
+from imgseg.batch.text import either
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import Arguments, option
 from imgseg.cli.running import Run
 from imgseg.io.formats import named_as_json
 from imgseg.runtime.notices import notice
-from imgseg.segmentation.methods import METHODS
+from imgseg.segmentation.methods import METHODS, QTD
 from imgseg.segmentation.pipeline import Method, Setting
 
 _DEFAULT_EXPORTS = ("labels", "overlay")
@@ -22,7 +23,7 @@ _CHOICES = [f"{method.name} ({method.finds})" for method in METHODS.values()]
 _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.shares_centers)
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, everyday=("-m", "-t", "-k", "--truth", "--export", "--csv"))
 @options.inputs
 @option(
     "Method",
@@ -30,7 +31,7 @@ _WITH_CENTERS = " or ".join(name for name, method in METHODS.items() if method.s
     "--method",
     **options.choice(METHODS),
     default="merge",
-    help=f"Use {', '.join(_CHOICES[:-1])} or {_CHOICES[-1]}.",
+    help=f"Use {either(_CHOICES)}.",
 )
 @segment_options.method_flags(sweeping=False)
 @option(
@@ -66,15 +67,20 @@ def segment(**arguments: Any) -> int:
     segment_options.check_scoring(arguments, [setting])
     setting.check()
     chosen = segment_options.chosen_exports(
-        arguments, _DEFAULT_EXPORTS, partial(_lacking, arguments)
+        arguments, _DEFAULT_EXPORTS, partial(_missing_flag, arguments)
     )
     if arguments["tiled"]:
         from imgseg.cli.tiled import segment_by_tiles  # This imports tifffile, which is slow.
 
         return segment_by_tiles(arguments, setting, chosen)
     reader, run = segment_options.job_reader(arguments), Run(arguments)
-    shown = (each.needs in ("image", "truth") or each.companions for each in chosen)
-    reader = replace(reader, shows_outside=any(shown))
+    needs_image = (each.needs in ("image", "truth") or each.companions for each in chosen)
+    reader = replace(reader, shows_outside=any(needs_image))
+    if not (arguments["as_json"] or _shows_silhouette(setting)):
+        reader = replace(reader, scoring=replace(reader.scoring, silhouette=False))
+    if method is not QTD and not options.was_given("threshold"):
+        # For merge, the threshold only sets the size of the blocks that it starts from.
+        run.printer.hidden_columns = ["threshold"]
     confusion = segment_options.confusion_file(arguments)
     # Planning drops the jobs that are skipped, but a resumed run must fit the same centres.
     all_jobs = [replace(job) for job in run.jobs]
@@ -82,7 +88,7 @@ def segment(**arguments: Any) -> int:
     if arguments["shared_centers"] and run.jobs:
         setting = with_shared_centers(setting, reader, run, all_jobs)
     if run.several:
-        _notice_unlike_classes(arguments, method)
+        _notice_inconsistent_classes(arguments, method)
     as_count = method.counts_objects(setting.values) and not arguments["as_json"]
     task = partial(segment_job, setting, exporter, as_count=as_count)
     return segment_options.tabulate_frames(
@@ -90,7 +96,17 @@ def segment(**arguments: Any) -> int:
     )
 
 
-def _notice_unlike_classes(arguments: Arguments, method: Method) -> None:
+def _shows_silhouette(setting: Setting) -> bool:
+    """Whether the table has a silhouette. With --json, every method's results have one.
+
+    That score says little about the methods that go by more than colour, so they get it only if
+    the user gives one of its options.
+    """
+    asked = any(map(options.was_given, ("exact", *segment_options.FEATURE_NAMES)))
+    return asked or setting.method is QTD or bool(setting.method.takes_features(setting.values))
+
+
+def _notice_inconsistent_classes(arguments: Arguments, method: Method) -> None:
     """Warn if a run on several pictures would not find the same classes in them all."""
     markers = arguments["markers"]
     # A JSON file may hold the scribbles of many pictures, and its reader checks their names.
@@ -103,7 +119,7 @@ def _notice_unlike_classes(arguments: Arguments, method: Method) -> None:
         notice("each picture gets its own classes; add --shared-centers to compare the rows")
 
 
-def _lacking(arguments: Arguments, export: Export) -> str | None:
+def _missing_flag(arguments: Arguments, export: Export) -> str | None:
     """Name the flag that an export needs and this run lacks, or return None if there is none."""
     if export.needs == "truth" and not arguments["truth"]:
         return "--truth"

@@ -51,7 +51,7 @@ from imgseg.segmentation.pipeline import FEATURES, POSTPROCESSING, Method, Scori
 
 FEATURE_NAMES = tuple(each.name for each in FEATURES)
 _OPTIONAL_FAMILIES = [name for name in FAMILIES if name != DEFAULT_FAMILY]
-_CONFUSION = OutputKind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
+_CONFUSION = OutputKind("confusion matrix", ("csv", *FIGURE_FORMATS), "")
 
 # Methods and features.
 
@@ -59,7 +59,7 @@ _CONFUSION = OutputKind("the confusion matrix", ("csv", *FIGURE_FORMATS), "")
 def method_flags(*, sweeping: bool, others: Sequence[Method] = ()) -> Decorator[Any]:
     """Declare a flag for each option of any method. With `sweeping`, some of them take lists.
 
-    `others` are methods that do not segment, but that the help names where they sweep an option.
+    `others` are methods outside the table, such as palette, whose sweeps the help also gives.
     """
     return bundle(
         *(_method_flag(records, sweeping, others) for records in _method_options().values()),
@@ -209,9 +209,9 @@ match_flag = option(
 def _chosen_families(arguments: Arguments) -> list[str] | None:
     """List the families of scores to compute, or return None to let the kind of result decide."""
     # `export` accepts --ignore without a truth, and then drops those labels from its inputs.
-    is_export = "export" in arguments and "image" in arguments
-    needing = ("scores", "confusion", "match", *["ignore"] * (not is_export))
-    refuse_unused({needing: (bool(arguments.get("truth")), "--truth")})
+    is_export = click.get_current_context().command.name == "export"
+    need_truth = ("scores", "confusion", "match", *["ignore"] * (not is_export))
+    refuse_unused({need_truth: (bool(arguments.get("truth")), "--truth")})
     if arguments.get("confusion"):
         return [*(arguments.get("scores") or ()), "classes"]
     return arguments.get("scores")
@@ -266,7 +266,7 @@ def job_reader(arguments: Arguments, *, label_maps: bool = False) -> JobReader:
 
 
 def confusion_file(arguments: Arguments) -> dict[str, Callable[[Row], bytes]]:
-    """Map the path of --confusion, if any, to a function that encodes it from a summary."""
+    """Map the path of --confusion, if any, to a function that encodes it from the summary row."""
     if not arguments["confusion"]:
         return {}
     path, file_format, _ = named_target(arguments["confusion"], _CONFUSION)
@@ -377,18 +377,18 @@ summary_flags = bundle(
 
 
 def chosen_exports(
-    arguments: Arguments, defaults: Sequence[str], lacking: Callable[[Export], str | None]
+    arguments: Arguments, defaults: Sequence[str], missing_flag: Callable[[Export], str | None]
 ) -> list[Export]:
-    """List the exports to make, and refuse those that cannot be made and options without a use.
+    """List the exports to make, and refuse impossible ones and options that have no effect.
 
-    `lacking` gives the flag that an export needs and this run lacks, or else None.
+    `missing_flag` gives the flag that an export needs and this run lacks, or else None.
     """
     names = arguments["export"] or _implied_by(arguments["output"], defaults)
     if "none" in names and len(names) > 1:
         raise click.UsageError("--export none cannot be combined with another kind.")
     chosen = [EXPORTS[name] for name in names if name != "none"]
     for export in chosen:
-        if remedy := export.needs and lacking(export):
+        if remedy := export.needs and missing_flag(export):
             raise click.UsageError(f"--export {export.name} needs {remedy}.")
     for record in {each.name: each for row in EXPORTS.values() for each in row.options}.values():
         takers = [row.name for row in EXPORTS.values() if record in row.options]
@@ -442,7 +442,7 @@ def plan_exports(
     if arguments["output"]:
         lists.print_only()
     lists.check(classes)
-    run.last_files = lambda extras: lists.files(
+    run.final_files = lambda extras: lists.files(
         [each for extra in extras for each in extra[NUMBERED]]
     )
     return Exporter(values, gathered)

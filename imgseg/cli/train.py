@@ -32,7 +32,7 @@ from imgseg.segmentation.trained.trainer import DEFAULT_STEPS
 _INTERRUPTED = 128 + signal.SIGINT
 
 
-@click.command(cls=options.Command, everyday=("--markers", "--read-as", "--names"))
+@click.command(cls=options.Command, everyday=("--markers", "--truth", "--read-as", "--names"))
 @options.inputs
 @option(
     "Labels",

@@ -36,7 +36,7 @@ _SIDE = 48
 
 # These run in parallel, so the slowest come first, and neighbours share few kernels.
 COMMANDS = (
-    "segment {samples}/any --export labels,mean,regions -d {out}",
+    "segment {samples}/any --export labels,mean,regions --json -d {out}",
     "compress {samples}/any -m qtd --max-error 1% -d {out}",
     "compress {samples}/flat {samples}/any -m qtd -d {out}",
     "compress {samples}/web --max-bytes 1500 -d {out}",

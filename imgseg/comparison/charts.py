@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgseg.batch.tables import ALL_SCORES
 from imgseg.comparison.thumbnails import as_hex, viewing_limits
 from imgseg.comparison.trials import AUTO_POSITION, Series, Trial, cost_of, series_of, traits_of
 from imgseg.features.value_range import display_pixels
 from imgseg.io.colour import cast_samples
-from imgseg.metrics.families import SCORES
 from imgseg.metrics.silhouette import silhouettes_by_cluster
 from imgseg.segmentation.pipeline import Result
 
 CHARTS_PER_ROW = 4
-_TITLES = {key: score.heading for key, score in SCORES.items()} | {
+_TITLES = {key: score.heading for key, score in ALL_SCORES.items()} | {
     "psnr": "PSNR (dB)",
     "bytes_out": "bytes",
 }

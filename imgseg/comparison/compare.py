@@ -52,8 +52,13 @@ from imgseg.segmentation.quadtree import Threshold
 PALETTE_INPUTS = ("png",)  # As in `compress`, these are the files that are taken from a folder.
 _OUTPUTS = (
     OutputKind("csv", ("csv",), ""),
-    OutputKind("plot", FIGURE_FORMATS, ""),
-    OutputKind("report", ("html", "htm"), ""),
+    OutputKind("plot", FIGURE_FORMATS, "", advice={"html": "For a web page, give `report`"}),
+    OutputKind(
+        "report",
+        ("html", "htm"),
+        "",
+        advice=dict.fromkeys(FIGURE_FORMATS, "For a figure, give `plot`"),
+    ),
 )
 
 
@@ -190,6 +195,7 @@ def compare(
         comparison = Comparison(Sweep(settings, goal, CommandTemplate(paths, flags)), targets)
         selection = Selection(PALETTE_INPUTS if by_palette else (), max_pixels=max_pixels)
         batch = Batch(paths, selection, auxiliary)
+        batch.also_read += [os.fspath(names)] if isinstance(names, str | os.PathLike) else []
         reader = JobReader.for_inputs(
             paths, auxiliary, scoring, bands=bands, max_pixels=max_pixels, **reading
         )
@@ -345,7 +351,8 @@ class Comparison(NamedTuple):
         `run_jobs` runs a task with `batch.run`, reports the failures, and yields the other results.
         `on_setting` is passed to `of_image` if there is only one job.
         """
-        check_shared_outputs([target.path for target in self.targets.values()], batch.jobs)
+        paths = [target.path for target in self.targets.values()]
+        check_shared_outputs(paths, batch.jobs, batch.also_read)
         if len(batch.jobs) > 1:
             task = partial(self._one_of_several, reader, len(batch.jobs))
             return self._summarise(run_jobs(task), batch)

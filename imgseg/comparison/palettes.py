@@ -33,7 +33,7 @@ def _parse_loss(text: str) -> float:
 
 
 def _check(values: Values) -> None:
-    PaletteOptions(**values)
+    PaletteOptions(k=values["k"], loss=values["loss"])  # It checks them when it is made.
 
 
 LOSS_OPTION = OPTIONS["loss"]._replace(parse=_parse_loss, metavar="L", sweepable=True)
@@ -44,7 +44,7 @@ PALETTE = Method(
     # The last option is the x axis of the charts, which have a curve for each value of the other.
     (LOSS_OPTION, OPTIONS["k"]._replace(sweepable=True)),
     sweep={"loss": (0, 30, 60), "k": (32, 64, 128, 256)},
-    check=lambda values: _check({name: values[name] for name in ("k", "loss")}),
+    check=_check,
 )
 
 

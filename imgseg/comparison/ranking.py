@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imgseg.batch.jobs import Row
-from imgseg.batch.tables import COLUMNS, cell
+from imgseg.batch.tables import ALL_SCORES, COLUMNS, cell
 from imgseg.comparison.trials import AUTO_POSITION, Trial, cost_of, series_of, traits_of
-from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES, SCORES
+from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES, POOLED, SCORES
 from imgseg.runtime.errors import OptionError, check_choice, check_number
 from imgseg.segmentation.pipeline import Setting, options_of
 
@@ -24,20 +24,21 @@ RANKABLE = [
 ]
 _CHEAPEST = {"segments": "the fewest segments", "bytes_out": "the smallest file"}
 _FAMILY_OF = {score.key: family.name for family in FAMILIES.values() for score in family.scores}
+_FAMILY_OF |= {pooled.key: _FAMILY_OF[key] for key, pooled in POOLED.items()}
 # An exact result has an infinite PSNR. To find the knee, it counts as this many dB above the rest.
 _LOSSLESS_BONUS = 10
 # A winner that scores below these values is reported as poor. They are rules of thumb.
 _POOR_BELOW = {
     **dict.fromkeys(("ari", "covering", "mean_iou", "panoptic_quality", "boundary_f"), 0.4),
     **dict.fromkeys(("mean_dice", "pixel_accuracy"), 0.5),
-    **dict.fromkeys(("object_precision", "object_recall", "object_f1"), 0.5),
+    **dict.fromkeys(("object_precision", "object_recall", "object_f1", "pooled_object_f1"), 0.5),
     "silhouette": 0.25,
     "psnr": 20,
     "quality": 50,
 }
 # The finest setting is always the best by these scores.
 _FIDELITY_SCORES = ("psnr", "quality", "largest_error")
-_WEAK_KNEE = "no setting stands out, but the PSNR curve has a slight knee here"
+_WEAK_KNEE = "no setting stands out, but this one is a fair balance of segments and PSNR"
 _COLOUR_SPACE_NOTE = "Each silhouette and inertia is measured in its row's own colour space."
 
 
@@ -91,12 +92,16 @@ class Goal:
         return not any(self.violation(row))
 
     def common_score(self, rows: Sequence[Row]) -> str | None:
-        """The key of a score that makes these rows comparable even across methods, if any does."""
+        """The key of a score that makes these rows comparable even across methods, if any does.
+
+        For several images, a pooled score is preferred to its mean, which images without any
+        objects would raise for a setting that finds nothing.
+        """
         if self.rank_by:
             return self.rank_by
         for key in (*(traits_of(row["method"]).truth_score for row in rows), "ari"):
             if key and all(key in row for row in rows):
-                return key
+                return POOLED[key].key if key in POOLED and POOLED[key].key in rows[0] else key
         if self.min_psnr is not None:
             return cost_of(rows[0])
         return "psnr" if self.max_segments else None
@@ -119,7 +124,7 @@ def utility(row: Row, key: str) -> float:
     """
     if row.get(key) is None:
         return math.inf if key == "psnr" else -math.inf
-    return float(row[key] if key in SCORES and SCORES[key].higher_is_better else -row[key])
+    return float(row[key] if key in ALL_SCORES and ALL_SCORES[key].higher_is_better else -row[key])
 
 
 def rank(trials: Sequence[Trial], goal: Goal) -> None:
@@ -185,7 +190,7 @@ def _distance_from_defaults(trial: Trial) -> float:
 
 def _reason(row: Row, key: str, goal: Goal) -> str:
     """Say why a row was chosen, given that it is the best by the score `key`."""
-    reason = f"it gives {_CHEAPEST.get(key) or f'the best {SCORES[key].heading}'}"
+    reason = f"it gives {_CHEAPEST.get(key) or f'the best {ALL_SCORES[key].heading}'}"
     if key in _FAMILY_OF:
         reason += " against the ground truth"
     if goal.limits and goal.is_met_by(row):
@@ -212,13 +217,13 @@ def _recommend_knee(rows: Sequence[Row]) -> tuple[Row, str]:
     `rows` must be sorted by segment count.
     """
     if len(rows) < 3:
-        return rows[0], "it is the coarser of the two settings, which are too few to find a knee"
+        return rows[0], "it gives fewer segments than the only other setting"
     costs = [row[cost_of(row)] for row in rows]
     highest = max((row["psnr"] for row in rows if row["psnr"] is not None), default=0)
     psnr = [highest + _LOSSLESS_BONUS if row["psnr"] is None else row["psnr"] for row in rows]
     index = knee(costs, psnr)
     if _flattens_after(costs, psnr, index):
-        return rows[index], "it is at the knee of the PSNR curve, where more segments gain little"
+        return rows[index], "beyond it, more segments raise the PSNR only a little"
     return rows[index], _WEAK_KNEE
 
 
@@ -313,7 +318,7 @@ def headline(row: Row, deciding_score: str | None) -> list[str | None]:
 def _notes(trials: Sequence[Trial]) -> list[str]:
     notes = [traits_of(row["method"]).silhouette_note for _, row in trials if "silhouette" in row]
     if any(row.get("reason") == _WEAK_KNEE for _, row in trials):
-        notes.append("To choose more precisely, say what you need: --min-psnr or --max-segments.")
+        notes.append("For a firm answer, say what you need with --min-psnr or --max-segments.")
     if any("space" in setting.named for setting, _ in trials):
         notes.append(_COLOUR_SPACE_NOTE)
     return [note for note in dict.fromkeys(notes) if note]
@@ -323,10 +328,10 @@ def _describe_winner(
     winner: Row, recommended: Sequence[Row], key: str | None, goal: Goal
 ) -> Recommendation:
     reason = _reason(winner, key, goal) if key and len(recommended) > 1 else winner["reason"]
-    is_enough = key and not goal.limits and not traits_of(winner["method"]).compresses
-    scores = describe_scores(winner, *([key] if is_enough else headline(winner, key)))
-    on_average = "on average, " if winner.get("summary") else ""
-    text = f"Use -m {winner['setting']}: {reason} ({on_average}{scores})."
+    only_key = key and not goal.limits and not traits_of(winner["method"]).compresses
+    scores = describe_scores(winner, *([key] if only_key else headline(winner, key)))
+    is_mean = winner.get("summary") and key not in ("largest_error", "pooled_object_f1")
+    text = f"Use -m {winner['setting']}: {reason} ({'on average, ' * bool(is_mean)}{scores})."
     others = [row for row in recommended if row is not winner and goal.is_met_by(row)]
     if key and others:
         runner_up = max(others, key=lambda row: utility(row, key))
@@ -344,7 +349,7 @@ def _warn_if_poor(winner: Row, key: str | None, goal: Goal) -> list[str]:
     judged = [each for each in (key, "ari") if each in _POOR_BELOW and winner.get(each) is not None]
     if not judged or winner[judged[0]] >= _POOR_BELOW[judged[0]]:
         return []
-    name, floor = SCORES[judged[0]].heading, _POOR_BELOW[judged[0]]
+    name, floor = ALL_SCORES[judged[0]].heading, _POOR_BELOW[judged[0]]
     remedy = "Try a looser limit" if goal.limits else "Try other methods or settings"
     return [f"Even the best is poor, since its {name} is below {floor:g}. {remedy}."]
 

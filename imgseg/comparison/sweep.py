@@ -106,9 +106,8 @@ def _split_options(
 def _combinations(method: Method, swept: SweptValues, given: Values) -> Iterator[dict[str, Any]]:
     """Yield every combination of the swept values, as a dictionary of options.
 
-    Options that exclude each other, such as `k` and `cut`, never appear together.
-
-    The options of the method's first stage vary slowest, so that the pipeline can reuse that stage.
+    Options that exclude each other, such as `k` and `cut`, never appear together. The options of
+    the method's first stage vary slowest, so that the pipeline can reuse that stage.
     """
     traits = traits_of(method.name)
     alternatives = traits.alternatives
@@ -252,11 +251,10 @@ def _run_each(pipeline: Pipeline, settings: list[Setting]) -> Iterator[Result]:
 def _search_threshold(goal: Goal, example: Result) -> str:
     """Find the quad-tree threshold that just meets the user's limit, as text in sample units.
 
-    `example` is any quad-tree result, and supplies the image and the other options.
-
     It is the highest threshold that keeps `min_psnr`, or else the lowest that keeps within
     `max_segments`. Raising the threshold only joins blocks, so PSNR and the count both fall as it
-    rises, and bisection finds the exact answer.
+    rises, and bisection finds the exact answer. `example` is any quad-tree result, and supplies the
+    image and the other options.
     """
     unscored = Pipeline(example.image, Scoring(silhouette=False))
     # The leaves change only where the threshold passes the value range of some block.

@@ -24,13 +24,13 @@ class MethodTraits(NamedTuple):
 
     # Whether the result is a compressed file, which `compress` reproduces, or a segmentation.
     compresses: bool = False
-    # The key of what a setting pays for its quality. Ties go to the cheaper setting.
+    # The key of a result's size, which is traded against its quality. Ties go to the smaller one.
     cost: str = "segments"
     # The option that asks directly for a number of segments.
     count_option: str | None = None
     # Options that exclude each other, so their values are tried in turn instead of being combined.
     alternatives: tuple[str, ...] = ()
-    # Whether the alternatives can go together, so that only their default sweeps take turns.
+    # Whether values that the user gives for the alternatives are combined after all.
     combines_alternatives: bool = False
     # The score that ranks a sweep against a ground truth, in place of the adjusted Rand index.
     truth_score: str | None = None
@@ -55,8 +55,8 @@ class MethodTraits(NamedTuple):
 _TRAITS = {
     "qtd": MethodTraits(
         has_leaves=True,
-        silhouette_note="The silhouette is a poor guide for qtd, because many blocks have the same "
-        "colour.",
+        silhouette_note="Do not choose a qtd threshold by the silhouette. It is low because many "
+        "blocks have the same colour.",
     ),
     "kmeans": MethodTraits(count_option="k", internal_score="silhouette", has_centres=True),
     "merge": MethodTraits(count_option="k", alternatives=("k", "cut")),
@@ -66,7 +66,7 @@ _TRAITS = {
         truth_score="object_f1",
         prefers_auto=(
             "diameter",
-            "it uses the size of the objects that it measures in the picture",
+            "it measures the objects' size from the picture itself",
         ),
         first_view="segments",
     ),
@@ -82,16 +82,15 @@ def traits_of(method: str) -> MethodTraits:
 
 
 def cost_of(row: Row) -> str:
-    """Return the key of what a result pays for its quality: "segments" or "bytes_out"."""
+    """Return the key of a result's size, or cost: "segments" or "bytes_out"."""
     return traits_of(row["method"]).cost
 
 
 def table_rows(rows: Sequence[Row], valid_pixels: float) -> list[Row]:
     """Copy results for display in a table.
 
-    `valid_pixels` is the number of pixels that were segmented, or its mean over several images.
-
     A quad-tree's row gains its pixels per block. The input's size, which never varies, is dropped.
+    `valid_pixels` is the number of pixels that were segmented, or its mean over several images.
     """
     copies = [{key: row[key] for key in row if key != "bytes_in"} for row in rows]
     for row in copies:

@@ -18,14 +18,14 @@ ROUND_STEPS = 320  # Training goes on for this many steps after the last stroke.
 _SHOWN_AFTER = (20, 50, 100, 200)
 # A model keeps the scale and the normalisation that suited its first labels. Once there are this
 # many times as many labelled pixels, those are chosen again and training starts afresh.
-_OUTGROWN = 8
+_RESTART_GROWTH = 8
 
 
 class TrainingStatus(NamedTuple):
     """What the page shows about the training."""
 
     progress: float | None = None  # The share of the round that is done, or None if none runs.
-    version: int = 0  # This counts the changes of the model.
+    version: int = 0  # This goes up whenever the model changes.
     has_model: bool = False
     advice: str = ""  # Why there is no model, or how its labels fall short.
 
@@ -52,7 +52,7 @@ class Learner:
         self._predicting = threading.Lock()
 
     def status(self) -> TrainingStatus:
-        """Return how training stands. The first call starts it, on any strokes already saved."""
+        """Return the training's status. The first call starts it, on any strokes already saved."""
         with self._condition:
             if self._is_stale and self._thread is None and not self._is_closed:
                 self._thread = threading.Thread(target=self._work, daemon=True)
@@ -100,7 +100,7 @@ class Learner:
         while self._begin_round():
             try:
                 self._train(self._examples())
-            except Exception as error:  # No caller could catch it, so the page is told.
+            except Exception as error:  # This thread has no caller, so the page shows the error.
                 is_expected = isinstance(error, ImgsegError)
                 self._publish(None)
                 advice = str(error) if is_expected else f"training failed: {error!r}"
@@ -121,7 +121,7 @@ class Learner:
 
     def _examples(self) -> TrainingSet:
         workspace = self._workspace
-        marked = [each for each in workspace.pictures if each.sheets["classes"].path.exists()]
+        marked = [each for each in workspace.pictures if each.editors["classes"].path.exists()]
         labels = [each.marks("classes") for each in marked]
         classes = {number for each in labels for number in np.unique(each.points()[1]).tolist()}
         if not classes:
@@ -136,7 +136,7 @@ class Learner:
     def _train(self, data: TrainingSet) -> None:
         start, pixels = self._model, int(data.counts.sum())
         has_same_bands = start is not None and start.bands == data.examples[0].image.bands
-        if not has_same_bands or pixels > _OUTGROWN * self._first_pixels:
+        if not has_same_bands or pixels > _RESTART_GROWTH * self._first_pixels:
             start, self._first_pixels = None, pixels
         trainer = Trainer(data, start=start)
         advice = next(iter(scarce_labels(data, trainer.model().scale)), "")
@@ -144,10 +144,10 @@ class Learner:
         for step, _ in enumerate(trainer.run(self._steps), 1):
             self._status = self._status._replace(progress=step / self._steps)
             # A quick painter would never see a result if every stroke ended the round at once.
-            is_overtaken = self._is_stale and step >= _SHOWN_AFTER[0]
-            if is_overtaken or step in (*_SHOWN_AFTER, self._steps):
+            is_interrupted = self._is_stale and step >= _SHOWN_AFTER[0]
+            if is_interrupted or step in (*_SHOWN_AFTER, self._steps):
                 self._publish(trainer.model())
-            if is_overtaken or self._is_closed:
+            if is_interrupted or self._is_closed:
                 return
 
     def _publish(self, model: Model | None) -> None:

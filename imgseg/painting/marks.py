@@ -74,11 +74,11 @@ class _Version(NamedTuple):
     box: Box | None
 
 
-class Sheet:
+class MarkEditor:
     """The marks on one picture in one mode, with their files and their undo history.
 
-    A sheet with a `box_path` holds the hints of a cutout, and any other holds classes. The methods
-    take the picture's image, so that a sheet does not keep it in memory.
+    With a `box_path`, they are the hints of a cutout, and otherwise they are classes. The methods
+    take the picture's image as an argument, so that this object does not keep it in memory.
     """
 
     def __init__(self, path: Path, box_path: Path | None = None) -> None:
@@ -127,12 +127,12 @@ class Sheet:
             self._change(image, Marks(np.zeros_like(self.marks(image).numbers)))
 
     def undo(self) -> None:
-        self._travel(self.past, self.future)
+        self._restore(self.past, self.future)
 
     def redo(self) -> None:
-        self._travel(self.future, self.past)
+        self._restore(self.future, self.past)
 
-    def _travel(self, source: deque[_Version], other: deque[_Version]) -> None:
+    def _restore(self, source: deque[_Version], other: deque[_Version]) -> None:
         """Undo or redo: restore the last version in `source`, and put the present in `other`."""
         with self._lock:
             if source and (present := self._version):
@@ -172,7 +172,7 @@ class Sheet:
             numbers[numbers == MAX_NUMBER] = KEEP  # White also means "keep".
         highest = DROP if self._box_path else MAX_NUMBER
         if numbers.min() < 0 or numbers.max() > highest:
-            raise InputError(f"{self.path} has values beyond 0 to {highest}; move it away")
+            raise InputError(f"{self.path} has values outside 0 to {highest}; move or delete it")
         if image.valid is not None:
             numbers *= image.valid
         return Marks(numbers.astype(np.uint8), self._read_box(image))
@@ -183,4 +183,6 @@ class Sheet:
         try:
             return Hints.of(json.loads(self._box_path.read_bytes())["box"], (), ()).on(image).box
         except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self._box_path} holds no box on its picture; delete it") from None
+            raise InputError(
+                f"{self._box_path} holds no valid box for its picture; delete it"
+            ) from None

@@ -98,14 +98,14 @@ class _QuietHandler(WSGIRequestHandler):
 def _make_app(routes: "_Routes", token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None, template_folder=_PAGE)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
-    sheet = f"pictures/<int:index>/<any({', '.join(MODES)}):mode>"
+    picture = f"pictures/<int:index>/<any({', '.join(MODES)}):mode>"
     table: list[tuple[str, str, Callable[..., Any]]] = [
         ("GET", "", routes.page),
         ("GET", "assets/<name>", routes.asset),
-        ("GET", sheet, routes.sheet),
-        ("POST", sheet, routes.edit),
-        ("GET", f"{sheet}/photo", routes.photo),
-        ("GET", f"{sheet}/marks", routes.marks),
+        ("GET", picture, routes.state),
+        ("POST", picture, routes.edit),
+        ("GET", f"{picture}/photo", routes.photo),
+        ("GET", f"{picture}/marks", routes.marks),
         ("GET", "pictures/<int:index>/cutout/result", routes.cutout),
         ("POST", "pictures/<int:index>/cutout/result", routes.save_cutout),
         ("GET", "pictures/<int:index>/classes/result", routes.prediction),
@@ -174,42 +174,42 @@ class _Routes:
         path = _ASSETS.get(name) or abort(404)
         return flask.Response(path.read_bytes(), mimetype=_ASSET_TYPES[path.suffix])
 
-    def sheet(self, index: int, mode: str) -> Json:
+    def state(self, index: int, mode: str) -> Json:
         picture = self._picture(index)
-        sheet, (numbers, box) = picture.sheets[mode], picture.marks(mode)
+        editor, (numbers, box) = picture.editors[mode], picture.marks(mode)
         return {
             "width": picture.image.width,
             "height": picture.image.height,
             "box": box,
             "isMarked": bool(box or numbers.any()),
-            "canUndo": bool(sheet.past),
-            "canRedo": bool(sheet.future),
+            "canUndo": bool(editor.past),
+            "canRedo": bool(editor.future),
         }
 
     def edit(self, index: int, mode: str) -> Json:
         picture = self._picture(index)
-        sheet, image = picture.sheets[mode], picture.image
+        editor, image = picture.editors[mode], picture.image
         match request.get_json():
             case {"action": "stroke", "points": points, "width": width, "number": int(number)}:
                 numbers = range(DROP + 1) if mode == "cutout" else (0, *self._workspace.names)
                 if number not in numbers:
                     abort(400, f"there is no class {number}")
-                sheet.paint(image, _stroke(points, width, number))
+                editor.paint(image, _stroke(points, width, number))
             case {"action": "box", "box": list(corners)} if mode == "cutout":
-                sheet.set_box(image, Hints.of(corners, (), ()).on(image).box or abort(400))
+                editor.set_box(image, Hints.of(corners, (), ()).on(image).box or abort(400))
             case {"action": "clear"}:
-                sheet.clear(image)
+                editor.clear(image)
             case {"action": "undo"}:
-                sheet.undo()
+                editor.undo()
             case {"action": "redo"}:
-                sheet.redo()
+                editor.redo()
             case _:
                 abort(400, "that is not an edit")
         if mode == "classes":
             self._workspace.include_classes(())
             self._learner.labels_changed()
         self._workspace.remember_place(index, mode)
-        return self.sheet(index, mode)
+        return self.state(index, mode)
 
     def photo(self, index: int, mode: str) -> flask.Response:
         picture = self._picture(index)

@@ -25,7 +25,7 @@ from imgseg.features.value_range import stretched_pixels
 from imgseg.io.colour import white_level
 from imgseg.io.files import write_files
 from imgseg.io.read import read_image
-from imgseg.painting.marks import MAX_NUMBER, Marks, Sheet
+from imgseg.painting.marks import MAX_NUMBER, MarkEditor, Marks
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, OptionError
 from imgseg.runtime.threads import cached
@@ -96,9 +96,9 @@ class PaintedPicture:
     def __init__(self, job: Job) -> None:
         self.job = job
         hints, scribbles = (Path(job.targets.pop(name).path) for name in _MARK_FOLDERS)
-        self.sheets = {
-            "cutout": Sheet(hints, hints.with_suffix(".json")),
-            "classes": Sheet(scribbles),
+        self.editors = {
+            "cutout": MarkEditor(hints, hints.with_suffix(".json")),
+            "classes": MarkEditor(scribbles),
         }
         self._decoded: DecodedPicture | None = None
         self._lock = threading.Lock()
@@ -114,13 +114,13 @@ class PaintedPicture:
         return self.decoded.image
 
     def marks(self, mode: str) -> Marks:
-        return self.sheets[mode].marks(self.image)
+        return self.editors[mode].marks(self.image)
 
     def release(self) -> None:
         """Free the picture's memory. Its undo history is kept."""
         self._decoded = None
-        for sheet in self.sheets.values():
-            sheet.release()
+        for editor in self.editors.values():
+            editor.release()
 
 
 class Workspace:

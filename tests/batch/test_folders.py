@@ -103,11 +103,11 @@ def test_few_jobs_are_in_flight_however_long_the_list():
     assert number == 499
 
 
-def test_a_users_own_file_with_a_derived_name_is_not_passed_over_in_silence(cli, photo):
+def test_a_users_own_file_with_a_derived_name_is_not_left_out_without_a_notice(cli, photo):
     for name in ("a.png", "a.min.png", "b.depth.png"):
         save(f"in/{name}", photo)
     ran = cli("palette in --json")
-    assert "passed over 1 " in ran.err
+    assert "left out 1 file " in ran.err
     assert "--include '*.depth.png'" in ran.err
     assert cli("palette in --json --include *.depth.png").rows[0]["input"] == "in/b.depth.png"
 
@@ -116,7 +116,7 @@ def test_a_mean_says_what_it_leaves_out(cli, photo):
     save("in/a.png", photo)
     save("in/flat.png", photo * 0)
     for command in ("segment in -m qtd --export none", "compare in -t 8,16"):
-        assert "a mean PSNR leaves out" in cli(command).err
+        assert "the mean PSNR leaves out" in cli(command).err
 
 
 def test_only_a_terminal_gets_a_long_folder_once(cli, photo, monkeypatch):
@@ -157,15 +157,15 @@ def test_gifs_are_mentioned_with_the_list_that_takes_them(cli, photo):
         save(f"in/{name}", photo)
     ran = cli("compress in -d out --json")
     assert inputs(ran) == ["in/a.png"]
-    assert "passed over 1 named *.gif, such as in/b.gif; --include '*.png,*.gif'" in ran.err
+    assert "left out 1 GIF file in in. To compress GIFs too, add --include '*.png,*.gif'" in ran.err
     for include in ("--include *.png,*.gif", "--include *.png --include *.gif"):
         ran = cli(f"compress in -d out --json {include}")
         assert inputs(ran) == ["in/a.png", "in/b.gif"]
-        assert "named *.gif" not in ran.err
-    assert "passed over" not in cli("compress in -d out --include *.png").err
+        assert "GIF" not in ran.err
+    assert "left out" not in cli("compress in -d out --include *.png").err
 
 
-def test_a_comma_within_a_name_parts_no_patterns(cli, photo):
+def test_a_comma_within_a_name_does_not_split_a_pattern(cli, photo):
     for name in ("Rome, May.png", "May.png", "1.5,2.png", "2.png"):
         save(f"in/{name}", photo)
     ran = cli("palette in --json --include", "Rome, M*.png, 1.5,2.png")
@@ -196,3 +196,11 @@ def test_a_file_of_the_whole_run_is_complete_and_replaces_nothing(cli, tree, fla
     before = files_under(".")
     assert cli(f"{QUICK} in/a.png --truth in/sub/b.tif {flags}").refused(2, words)
     assert files_under(".") == before
+
+
+def test_a_summary_has_the_largest_error_of_all(cli):
+    for name, level in (("a.png", 20), ("b.png", 100)):
+        save(f"in/{name}", np.array([[0, level]], np.uint8))
+    *rows, summary = cli("segment in -m qtd -t 255 --export none --json").rows
+    assert [row["largest_error"] for row in (*rows, summary)] == [10, 50, 50]
+    assert cli("compare in -t 255 --json").rows[2]["largest_error"] == 50

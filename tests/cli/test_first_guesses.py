@@ -56,9 +56,11 @@ def test_other_spellings_in_compare_and_python(cli, photo):
         ("segment x.jpg -o x2.jpg", "--export overlay"),
         ("segment x.jpg --format jpg", "--export overlay"),
         ("segment x.jpg -o x.svg", "VTracer"),
-        ("compress x.jpg -o small.jpg", ".png, .gif, .webp. imgseg does not recompress JPEG"),
+        ("compress x.jpg -o small.jpg", ".png, .gif or .webp. imgseg does not recompress JPEG"),
         ("compress a.png --format jpeg", "MozJPEG"),
         ("compress a.png -o x.svg", "VTracer"),
+        ("compare a.png --report r.png", "use .html or .htm. For a figure, give --plot"),
+        ("compare a.png --plot r.html", "For a web page, give --report"),
         ("cutout a.png --background nocolour", "--background must be a colour"),
     ],
 )
@@ -72,6 +74,16 @@ def test_an_output_without_its_flag(cli, last, remedy):
     ran = cli(f"compress a.png {last}")
     assert ran.status == 1
     assert f"{last}: no such file or directory; to write the output there, use {remedy}" in ran.err
+    assert "a.png is written to a.min.png" in ran.err
+    assert Path("a.min.png").exists()
+    assert "is written" not in cli(f"compress a.png {last}").err  # It is not replaced.
+
+
+@pytest.mark.parametrize("line", ["compare a.png --report r", "segment a.png --csv t"])
+def test_a_folder_is_suggested_only_in_place_of_an_output_file(cli, line):
+    ran = cli(line)
+    assert ran.refused(2, "has no extension")
+    assert "-d" not in ran.err
 
 
 def test_a_jpeg_that_grows_names_the_tools_for_it(cli):
@@ -84,8 +96,8 @@ def test_skipped_jpeg_and_webp_files_are_counted(cli, photo):
     for name in ("a.png", "b.jpg", "deep/c.JPEG", "d.webp"):
         save(f"site/{name}", photo)
     told = cli("compress site --in-place").err
-    assert "passed over 2 JPEG files in site" in told
-    assert "passed over 1 WebP file in site" in told
+    assert "left out 2 JPEG files in site" in told
+    assert "left out 1 WebP file in site" in told
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

@@ -29,7 +29,25 @@ def test_by_default_it_scores_and_writes_labels_and_an_overlay(cli, picture, pho
     changed = (imgseg.read_image("out/a.overlay.png").pixels != photo).any(axis=2)
     assert changed[:, :-1][np.diff(wanted.labels) != 0].all()
     assert changed.mean() < 0.6
-    assert f"{row['silhouette']:.3f}" in cli("segment a.png -d out").out
+    assert f"{row['psnr']:.2f}" in cli("segment a.png -d out").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    [
+        ("", ""),
+        ("-t 9 --exact", "threshold silhouette"),
+        ("--space lab", "silhouette"),
+        ("--linkage ward", "silhouette"),
+        ("-m qtd", "threshold silhouette"),
+        ("-m kmeans", "silhouette"),
+        ("-m objects", ""),
+    ],
+)
+def test_the_table_has_only_the_columns_that_suit_the_method(cli, flags, shown):
+    save("a.png", halves(0, 200))
+    headings = cli(f"segment a.png --export none {flags}").out.splitlines()[0].split()
+    assert [each for each in headings if each in ("threshold", "silhouette")] == shown.split()
 
 
 def test_every_export(cli, picture, photo):

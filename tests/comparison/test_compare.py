@@ -151,3 +151,12 @@ def test_inertia_is_the_squared_distance_to_the_centres(cli, photo, extra):
     row = cli(f"segment -m kmeans -k 5 {extra} --export none --json", save("a.png", photo)).row
     found = imgseg.kmeans(photo, 5)
     assert row["inertia"] == pytest.approx(((photo - found.centers[found.labels - 1]) ** 2).sum())
+
+
+def test_the_table_cannot_replace_the_list_of_classes(cli, photo):
+    save("a.png", photo[..., 0])
+    Path("names.csv").write_text("rock\n")
+    line = "compare a.png --truth a.png --names names.csv --csv names.csv"
+    assert cli(line).refused(2, "names.csv is read by this run")
+    with pytest.raises(imgseg.OptionError, match="is read by this run"):
+        imgseg.compare("a.png", truth="a.png", names="names.csv", csv="names.csv")

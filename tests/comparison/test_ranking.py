@@ -1,11 +1,14 @@
 """Which setting is recommended, and what the verdict says about it."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 import imgseg
 from imgseg.comparison.ranking import RANKABLE, Goal, knee, rank
 from imgseg.comparison.trials import Trial
-from imgseg.segmentation.methods import QTD
+from imgseg.segmentation.methods import OBJECTS, QTD
 from imgseg.segmentation.pipeline import Setting
 from tests.helpers import save
 
@@ -23,8 +26,8 @@ def test_without_a_truth_it_recommends_the_knee_and_the_best_silhouette(cli, pho
     assert max(kmeans, key=lambda row: row["silhouette"])["recommended"]
     assert sum(row["recommended"] for row in rows) == 2
     table = cli("compare a.png").out
-    assert "knee" in table
-    assert "poor guide" in table
+    assert "Use -m qtd -t " in table
+    assert "Do not choose a qtd threshold by the silhouette" in table
 
 
 @pytest.mark.parametrize(
@@ -74,6 +77,27 @@ def test_objects_go_by_f1_or_else_by_their_measured_size(images):
     assert "auto" in winner(imgseg.compare(picture, silhouette=False, **options))["setting"]
 
 
+def test_empty_pictures_do_not_favour_a_setting_that_finds_nothing():
+    def trial(diameter, mean, pooled):
+        row = {"method": "objects", "segments": 1, "object_f1": mean, "pooled_object_f1": pooled}
+        return Trial(Setting(OBJECTS, {"diameter": diameter}), row)
+
+    nothing, most = trials = [trial(8, 0.75, 0), trial(16, 0.2, 0.8)]
+    rank(trials, Goal())
+    assert (most.row["winner"], "pooled F1" in most.row["reason"]) == (True, True)
+    rank(trials, Goal("object_f1"))
+    assert nothing.row["winner"]
+
+
+def test_a_folder_of_objects_is_reported_by_its_pooled_f1(cli, images):
+    for name, rows in (("a.png", slice(64)), ("b.png", slice(64, 128))):
+        save(f"in/{name}", np.asarray(imgseg.read_image(images / "cells.png"))[rows, :64])
+        save(f"true/{name}", imgseg.read_labels(images / "cells_mask.png")[rows, :64].astype("u1"))
+    line = "compare in --truth true -m objects --diameter 16,64 --no-silhouette --report r.html"
+    assert "the best pooled F1 against the ground truth (pooled F1 " in cli(line).out
+    assert '"order":"object_f1"' in Path("r.html").read_text("utf-8")
+
+
 def test_a_limit_that_nothing_meets_is_said(cli, photo):
     line = "compare -t 20 --max-segments 9 --max-block 8 --no-silhouette"
     assert "No setting has at most 9 segments." in cli(line, save("a.png", photo)).out
@@ -81,7 +105,7 @@ def test_a_limit_that_nothing_meets_is_said(cli, photo):
 
 
 @pytest.mark.parametrize(
-    ("psnr", "words"), [((20, 30, 32, 33), "gain little"), ((20, 24, 27, 30), "slight knee")]
+    ("psnr", "words"), [((20, 30, 32, 33), "only a little"), ((20, 24, 27, 30), "stands out")]
 )
 def test_a_nearly_straight_curve_is_not_said_to_flatten(psnr, words):
     rows = [{"method": "qtd", "segments": 100 * n, "psnr": db} for n, db in enumerate(psnr, 1)]

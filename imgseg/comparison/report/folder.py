@@ -111,7 +111,11 @@ class FolderPage:
         `valid_pixels` is the mean number of pixels that were segmented in an image.
         """
         means = [trial.row for trial in trials]
-        sort_key, done, failed = self._sort_key(means), means[0]["done"], means[0]["failed"]
+        sort_key, done, failed = (
+            self._sort_key(self._images[0][1]),
+            means[0]["done"],
+            means[0]["failed"],
+        )
         candidates = dict.fromkeys([sort_key, *RANKABLE])
         scores = [key for key in candidates if key in SCORES and key in means[0]]
         orders = {key: f"{SCORES[key].heading}, worst first" for key in scores}
@@ -160,6 +164,7 @@ class FolderPage:
         )
 
     def _sort_key(self, rows: Sequence[Row]) -> str:
+        """Choose the score that orders the gallery, given the results of any one image."""
         return self._goal.deciding_score(rows) or "psnr"
 
 

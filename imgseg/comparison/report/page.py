@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from imgseg.batch.jobs import Row
-from imgseg.batch.tables import cell, columns_of
+from imgseg.batch.tables import ALL_SCORES, cell, columns_of
 from imgseg.batch.text import printable
 from imgseg.comparison.charts import chart_rows
 from imgseg.comparison.ranking import Goal, Recommendation, badge, verdict_of
 from imgseg.comparison.trials import Trial, cost_of, series_of, table_rows
-from imgseg.metrics.families import POOLED, SCORES
 
 _ASSETS = Path(__file__).parent
 _LEADING_COMMENT = re.compile(r"^ *(//[^\n]*|/\*.*?\*/)", re.MULTILINE | re.DOTALL)
@@ -25,8 +24,7 @@ _MEANINGS = {
     "pixels_per_block": "How much the threshold compresses: the mean number of pixels in a block.",
     "bytes_out": "The size of the compressed PNG file.",
     "ratio": "The size of the compressed file, divided by the size of the input.",
-    **{key: score.meaning for key, score in SCORES.items()},
-    **{score.key: score.meaning for score in POOLED.values()},
+    **{key: score.meaning for key, score in ALL_SCORES.items()},
     "seconds": "The time that the setting took, not counting work that it shared with another.",
 }
 _INERTIA = (

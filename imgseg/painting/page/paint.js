@@ -62,7 +62,7 @@ async function openPicture(index, mode) {
   redraw();
 }
 
-function turnPage(by) {
+function stepPicture(by) {
   if (data.pictures[state.index + by] !== undefined) openPicture(state.index + by, state.mode);
 }
 
@@ -115,7 +115,7 @@ async function save() {
       const isLast = state.index === data.pictures.length - 1;
       const { path } = await server.change(`${saved.path}/result`, options);
       report(`Saved ${path}${isLast && state.index ? ", which is the last picture" : ""}`);
-      if (sheet === saved) turnPage(1);
+      if (sheet === saved) stepPicture(1);
     } else {
       await server.settled();
       // This waits for the training, so it must not hold up further strokes in the queue of changes.
@@ -221,9 +221,9 @@ function report(text, isProblem = false) {
 
 /** Returns what the user should do next, and whether that is because something is wrong. */
 function advice() {
-  if (server.isAway) {
-    const lost = server.unsent ? `all but your last ${plural(server.unsent, "change")}` : "all your work";
-    return [`The server has stopped. Run imgseg paint again, and it resumes with ${lost}.`, true];
+  if (server.isUnreachable) {
+    const kept = server.unsent ? `all but your last ${plural(server.unsent, "change")}` : "all your work";
+    return [`The server has stopped. Run imgseg paint again, and it resumes with ${kept}.`, true];
   }
   if (!sheet) return [""];
   const problem = sheet.problem || sheet.layers.photo.problem;
@@ -240,7 +240,7 @@ function advice() {
 
 function activity() {
   const { photo, result } = sheet?.layers ?? {};
-  if (server.isAway) return "";
+  if (server.isUnreachable) return "";
   if (isSaving) return isCutout() || training.progress === null ? "Saving…" : "Training, then saving…";
   if (!sheet || photo?.isLoading) return "Opening…";
   if (isCutout()) return server.unsent || result?.isLoading ? "Cutting out…" : "";
@@ -361,8 +361,8 @@ onInput("#colour", ({ value }) => Object.assign(state, { colour: value, plain: t
 onInput("#plain, #crop", ({ id, checked }) => (state[id] = checked));
 for (const action of ["undo", "redo", "clear"]) byId(action).onclick = () => edit({ action });
 for (const button of all("[data-key]")) button.onclick = () => easel.press({ key: button.dataset.key });
-byId("previous").onclick = () => turnPage(-1);
-byId("next").onclick = () => turnPage(1);
+byId("previous").onclick = () => stepPicture(-1);
+byId("next").onclick = () => stepPicture(1);
 byId("add-class").onclick = addClass;
 byId("save").onclick = save;
 

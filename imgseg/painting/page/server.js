@@ -1,4 +1,4 @@
-// Requests to the server. Changes are sent one at a time and in order, and wait for a server that is away.
+// Requests to the server. Changes are sent one at a time and in order, and wait while it is unreachable.
 
 const RETRY_DELAY = 1000; // In milliseconds.
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -7,11 +7,11 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 class Refusal extends Error {}
 
 class Server {
-  isAway = false;
+  isUnreachable = false;
   unsent = 0; // The number of changes that the server has not yet confirmed.
   #queue = Promise.resolve();
 
-  /** `onChange` is called whenever `isAway` or `unsent` changes. */
+  /** `onChange` is called whenever `isUnreachable` or `unsent` changes. */
   constructor(onChange) {
     this.onChange = onChange;
     addEventListener("beforeunload", (event) => this.unsent && event.preventDefault());
@@ -21,8 +21,8 @@ class Server {
   async request(path, options) {
     for (;;) {
       const response = await fetch(path, options).catch(() => null);
-      if (this.isAway !== !response) {
-        this.isAway = !response;
+      if (this.isUnreachable !== !response) {
+        this.isUnreachable = !response;
         this.onChange();
       }
       if (response?.ok) return response;
