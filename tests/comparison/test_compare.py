@@ -17,8 +17,8 @@ def without(row, *keys):
     return {key: value for key, value in row.items() if key not in keys}
 
 
-def test_each_row_equals_segment_and_the_library(cli, images):
-    picture, mask = images / "scenes/noisy.png", images / "masks/noisy.png"
+def test_each_row_equals_segment_and_the_library(cli, scenes):
+    picture, mask = scenes, "true ones/it's noisy.png"
     rows = cli("compare -m qtd,kmeans,merge -t 40,25% -k 2,5 --json --truth", mask, picture).rows
     assert len(rows) == 6
     for row in rows:

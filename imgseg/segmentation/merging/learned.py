@@ -18,7 +18,6 @@ from imgseg.features.colour_spaces import to_opponent
 from imgseg.features.value_range import ValueRange
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.metrics.fidelity import fidelity
-from imgseg.metrics.silhouette import silhouette
 from imgseg.nn.dinov2 import load_transformer
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
@@ -178,7 +177,6 @@ def precompile_stages() -> None:
         space_ends=np.empty(0, np.int64),
     )
     merges = merge_by_model(graph, load_model().perceptron)
-    silhouette(pixels, labels)
     fidelity(Image(pixels), pixels)
     transfer_merges(merges, np.ones(2), labels, np.arange(2, dtype=np.int32))
     split_into_components(labels)
