@@ -1,7 +1,7 @@
 """The side of `jit.py` that knows numba. It is imported when the first kernel is called.
 
 It turns a kernel into numba's dispatcher, and teaches numba the helpers that kernels use. The
-cache and three switches that shorten compilation rely on numba's internals. A version of numba
+cache and the switches that shorten compilation rely on numba's internals. A version of numba
 that has not been tested gets only what numba documents, which gives the same results more slowly.
 """
 
@@ -48,11 +48,16 @@ def dispatcher_of(kernel: KernelSource) -> Any:
 
 def _make_dispatcher(kernel: KernelSource) -> Any:
     """Make a dispatcher, with a disk cache wherever a folder is writable."""
-    switches = {
-        "no_cfunc_wrapper": True,
-        "no_cpython_wrapper": kernel.inline,
-        "_nrt": kernel.allocates,
-    }
+    switches: dict[str, Any] = {}
+    if _IS_TESTED_NUMBA:
+        from imgseg.runtime.code_library import KernelCompiler
+
+        switches = {
+            "no_cfunc_wrapper": True,
+            "no_cpython_wrapper": kernel.inline,
+            "_nrt": kernel.allocates,
+            "pipeline_class": KernelCompiler,
+        }
     jit = partial(
         numba.njit,
         kernel.function,
@@ -60,7 +65,7 @@ def _make_dispatcher(kernel: KernelSource) -> Any:
         error_model="numpy",
         forceinline=kernel.inline,
         fastmath=_REORDERING if kernel.fastmath else False,
-        **(switches if _IS_TESTED_NUMBA else {}),
+        **switches,
     )
     # An inlined step is cached within its callers. NUMBA_DISABLE_JIT leaves nothing to cache.
     dispatcher = jit()
@@ -70,6 +75,8 @@ def _make_dispatcher(kernel: KernelSource) -> Any:
         from imgseg.runtime.kernel_cache import KernelCache
 
         dispatcher._cache = KernelCache(kernel)
+        # This hook searches all installed packages for extensions of numba, which no kernel uses.
+        dispatcher._compilation_chain_init_hook = lambda: None
         return dispatcher
     # Numba names its cache files after this attribute, so any edit to imgseg renews them all.
     kernel.function.__qualname__ += "_" + source_digest()

@@ -25,11 +25,12 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
+from imgseg.runtime.code_library import rebuild
+from imgseg.runtime.precompile import take_turns
 from imgseg.runtime.primitives import KernelSource
 
 _LIBRARIES = ("builtins", "math", "numba", "numpy")  # Their version stands for their code.
@@ -79,8 +80,9 @@ class KernelCache(NullCache):  # type: ignore[misc]
         if self._kernel.allocates:
             rtsys.initialize(context)
         if file := self.file_for(signature):
+            take_turns(file)
             with suppress(Exception):  # Unpickling a damaged file raises nearly every kind.
-                return CompileResult._rebuild(context, *pickle.loads(file.read_bytes()))
+                return rebuild(context, pickle.loads(file.read_bytes()))
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
