@@ -6,16 +6,26 @@ convolutions at each of four scales on the way down, and one at each scale on th
 skip connections are added in. `scripts/training/unet.py` is the same network in torch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from imgseg.nn.convolution import FeatureMaps, convolve
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.threads import parallel_map, spans
 
 SCALES = 4  # Baked into the weights: the number of resolutions, each half of the one before.
 GRID: int = 2**SCALES  # The network pools on a grid of squares with this side, in pixels.
+
+# Large pictures are run in overlapping tiles. Both lengths are in the network's pixels, and are
+# multiples of `GRID`, so that every tile is pooled on the same grid.
+MARGIN = 96  # The overlap around a tile, which covers the network's receptive field.
+_MAX_TILE_SIDE = 1024
+
+Slices = tuple[slice, ...]  # The rows and the columns of a rectangle.
 
 
 def run_unet(layers: Sequence[Layer], inputs: Array) -> Array:
@@ -35,6 +45,43 @@ def predict_logits(layers: Sequence[Layer], inputs: Array) -> Array:
     """
     _, height, width = inputs.shape
     return depth_to_space(forward(layers, _as_batch(inputs)))[0, :, :height, :width]
+
+
+class Patch(NamedTuple):
+    """A rectangle of a picture, with a margin around it that gives the network its context."""
+
+    place: Slices  # The rectangle itself, in the picture.
+    outer: Slices  # The rectangle with its margin, in the picture. It may overshoot the far edges.
+    inner: Slices  # The rectangle itself, within `outer`.
+
+    @classmethod
+    def around(cls, place: Slices, margin: int) -> "Patch":
+        outer = tuple(slice(max(0, each.start - margin), each.stop + margin) for each in place)
+        inner = tuple(
+            slice(each.start - wide.start, each.stop - wide.start)
+            for each, wide in zip(place, outer, strict=True)
+        )
+        return cls(place, outer, inner)
+
+    def scaled(self, zoom: float) -> "Patch":
+        """Return the same patch in a copy of the picture that is `zoom` times as large."""
+
+        def scale(slices: Slices) -> Slices:
+            return tuple(slice(round(one.start * zoom), round(one.stop * zoom)) for one in slices)
+
+        return Patch(*map(scale, self))
+
+
+def for_each_tile(
+    shape: Sequence[int], function: Callable[[Patch], None], max_side: float = np.inf
+) -> None:
+    """Call `function` on overlapping tiles that cover H×W of the network's pixels, in parallel.
+
+    Running the network tile by tile bounds the memory, and gives the logits of the whole picture.
+    """
+    side = int(min(max(max_side, 2 * MARGIN), _MAX_TILE_SIDE)) // GRID * GRID
+    places = product(*(spans(length, side) for length in shape))
+    parallel_map(function, [Patch.around(place, MARGIN) for place in places])
 
 
 def _as_batch(inputs: Array) -> Array:

@@ -10,6 +10,7 @@ from skimage.segmentation import watershed as reference_watershed
 
 import imgseg
 from imgseg import OptionError, objects
+from imgseg.nn import unet
 from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
 from imgseg.segmentation.objects.detection import Detector, add_oversized
@@ -64,7 +65,7 @@ def test_a_fifth_of_the_nuclei_is_never_fitted_or_chosen_on():
 def test_tiles_leave_no_seams(monkeypatch, diameter):
     pixels = picture(discs(diameter, 0.95, 6, 15))
     whole = objects(pixels, diameter=diameter).labels
-    monkeypatch.setattr(network, "_TILE", 96)
+    monkeypatch.setattr(unet, "_MAX_TILE_SIDE", 96)
     with thread_limit(2):
         tiled = objects(pixels, diameter=diameter).labels
     assert np.mean((tiled > 0) != (whole > 0)) < 0.002

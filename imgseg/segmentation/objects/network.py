@@ -5,23 +5,16 @@ For each pixel it predicts whether that lies inside an object, and how deep, fro
 weights and their model card are `objects` in `imgseg/nn/pretrained/`.
 """
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from imgseg.nn.unet import predict_logits
+from imgseg.nn.unet import Patch, for_each_tile, predict_logits
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.threads import parallel_map, spans
 from imgseg.segmentation.objects.preprocessing import shrink
 
 MAX_HEIGHT = 255  # The height of the middle of an object of which the network is certain.
-
-# The side of a tile, and the overlap around it, which covers the network's receptive field. Both
-# are multiples of 16, so that every tile is pooled on the same grid.
-_TILE = 1024
-_MARGIN = 96
 _LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 
 
@@ -40,26 +33,16 @@ def predict(planes: Array, zoom: int = 1) -> ObjectMaps:
     _, height, width = planes.shape
     shape = (zoom * height, zoom * width)
     maps = ObjectMaps(np.empty(shape, np.int8), np.empty(shape, np.uint8))
-    margin = _MARGIN // zoom
 
-    def fill(tile: tuple[slice, slice]) -> None:
-        rows, columns = tile
-        top, left = max(0, rows.start - margin), max(0, columns.start - margin)
-        padded = planes[:, top : rows.stop + margin, left : columns.stop + margin]
-        inside, depth = run_network(shrink(padded, 1 / zoom))[
-            :, _zoomed(rows, top, zoom), _zoomed(columns, left, zoom)
-        ]
-        here = _zoomed(rows, 0, zoom), _zoomed(columns, 0, zoom)
-        maps.logits[here] = np.ceil(_LOGIT_SCALE * inside).clip(-127, 127)
-        maps.heights[here] = (1 + (MAX_HEIGHT - 1) / 2 * (1 + np.tanh(depth / 2))) * (inside > 0)
+    def fill(tile: Patch) -> None:
+        padded = planes[:, *tile.scaled(1 / zoom).outer]
+        inside, depth = run_network(shrink(padded, 1 / zoom))[:, *tile.inner]
+        heights = 1 + (MAX_HEIGHT - 1) / 2 * (1 + np.tanh(depth / 2))
+        maps.logits[tile.place] = np.ceil(_LOGIT_SCALE * inside).clip(-127, 127)
+        maps.heights[tile.place] = heights * (inside > 0)
 
-    parallel_map(fill, product(spans(height, _TILE // zoom), spans(width, _TILE // zoom)))
+    for_each_tile(shape, fill)
     return maps
-
-
-def _zoomed(span: slice, origin: int, zoom: int) -> slice:
-    """Return where a span of pixels lies in an enlarged copy that starts at `origin`."""
-    return slice((span.start - origin) * zoom, (span.stop - origin) * zoom)
 
 
 def run_network(planes: Array) -> Array:

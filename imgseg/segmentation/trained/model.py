@@ -9,7 +9,6 @@ predicts a depth map that the watershed of `objects` splits.
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from imgseg.core.image import Image, ImageLike
 from imgseg.io.files import PathLike, Source, reading, write_files
 from imgseg.io.read import as_image
 from imgseg.labels.segments import look_up
-from imgseg.nn.unet import SCALES, predict_logits
+from imgseg.nn.unet import GRID, MARGIN, Patch, for_each_tile, predict_logits
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
@@ -28,12 +27,8 @@ from imgseg.segmentation.result import Segmentation
 from imgseg.segmentation.trained.model_file import decode_model, encode_model
 from imgseg.segmentation.trained.normalisation import Levels, Normalisation, resize
 
-# These lengths are in the network's pixels. All are multiples of the first, so that every tile is
-# pooled on the same grid.
-_GRID: int = 2**SCALES
-_MARGIN = 96  # The overlap around a tile, which covers the network's receptive field.
-_TILE = 1024
 _MAX_TILE_LOGITS = 1 << 25  # A tile is made smaller if it would have more logits at full size.
+_BAND_ROWS = 128  # Classes are chosen for this many rows at a time, which stay in the cache.
 
 # Baked into stored models: how a depth map, with heights from 0 to 255, is split into objects.
 _MIN_PROMINENCE = 80  # A peak must rise this far above its saddle to be an object of its own.
@@ -92,12 +87,12 @@ class Model:
 
         A part of a picture must start at a multiple of this to get the same labels as in the whole.
         """
-        return round(_GRID / self.scale)
+        return round(GRID / self.scale)
 
     @property
     def margin(self) -> int:
         """How far away, in a picture's pixels, a pixel can still affect the network's output."""
-        return round(_MARGIN / self.scale)
+        return round(MARGIN / self.scale)
 
     def predict(self, image: ImageLike) -> Segmentation:
         """Label a picture.
@@ -162,22 +157,18 @@ class Model:
         labels, confidence = np.empty(shape, np.int32), np.empty(shape, np.uint8)
         numbers = np.array(self.classes, np.int32)
 
-        def store(logits: Array, inner: tuple[slice, ...], place: tuple[slice, ...]) -> None:
-            inner, place = _scaled(inner, 1 / self.scale), _scaled(place, 1 / self.scale)
+        def store(logits: Array, tile: Patch) -> None:
+            place, _, inner = tile.scaled(1 / self.scale)
             full = [resize(plane, 1 / self.scale)[inner] for plane in logits]
-            best, index = full[0], np.zeros(full[0].shape, np.uint8)
-            for at, plane in enumerate(full[1:], 1):
-                np.maximum(index, (plane > best) * np.uint8(at), out=index)
-                best = np.maximum(best, plane)
-            labels[place] = numbers.take(index, mode="clip")
-            total, odds = np.zeros_like(best), np.empty_like(best)
-            for plane in full:
-                # The floor avoids subnormal numbers, which are very slow.
-                np.maximum(np.subtract(plane, best, out=odds), -20, out=odds)
-                total += np.exp(odds, out=odds)
-            confidence[place] = 255 / total + 0.5
 
-        self._for_each_tile(planes, store)
+            def store_rows(rows: slice) -> None:
+                index, probability = _most_probable([plane[rows] for plane in full])
+                labels[place][rows] = numbers.take(index, mode="clip")
+                confidence[place][rows] = probability
+
+            parallel_map(store_rows, spans(len(full[0]), _BAND_ROWS))
+
+        self._predict_tiles(planes, store)
         return labels, confidence
 
     def _label_objects(self, planes: Array) -> tuple[Array, Array]:
@@ -185,12 +176,12 @@ class Model:
         shape = tuple(round(side * max(self.scale, 1)) for side in planes.shape[1:])
         inside, heights = np.empty(shape, np.int8), np.empty(shape, np.uint8)
 
-        def store(logits: Array, inner: tuple[slice, ...], place: tuple[slice, ...]) -> None:
-            foreground, depth = logits[0][inner], logits[1][inner]
-            inside[place] = np.ceil(_LOGIT_SCALE * foreground).clip(-127, 127)
-            heights[place] = (1 + 254 * _sigmoid(depth)) * (foreground > 0)
+        def store(logits: Array, tile: Patch) -> None:
+            foreground, depth = logits[:, *tile.inner]
+            inside[tile.place] = np.ceil(_LOGIT_SCALE * foreground).clip(-127, 127)
+            heights[tile.place] = (1 + 254 * _sigmoid(depth)) * (foreground > 0)
 
-        self._for_each_tile(planes, store)
+        self._predict_tiles(planes, store)
         basins, parents, peaks, areas = watershed(heights, _MIN_PROMINENCE)
         kept = (peaks >= _MIN_PEAK) & (areas >= _MIN_AREA)
         labels = look_up((np.cumsum(kept, dtype=np.int32) * kept)[parents], basins, out=basins)
@@ -198,29 +189,27 @@ class Model:
         confidence = (255 * _sigmoid(np.abs(logits)) + 0.5).astype(np.uint8)
         return resample_labels(labels, inside, confidence.shape), confidence
 
-    def _for_each_tile(
-        self, planes: Array, store: Callable[[Array, tuple[slice, ...], tuple[slice, ...]], None]
-    ) -> None:
-        """Run the network in overlapping tiles, and call `store(logits, inner, place)` for each.
+    def _predict_tiles(self, planes: Array, store: Callable[[Array, Patch], None]) -> None:
+        """Run the network in overlapping tiles, and call `store(logits, tile)` for each.
 
-        `logits` is K×h×w. `inner` slices the overlap off them, and `place` slices the same pixels
-        out of the whole picture. All three are in the network's pixels.
+        The K×h×w logits include the tile's margin. Both are in the network's pixels.
         """
         zoom = max(self.scale, 1)
         shape = [round(side * zoom) for side in planes.shape[1:]]
-        affordable = (_MAX_TILE_LOGITS / max(len(self.classes), 1)) ** 0.5 * self.scale
-        side = int(np.clip(affordable // _GRID * _GRID, 2 * _MARGIN, _TILE))
 
-        def run(place: tuple[slice, ...]) -> None:
-            outer, inner = with_margin(place, _MARGIN)
-            tile = np.stack([resize(plane[_scaled(outer, 1 / zoom)], zoom) for plane in planes])
+        def run(tile: Patch) -> None:
+            source = planes[:, *tile.scaled(1 / zoom).outer]
+            inputs = np.stack([resize(plane, zoom) for plane in source])
             # The picture is mirrored at its edges, as it was in training.
-            top, left = (_GRID * (each.start == 0) for each in outer)
-            bottom, right = (_GRID * (each.stop >= n) for each, n in zip(outer, shape, strict=True))
-            padded = np.pad(tile, ((0, 0), (top, bottom), (left, right)), "symmetric")
-            store(predict_logits(self.layers, padded)[:, top:, left:], inner, place)
+            padding = [
+                (GRID * (each.start == 0), GRID * (each.stop >= length))
+                for each, length in zip(tile.outer, shape, strict=True)
+            ]
+            logits = predict_logits(self.layers, np.pad(inputs, [(0, 0), *padding], "symmetric"))
+            store(logits[:, padding[0][0] :, padding[1][0] :], tile)
 
-        parallel_map(run, product(*(spans(length, side) for length in shape)))
+        max_side = (_MAX_TILE_LOGITS / max(len(self.classes), 1)) ** 0.5 * self.scale
+        for_each_tile(shape, run, max_side)
 
 
 def read_model(source: Source) -> Model:
@@ -252,23 +241,18 @@ def apply_model(image: Image, model: Model | Source) -> Segmentation:
     return (model if isinstance(model, Model) else read_model(model)).predict(image)
 
 
-def with_margin(
-    place: tuple[slice, ...], margin: int
-) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-    """Widen a pair of slices by `margin` pixels on each side.
+def _most_probable(logits: Sequence[Array]) -> tuple[Array, Array]:
+    """Return the index of each pixel's largest logit, and its softmax probability from 0 to 255.
 
-    Returns the wider slices, and the slices that cut the original rectangle out of the wider one.
+    The loops over the planes are several times as fast as `np.argmax` along a first axis.
     """
-    outer = tuple(slice(max(0, each.start - margin), each.stop + margin) for each in place)
-    inner = tuple(
-        slice(each.start - wide.start, each.stop - wide.start)
-        for each, wide in zip(place, outer, strict=True)
-    )
-    return outer, inner
-
-
-def _scaled(window: tuple[slice, ...], zoom: float) -> tuple[slice, ...]:
-    return tuple(slice(round(each.start * zoom), round(each.stop * zoom)) for each in window)
+    best, index = logits[0], np.zeros(logits[0].shape, np.uint8)
+    for at, plane in enumerate(logits[1:], 1):
+        np.maximum(index, (plane > best) * np.uint8(at), out=index)
+        best = np.maximum(best, plane)
+    # The floor avoids subnormal numbers, which are very slow.
+    total = sum(np.exp(np.maximum(plane - best, -20)) for plane in logits)
+    return index, np.asarray(255 / total + 0.5, np.uint8)
 
 
 def _sigmoid(logits: Array) -> Array:

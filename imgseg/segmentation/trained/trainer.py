@@ -28,7 +28,7 @@ from imgseg.nn.training import (
     softmax_cross_entropy,
     train_steps,
 )
-from imgseg.nn.unet import predict_logits
+from imgseg.nn.unet import Patch, predict_logits
 from imgseg.nn.weights import Layer, pretrained_weights, unpack_layers
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import check_number
@@ -52,7 +52,7 @@ from imgseg.segmentation.trained.examples import (
     count_codes,
     gather_examples,
 )
-from imgseg.segmentation.trained.model import Model, with_margin
+from imgseg.segmentation.trained.model import Model
 
 DEFAULT_STEPS = 1200
 
@@ -301,7 +301,7 @@ class Trainer:
         def predict(block: Block) -> tuple[Array, Array, Array]:
             """Return the found and the true labels around a block, and which pixels to score."""
             (image, codes, objects), levels = examples[block.example], self._levels[block.example]
-            outer, inner = with_margin(block.window, model.margin // 2)
+            _, outer, inner = Patch.around(block.window, model.margin // 2)
             mask = None if image.valid is None else image.valid[outer]
             part = replace(image, pixels=image.pixels[outer], mask=mask)
             scored = np.zeros(codes[outer].shape, bool)

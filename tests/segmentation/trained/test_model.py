@@ -9,8 +9,8 @@ import pytest
 
 import imgseg
 from imgseg import InputError
+from imgseg.nn import unet
 from imgseg.runtime.notices import collect_notices
-from imgseg.segmentation.trained import model as model_module
 from imgseg.segmentation.trained.model_file import WORKING_SCALES
 
 GOLDEN = Path(__file__).with_name("golden")  # These files are never written again.
@@ -55,7 +55,7 @@ def test_tiles_and_parts_give_the_labels_of_the_whole(model, alloy, monkeypatch,
     levels, start = model.normalisation.levels_for(whole.image), 3 * model.grid
     part = model.predict_part(imgseg.Image(pixels[:, start:]), levels)
     assert (part.labels == whole.labels[:, start:])[:, model.margin :].mean() > 0.9995
-    monkeypatch.setattr(model_module, "_TILE", 192)
+    monkeypatch.setattr(unet, "_MAX_TILE_SIDE", 192)
     assert model.predict(pixels).confidence.astype(int) == pytest.approx(whole.confidence, abs=1)
 
 
