@@ -240,6 +240,10 @@ COLUMNS = {
     "segment a.png -m kmeans -k 1 --connected --pixel-size 1um --summary t.csv": (
         "input frame count area count_1 area_1 percent_1 unit physical_area physical_area_1"
     ),
+    "export a.png --names names.txt --summary t.csv": (
+        "input frame count area area_background percent_background area_a percent_a area_b "
+        "percent_b foreground_percent_a foreground_percent_b"
+    ),
     "score a.png --truth a.png --scores classes --confusion t.csv": "truth 0 200",
 }
 
@@ -251,6 +255,7 @@ def files(cli):
     save("a.gif", pixels, save_all=True, append_images=[PIL.Image.fromarray(~pixels)], duration=50)
     tifffile.imwrite("map.tif", pixels, extratags=helpers.GEOTAGS)
     Path("b.qtd").write_bytes(imgseg.encode_qtd(pixels))
+    Path("names.txt").write_text("1 a\n200 b\n")
     imgseg.write_image("stack.qtd", imgseg.Stack([pixels, pixels]))
 
 

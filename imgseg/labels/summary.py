@@ -15,6 +15,8 @@ from imgseg.runtime.errors import check_same_size
 
 Class = tuple[int, str]  # A class's number and name.
 
+_BACKGROUND_NAMES = ("background", "backdrop")  # Classes of these names are not foreground.
+
 
 class Coverage(NamedTuple):
     """The segments of one class, or of a whole picture, and their area."""
@@ -63,6 +65,9 @@ def summary(
     {'count': 2, 'area': 4, 'area_object': 3, 'percent_object': 75.0}
     >>> summary([[0, 1], [1, 1]], names={1: "leaf"}, pixel_size="2mm")["physical_area_leaf"]
     12.0
+    >>> names = {1: "backdrop", 2: "leaf", 3: "lesion"}
+    >>> summary([[1, 1, 2], [2, 2, 3]], names=names)["foreground_percent_lesion"]
+    25.0
     """
     own = getattr(labels, "image", None)
     label_map, picture = as_measurable(labels, own if image is None else image, pixel_size, names)
@@ -111,6 +116,9 @@ def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """
     classes = sorted({each for summary in summaries for each in summary.classes})
     names = list(dict.fromkeys(name for _, name in classes)) or [DEFAULT_CLASS]
+    foreground = [name for name in names if name.strip("_").lower() not in _BACKGROUND_NAMES]
+    # A share of the foreground says something new only beside a background and another class.
+    with_foreground = 1 < len(foreground) < len(names)
     with_counts = any(each.counts_by_class for each in summaries)
     with_unit = any(each.unit for each in summaries)
     rows = []
@@ -129,6 +137,11 @@ def summary_rows(summaries: Sequence[Summary]) -> list[dict[str, Any]]:
             row.update(unit=unit, physical_area=whole.physical_area if unit else None)
             for name, each in by_name.items():
                 row[f"physical_area_{name}"] = each.physical_area if unit else None
+        if with_foreground:
+            area = sum(by_name[name].area for name in foreground)
+            for name in foreground:
+                share = 100 * by_name[name].area / area if area else None
+                row[f"foreground_percent_{name}"] = share
         rows.append(row)
     return rows
 

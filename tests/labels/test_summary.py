@@ -36,6 +36,22 @@ def test_every_picture_has_a_row_with_the_same_columns(cli):
     assert (columns["unit"], columns["physical_area"]) == (["mm"] * 3, ["256.0"] * 3)
 
 
+@pytest.mark.parametrize("background", ["0 _background_", "1 Background", "1 backdrop"])
+def test_a_share_of_the_foreground_leaves_out_the_background(cli, background):
+    labels = np.full((8, 8), int(background[0]), np.uint8)
+    save("in/empty.png", labels)
+    labels[:2], labels[0, :4] = 2, 3
+    save("in/leaf.png", labels)
+    Path("names.txt").write_text(f"{background}\n2 leaf\n3 lesion\n")
+    assert cli("export in --names names.txt --summary s.csv").status == 0
+    empty, leaf = read_table("s.csv")
+    assert list(leaf.items())[-2:] == [
+        ("foreground_percent_leaf", "75.0"),
+        ("foreground_percent_lesion", "25.0"),
+    ]
+    assert (leaf["percent_lesion"], empty["foreground_percent_lesion"]) == ("6.25", "")
+
+
 def test_missing_pixels_are_no_part_of_a_percentage(cli):
     labels = halves(0, 7)
     labels[:16, :16] = 255
