@@ -12,13 +12,16 @@ from hypothesis import HealthCheck, settings
 
 import imgseg
 from imgseg.cli.main import run
-from imgseg.nn.dinov2 import load_transformer
+from imgseg.nn.dinov2 import FOLDER_VARIABLE, load_transformer
 
 pytest_plugins = ["pytester", "tests.no_skips"]
 
 # The imgseg command does the same. Numba makes millions of objects when it compiles, and the
 # default threshold has the collector search them all again and again.
 gc.set_threshold(500_000)
+
+# No test downloads the model. Without a network, each attempt would retry for half a minute.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 settings.register_profile(
     "seeded",
@@ -110,8 +113,10 @@ def data():
 
 @pytest.fixture(scope="session")
 def dinov2():
-    """DINOv2's weights, which are downloaded once. Without them, the test is skipped."""
+    """DINOv2's weights, from Hugging Face's cache or the user's own folder."""
     try:
         return load_transformer()
-    except (imgseg.InputError, imgseg.OptionError) as error:
-        pytest.skip(f"DINOv2 is not available: {error}")
+    except imgseg.InputError:
+        if os.environ.get(FOLDER_VARIABLE):
+            raise
+        pytest.skip("download DINOv2 first, by running imgseg segment --linkage semantic once")

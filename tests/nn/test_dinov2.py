@@ -1,6 +1,4 @@
 import hashlib
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -44,20 +42,26 @@ def test_the_callers_blas_threads_come_back():
         assert counts() == before
 
 
-def test_a_cached_model_or_a_folder_needs_no_network(tmp_path, monkeypatch):
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """Hides every copy of the model, and returns the folder that is Hugging Face's cache."""
+    monkeypatch.delenv(transformer.FOLDER_VARIABLE, raising=False)
+    monkeypatch.setattr(transformer, "_load", transformer._load.__wrapped__)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def test_a_cached_model_or_a_folder_needs_no_network(empty_cache, monkeypatch):
     """A tiny file stands in for the model, in the layout of Hugging Face's cache."""
-    repository = tmp_path / f"models--{transformer.MODEL.replace('/', '--')}"
+    repository = empty_cache / f"models--{transformer.MODEL.replace('/', '--')}"
     folder, commit = repository / "snapshots" / ("0" * 40), repository / "refs" / "main"
     folder.mkdir(parents=True), commit.parent.mkdir()
     commit.write_text(folder.name)
     content = safetensors.numpy.save({"weight": np.ones(3)})
     (folder / transformer.FILE).write_bytes(content)
     monkeypatch.setattr(transformer, "SHA256", hashlib.sha256(content).hexdigest())
-    monkeypatch.setattr(transformer, "_load", transformer._load.__wrapped__)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
 
-    monkeypatch.delenv(transformer.FOLDER_VARIABLE, raising=False)
     assert list(transformer.load_transformer()) == ["weight"]
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", None)
     monkeypatch.setenv(transformer.FOLDER_VARIABLE, str(folder))
@@ -79,26 +83,7 @@ def test_a_missing_extra_is_one_line(cli, images, monkeypatch):
     assert ran.refused(2, "pip install 'imgseg[semantic]'")
 
 
-def test_offline_with_no_copy_is_one_line(images, tmp_path):
-    offline = {
-        "HF_HUB_OFFLINE": "1",
-        "HF_HUB_CACHE": str(tmp_path),
-        transformer.FOLDER_VARIABLE: "",
-    }
-    command = [
-        "-m",
-        "imgseg",
-        "segment",
-        images / "scenes",
-        "--linkage",
-        "semantic",
-        "-d",
-        tmp_path,
-    ]
-    ran = subprocess.run(
-        [sys.executable, *command], env=os.environ | offline, capture_output=True, text=True
-    )
-    [line] = ran.stderr.splitlines()
-    assert ran.returncode == 1
-    assert "online" in line
-    assert transformer.FOLDER_VARIABLE in line
+@pytest.mark.usefixtures("empty_cache")
+def test_offline_with_no_copy_is_one_line(cli, images):
+    ran = cli("segment --linkage semantic -d out", images / "scenes")
+    assert ran.refused(1, "online", transformer.FOLDER_VARIABLE)

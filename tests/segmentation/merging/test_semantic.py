@@ -1,4 +1,4 @@
-"""The semantic linkage. Tests with the `dinov2` fixture download the real model once."""
+"""The semantic linkage. Tests with the `dinov2` fixture need a downloaded copy of the model."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
