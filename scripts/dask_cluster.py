@@ -1,4 +1,4 @@
-"""A real Dask scheduler and two workers on 127.0.0.1, for tests and the benchmark."""
+"""A real Dask scheduler and its workers on 127.0.0.1, for tests and the benchmark."""
 
 import json
 import subprocess
@@ -22,8 +22,8 @@ class Cluster(NamedTuple):
 
 
 @contextmanager
-def local_cluster(pinned: bool = False) -> Iterator[Cluster]:
-    """With `pinned`, each worker has a core to itself."""
+def local_cluster(pinned: bool = False, size: int = 2) -> Iterator[Cluster]:
+    """Start `size` workers. With `pinned`, each has a core to itself."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
 
@@ -41,7 +41,7 @@ def local_cluster(pinned: bool = False) -> Iterator[Cluster]:
         address = _address(Path(folder, "scheduler.json"))
         workers = [
             start("worker", address, "--nthreads", "1", "--no-nanny", core=core if pinned else None)
-            for core in range(2)
+            for core in range(size)
         ]
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(len(workers), timeout=_PATIENCE)

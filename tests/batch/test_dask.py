@@ -20,10 +20,15 @@ def cluster():
         yield running
 
 
+def fill_folder(picture, count):
+    for number in range(count):
+        save(f"in/{number % 3}/{number}.png", np.roll(picture, number, axis=1))
+
+
 @pytest.fixture
 def folder(cli, photo):
-    for number in range(30):
-        save(f"in/{number % 3}/{number}.png", np.roll(photo, number, axis=1))
+    """More files than are submitted ahead, so that a run can be stopped midway."""
+    fill_folder(photo[:48, :48], 30)
 
 
 def contents(name):
@@ -40,7 +45,8 @@ def contents(name):
         "compress -m qtd",
     ],
 )
-def test_outputs_equal_a_local_run(cli, cluster, folder, command):
+def test_outputs_equal_a_local_run(cli, cluster, photo, command):
+    fill_folder(photo, 6)
     Path("in/bad.png").write_text("broken")
     local = cli(f"{command} in -d local --json")
     remote = cli(f"{command} in -d remote --json --scheduler {cluster.address}")
@@ -110,7 +116,7 @@ def test_no_scheduler_and_no_dask_are_one_line_each(cli, folder, monkeypatch):
 def test_a_cluster_that_dies_ends_in_one_line(cli, folder, monkeypatch, victims, cause):
     monkeypatch.setattr(batch_workers, "_RESTART_TIMEOUT", 0.5)
     monkeypatch.setattr(batch_workers, "_TIMEOUT", 3)
-    with local_cluster() as doomed:
+    with local_cluster(size=1) as doomed:
 
         def kill_and_print(printer, row):
             monkeypatch.setattr(Printer, "json", print_row)

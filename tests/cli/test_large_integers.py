@@ -75,9 +75,16 @@ def test_commands_keep_large_ids_apart(cli, ids, name):
     assert (row["segments"], row["true_objects"], row["object_f1"]) == (3, 2, 1)
     assert set(row["iou_by_class"]) - {"0"} == {str(names[0]), str(names[2])}
     assert str(names[2]) in Path("c.csv").read_text()
-    assert cli(f"compare picture.png -t 9 --truth {name} --report r.html --plot p.png").status == 0
+    assert cli(f"compare picture.png -t 9 --truth {name} --report r.html").status == 0
     assert cli(f"segment picture.png -m qtd --mask {name} -d out --force").status == 0
     assert cli(f"segment picture.png --markers {name} -d out --force").refused(1, "use 1 to")
+
+
+def test_a_plot_takes_the_largest_and_the_lowest_ids(cli):
+    save("picture.png", SMALL.astype(np.uint8) * 60)
+    for ids in (IDS[2], IDS[4]):
+        np.save("ids.npy", ids[SMALL])
+        assert cli("compare picture.png -t 9 --truth ids.npy --plot p.png").status == 0
 
 
 @pytest.mark.parametrize("digits", [31, 400, 5000])

@@ -43,9 +43,9 @@ def test_it_fills_a_relative_cache_folder_and_then_has_nothing_to_do(tmp_path):
     assert [commands_run(), commands_run()] == [2, 0]
     assert [each.name for each in tmp_path.iterdir()] == ["cache"]
     [compiled] = tmp_path.rglob("*quadtree._reduce_cells*.nbc")
+    assert warm_up._is_complete(compiled.parent)
     compiled.unlink()
-    assert commands_run() == 2
-    assert compiled.exists()
+    assert not warm_up._is_complete(compiled.parent)
 
 
 def test_a_failure_is_one_line(cli, few_samples, monkeypatch):

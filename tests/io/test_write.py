@@ -50,10 +50,11 @@ def test_a_mask_must_fit_its_image():
         Image(np.zeros((2, 2)), mask=np.ones((2, 3), bool))
 
 
-@pytest.mark.parametrize("unwanted", ["tifffile", "pyproj", "scipy", "numba", "imgseg.compression"])
-def test_the_table_imports_no_more_than_it_must(unwanted):
-    script = f"import sys\nfrom imgseg.io import formats\nexit({unwanted!r} in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+def test_the_table_imports_no_more_than_it_must():
+    script = "import sys, imgseg.io.formats; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "imgseg.io.formats" in modules
+    assert not modules & {"tifffile", "pyproj", "scipy", "numba", "imgseg.compression"}
 
 
 def test_a_palette_file_names_a_format_that_compress_can_write(images):

@@ -3,6 +3,7 @@
 import gc
 import os
 import resource
+import runpy
 import shutil
 import subprocess
 import sys
@@ -104,18 +105,41 @@ def python(*arguments, **options):
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
+    """For child processes only. If this process compiled meanwhile, it would keep the setting."""
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
 
+def write_program(folder):
+    (folder / "constants.py").write_text("ANSWER = 1")
+    (folder / "main.py").write_text(KERNEL)
+    return folder / "main.py"
+
+
 @pytest.fixture
 def program(tmp_path, own_cache):
-    (tmp_path / "constants.py").write_text("ANSWER = 1")
-    (tmp_path / "main.py").write_text(KERNEL)
-    return tmp_path / "main.py"
+    return write_program(tmp_path)
 
 
-def test_the_cache_key_covers_whatever_a_kernel_uses(tmp_path, own_cache):
+@pytest.fixture
+def run_afresh(tmp_path, monkeypatch, capsys):
+    """Runs main.py in this process, with a cache of its own, and then forgets its modules."""
+    monkeypatch.setattr("imgseg.runtime.kernel_cache.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run():
+        try:
+            runpy.run_path(str(tmp_path / "main.py"), run_name="program")
+        finally:
+            for name in ("constants", "other", "other.helpers"):
+                sys.modules.pop(name, None)
+        return capsys.readouterr().out.strip()
+
+    return run
+
+
+def test_the_cache_key_covers_whatever_a_kernel_uses(tmp_path, run_afresh):
     (tmp_path / "other").mkdir()
     (tmp_path / "main.py").write_text(CALLER)
     for old, new, printed in (
@@ -129,7 +153,7 @@ def test_the_cache_key_covers_whatever_a_kernel_uses(tmp_path, own_cache):
         ("first: int; second: int", "second: int; first: int", "1112 0"),
     ):
         (tmp_path / "other" / "helpers.py").write_text(HELPERS.replace(old, new))
-        assert python(tmp_path / "main.py").stdout.strip() == printed, new
+        assert run_afresh() == printed, new
 
 
 def test_every_kernel_has_the_same_key_in_every_process():
@@ -144,11 +168,12 @@ def test_two_first_runs_side_by_side_fill_the_cache(program):
     assert python(program).stdout == "1 1\n"
 
 
-def test_a_damaged_cache_file_is_compiled_again(program, tmp_path):
-    python(program)
+def test_a_damaged_cache_file_is_compiled_again(run_afresh, tmp_path):
+    write_program(tmp_path)
+    run_afresh()
     [cached] = tmp_path.rglob("*.nbc")
     cached.write_bytes(cached.read_bytes()[:100])
-    assert [python(program).stdout for _ in range(2)] == ["1 0\n", "1 1\n"]
+    assert [run_afresh(), run_afresh()] == ["1 0", "1 1"]
 
 
 def test_a_cache_on_a_full_disk_is_done_without(program):
@@ -207,9 +232,9 @@ def test_lesser_and_greater_are_min_and_max():
     ]
 
 
-def test_only_kernels_that_allocate_need_the_allocator(astronaut):
+def test_only_kernels_that_allocate_need_the_allocator(photo):
     """It is not built for the others, so their cached code would not load if it called it."""
-    imgseg.merge(astronaut), imgseg.compress(astronaut), imgseg.encode_qtd(astronaut)
+    imgseg.merge(photo), imgseg.compress(photo), imgseg.encode_qtd(photo)
     kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
     calls = {True: [], False: []}
     for each in kernels:

@@ -20,6 +20,13 @@ from tests.helpers import files_under, png_claiming, save
 
 IMGSEG = [sys.executable, "-m", "imgseg"]
 QUICK = [*IMGSEG, "segment", "-m", "qtd"]
+LIST_MODULES = """
+import sys, imgseg.__main__, imgseg.runtime.precompile
+from imgseg.cli.main import run
+for line in sys.argv[1:]:
+    assert run(line.split()) == 0
+    print(*sys.modules, file=sys.stderr)
+"""
 
 
 def python(*arguments, **options):
@@ -34,32 +41,22 @@ def many(cli, astronaut):
         Path(f"in/{number}.png").hardlink_to("in/0.png")
 
 
-def modules_imported_by(*arguments):
-    lines = python("-X", "importtime", "-m", "imgseg", *arguments).stderr.splitlines()
-    modules = {line.rpartition("|")[2].strip() for line in lines}
-    assert "click" in modules
-    return modules
-
-
-def test_the_list_of_commands_imports_none_of_them():
-    assert not modules_imported_by("--help") & {"numpy", "PIL", "imgseg.cli.options"}
-
-
-@pytest.mark.parametrize("command", commands.commands)
-def test_help_imports_no_slow_library(command):
-    slow = {
-        *("numba", "scipy.ndimage", "scipy.sparse", "scipy.spatial", "skimage.measure"),
-        *("matplotlib", "jinja2", "tifffile", "pyproj", "rich", "distributed"),
-    }
-    assert not modules_imported_by(command, "--help") & slow
-
-
-def test_compress_imports_no_segmenter_and_no_annotations():
-    unused = {
+def test_help_imports_only_what_it_needs():
+    """One process shows every help in turn, so each list also has the modules of those before."""
+    lines = ["--help", "compress --help", *(f"{name} --help" for name in commands.commands)]
+    ran = python("-c", LIST_MODULES, *lines, check=True)
+    listing, compress, *_, every = (set(line.split()) for line in ran.stderr.splitlines())
+    assert "click" in listing
+    assert not listing & {"numpy", "PIL", "imgseg.cli.options"}
+    assert not compress & {
         *("imgseg.segmentation.merging", "imgseg.segmentation.cutout"),
         *("imgseg.segmentation.objects", "imgseg.annotations", "imgseg.comparison", "imgseg.nn"),
     }
-    assert not modules_imported_by("compress", "--help") & unused
+    assert "imgseg.cli.segment" in every
+    assert not every & {
+        *("numba", "scipy.ndimage", "scipy.sparse", "scipy.spatial", "skimage.measure"),
+        *("matplotlib", "jinja2", "tifffile", "pyproj", "rich", "distributed"),
+    }
 
 
 @pytest.mark.parametrize(

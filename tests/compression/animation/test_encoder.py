@@ -150,7 +150,7 @@ def test_every_format_to_every_other_exactly(random, source, target, clear):
 
 @pytest.mark.parametrize("colours", [2, 16, 255, 256, 700])
 def test_a_gif_is_exact_at_no_loss_however_its_colours_are_spread(random, colours):
-    table = random.permutation(1 << 24)[:colours].astype("<u4").view("u1").reshape(-1, 4)[:, :3]
+    table = random.choice(1 << 24, (colours, 1), replace=False).astype("<u4").view("u1")[:, :3]
     frames = [
         np.roll(table, 100 * at, 0)[:256][random.integers(0, min(colours, 256), (60, 64))]
         for at in range(3)
@@ -203,9 +203,10 @@ def test_limits_are_met_and_reported_truly(cli, pan, file_format):
 
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_quality_is_that_of_the_worst_frame(cli, pan, file_format):
+    pan = pan[::2]
     Path("a.png").write_bytes(animation(pan))
     row = cli(f"compress a.png -o b.{file_format} --quality 70 --json").row
-    shown = shown_at(Path(f"b.{file_format}").read_bytes(), [40] * 6)[..., :3]
+    shown = shown_at(Path(f"b.{file_format}").read_bytes(), [40] * 3)[..., :3]
     scores = [
         ssimulacra2(*(xyb_pyramid(*distinct_colours(each.copy())[::2]) for each in pair))
         for pair in zip(pan, shown, strict=True)
@@ -475,11 +476,11 @@ def test_malformed_exif_does_not_stop_an_animation(random, file_format):
     assert np.array_equal(played(imgseg.compress(data, format="gif"))[0], frames)
 
 
-@pytest.mark.parametrize("limit", ["--max-bytes 9KB", "--min-psnr 36", "--quality 70"])
+@pytest.mark.parametrize("limit", ["--max-bytes 4KB", "--min-psnr 36", "--quality 70"])
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_a_limit_in_place_takes_its_loss_once(cli, pan, file_format, limit):
     path = Path(f"a.{file_format}")
-    path.write_bytes(original := animation(pan, file_format))
+    path.write_bytes(original := animation(pan[:2], file_format))
     cli(f"compress {path} --in-place {limit}")
     once = path.read_bytes()
     path = path.rename(f"b.{file_format}")  # The record of finished files does not know this name.

@@ -158,8 +158,10 @@ def test_a_page_with_photos_gets_as_much_as_a_grid(astronaut, images):
     page[60:260, 20:280], page[520:700, 20:280] = astronaut[20:220, 120:380], cat[60:240, 100:360]
     settings = product((4, 8, 16, 32, 64, 128), (40, 70, 100))
     files = [compress(page, k, loss=loss, dither=0) for k, loss in settings]
-    for budget in (8000, 12_000, 16_000):
-        best = max(score(page, file) for file in files if len(file) <= budget)
+    budgets = 8000, 12_000, 16_000
+    grid = [(len(file), score(page, file)) for file in files if len(file) <= max(budgets)]
+    for budget in budgets:
+        best = max(quality for size, quality in grid if size <= budget)
         assert score(page, compress(page, max_bytes=budget)) > best - 1
 
 
