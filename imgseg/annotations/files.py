@@ -174,7 +174,8 @@ def write_polygons(
         The ending picks the format: `.geojson` for GeoJSON, `.labelme.json` for labelme, any other
         `.json` for COCO, and `.txt` for YOLO.
     labels : Segmentation, path or H×W integers
-        0 is the background.
+        0 is the background. A `Segmentation` keeps the names of its classes, and the class of each
+        patch that `connected` split off.
     simplify : float
         How many pixels an outline may move, as for `polygons`.
     image : path, array, Pillow image or Image, optional
@@ -204,6 +205,9 @@ def write_polygons(
         check_same_size("the label map", numbers.shape, "the image", picture.samples.shape[:2])
     class_map = ClassMap() if names is None else read_class_map(names)
     label_map = LabelMap(numbers, names=class_map.names(), by_class=classes or class_map.given)
+    if getattr(labels, "names", None) or getattr(labels, "class_of", None):
+        known = labels.label_map()
+        label_map = known._replace(names=label_map.names or known.names)
     image_path = Path(image_name or target.with_name(f"{stem_of(target)}.png"))
     if extension == ".geojson":
         metadata = picture.metadata if picture else Metadata()

@@ -271,7 +271,8 @@ def confidence_format(context: ExportContext) -> str:
 def export_disagreement(context: ExportContext, file_format: str) -> bytes:
     """Encode a grey picture in which extra, missed and misclassified pixels are coloured."""
     evaluation = context.evaluate()
-    pair = evaluation.pairs("objects" if evaluation.numbering is Numbering.OBJECTS else None)[0]
+    view = "classes" if evaluation.unsplit else None
+    pair = evaluation.pairs("objects" if evaluation.numbering is Numbering.OBJECTS else view)[0]
     numbers, labels = label_indices(pair.labels.ravel(), pair.labels.size + 1)
     found = look_up(classes_of(pair, labels), numbers.reshape(pair.labels.shape))
     wrong = found != pair.truth

@@ -153,6 +153,7 @@ class LabelRaster(NamedTuple):
 
     read: Callable[[Window], LabelMap]
     names: Mapping[int, str]  # The name of each class number.
+    by_class: bool = False  # Whether the user asked for annotations to be numbered by class.
 
 
 def open_truth(
@@ -222,7 +223,9 @@ def _open_shapes(
     zoom = size[0] / grid[0], size[1] / grid[1]
     boxes = np.reshape([bounds(each.parts, grid[1]) for each in objects], (-1, 4))
     draw = partial(_draw_window, annotated, class_map, read_as, boxes * np.tile(zoom, 2), zoom)
-    return LabelRaster(draw, class_map.names() if annotated.has_classes else {})
+    return LabelRaster(
+        draw, class_map.names() if annotated.has_classes else {}, read_as == "classes"
+    )
 
 
 def _draw_window(

@@ -99,7 +99,8 @@ def class_scores(
     Parameters
     ----------
     labels : Segmentation, path or array of integers
-        The class of each pixel. 0 is a class like any other.
+        The class of each pixel. 0 is a class like any other. A patch that `connected` split off
+        counts as its class.
     truth : path or array of integers
         A stack or list of truths is pooled. Masked pixels are not scored.
     ignore : int or list of int, optional
@@ -122,7 +123,7 @@ def class_scores(
     >>> [class_scores([2, 2, 1], [1, 1, 2], match=each).mean_iou for each in (False, True)]
     [0.0, 1.0]
     """
-    pairs = checked_pairs(labels, truth, ignore, where)
+    pairs = checked_pairs(getattr(labels, "unsplit", None) or labels, truth, ignore, where)
     would_match = pairs[0].numbering is not Numbering.CLASSES
     if match is not None and match != would_match:
         numbering = Numbering.CLUSTERS if match else Numbering.CLASSES

@@ -143,6 +143,24 @@ SCORES = {
 }
 
 
+def family_views(
+    names: Sequence[str], numbering: Numbering, truth_by_class: bool
+) -> dict[str, str | None]:
+    """Return how annotations are numbered for each of the named families, and for "regions".
+
+    Regions and boundaries go by objects in a run that is about objects. By classes, a perfect
+    result would lose points for telling apart two objects of one class.
+    """
+    of_objects = "objects" in names or numbering is Numbering.OBJECTS
+    of_classes = "classes" in names or truth_by_class
+    default = "objects" if of_objects and not of_classes else None
+    return {
+        name: family.reads or default
+        for name, family in FAMILIES.items()
+        if name == DEFAULT_FAMILY or name in names
+    }
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """A result and its ground truth, from which any family of scores can be computed."""
@@ -153,19 +171,15 @@ class Evaluation:
     # These values of the truth are not scored. For annotations, they are class numbers.
     ignore: Sequence[int]
     numbering: Numbering
+    # If the labels are the connected components of classes, this evaluates those classes.
+    unsplit: "Evaluation | None" = None
     _pairs: dict[tuple[int, int], list[LabelPair]] = field(default_factory=dict)
 
     def scores(self, families: Sequence[str]) -> dict[str, Any]:
         """Return the scores of the named families, and always those of "regions", by their keys."""
-        # Annotations are numbered by class unless the run is about objects. Otherwise a perfect map
-        # of objects would lose region and boundary scores for telling apart those of one class.
-        of_objects = "objects" in families or self.numbering is Numbering.OBJECTS
-        of_classes = "classes" in families or self.truth.by_class
-        view = "objects" if of_objects and not of_classes else None
         row = {}
-        for family in FAMILIES.values():
-            if family.name == DEFAULT_FAMILY or family.name in families:
-                row.update(family.function(self.pairs(family.reads or view))._asdict())
+        for name, view in family_views(families, self.numbering, self.truth.by_class).items():
+            row.update(FAMILIES[name].function(self.pairs(view))._asdict())
         if "objects" in families:
             pair = self.pairs("objects")[0]
             row["object_f1"].classes = _object_classes(self.result) | _object_classes(self.truth)
@@ -181,6 +195,8 @@ class Evaluation:
         With None, they keep the numbers that they were given. The pairs are cached, so families of
         scores that read the same arrays share one contingency table.
         """
+        if view == "classes" and self.unsplit:
+            return self.unsplit.pairs(view)
         labels, truths = self.result.view(view), self.truth.view(view)
         key = id(labels), id(truths)
         if key not in self._pairs:

@@ -228,8 +228,11 @@ class Scoring:
     ) -> Evaluation:
         """Pair a result with its ground truth, over the valid pixels."""
         numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
-        labelled = result if isinstance(result, LabelMap) else _numbered_like(result, truth)
-        return Evaluation(labelled, truth, valid, self.ignore, numbering)
+        if isinstance(result, LabelMap):
+            return Evaluation(result, truth, valid, self.ignore, numbering)
+        unsplit = result.unsplit and self.against(result.unsplit, truth, valid)
+        labelled = _numbered_like(result, truth)
+        return Evaluation(labelled, truth, valid, self.ignore, numbering, unsplit)
 
     def scores(
         self, result: Segmentation | LabelMap, truth: LabelMap, valid: Array | None = None
@@ -431,19 +434,27 @@ def _postprocess(found: Segmentation, connected: bool, min_area: int) -> Segment
     labels, count, fixed = found.labels, found.n_segments, found.fixed
     if min_area > 1:
         labels = sieve(labels, min_area, drop=found.background)
-    class_of = None
+    class_of, unsplit = None, None
     if connected:
         classes, (labels, count), fixed = labels, connected_components(labels), False
         if found.by_class:
             table = np.zeros(count + 1, classes.dtype)
             table[labels] = classes
             class_of = dict(enumerate(table[1:].tolist(), 1))
+            unsplit = Segmentation(
+                found.image,
+                classes,
+                found.n_segments,
+                background=found.background,
+                fixed=found.fixed,
+            )
+            unsplit.model, unsplit.names = found.model, found.names
     elif not fixed:
         labels, originals = relabel_sequential(labels)
         count = len(originals)
     result = Segmentation(found.image, labels, count, background=found.background, fixed=fixed)
     result.model, result.confidence = found.model, found.confidence
-    result.names, result.class_of = found.names, class_of
+    result.names, result.class_of, result.unsplit = found.names, class_of, unsplit
     # Connected components of a class share its colour, so lines have to show that they are apart.
     is_split = connected and found.overlay_style is OverlayStyle.QUANTISED
     result.overlay_style = OverlayStyle.MOSAIC if is_split else found.overlay_style

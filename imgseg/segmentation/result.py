@@ -54,6 +54,7 @@ class Segmentation:
     model: Any = None  # The fitted `Centers`, if k-means made this.
     names: Mapping[int, str] = {}
     class_of: Mapping[int, int] | None = None
+    unsplit: "Segmentation | None" = None  # The classes that `connected` split into these patches.
     confidence: Array | None = None
     window: Window | None = None  # The rectangle that was segmented, if not the whole picture.
 
@@ -127,6 +128,7 @@ class Segmentation:
         result.labels = window.place(self.labels, *size)
         if self.confidence is not None:
             result.confidence = window.place(self.confidence, *size)
+        result.unsplit = self.unsplit and self.unsplit.placed(window, whole)
         return result
 
     def predict(self, image: ImageLike) -> "Segmentation":

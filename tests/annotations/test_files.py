@@ -9,6 +9,7 @@ import PIL.Image
 import pytest
 from pycocotools import mask as coco
 
+import imgseg
 from imgseg import InputError, OptionError, read_labels, write_polygons
 from tests.annotations.helpers import (
     BLANK,
@@ -110,3 +111,12 @@ def test_polygons_are_not_written_under_another_extension(tmp_path):
     with pytest.raises(OptionError, match=r"use \.geojson"):
         write_polygons(tmp_path / "a.csv", [[0, 1]])
     assert not (tmp_path / "a.csv").exists()
+
+
+@pytest.mark.parametrize("names", [None, ["dark", "light"]])
+def test_the_patches_of_a_segmentation_keep_their_classes(tmp_path, names):
+    patches = imgseg.segment(np.array([[0, 9, 0]], np.uint8), "kmeans", k=2, connected=True)
+    write_polygons(tmp_path / "a.geojson", patches, names=names)
+    features = json.loads((tmp_path / "a.geojson").read_text())["features"]
+    dark, light = names or "12"
+    assert [each["properties"]["class"] for each in features] == [dark, light, dark]

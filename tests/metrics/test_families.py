@@ -294,6 +294,20 @@ def test_regions_and_boundaries_tell_annotated_objects_apart(cli, flags, by_obje
     assert (row["ari"], row["boundary_f"]) == (1, 1)
 
 
+@pytest.mark.parametrize("flags", ["-m kmeans -k 2", "--markers truth.png --window 0,0,12,6"])
+def test_a_patch_is_scored_as_its_class(cli, flags):
+    stripes = np.tile(np.array([1, 1, 2, 2], np.uint8), (8, 4))
+    save("a.png", stripes * 100)
+    save("truth.png", stripes)
+    line = f"segment a.png {flags} --connected --truth truth.png --scores classes"
+    row = cli(f"{line} --export disagreement -o wrong.png --no-silhouette --json").row
+    assert not np.ptp(imgseg.read_image("wrong.png").pixels[..., :3], axis=2).any()  # All is grey.
+    assert (row["segments"] > 2, row["mean_iou"]) == (True, 1)
+    assert row["classes_matched"] == ("kmeans" in flags)
+    patches = imgseg.segment("a.png", "kmeans", k=2, connected=True, window=(0, 0, 12, 6))
+    assert class_scores(patches, stripes).mean_iou == 1
+
+
 def test_other_numbers_for_the_same_classes_get_a_notice(cli):
     truth = halves(0, 255)
     save("truth.png", truth)

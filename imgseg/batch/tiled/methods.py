@@ -50,6 +50,7 @@ class TiledLabels:
     names: Mapping[int, str] = field(default_factory=dict)
     background: bool = False  # Whether label 0 is a background, and not only what is left out.
     patches: Mapping[int, int] | None = None  # If classes are split, how many labels each has.
+    unsplit: "TiledLabels | None" = None  # If classes are split, the map of the classes.
     within_tiles: bool = False  # Whether a segment crosses a seam only if it fills its tiles.
     residuals: Residuals | None = None  # These and PSNR's peak value are None until measured.
     peak: float | None = None
@@ -246,6 +247,7 @@ def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
         numbering=Numbering.OBJECTS if found.background else Numbering.CLUSTERS,
         style=OverlayStyle.MOSAIC if found.style is OverlayStyle.QUANTISED else found.style,
         patches=components.by_class if found.by_class else None,
+        unsplit=found if found.by_class else None,
         within_tiles=False,
         residuals=None,
     )

@@ -5,7 +5,7 @@ the whole picture is the sum of those of its tiles.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ from imgseg.metrics.contingency import (
     scored_pixels,
     sum_tables,
 )
-from imgseg.metrics.families import DEFAULT_FAMILY, FAMILIES
+from imgseg.metrics.families import FAMILIES, family_views
 from imgseg.runtime.errors import InputError
 from imgseg.segmentation.pipeline import Scoring
 from imgseg.segmentation.result import Segmentation
@@ -38,12 +38,28 @@ def score_tiles(
     tiles: Tiles, scene: Scene, found: TiledLabels, truth: LabelRaster, scoring: Scoring
 ) -> Row:
     """Return the scores that `Scoring.scores` gives for the whole picture."""
-    numbering = Numbering.CLUSTERS if scoring.match else found.numbering
     default = {Numbering.OBJECTS: ["objects"], Numbering.CLASSES: ["classes"]}.get(
         found.numbering, []
     )
-    names = [DEFAULT_FAMILY, *(default if scoring.families is None else scoring.families)]
-    families = [each for each in FAMILIES.values() if each.name in names]
+    names = default if scoring.families is None else scoring.families
+    views = family_views(names, found.numbering, truth.by_class)
+    of_classes: Row = {}
+    if found.unsplit and "classes" in views:  # A patch is scored as the class that it belongs to.
+        own = {"classes": views.pop("classes")}
+        of_classes = _score_families(tiles, scene, found.unsplit, truth, scoring, own)
+    return _score_families(tiles, scene, found, truth, scoring, views) | of_classes
+
+
+def _score_families(
+    tiles: Tiles,
+    scene: Scene,
+    found: TiledLabels,
+    truth: LabelRaster,
+    scoring: Scoring,
+    views: Mapping[str, str | None],
+) -> Row:
+    """Score one label map in one pass. `views` says how each family numbers the truth."""
+    numbering = Numbering.CLUSTERS if scoring.match else found.numbering
     parts = defaultdict[str | None, list[ContingencyTable]](list)
 
     def receive(index: int, tables: _Tables) -> None:
@@ -52,16 +68,15 @@ def score_tiles(
             if len(parts[key]) > _TABLES_AT_ONCE:
                 parts[key] = [sum_tables(parts[key])]
 
-    views = [each.reads for each in families]
-    tiles.stream(
-        "scored", partial(_count_tile, scene, found.labels, truth, views, scoring.ignore), receive
-    )
+    counted = {None, *views.values()}
+    count = partial(_count_tile, scene, found.labels, truth, counted, scoring.ignore)
+    tiles.stream("scored", count, receive)
     if None not in parts:
         raise InputError("no pixel is left to score: all are ignored or left out")
     row: Row = {}
-    for family in families:
-        table = sum_tables(parts[family.reads if family.reads in parts else None])
-        if family.name == "objects" and _UNSCORED in parts:
+    for name, view in views.items():
+        table = sum_tables(parts[view if view in parts else None])
+        if name == "objects" and _UNSCORED in parts:
             table = _excused(table, sum_tables(parts[_UNSCORED]))
         # The cells stand in for pixels, so that named classes get the numbers of the truth.
         cells = Segmentation(
@@ -69,12 +84,12 @@ def score_tiles(
         )
         cells.names = found.names
         result = scoring.against(cells, LabelMap(table.region, names=truth.names)).result
-        ignored = () if family.reads == "objects" else scoring.ignore
+        ignored = () if view == "objects" else scoring.ignore
         pair = LabelPair(
             result.labels, table.region, None, ignored, numbering, {**result.names, **truth.names}
         )
         vars(pair)["table"] = table._replace(segment=result.labels)
-        row.update(family.function([pair])._asdict())
+        row.update(FAMILIES[name].function([pair])._asdict())
     return row
 
 
@@ -92,7 +107,7 @@ def _count_tile(
     scene: Scene,
     labels: StoredLabels,
     truth: LabelRaster,
-    views: Sequence[str | None],
+    views: Collection[str | None],
     ignore: Sequence[int],
     window: Window,
 ) -> _Tables:

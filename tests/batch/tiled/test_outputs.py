@@ -149,6 +149,15 @@ def test_one_table_for_several_pictures_or_on_standard_output(cli, photo):
 def test_shapes_as_the_truth(cli, scene, flags):
     truth = imgseg.segment(scene, "kmeans", k=4, connected=True, min_area=9)
     imgseg.write_polygons("t.geojson", truth, image=imgseg.read_image("a.tif"))
+    # Without their labels, the shapes are numbered by class, as those of other tools are.
+    collection = json.loads(Path("t.geojson").read_text())
+    shapes = [
+        each | {"properties": {"class": each["properties"]["class"]}}
+        for each in collection["features"]
+    ]
+    Path("t.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "crs": collection["crs"], "features": shapes})
+    )
     whole, tiled = both(cli, f"segment a.tif -m kmeans -k 3 --connected --truth t.geojson {flags}")
     for key in whole.keys() - UNEQUAL:
         assert tiled[key] == pytest.approx(whole[key]), key
@@ -158,6 +167,7 @@ def test_shapes_as_the_truth(cli, scene, flags):
     "flags",
     [
         "--scores classes --ignore 2",
+        "--connected --min-area 5 --scores classes",
         "--connected --scores objects",
         "--connected --scores objects --ignore 2",
     ],
