@@ -47,6 +47,7 @@ _DERIVED = (
     "restored",
     "palette",
 )
+_MASK_INFIX = ".mask"
 
 
 class Selection(NamedTuple):
@@ -287,6 +288,7 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
     folder = _AuxiliaryFolder(place, role, selection.max_pixels) if is_folder else None
     for job in jobs:
         stem = stem_of(job.relative)
+        is_own_folder = realpath(Path(place, job.relative)) == realpath(job.name)
         if folder:
             key = PurePath(job.relative).parent / stem
             keys = [key]
@@ -295,6 +297,12 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
                 keys[:0] = [
                     PurePath(*parents[at:], stem_of(name)) for at in range(len(parents) + 1)
                 ]
+            # The mask of photo.jpg may be named photo.mask.png. Within one folder, that pair is
+            # matched in one direction only, or each file would be the other's ground truth.
+            if key.suffix != _MASK_INFIX and role != "image":
+                keys.append(key.parent / f"{stem}{_MASK_INFIX}")
+            elif key.suffix == _MASK_INFIX and selection.label_maps:
+                keys += [key.with_suffix("")] * (role == "image" or not is_own_folder)
             wanted, matches = f"{Path(place, keys[0])}.*", folder.matches(keys, job)
         else:
             wanted = place.replace("{stem}", stem).replace("{folder}", str(Path(job.name).parent))
@@ -305,7 +313,7 @@ def _match_auxiliary(jobs: Sequence[Job], role: str, place: str, selection: Sele
             continue
         elif job.error is None and (job.name == STREAM or Path(job.name).exists()):
             cause = f"{' and '.join(matches)} match equally" if matches else f"there is no {wanted}"
-            if not matches and realpath(Path(place, job.relative)) == realpath(job.name):
+            if not matches and is_own_folder:
                 cause += " other than the input itself"
             job.error = f"cannot find its {role}: {cause}; check --{role}"
 

@@ -23,7 +23,7 @@ from imgseg.cli.running import Run
 from imgseg.compression.palette.histogram import sum_histograms
 from imgseg.compression.palette.options import OPTIONS, PaletteOptions
 from imgseg.compression.palette.quantise import palette_of_histogram
-from imgseg.io.formats import PALETTE_IMAGE_FORMATS
+from imgseg.io.formats import PALETTE_IMAGE_FORMATS, image_formats
 from imgseg.io.palettes import read_palette
 
 # These options are listed under other headings of the help. Both methods take `max_bytes`.
@@ -42,6 +42,10 @@ _LEFT_OUT = {  # What to say of the files of these formats, which are not taken 
     "gif": "To compress GIFs too, add --include '*.png,*.gif'",
     "jpg": _FOR_JPEG,
     "webp": "Use cwebp for lossy ones, or --include '*.webp' for animated and lossless ones",
+}
+_LEFT_OUT |= {
+    name: f"To make PNGs of such files too, add --include '*.png,*.{name}'"
+    for name in sorted(image_formats() - {"png", *_LEFT_OUT})
 }
 
 
