@@ -12,13 +12,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import imgseg
 from imgseg.batch.jobs import Job, JobResult, Task, failure, perform
-from imgseg.runtime.errors import OptionError
+from imgseg.runtime.errors import OptionError, check_extra
 from imgseg.runtime.notices import notice
 from imgseg.runtime.source_digest import source_digest
 from imgseg.runtime.threads import thread_limit, usable_cores
@@ -65,8 +64,7 @@ def _perform_on(threads: int, task: Task, job: Job) -> JobResult:
 @contextmanager
 def dask_client(address: str) -> Iterator[Any]:
     """Connect to the Dask scheduler at this address, and check that its workers are usable."""
-    if find_spec("distributed") is None:
-        raise OptionError("--scheduler needs Dask: pip install distributed")
+    check_extra("`scheduler`", "dask")
     from distributed import Client
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)

@@ -13,6 +13,7 @@ from imgseg.batch.segmenting import cutout_job
 from imgseg.cli import options, segment_options
 from imgseg.cli.options import option
 from imgseg.cli.running import Run
+from imgseg.nn.dinov2 import load_transformer
 from imgseg.segmentation.cutout.hints import Hints
 from imgseg.segmentation.merging.linkages import CLASSIC_LINKAGES, LINKAGES
 
@@ -88,5 +89,7 @@ def cutout(**arguments: Any) -> int:
     reader = replace(segment_options.job_reader(arguments), sides=True)
     run = Run(arguments, Selection(derived=("cutout", "mask")))
     exporter = segment_options.plan_exports(run, arguments, chosen)
+    if arguments["linkage"] == "semantic":
+        load_transformer()  # A folder of pictures then downloads it once, or fails once.
     task = partial(cutout_job, hints, arguments["linkage"], exporter, reader)
     return run.tabulate(task, gathered=exporter.gatherers)

@@ -2,7 +2,6 @@
 
 import threading
 import webbrowser
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -12,7 +11,7 @@ from imgseg.cli import options
 from imgseg.cli.options import option
 from imgseg.cli.printing import Printer
 from imgseg.painting.workspace import Workspace
-from imgseg.runtime.errors import OptionError
+from imgseg.runtime.errors import check_extra
 
 
 @click.command(cls=options.Command, everyday=("--names", "--port", "--no-browser"))
@@ -42,8 +41,7 @@ def paint(**arguments: Any) -> int:
 
     Example: imgseg paint photos/
     """
-    if find_spec("flask") is None:
-        raise OptionError("paint needs an extra: pip install 'imgseg[paint]'")
+    check_extra("paint", "paint")
     from imgseg.painting.server import PaintServer
 
     printer = Printer(as_json=False, quiet=False)

@@ -25,7 +25,7 @@ from imgseg.cli.running import Run
 from imgseg.cli.segment_options import FEATURE_NAMES, confusion_file, job_reader
 from imgseg.io.files import scratch_folder, write_files
 from imgseg.metrics.fidelity import finite_or_none
-from imgseg.runtime.errors import OptionError, UnsuitableOptionError
+from imgseg.runtime.errors import OptionError, UnsuitableOptionError, check_extra
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import values_of
 from imgseg.segmentation.methods import QTD
@@ -53,6 +53,7 @@ def _tiled_run(arguments: Arguments, run: Run, reader: JobReader) -> TiledRun:
 
 def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Export]) -> int:
     """Run `segment --tiled`, and return the exit status."""
+    check_extra("--tiled", "tiled")
     reader = job_reader(arguments)
     _check_options(arguments, setting, chosen, reader)
     options = [each for export in chosen for each in export.options]
@@ -147,6 +148,7 @@ def _scene_for(reader: JobReader, setting: Setting, job: Job) -> Scene:
 
 def compare_by_tiles(arguments: Arguments, settings: Sequence[Setting]) -> int:
     """Run `compare --tiled`, which counts and measures the blocks of every threshold."""
+    check_extra("--tiled", "tiled")
     if any(each.method is not QTD for each in settings):
         raise click.UsageError(
             "compare --tiled takes only -m qtd; compare other methods on a --level."

@@ -7,7 +7,6 @@ is decoded whole, under the usual limit on its pixels, and its windows are cut f
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from imgseg.io.geo.sidecars import has_mask_sidecar, with_sidecars
 from imgseg.io.orientation import upright
 from imgseg.io.read import as_stored, read_stored, recognise
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.errors import InputError, check_extra
 from imgseg.runtime.threads import parallel_map, spans
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -108,12 +107,6 @@ def read_only_window(source: Source, options: ReadOptions, window: Window) -> Im
     return replace(part, pixels=pixels, mask=mask, metadata=raster.metadata)
 
 
-def require_packages(purpose: str, *names: str) -> None:
-    """Raise unless these packages of the extra `tiled` are installed."""
-    if missing := [name.title() for name in names if find_spec(name) is None]:
-        raise OptionError(f"{purpose} needs {' and '.join(missing)}: pip install 'imgseg[tiled]'")
-
-
 def open_raster(source: Any, options: ReadOptions, level: int = 0) -> Raster:
     """Open a file, a Zarr or Dask array, or a picture in memory, at one level of its pyramid."""
     if hasattr(source, "chunks") and hasattr(source, "shape"):
@@ -185,7 +178,7 @@ def at_size(metadata: Metadata, full: tuple[int, int], size: tuple[int, int]) ->
 
 def _zarr_raster(path: Path, options: ReadOptions, level: int) -> Raster:
     """Open a Zarr array, or the pyramid of an OME-Zarr group."""
-    require_packages("reading a Zarr array", "zarr")
+    check_extra("reading a Zarr array", "zarr")
     import zarr
 
     try:

@@ -10,14 +10,13 @@ import os
 import threading
 from collections.abc import Collection
 from functools import lru_cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from imgseg.nn.weights import Weights
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import InputError, OptionError
+from imgseg.runtime.errors import InputError, check_extra
 from imgseg.runtime.jit import kernel
 from imgseg.runtime.threads import one_blas_thread, parallel_map, spans
 
@@ -25,7 +24,6 @@ MODEL = "facebook/dinov2-small"
 FILE = "model.safetensors"
 SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 FOLDER_VARIABLE = "IMGSEG_SEMANTIC_MODEL"  # It may name a folder that holds `FILE`.
-_EXTRA_MODULES = ("huggingface_hub", "safetensors", "threadpoolctl")
 
 # Baked into the weights: the shape of the published model, and how it standardises its input.
 PATCH = 14  # The side of a patch, in pixels.
@@ -55,8 +53,7 @@ def load_transformer() -> Weights:
     They are read from the folder in `IMGSEG_SEMANTIC_MODEL` if that is set, and otherwise from
     Hugging Face's cache. Only a first use with no such folder goes online.
     """
-    if not all(map(find_spec, _EXTRA_MODULES)):
-        raise OptionError("the semantic linkage needs an extra: pip install 'imgseg[semantic]'")
+    check_extra("the semantic linkage", "semantic")
     with _loading:
         return _load(os.environ.get(FOLDER_VARIABLE, ""))
 

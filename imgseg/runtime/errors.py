@@ -6,7 +6,17 @@ A message names an argument in backticks, as in `frame=N`, and the command line 
 import math
 import sys
 from collections.abc import Collection
+from importlib.util import find_spec
 from numbers import Integral, Real
+
+# These are the modules that each of the package's extras installs.
+_EXTRAS = {
+    "dask": ("distributed",),
+    "paint": ("flask",),
+    "semantic": ("huggingface_hub", "safetensors"),
+    "tiled": ("dask", "zarr"),
+    "zarr": ("zarr",),
+}
 
 
 class ImgsegError(Exception):
@@ -51,3 +61,9 @@ def check_same_size(name: str, shape: tuple[int, ...], other: str, wanted: tuple
         size, wanted_size = ("×".join(map(str, sides[::-1])) for sides in (shape, wanted))
         hint = "they are transposed, so rotate one" if shape == wanted[::-1] else "they must match"
         raise InputError(f"{name} is {size} and {other} {wanted_size}; {hint}")
+
+
+def check_extra(purpose: str, extra: str) -> None:
+    """Raise unless an extra is installed. Nothing is imported, so the check takes no time."""
+    if not all(map(find_spec, _EXTRAS[extra])):
+        raise OptionError(f"{purpose} needs an extra: pip install 'imgseg[{extra}]'")

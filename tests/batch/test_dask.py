@@ -105,8 +105,8 @@ def test_no_scheduler_and_no_dask_are_one_line_each(cli, folder, monkeypatch):
         ours.bind(("127.0.0.1", 0))
         line = f"segment in --scheduler tcp://127.0.0.1:{ours.getsockname()[1]}"
         assert cli(line).refused(2, "no Dask scheduler")
-        monkeypatch.setattr(batch_workers, "find_spec", lambda name: None)
-        assert cli(line).refused(2, "pip install")
+        monkeypatch.setattr("imgseg.runtime.errors.find_spec", lambda name: None)
+        assert cli(line).refused(2, "--scheduler", "imgseg[dask]")
 
 
 @pytest.mark.parametrize(

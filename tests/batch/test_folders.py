@@ -165,6 +165,42 @@ def test_gifs_are_mentioned_with_the_list_that_takes_them(cli, photo):
     assert "left out" not in cli("compress in -d out --include *.png").err
 
 
+def test_no_picture_is_left_out_of_compression_in_silence(cli, photo):
+    for name in ("a.cutout.png", "b.cutout.tif", "c.bmp"):
+        save(f"in/{name}", photo)
+    told = cli("compress in -d out").err
+    assert "left out 1 TIFF file in in" in told and "--include '*.png,*.tif'" in told
+    assert "left out 1 BMP file in in" in told
+
+
+def test_an_exported_mask_is_matched_with_its_picture(cli):
+    mask = np.tri(8, dtype=np.uint8) * 255
+    for name in ("in/a.png", "masks/a.mask.png", "both/a.png", "both/a.mask.png"):
+        save(name, mask)
+    for line, taken in (
+        ("segment in -m kmeans -k 2 --export none --truth masks", "in/a.png"),
+        ("segment both -m kmeans -k 2 --export none --truth both", "both/a.png"),
+        ("score masks --truth in", "masks/a.mask.png"),
+        ("score both --truth both", "both/a.png"),
+        ("export both --image both --export overlay -d out", "both/a.mask.png"),
+    ):
+        ran = cli(f"{line} --json")
+        assert (ran.status, inputs(ran), ran.rows[0].get("ari", 1)) == (0, [taken], 1), line
+
+
+@pytest.mark.parametrize(
+    ("line", "extra"),
+    [
+        ("cutout in --linkage semantic", "semantic"),
+        ("segment in -m qtd --tiled", "tiled"),
+        ("compare in --tiled", "tiled"),
+    ],
+)
+def test_a_missing_extra_stops_a_folder_at_once(cli, tree, monkeypatch, line, extra):
+    monkeypatch.setattr("imgseg.runtime.errors.find_spec", lambda name: None)
+    assert cli(line).refused(2, f"pip install 'imgseg[{extra}]'")
+
+
 def test_a_comma_within_a_name_does_not_split_a_pattern(cli, photo):
     for name in ("Rome, May.png", "May.png", "1.5,2.png", "2.png"):
         save(f"in/{name}", photo)

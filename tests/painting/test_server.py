@@ -151,5 +151,5 @@ def test_the_command_refuses_in_one_line(cli, squares, monkeypatch):
     assert cli("paint missing.png").refused(1, "missing.png", "no such file")
     assert cli("paint -").refused(2, "standard input")
     assert cli("paint in -d in/a.png").refused(1, "cannot write")
-    monkeypatch.setattr("imgseg.cli.paint.find_spec", lambda name: None)
+    monkeypatch.setattr("imgseg.runtime.errors.find_spec", lambda name: None)
     assert cli("paint in").refused(2, "imgseg[paint]")

@@ -20,9 +20,8 @@ from imgseg.batch.scenes import Scene
 from imgseg.batch.tiled.scheduling import Scheduler, cluster_scheduler, local_scheduler
 from imgseg.core.window import Window
 from imgseg.io.files import scratch_folder
-from imgseg.io.rasters import require_packages
 from imgseg.runtime.arrays import Array
-from imgseg.runtime.errors import OutputError
+from imgseg.runtime.errors import OutputError, check_extra
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import cached, spans
 
@@ -211,7 +210,7 @@ def open_tiles(
     progress: Progress = no_progress,
 ) -> Iterator[Tiles]:
     """Prepare to work on a scene by tiles. Any scratch folder is made `beside` this path."""
-    require_packages("working tile by tile", "dask", "zarr")
+    check_extra("working tile by tile", "tiled")
     side, pixel_bytes = TILE_SIDE, scene.blank.samples.nbytes
     while pixel_bytes * side**2 > _MAX_PIXEL_BYTES * TILE_SIDE**2 and side > TILE_SIDE // 8:
         side //= 2
