@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import imagecodecs
@@ -27,7 +27,7 @@ from scripts.benchmark.figures import (
     at_most,
     bars,
 )
-from scripts.benchmark.measuring import IMGSEG, Cost, run
+from scripts.benchmark.measuring import IMGSEG, Cost, run, timed
 from scripts.data import data_folder
 
 _SIDE = 512  # The side of a tile in the pictures that are made here.
@@ -141,17 +141,23 @@ def measure_cluster() -> Iterator[Figure]:
     for workers in (1, 2):
         options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
         with LocalCluster(n_workers=workers, **options) as cluster:
-            address = cluster.scheduler_address
-            imgseg.segment_tiled(mosaic("photos", 20), "labels.tif", scheduler=address)  # Warm up.
-            started = time.perf_counter()
-            imgseg.segment_tiled(path, "whole.tif", scheduler=address)
-            seconds.append(time.perf_counter() - started)
+            run_on = partial(imgseg.segment_tiled, path, scheduler=cluster.scheduler_address)
+            run_on("labels.tif", window=(0, 0, 2100, 2100))  # The workers load their kernels.
+            started = time.process_time()
+            seconds.append(timed(partial(run_on, "whole.tif")))
+            own_seconds = time.process_time() - started
             if workers == 2:
-                killer = threading.Timer(seconds[1] / 2, os.kill, (cluster.workers[0].pid, 9))
+                killer = threading.Timer(seconds[1] / 3, os.kill, (cluster.workers[0].pid, 9))
                 killer.start()
-                imgseg.segment_tiled(path, "labels.tif", scheduler=address)
-                killer.join()
+                run_on("labels.tif")
+                if killer.is_alive():
+                    killer.cancel()
+                    raise RuntimeError("the run ended before a worker was killed")
     title = f"`qtd` by tiles, {size:g} megapixels"
     work, speed = f"{title}: speed of two Dask workers against one", seconds[0] / seconds[1]
     yield Figure(work, speed, f"{{:.2f}}× ({seconds[1]:.1f} s)", _ONE, at_least(1.3), at_least(1.7))
-    yield from agreement("The same with a worker killed halfway", "qtd")
+    work = "The same: CPU time of the command and the scheduler, against one worker's time"
+    yield Figure(
+        work, 100 * own_seconds / seconds[0], f"{{:.1f}}% ({own_seconds:.2f} s)", _ONE, at_most(15)
+    )
+    yield from agreement("The same with a worker killed during the run", "qtd")
