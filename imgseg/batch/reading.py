@@ -27,7 +27,14 @@ from imgseg.annotations.model import AnnotatedImage, AnnotationRequest, Annotati
 from imgseg.annotations.scribbles import read_markers
 from imgseg.batch.inputs import data_set_in, walk
 from imgseg.batch.jobs import STREAM, Job
-from imgseg.batch.scenes import Scene, is_annotations, open_beside, open_mask
+from imgseg.batch.scenes import (
+    LabelRaster,
+    Scene,
+    is_annotations,
+    open_beside,
+    open_mask,
+    open_truth,
+)
 from imgseg.core.image import Image
 from imgseg.core.label_map import LabelMap, is_among, is_void
 from imgseg.core.metadata import PixelSize
@@ -38,8 +45,8 @@ from imgseg.io.files import Source, read_bytes, reading
 from imgseg.io.formats import named_as_annotations, named_as_json, stem_of
 from imgseg.io.frames import FrameRange, frame_count, read_axes, read_frames
 from imgseg.io.label_maps import read_label_map, read_mask, read_truths
-from imgseg.io.rasters import has_windows, is_zarr, open_raster, read_only_window
-from imgseg.io.read import as_image, read_image
+from imgseg.io.rasters import has_windows, is_zarr, open_raster
+from imgseg.io.read import read_image
 from imgseg.io.write import encode_image
 from imgseg.labels.components import split_binary_mask
 from imgseg.runtime.arrays import Array, locked
@@ -66,7 +73,8 @@ class JobReader:
     sides: bool = False  # Whether markers mean "keep" and "drop", as for a cutout, not classes.
     window: Window | None = None  # The only part of each image that the method sees.
     level: int = 0  # The level of each image's pyramid.
-    shows_outside: bool = True  # Whether any output shows the pixels outside the window.
+    shows_outside: bool = True  # Whether any output shows the pixels outside the window or mask.
+    needs_outside: bool = True  # Whether an output would be wrong without those pixels.
     pixel_size: PixelSize | None = None  # The size that the user gave, for every image.
     frames: FrameRange | None = None  # If set, each input is taken frame by frame.
     # This is called after each of those frames, to show the progress.
@@ -121,15 +129,14 @@ class JobReader:
         if role is None and (self.level or is_zarr(job.source())):
             return self._pipeline_of_scene(job)
         try:
-            image = self.image(job, role)
+            image, mask = self._image_and_mask(job, role)
         except InputError as error:
             if role or not isinstance(error.__cause__, TooLargeError):
                 raise
             if (self.window or "mask" in job.auxiliary) and has_windows(job.source()):
                 return self._pipeline_of_scene(job)
             raise InputError(f"{error}{_IN_PARTS}") from error
-        truth, mask = self.truth(job, image), self.mask(job, image)
-        markers = self.markers(job, image)
+        truth, markers = self.truth(job, image), self.markers(job, image)
         return Pipeline(
             image,
             self.scoring,
@@ -139,6 +146,31 @@ class JobReader:
             markers=markers,
             window=self.window,
         )
+
+    def _image_and_mask(self, job: Job, role: str | None) -> tuple[Image, Array | None]:
+        """Read an image and its mask. Of a TIFF, only the tiles that are needed are decoded."""
+        source = job.source(role)
+        if self._skips_tiles(job) and not self.decoded and has_windows(source):
+            raster = open_raster(source, self.request)
+            with reading(source):
+                self.request.check_size(raster.width, raster.height, raster.blank.channels)
+            if not (self.shows_outside and raster.is_ordinary):
+                grid = np.broadcast_to(np.uint8(0), (raster.height, raster.width))
+                mask = self.mask(job, Image(grid, metadata=raster.metadata))
+                scene = Scene.of(raster, pixel_size=self.pixel_size)
+                return scene.source_within(self.window, mask), mask
+        image = self.image(job, role)
+        return image, self.mask(job, image)
+
+    def _skips_tiles(self, job: Job) -> bool:
+        return bool(self.window or "mask" in job.auxiliary) and not self.needs_outside
+
+    def truth_by_windows(self, job: Job, scene: Scene) -> LabelRaster | None:
+        """Open the job's ground truth, if it has one, to be read one window at a time."""
+        if "truth" not in job.auxiliary:
+            return None
+        request, class_map = self._annotation_request(job, "truth", None), self.class_map_of(job)
+        return open_truth(job.source("truth"), scene.raster, request, class_map, self.read_as)
 
     def scene(self, job: Job) -> Scene:
         """Open the job's input and its mask for reading by windows."""
@@ -168,13 +200,17 @@ class JobReader:
                 f"the picture has more pixels than `max_pixels`, so the outputs cover only "
                 f"{scene.window}, and their coordinates start at its top left corner"
             )
-        image = scene.source(scene.whole)
+        mask = scene.kept(scene.whole)
+        if self._skips_tiles(job) and self.request.allows(raster.width, raster.height, channels):
+            image = scene.source_within(window, mask)
+        else:
+            image = scene.source(scene.whole)
         return Pipeline(
             image,
             self.scoring,
             self.truth(self._on_scene(job, "truth", scene), image),
             bands=self.bands,
-            mask=scene.kept(scene.whole),
+            mask=mask,
             markers=self.markers(self._on_scene(job, "markers", scene), image),
             window=window,
         )
@@ -196,8 +232,6 @@ class JobReader:
         source, request = job.source(role), self.request
         if self.decoded:
             image = self.decoded
-        elif self.window and not self.shows_outside and has_windows(source):
-            image = as_image(read_only_window(source, request, self.window))
         else:
             image = read_image(source, frame=request.frame, max_pixels=request.max_pixels)
         locked(image.pixels)  # The pipeline would copy pixels that are writable.

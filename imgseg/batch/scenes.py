@@ -81,7 +81,17 @@ class Scene:
 
     def source(self, part: Window) -> Image:
         """Read a part with all its bands, and without the mask."""
-        image = as_image(self.raster.read(self.in_raster(part)))
+        return self._as_source(self.raster.read(self.in_raster(part)))
+
+    def source_within(self, window: Window | None, mask: Array | None) -> Image:
+        """Read the raster at its full size, with only the pixels in a window and under a mask."""
+        if mask is not None:
+            size = self.raster.height, self.raster.width
+            check_same_size("the mask", mask.shape, "the image", size)
+        return self._as_source(self.raster.read_only(window, mask))
+
+    def _as_source(self, stored: Image) -> Image:
+        image = as_image(stored)
         locked(image.pixels)
         metadata = replace(image.metadata, calibration=self.metadata.calibration)
         return replace(image, metadata=metadata)
@@ -92,6 +102,8 @@ class Scene:
 
     def image(self, part: Window) -> Image | None:
         """Read what a method sees of a part, or return None if that has no valid pixel."""
+        if self._is_missing(part):
+            return None
         kept = self.kept(part)
         if kept is not None and not kept.any():
             return None
@@ -100,6 +112,13 @@ class Scene:
             return None  # This test is ten times as fast as finding the valid pixels.
         image = image if kept is None else image.within(kept)
         return image if image.valid is None or image.valid.any() else None
+
+    def _is_missing(self, part: Window) -> bool:
+        """Whether a sparse file leaves a part out, and what it leaves out is not valid."""
+        if not (self.raster.is_absent and self.raster.is_absent(self.in_raster(part))):
+            return False
+        corner = self.source(Window(part.x0, part.y0, part.x0 + 1, part.y0 + 1))
+        return replace(corner, mask=None).valid is not None
 
     def masked_box(self) -> Window:
         """Return the bounding box, in the raster, of the pixels that the mask keeps."""

@@ -26,7 +26,7 @@ from imgseg.runtime.notices import collect_notices, notice
 from imgseg.segmentation.cutout.hints import Hints, bounding_box
 from imgseg.segmentation.frames import fitted_to_all, fitted_to_samples
 from imgseg.segmentation.kmeans.pixels import sample_points
-from imgseg.segmentation.pipeline import Pipeline, Result, Scoring, Setting, named_features
+from imgseg.segmentation.pipeline import Pipeline, Scoring, Setting, named_features
 
 _REPLACED_BY_COUNT = ("segments", "psnr", "largest_error")
 
@@ -57,17 +57,19 @@ def _segment_picture(
     context = ExportContext(
         job, None, source.metadata, pipeline, result, frame=reader.request.frame
     )
-    return exporter.export(_count_row(result) if as_count else result.row, context)
+    if not as_count:
+        return exporter.export(result.row, context)
+    areas = np.bincount(result.segmentation.labels.ravel())[1:]
+    return exporter.export(count_row(result.row, areas, result.image.metadata), context)
 
 
-def _count_row(result: Result) -> Row:
-    """Replace a row's segments and errors by the objects' count and their median area."""
-    row = {key: value for key, value in result.row.items() if key not in _REPLACED_BY_COUNT}
-    areas, metadata = np.bincount(result.segmentation.labels.ravel())[1:], result.image.metadata
+def count_row(row: Row, areas: Array, metadata: Metadata) -> Row:
+    """Replace a row's segments and errors by the count and the median of the objects' `areas`."""
+    kept = {key: value for key, value in row.items() if key not in _REPLACED_BY_COUNT}
     size = None if metadata.transform else metadata.calibration
     scale, unit = (size.width * size.height, f"{size.unit}²") if size else (1, "px")
     median = (float(np.median(areas)) * scale, unit) if len(areas) else None
-    return row | {"count": result.count, "median_area": median}
+    return kept | {"count": row["segments"], "median_area": median}
 
 
 def cutout_job(

@@ -75,7 +75,8 @@ def segment(**arguments: Any) -> int:
         return segment_by_tiles(arguments, setting, chosen)
     reader, run = segment_options.job_reader(arguments), Run(arguments)
     needs_image = (each.needs in ("image", "truth") or each.companions for each in chosen)
-    reader = replace(reader, shows_outside=any(needs_image))
+    needs_all = (each.companions or each.name == "cutout" for each in chosen)
+    reader = replace(reader, shows_outside=any(needs_image), needs_outside=any(needs_all))
     if not (arguments["as_json"] or _shows_silhouette(setting)):
         reader = replace(reader, scoring=replace(reader.scoring, silhouette=False))
     if method is not QTD and not options.was_given("threshold"):

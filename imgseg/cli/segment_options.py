@@ -282,7 +282,12 @@ large_picture_flags = bundle(
         **whole(0),
         help="Read this level of a TIFF's or a Zarr's pyramid, where 0 is the full size.",
     ),
-    option("Run", "--tiled", is_flag=True, help="Work tile by tile, on a picture of any size."),
+    option(
+        "Run",
+        "--tiled",
+        is_flag=True,
+        help="Work one tile at a time, for a picture that is larger than memory.",
+    ),
 )
 
 # Frames.

@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 
-from imgseg.annotations.model import AnnotationRequest
 from imgseg.batch.encoders import gather_summaries
 from imgseg.batch.exports import EXPORTS, SUMMARY, Export
 from imgseg.batch.jobs import STREAM, Job, JobResult, Task, perform
 from imgseg.batch.outputs import OutputKind, check_shared_outputs, named_target
 from imgseg.batch.reading import JobReader
-from imgseg.batch.scenes import LabelRaster, Scene, open_truth
+from imgseg.batch.scenes import Scene
+from imgseg.batch.segmenting import count_row
 from imgseg.batch.text import encode_csv
 from imgseg.batch.tiled.methods import check_method, check_setting
 from imgseg.batch.tiled.quadtree import Blocks, sweep_thresholds
@@ -68,7 +69,7 @@ def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Ex
         raise click.UsageError(f"--csv and --summary would both write {csv}.")
     if csv and arguments["skip_existing"]:
         raise click.UsageError(f"--skip-existing would leave files out of {csv}.")
-    check_shared_outputs([csv] if csv else [], run.jobs, [])
+    check_shared_outputs([csv] if csv else [], run.jobs, run.also_read)
     tiled = _tiled_run(arguments, run, reader)
     tables: list[Path] = []  # These are the pictures' own tables, if they must be joined.
 
@@ -78,10 +79,14 @@ def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Ex
         if csv:
             paths["csv"] = folder / f"{len(tables)}.csv" if folder else Path(csv)
         scene = _scene_for(reader, setting, job)
-        outputs = TiledOutputs(paths, values, job.name, bool(summary), _truth(reader, job, scene))
+        outputs = TiledOutputs(
+            paths, values, job.name, bool(summary), reader.truth_by_windows(job, scene)
+        )
         result = tiled.segment(scene, setting, outputs)
         tables.extend([paths["csv"]] if folder else [])
-        row = result.row
+        row, areas = result.row, result.areas
+        if setting.method.counts_objects(setting.values) and not arguments["as_json"]:
+            row = count_row(row, np.fromiter(areas.elements(), np.int64), scene.metadata)
         head = {"input": job.name, "frame": reader.request.frame}
         return JobResult([row | {"outputs": shown}], extra={summary: (head, result.summary)})
 
@@ -121,17 +126,6 @@ def _tiled_kind(export: Export) -> OutputKind:
     )
 
 
-def _truth(reader: JobReader, job: Job, scene: Scene) -> LabelRaster | None:
-    if "truth" not in job.auxiliary:
-        return None
-    request = AnnotationRequest(
-        job.name, max_pixels=reader.request.max_pixels, class_key=reader.class_key
-    )
-    return open_truth(
-        job.source("truth"), scene.raster, request, reader.class_map_of(job), reader.read_as
-    )
-
-
 def _scene_for(reader: JobReader, setting: Setting, job: Job) -> Scene:
     scene = reader.scene(job)
     try:
@@ -157,7 +151,7 @@ def compare_by_tiles(arguments: Arguments, settings: Sequence[Setting]) -> int:
     reader, run = job_reader(arguments), _OneFileAtATime(arguments)
     task = partial(_sweep_job, _tiled_run(arguments, run, reader), reader, settings)
     csv = arguments["csv"] and named_target(arguments["csv"], SUMMARY.kind).path
-    check_shared_outputs([csv] if csv else [], run.jobs, [])
+    check_shared_outputs([csv] if csv else [], run.jobs, run.also_read)
     rows = []
     for result in run.successes(task):
         rows += result.rows

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,7 +36,7 @@ _CHANNELS = (1, 2, 3, 4, 5)  # Images with more channels use the same compiled c
 _SIDE = 48
 
 # These run in parallel, so the slowest come first, and neighbours share few kernels.
-COMMANDS = (
+COMMANDS: tuple[str, ...] = (
     "segment {samples}/any --export labels,mean,regions --json -d {out}",
     "compress {samples}/any -m qtd --max-error 1% -d {out}",
     "compress {samples}/flat {samples}/any -m qtd -d {out}",
@@ -54,6 +55,10 @@ COMMANDS = (
     " --truth {samples}/truth.json",
     "train {samples}/web/photo.png --truth {samples}/truth.json --steps 2 -o {out}/model.npz",
 )
+if find_spec("dask") and find_spec("zarr"):  # These come with the extra `tiled`.
+    COMMANDS += (
+        "segment {samples}/any -m kmeans -k 3 --connected --tiled --export regions -d {out}",
+    )
 
 
 @click.command("warm-up", cls=options.Command)

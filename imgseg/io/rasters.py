@@ -27,6 +27,7 @@ from imgseg.runtime.errors import InputError, check_extra
 from imgseg.runtime.threads import parallel_map, spans
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+_ORDINARY_PIXELS = 50_000_000  # Few cameras have more, and this many decode in about a second.
 _MAX_CHANNELS = 16  # In an array whose axes have no names, a first axis this short is the bands.
 
 
@@ -42,12 +43,20 @@ class Raster:
     sizes: Sequence[tuple[int, int]]  # The width and height of each level of the file's pyramid.
     in_strips: bool = False  # Whether each read decodes rows of the full width.
     chunk: tuple[int, int] | None = None  # The width and height of a stored tile, strip or chunk.
+    # This tells whether a sparse file stores nothing for a window, whose pixels are then all equal.
+    is_absent: Callable[[Window], bool] | None = None
     # The arguments of `open_raster`, by which another process can open the same file.
     origin: tuple[Any, ...] | None = None
 
     @property
     def whole(self) -> Window:
         return Window(0, 0, self.width, self.height)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether this is a photo or a micrograph, and not a file made to be read in parts."""
+        in_rows = self.chunk is None or self.chunk[0] >= self.width
+        return in_rows and self.width * self.height <= _ORDINARY_PIXELS
 
     def read(self, window: Window) -> Image:
         """Decode a window that lies inside the picture. It keeps its place on the map."""
@@ -95,18 +104,6 @@ def has_windows(source: Source) -> bool:
         return recognise(file) is FORMATS["tif"]
 
 
-def read_only_window(source: Source, options: ReadOptions, window: Window) -> Image:
-    """Read a picture at its full size, but decode only a window and leave the rest 0."""
-    raster = open_raster(source, options)
-    size, channels = (raster.width, raster.height), raster.blank.channels
-    with reading(source):
-        options.check_size(*size, channels)
-    part = raster.read(window := window.clipped(*size))
-    mask = None if part.mask is None else window.place(part.mask, *size)
-    pixels = window.place(part.pixels, *size)
-    return replace(part, pixels=pixels, mask=mask, metadata=raster.metadata)
-
-
 def open_raster(source: Any, options: ReadOptions, level: int = 0) -> Raster:
     """Open a file, a Zarr or Dask array, or a picture in memory, at one level of its pyramid."""
     if hasattr(source, "chunks") and hasattr(source, "shape"):
@@ -119,13 +116,23 @@ def open_raster(source: Any, options: ReadOptions, level: int = 0) -> Raster:
     raster = _zarr_raster(path, options, level) if is_zarr(path) else None
     raster = raster or _tiff_raster(path, options, level)
     raster = raster or _image_raster(read_stored(path, options), level)
-    return replace(raster, origin=(path.absolute(), options, level, path.stat().st_mtime_ns))
+    return replace(
+        raster, origin=(path.absolute(), str(path), options, level, path.stat().st_mtime_ns)
+    )
 
 
 @lru_cache(maxsize=4)
-def _reopen(path: Path, options: ReadOptions, level: int, modified: int) -> Raster:
+def _reopen(path: Path, name: str, options: ReadOptions, level: int, modified: int) -> Raster:
     """Open a file once on a worker, for all its tiles. `modified` only keeps the cache fresh."""
-    return open_raster(path, options, level)
+    raster = open_raster(path, options, level)
+
+    def decode(window: Window) -> Image:
+        try:
+            return raster.decode(window)
+        except InputError as error:  # The message should name the file as the user did.
+            raise InputError(str(error).replace(str(path), name, 1)) from error
+
+    return replace(raster, decode=decode)
 
 
 def _image_raster(image: Image, level: int) -> Raster:
@@ -153,9 +160,8 @@ def _tiff_raster(path: Path, options: ReadOptions, level: int) -> Raster | None:
     def decode(window: Window) -> Image:
         return replace(tiff.read(window), nodata=blank.nodata)
 
-    raster = Raster(
-        *size, metadata, blank, decode, tiff.sizes, tiff.has_compressed_strips, tiff.chunk
-    )
+    layout = tiff.has_compressed_strips, tiff.chunk, tiff.is_absent
+    raster = Raster(*size, metadata, blank, decode, tiff.sizes, *layout)
     if not is_turned:
         return raster
     options.check_size(*size, tiff.channels)

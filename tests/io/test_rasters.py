@@ -116,11 +116,34 @@ def test_a_part_of_a_picture_over_the_limit(cli, cog, part):
         np.testing.assert_array_equal(file.read(1), imgseg.quadtree(cog[130:180, 140:200]).labels)
 
 
-def test_a_window_within_the_limit_keeps_the_whole_size(cli, cog):
-    damage_first_tile("a.tif")
-    assert cli("segment a.tif -m qtd --window 140,130,200,180 -o b.tif").status == 0
-    wanted = imgseg.segment(cog, "qtd", window=(140, 130, 200, 180)).labels
-    np.testing.assert_array_equal(imgseg.read_labels("b.tif"), wanted)
+@pytest.mark.parametrize("method", ["qtd", "merge"])
+@pytest.mark.parametrize("part", ["--window 140,130,200,180", "--mask m.tif"])
+def test_a_part_within_the_limit_keeps_the_whole_size(cli, cog, part, method):
+    damage_first_tile("a.tif")  # It lies within the mask's bounding box, and is never decoded.
+    mask = np.zeros(cog.shape[:2], bool)
+    mask[130:180, 140:200] = True
+    mask[140:150, 5:30] = mask[20:30, 280:] = "mask" in part
+    imgseg.write_labels("m.tif", mask)
+    ran = cli(f"segment a.tif -m {method} --no-silhouette {part}")
+    assert ran.status == 0, ran.err
+    options = {"mask": mask} if "mask" in part else {"window": (140, 130, 200, 180)}
+    wanted = imgseg.segment(cog, method, **options).labels
+    np.testing.assert_array_equal(imgseg.read_labels("a.labels.tif"), wanted)
+    shown = imgseg.read_image("a.overlay.png").valid
+    assert shown[mask].all() and not shown[:120, :270].any()
+
+
+def test_the_overlay_of_an_ordinary_tiff_shows_what_is_around_the_window(cli, photo):
+    tifffile.imwrite("a.tif", photo, rowsperstrip=8)
+    assert cli("segment a.tif -m qtd --window 20,20,40,40").status == 0
+    np.testing.assert_array_equal(imgseg.read_image("a.overlay.png").pixels[:9], photo[:9])
+
+
+def test_a_compressed_strip_over_the_limit_is_not_decoded(cli, photo, monkeypatch):
+    monkeypatch.setattr("imgseg.io.tiff.windows._SMALL_CHUNK", 100)
+    tifffile.imwrite("a.tif", photo, rowsperstrip=len(photo), compression="zlib")
+    ran = cli("segment a.tif -m qtd --window 0,0,9,9 --max-pixels 900")
+    assert ran.status == 1 and "save it in small tiles" in ran.err
 
 
 def test_polygons_in_pixels_are_scaled_to_the_level(cli, astronaut):

@@ -1,7 +1,7 @@
 """The table of the methods that work tile by tile, and the steps that follow any of them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +20,11 @@ from imgseg.core.window import Window
 from imgseg.features.points import FeatureMap, Points
 from imgseg.io.rasters import Raster
 from imgseg.labels.overlays import OverlayStyle
-from imgseg.labels.segments import look_up
 from imgseg.metrics.contingency import Numbering
 from imgseg.metrics.fidelity import finite_or_none
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError
+from imgseg.runtime.jit import kernel, unrolled
 from imgseg.runtime.notices import notice
 from imgseg.runtime.options import Values, values_of
 from imgseg.segmentation.kmeans.nearest import nearest_centres
@@ -33,7 +33,7 @@ from imgseg.segmentation.methods import KMEANS, MODEL, OBJECTS, QTD
 from imgseg.segmentation.pipeline import Setting, named_features
 from imgseg.segmentation.trained.model import read_model
 
-_KMEANS_SAMPLE = 1 << 20  # Where colours cannot be counted, k-means is fitted to this many pixels.
+_KMEANS_SAMPLE = 1 << 20  # Without a histogram of colours, k-means is fitted to this many pixels.
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class TiledLabels:
     classes: StoredLabels | None = None
     names: Mapping[int, str] = field(default_factory=dict)
     background: bool = False  # Whether label 0 is a background, and not only what is left out.
-    patches: Mapping[int, int] | None = None  # If classes are split, how many labels each has.
-    unsplit: "TiledLabels | None" = None  # If classes are split, the map of the classes.
-    within_tiles: bool = False  # Whether a segment crosses a seam only if it fills its tiles.
+    # If `connected` has split the classes, this counts the components of each.
+    components_by_class: Mapping[int, int] | None = None
+    unsplit: "TiledLabels | None" = None  # If the classes were split, this is the map before that.
+    within_tiles: bool = False  # If so, a segment that crosses a seam is alone in its tiles.
     residuals: Residuals | None = None  # These and PSNR's peak value are None until measured.
     peak: float | None = None
 
@@ -146,9 +147,21 @@ def _predict_tile(scene: Scene, centers: Centers, labels: Store, window: Window)
 
 def _look_up_tile(scene: Scene, table: Path, labels: Store, window: Window) -> None:
     if image := scene.image(window):
-        packed = survey.pack_colours(image.samples[..., : image.bands])
-        found = look_up(np.load(table, mmap_mode="r"), packed)
-        labels.write(window, found if image.valid is None else found * image.valid)
+        classes = np.empty((window.height, window.width), labels.dtype)
+        by_colour = np.asarray(np.load(table, mmap_mode="r"))
+        _look_up_colours(image.samples, unrolled(image.bands), by_colour, classes)
+        labels.write(window, classes if image.valid is None else classes * image.valid)
+
+
+@kernel
+def _look_up_colours(samples: Array, bands: Sized, table: Array, classes: Array) -> None:
+    """Give each pixel the entry for its packed colour, without an array of the packed colours."""
+    for y in range(classes.shape[0]):
+        for x in range(classes.shape[1]):
+            packed = np.uint64(0)
+            for band in range(len(bands)):
+                packed |= np.uint64(samples[y, x, band]) << np.uint64(8 * band)
+            classes[y, x] = table[packed]
 
 
 def _objects(tiles: Tiles, scene: Scene, values: Values) -> TiledLabels:
@@ -191,27 +204,30 @@ _TILED: Mapping[str, Callable[[Tiles, Scene, Values], TiledLabels]] = {
 
 
 def check_setting(setting: Setting) -> None:
-    """Refuse the options that no picture can be given tile by tile."""
+    """Refuse the options that do not work tile by tile, whatever the picture."""
     values = setting.values
     for name in ("spatial", "texture"):
         if named_features(values).get(name):
             raise OptionError(f"`{name}` does not work tile by tile; use it on a `level` that fits")
     if setting.method is QTD and values["min_area"] > 1 and not values["connected"]:
-        raise OptionError("`min_area` on blocks needs `connected` tile by tile; or use `min_block`")
+        raise OptionError(
+            "tile by tile, `min_area` on the blocks of qtd needs `connected`; "
+            "add that, or use `min_block`"
+        )
 
 
 def check_method(setting: Setting, raster: Raster, max_pixels: int) -> None:
-    """Refuse a method that needs the whole picture, and name the level that it could have."""
+    """Refuse a method that needs the whole picture, and name a level that fits in memory."""
     if setting.method.name in _TILED:
         return
     fitting = [(at, w, h) for at, (w, h) in enumerate(raster.sizes) if w * h <= max_pixels]
-    remedy = "it has no level that is small enough, so use a `window`"
+    remedy = "choose a `window`, since no level is small enough"
     if fitting:
         at, width, height = fitting[0]
-        remedy = f"without tiles, `level={at}` ({width}×{height}) is within the limit"
+        remedy = f"choose `level={at}` ({width}×{height}), which is within the limit"
     raise OptionError(
-        f"{setting.method.name} needs the whole picture at once; {remedy}, "
-        f"or choose {', '.join(_TILED)}"
+        f"{setting.method.name} needs the whole picture, so it cannot work tile by tile; "
+        f"use qtd, kmeans, objects or a model, or leave out `tiled` and {remedy}"
     )
 
 
@@ -239,6 +255,7 @@ def measure_labels(tiles: Tiles, scene: Scene, found: TiledLabels) -> tuple[Row,
 
 
 def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
+    """Give each connected component its own label."""
     components = Components(tiles, found.labels, found.by_class)
     return replace(
         found,
@@ -246,7 +263,7 @@ def _split(tiles: Tiles, found: TiledLabels) -> TiledLabels:
         count=components.numbers.count,
         numbering=Numbering.OBJECTS if found.background else Numbering.CLUSTERS,
         style=OverlayStyle.MOSAIC if found.style is OverlayStyle.QUANTISED else found.style,
-        patches=components.by_class if found.by_class else None,
+        components_by_class=components.by_class if found.by_class else None,
         unsplit=found if found.by_class else None,
         within_tiles=False,
         residuals=None,
@@ -259,8 +276,8 @@ def _without_lost_classes(tiles: Tiles, found: TiledLabels) -> TiledLabels:
     if len(present) == found.count:
         return found
     notice(
-        f"`min_area` leaves {len(present):,} of the {found.count:,} classes, since the rest lay "
-        "only in smaller pieces; lower it to keep them"
+        f"`min_area` leaves {len(present):,} of the {found.count:,} classes, "
+        "since the rest have only smaller connected components; lower it to keep them"
     )
     if found.numbering is not Numbering.CLASSES:
         labels = store = tiles.new_store(np.min_scalar_type(len(present)))

@@ -163,11 +163,13 @@ def summarise_tiles(tiles: Tiles, scene: Scene, found: TiledLabels) -> Summary:
         whole, unit = total_coverage([whole, part.whole]), unit or part.unit
         for owner, each in part.classes.items():
             classes[owner] = total_coverage([classes.get(owner, Coverage()), each])
-    counts = {1: found.count} if found.classes is None else found.patches
+    counts = {1: found.count} if found.classes is None else found.components_by_class
     for (number, name), each in classes.items():
         count = min(each.segments, 1) if counts is None else counts.get(number, 0)
         classes[number, name] = each._replace(segments=count)
-    return Summary(whole._replace(segments=found.count), classes, unit, found.patches is not None)
+    return Summary(
+        whole._replace(segments=found.count), classes, unit, found.components_by_class is not None
+    )
 
 
 def _summarise_tile(scene: Scene, found: TiledLabels, window: Window) -> Summary | None:

@@ -1,12 +1,13 @@
 """The methods that look at a pixel's surroundings, which are `objects` and trained models.
 
-Each tile is segmented with a margin around it, under the scale and contrast of the whole picture,
-and keeps only its own pixels. Two pieces at a seam are one object if both tiles saw that object go
-on across it. So an object is never cut by a seam, whatever its size.
+Each tile is segmented with a margin around it, at the scale and contrast of the whole picture, and
+keeps only its own pixels. Two pieces that meet at a seam are joined if both tiles saw their object
+continue across it. A seam therefore cuts no object, even one that is larger than the margin.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -43,9 +44,11 @@ from imgseg.segmentation.objects.detection import Detector, Estimates
 from imgseg.segmentation.trained import normalisation
 from imgseg.segmentation.trained.model import Model
 
-_OBJECT_MARGIN = 128  # In the network's pixels. It covers the receptive field and a large object.
-_OBJECT_GRID = 64  # Tiles start at multiples of this, so that they are pooled on one grid.
-_GRID_TRIES = 10  # If the step of the grid is a fraction, the best of this many multiples is used.
+# This margin, in the network's pixels, covers its receptive field and a large object.
+_OBJECT_MARGIN = 128
+# Windows start at multiples of this, so that the network pools the same pixels in all of them.
+_OBJECT_GRID = 64
+_GRID_TRIES = 10  # If the grid's step is fractional, the best of this many multiples is used.
 _OVERVIEW_SIDE = 2048  # The polarity and the limits of the contrast come from a copy of this size.
 _PROBES, _PROBE_SIDE = 5, 768  # The objects' size is measured in this many squares of this side.
 
@@ -73,9 +76,9 @@ def _on_grid(place: int, step: float, direction: int) -> int:
 
 
 def model_labeller(tiles: Tiles, scene: Scene, model: Model) -> Labeller:
-    """Measure the levels of the whole picture, and return what applies the model under them."""
+    """Measure the contrast of the whole picture, and return a labeller that applies the model."""
     like = blank_of(scene)
-    if like.bands == model.bands:  # Otherwise `levels_for` raises, without a pass over the tiles.
+    if like.bands == model.bands:  # Otherwise `levels_for` raises, so no sample is needed.
         samples = draw_sample(tiles, scene, normalisation.SAMPLE_SIZE).samples
         like = as_column(like, samples) if len(samples) else like
     levels = model.normalisation.levels_for(like)
@@ -90,12 +93,18 @@ def _apply_model(model: Model, levels: normalisation.Levels, image: Image, windo
 def objects_labeller(tiles: Tiles, scene: Scene, values: Values) -> Labeller | None:
     """Estimate the contrast and the objects' size, or return None if no pixel is valid."""
     sample, whole = draw_sample(tiles, scene, preprocessing.SAMPLE_SIZE), scene.whole
+    if not len(sample.y):
+        return None
     reduction = Reduction.to_fit(whole, _OVERVIEW_SIDE)
     overview = reduce_scene(tiles, scene, reduction)
     if overview.valid is not None and not overview.valid.any():
-        return None
+        # The valid pixels all lie between the rows and columns that were kept.
+        cells = sample.y // reduction.step, sample.x // reduction.step
+        pixels, valid = overview.pixels.copy(), overview.valid.copy()
+        pixels[cells], valid[cells] = sample.samples, True
+        overview = replace(overview, pixels=pixels, mask=valid)
     given = None
-    if reduction.step > 1 and len(sample.y):
+    if reduction.step > 1:
         y, x = _coordinates(whole, whole)
         given = sample.samples[:, : overview.bands], y[sample.y], x[sample.x]
     _, fitted = preprocessing.normalise(overview, values["polarity"], given)
@@ -117,7 +126,7 @@ def objects_labeller(tiles: Tiles, scene: Scene, values: Values) -> Labeller | N
 
 
 def _coordinates(window: Window, whole: Window) -> tuple[Array, Array]:
-    """Place a window's rows and columns in a picture that runs from −1 to 1."""
+    """Return the positions of a window's rows and columns, where the picture spans −1 to 1."""
     rows, columns = window.slices
     return np.linspace(-1, 1, whole.height)[rows], np.linspace(-1, 1, whole.width)[columns]
 
@@ -189,14 +198,16 @@ def _detect_tile(
     drop_border: bool,
     window: Window,
 ) -> Pieces:
+    """Store a tile's objects, numbered in raster order, and report those that cross its edges."""
     if not (found := labeller.around(scene, window)):
         return Pieces.of_empty(window)
     labels, image, inner = found
-    if min_area > 1:  # A piece that fills the margin may be cut off, so its total area decides.
+    # A piece that is as large as the margin may go on beyond it, so it is judged after joining.
+    if min_area > 1:
         labels = sieve(labels, min(min_area, labeller.margin), drop=True)
     own = labels[inner.slices]
     areas = np.bincount(own.ravel()).astype(float)
-    if drop_border:  # An infinite area is over any limit, in whichever tile the object starts.
+    if drop_border:  # An infinite area exceeds `max_area`, so the whole object is dropped.
         inside = np.ones(labels.shape, bool) if image.valid is None else image.valid
         areas[own[~scipy.ndimage.binary_erosion(inside)[inner.slices]]] = math.inf
     framed = np.pad(labels, 1)[inner.y0 : inner.y1 + 2, inner.x0 : inner.x1 + 2]

@@ -1,7 +1,8 @@
 """Running a function on every tile with Dask: on its threaded scheduler, or on a cluster.
 
-Each step of a run is one `map_blocks` over a Dask array that has a block for each tile. A result is
-handed to the caller as soon as it is ready, and Dask then forgets it, so results never pile up.
+Each step of a run is a Dask array with a block for each tile, which holds that tile's result. The
+blocks depend on no other task, so Dask gives each to the next free worker. A result is handed to
+the caller as soon as it is ready, and Dask then forgets it, so results never pile up.
 """
 
 import pickle
@@ -60,26 +61,26 @@ class Scheduler(NamedTuple):
                 notice(text)
             receive(int(np.ravel_multi_index(place, shape)), result)
 
-        arguments = np.fromiter(calls, object, len(calls)).reshape(shape)
-        grid: Any = dask.array.from_array(arguments, chunks=1, name=False)  # type: ignore[no-untyped-call]
-        task = _BlockTask(_RemoteFunction(function) if self.is_remote else function, self.threads)
-        self.compute(grid.map_blocks(task, meta=np.empty((0,) * len(shape), object)), deliver)
+        name = f"imgseg-{uuid.uuid4().hex}"
+        function = _RemoteFunction(function) if self.is_remote else function
+        # The arguments are bound first, because Dask would look for its own keys inside them.
+        graph = {
+            (name, *place): (partial(_make_block, function, arguments, self.threads, len(shape)),)
+            for place, arguments in zip(np.ndindex(shape), calls, strict=True)
+        }
+        chunks = tuple((1,) * length for length in shape)
+        array = dask.array.Array(graph, name, chunks, object)  # type: ignore[no-untyped-call]
+        self.compute(array, deliver)
 
 
-class _BlockTask:
-    """Turns a block that holds a function's arguments into one with its result and notices."""
-
-    def __init__(self, function: Callable[..., Any], threads: int) -> None:
-        self._function, self._threads, self._token = function, threads, uuid.uuid4().hex
-
-    def __dask_tokenize__(self) -> str:
-        return self._token  # Dask would otherwise hash the function, with any picture in it.
-
-    def __call__(self, arguments: Array) -> Array:
-        block = np.empty_like(arguments)
-        with thread_limit(self._threads), collect_notices() as notices:
-            block.fill((self._function(*arguments.item()), notices))
-        return block
+def _make_block(
+    function: Callable[..., Any], arguments: Sequence[Any], threads: int, axes: int
+) -> Array:
+    """Return a block whose one element holds a function's result and its notices."""
+    block = np.empty((1,) * axes, object)
+    with thread_limit(threads), collect_notices() as notices:
+        block.fill((function(*arguments), notices))
+    return block
 
 
 class _RemoteFunction:
@@ -110,9 +111,8 @@ def _compute_on_threads(
     import dask.threaded
 
     def after_task(key: Any, block: Array, *_: Any) -> None:
-        if key[0] == array.name:
-            deliver(key[1:], block.item())
-            block.fill(None)  # Dask keeps every block until the whole array is done.
+        deliver(key[1:], block.item())
+        block.fill(None)  # Dask keeps every block until the whole array is done.
 
     callbacks = [(None, None, None, after_task, None)]
     dask.threaded.get(array.dask, array.__dask_keys__(), pool=pool, callbacks=callbacks)

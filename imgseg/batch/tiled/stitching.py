@@ -1,8 +1,9 @@
 """Joining the labels of tiles across their seams: numbering, connected components and the sieve.
 
-Each tile numbers its own pieces in raster order, and reports only those that touch a seam, with how
-many pieces start in each of its rows. That is enough to give every segment the number that it has
-in the whole picture, while memory grows only with the length of the seams.
+A piece is the part of a segment that lies in one tile, and a seam is the border between two tiles.
+Each tile numbers its own pieces in raster order. It reports how many start in each of its rows, and
+describes only the shared pieces, which touch a seam. That is enough to give every segment the
+number that it has in the whole picture, while memory grows only with the length of the seams.
 """
 
 import pickle
@@ -29,7 +30,7 @@ class Pieces(NamedTuple):
     """What a tile reports of its pieces, which it numbers from 1 in raster order."""
 
     rows: Array  # For each row of the tile, the number of pieces whose first pixel is in it.
-    shared: Array = _NONE  # The rising numbers of the pieces that may go on in another tile.
+    shared: Array = _NONE  # The rising numbers of the pieces that may continue in another tile.
     areas: Array = _NONE  # The area of each of those.
     values: Array = _NONE  # Shared pieces that touch are one segment if their values are equal.
     # Along the top, bottom, left and right edges: each pixel's index in `shared`, or −1.
@@ -144,7 +145,9 @@ class Numbers:
         if kept is not None:
             firsts[~kept] = -1
         self.count, self.of_groups = 0, np.zeros(len(firsts), np.int64)
+        # Until `__iter__` looks them up, the `numbers` of these are the pieces' groups.
         self._renumberings: list[Renumbering] = []
+        # Each row of tiles is numbered in turn, since its segments follow all those above it.
         for band in spans(len(pieces), tiles.shape[1]):
             members = range(band.start, band.stop)
             is_first = [firsts[tile_groups[at]] == keys(at) for at in members]
@@ -283,7 +286,7 @@ def sieve_tiles(tiles: Tiles, labels: StoredLabels, min_area: int, *, drop: bool
 
 
 class _TileGraph(NamedTuple):
-    """A tile's components, ranked by their numbers in the whole picture, which break ties."""
+    """A tile's components, ranked by their numbers in the whole picture, which settle ties."""
 
     ranks: Array  # H×W.
     shared: Array  # The rank of each shared piece.
@@ -291,8 +294,8 @@ class _TileGraph(NamedTuple):
     numbers: Array
     areas: Array
     values: Array
-    targets: Array  # The neighbour in this tile that it would join, or itself.
-    ends: Array  # Where its chain of targets ends, or reaches a shared component.
+    targets: Array  # The neighbour in this tile that the component would join, or else itself.
+    ends: Array  # The end of its chain of targets, or the first shared component in that chain.
 
 
 class _SieveRound(NamedTuple):

@@ -23,8 +23,6 @@ from imgseg.features.value_range import (
 from imgseg.runtime.arrays import Array, frozen, spread_evenly
 from imgseg.runtime.threads import row_bands
 
-_MAX_SAMPLE = 1 << 22  # A sample is drawn from at most this many places, however few are valid.
-
 
 def blank_of(scene: Scene) -> Image:
     """Return a picture of one pixel, which has the scene's bands and sample type."""
@@ -32,7 +30,7 @@ def blank_of(scene: Scene) -> Image:
 
 
 def as_column(like: Image, samples: Array) -> Image:
-    """Make an image of n×C valid samples, with the bands of another."""
+    """Turn n×C valid samples into an image that is one pixel wide, with the bands of `like`."""
     return replace(like, pixels=samples[:, np.newaxis], mask=None, nodata=None)
 
 
@@ -86,7 +84,7 @@ def _add_counts(counts: Array, index: int, part: Array | int) -> None:
 def _count_digits(
     scene: Scene, prefixes: Sequence[Sequence[int]], shift: int, bits: int, window: Window
 ) -> Array | int:
-    """Count the digits that follow each of each channel's prefixes, in the keys of a tile."""
+    """For each channel and each of its prefixes, count the next digit of a tile's sort keys."""
     if (image := scene.image(window)) is None:
         return 0
     keys, valid = _sort_keys(image.samples), image.valid
@@ -148,10 +146,10 @@ def _count_tile_colours(scene: Scene, window: Window) -> tuple[Array, Array] | N
     if image.alpha and (pixels[..., -1] != 255).any():
         return None
     colours, counts, _ = distinct_colours(pixels[..., : image.bands])
-    return pack_colours(colours), counts.astype(np.int32)
+    return _pack_colours(colours), counts.astype(np.int32)
 
 
-def pack_colours(bands: Array) -> Array:
+def _pack_colours(bands: Array) -> Array:
     """Pack the last axis of up to three bytes into an integer, with the first band lowest."""
     packed = bands[..., -1].astype(np.int32)
     for band in reversed(range(bands.shape[-1] - 1)):
@@ -172,40 +170,65 @@ class PixelSample(NamedTuple):
 
 
 def draw_sample(tiles: Tiles, scene: Scene, count: int) -> PixelSample:
-    """Sample about `count` pixels. If all are valid, they are those that `spread_evenly` picks."""
-    sample, pixels = _sample_at(tiles, scene, count), scene.whole.width * scene.whole.height
-    if 2 * len(sample.y) < count < pixels:
-        sample = _sample_at(tiles, scene, min(count * count // max(len(sample.y), 1), _MAX_SAMPLE))
-    return sample
+    """Return the pixels that `spread_evenly` picks among the valid ones of the whole picture.
+
+    The first pass supposes that all pixels are valid. If they are not, it has counted the valid
+    ones in each row of each tile, and a second pass picks among those.
+    """
+    widths = [each.width for each in tiles.windows[: tiles.shape[1]]]
+    supposed = np.tile(np.array(widths, np.int16), (scene.whole.height, 1))
+    sample, found = _sample_among(tiles, scene, count, supposed)
+    return (
+        sample if np.array_equal(found, supposed) else _sample_among(tiles, scene, count, found)[0]
+    )
 
 
-def _sample_at(tiles: Tiles, scene: Scene, count: int) -> PixelSample:
-    width, like = scene.whole.width, blank_of(scene)
-    y, x = np.divmod(spread_evenly(width * scene.whole.height, count), width)
-    owners = y // tiles.side * tiles.shape[1] + x // tiles.side
+def _sample_among(
+    tiles: Tiles, scene: Scene, count: int, valid: Array
+) -> tuple[PixelSample, Array]:
+    """Draw a sample, given the number of valid pixels for each row and each column of tiles.
+
+    Returns the true numbers too. The sample is only right if they are the given ones.
+    """
+    ends, like = valid.cumsum(dtype=np.int64), blank_of(scene)
+    ranks = spread_evenly(int(ends[-1]), count)
+    cells = ends.searchsorted(ranks, "right")
+    ranks -= ends[cells] - valid.flat[cells]
+    y, column = np.divmod(cells, tiles.shape[1])
+    owners = y // tiles.side * tiles.shape[1] + column
     order = owners.argsort(kind="stable")
     chosen = np.split(order, np.searchsorted(owners[order], range(1, len(tiles.windows))))
-    samples, valid = np.zeros((len(y), like.channels), like.samples.dtype), np.zeros(len(y), bool)
+    samples, x = np.zeros((len(y), like.channels), like.samples.dtype), np.zeros_like(y)
+    found = np.zeros_like(valid)
 
-    def receive(index: int, part: tuple[Array, Array | bool] | None) -> None:
+    def receive(index: int, part: tuple[Array, Array, Array] | None) -> None:
         if part:
-            samples[chosen[index]], valid[chosen[index]] = part
+            rows, column = tiles.windows[index].slices[0], index % tiles.shape[1]
+            samples[chosen[index]], x[chosen[index]], found[rows, column] = part
 
-    tiles.stream("sampled", partial(_pick, scene), receive, ((y[at], x[at]) for at in chosen))
-    return PixelSample(samples[valid], y[valid], x[valid])
+    tiles.stream("sampled", partial(_pick, scene), receive, ((y[at], ranks[at]) for at in chosen))
+    return PixelSample(samples, y, x), found
 
 
 def _pick(
     scene: Scene, window: Window, places: tuple[Array, Array]
-) -> tuple[Array, Array | bool] | None:
-    if not len(places[0]) or (image := scene.image(window)) is None:
+) -> tuple[Array, Array, Array] | None:
+    """Pick pixels by their row, and by their rank among the tile's valid pixels in that row.
+
+    Returns their samples and their columns, and the number of valid pixels in each row.
+    """
+    if (image := scene.image(window)) is None:
         return None
-    local = places[0] - window.y0, places[1] - window.x0
-    return image.samples[local], True if image.valid is None else image.valid[local]
+    y, x, counts = places[0] - window.y0, places[1], np.full(window.height, window.width)
+    if image.valid is not None:
+        counts = np.count_nonzero(image.valid, axis=1)
+        ranks = (counts.cumsum() - counts)[y] + x
+        x = np.flatnonzero(image.valid).take(ranks, mode="clip") % window.width
+    return image.samples[y, x], x + window.x0, counts
 
 
 class Reduction(NamedTuple):
-    """Keeping every `step`th row and column of a picture, whose tiles come one at a time."""
+    """A reduction of a picture to every `step`th row and column, which can be done tile by tile."""
 
     step: int
 
@@ -225,7 +248,7 @@ class Reduction(NamedTuple):
 
 
 def reduce_scene(tiles: Tiles, scene: Scene, reduction: Reduction) -> Image:
-    """Return the picture with only every few rows and columns."""
+    """Return a reduced copy of the picture, which is small enough to hold in memory."""
     like, size = blank_of(scene), reduction.place(scene.whole)
     samples = np.zeros((size.height, size.width, like.channels), like.samples.dtype)
     valid = np.zeros(samples.shape[:2], bool)

@@ -170,7 +170,7 @@ class _Export(NamedTuple):
         for axis, corner in zip("xy", tile[:2], strict=True):
             table |= {name: table[name] + corner for name in (axis, f"centroid_{axis}")}
         classes = ids
-        if found.patches is not None and found.classes:
+        if found.components_by_class is not None and found.classes:
             y, x, _ = runs.extents[runs.starts[:-1]].T
             classes = found.classes.read(tile)[y, x]
 
@@ -252,7 +252,7 @@ class _Export(NamedTuple):
             for batch in (rows[each] for each in spans(len(rows), _ROWS_AT_ONCE)):
                 labels = table["label"][batch]
                 pairs = zip(labels.tolist(), classes[batch].tolist(), strict=True)
-                class_of = {} if found.patches is None else dict(pairs)
+                class_of = {} if found.components_by_class is None else dict(pairs)
                 named = LabelMap(
                     labels, class_of=class_of, names=found.names, by_class=found.by_class
                 )

@@ -5,7 +5,8 @@ reader.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,6 +28,8 @@ from imgseg.io.tiff.reading import channel_count, mask_of, open_tiff, page_numbe
 from imgseg.io.tiff.tags import interpret_samples, tiff_metadata, tiff_orientation
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError
+
+_SMALL_CHUNK = 4096**2  # A tile or strip of up to this many pixels is decoded whatever the limit.
 
 
 class TiffWindows:
@@ -61,6 +64,13 @@ class TiffWindows:
             )
             if not self.has_pages:
                 return
+            is_cheap = _is_raw(key) or math.prod(self.chunk) <= _SMALL_CHUNK
+            if not (is_cheap or options.allows(*self.chunk, key.samplesperpixel)):
+                width, height = self.chunk
+                raise InputError(
+                    f"is compressed in pieces of {width}×{height} pixels, which is over the limit; "
+                    "raise `max_pixels`, or save it in small tiles"
+                )
             self._mask = mask_of(tiff, series, frame)
             # tifffile loads some things when they are first used, which needs the open file.
             for page in filter(None, [*self._pages, self._mask]):
@@ -78,6 +88,11 @@ class TiffWindows:
     def chunk(self) -> tuple[int, int]:
         """The width and height of a tile or a strip."""
         return _chunk_of(self._key)
+
+    def is_absent(self, window: Window) -> bool:
+        """Whether the file is sparse, and has left out all the tiles of a window."""
+        segments = _segments(self._key, window)
+        return not any(page.dataoffsets[index] for index, _, _ in segments for page in self._pages)
 
     def read(self, window: Window) -> Image:
         """Decode a window that lies inside the level. The metadata is left as that of level 0."""
@@ -102,24 +117,32 @@ def _is_raw(key: Any) -> bool:
     return bool(plain and not key.is_tiled and key.bitspersample == 8 * key.dtype.itemsize)
 
 
-def _read_pages(file: BinaryIO, pages: Sequence[Any], window: Window) -> Array:
-    """Decode a window of pages that hold the channels of one picture, as H×W×C."""
-    key = pages[0].keyframe
-    planes, _, height, width, samples = key.shaped
-    columns, rows = _chunk_of(key)
+def _segments(key: Any, window: Window) -> Iterator[tuple[int, int, Window]]:
+    """Yield the index, the plane and the place of each tile or strip that a window touches."""
+    (planes, _, height, width, _), (columns, rows) = key.shaped, _chunk_of(key)
     down, across = -(-height // rows), -(-width // columns)
-    result = absent_samples(key, (window.height, window.width, len(pages) * planes, samples))
-    for (channel, (page, plane)), row, column in itertools.product(
-        enumerate(itertools.product(pages, range(planes))),
+    for plane, row, column in itertools.product(
+        range(planes),
         range(window.y0 // rows, -(-window.y1 // rows)),
         range(window.x0 // columns, -(-window.x1 // columns)),
     ):
-        index, x, y = (plane * down + row) * across + column, column * columns, row * rows
+        x, y = column * columns, row * rows
+        place = Window(x, y, min(x + columns, width), min(y + rows, height))
+        yield (plane * down + row) * across + column, plane, place
+
+
+def _read_pages(file: BinaryIO, pages: Sequence[Any], window: Window) -> Array:
+    """Decode a window of pages that hold the channels of one picture, as H×W×C."""
+    key = pages[0].keyframe
+    planes, samples = key.shaped[0], key.shaped[-1]
+    result = absent_samples(key, (window.height, window.width, len(pages) * planes, samples))
+    for (at, page), (index, plane, stored) in itertools.product(
+        enumerate(pages), _segments(key, window)
+    ):
         if not page.dataoffsets[index]:  # A sparse file leaves out its empty tiles.
             continue
-        stored = Window(x, y, min(x + columns, width), min(y + rows, height))
         wanted = stored.overlap(window)
-        target = result[wanted.relative_to(window).slices][:, :, channel]
+        target = result[wanted.relative_to(window).slices][:, :, at * planes + plane]
         try:
             _fill(target, file, page, index, wanted.relative_to(stored))
         except (InputError, ValueError, RuntimeError) as error:  # Codecs raise `RuntimeError`.

@@ -10,7 +10,13 @@ import tifffile
 import zarr
 
 import imgseg
+from imgseg.batch.scenes import Scene
+from imgseg.batch.tiled.grid import open_tiles
+from imgseg.batch.tiled.survey import draw_sample
+from imgseg.io.decoding import ReadOptions
+from imgseg.io.rasters import open_raster
 from imgseg.metrics.fidelity import fidelity
+from imgseg.runtime.arrays import spread_evenly
 
 
 @pytest.fixture
@@ -105,6 +111,24 @@ def test_kmeans_on_a_sample_is_close_to_the_whole(tiled, photo, monkeypatch):
     monkeypatch.setattr("imgseg.batch.tiled.methods._KMEANS_SAMPLE", 1000)
     image = photo[:60, :60].astype(np.float32)
     assert (tiled(image, "kmeans", k=3)[0] == imgseg.kmeans(image, 3).labels).mean() > 0.97
+
+
+def test_the_sample_is_drawn_among_the_valid_pixels_however_few(photo, random):
+    image, mask = photo[:60, :60], holes(random, (60, 60))
+    scene = Scene.of(open_raster(imgseg.Image(image, mask=mask), ReadOptions()))
+    with open_tiles(scene, None) as tiles:
+        sample = draw_sample(tiles, scene, 50)
+    y, x = np.argwhere(mask)[spread_evenly(mask.sum(), 50)].T
+    np.testing.assert_equal(tuple(sample), (image[y, x], y, x))
+
+
+def test_objects_under_a_mask_that_the_overview_misses(tiled, random, monkeypatch):
+    monkeypatch.setattr("imgseg.batch.tiled.grid.TILE_SIDE", 256)
+    monkeypatch.setattr("imgseg.batch.tiled.overlapping._OVERVIEW_SIDE", 128)
+    image = discs(random)
+    mask = np.ones(image.shape, bool)
+    mask[::2, ::2] = False
+    assert tiled(image, "objects", mask=mask, diameter=18)[1]["segments"] == 35
 
 
 @pytest.mark.parametrize("seed", range(8))

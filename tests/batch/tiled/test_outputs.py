@@ -1,8 +1,10 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,26 @@ import rasterio
 import rasterio.features
 import shapely
 import tifffile
+import zarr
 from distributed import LocalCluster
 
 import imgseg
+from imgseg.batch.scenes import Scene
+from imgseg.batch.tiled.grid import Tiles, open_tiles
+from imgseg.batch.tiled.segmenting import TiledOutputs, TiledRun
+from imgseg.io.decoding import ReadOptions
+from imgseg.io.rasters import open_raster
+from imgseg.io.tiff.windows import TiffWindows
+from imgseg.segmentation.methods import plan_segmentation
 from tests.helpers import files_under, read_table
 
 TRANSFORM = rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)
+IN_PROCESS = {
+    "processes": False,
+    "dashboard_address": "127.0.0.1:0",
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+}
 UNEQUAL = {"outputs", "seconds"}
 
 
@@ -180,11 +196,30 @@ def test_the_scores_are_those_of_the_whole_picture(cli, scene, flags):
         assert tiled[key] == pytest.approx(whole[key]), key
 
 
-def test_a_damaged_tile_is_named_and_nothing_is_left(cli, scene):
+@pytest.mark.parametrize("nodata", [0, None])
+def test_the_tiles_that_a_sparse_file_leaves_out(cli, photo, nodata, monkeypatch):
+    profile = {"width": 64, "height": 48, "count": 1, "dtype": "uint8", "transform": TRANSFORM}
+    tiling = {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}
+    with rasterio.open("a.tif", "w", nodata=nodata, **profile, **tiling) as file:
+        file.write(photo[:16, :16, 0].clip(1), 1, window=((16, 32), (32, 48)))
+    windows, read = set(), TiffWindows.read
+    monkeypatch.setattr(TiffWindows, "read", lambda *both: windows.add(both[1]) or read(*both))
+    imgseg.segment_tiled("a.tif", "a.zarr")
+    wanted = imgseg.quadtree("a.tif").labels
+    np.testing.assert_array_equal(zarr.open("a.zarr")[:], wanted)
+    stored = 12 if nodata is None else 1
+    assert sum(each.width > 1 for each in windows) == len(files_under("a.zarr/c")) == stored
+
+
+def damage_a_tile():
     with tifffile.TiffFile("a.tif") as tiff:
         start = tiff.pages[0].dataoffsets[6]
     with Path("a.tif").open("r+b") as file:
         file.seek(start + 5), file.write(b"\xff" * 40)
+
+
+def test_a_damaged_tile_is_named_and_nothing_is_left(cli, scene):
+    damage_a_tile()
     ran = cli("segment a.tif -m qtd -t 9 --tiled --csv t.csv")
     assert ran.status == 1 and "the tile at 32,16,48,32 cannot be decoded" in ran.err
     assert [each.name for each in Path().iterdir()] == ["a.tif"]
@@ -193,9 +228,9 @@ def test_a_damaged_tile_is_named_and_nothing_is_left(cli, scene):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("segment a.tif", "--level 0 (58×45) is within the limit"),
+        ("segment a.tif", "--level 0 (58×45), which is within the limit"),
         ("segment a.tif -m qtd --export mean", "does not work with --export mean"),
-        ("segment a.tif -m qtd -o a.png", "use .tif, .zarr"),
+        ("segment a.tif -m qtd -o a.png", ".zarr"),
         ("segment a.tif -m qtd --min-area 4", "needs --connected"),
         ("segment a.tif -m kmeans --spatial 1", "--spatial does not work tile by tile"),
         ("segment a.tif -m qtd --frame all", "a range of frames"),
@@ -209,6 +244,44 @@ def test_what_is_refused(cli, scene, line, words):
     assert files_under(".") == ["a.tif"]
 
 
+def test_a_failure_on_a_cluster_names_the_tile_and_leaves_nothing(cli, scene):
+    damage_a_tile()
+    with LocalCluster(n_workers=1, threads_per_worker=1, **IN_PROCESS) as cluster:
+        ran = cli(f"segment a.tif -m qtd -t 9 --tiled --scheduler {cluster.scheduler_address}")
+    assert ran.status == 1 and ran.err.count("a.tif") == 1 and "32,16,48,32" in ran.err, ran.err
+    assert [each.name for each in Path().iterdir()] == ["a.tif"]
+
+
+def test_a_worker_that_outlives_the_run_removes_what_it_wrote(cli, scene):
+    with open_tiles(Scene.of(open_raster("a.tif", ReadOptions())), Path("b.tif"), 1) as tiles:
+        store = tiles.new_store(np.uint8)
+
+        def write_after_an_interrupt(window):
+            shutil.rmtree(tiles.scratch)
+            store.write(window, scene[window.slices][..., 0])
+
+        with pytest.raises(imgseg.OutputError, match="a worker cannot see"):
+            tiles.map("written", write_after_an_interrupt)
+        assert not tiles.scratch.exists()
+
+
+def test_the_progress_bar_counts_every_tile_of_every_step(cli, scene):
+    steps = []
+
+    @contextmanager
+    def progress(total, step):
+        done = []
+        yield lambda: done.append(step)
+        steps.append((step, total, len(done)))
+
+    setting, _ = plan_segmentation("qtd", threshold=9)
+    opened = Scene.of(open_raster("a.tif", ReadOptions()))
+    TiledRun(progress=progress).segment(
+        opened, setting, TiledOutputs({"labels": Path("b.tif")}, {})
+    )
+    assert steps == [("tiles split", 12, 12), *(("tiles encoded", n, n) for n in (12, 4, 1))]
+
+
 def test_zarr_in_and_out(cli, scene):
     assert cli("segment a.tif -m kmeans --tiled -o k.zarr").status == 0
     assert cli("segment k.zarr -m qtd -t 0 --tiled -o k.zarr").status == 2
@@ -217,15 +290,7 @@ def test_zarr_in_and_out(cli, scene):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_labels(cli, scene):
-    from imgseg.batch.tiled.grid import Tiles
-
-    options = {
-        "processes": False,
-        "dashboard_address": None,
-        "protocol": "tcp",
-        "host": "127.0.0.1",
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **IN_PROCESS) as cluster:
         stream = Tiles.stream
 
         def stream_and_lose_a_worker(tiles, step, function, receive, *more):
