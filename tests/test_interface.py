@@ -1,14 +1,17 @@
 """The public interface, as tables. Entries may be added, and none may change or go.
 
 A function may gain only keyword-only parameters, so that existing calls keep their meaning.
+The tables are compared for equality, so a new name, flag, choice or key fails until it is entered.
 """
 
 import inspect
 import json
+import re
 import tomllib
 from pathlib import Path
 from pkgutil import resolve_name
 
+import click
 import numpy as np
 import PIL.Image
 import pytest
@@ -16,9 +19,13 @@ import tifffile
 
 import imgseg
 from imgseg.batch.exports import EXPORTS
+from imgseg.batch.tables import ALL_SCORES
 from imgseg.cli.main import cli as commands
+from imgseg.segmentation.methods import METHODS
 from tests import helpers
 from tests.helpers import save
+
+ROOT = Path(__file__).parents[1]
 
 # Python.
 
@@ -99,6 +106,7 @@ SIGNATURES = {
     "Dendrogram.linkage_matrix": "self, k=None",
     "Model.predict": "self, image",
     "Model.save": "self, path",
+    "Segmentation.mean_image": "self",
     "Segmentation.predict": "self, image",
 }
 ATTRIBUTES = {
@@ -114,9 +122,20 @@ ATTRIBUTES = {
     "Metadata": "transform crs pixel_size icc_profile dpi band_names",
     "ObjectScores": "object_precision object_recall object_f1 panoptic_quality true_objects",
     "Palette": "colors shares",
-    "Segmentation": "labels n_segments centers mean_image predict psnr names confidence",
+    "Segmentation": "labels n_segments centers mean_image predict psnr names class_of confidence",
     "Silhouette": "value margin",
     "Stack": "frames axes",
+}
+# These attributes serve other modules of the package. They are not promised, and may change or go.
+INTERNAL = {
+    "Centers": "feature_map",
+    "Image": "bands channels samples take_bands within",
+    "Metadata": (
+        "calibration channel_pages colour_table geotags indices of_bands offsets placement "
+        "png_colour scales units with_pixel_size"
+    ),
+    "Model": "encode grid layers margin normalisation path predict_part",
+    "Segmentation": "background by_class fixed image label_map model overlay_style placed window",
 }
 ERRORS = ("ImgsegError", "InputError", "OptionError", "OutputError")
 
@@ -158,6 +177,22 @@ FLAGS = {
     "train": f"{RUN} {TRUTH} --markers --with-background --mask --bands --steps --seed -o --output",
     "warm-up": "",
 }
+CHOICES = {  # Every value that any command takes for the flag. Those of --export follow.
+    "-m": "merge qtd kmeans objects model palette",
+    "--linkage": "learned semantic single complete average weighted ward",
+    "--init": "split kmeans++ random",
+    "--polarity": "auto bright dark",
+    "--space": "rgb lab oklab",
+    "--normalize": "none minmax zscore",
+    "--read-as": "classes objects",
+    "--scores": "classes objects boundaries",
+    "--dither-pattern": "diffusion ordered",
+    "--rank-by": (
+        "psnr quality largest_error silhouette ari rand_index variation_of_information covering "
+        "mean_iou mean_dice pixel_accuracy object_precision object_recall object_f1 "
+        "panoptic_quality boundary_f"
+    ),
+}
 EXPORT_NAMES = (
     "labels overlay mean depth regions dendrogram "
     "geojson coco labelme yolo yolo-dataset cutout mask disagreement confidence"
@@ -175,7 +210,7 @@ CLASSES = "mean_iou mean_dice pixel_accuracy iou_by_class dice_by_class classes_
 OBJECTS = "object_precision object_recall object_f1 panoptic_quality true_objects"
 BOUNDARIES = "boundary_f boundary_precision boundary_recall"
 FAMILIES = f"segments {AGREEMENT} {CLASSES} {OBJECTS} {BOUNDARIES}"
-ALL_SCORES = "--truth a.png --scores classes,objects,boundaries"
+EVERY_FAMILY = "--truth a.png --scores classes,objects,boundaries"
 BY_PALETTE = f"{FILE} {BYTES} outputs method k psnr"
 BY_QTD = f"{FILE} {BYTES} outputs method max_error psnr largest_error"
 KEYS = {
@@ -191,8 +226,8 @@ KEYS = {
     "segment stack.qtd -m qtd --frame 1-1 --no-silhouette": f"{SEGMENTED} outputs threshold frame",
     "export a.png --export regions": f"{FILE} outputs segments",
     "score a.png --image a.png --truth a.png": f"{FILE} {SCORED}",
-    f"score a.png {ALL_SCORES}": f"{FILE} {FAMILIES}",
-    f"score a.png b.qtd {ALL_SCORES}": (
+    f"score a.png {EVERY_FAMILY}": f"{FILE} {FAMILIES}",
+    f"score a.png b.qtd {EVERY_FAMILY}": (
         f"{SUMMARY} {FAMILIES} pooled_object_f1 pooled_panoptic_quality seconds"
     ),
     "compare a.png --truth a.png -t9": (
@@ -218,6 +253,19 @@ KEYS = {
         "outputs kind classes bands scale pictures skipped steps seed held_out seconds"
     ),
     "palette missing.png": "input error",
+    "segment a.png -m qtd": f"{SEGMENTED} outputs threshold silhouette silhouette_margin",
+    "segment a.png --model given.npz --truth a.png --no-silhouette": (
+        f"{SEGMENTED} outputs {AGREEMENT} {CLASSES}"
+    ),
+    "segment a.png b.qtd -m kmeans -k 2": (
+        f"{SUMMARY} segments k inertia psnr largest_error silhouette silhouette_margin seconds"
+    ),
+    "cutout a.png b.qtd --keep 3,3 --truth a.png": f"{SUMMARY} area iou seconds",
+    "export a.png b.qtd --export mask": f"{SUMMARY} segments seconds",
+    "compare a.png b.qtd -t9 --no-silhouette": (
+        f"{SUMMARY} method setting threshold segments psnr largest_error seconds "
+        "recommended winner command"
+    ),
 }
 
 # The columns of CSV files, in order.
@@ -227,7 +275,9 @@ REGIONS = (
     "label area x y width height centroid_x centroid_y mean_grey perimeter equivalent_diameter "
     "major_axis minor_axis eccentricity solidity touches_border std_grey min_grey max_grey"
 )
-ON_A_MAP = " ".join(["unit", *(f"physical_{size}" for size in SIZES.split()), "map_x", "map_y"])
+PHYSICAL = " ".join(["unit", *(f"physical_{size}" for size in SIZES.split())])
+ON_A_MAP = f"{PHYSICAL} map_x map_y"
+VERDICT = "seconds setting command recommended winner reason"
 COLUMNS = {
     "export a.png --image a.png --export regions -o t.csv": REGIONS,
     "export a.png --image a.png --csv t.csv": f"input {REGIONS}",
@@ -245,11 +295,33 @@ COLUMNS = {
         "percent_b foreground_percent_a foreground_percent_b"
     ),
     "score a.png --truth a.png --scores classes --confusion t.csv": "truth 0 200",
+    "segment a.png -m kmeans --connected --pixel-size 1um --csv t.csv": (
+        f"input {REGIONS} {PHYSICAL} class_id class"
+    ),
+    "segment a.png -m kmeans -k 1 --summary t.csv": "input frame count area area_1 percent_1",
+    "segment a.png -m qtd --tiled --export none --csv t.csv": f"input {REGIONS}",
+    "compare a.png -t9 --csv t.csv": (
+        "input width height method threshold segments psnr largest_error "
+        f"silhouette silhouette_margin {VERDICT}"
+    ),
+    "compare a.png -t9 --tiled --csv t.csv": (
+        "input setting width height method threshold segments psnr largest_error seconds"
+    ),
+    "compare a.png -m palette -k 2 --loss 0 --csv t.csv": (
+        f"input width height method loss k psnr quality {BYTES} {VERDICT}"
+    ),
 }
 
 
+@pytest.fixture(scope="module")
+def model():
+    pixels = np.eye(4, dtype=np.uint8)
+    return imgseg.train(pixels, pixels + 1, steps=1)
+
+
 @pytest.fixture
-def files(cli):
+def files(cli, model):
+    model.save("given.npz")
     pixels = np.eye(8, dtype=np.uint8) * 200
     save("a.png", pixels)
     save("a.gif", pixels, save_all=True, append_images=[PIL.Image.fromarray(~pixels)], duration=50)
@@ -281,7 +353,12 @@ def test_the_fields_of_images_and_axes():
     assert imgseg.Stack([[[0]]]).axes[0]._fields == ("name", "length", "spacing", "unit")
 
 
-def test_attributes():
+def public_attributes(result):
+    inherited = dir(tuple) if isinstance(result, tuple) else ()
+    return {name for name in dir(result) if name[0] != "_" and name not in inherited}
+
+
+def test_attributes(model):
     pixels = np.eye(4, dtype=np.uint8)
     results = {
         "Agreement": imgseg.agreement(pixels, pixels),
@@ -294,13 +371,23 @@ def test_attributes():
         "Centers": imgseg.shared_centers([pixels]),
         "ClassScores": imgseg.class_scores(pixels, pixels),
         "Metadata": imgseg.Metadata(),
-        "Model": imgseg.train(pixels, pixels + 1, steps=1),
+        "Model": model,
         "ObjectScores": imgseg.object_scores(pixels, pixels),
         "Stack": imgseg.Stack([pixels]),
     }
     for name, result in results.items():
         assert type(result) is getattr(imgseg, name)
-        assert set(ATTRIBUTES[name].split()) <= set(dir(result))
+    assert {name: public_attributes(result) for name, result in results.items()} == {
+        name: {*promised.split(), *INTERNAL.get(name, "").split()}
+        for name, promised in ATTRIBUTES.items()
+    }
+
+
+def test_every_method_has_its_signature_pinned():
+    for name, promised in ATTRIBUTES.items():
+        for attribute in promised.split():
+            if inspect.isfunction(getattr(getattr(imgseg, name), attribute, None)):
+                assert f"{name}.{attribute}" in SIGNATURES
 
 
 def test_flags():
@@ -309,6 +396,51 @@ def test_flags():
         for name, command in commands.commands.items()
     }
     assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_choices():
+    found = {}
+    for command in commands.commands.values():
+        for option in command.params:
+            offered = option.shell_complete(click.Context(command), "")
+            if values := {each.value for each in offered if each.type == "plain"}:
+                found.setdefault(option.opts[0], set()).update(values)
+    pinned = CHOICES | {"--export": f"{EXPORT_NAMES} none"}
+    assert found == {flag: set(values.split()) for flag, values in pinned.items()}
+
+
+def test_every_command_method_score_and_documented_key_has_its_json_pinned():
+    pinned = {"picture", *" ".join(KEYS.values()).split()}  # The next test pins "picture".
+    with_json = {name for name, flags in FLAGS.items() if "--json" in flags}
+    assert {line.split()[0] for line in KEYS} == with_json
+    chosen = re.findall(r"^segment a.png (?:-m |--(?=model))(\w+)", "\n".join(KEYS), re.MULTILINE)
+    assert {"merge", *chosen} == set(METHODS)
+    manual = (ROOT / "docs/commands.md").read_text("utf-8").partition("| Keys |")[2]
+    first_cells = "".join(re.findall(r"^\| (`[^|]*)", manual, re.MULTILINE))
+    assert {*re.findall(r"`(\w+)`", first_cells), *ALL_SCORES} <= pinned
+
+
+@pytest.mark.usefixtures("files")
+def test_json_keys_of_a_data_set(cli):
+    assert cli("export a.png b.qtd --export coco -o set.json").status == 0
+    row = cli("export set.json --export labels -d out --json").rows[0]
+    assert set(row) == {*FILE.split(), "picture", "outputs", "segments"}
+    assert (row["input"], row["picture"]) == ("set.json", "a.png")
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [("classes", "mean_iou iou_by_class pixels"), ("objects", "object_f1 true_objects")],
+)
+def test_json_keys_within_the_row_of_train(cli, kind, keys):
+    y, x = np.indices((96, 96))
+    labels = (y % 12 < 7) * (x % 12 < 7) * (1 + (y // 12 * 8 + x // 12) * (kind == "objects"))
+    save("a.png", (labels > 0) * np.uint8(200))
+    save("true.png", labels.astype(np.uint8))
+    row = cli(f"train a.png --truth true.png --read-as {kind} --steps 2 -o m.npz --json").row
+    assert set(row["held_out"]) == set(keys.split())
+    class_keys = {key for each in row["classes"] for key in each}
+    assert class_keys == ({"number", "name", "labelled_pixels"} if kind == "classes" else set())
 
 
 @pytest.mark.usefixtures("files")
@@ -350,6 +482,6 @@ def test_exports_and_their_files(cli):
 
 
 def test_the_zarr_codec_keeps_its_name():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     codec = resolve_name(project["entry-points"]["zarr.codecs"]["imgseg.qtd"])
     assert codec(max_error=2).to_dict() == {"name": "imgseg.qtd", "configuration": {"max_error": 2}}
