@@ -50,39 +50,46 @@ def _dimensions(picture: Image | Animation | Stack) -> Row:
     return {"width": picture.width, "height": picture.height, **frames}
 
 
-def _decode(data: bytes, request: ReadOptions, job: Job) -> Image | Animation:
-    return read_animation(data, request) or as_image(read_stored(data, request, job.source()))
+def _decode(data: bytes, read_options: ReadOptions, job: Job) -> Image | Animation:
+    return read_animation(data, read_options) or as_image(
+        read_stored(data, read_options, job.source())
+    )
 
 
 # Compression by palette.
 
 
-def compress_by_palette(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+def compress_by_palette(options: PaletteOptions, read_options: ReadOptions, job: Job) -> JobResult:
     """Compress one input into a new file."""
     data, target = read_bytes(job.source()), job.targets["image"]
-    picture = _decode(data, request, job)
+    picture = _decode(data, read_options, job)
     if isinstance(picture, Image) and _holds_measurements(picture):
         notice('a palette keeps only the look of this data; `method="qtd"` keeps its values')
     result = compress_picture(
-        picture, options, target.file_format, data=data, name=job.name, whole=request.frame is None
+        picture,
+        options,
+        target.file_format,
+        data=data,
+        name=job.name,
+        whole=read_options.frame is None,
     )
     return JobResult([_row(_dimensions(picture), data, result, options)], {target: result.data})
 
 
-def replace_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+def replace_if_smaller(options: PaletteOptions, read_options: ReadOptions, job: Job) -> JobResult:
     """Compress one input in place. A file that is left as it is has no output to write."""
     data, reason = read_bytes(job.source()), reason_not_to_replace(job.locate(job.name))
-    size, result, notices = _try_in_place(data, options, request, job, reason)
+    size, result, notices = _try_in_place(data, options, read_options, job, reason)
     for text in notices:
         notice(text)
     files = {} if result.data == data else {job.targets["image"]: result.data}
     return JobResult([_row(size, data, result, options)], files)
 
 
-def check_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) -> JobResult:
+def check_if_smaller(options: PaletteOptions, read_options: ReadOptions, job: Job) -> JobResult:
     """Report what compressing one input in place would save, even if the file is read-only."""
     data = read_bytes(job.source())
-    size, result, notices = _try_in_place(data, options, request, job)
+    size, result, notices = _try_in_place(data, options, read_options, job)
     if result.data != data or not options.allows(data):  # Other files pass the check quietly.
         for text in notices:
             notice(text)
@@ -90,7 +97,11 @@ def check_if_smaller(options: PaletteOptions, request: ReadOptions, job: Job) ->
 
 
 def _try_in_place(
-    data: bytes, options: PaletteOptions, request: ReadOptions, job: Job, reason: str | None = None
+    data: bytes,
+    options: PaletteOptions,
+    read_options: ReadOptions,
+    job: Job,
+    reason: str | None = None,
 ) -> tuple[Row, CompressedFile, list[str]]:
     """Compress a file's bytes in memory, as a candidate to replace that file.
 
@@ -106,7 +117,7 @@ def _try_in_place(
         size, notices = json.loads(_record_path(data, options, job).read_bytes())
         return size, unchanged, notices
     with collect_notices() as notices:
-        picture = _decode(data, request, job)
+        picture = _decode(data, read_options, job)
         size = _dimensions(picture)
         if isinstance(picture, Image) and recognise(BytesIO(data)).title == "GIF":
             reason = reason or "a still GIF is better converted to a new PNG"
@@ -142,11 +153,11 @@ def _row(size: Row, original: bytes, result: CompressedFile, options: PaletteOpt
     return row | sizes_row(len(original), len(result.data))
 
 
-def animated_format(request: ReadOptions, job: Job) -> str | None:
+def animated_format(read_options: ReadOptions, job: Job) -> str | None:
     """Return an animated input's own format, which is its output's default, or None for a still."""
     with suppress(ImgsegError):  # The job itself reports this error later.
         if job.name == STREAM or (job.input_format in ("gif", "webp") and Path(job.name).is_file()):
-            animation = read_animation(read_bytes(job.source()), request)
+            animation = read_animation(read_bytes(job.source()), read_options)
             return animation.file_format if animation else None
     return None
 
@@ -160,12 +171,12 @@ def _holds_measurements(image: Image) -> bool:
 
 
 def compress_by_codec(
-    max_error: float | str, max_bytes: int | None, request: ReadOptions, job: Job
+    max_error: float | str, max_bytes: int | None, read_options: ReadOptions, job: Job
 ) -> JobResult:
     """Compress one image file to .qtd, and report its size and its error."""
     from imgseg.compression.qtd.files import compress_to_qtd
 
-    result = compress_to_qtd(job.source(), request, max_error, max_bytes)
+    result = compress_to_qtd(job.source(), read_options, max_error, max_bytes)
     row = _dimensions(result.original) | {
         "method": "qtd",
         "max_error": result.max_error,
@@ -176,13 +187,13 @@ def compress_by_codec(
     return JobResult([row], {job.targets["image"]: result.data})
 
 
-def decompress_job(request: ReadOptions, job: Job) -> JobResult:
+def decompress_job(read_options: ReadOptions, job: Job) -> JobResult:
     """Decode one .qtd file. The default output is PNG, or TIFF if a PNG cannot hold the image."""
     from imgseg.compression.qtd.codec import decode_whole
 
     target = job.targets["image"]
     with reading(job.source()) as file:
-        picture = decode_whole(file, request)
+        picture = decode_whole(file, read_options)
         compressed_bytes = file.seek(0, os.SEEK_END)
     if isinstance(picture, Stack) or natural_format(picture) == "tif":
         target = target.as_tiff()
@@ -195,14 +206,14 @@ def decompress_job(request: ReadOptions, job: Job) -> JobResult:
 # The main colours of pictures.
 
 
-def count_colours(request: ReadOptions, job: Job) -> JobResult:
+def count_colours(read_options: ReadOptions, job: Job) -> JobResult:
     """Return one input's colour histogram in `extra`, to be summed for a shared palette."""
-    return JobResult([], extra=_histogram(request, job)[1])
+    return JobResult([], extra=_histogram(read_options, job)[1])
 
 
-def list_colours(k: int, request: ReadOptions, job: Job) -> JobResult:
+def list_colours(k: int, read_options: ReadOptions, job: Job) -> JobResult:
     """Find the `k` main colours of one input, for its result row and any palette files."""
-    size, histogram = _histogram(request, job)
+    size, histogram = _histogram(read_options, job)
     row, files = main_colours(k, histogram, job)
     return JobResult([size | row], files)
 
@@ -220,8 +231,8 @@ def main_colours(k: int, histogram: WeightedHistogram, job: Job) -> tuple[Row, d
     return {"k": k, "colors": hex_codes(colours), "shares": shares.tolist()}, files
 
 
-def _histogram(request: ReadOptions, job: Job) -> tuple[Row, WeightedHistogram]:
-    picture = _decode(read_bytes(job.source()), request, job)
+def _histogram(read_options: ReadOptions, job: Job) -> tuple[Row, WeightedHistogram]:
+    picture = _decode(read_bytes(job.source()), read_options, job)
     if isinstance(picture, Animation):
         return _dimensions(picture), histogram_of_animation(picture)
     return _dimensions(picture), histogram_of_image(picture)

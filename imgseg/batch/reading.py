@@ -62,7 +62,7 @@ _IN_PARTS = ", or segment a TIFF or Zarr in parts, with --window, --mask, --leve
 class JobReader:
     """Reads the files of any job in a batch, under options that are the same for all of them."""
 
-    request: ReadOptions
+    read_options: ReadOptions
     scoring: Scoring
     void_colours: Sequence[bytes] = ()  # Pixels of these colours in the truth are not scored.
     bands: Sequence[str] | None = None
@@ -79,7 +79,7 @@ class JobReader:
     frames: FrameRange | None = None  # If set, each input is taken frame by frame.
     # This is called after each of those frames, to show the progress.
     on_frame: Callable[[], None] = field(default=lambda: None)
-    decoded: Image | None = None  # The input's frame `request.frame`, if it is already read.
+    decoded: Image | None = None  # The input's frame `read_options.frame`, if it is already read.
     label_maps: bool = False  # Whether the inputs are themselves label maps or annotations.
 
     @classmethod
@@ -108,9 +108,9 @@ class JobReader:
         annotated += inputs if label_maps else ()
         class_map = class_map_of_run(names, annotated, inputs, max_pixels, class_key)
         one_input = len(inputs) == 1 and not Path(inputs[0]).is_dir()
-        request = ReadOptions(frame, max_pixels)
+        read_options = ReadOptions(frame, max_pixels)
         return cls(
-            request,
+            read_options,
             scoring,
             void_colours,
             bands,
@@ -151,9 +151,9 @@ class JobReader:
         """Read an image and its mask. Of a TIFF, only the tiles that are needed are decoded."""
         source = job.source(role)
         if self._skips_tiles(job) and not self.decoded and has_windows(source):
-            raster = open_raster(source, self.request)
+            raster = open_raster(source, self.read_options)
             with reading(source):
-                self.request.check_size(raster.width, raster.height, raster.blank.channels)
+                self.read_options.check_size(raster.width, raster.height, raster.blank.channels)
             if not (self.shows_outside and raster.is_ordinary):
                 grid = np.broadcast_to(np.uint8(0), (raster.height, raster.width))
                 mask = self.mask(job, Image(grid, metadata=raster.metadata))
@@ -174,9 +174,9 @@ class JobReader:
 
     def scene(self, job: Job) -> Scene:
         """Open the job's input and its mask for reading by windows."""
-        raster, mask = open_raster(job.source(), self.request, self.level), None
+        raster, mask = open_raster(job.source(), self.read_options, self.level), None
         if "mask" in job.auxiliary:
-            mask = open_mask(job.source("mask"), raster, job.name, self.request.max_pixels)
+            mask = open_mask(job.source("mask"), raster, job.name, self.read_options.max_pixels)
         return Scene.of(raster, self.window, mask, self.bands, self.pixel_size)
 
     def _pipeline_of_scene(self, job: Job) -> Pipeline:
@@ -186,13 +186,14 @@ class JobReader:
         """
         scene, window = self.scene(job), None
         raster, channels = scene.raster, scene.blank.channels
-        if self.request.allows(raster.width, raster.height, channels):
+        fits = self.read_options.allows(raster.width, raster.height, channels)
+        if fits:
             window = self.window and scene.window
             scene = Scene.of(raster, None, scene.mask, None, self.pixel_size)
         elif scene.mask and not self.window:
             scene = Scene.of(raster, scene.masked_box(), scene.mask, None, self.pixel_size)
         try:
-            self.request.check_size(scene.window.width, scene.window.height, channels)
+            self.read_options.check_size(scene.window.width, scene.window.height, channels)
         except TooLargeError as error:
             raise InputError(f"{error}{_IN_PARTS}") from error
         if scene.window != raster.whole:
@@ -201,7 +202,7 @@ class JobReader:
                 f"{scene.window}, and their coordinates start at its top left corner"
             )
         mask = scene.kept(scene.whole)
-        if self._skips_tiles(job) and self.request.allows(raster.width, raster.height, channels):
+        if fits and self._skips_tiles(job):
             image = scene.source_within(window, mask)
         else:
             image = scene.source(scene.whole)
@@ -224,16 +225,16 @@ class JobReader:
             return job
         if scene.metadata.transform and is_annotations(source):  # Map coordinates suit any crop.
             return job
-        options = ReadOptions(None, self.request.max_pixels, numbers=role == "truth")
+        options = ReadOptions(None, self.read_options.max_pixels, numbers=role == "truth")
         part = open_beside(source, role, scene.raster, options).read(scene.window)
         return replace(job, auxiliary={role: STREAM}, stdin=encode_image(part, "tif"))
 
     def image(self, job: Job, role: str | None = None) -> Image:
-        source, request = job.source(role), self.request
+        source, read_options = job.source(role), self.read_options
         if self.decoded:
             image = self.decoded
         else:
-            image = read_image(source, frame=request.frame, max_pixels=request.max_pixels)
+            image = read_image(source, frame=read_options.frame, max_pixels=read_options.max_pixels)
         locked(image.pixels)  # The pipeline would copy pixels that are writable.
         return replace(image, metadata=image.metadata.with_pixel_size(self.pixel_size))
 
@@ -256,9 +257,9 @@ class JobReader:
         picture = "image" if self.label_maps else None
         images: Iterable[Image | None] = repeat(None, len(numbers))
         if picture is None or picture in job.auxiliary:
-            images = read_frames(job.source(picture), numbers, self.request.max_pixels)
+            images = read_frames(job.source(picture), numbers, self.read_options.max_pixels)
         readers = (
-            replace(self, request=replace(self.request, frame=number), decoded=image)
+            replace(self, read_options=replace(self.read_options, frame=number), decoded=image)
             for number, image in zip(numbers, images, strict=True)
         )
         return self.frames.axes(axes), readers
@@ -268,7 +269,7 @@ class JobReader:
 
         A single picture has none, and neither do annotations.
         """
-        source, max_pixels = job.source(role), self.request.max_pixels
+        source, max_pixels = job.source(role), self.read_options.max_pixels
         if isinstance(source, Path) and source.is_fifo():
             raise InputError(f"{source} is a pipe, but frames need a file; use - or save it first")
         holds_labels = role != "image" and (role is not None or self.label_maps)
@@ -310,7 +311,7 @@ class JobReader:
         if "truth" not in job.auxiliary:
             ignored |= is_among(label_map.view("classes"), self.scoring.ignore)
             if self.void_colours and not label_map.views:
-                source, max_pixels = job.source(), self.request.max_pixels
+                source, max_pixels = job.source(), self.read_options.max_pixels
                 [marked] = read_truths(source, max_pixels, self.void_colours, self._frame(source))
                 ignored |= is_void(marked)
         return ignored
@@ -339,7 +340,7 @@ class JobReader:
         if drawn := self._rasterised(job, "truth", source, grid, self.class_map_of(job)):
             return drawn.changed(lambda labels: labels[np.newaxis])
         truths = read_truths(
-            source, self.request.max_pixels, self.void_colours, self._frame(source)
+            source, self.read_options.max_pixels, self.void_colours, self._frame(source)
         )
         return self._interpreted(LabelMap(truths))
 
@@ -349,7 +350,7 @@ class JobReader:
         source = _rereadable(job.source("mask"))
         if drawn := self._rasterised(job, "mask", source, grid, ClassMap()):
             return np.logical_and(drawn.labels, ~is_void(drawn.labels))
-        return read_mask(source, self.request.max_pixels, self._frame(source))
+        return read_mask(source, self.read_options.max_pixels, self._frame(source))
 
     def markers(self, job: Job, grid: Grid) -> LabelMap | None:
         if "markers" not in job.auxiliary:
@@ -357,7 +358,7 @@ class JobReader:
         source = _rereadable(job.source("markers"))
         marked = self._rasterised(job, "markers", source, grid, self.class_map.from_one)
         if marked is None:
-            frame, max_pixels = self._frame(source), self.request.max_pixels
+            frame, max_pixels = self._frame(source), self.read_options.max_pixels
             numbers = read_markers(source, sides=self.sides, max_pixels=max_pixels, frame=frame)
             marked = self._interpreted(LabelMap(numbers))
         names = marked.names if marked.labels is marked.view("classes") else {}
@@ -365,17 +366,17 @@ class JobReader:
 
     def _frame(self, source: Source) -> int | None:
         """Return the frame to read from a label map, or None if one map serves every frame."""
-        frame = self.request.frame
-        return frame if frame is not None and has_frames(source, self.request.max_pixels) else None
+        frame, max_pixels = self.read_options.frame, self.read_options.max_pixels
+        return frame if frame is not None and has_frames(source, max_pixels) else None
 
     def _check_frame_is_used(self, job: Job) -> None:
         """Raise if a frame was asked for, but neither the label map nor its truth has frames."""
-        if not self.request.frame:
+        if not self.read_options.frame:
             return
         sources = [job.source(), *([job.source("truth")] if "truth" in job.auxiliary else [])]
         # A pipe is not checked, since reading from it would consume its data.
         if all(_can_reread(each) and self._frame(each) is None for each in sources):
-            raise InputError(f"has no frame {self.request.frame}; leave out `frame`")
+            raise InputError(f"has no frame {self.read_options.frame}; leave out `frame`")
 
     def _rasterised(
         self, job: Job, role: str | None, source: Source, grid: Grid, class_map: ClassMap
@@ -391,7 +392,7 @@ class JobReader:
         source = _rereadable(job.source(role))
         if drawn := self._rasterised(job, role, source, grid, self.class_map_of(job)):
             return drawn
-        stored = read_label_map(source, self.request.max_pixels, self._frame(source))
+        stored = read_label_map(source, self.read_options.max_pixels, self._frame(source))
         return self._interpreted(LabelMap(*stored))
 
     def _interpreted(self, stored: LabelMap) -> LabelMap:
@@ -411,10 +412,10 @@ class JobReader:
         request = AnnotationRequest(
             job.listed.path if job.listed else name,
             alone=alone,
-            max_pixels=self.request.max_pixels,
+            max_pixels=self.read_options.max_pixels,
             class_key=key,
             as_markers=role == "markers",
-            frame=self.request.frame,
+            frame=self.read_options.frame,
             position=job.listed.position if job.listed and role is None else None,
         )
         if grid is None:

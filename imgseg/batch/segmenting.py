@@ -55,7 +55,7 @@ def _segment_picture(
     source = pipeline.source
     result.row.update(width=source.width, height=source.height)
     context = ExportContext(
-        job, None, source.metadata, pipeline, result, frame=reader.request.frame
+        job, None, source.metadata, pipeline, result, frame=reader.read_options.frame
     )
     if not as_count:
         return exporter.export(result.row, context)
@@ -147,7 +147,7 @@ def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
         read=read,
         shapes=shapes,
         evaluation=evaluation or None,
-        frame=reader.request.frame,
+        frame=reader.read_options.frame,
         void=ignored,
     )
     return exporter.export(row, context)

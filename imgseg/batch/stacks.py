@@ -85,7 +85,7 @@ def _do_frame(
     task: FrameTask, job: Job, reader: JobReader
 ) -> tuple[JobResult, dict[Target, _Layout]]:
     """Do the task for one frame. Also return the size and sample type of each TIFF it makes."""
-    started, frame = time.perf_counter(), reader.request.frame
+    started, frame = time.perf_counter(), reader.read_options.frame
     with collect_notices() as notices:
         try:
             result = task(reader, replace(job, is_frame=True))

@@ -124,19 +124,21 @@ def _by_palette(arguments: Arguments) -> int:
     run = Run(arguments, None if arguments["include"] else selection)
     all_jobs = [replace(job) for job in run.jobs]  # A resumed run must get the same palette.
     kind = OutputKind("image", PALETTE_IMAGE_FORMATS, "" if arguments["directory"] else ".min")
-    kind = kind._replace(format_for=partial(animated_format, run.request), advice=_OTHER_FORMATS)
+    kind = kind._replace(
+        format_for=partial(animated_format, run.read_options), advice=_OTHER_FORMATS
+    )
     if not arguments["check"]:
         run.plan_outputs([kind])
     if arguments["shared_palette"] and run.jobs:
-        results = run.each(partial(count_colours, run.request), all_jobs)
+        results = run.each(partial(count_colours, run.read_options), all_jobs)
         # A file that cannot be read fails again, with a message, when it is compressed.
         if histogram := sum_histograms(each.extra for _, each in results if each.error is None):
             shared = palette_of_histogram(histogram, chosen.k, alpha=True)
             chosen = replace(chosen, palette=shared.colors)
     if arguments["check"]:
-        return _check(run, partial(check_if_smaller, chosen, run.request))
+        return _check(run, partial(check_if_smaller, chosen, run.read_options))
     task = replace_if_smaller if arguments["in_place"] else compress_by_palette
-    return run.tabulate(partial(task, chosen, run.request))
+    return run.tabulate(partial(task, chosen, run.read_options))
 
 
 def _check(run: Run, task: Task) -> int:
@@ -168,5 +170,5 @@ def _by_codec(arguments: Arguments) -> int:
     run = Run(arguments)
     run.plan_outputs([OutputKind("image", ("qtd",), "")])
     return run.tabulate(
-        partial(compress_by_codec, arguments["max_error"], arguments["max_bytes"], run.request)
+        partial(compress_by_codec, arguments["max_error"], arguments["max_bytes"], run.read_options)
     )

@@ -28,4 +28,4 @@ def decompress(**arguments: Any) -> int:
     """
     run = Run(arguments, Selection({"qtd"}))
     run.plan_outputs([OutputKind("image", LOSSLESS_FORMATS, ".restored", follows_data=True)])
-    return run.tabulate(partial(decompress_job, run.request))
+    return run.tabulate(partial(decompress_job, run.read_options))

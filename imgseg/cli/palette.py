@@ -50,7 +50,7 @@ def palette(**arguments: Any) -> int:
     if arguments["shared_palette"]:
         return _list_shared(run, kinds, arguments["k"])
     run.plan_outputs(kinds)
-    task = partial(list_colours, arguments["k"], run.request)
+    task = partial(list_colours, arguments["k"], run.read_options)
     return run.tabulate(task, partial(_show, run.printer))
 
 
@@ -63,7 +63,7 @@ def _list_shared(run: Run, kinds: list[OutputKind], k: int) -> int:
     run.jobs = inputs if run.jobs else []  # --skip-existing may have dropped the one job.
     if whole.error:
         raise OutputError(whole.error)
-    results = run.successes(partial(count_colours, run.request))
+    results = run.successes(partial(count_colours, run.read_options))
     if histogram := sum_histograms(result.extra for result in results):
         row, files = main_colours(k, histogram, whole)
         row = {"input": _SHARED, **row}

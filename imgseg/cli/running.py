@@ -50,7 +50,7 @@ class Run(Batch):
             as_json=arguments["as_json"], quiet=arguments["quiet"], stdout_taken=streams > 0
         )
         frame = arguments.get("frame")  # A range of frames is handled by `JobReader` instead.
-        self.request = ReadOptions(
+        self.read_options = ReadOptions(
             frame if isinstance(frame, int) else None, arguments["max_pixels"]
         )
         self.shows_local_progress = is_local and self.printer.can_show_progress
@@ -58,7 +58,7 @@ class Run(Batch):
         selection = selection._replace(
             include=arguments["include"],
             derived=(*selection.derived, *(arguments.get("export") or ())),
-            max_pixels=self.request.max_pixels,
+            max_pixels=self.read_options.max_pixels,
         )
         self._rows = 0
         self.label_maps = selection.label_maps

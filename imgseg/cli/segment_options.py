@@ -441,7 +441,7 @@ def plan_exports(
         run.plan_outputs([], one_file=False)
     else:
         if any(export.companions for export in chosen):
-            find_pictures(run.jobs, run.label_maps, run.request.max_pixels)
+            find_pictures(run.jobs, run.label_maps, run.read_options.max_pixels)
         run.plan_outputs(kinds)
     lists = ClassLists(run.jobs, arguments["directory"], arguments["force"], arguments.get("names"))
     if arguments["output"]:

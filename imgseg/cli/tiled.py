@@ -87,7 +87,7 @@ def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Ex
         row, areas = result.row, result.areas
         if setting.method.counts_objects(setting.values) and not arguments["as_json"]:
             row = count_row(row, np.fromiter(areas.elements(), np.int64), scene.metadata)
-        head = {"input": job.name, "frame": reader.request.frame}
+        head = {"input": job.name, "frame": reader.read_options.frame}
         return JobResult([row | {"outputs": shown}], extra={summary: (head, result.summary)})
 
     joins_tables = csv and (run.several or csv == STREAM)
@@ -129,7 +129,7 @@ def _tiled_kind(export: Export) -> OutputKind:
 def _scene_for(reader: JobReader, setting: Setting, job: Job) -> Scene:
     scene = reader.scene(job)
     try:
-        check_method(setting, scene.raster, reader.request.max_pixels)
+        check_method(setting, scene.raster, reader.read_options.max_pixels)
     except OptionError as error:
         raise UnsuitableOptionError(str(error)) from error
     if scene.window != scene.raster.whole:

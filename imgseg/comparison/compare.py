@@ -361,7 +361,7 @@ class Comparison(NamedTuple):
 
     def _pipeline(self, reader: JobReader, job: Job) -> Pipeline:
         if compresses([setting.method.name for setting in self.sweep.settings]):
-            return Compressor.for_job(reader.request, job)
+            return Compressor.for_job(reader.read_options, job)
         return reader.pipeline(job)
 
     def _only_file(

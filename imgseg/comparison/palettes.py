@@ -76,12 +76,12 @@ class Compressor(Pipeline):
         self._picture, self._data, self._name, self._whole = picture, data, name, whole
 
     @classmethod
-    def for_job(cls, request: ReadOptions, job: Job) -> "Compressor":
+    def for_job(cls, read_options: ReadOptions, job: Job) -> "Compressor":
         data = read_bytes(job.source())
-        if read_animation(data, request):
+        if read_animation(data, read_options):
             raise InputError("is an animation; choose one of its frames to compare with `frame`")
-        picture = read_stored(data, request, job.source())
-        return cls(picture, data, job.name, whole=request.frame is None)
+        picture = read_stored(data, read_options, job.source())
+        return cls(picture, data, job.name, whole=read_options.frame is None)
 
     def run(self, setting: Setting, measured: tuple[int, Fidelity] | None = None) -> Compressed:
         started, values = time.perf_counter(), setting.values
