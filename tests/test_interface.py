@@ -135,7 +135,9 @@ INTERNAL = {
         "png_colour scales units with_pixel_size"
     ),
     "Model": "encode grid layers margin normalisation path predict_part",
-    "Segmentation": "background by_class fixed image label_map model overlay_style placed window",
+    "Segmentation": (
+        "background by_class fixed image label_map model overlay_style placed unsplit window"
+    ),
 }
 ERRORS = ("ImgsegError", "InputError", "OptionError", "OutputError")
 
