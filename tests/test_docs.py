@@ -32,7 +32,9 @@ def command_lines(page):
     [page for page in PAGES if command_lines(page) or blocks(page, "python")],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(cli, images, page):
+def test_the_examples_run(cli, images, page, monkeypatch):
+    for budget in ("_EXACT_BUDGET", "_SAMPLE_BUDGET"):  # Silhouettes would take most of the time.
+        monkeypatch.setattr(f"imgseg.metrics.silhouette.{budget}", 1e7)
     shutil.copytree(images, "images")
     for line in command_lines(page):
         if line.startswith("imgseg "):

@@ -101,8 +101,12 @@ def geodesic(crs, transform, *box):
     return np.abs(system.get_geod().polygon_area_perimeter(*degrees))
 
 
-@pytest.mark.parametrize("version", ["1.0", "1.1"])
-@pytest.mark.parametrize(("crs", "longitude", "latitude"), SYSTEMS)
+# GDAL writes other keys in GeoTIFF 1.1 only for EPSG codes and for projections in other units.
+@pytest.mark.parametrize(
+    ("crs", "longitude", "latitude", "version"),
+    [(*system, "1.0") for system in SYSTEMS]
+    + [(*system, "1.1") for system in SYSTEMS if system[0].startswith(("EPSG", "+proj=tmerc"))],
+)
 def test_every_system_places_degrees_and_measures_the_ground(crs, longitude, latitude, version):
     transform = around(crs, longitude, latitude)
     image = raster(crs, transform, geotiff_version=version)
