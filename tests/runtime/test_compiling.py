@@ -45,6 +45,27 @@ def play():
     statuses = [child.wait() for child in precompile._children]
     print(statuses, last(), sum(last.dispatcher.stats.cache_hits.values()))
 """
+# The child is slow to save `last`, and then either saves it or dies.
+OVERTAKEN = """
+import os, time
+from imgseg.runtime import kernel_cache, precompile
+from imgseg.runtime.jit import kernel
+@kernel
+def last(): return 2
+def slow():
+    save = kernel_cache.KernelCache.save_overload
+    def late(*arguments):
+        time.sleep(0.5)
+        return os._exit(1) if os.environ["DIES"] else save(*arguments)
+    kernel_cache.KernelCache.save_overload = late
+    last()
+def play():
+    precompile._announced.append(slow)
+    precompile.start_precompiling()
+    while not precompile._started and precompile._children[0].poll() is None:
+        time.sleep(0.01)
+    print(last(), sum(last.dispatcher.stats.cache_hits.values()))
+"""
 # Prints whether a real run loads its kernels, and which others its precompilation then needs.
 SIGNATURES = """
 import gc, sys
@@ -208,6 +229,19 @@ def test_a_command_has_its_later_stages_compiled_aside(tmp_path, own_cache, argu
     play = ("-c", "import stages; stages.play()", *arguments)
     assert python(*play, cwd=tmp_path).stdout.strip() == printed
     assert python(*play, cwd=tmp_path).stdout.strip() == "[] 2 1"
+
+
+@pytest.mark.parametrize(("dies", "printed"), [("", "2 1"), ("yes", "2 0")])
+def test_a_command_waits_for_what_its_child_is_compiling(tmp_path, own_cache, dies, printed):
+    (tmp_path / "stages.py").write_text(OVERTAKEN)
+    play = ("-c", "import stages; stages.play()")
+    assert python(*play, cwd=tmp_path, env=os.environ | {"DIES": dies}).stdout.strip() == printed
+
+
+def test_a_new_kernel_can_call_one_from_the_cache(program):
+    python(program)
+    program.write_text(f"{KERNEL}print(kernel(lambda: answer() + 1)())")
+    assert python(program).stdout == "1 1\n2\n"
 
 
 @pytest.mark.parametrize("command", ["segment", "compress"])

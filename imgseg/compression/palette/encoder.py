@@ -36,7 +36,7 @@ from imgseg.compression.palette.preparation import (
     usable_palette,
     with_channels,
 )
-from imgseg.compression.palette.quantise import quantise
+from imgseg.compression.palette.quantise import nearest_entries, quantise
 from imgseg.compression.palette.remap import RemapInput, remap
 from imgseg.core.image import Image
 from imgseg.core.metadata import Chunk
@@ -261,13 +261,15 @@ def _compact_palette(picture: IndexedImage) -> IndexedImage:
 
 
 def precompile_stages() -> None:
-    """Run the stages after quantisation on a few pixels, so that their kernels are compiled.
+    """Run the later stages on a few pixels, so that their kernels are compiled.
 
-    On a first run, `runtime.precompile` calls this in a second process while this one quantises.
+    On a first run, `runtime.precompile` calls this in a second process while this one chooses the
+    first centres for the palette.
     """
     palette, indices = np.eye(3, dtype=np.uint8), np.zeros((16, 16), np.uint8)
     pixels, tradeoff = palette[indices], choose_tradeoff(1.0, 0.0, 30, None, 4)
     remap(RemapInput(pixels, indices, indices, indices > 0), palette, 8, tradeoff)
+    nearest_entries(palette, palette)
     refit(palette, np.ones(3, bool), pixels, indices, 0.0)
     DamageCheck(3, 0).compare(pixels, pixels)
     fidelity(Image(pixels), pixels)
