@@ -72,6 +72,7 @@ class FeatureMaps(NamedTuple):
         return FeatureMaps(self.buffer.copy(), self.height)
 
     def clear_padding(self) -> None:
+        """Write the zeros around the values."""
         self.buffer[:, :, 0] = self.buffer[:, :, self.height + 1 :] = self.buffer[..., 0] = 0
 
 
@@ -163,12 +164,14 @@ def _add_weight_gradient(inputs: Array, gradient: Array, length: int, result: Ar
 
 @kernel(inline=True)
 def _repeated(value: float) -> _Triple:
+    """Return three vectors that have this value in every lane."""
     vector = broadcast(value)
     return vector, vector, vector
 
 
 @kernel(inline=True)
 def _load_three(array: Array, index: int, step: int) -> _Triple:
+    """Load three vectors whose starts lie `step` items apart."""
     return load(array, index), load(array, index + step), load(array, index + 2 * step)
 
 
@@ -184,6 +187,7 @@ def _add_scaled(sums: _Triple, factor: Vector, values: _Triple) -> _Triple:
 
 @kernel(inline=True)
 def _store_block(array: Array, index: int, sums: _Triple, floor: float) -> None:
+    """Store three vectors in a row, with any value below `floor` raised to it."""
     lowest = broadcast(floor)
     preload(array, index + _AHEAD)
     preload(array, index + _AHEAD + _CACHE_LINE)

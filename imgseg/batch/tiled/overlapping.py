@@ -36,7 +36,7 @@ from imgseg.core.image import Image
 from imgseg.core.window import Window
 from imgseg.labels.components import sieve
 from imgseg.labels.segments import look_up
-from imgseg.nn.unet import SCALES
+from imgseg.nn.unet import GRID
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.options import Values
 from imgseg.segmentation.objects import preprocessing
@@ -121,7 +121,7 @@ def objects_labeller(tiles: Tiles, scene: Scene, values: Values) -> Labeller | N
     grid: tuple[float, float] = _OBJECT_GRID, _OBJECT_GRID
     if estimates.factor > 1:  # A tile must be shrunk onto the same pixels as the whole picture.
         across, down = (side / max(round(side / estimates.factor), 1) for side in whole[2:])
-        grid = across * 2**SCALES, down * 2**SCALES
+        grid = across * GRID, down * GRID
     return Labeller(partial(detection.label, estimates), margin, grid)
 
 

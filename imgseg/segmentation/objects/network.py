@@ -15,7 +15,7 @@ from imgseg.runtime.arrays import Array
 from imgseg.segmentation.objects.preprocessing import shrink
 
 MAX_HEIGHT = 255  # The height of the middle of an object of which the network is certain.
-_LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
+LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 
 
 class ObjectMaps(NamedTuple):
@@ -23,6 +23,20 @@ class ObjectMaps(NamedTuple):
 
     logits: Array  # H×W int8: the scaled logit that the pixel is part of an object.
     heights: Array  # H×W uint8: 0 outside objects, and inside them the depth, up to `MAX_HEIGHT`.
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "ObjectMaps":
+        return cls(np.empty(shape, np.int8), np.empty(shape, np.uint8))
+
+    def store(self, logits: Array, tile: Patch) -> None:
+        """Fill in a tile from the network's 2×h×w logits for it, which include its margin.
+
+        Baked into stored models: they split objects by thresholds on these heights.
+        """
+        inside, depth = logits[:, *tile.inner]
+        heights = 1 + (MAX_HEIGHT - 1) / 2 * (1 + np.tanh(depth / 2))
+        self.logits[tile.place] = np.ceil(LOGIT_SCALE * inside).clip(-127, 127)
+        self.heights[tile.place] = heights * (inside > 0)
 
 
 def predict(planes: Array, zoom: int = 1) -> ObjectMaps:
@@ -32,14 +46,11 @@ def predict(planes: Array, zoom: int = 1) -> ObjectMaps:
     """
     _, height, width = planes.shape
     shape = (zoom * height, zoom * width)
-    maps = ObjectMaps(np.empty(shape, np.int8), np.empty(shape, np.uint8))
+    maps = ObjectMaps.empty(shape)
 
     def fill(tile: Patch) -> None:
         padded = planes[:, *tile.scaled(1 / zoom).outer]
-        inside, depth = run_network(shrink(padded, 1 / zoom))[:, *tile.inner]
-        heights = 1 + (MAX_HEIGHT - 1) / 2 * (1 + np.tanh(depth / 2))
-        maps.logits[tile.place] = np.ceil(_LOGIT_SCALE * inside).clip(-127, 127)
-        maps.heights[tile.place] = heights * (inside > 0)
+        maps.store(run_network(shrink(padded, 1 / zoom)), tile)
 
     for_each_tile(shape, fill)
     return maps

@@ -188,7 +188,7 @@ def _vary_colours(random: Generator, planes: Array) -> Array:
 
 @kernel
 def _warp(
-    planes: Array, maps: Array, axes: Array, centre: Array, seen_planes: Array, seen_maps: Array
+    planes: Array, maps: Array, axes: Array, centre: Array, crop_planes: Array, crop_maps: Array
 ) -> None:
     """Sample the planes bilinearly, and the maps at the nearest pixel.
 
@@ -196,7 +196,7 @@ def _warp(
     """
     _, height, width = maps.shape
     _, rows, columns = planes.shape
-    side = seen_maps.shape[1]
+    side = crop_maps.shape[1]
     for i in range(side):
         for j in range(side):
             down, across = i + 0.5 - side / 2, j + 0.5 - side / 2
@@ -204,7 +204,7 @@ def _warp(
             x = centre[1] + axes[1, 0] * down + axes[1, 1] * across
             inside = 0 <= y < height and 0 <= x < width
             for k in range(len(maps)):
-                seen_maps[k, i, j] = maps[k, int(y), int(x)] if inside else 0
+                crop_maps[k, i, j] = maps[k, int(y), int(x)] if inside else 0
             y = max((height - abs(height - abs(y))) * (rows / height) - 0.5, 0)
             x = max((width - abs(width - abs(x))) * (columns / width) - 0.5, 0)
             top, left = int(y), int(x)
@@ -213,4 +213,4 @@ def _warp(
             for k in range(len(planes)):
                 upper = planes[k, top, left] * (1 - x) + planes[k, top, right] * x
                 lower = planes[k, bottom, left] * (1 - x) + planes[k, bottom, right] * x
-                seen_planes[k, i, j] = upper * (1 - y) + lower * y
+                crop_planes[k, i, j] = upper * (1 - y) + lower * y

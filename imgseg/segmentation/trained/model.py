@@ -22,6 +22,7 @@ from imgseg.nn.unet import GRID, MARGIN, Patch, for_each_tile, predict_logits
 from imgseg.nn.weights import Layer
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.threads import parallel_map, spans
+from imgseg.segmentation.objects.network import LOGIT_SCALE, ObjectMaps
 from imgseg.segmentation.objects.watershed import number_from_top, resample_labels, watershed
 from imgseg.segmentation.result import Segmentation
 from imgseg.segmentation.trained.model_file import decode_model, encode_model
@@ -34,7 +35,6 @@ _BAND_ROWS = 128  # Classes are chosen for this many rows at a time, which stay 
 _MIN_PROMINENCE = 80  # A peak must rise this far above its saddle to be an object of its own.
 _MIN_PEAK = 145  # The network gives a low peak to an object that it doubts.
 _MIN_AREA = 5
-_LOGIT_SCALE = 16  # Logits are multiplied by this before they are rounded to bytes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,19 +174,14 @@ class Model:
     def _label_objects(self, planes: Array) -> tuple[Array, Array]:
         """Return each pixel's object, and the confidence that it is, or is not, part of one."""
         shape = tuple(round(side * max(self.scale, 1)) for side in planes.shape[1:])
-        inside, heights = np.empty(shape, np.int8), np.empty(shape, np.uint8)
-
-        def store(logits: Array, tile: Patch) -> None:
-            foreground, depth = logits[:, *tile.inner]
-            inside[tile.place] = np.ceil(_LOGIT_SCALE * foreground).clip(-127, 127)
-            heights[tile.place] = (1 + 254 * _sigmoid(depth)) * (foreground > 0)
-
-        self._predict_tiles(planes, store)
+        inside, heights = maps = ObjectMaps.empty(shape)
+        self._predict_tiles(planes, maps.store)
         basins, parents, peaks, areas = watershed(heights, _MIN_PROMINENCE)
         kept = (peaks >= _MIN_PEAK) & (areas >= _MIN_AREA)
         labels = look_up((np.cumsum(kept, dtype=np.int32) * kept)[parents], basins, out=basins)
-        logits = resize(inside / np.float32(_LOGIT_SCALE), 1 / self.scale)
-        confidence = (255 * _sigmoid(np.abs(logits)) + 0.5).astype(np.uint8)
+        logits = resize(inside / np.float32(LOGIT_SCALE), 1 / self.scale)
+        probabilities = 0.5 + 0.5 * np.tanh(np.abs(logits) / 2)  # This is the sigmoid.
+        confidence = (255 * probabilities + 0.5).astype(np.uint8)
         return resample_labels(labels, inside, confidence.shape), confidence
 
     def _predict_tiles(self, planes: Array, store: Callable[[Array, Patch], None]) -> None:
@@ -253,8 +248,3 @@ def _most_probable(logits: Sequence[Array]) -> tuple[Array, Array]:
     # The floor avoids subnormal numbers, which are very slow.
     total = sum(np.exp(np.maximum(plane - best, -20)) for plane in logits)
     return index, np.asarray(255 / total + 0.5, np.uint8)
-
-
-def _sigmoid(logits: Array) -> Array:
-    probabilities: Array = 0.5 + 0.5 * np.tanh(logits / 2)
-    return probabilities

@@ -232,7 +232,7 @@ class Trainer:
         """Yield each step's batch and learning rate."""
         data, random = self.data, self._random
         blocks = choose_held_out(data, self._template.scale, random) if hold_out else []
-        sampler, taught = self._sampler_without(blocks), None
+        sampler, pseudo = self._sampler_without(blocks), None
         self_training_from = 0 if self.steps else max(1, int(_SELF_TRAINING_FROM * steps))
         for step in range(steps):
             if blocks and step == int(_SCORED_AT * steps):
@@ -240,8 +240,8 @@ class Trainer:
                 sampler = self._sampler_without([])
             since = step - self_training_from
             if self._is_sparse and since >= 0 and since % _TEACHER_STEPS == _TEACHER_STEPS // 4:
-                taught = self._teach(sampler)
-            yield self._batch(sampler, taught), learning_rate(step, steps, _WARM_UP)
+                pseudo = self._pseudo_label(sampler)
+            yield self._batch(sampler, pseudo), learning_rate(step, steps, _WARM_UP)
 
     def _sampler_without(self, blocks: Sequence[Block]) -> CropSampler:
         canvases = list(self._canvases)
@@ -251,20 +251,20 @@ class Trainer:
             canvases[at].maps[0][window] = 0
         return CropSampler(canvases, self.data.outputs)
 
-    def _batch(self, sampler: CropSampler, taught: CropSampler | None) -> TrainingBatch:
-        """Draw a batch from the user's labels, and partly from the pseudo-labels in `taught`."""
+    def _batch(self, sampler: CropSampler, pseudo: CropSampler | None) -> TrainingBatch:
+        """Draw a batch from the user's labels, and partly from pseudo-labels if there are any."""
         random, classes = self._random, self.data.outputs
         if self.data.kind == "objects":
             return object_batch(*sampler.draw(random, _CROPS))
         balance = _SCRIBBLE_BALANCE if self._is_sparse else _MASK_BALANCE
-        if taught is None:
+        if pseudo is None:
             return class_batch(*sampler.draw(random, _CROPS), classes, balance)
         given = class_batch(*sampler.draw(random, _CROPS - _SELF_TRAINING_CROPS), classes, balance)
-        guessed = class_batch(*taught.draw(random, _SELF_TRAINING_CROPS), classes, _TEACHER_BALANCE)
+        guessed = class_batch(*pseudo.draw(random, _SELF_TRAINING_CROPS), classes, _TEACHER_BALANCE)
         guessed = guessed._replace(weights=_SELF_TRAINING_WEIGHT * guessed.weights)
         return TrainingBatch(*map(np.concatenate, zip(given, guessed, strict=True)))
 
-    def _teach(self, sampler: CropSampler) -> CropSampler | None:
+    def _pseudo_label(self, sampler: CropSampler) -> CropSampler | None:
         """Make pseudo-labels for self-training, and return a sampler of crops from them.
 
         The teacher, which is the running average of the weights, labels random views wherever it is
