@@ -1,6 +1,7 @@
 """The tasks of `segment`, `cutout`, `export` and `score`, each of which does one job."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -128,8 +129,9 @@ def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
         check_same_size(
             "the label map", labels.shape, "the image", pipeline.image.samples.shape[:2]
         )
-        if pipeline.source.metadata.pixel_size or not metadata.pixel_size:
-            metadata = pipeline.source.metadata
+        # imgseg's own label map has the size that `pixel_size` gave when it was made.
+        keeps_size = job.has_own_labels and not reader.pixel_size
+        metadata = _export_metadata(metadata, pipeline.source.metadata, keeps_size)
     metadata = metadata.with_pixel_size(reader.pixel_size)
     height, width = labels.shape
     present = relabel_sequential(labels)[1].tolist()
@@ -151,6 +153,20 @@ def export_job(exporter: Exporter, reader: JobReader, job: Job) -> JobResult:
         void=ignored,
     )
     return exporter.export(row, context)
+
+
+def _export_metadata(labels: Metadata, picture: Metadata, keeps_size: bool) -> Metadata:
+    """Choose between the georeferencing and pixel size of a label map and those of its picture.
+
+    The picture's are used if it has any, unless `keeps_size` prefers the label map's pixel size.
+    """
+    if labels.pixel_size and not picture.pixel_size:
+        return labels
+    sizes = labels.calibration, picture.calibration
+    if not keeps_size or picture.transform or not all(sizes) or str(sizes[0]) == str(sizes[1]):
+        return picture
+    notice(f"the label map's pixel size of {sizes[0]} replaces the picture's own {sizes[1]}")
+    return replace(picture, calibration=labels.calibration)
 
 
 def _convert(

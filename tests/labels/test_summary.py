@@ -140,6 +140,11 @@ def test_a_given_pixel_size_is_kept_by_the_labels_and_replaces_a_files_own(cli):
     assert "own 0.5×2 µm" in cli("export a.labels.tif --pixel-size 3nm --csv t.csv").err
     assert read_table("t.csv")[1]["physical_area"] == "2304"
     assert imgseg.measure("a.labels.tif", pixel_size="3nm")["physical_area"][1] == 2304
+    tifffile.imwrite("b.tif", stripes(), imagej=True, resolution=(1, 1), metadata={"unit": "mm"})
+    assert "own 1 mm" in cli("export a.labels.tif --image b.tif --csv t.csv").err
+    assert [read_table("t.csv")[1][key] for key in ("physical_area", "unit")] == ["256", "µm"]
+    cli("export a.labels.tif --image b.tif --pixel-size 3nm --csv t.csv")
+    assert read_table("t.csv")[1]["physical_area"] == "2304"
     tifffile.imwrite("map.tif", stripes(), extratags=GEOTAGS)
     assert "not used" in cli("export map.tif --pixel-size 3nm --csv t.csv").err
     assert read_table("t.csv")[0]["unit"] == "m"
