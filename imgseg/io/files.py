@@ -41,6 +41,10 @@ def reading(source: Source) -> Iterator[BinaryIO]:
     except ImgsegError as error:
         raise InputError(f"{name}{error}") from error
     except Exception as error:  # Decoders raise almost any exception on a damaged file.
+        if isinstance(error, OSError) and _is_zarr_folder(error.filename):
+            raise InputError(
+                f"{name}a Zarr array can be segmented, but cannot be read here; use a TIFF instead"
+            ) from error
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}{error.strerror.lower()}; check the path") from error
         cause = " ".join(str(error).split()) or type(error).__name__
@@ -50,6 +54,10 @@ def reading(source: Source) -> Iterator[BinaryIO]:
         if isinstance(error, NotImplementedError):
             raise InputError(f"{name}cannot be decoded ({cause}); save it another way") from error
         raise InputError(f"{name}damaged or truncated ({cause}); get a good copy") from error
+
+
+def _is_zarr_folder(name: str | None) -> bool:
+    return name is not None and Path(name).suffix == ".zarr" and Path(name).is_dir()
 
 
 def read_bytes(source: Source) -> bytes:

@@ -162,3 +162,9 @@ def test_polygons_in_pixels_are_scaled_to_the_level(cli, astronaut):
 def test_the_limit_applies_to_what_is_read_and_names_the_remedies(cli, cog, part):
     ran = cli(f"segment a.tif --max-pixels 9000 {part}")
     assert ran.status == 1 and "--window, --mask, --level or --tiled" in ran.err
+
+
+@pytest.mark.parametrize("command", ["export -o a.csv", "compress", "score --truth a.zarr"])
+def test_a_command_that_reads_no_zarr_says_so(cli, command):
+    zarr.save_array("a.zarr", np.eye(4, dtype=np.uint8))
+    assert cli(f"{command} a.zarr").refused(1, "a Zarr array", "use a TIFF")
