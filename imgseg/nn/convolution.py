@@ -163,7 +163,7 @@ def _add_weight_gradient(inputs: Array, gradient: Array, length: int, result: Ar
 
 
 @kernel(inline=True)
-def _repeated(value: float) -> _Triple:
+def _repeated(value: float | np.float32) -> _Triple:
     """Return three vectors that have this value in every lane."""
     vector = broadcast(value)
     return vector, vector, vector

@@ -30,7 +30,7 @@ def preload(array: Array, index: int) -> None:
     """Start to fetch the item at a flat index into the cache. The index may be out of bounds."""
 
 
-def broadcast(value: float) -> Vector:
+def broadcast(value: float | np.float32) -> Vector:
     """Return a vector with this value in every lane."""
     return np.full(LANES, value, np.float32)
 
