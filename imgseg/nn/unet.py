@@ -87,7 +87,9 @@ def for_each_tile(
 def _as_batch(inputs: Array) -> Array:
     """Extend C×H×W inputs to whole squares of the grid, and return them as a batch of one."""
     _, height, width = inputs.shape
-    return np.pad(inputs, ((0, 0), (0, -height % GRID), (0, -width % GRID)), "edge")[np.newaxis]
+    if height % GRID or width % GRID:
+        inputs = np.pad(inputs, ((0, 0), (0, -height % GRID), (0, -width % GRID)), "edge")
+    return inputs[np.newaxis]
 
 
 def forward(

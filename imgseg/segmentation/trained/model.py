@@ -193,8 +193,9 @@ class Model:
         shape = [round(side * zoom) for side in planes.shape[1:]]
 
         def run(tile: Patch) -> None:
-            source = planes[:, *tile.scaled(1 / zoom).outer]
-            inputs = np.stack([resize(plane, zoom) for plane in source])
+            inputs = planes[:, *tile.scaled(1 / zoom).outer]
+            if zoom > 1:
+                inputs = np.stack([resize(plane, zoom) for plane in inputs])
             # The picture is mirrored at its edges, as it was in training.
             padding = [
                 (GRID * (each.start == 0), GRID * (each.stop >= length))
