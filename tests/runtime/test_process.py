@@ -65,10 +65,17 @@ def test_help_imports_only_what_it_needs():
 )
 def test_a_stopped_run_leaves_only_whole_files(many, how, status):
     command = [*QUICK, "in", "-d", "out", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # Under nohup, the child would inherit the instruction to ignore this signal.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
         process.stdout.readline()
         process.send_signal(how)
-        assert (process.wait(), process.stderr.read()) == (status, b"")
+        _, complaints = process.communicate()
+    assert (process.returncode, complaints) == (status, b"")
     written = list(Path("out").glob("*.png"))
     assert 0 < len(written) < 400
     assert how == signal.SIGKILL or len(files_under("out")) == len(written)
