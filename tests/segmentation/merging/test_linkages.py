@@ -109,7 +109,13 @@ def test_adjacent_pairs_against_brute_force(seed, height, width):
     assert sorted(map(tuple, edges.tolist())) == sorted(touching(labels))
 
 
-@pytest.mark.parametrize("linkage", LINKAGES)
+@pytest.fixture(params=LINKAGES)
+def linkage(request):
+    if request.param == "semantic":
+        request.getfixturevalue("dinov2")
+    return request.param
+
+
 def test_cuts_are_exact_nested_and_connected(linkage, photo):
     tree = dendrogram(photo, linkage=linkage)
     matrix = tree.linkage_matrix()
@@ -128,7 +134,6 @@ def test_cuts_are_exact_nested_and_connected(linkage, photo):
     assert 1 < tree.cut().n_segments < tree.leaves.n_segments / 4
 
 
-@pytest.mark.parametrize("linkage", LINKAGES)
 def test_islands_join_last(linkage, photo):
     pixels = np.dstack([photo, np.full(photo.shape[:2], 255, np.uint8)])
     pixels[:, 40:43, 3] = pixels[:2, :2, 3] = 0

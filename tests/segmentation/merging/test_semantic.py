@@ -31,7 +31,7 @@ def test_the_model_never_sees_many_more_than_its_patches(shape, monkeypatch):
     monkeypatch.setattr(embeddings, "run_transformer", lambda weights, rgb, depths: rgb)
     rgb = embeddings.patch_tokens({}, np.zeros((3, *shape), np.float32))
     assert 1 <= rgb[::14, ::14, 0].size <= 1.1 * 784
-    assert rgb == pytest.approx(0.5)
+    assert np.allclose(rgb, 0.5, rtol=1e-6, atol=0)
 
 
 def test_pooling_weights_give_the_means_of_an_enlarged_grid(random):
