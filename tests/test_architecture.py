@@ -1,6 +1,7 @@
 """Rules about the package as a whole, beside the layers that import-linter checks."""
 
 import ast
+import gc
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -14,6 +15,7 @@ UPWARD = ("imgseg.io.qtd", "imgseg.compression.qtd.codec")
 
 @pytest.fixture(scope="module")
 def modules():
+    gc.collect()  # On Python 3.11, parsing fails if a finaliser logs a traceback meanwhile.
     return {
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
             ".__init__"
