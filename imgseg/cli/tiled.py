@@ -120,10 +120,9 @@ def _check_options(
 
 def _tiled_kind(export: Export) -> OutputKind:
     """Return an export's kind of output. A map of the full size is a TIFF or a Zarr array."""
-    is_map = export.name in ("labels", "mask")
-    return (
-        export.kind._replace(formats=LABEL_FORMATS, follows_data=False) if is_map else export.kind
-    )
+    if export.name in ("labels", "mask"):
+        return export.kind._replace(formats=LABEL_FORMATS, follows_data=False)
+    return export.kind
 
 
 def _scene_for(reader: JobReader, setting: Setting, job: Job) -> Scene:

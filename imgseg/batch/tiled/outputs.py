@@ -26,6 +26,7 @@ from imgseg.labels.overlays import draw_overlay
 from imgseg.labels.segments import relabel_sequential
 from imgseg.labels.summary import Class, Coverage, Summary, summarise, total_coverage
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import notice
 
 _STORED_SIDE = 512  # The side of a tile or a chunk in the label map that is written.
 _OVERLAY_SIDE = 2048
@@ -141,6 +142,8 @@ def encode_overlay(
     tiles.stream("drawn", partial(_reduce_labels, found.labels, reduction), receive)
     # Drawing makes a table with a row for each label, so very high ones are renumbered.
     if labels.max() > _OVERLAY_SIDE**2:
+        if numbers:
+            notice("so many numbers would hide the picture, so the overlay has none")
         labels, numbers = relabel_sequential(labels)[0], False
     size = image.width, image.height
     covered = size[0] * reduction.step, size[1] * reduction.step

@@ -38,10 +38,8 @@ def score_tiles(
     tiles: Tiles, scene: Scene, found: TiledLabels, truth: LabelRaster, scoring: Scoring
 ) -> Row:
     """Return the scores that `Scoring.scores` gives for the whole picture."""
-    default = {Numbering.OBJECTS: ["objects"], Numbering.CLASSES: ["classes"]}.get(
-        found.numbering, []
-    )
-    names = default if scoring.families is None else scoring.families
+    defaults = {Numbering.OBJECTS: ["objects"], Numbering.CLASSES: ["classes"]}
+    names = defaults.get(found.numbering, []) if scoring.families is None else scoring.families
     views = family_views(names, found.numbering, truth.by_class)
     of_classes: Row = {}
     if found.unsplit and "classes" in views:  # A patch is scored as the class that it belongs to.
@@ -88,6 +86,7 @@ def _score_families(
         pair = LabelPair(
             result.labels, table.region, None, ignored, numbering, {**result.names, **truth.names}
         )
+        # The families read only the pair's cached table, so that is filled in directly.
         vars(pair)["table"] = table._replace(segment=result.labels)
         row.update(FAMILIES[name].function([pair])._asdict())
     return row

@@ -198,12 +198,9 @@ def _prepare(
     if _is_zarr_name(path):
         return write_zarr(tiles, store, metadata)
     pixel = np.zeros((1, 1), store.dtype)
-    like = (
-        Image(pixel, metadata=metadata.placement())
-        if kind == "mask"
-        else tiff_labels(pixel, metadata)
-    )
-    return encode_tiff(tiles, store, like)
+    if kind == "mask":
+        return encode_tiff(tiles, store, Image(pixel, metadata=metadata.placement()))
+    return encode_tiff(tiles, store, tiff_labels(pixel, metadata))
 
 
 def _publish(staged: Mapping[Path, Content | Path], tiles: Tiles) -> None:

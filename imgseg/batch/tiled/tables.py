@@ -46,15 +46,14 @@ from imgseg.runtime.arrays import Array
 from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import spans
 
-# A segment with more vertices than this gets a feature for each tile. One feature of this size is
-# 10 to 20 MB of text, and takes about 200 MB to make.
+# A segment with more vertices than this gets a feature for each tile, since a feature must be held
+# in memory whole, both here and by the programs that read it.
 MAX_VERTICES = 500_000
 _ROWS_AT_ONCE = 1 << 14  # Segments are encoded in batches, to bound the memory.
 _MARGIN = 2  # The perimeter at a pixel depends on the labels up to this far away.
 _ADDITIVE = ("physical_area", "physical_perimeter")  # The scale may differ from tile to tile.
-_RECORD = struct.Struct(
-    "qq"
-)  # This precedes a run of encoded segments: its first label and length.
+# Each run of encoded segments in a scratch file starts with its first label and its length.
+_RECORD = struct.Struct("qq")
 _CSV_ROW = re.compile(rb'(?:[^"\n]++|"[^"]*")*+\n')  # A cell in quotes may hold a line break.
 
 # This turns the measurements, classes and any outlines of some segments into a text for each.
@@ -63,11 +62,13 @@ _Text = tuple[int, Path]  # A file of encoded segments, with the lowest label in
 
 
 def encode_regions(tiles: Tiles, scene: Scene, found: TiledLabels, name: str | None) -> Content:
-    """Measure the segments, and return what writes the CSV. `name` fills a column `input`."""
+    """Measure the segments, and return a function that writes the CSV.
+
+    If `name` is given, it fills a first column, `input`.
+    """
     example = LabelMap(np.ones((1, 1), np.int32), by_class=found.classes is not None)
-    headings = ["input"] * (name is not None) + [
-        *regions_table(example, scene.blank, scene.metadata)
-    ]
+    columns = regions_table(example, scene.blank, scene.metadata)
+    headings = [*columns] if name is None else ["input", *columns]
     texts = _Export.of(tiles, scene, found, partial(_csv_rows, name), None).run(tiles)
     return partial(_write_in_order, texts, measurements_csv([], headings), b"", b"")
 
@@ -101,7 +102,7 @@ def join_tables(paths: Sequence[Path], file: BinaryIO) -> None:
 
 
 def encode_geojson(tiles: Tiles, scene: Scene, found: TiledLabels, simplify: float) -> Content:
-    """Trace and measure the segments, and return what writes the GeoJSON."""
+    """Trace and measure the segments, and return a function that writes the GeoJSON."""
     opening, closing = enclosing_text((scene.whole.height, scene.whole.width), scene.metadata, {})
     encoder = partial(_features, scene.metadata, found.count)
     texts = _Export.of(tiles, scene, found, encoder, simplify).run(tiles)
@@ -125,6 +126,7 @@ class _Export(NamedTuple):
     encoder: _Encoder
     simplify: float | None  # This is None if no outlines are wanted.
     side: int
+    # Each tile leaves a file in each of these folders.
     texts: Path
     moments: Path
     hulls: Path
@@ -174,37 +176,36 @@ class _Export(NamedTuple):
             y, x, _ = runs.extents[runs.starts[:-1]].T
             classes = found.classes.read(tile)[y, x]
 
+        # Intensities are measured on the valid pixels only, so their number is the parts' weight.
         counted = shapes.area
         if image.valid is not None:
             counted = np.bincount(numbers[image.valid], minlength=len(ids) + 1)[1:]
-        fields = {
-            **shapes._asdict(),
-            **{name: table[name] for name in _ADDITIVE if name in table},
-            "intensities": intensities.transpose(2, 0, 1),
-            "counted": counted,
-            "classes": classes,
-        }
+        fields = shapes._asdict() | {name: table[name] for name in _ADDITIVE if name in table}
+        fields.update(intensities=intensities.transpose(2, 0, 1), counted=counted, classes=classes)
         moments = as_records(ids[is_part], **{name: each[is_part] for name, each in fields.items()})
         moments["box"][:, :2] += tile[:2]
         moments["centroid"] += tile[:2]
         save_records(self.moments, tile, moments)
         save_records(self.hulls, tile, _hull_candidates(runs, ids, is_part, tile))
 
-        rings, vertices = None, np.zeros(len(moments), np.int32)
-        if self.simplify is not None:
-            rings = find_contours(numbers, self.simplify)
-            of_part, points = is_part[rings.labels - 1], rings.points + np.array(tile[:2], np.int32)
-            rings = rings._replace(points=points, labels=ids[rings.labels - 1])
-            edges = edges_of_rings(rings.take(np.flatnonzero(of_part)), index)
-            save_records(self.edges, tile, edges)
-            rings = rings.take(np.flatnonzero(~of_part))
-            vertices[:] = np.unique(edges["label"], return_counts=True)[1]
+        rings, vertices = self._trace(tile, index, numbers, ids, is_part)
         inner = np.flatnonzero(~is_part)
-        return (
-            self._save(file_of(self.texts, tile), table, inner, classes, rings),
-            ids[is_part],
-            vertices,
-        )
+        text = self._save(file_of(self.texts, tile), table, inner, classes, rings)
+        return text, ids[is_part], vertices
+
+    def _trace(
+        self, tile: Window, index: int, numbers: Array, ids: Array, is_part: Array
+    ) -> tuple[Rings | None, Array]:
+        """Save the parts' edges. Return the other segments' rings, and the parts' vertex counts."""
+        if self.simplify is None:
+            return None, np.zeros(is_part.sum(), np.int32)
+        rings = find_contours(numbers, self.simplify)
+        of_part, points = is_part[rings.labels - 1], rings.points + np.array(tile[:2], np.int32)
+        rings = rings._replace(points=points, labels=ids[rings.labels - 1])
+        edges = edges_of_rings(rings.take(np.flatnonzero(of_part)), index)
+        save_records(self.edges, tile, edges)
+        vertices = np.unique(edges["label"], return_counts=True)[1]
+        return rings.take(np.flatnonzero(~of_part)), vertices
 
     def _shapes(
         self, tile: Window, numbers: Array, ids: Array, runs: PixelRuns, has_parts: bool
@@ -245,29 +246,29 @@ class _Export(NamedTuple):
         self, path: Path, table: Columns, rows: Array, classes: Array, rings: Rings | None
     ) -> _Text | None:
         """Encode some rows of a table. Each run of consecutive labels is saved as one record."""
-        found = self.found
         if not len(rows):
             return None
         with path.open("wb") as file:
             for batch in (rows[each] for each in spans(len(rows), _ROWS_AT_ONCE)):
-                labels = table["label"][batch]
-                pairs = zip(labels.tolist(), classes[batch].tolist(), strict=True)
-                class_of = {} if found.components_by_class is None else dict(pairs)
-                named = LabelMap(
-                    labels, class_of=class_of, names=found.names, by_class=found.by_class
-                )
-                outlines = rings and rings.take(
-                    np.arange(*rings.labels.searchsorted([labels[0], labels[-1] + 1]))
-                )
-                texts = self.encoder(
-                    {key: each[batch] for key, each in table.items()}, named, outlines
-                )
-                for start, stop in pairwise(
-                    [0, *np.flatnonzero(np.diff(labels) > 1) + 1, len(labels)]
-                ):
+                columns = {key: column[batch] for key, column in table.items()}
+                labels, texts = columns["label"], self._encode(columns, classes[batch], rings)
+                breaks = np.flatnonzero(np.diff(labels) > 1) + 1
+                for start, stop in pairwise([0, *breaks, len(labels)]):
                     text = b"".join(texts[start:stop])
                     file.write(_RECORD.pack(labels[start], len(text)) + text)
         return int(table["label"][rows[0]]), path
+
+    def _encode(self, table: Columns, classes: Array, rings: Rings | None) -> list[bytes]:
+        """Encode the rows of a table, given their classes, and rings that include theirs."""
+        found, labels = self.found, table["label"]
+        named = LabelMap(labels, names=found.names, by_class=found.by_class)
+        if found.components_by_class is not None:
+            named = named._replace(
+                class_of=dict(zip(labels.tolist(), classes.tolist(), strict=True))
+            )
+        if rings:
+            rings = rings.take(np.arange(*rings.labels.searchsorted([labels[0], labels[-1] + 1])))
+        return self.encoder(table, named, rings)
 
 
 def _assignments(
