@@ -84,11 +84,13 @@ class Scene:
         return self._as_source(self.raster.read(self.in_raster(part)))
 
     def source_within(self, window: Window | None, mask: Array | None) -> Image:
-        """Read the raster at its full size, with only the pixels in a window and under a mask."""
+        """Read the whole scene, with only the pixels that are in a window and under a mask."""
+        wanted = np.zeros((self.window.height, self.window.width), bool)
         if mask is not None:
-            size = self.raster.height, self.raster.width
-            check_same_size("the mask", mask.shape, "the image", size)
-        return self._as_source(self.raster.read_only(window, mask))
+            check_same_size("the mask", mask.shape, "the image", wanted.shape)
+        inside = (window or self.whole).slices
+        wanted[inside] = True if mask is None else mask[inside]
+        return self._as_source(self.raster.read_only(self.window, wanted))
 
     def _as_source(self, stored: Image) -> Image:
         image = as_image(stored)

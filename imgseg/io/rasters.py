@@ -7,6 +7,7 @@ is decoded whole, under the usual limit on its pixels, and its windows are cut f
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from imgseg.io.orientation import upright
 from imgseg.io.read import as_stored, read_stored, recognise
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import InputError, check_extra
-from imgseg.runtime.threads import parallel_map, spans
+from imgseg.runtime.threads import parallel_map
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _ORDINARY_PIXELS = 50_000_000  # Few cameras have more, and this many decode in about a second.
@@ -62,28 +63,26 @@ class Raster:
         """Decode a window that lies inside the picture. It keeps its place on the map."""
         return replace(self.decode(window), metadata=window.moved(self.metadata))
 
-    def read_only(self, window: Window | None, mask: Array | None) -> Image:
-        """Return the whole picture with only the pixels in a window and under an H×W mask.
+    def read_only(self, window: Window, wanted: Array) -> Image:
+        """Read a window in which only the `wanted` pixels are valid, and decode no other tile."""
+        pixels = np.zeros((*wanted.shape, *self.blank.shape[2:]), self.blank.dtype)
+        valid, (across, down) = wanted.copy(), self.chunk or self.whole[2:]
+        # These are the borders of the stored tiles, in pixels of the window.
+        columns = np.append(np.arange(-(window.x0 % across), window.width, across), window.width)
+        rows = np.append(np.arange(-(window.y0 % down), window.height, down), window.height)
+        columns[0] = rows[0] = 0
 
-        The other pixels are invalid, and no tile is decoded that holds only those.
-        """
-        wanted = np.zeros((self.height, self.width), bool)
-        inside = (window or self.whole).overlap(self.whole).slices
-        wanted[inside] = True if mask is None else mask[inside]
-        pixels = np.zeros((self.height, self.width, *self.blank.shape[2:]), self.blank.dtype)
-        across, down = self.chunk or self.whole[2:]
-
-        def read_row(rows: slice) -> None:
-            touched = np.logical_or.reduceat(wanted[rows].any(axis=0), range(0, self.width, across))
-            bounds = np.flatnonzero(np.diff(touched, prepend=False, append=False)) * across
-            for left, right in bounds.reshape(-1, 2).tolist():
-                part = Window(left, rows.start, min(right, self.width), rows.stop)
-                image = self.decode(part)
+        def read_row(span: tuple[int, int]) -> None:
+            touched = np.logical_or.reduceat(wanted[slice(*span)].any(axis=0), columns[:-1])
+            changes = np.diff(touched, prepend=False, append=False)
+            for left, right in columns[changes].reshape(-1, 2).tolist():
+                part = Window(left, span[0], right, span[1])
+                image = self.decode(part.relative_to(self.whole.relative_to(window)))
                 pixels[part.slices] = image.pixels
-                wanted[part.slices] &= True if image.mask is None else image.mask
+                valid[part.slices] &= True if image.mask is None else image.mask
 
-        parallel_map(read_row, spans(self.height, down))
-        return replace(self.blank, pixels=pixels, mask=wanted, metadata=self.metadata)
+        parallel_map(read_row, pairwise(rows.tolist()))
+        return replace(self.blank, pixels=pixels, mask=valid, metadata=window.moved(self.metadata))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (_reopen, self.origin) if self.origin else super().__reduce_ex__(protocol)
