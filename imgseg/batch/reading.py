@@ -202,7 +202,7 @@ class JobReader:
                 f"{scene.window}, and their coordinates start at its top left corner"
             )
         mask = scene.kept(scene.whole)
-        if fits and self._skips_tiles(job):
+        if self._skips_tiles(job) and (window or mask is not None):
             image = scene.source_within(window, mask)
         else:
             image = scene.source(scene.whole)
