@@ -221,10 +221,11 @@ def _array_raster(
     frame = options.pick_frame(int(np.prod([*lengths.values()])))
     place = dict(zip(lengths, map(int, np.unravel_index(frame, [*lengths.values()])), strict=True))
     zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
-    blank = _read_array(zeros, axes, place, Window(0, 0, 1, 1))
+    nodata = _fill_as_nodata(array)
+    blank = _read_array(zeros, axes, place, nodata, Window(0, 0, 1, 1))
     chunks = getattr(array, "chunksize", array.chunks)  # A Dask array lists all its chunks' sizes.
     chunk = (chunks[axes.index("x")], chunks[axes.index("y")]) if chunks else None
-    decode = partial(_read_array, array, axes, place)
+    decode = partial(_read_array, array, axes, place, nodata)
     return Raster(*sizes[level], Metadata(), blank, decode, sizes, chunk=chunk)
 
 
@@ -243,7 +244,18 @@ def _axes_of(array: Any, names: Sequence[str]) -> list[str]:
     return list("cyx" if bands_first else "yxc"[: array.ndim])
 
 
-def _read_array(array: Any, axes: Sequence[str], place: dict[str, int], window: Window) -> Image:
+def _fill_as_nodata(array: Any) -> float | None:
+    """Return a Zarr array's fill value if it marks missing samples, as -9999 does.
+
+    Every Zarr array has a fill value, and one such as 0 or 255 is usually an ordinary level.
+    """
+    fill = getattr(array, "fill_value", None)
+    return float(fill) if fill is not None and fill < 0 else None
+
+
+def _read_array(
+    array: Any, axes: Sequence[str], place: dict[str, int], nodata: float | None, window: Window
+) -> Image:
     rows, columns = window.slices
     choice = {"y": rows, "x": columns, "c": slice(None), **place}
     try:
@@ -254,4 +266,5 @@ def _read_array(array: Any, axes: Sequence[str], place: dict[str, int], window: 
     pixels = np.asarray(part.compute(scheduler="sync") if hasattr(part, "compute") else part)
     kept = [axis for axis in axes if axis not in place]
     pixels = pixels.transpose([kept.index(axis) for axis in "yxc" if axis in kept])
-    return from_array(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    image = from_array(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    return replace(image, nodata=nodata)

@@ -168,3 +168,13 @@ def test_the_limit_applies_to_what_is_read_and_names_the_remedies(cli, cog, part
 def test_a_command_that_reads_no_zarr_says_so(cli, command):
     zarr.save_array("a.zarr", np.eye(4, dtype=np.uint8))
     assert cli(f"{command} a.zarr").refused(1, "a Zarr array", "use a TIFF")
+
+
+@pytest.mark.parametrize("flags", ["--no-silhouette", "--tiled"])
+@pytest.mark.parametrize(("fill", "left_out"), [(-9999, 4), (0, 0)])
+def test_a_negative_fill_value_of_a_zarr_array_is_nodata(cli, flags, fill, left_out):
+    heights = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
+    heights[0] = fill
+    zarr.create_array("a.zarr", data=heights, fill_value=fill)
+    assert cli(f"segment a.zarr -m qtd -t 2 -o labels.tif {flags}").status == 0
+    assert (tifffile.imread("labels.tif") == 0).sum() == left_out
