@@ -17,6 +17,7 @@ from imgseg.runtime.jit import kernel
 from imgseg.segmentation.objects.network import compress_range
 from imgseg.segmentation.objects.preprocessing import MAX_PLANES, normalise, shrink
 from scripts.training.objects.clutter import letter_view
+from scripts.training.objects.scenes import log_uniform, smooth_noise
 
 # Diameters in a view. An object is to be found between the inner two, is background outside the
 # outer two, and may be either in between.
@@ -63,6 +64,8 @@ def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: boo
         _warp(source.pyramid[level], source.labels, axes, centre, planes, labels, weights)
         _fill_targets(labels, source.diameters / factor, targets, weights)
         _augment(random, planes[: len(source.pyramid[0])])
+        if len(source.pyramid[0]) == 1 and random.random() < 0.25:
+            _add_false_colour(random, planes)
         if not far and random.random() < 0.08:
             letter_view(random, planes[0], labels)
     return batch._replace(inputs=compress_range(batch.inputs))
@@ -119,7 +122,7 @@ def _augment(random: Generator, planes: Array) -> None:
         if random.random() < 0.15:
             mixing[1:] = 0
         planes[:] = np.einsum("ab,byx->ayx", mixing.astype(np.float32), planes)
-    if random.random() < 0.15:
+    if random.random() < 0.25:
         planes += random.standard_normal(planes.shape, np.float32) * random.uniform(0, 0.08)
     if random.random() < 0.25:
         steps = np.linspace(-1, 1, side, dtype=np.float32)
@@ -128,6 +131,17 @@ def _augment(random: Generator, planes: Array) -> None:
     planes *= np.exp(random.normal(-0.1, 0.4))
     if random.random() < 0.05:
         planes[0] *= -1
+
+
+def _add_false_colour(random: Generator, planes: Array) -> None:
+    """Fill the empty planes of a grey view as if it had been tinted and then saved as a JPEG.
+
+    Otherwise the network would learn that anything in those planes rules out fluorescence.
+    """
+    for plane in planes[1:]:
+        grain = random.uniform(1, 3)
+        plane += smooth_noise(random, len(plane), grain, grain) * log_uniform(random, 0.002, 0.03)
+        plane += random.normal(0, 0.06) * planes[0].clip(-2, 2) ** 2
 
 
 @kernel

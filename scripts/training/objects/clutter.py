@@ -1,10 +1,11 @@
 """Adds to a labelled picture the things that real micrographs hold and that nobody counts.
 
-These are mottled backgrounds, bright specks, fibres, lettering and scale bars. They are added
+These are mottled backgrounds, bright specks, fibres, noise, lettering and scale bars. They are added
 before preprocessing, so the network also learns what they do to the estimate of the contrast.
 """
 
 import string
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.random import Generator
@@ -24,9 +25,12 @@ def add_clutter(random: Generator, pixels: Array, labels: Array) -> Array:
     pixels = np.atleast_3d(pixels).astype(np.float32)
     ground, signal, diameter = _measure(random, pixels, labels)
     contrast = np.abs(signal).max()
-    mottled, specked, fibrous, lettered = random.random(4) < (0.55, 0.35, 0.15, 0.45)
-    if mottled or not (specked or lettered):
-        pixels += _mottle(random, labels.shape, diameter) * signal
+    mottled, specked, fibrous, noisy, lettered = random.random(5) < (0.45, 0.35, 0.15, 0.35, 0.45)
+    if mottled or not (specked or noisy or lettered):
+        kinds = random.permutation([_granules, _clouds, _clouds])[: random.integers(1, 3)]
+        pixels += _mottle(random, labels, diameter, kinds, 0.05) * signal
+    if noisy:
+        pixels += random.normal(0, contrast * log_uniform(random, 0.02, 0.15), pixels.shape)
     if fibrous:
         pixels += _fibres(random, labels.shape, diameter) * signal * log_uniform(random, 0.3, 3)
     if specked:
@@ -42,8 +46,8 @@ def add_mottle(random: Generator, pixels: Array, labels: Array) -> Array:
     """Return the pixels as H×W×C floats, with a mottle that is mostly strong and granular."""
     pixels = np.atleast_3d(pixels).astype(np.float32)
     _, signal, diameter = _measure(random, pixels, labels)
-    mottle = _mottle(random, labels.shape, diameter, ("granules", "granules", "both"), 0.1)
-    return pixels + mottle * signal
+    kinds = [_granules, _clouds][: random.choice([1, 1, 2])]
+    return pixels + _mottle(random, labels, diameter, kinds, 0.09) * signal
 
 
 def _measure(random: Generator, pixels: Array, labels: Array) -> tuple[Array, Array, float]:
@@ -71,33 +75,46 @@ def letter_view(random: Generator, plane: Array, labels: Array) -> None:
 
 def _mottle(
     random: Generator,
-    shape: tuple[int, ...],
+    labels: Array,
     diameter: float,
-    kinds: tuple[str, ...] = ("granules", "clouds", "both"),
-    weakest: float = 0.06,
+    kinds: Iterable[Callable[[Generator, int, float], Array]],
+    weakest: float,
 ) -> Array:
-    """Return granules that are finer than the objects, clouds of any size, or both.
+    """Return the sum of some kinds of mottle, for objects whose contrast is 1.
 
-    Their deviation is from `weakest` to 0.3, where the objects have a contrast of 1.
+    Its standard deviation is from `weakest` to 0.22. It sometimes fades near the objects, as
+    granules do around a nucleus.
     """
-    side = max(shape)
-    field = np.zeros((side, side), np.float32)
-    kind = random.choice(kinds)
-    if kind != "clouds":
-        noise = random.standard_normal(field.shape, np.float32)
-        grains = ndimage.gaussian_filter(
-            noise, max(0.7, diameter * log_uniform(random, 0.03, 0.13))
-        )
-        # The exponential turns the peaks into separate bright granules, as of yolk or vesicles.
-        grains = np.exp(random.uniform(0.05, 0.55) * grains / grains.std())
-        patches = np.exp(random.uniform(0, 0.35) * smooth_noise(random, side, *[2 * diameter] * 2))
-        field += grains * patches / (grains * patches).std()
-    if kind != "granules":
-        size = diameter * log_uniform(random, 0.4, 3)
-        for octave in range(random.integers(1, 4)):
-            field += smooth_noise(random, side, *[size / 2**octave] * 2) * 0.6**octave
-    field *= log_uniform(random, weakest, 0.3) / field.std()
-    return (field - field.min())[: shape[0], : shape[1], np.newaxis]
+    height, width = labels.shape
+    fields = (kind(random, max(height, width), diameter)[:height, :width] for kind in kinds)
+    field = sum((each - each.min()) / each.std() for each in fields)
+    field *= log_uniform(random, weakest, 0.22) / field.std()
+    if random.random() < 0.4:
+        nearness = ndimage.uniform_filter(np.float32(labels > 0), int(diameter) + 1)
+        field += (np.quantile(field, 0.3) - field) * (4 * nearness).clip(0, 1)
+    return field[..., np.newaxis]
+
+
+def _granules(random: Generator, side: int, diameter: float) -> Array:
+    """Return crowded spots that are finer than the objects, such as yolk or vesicles.
+
+    They vary in brightness and overlap each other, since they lie at many depths.
+    """
+    width = max(0.7, diameter * log_uniform(random, 0.035, 0.12))
+    density = log_uniform(random, 0.06, 0.35) / width**2
+    patches = np.exp(random.uniform(0, 0.5) * smooth_noise(random, side, *[2 * diameter] * 2))
+    points = np.float32(random.random((side, side), np.float32) < density * patches)
+    points[points > 0] = random.lognormal(0, random.uniform(0.4, 0.9), np.count_nonzero(points))
+    field = ndimage.gaussian_filter(points, width * np.exp(random.normal(0, 0.08, 2)), truncate=3)
+
+    return field ** random.uniform(0.7, 1.1)
+
+
+def _clouds(random: Generator, side: int, diameter: float) -> Array:
+    """Return smooth noise in up to five octaves, of which the coarsest is near the objects' size."""
+    size, falloff = diameter * log_uniform(random, 0.4, 3), random.uniform(0.5, 1)
+    octaves = range(random.integers(1, 6))
+    return sum(smooth_noise(random, side, *[size / 2**n] * 2) * falloff**n for n in octaves)
 
 
 def _specks(random: Generator, shape: tuple[int, ...], diameter: float) -> Array:

@@ -74,19 +74,23 @@ def draw_fluorescence(seed: int, mitotic: bool = False) -> tuple[Array, Array]:
     lumps = smooth_noise(random, side, *[max(1.5, diameter * random.uniform(0.08, 0.22))] * 2)
     lumpiness = _sometimes(random, 0.7, 0.05, 0.55) * min(1, diameter / 20)
     if mitotic:
-        lumpiness = random.uniform(0.1, 0.7)
+        lumps, lumpiness = np.tanh(1.5 * lumps), random.uniform(0.3, 1.1)
+        family, spread = random.choice(["blob", "grain", "seed"]), random.uniform(0.05, 0.2)
+        layout = layout._replace(family=family, spread=spread, clumping=0.05)
     pixels, labels = np.zeros((side, side), np.float32), np.zeros((side, side), np.int32)
     for label, (outline, row, column) in enumerate(scatter(random, layout, side), 1):
         here, part = _overlap(outline, row, column, side)
-        radial = outline.radial[part] * (1 - 0.3 * lumpiness * lumps[here]).clip(0.8)
+        radial = outline.radial[part] * (1 - 0.4 * lumpiness * lumps[here]).clip(0.8)
         cover = (0.5 + (1 - radial) * outline.radius).clip(0, 1) * (labels[here] == 0)
         glow = (1 - shading * radial.clip(0, 1) ** 2) * np.exp(lumpiness * lumps[here])
         pixels[here] += (span ** (random.random() ** skew) * glow - pixels[here]) * cover
         labels[here][cover > 0.5] = label
-    pixels = ndimage.gaussian_filter(pixels, random.uniform(0.4, np.clip(diameter / 16, 0.8, 2)))
+    blurs = (diameter / 30, diameter / 14) if mitotic else (0.4, np.clip(diameter / 16, 0.8, 2))
+    pixels = ndimage.gaussian_filter(pixels, random.uniform(*blurs))
     if span < 10:  # Light from outside the focal plane makes a halo.
         pixels += _sometimes(random, 0.4, 0, 0.7) * ndimage.gaussian_filter(pixels, diameter / 2)
-    noise = log_uniform(random, 0.01, 0.3) * np.sqrt(1 + random.random() * pixels)
+    noise = log_uniform(random, 0.01, 0.1 if mitotic else 0.3)
+    noise *= np.sqrt(1 + random.random() * pixels)
     return pixels + noise * random.standard_normal(pixels.shape, np.float32), labels
 
 

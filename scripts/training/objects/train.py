@@ -25,13 +25,13 @@ _TARGET_WEIGHTS = np.array([1, 3], np.float32).reshape(2, 1, 1)
 _FALSE_OBJECT_WEIGHT = 1.5
 # How often a view is drawn from each kind of picture.
 _SHARES = {
-    "fluorescent": 0.14,
-    "cluttered fluorescent": 0.12,
+    "fluorescent": 0.19,
+    "cluttered fluorescent": 0.16,
     "brightfield": 0.15,
-    "cluttered brightfield": 0.07,
+    "cluttered brightfield": 0.05,
     "drawn": 0.24,
-    "drawn fluorescence": 0.09,
-    "mottled": 0.15,
+    "drawn fluorescence": 0.06,
+    "mottled": 0.11,
     "empty": 0.04,
 }
 # The kinds of batch, which take turns: the views' side, their number, and whether they are far.
@@ -101,7 +101,7 @@ def gather_sources(scenes: int, limit: int | None) -> dict[str, list[Source]]:
     sources = {}
     for kind, pairs in micrographs.items():
         sources[kind] = [prepare(*pair) for pair in pairs]
-        sources[f"cluttered {kind}"] = [cluttered(pair, 1) for pair in pairs * 2]
+        sources[f"cluttered {kind}"] = [cluttered(pair, 1) for pair in pairs * 3]
     sources["drawn"] = [cluttered(draw_objects(seed, photos), 0.2) for seed in range(scenes)]
     glowing = map(draw_fluorescence, range(scenes, scenes + max(scenes // 2, 1)))
     sources["drawn fluorescence"] = [cluttered(pair, 0.65) for pair in glowing]
@@ -116,7 +116,7 @@ def gather_sources(scenes: int, limit: int | None) -> dict[str, list[Source]]:
 def _mottled_sources(scenes: int, micrographs: list[tuple[Array, Array]]) -> list[Source]:
     """Prepare fields with few objects and much mottle, which is most easily taken for objects."""
     random = np.random.default_rng(1)
-    seeds = range(3 * scenes, 3 * scenes + max(scenes // 5, 1))
+    seeds = range(3 * scenes, 3 * scenes + max(scenes // 3, 1))
     pairs = [draw_fluorescence(seed, mitotic=True) for seed in seeds]
     pairs += [pair for pair in micrographs if np.mean(pair[1] > 0) < 0.08]
     return [prepare(add_mottle(random, *pair), pair[1]) for pair in pairs]
