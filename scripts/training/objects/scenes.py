@@ -74,8 +74,9 @@ def draw_fluorescence(seed: int, mitotic: bool = False) -> tuple[Array, Array]:
     lumps = smooth_noise(random, side, *[max(1.5, diameter * random.uniform(0.08, 0.22))] * 2)
     lumpiness = _sometimes(random, 0.7, 0.05, 0.55) * min(1, diameter / 20)
     if mitotic:
-        lumps, lumpiness = np.tanh(1.5 * lumps), random.uniform(0.3, 1.1)
-        family, spread = random.choice(["blob", "grain", "seed"]), random.uniform(0.05, 0.2)
+        strands = smooth_noise(random, side, *diameter * random.uniform((0.09, 0.12), (0.2, 0.35)))
+        lumps, lumpiness = np.tanh(1.5 * strands), random.uniform(0.3, 1.1)
+        family, spread = random.choice(["blob", "seed", "seed"]), random.uniform(0.05, 0.2)
         layout = layout._replace(family=family, spread=spread, clumping=0.05)
     pixels, labels = np.zeros((side, side), np.float32), np.zeros((side, side), np.int32)
     for label, (outline, row, column) in enumerate(scatter(random, layout, side), 1):
@@ -84,7 +85,9 @@ def draw_fluorescence(seed: int, mitotic: bool = False) -> tuple[Array, Array]:
         cover = (0.5 + (1 - radial) * outline.radius).clip(0, 1) * (labels[here] == 0)
         glow = (1 - shading * radial.clip(0, 1) ** 2) * np.exp(lumpiness * lumps[here])
         pixels[here] += (span ** (random.random() ** skew) * glow - pixels[here]) * cover
-        labels[here][cover > 0.5] = label
+        # People outline a clump of chromosomes as a whole, without following its clefts.
+        whole = outline.cover[part] * (labels[here] == 0) if mitotic else cover
+        labels[here][whole > 0.5] = label
     blurs = (diameter / 30, diameter / 14) if mitotic else (0.4, np.clip(diameter / 16, 0.8, 2))
     pixels = ndimage.gaussian_filter(pixels, random.uniform(*blurs))
     if span < 10:  # Light from outside the focal plane makes a halo.

@@ -6,7 +6,6 @@ from itertools import cycle, pairwise, product
 import numpy as np
 import PIL.Image
 from numpy.random import Generator
-from scipy import ndimage, special
 
 from imgseg.nn.training import TrainingBatch, binary_cross_entropy, learning_rate, train_steps
 from imgseg.nn.weights import Layer, pack_layers, pretrained_weights, unpack_layers
@@ -22,17 +21,16 @@ from scripts.training.run import TrainingRun
 _WIDTHS = (4 * MAX_PLANES, 12, 12, 24, 24, 48, 48, 48, 48, 24, 12, 12, 8)
 # The depth map separates objects and gives their confidence, so it weighs more than the mask.
 _TARGET_WEIGHTS = np.array([1, 3], np.float32).reshape(2, 1, 1)
-_FALSE_OBJECT_WEIGHT = 1.5
 # How often a view is drawn from each kind of picture.
 _SHARES = {
     "fluorescent": 0.19,
-    "cluttered fluorescent": 0.16,
+    "cluttered fluorescent": 0.14,
     "brightfield": 0.15,
     "cluttered brightfield": 0.05,
-    "drawn": 0.24,
-    "drawn fluorescence": 0.06,
-    "mottled": 0.11,
-    "empty": 0.04,
+    "drawn": 0.26,
+    "drawn fluorescence": 0.05,
+    "mottled": 0.13,
+    "empty": 0.03,
 }
 # The kinds of batch, which take turns: the views' side, their number, and whether they are far.
 _NEAR = (96, 8, False)
@@ -53,22 +51,12 @@ def train_objects(run: TrainingRun) -> None:
     rates = (run.rate * learning_rate(step, run.steps, _WARM_UP_STEPS) for step in range(run.steps))
     schedule = zip(_batches(random, sources), rates, strict=False)
     losses = []
-    for loss in train_steps(layers, schedule, _loss):
+    for loss in train_steps(layers, schedule, binary_cross_entropy):
         losses.append(loss)
         if len(losses) % _REPORT_EVERY == 0:
             print(f"step {len(losses)}: loss {np.mean(losses[-_REPORT_EVERY:]):.4f}", flush=True)
     weights = pack_layers(layers, "unet")
     run.save("objects", {name: array.astype(np.float16) for name, array in weights.items()}, {})
-
-
-def _loss(logits: Array, targets: Array, weights: Array) -> tuple[float, Array]:
-    """Binary cross-entropy, with more weight on false objects that lie away from true ones.
-
-    Such a mistake covers few pixels, but it changes the count as much as a missed object does.
-    """
-    near_object = ndimage.maximum_filter(targets[:, :1], (1, 1, 7, 7)) > 0
-    belief = special.expit(logits[:, :1]) * ~near_object
-    return binary_cross_entropy(logits, targets, weights * (1 + _FALSE_OBJECT_WEIGHT * belief))
 
 
 def _random_layer(random: Generator, inputs: int, outputs: int) -> Layer:
