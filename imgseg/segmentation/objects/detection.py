@@ -49,11 +49,10 @@ _RETRY_RATIO = 1.4  # If the scale proves too coarse by this factor, detection r
 _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
-_PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.13
-_MIN_CONFIDENCE = 0.53  # A less confident object is dropped.
+_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
+_MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
 _MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
-_FAINT_PENALTY = 0.1  # An object with no contrast at all loses this much confidence.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -282,15 +281,11 @@ def _detect(
         resample_labels(detections.labels, logits, small.shape[1:]),
         len(detections.areas),
     )
-    # The network sees only a neighbourhood, in which a patch of background can look like an object.
     brightness = _brightness(small, labels, count)
-    faintness = 1 - np.minimum(brightness, 1)
-    confidences = detections.confidences - _FAINT_PENALTY * faintness**2
-    kept = confidences >= min_confidence
     if only_bright:
-        kept &= _are_bright(labels, count, small[0])
-    detections = detections._replace(confidences=confidences).select(kept)
-    return _ScaledDetections(factor, detections, logits, brightness[kept])
+        kept = _are_bright(labels, count, small[0])
+        detections, brightness = detections.select(kept), brightness[kept]
+    return _ScaledDetections(factor, detections, logits, brightness)
 
 
 def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:

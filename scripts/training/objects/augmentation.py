@@ -76,12 +76,10 @@ def _near_factor(random: Generator, source: Source) -> float:
     size.
     """
     draw = random.random()
-    if draw < 0.62:
+    if draw < 0.55:
         size = np.clip(source.typical, *_USUAL) * np.exp(random.normal(0, 0.2))
-    elif draw < 0.91:
-        size = np.exp(random.uniform(np.log(6), np.log(40)))
     else:
-        size = np.exp(random.uniform(np.log(40), np.log(160)))
+        size = log_uniform(random, 4, 40) if draw < 0.93 else log_uniform(random, 40, 160)
     return max(source.typical / size, 0.35)
 
 

@@ -6,6 +6,7 @@ from itertools import cycle, pairwise, product
 import numpy as np
 import PIL.Image
 from numpy.random import Generator
+from scipy import ndimage, special
 
 from imgseg.nn.training import TrainingBatch, binary_cross_entropy, learning_rate, train_steps
 from imgseg.nn.weights import Layer, pack_layers, pretrained_weights, unpack_layers
@@ -23,10 +24,10 @@ _WIDTHS = (4 * MAX_PLANES, 12, 12, 24, 24, 48, 48, 48, 48, 24, 12, 12, 8)
 _TARGET_WEIGHTS = np.array([1, 3], np.float32).reshape(2, 1, 1)
 # How often a view is drawn from each kind of picture.
 _SHARES = {
-    "fluorescent": 0.19,
+    "fluorescent": 0.17,
     "cluttered fluorescent": 0.14,
-    "brightfield": 0.15,
-    "cluttered brightfield": 0.05,
+    "brightfield": 0.18,
+    "cluttered brightfield": 0.04,
     "drawn": 0.26,
     "drawn fluorescence": 0.05,
     "mottled": 0.13,
@@ -51,12 +52,22 @@ def train_objects(run: TrainingRun) -> None:
     rates = (run.rate * learning_rate(step, run.steps, _WARM_UP_STEPS) for step in range(run.steps))
     schedule = zip(_batches(random, sources), rates, strict=False)
     losses = []
-    for loss in train_steps(layers, schedule, binary_cross_entropy):
+    for loss in train_steps(layers, schedule, _loss):
         losses.append(loss)
         if len(losses) % _REPORT_EVERY == 0:
             print(f"step {len(losses)}: loss {np.mean(losses[-_REPORT_EVERY:]):.4f}", flush=True)
     weights = pack_layers(layers, "unet")
     run.save("objects", {name: array.astype(np.float16) for name, array in weights.items()}, {})
+
+
+def _loss(logits: Array, targets: Array, weights: Array) -> tuple[float, Array]:
+    """Binary cross-entropy, with up to twice the weight on false objects away from true ones.
+
+    Such a mistake covers few pixels, but it changes the count as much as a missed object does.
+    """
+    near_object = ndimage.maximum_filter(targets[:, :1], (1, 1, 7, 7)) > 0
+    belief = special.expit(logits[:, :1]) * ~near_object
+    return binary_cross_entropy(logits, targets, weights * (1 + belief))
 
 
 def _random_layer(random: Generator, inputs: int, outputs: int) -> Layer:
@@ -121,6 +132,7 @@ def _empty_corners(pairs: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Ar
 
 
 def _sampling_weights(sources: list[Source]) -> Array:
-    """Return each picture's probability of being drawn, which is higher if it has more objects."""
-    weights = np.array([len(source.diameters) + 5 for source in sources]) ** 0.4
+    """Return each picture's probability of being drawn, which rises with its objects and size."""
+    counts = np.array([len(source.diameters) + 5 for source in sources])
+    weights = counts**0.4 * np.array([source.labels.size for source in sources]) ** 0.35
     return weights / weights.sum()
