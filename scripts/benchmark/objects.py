@@ -36,7 +36,6 @@ _NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar"
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
 _F1_FLOORS = {"fluorescent": at_least(0.88), "brightfield": at_least(0.66)}
 _COUNT_BARS = {"fluorescent": (at_most(6.5), at_most(6)), "brightfield": ()}  # In percent.
-_EMBRYO_FLOORS = (Bar(3, 55), Bar(3, 42), Bar(3, 36))  # For each frame.
 _NAMES = {"fluorescent": "Fluorescent nuclei", "brightfield": "Bright-field nuclei"}
 
 
@@ -76,13 +75,11 @@ def measure_stability() -> Iterator[Figure]:
     work = "Fields in which two noisy copies have counts within 5%"
     yield Figure(work, steady, "{:.1f}%", files, at_least(90), at_least(95))
     frames = [read_image(path) for path in pngs("lab/embryo")]
-    for number, (frame, floor) in enumerate(zip(frames, _EMBRYO_FLOORS, strict=True), 1):
-        work = f"Four nuclei among an embryo's granules, frame {number}: count"
-        yield Figure(work, objects(frame).n_segments, "{}", Files(1, VALIDATION), floor, Bar(3, 5))
-    counts = [objects(frame, diameter=100).n_segments for frame in frames]
-    furthest, files = max(counts, key=lambda count: abs(count - 4)), Files(len(frames), VALIDATION)
-    work = "The same frames with `--diameter 100`: counts"
-    yield Figure(work, furthest, listed(counts, "d"), files, Bar(3, 5))
+    for flag, diameter in (("", "auto"), (", with `--diameter 100`", 100)):
+        counts = [objects(frame, diameter=diameter).n_segments for frame in frames]
+        furthest = max(counts, key=lambda count: abs(count - 4))
+        work = f"Four nuclei among an embryo's granules{flag}: count in each frame"
+        yield Figure(work, furthest, listed(counts, "d"), Files(len(frames), VALIDATION), Bar(3, 5))
 
 
 def measure_speed() -> Iterator[Figure]:

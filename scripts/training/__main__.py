@@ -9,14 +9,14 @@ import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
-from scripts.training.run import TrainingRun, write_average
+from scripts.training.run import TrainingRun
 
 # Each model's package, its default numbers of steps and of drawn scenes, and what it is. Only the
 # chosen package is imported, because some need torch.
 _MODELS = {
     "merge": ("merge", 13_000, 200, "Train the learned and semantic linkages, in 45 minutes."),
     "semantic": ("merge", 4000, 60, "Train the semantic linkage on the shipped U-Net's outputs."),
-    "objects": ("objects", 32_000, 2400, "Train the U-Net of `objects`, in 35 minutes and 5 GB."),
+    "objects": ("objects", 32_000, 2400, "Train the U-Net of `objects`, in 35 minutes and 7 GB."),
     "cutout": ("cutout", 4500, 800, "Train the models of `cutout`, in 20 minutes and 10 GB."),
 }
 _REFERENCES = ("merge", "objects", "dinov2", "gradients")
@@ -37,10 +37,6 @@ def make_parser() -> argparse.ArgumentParser:
             add("--keep-unet", action="store_true", help="train only the perceptron")
         elif model != "semantic":
             add("--fine-tune", action="store_true", help="start from the shipped weights")
-    about = "Replace a model's shipped weights by their mean with those of earlier stages."
-    add = commands.add_parser("average", help=about, description=about).add_argument
-    add("name", choices=["objects"])
-    add("earlier", type=Path, nargs="+", help="the weights files of the earlier stages")
     about = "Store what torch computes with the shipped weights, for the tests."
     add = commands.add_parser("references", help=about, description=about).add_argument
     add("--only", choices=_REFERENCES, help="store only this one")
@@ -50,9 +46,6 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     options = make_parser().parse_args()
-    if options.model == "average":
-        write_average(options.name, options.earlier)
-        return
     if options.model == "references":
         write_reference = resolve_name("scripts.training.references:write_reference")
         for name in [options.only] if options.only else _REFERENCES:

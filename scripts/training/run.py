@@ -1,23 +1,13 @@
-"""The options of one training run, and the writing of weights and model cards."""
+"""The options of one training run, and the writing of its weights and model card."""
 
 import json
 import platform
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
-from imgseg.nn.weights import (
-    PRETRAINED,
-    Weights,
-    pretrained_weights,
-    read_weights,
-    weights_digest,
-    write_weights,
-)
+from imgseg.nn.weights import PRETRAINED, Weights, pretrained_weights, weights_digest, write_weights
 
 _PACKAGES = ("numpy", "scipy", "pillow", "numba", "scikit-image")
 _DESCRIPTION = ("about", "data", "credit", "terms")  # The entries of a card that a person writes.
@@ -57,7 +47,7 @@ class TrainingRun:
         The card keeps the shipped card's description, so edit that when the training data change.
         `trained_on` holds the other models that computed this one's inputs, by name.
         """
-        shipped = _shipped_card(model)
+        shipped = json.loads((PRETRAINED / f"{model}.json").read_bytes())
         card = {key: shipped[key] for key in _DESCRIPTION}
         card["command"] = self.command
         card["versions"] = {"python": platform.python_version()}
@@ -67,33 +57,9 @@ class TrainingRun:
         if self.fine_tune or self.keep_unet:
             history = {key: value for key, value in shipped.items() if key not in _DESCRIPTION}
             card["started_from"] = {"weights": weights_digest(pretrained_weights(model)), **history}
-        _write_model(self.output or PRETRAINED, model, weights, card)
-
-
-def write_average(model: str, earlier: Sequence[Path]) -> None:
-    """Replace a model's shipped weights by their mean with `earlier` ones, and update its card.
-
-    Fine-tuning forgets a little of what the earlier weights did well, and the average keeps most of
-    both (Wortsman et al., Robust fine-tuning of zero-shot models, 2022).
-    """
-    stages = [read_weights(each) for each in (*earlier, PRETRAINED / f"{model}.npz")]
-    mean = {name: np.mean([stage[name] for stage in stages], axis=0) for name in stages[0]}
-    card, names = _shipped_card(model), " ".join(each.name for each in earlier)
-    card["averaged"] = {
-        "command": f"python -m scripts.training average {model} {names}",
-        "weights": [weights_digest(stage) for stage in stages],
-    }
-    weights = {name: array.astype(np.float16) for name, array in mean.items()}
-    _write_model(PRETRAINED, model, weights, card)
-
-
-def _shipped_card(model: str) -> dict:
-    return json.loads((PRETRAINED / f"{model}.json").read_bytes())
-
-
-def _write_model(folder: Path, model: str, weights: Weights, card: dict) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_weights(folder / f"{model}.npz", weights)
-    text = json.dumps(card, indent=1, ensure_ascii=False)
-    (folder / f"{model}.json").write_text(text + "\n", "utf-8")
-    print(f"wrote {folder / model}.npz")
+        folder = self.output or PRETRAINED
+        folder.mkdir(parents=True, exist_ok=True)
+        write_weights(folder / f"{model}.npz", weights)
+        text = json.dumps(card, indent=1, ensure_ascii=False)
+        (folder / f"{model}.json").write_text(text + "\n", "utf-8")
+        print(f"wrote {folder / model}.npz")

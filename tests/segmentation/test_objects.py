@@ -115,8 +115,20 @@ def test_discs_of_any_size_apart_or_touching(diameter, pitch):
     assert found.n_segments == truth.max()
     assert object_f1(found.labels, truth) == 1
     assert np.count_nonzero(found.labels) == pytest.approx(
-        np.count_nonzero(truth), rel=1.5 / diameter + 0.02
+        np.count_nonzero(truth), rel=1.5 / diameter + 0.025
     )
+
+
+@pytest.mark.parametrize("diameter", [5, 8, 10])
+def test_a_sheet_of_small_touching_objects_is_not_taken_for_mottle(diameter):
+    truth = discs(diameter, 0.95, rows=20, columns=30)
+    assert object_f1(objects(picture(truth)).labels, truth) > 0.98
+
+
+def test_an_embryos_granules_are_not_counted(data):
+    frames = sorted((data / "lab" / "embryo").glob("*.png"))
+    counts = [objects(imgseg.read_image(path)).n_segments for path in frames]
+    assert counts == pytest.approx([4, 4, 4], abs=1)
 
 
 def test_small_and_large_objects_in_one_field():

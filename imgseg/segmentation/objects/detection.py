@@ -49,10 +49,11 @@ _RETRY_RATIO = 1.4  # If the scale proves too coarse by this factor, detection r
 _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
-_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
+_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.13
 _MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
 _MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
+_DOUBTFUL_CONFIDENCE = 0.75  # Below this median confidence, an enlarged image is tried too.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -150,7 +151,12 @@ class _ScaledDetections(NamedTuple):
     factor: float
     detections: Detections
     logits: Array
-    brightness: Array  # How far each object lies from the background.
+
+    @property
+    def confidence(self) -> float:
+        """The median confidence of the objects, or 0 if there are none."""
+        confidences = self.detections.confidences
+        return float(np.median(confidences)) if len(confidences) else 0.0
 
     def labels(self, shape: tuple[int, ...], kept: Array | None = None) -> Array:
         """Return a new label map of this shape, with all the objects or those that are `kept`."""
@@ -185,7 +191,13 @@ class Detector:
             finer_factor = _factor_for(_typical_diameter([main]))
             if finer_factor * _RETRY_RATIO < main.factor:
                 main = self._at(finer_factor)
-        levels = main.brightness
+        if diameter is None and main.factor == 1 and main.confidence < _DOUBTFUL_CONFIDENCE:
+            # Small objects that touch look like mottle or like clumps until they are enlarged.
+            enlarged = _detect(self._planes, 0.5, self._only_bright)
+            if enlarged.confidence > max(main.confidence, _MIN_BEST_CONFIDENCE):
+                main = self._latest = enlarged
+        small = shrink(self._planes, max(main.factor, 1))
+        levels = _brightness(small, main.labels(small.shape[1:]), len(main.detections.areas))
         brightness = np.quantile(levels, 0.9, method="lower") if len(levels) else 0
         return Estimates(main.factor, float(brightness), any_size=diameter is None)
 
@@ -218,8 +230,8 @@ class Detector:
     def _add_faint(self, labels: Array, factor: float, sensitivity: float) -> None:
         """Add to `labels` the objects that show only when the planes are amplified."""
         amplified = (self._planes * _FAINT_GAIN).clip(-MAX_BRIGHTNESS, MAX_BRIGHTNESS)
-        least = float(np.interp(sensitivity, (0.5, 1), (0.9, 0.4)))
-        faint = _detect(amplified, factor, self._only_bright, min_confidence=0.4)
+        least = float(np.interp(sensitivity, (0.5, 1), (0.9, _MIN_CONFIDENCE)))
+        faint = _detect(amplified, factor, self._only_bright)
         found = faint.labels(labels.shape)
         confidences = faint.detections.confidences
         overlaps = segment_means((labels > 0).view(np.uint8)[..., None], found, len(confidences))[0]
@@ -265,27 +277,18 @@ def _factor_for(diameter: float) -> float:
 
 
 def _detect(
-    planes: Array,
-    factor: float,
-    only_bright: bool,
-    prominence: float = _PROMINENCE,
-    min_confidence: float = _MIN_CONFIDENCE,
+    planes: Array, factor: float, only_bright: bool, prominence: float = _PROMINENCE
 ) -> _ScaledDetections:
     """Run the network and the watershed on the planes, shrunk by `factor`."""
     small = shrink(planes, max(factor, 1))
     logits, heights = predict(small, zoom=2 if factor < 1 else 1)
     detections = split_objects(
-        heights, _SMALL_PROMINENCE if factor < 1 else prominence, min_confidence
+        heights, _SMALL_PROMINENCE if factor < 1 else prominence, _MIN_CONFIDENCE
     )
-    labels, count = (
-        resample_labels(detections.labels, logits, small.shape[1:]),
-        len(detections.areas),
-    )
-    brightness = _brightness(small, labels, count)
     if only_bright:
-        kept = _are_bright(labels, count, small[0])
-        detections, brightness = detections.select(kept), brightness[kept]
-    return _ScaledDetections(factor, detections, logits, brightness)
+        labels = resample_labels(detections.labels, logits, small.shape[1:])
+        detections = detections.select(_are_bright(labels, len(detections.areas), small[0]))
+    return _ScaledDetections(factor, detections, logits)
 
 
 def _typical_diameter(levels: Sequence[_ScaledDetections]) -> float:

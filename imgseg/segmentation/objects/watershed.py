@@ -20,7 +20,7 @@ from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 from imgseg.runtime.union_find import find_root
 from imgseg.segmentation.objects.network import MAX_HEIGHT
 
-_MIN_AREA = 15  # An object of fewer pixels, at the network's scale, is dropped.
+_MIN_AREA = 12  # An object of fewer pixels, at the network's scale, is dropped.
 
 
 class Detections(NamedTuple):

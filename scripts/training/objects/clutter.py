@@ -1,7 +1,7 @@
 """Adds to a labelled picture the things that real micrographs hold and that nobody counts.
 
-These are mottled backgrounds, bright specks, fibres, noise, lettering and scale bars. They are added
-before preprocessing, so the network also learns what they do to the estimate of the contrast.
+These are mottled backgrounds, bright specks, fibres, noise, lettering and scale bars. They are
+added before preprocessing, so the network also learns what they do to the estimate of the contrast.
 """
 
 import string
@@ -111,7 +111,7 @@ def _granules(random: Generator, side: int, diameter: float) -> Array:
 
 
 def _clouds(random: Generator, side: int, diameter: float) -> Array:
-    """Return smooth noise in up to five octaves, of which the coarsest is near the objects' size."""
+    """Return smooth noise in up to five octaves, the coarsest of them near the objects' size."""
     size, falloff = diameter * log_uniform(random, 0.4, 3), random.uniform(0.5, 1)
     octaves = range(random.integers(1, 6))
     return sum(smooth_noise(random, side, *[size / 2**n] * 2) * falloff**n for n in octaves)
