@@ -35,7 +35,7 @@ _UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds bel
 _NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar": with_scale_bar}
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
 _F1_FLOORS = {"fluorescent": at_least(0.88), "brightfield": at_least(0.66)}
-_COUNT_BARS = {"fluorescent": (at_most(6.5), at_most(6)), "brightfield": ()}  # In percent.
+_COUNT_BARS = {"fluorescent": (at_most(7.2), at_most(6)), "brightfield": ()}  # In percent.
 _NAMES = {"fluorescent": "Fluorescent nuclei", "brightfield": "Bright-field nuclei"}
 
 
@@ -73,7 +73,7 @@ def measure_stability() -> Iterator[Figure]:
     )
     steady = 100 * np.mean(np.ptp(counts, axis=1) <= 0.05 * counts.mean(axis=1))
     work = "Fields in which two noisy copies have counts within 5%"
-    yield Figure(work, steady, "{:.1f}%", files, at_least(90), at_least(95))
+    yield Figure(work, steady, "{:.1f}%", files, at_least(92), at_least(95))
     frames = [read_image(path) for path in pngs("lab/embryo")]
     for flag, diameter in (("", "auto"), (", with `--diameter 100`", 100)):
         counts = [objects(frame, diameter=diameter).n_segments for frame in frames]

@@ -47,7 +47,7 @@ def cells(images):
 @pytest.mark.usefixtures("data")
 @pytest.mark.parametrize(("kind", "floor"), [("fluorescent", 0.89), ("brightfield", 0.69)])
 def test_accuracy_on_held_out_nuclei(kind, floor):
-    pairs = nuclei(kind, "test")[:24]
+    pairs = nuclei(kind, "test")
     assert np.mean([object_f1(objects(pixels).labels, truth) for pixels, truth in pairs]) > floor
 
 

@@ -49,7 +49,7 @@ _RETRY_RATIO = 1.4  # If the scale proves too coarse by this factor, detection r
 _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
-_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.13
+_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
 _MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
 _MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
