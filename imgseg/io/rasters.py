@@ -159,8 +159,8 @@ def _tiff_raster(path: Path, options: ReadOptions, level: int) -> Raster | None:
     def decode(window: Window) -> Image:
         return replace(tiff.read(window), nodata=blank.nodata)
 
-    layout = tiff.has_compressed_strips, tiff.chunk, tiff.is_absent
-    raster = Raster(*size, metadata, blank, decode, tiff.sizes, *layout)
+    strips, chunk, is_absent = tiff.has_compressed_strips, tiff.chunk, tiff.is_absent
+    raster = Raster(*size, metadata, blank, decode, tiff.sizes, strips, chunk, is_absent)
     if not is_turned:
         return raster
     options.check_size(*size, tiff.channels)

@@ -230,7 +230,7 @@ class Scoring:
         numbering = Numbering.CLUSTERS if self.match else Numbering.of(result)
         if isinstance(result, LabelMap):
             return Evaluation(result, truth, valid, self.ignore, numbering)
-        unsplit = result.unsplit and self.against(result.unsplit, truth, valid)
+        unsplit = None if result.unsplit is None else self.against(result.unsplit, truth, valid)
         labelled = _numbered_like(result, truth)
         return Evaluation(labelled, truth, valid, self.ignore, numbering, unsplit)
 

@@ -43,7 +43,7 @@ def _encode(labels: Array, side: int) -> bytes:
     tile[: labels.shape[0], : labels.shape[1]] = labels
     if _has_predictor(tile.dtype):
         tile[:, 1:] = np.diff(tile)
-    return bytes(imagecodecs.deflate_encode(tile, level=_DEFLATE_LEVEL))
+    return bytes(imagecodecs.deflate_encode(tile.tobytes(), level=_DEFLATE_LEVEL))
 
 
 def pyramid_header(like: Image, sizes: Sequence[tuple[int, int]], side: int, index: Array) -> bytes:

@@ -53,7 +53,7 @@ _PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
 _MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
 _MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
-_DOUBTFUL_CONFIDENCE = 0.75  # Below this median confidence, an enlarged image is tried too.
+_DOUBTFUL_CONFIDENCE = 0.72  # Below this median confidence, an enlarged image is tried too.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -194,7 +194,8 @@ class Detector:
         if diameter is None and main.factor == 1 and main.confidence < _DOUBTFUL_CONFIDENCE:
             # Small objects that touch look like mottle or like clumps until they are enlarged.
             enlarged = _detect(self._planes, 0.5, self._only_bright)
-            if enlarged.confidence > max(main.confidence, _MIN_BEST_CONFIDENCE):
+            are_small = _typical_diameter([enlarged]) < _MIN_RESIZE * _TINY_DIAMETER
+            if are_small and enlarged.confidence > max(main.confidence, _MIN_BEST_CONFIDENCE):
                 main = self._latest = enlarged
         small = shrink(self._planes, max(main.factor, 1))
         levels = _brightness(small, main.labels(small.shape[1:]), len(main.detections.areas))
