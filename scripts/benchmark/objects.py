@@ -14,6 +14,7 @@ from skimage import feature, filters, segmentation
 
 from imgseg import object_scores, objects, read_image
 from imgseg.runtime.arrays import Array
+from imgseg.runtime.notices import collect_notices
 from scripts.benchmark.figures import (
     NEW_SEEDS,
     TUNED,
@@ -27,6 +28,7 @@ from scripts.benchmark.figures import (
 )
 from scripts.benchmark.measuring import race, run
 from scripts.benchmark.nuisances import with_mottle, with_noise, with_scale_bar, with_speck
+from scripts.benchmark.training import lab
 from scripts.data import pngs
 from scripts.training.objects.nuclei import KINDS, nuclei
 from scripts.training.objects.scenes import draw_objects
@@ -80,6 +82,24 @@ def measure_stability() -> Iterator[Figure]:
         furthest = max(counts, key=lambda count: abs(count - 4))
         work = f"Four nuclei among an embryo's granules{flag}: count in each frame"
         yield Figure(work, furthest, listed(counts, "d"), Files(len(frames), VALIDATION), Bar(3, 5))
+    yield from _notice_figures()
+
+
+def _notice_figures() -> Iterator[Figure]:
+    """Count the poor and the good results on which `objects` says that it is unsure."""
+    pairs = [pair for kind in KINDS for pair in _test_pairs(kind)]
+    for name in ("alloy", "axons", "pebbles"):
+        pairs += zip(*lab(name, "test", "objects"), strict=True)
+    f1s, warned = np.empty(len(pairs)), np.empty(len(pairs), bool)
+    for at, (pixels, truth) in enumerate(pairs):
+        with collect_notices() as notices:
+            f1s[at] = object_scores(objects(pixels).labels, truth).object_f1
+        warned[at] = bool(notices)
+    groups = ("under 0.5", f1s < 0.5, at_least(65)), ("over 0.8", f1s > 0.8, at_most(5))
+    for name, chosen, floor in groups:
+        work = f"Results with an F1 {name} on which the model says that it is unsure"
+        files = Files(int(chosen.sum()), VALIDATION)
+        yield Figure(work, 100 * warned[chosen].mean(), "{:.0f}%", files, floor)
 
 
 def measure_speed() -> Iterator[Figure]:

@@ -11,6 +11,7 @@ from skimage.segmentation import watershed as reference_watershed
 import imgseg
 from imgseg import OptionError, objects
 from imgseg.nn import unet
+from imgseg.runtime.notices import collect_notices
 from imgseg.runtime.threads import thread_limit
 from imgseg.segmentation.objects import network
 from imgseg.segmentation.objects.detection import Detector, add_oversized
@@ -129,6 +130,14 @@ def test_an_embryos_granules_are_not_counted(data):
     frames = sorted((data / "lab" / "embryo").glob("*.png"))
     counts = [objects(imgseg.read_image(path)).n_segments for path in frames]
     assert counts == pytest.approx([4, 4, 4], abs=1)
+
+
+def test_a_notice_marks_a_picture_that_the_model_does_not_understand(images, cells):
+    photo = imgseg.read_image(images / "astronaut.png")
+    for pixels, diameter, count in ((photo, "auto", 1), (photo, 20, 0), (cells, "auto", 0)):
+        with collect_notices() as notices:
+            objects(pixels, diameter=diameter)
+        assert ["unsure" in text for text in notices] == [True] * count
 
 
 def test_small_and_large_objects_in_one_field():

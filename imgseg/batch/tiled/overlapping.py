@@ -115,8 +115,10 @@ def objects_labeller(tiles: Tiles, scene: Scene, values: Values) -> Labeller | N
     found = sorted(tiles.map_items("probed", estimate, probes))
     found = [each for each in found if each.brightness] or found
     estimates = found[(len(found) - 1) // 2]._replace(
-        brightness=float(np.median([each.brightness for each in found]))
+        brightness=float(np.median([each.brightness for each in found])),
+        confidence=float(np.median([each.confidence for each in found])),
     )
+    estimates.warn_if_doubtful()
     margin = min(math.ceil(_OBJECT_MARGIN * max(estimates.factor, 1)), _OVERVIEW_SIDE // 2)
     grid: tuple[float, float] = _OBJECT_GRID, _OBJECT_GRID
     if estimates.factor > 1:  # A tile must be shrunk onto the same pixels as the whole picture.

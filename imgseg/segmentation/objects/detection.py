@@ -24,6 +24,7 @@ from imgseg.io.read import as_image
 from imgseg.labels.segments import look_up, segment_means
 from imgseg.runtime.arrays import Array
 from imgseg.runtime.errors import OptionError, check_choice, check_number
+from imgseg.runtime.notices import notice
 from imgseg.runtime.threads import cached
 from imgseg.segmentation.objects.network import predict
 from imgseg.segmentation.objects.preprocessing import MAX_BRIGHTNESS, normalise, shrink
@@ -53,7 +54,7 @@ _PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
 _MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
 _MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
-_DOUBTFUL_CONFIDENCE = 0.72  # Below this median confidence, an enlarged image is tried too.
+_DOUBTFUL_CONFIDENCE = 0.72  # A result with a lower median confidence is often wrong.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -126,6 +127,7 @@ def objects(
         return Segmentation(picture, np.zeros(valid.shape, np.int32), 0, background=True)
     detector = Detector(normalise(picture, polarity)[0], only_bright=polarity != "auto")
     estimates = detector.estimate(None if diameter == "auto" else float(diameter))
+    estimates.warn_if_doubtful()
     labels = detector.labels(estimates, sensitivity)
     del detector  # Free its planes and maps before the labels are renumbered.
     if valid is not None:
@@ -171,6 +173,15 @@ class Estimates(NamedTuple):
     factor: float  # The picture's sides are divided by this before the network sees it.
     brightness: float  # How far the brighter objects lie from the background, in the planes.
     any_size: bool  # Whether objects that are too large for `factor` are wanted too.
+    confidence: float  # The median confidence of the objects, or 0 if there are none.
+
+    def warn_if_doubtful(self) -> None:
+        """Give a notice if the network doubts what it found at a size of its own choosing."""
+        if self.any_size and 0 < self.confidence < _DOUBTFUL_CONFIDENCE:
+            notice(
+                "the model is unsure of these objects, so check the overlay; "
+                "if they are wrong, give `diameter`, or outline some and run imgseg train"
+            )
 
 
 class Detector:
@@ -200,7 +211,7 @@ class Detector:
         small = shrink(self._planes, max(main.factor, 1))
         levels = _brightness(small, main.labels(small.shape[1:]), len(main.detections.areas))
         brightness = np.quantile(levels, 0.9, method="lower") if len(levels) else 0
-        return Estimates(main.factor, float(brightness), any_size=diameter is None)
+        return Estimates(main.factor, float(brightness), diameter is None, main.confidence)
 
     def labels(self, estimates: Estimates, sensitivity: float) -> Array:
         """Label the objects, with gaps in the numbering.
