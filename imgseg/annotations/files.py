@@ -308,6 +308,13 @@ def holds_annotations(file: BinaryIO, source: Source) -> bool:
     return bool(_JSON_START.match(start))
 
 
+def is_on_map(source: Source, max_pixels: int) -> bool:
+    """Return whether annotations are in map coordinates, given that their picture has some."""
+    with reading(source) as file:
+        loaded = _load(file, None if isinstance(source, bytes) else Path(source), max_pixels)
+    return isinstance(loaded, GeoJsonFile) and not loaded.in_pixels
+
+
 def has_frames(source: Source, max_pixels: int = MAX_PIXELS) -> bool:
     """Return whether a file of labels has several frames, or annotations have several planes."""
     with reading(source) as file:

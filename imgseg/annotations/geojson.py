@@ -223,17 +223,22 @@ class GeoJsonFile:
         )
         return grid, as_given
 
+    @property
+    def in_pixels(self) -> bool:
+        """Whether the file says that its coordinates are pixels, even if the picture is a map."""
+        recorded = self._imgseg_header and self._imgseg_header.get("transform")
+        return not recorded and bool(self._imgseg_header or self._from_qupath)
+
     def _to_map(self, request: AnnotationRequest) -> Transform:
         """Return the transform from the picture's pixels to the coordinates of the features.
 
         If the features have to be reprojected, it leads to the picture's own map coordinates.
         """
-        recorded = self._imgseg_header and self._imgseg_header.get("transform")
-        if not recorded and (self._imgseg_header or self._from_qupath):
+        if self.in_pixels:
             return IDENTITY
         if transform := request.metadata.transform:
             return transform
-        if recorded:
+        if recorded := self._imgseg_header and self._imgseg_header.get("transform"):
             return Transform(*as_points(np.reshape(recorded, (3, 2))).ravel().tolist())
         if self._below_zero:
             notice(

@@ -18,6 +18,7 @@ from imgseg.annotations.files import (
     draw_annotations,
     has_frames,
     holds_annotations,
+    is_on_map,
     read_annotations,
     summarise_file,
     summarise_files,
@@ -176,7 +177,7 @@ class JobReader:
         """Open the job's input and its mask for reading by windows."""
         raster, mask = open_raster(job.source(), self.read_options, self.level), None
         if "mask" in job.auxiliary:
-            mask = open_mask(job.source("mask"), raster, job.name, self.read_options.max_pixels)
+            mask = open_mask(job.source("mask"), raster, job.name, self.read_options)
         return Scene.of(raster, self.window, mask, self.bands, self.pixel_size)
 
     def _pipeline_of_scene(self, job: Job) -> Pipeline:
@@ -223,9 +224,10 @@ class JobReader:
         source, is_whole = job.source(role), scene.window == scene.raster.whole
         if is_whole and not (self.level or is_zarr(source)):
             return job
-        if scene.metadata.transform and is_annotations(source):  # Map coordinates suit any crop.
-            return job
-        options = ReadOptions(None, self.read_options.max_pixels, numbers=role == "truth")
+        may_be_on_map = scene.metadata.transform and is_annotations(source)
+        if may_be_on_map and is_on_map(source, self.read_options.max_pixels):
+            return job  # Map coordinates suit any crop.
+        options = replace(self.read_options, numbers=role == "truth")
         part = open_beside(source, role, scene.raster, options).read(scene.window)
         return replace(job, auxiliary={role: STREAM}, stdin=encode_image(part, "tif"))
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgseg.annotations.class_map import ClassMap
-from imgseg.annotations.files import holds_annotations, read_annotations
+from imgseg.annotations.files import has_frames, holds_annotations, read_annotations
 from imgseg.annotations.model import (
     AnnotatedImage,
     AnnotationRequest,
@@ -33,7 +33,7 @@ from imgseg.features.selection import Bands, with_bands
 from imgseg.io.decoding import ReadOptions
 from imgseg.io.files import is_source, reading
 from imgseg.io.label_maps import labels_of_image
-from imgseg.io.rasters import Raster, is_zarr, open_raster
+from imgseg.io.rasters import Raster, at_size, is_zarr, open_raster
 from imgseg.io.read import as_image
 from imgseg.runtime.arrays import Array, locked
 from imgseg.runtime.errors import InputError, check_same_size
@@ -161,6 +161,9 @@ def open_beside(source: Any, role: str, picture: Raster, options: ReadOptions) -
             f"for a level or a part of a picture, the {role} must be a label map and not shapes; "
             "convert it with imgseg export"
         )
+    is_file = is_source(source) and not is_zarr(source)
+    if options.frame is not None and not (is_file and has_frames(source, options.max_pixels)):
+        options = replace(options, frame=None)  # One map serves every frame.
     size = picture.width, picture.height
     raster = open_raster(source, options)
     if size in raster.sizes[1:]:
@@ -188,7 +191,7 @@ def open_truth(
     if is_annotations(source):
         return _open_shapes(source, picture, request, class_map, read_as)
     raster = open_beside(
-        source, "truth", picture, ReadOptions(None, request.max_pixels, numbers=True)
+        source, "truth", picture, ReadOptions(request.frame, request.max_pixels, numbers=True)
     )
     if raster.blank.channels > 1:
         raise InputError("with `tiled`, the truth must be shapes, or one band of label numbers")
@@ -201,10 +204,10 @@ def _read_labels(raster: Raster, window: Window) -> LabelMap:
     return LabelMap(as_labels(labels_of_image(raster.read(window))))
 
 
-def open_mask(source: Any, picture: Raster, name: str | None, max_pixels: int) -> Raster:
+def open_mask(source: Any, picture: Raster, name: str | None, options: ReadOptions) -> Raster:
     """Open a mask, which may be shapes."""
     if not is_annotations(source):
-        return open_beside(source, "mask", picture, ReadOptions(None, max_pixels, numbers=True))
+        return open_beside(source, "mask", picture, replace(options, numbers=True))
     shapes = _open_shapes(source, picture, AnnotationRequest(name), ClassMap(), None)
     size, blank = (picture.width, picture.height), Image(np.zeros((1, 1), bool))
     return Raster(*size, Metadata(), blank, partial(_draw_mask, shapes), [size])
@@ -224,9 +227,10 @@ def _open_shapes(
 ) -> LabelRaster:
     """Read annotations, whose coordinates are on the map or in the pixels of level 0."""
     size = picture.width, picture.height
-    grid = size if picture.metadata.transform else picture.sizes[0]
+    grid = picture.sizes[0]
+    metadata = at_size(picture.metadata, size, grid)
     # The limit on pixels does not apply, since the shapes are only ever drawn on a window.
-    request = request._replace(size=grid[::-1], metadata=picture.metadata, max_pixels=sys.maxsize)
+    request = request._replace(size=grid[::-1], metadata=metadata, max_pixels=sys.maxsize)
     with reading(source) as file:
         annotated, class_map = read_annotations(file, source, request, class_map)
     objects = annotated.objects

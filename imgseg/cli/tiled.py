@@ -65,11 +65,10 @@ def segment_by_tiles(arguments: Arguments, setting: Setting, chosen: Sequence[Ex
     run.plan_outputs([_tiled_kind(each) for each in chosen])
     csv = arguments["csv"] and named_target(arguments["csv"], EXPORTS["regions"].kind).path
     summary = arguments["summary"] and named_target(arguments["summary"], SUMMARY.kind).path
-    if csv and csv == summary:
-        raise click.UsageError(f"--csv and --summary would both write {csv}.")
     if csv and arguments["skip_existing"]:
         raise click.UsageError(f"--skip-existing would leave files out of {csv}.")
-    check_shared_outputs([csv] if csv else [], run.jobs, run.also_read)
+    shared = [each for each in (csv, summary, *confusion_file(arguments)) if each]
+    check_shared_outputs(shared, run.jobs, run.also_read)
     tiled = _tiled_run(arguments, run, reader)
     tables: list[Path] = []  # These are the pictures' own tables, if they must be joined.
 

@@ -109,12 +109,11 @@ def segment_tiled(
     target, request = Path(output), ReadOptions(frame)
     if format_of(target) not in LABEL_FORMATS:
         raise OutputError(f"cannot write {target.name} tile by tile; use .tif or .zarr")
-    paths = [each for each in (source, mask) if is_source(each) and not isinstance(each, bytes)]
-    if target.resolve() in (Path(each).resolve() for each in paths):
+    if target.resolve() in map(_path_on_disk, (source, mask)):
         raise OutputError(f"{target} is an input; choose another name")
     raster = open_raster(source, request, level)
     check_method(setting, raster, request.max_pixels)
-    kept = None if mask is None else open_mask(mask, raster, None, request.max_pixels)
+    kept = None if mask is None else open_mask(mask, raster, None, request)
     scene = Scene.of(raster, None if window is None else Window.of(window), kept, bands)
     outputs = TiledOutputs({"labels": target}, {})
     return TiledRun(scheduler=scheduler).segment(scene, setting, outputs).row
@@ -154,7 +153,8 @@ class TiledRun:
         """Segment a scene, measure and score the result, and write its outputs."""
         paths = list(outputs.paths.values())
         for path in paths:
-            if path.exists() and not (is_zarr(path) if _is_zarr_name(path) else path.is_file()):
+            is_replaceable = _is_zarr_array if _is_zarr_name(path) else Path.is_file
+            if path.exists() and not is_replaceable(path):
                 kind = "a Zarr array" if _is_zarr_name(path) else "an ordinary file"
                 raise OutputError(f"{path} exists and is not {kind}; choose another name")
         # A Zarr folder is renamed into place, so it must be made on the same file system.
@@ -177,8 +177,23 @@ class TiledRun:
         return TiledResult(row, areas, summary)
 
 
+def _path_on_disk(source: Any) -> Path | None:
+    """Return the resolved path of a file or of an open Zarr array, and None for other sources."""
+    if is_source(source):
+        return None if isinstance(source, bytes) else Path(source).resolve()
+    root = getattr(getattr(source, "store", None), "root", None)
+    return Path(root, source.path).resolve() if root else None
+
+
 def _is_zarr_name(path: Path) -> bool:
     return format_of(path) == "zarr"
+
+
+def _is_zarr_array(path: Path) -> bool:
+    """Whether this is one array. A group holds other arrays, which may include the input."""
+    import zarr
+
+    return is_zarr(path) and isinstance(zarr.open(path, mode="r"), zarr.Array)
 
 
 def _prepare(

@@ -332,3 +332,51 @@ def test_an_interrupted_run_leaves_nothing(tmp_path):
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 128 + signal.SIGTERM
     assert [each.name for each in tmp_path.iterdir()] == ["a.tif"]
+
+
+def test_a_zarr_output_replaces_neither_a_group_nor_the_input(cli, scene):
+    image = zarr.open_group("data.zarr", mode="w").create_array("image.zarr", data=scene)
+    assert cli("segment data.zarr/image.zarr -m qtd --tiled -o data.zarr").refused(1, "Zarr array")
+    with pytest.raises(imgseg.OutputError, match="is an input"):
+        imgseg.segment_tiled(image, "data.zarr/image.zarr")
+    assert np.array_equal(zarr.open("data.zarr/image.zarr", mode="r"), scene)
+
+
+@pytest.mark.parametrize("other", ["--summary ./x.csv", "--truth t.npy --confusion x.csv"])
+def test_two_tables_cannot_share_a_name(cli, scene, other):
+    np.save("t.npy", scene[..., 0] // 100)
+    assert cli(f"segment a.tif -m kmeans --tiled --export none --csv x.csv {other}").refused(
+        2, "twice"
+    )
+
+
+def save_square_in_pixels(path):
+    square = shapely.geometry.mapping(shapely.box(20, 20, 40, 40))
+    feature = {"type": "Feature", "geometry": square, "properties": {"objectType": "annotation"}}
+    Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": [feature]}))
+
+
+@pytest.mark.parametrize("flag", ["", "--tiled"])
+def test_shapes_in_pixels_follow_the_level_of_a_map(cli, scene, flag):
+    with rasterio.open("a.tif", "r+") as file:
+        file.build_overviews([2])
+    save_square_in_pixels("q.geojson")
+    assert cli(f"segment a.tif -m qtd --level 1 --mask q.geojson -o l.tif {flag}").status == 0
+    rows, columns = np.nonzero(imgseg.read_labels("l.tif"))
+    assert (rows.min(), rows.max(), columns.min(), columns.max()) == (10, 19, 10, 19)
+
+
+def test_shapes_in_pixels_are_not_laid_on_a_crop_of_a_map(cli, scene):
+    save_square_in_pixels("q.geojson")
+    line = "segment a.tif -m qtd --window 20,20,45,45 --max-pixels 2000 --truth q.geojson -o l.tif"
+    result = cli(line)
+    assert result.status == 1
+    assert "must be a label map" in result.err
+
+
+def test_a_frame_is_also_picked_from_a_stack_of_masks_or_truths(cli, random):
+    for name, top in (("s.tif", 256), ("t.tif", 3)):
+        stack = random.integers(top, size=(6, 20, 24), dtype=np.uint8)
+        tifffile.imwrite(name, stack, photometric="minisblack")
+    whole, tiled = both(cli, "segment s.tif -m qtd --frame 1 --mask t.tif --truth t.tif")
+    assert (tiled["segments"], tiled["ari"]) == pytest.approx((whole["segments"], whole["ari"]))
