@@ -65,7 +65,7 @@ def test_any_bands_and_sample_type(random, bands, dtype, unit):
     pixels = random.normal(100, 3, (48, 48, bands))
     pixels[:, 24:, -1] += 60  # Only the last band tells the classes apart.
     pixels, truth = (pixels * unit).astype(dtype), halves(7, 300, int, side=48)
-    found = imgseg.train(pixels, truth, steps=20).predict(pixels[:, ::-1])
+    found = imgseg.train(pixels, truth, steps=40).predict(pixels[:, ::-1])
     assert (found.labels == truth[:, ::-1]).mean() > 0.95
 
 
