@@ -56,7 +56,7 @@ _PSNR_FLOORS = {
     "`sprites`": at_most(1.06),
     "`screens`": at_most(1.1),
 }
-_QUALITY_FLOORS = {"Oxygen icons": at_most(1.09), "`screens`": at_most(1.12)}
+_QUALITY_FLOORS = {"`photos`": at_most(1.06), "`screens`": at_most(1.12)}
 _OVERSHOOT_FLOORS = {"`screens`": at_most(8)}
 
 

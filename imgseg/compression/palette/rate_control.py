@@ -4,8 +4,8 @@ One search serves all three limits, for stills and for animations. Each kind of 
 ladder of settings, on which the colours fall and the loss rises in the proportion that usually
 suits it. The search walks along that ladder until it is near the limit, and then keeps the colours
 and varies the loss until it is on the limit. Every trial encodes the whole picture, so the result
-is known to meet the limit. Under `quality` it tries the other kinds' ladders too, and a drawing
-that is left with few colours also tries one with little loss. The best result is kept.
+is known to meet the limit. Under `quality` it tries the other kinds' ladders too. Under `min_psnr`,
+and for a drawing that is left with few colours, it tries one with little loss. The best is kept.
 
 The ladders were fitted to a grid of settings on the tuning half of the benchmark's pictures.
 """
@@ -62,7 +62,8 @@ LADDERS = {
     "flat": Ladder((160, 90, 45, 15), (0, 0.2, 0.3, 0.4), loss_step=0.005),
 }
 # With few colours, a high loss can erase a drawing's text and thin lines altogether. It is then
-# often better to give up more colours instead.
+# often better to give up more colours instead. That can also hold for PSNR, which counts the errors
+# of a high loss in full, even where texture hides them.
 _LOW_LOSS_LADDER = Ladder((30, 30, 30, 15), (0, 0, 0, 0))
 # A photo counts as smooth if it has fewer edges per pixel than the first of these, and as textured
 # if it has more than the second.
@@ -142,10 +143,12 @@ def search(
             settings += _secant_search(by_loss, at, margin, sign * _ON_THE_LIMIT, loss_step)
         return settings
 
-    thorough = options.quality is not None and space.pixels <= LARGE_PIXELS
+    is_small = space.pixels <= LARGE_PIXELS
+    thorough = is_small and options.quality is not None
     kinds = dict.fromkeys([space.kind, *(LADDERS if thorough else ())])
     found = [setting for kind in kinds for setting in search_ladder(LADDERS[kind])]
-    if space.kind == "flat" and found[-1].k < _FEW_COLOURS:
+    may_lose_lines = space.kind == "flat" and found[-1].k < _FEW_COLOURS
+    if may_lose_lines or (is_small and options.min_psnr is not None):
         found += search_ladder(_LOW_LOSS_LADDER)
     met = [setting for setting in found if sign * margin(setting) >= 0]
     best = max(met, key=objective) if met else min(found, key=lambda setting: abs(margin(setting)))

@@ -87,6 +87,15 @@ def test_a_least_psnr_takes_no_more_bytes_than_a_grid(least, face, grid):
     assert len(data) <= sizes[psnrs >= least].min()
 
 
+@pytest.mark.parametrize("least", [42, 46])
+def test_a_least_psnr_gives_up_a_smooth_picture_s_colours_before_detail(least, images):
+    mug = read_image(images / "products" / "mug.jpg").pixels[::3, ::3]
+    settings = product((256, 128, 64, 32), (20, 40, 60))
+    files = [compress(mug, k, loss=loss, dither=0) for k, loss in settings]
+    fewest = min(len(file) for file in files if psnr(mug, rgba(file)[..., :3]) >= least)
+    assert len(compress(mug, min_psnr=least)) <= 1.03 * fewest
+
+
 @pytest.mark.parametrize("least", [30, 50, 70, 80])
 def test_a_quality_takes_no_more_bytes_than_a_grid(least, face, grid):
     sizes, scores, _ = grid
