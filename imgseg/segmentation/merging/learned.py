@@ -8,8 +8,10 @@ finally their outlines are smoothed (`outlines.py`).
 The weights and model cards are `merge` and `semantic` in `imgseg/nn/pretrained/`.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,10 +104,15 @@ def find_superpixels(pyramid: Pyramid, leaves: Segmentation, model: MergeModel) 
     """Merge quad-tree leaves into superpixels, and compute the features for merging those."""
     image, limits = pyramid.image, pyramid.value_range
     colours = _leaf_colours(image, limits, leaves.labels, leaves.n_segments)
-    numbers, count = merge_to_superpixels(colours, boundary_pairs(leaves.labels), SUPERPIXELS)
+    # Merging is sequential, so the U-Net runs meanwhile on another thread.
+    stages: list[Callable[[], Any]] = [
+        partial(merge_to_superpixels, colours, boundary_pairs(leaves.labels), SUPERPIXELS),
+        partial(find_cues, image, limits, model.network),
+    ]
+    (numbers, count), cues = parallel_map(call, stages)
+    del stages  # This frees the leaves' edges.
     labels = look_up(np.append(np.int32(0), numbers), leaves.labels)
     described = labels if numbers.max(initial=0) == count else labels * (labels <= count)
-    cues = find_cues(image, limits, model.network)
     graph = describe_regions(image, limits, cues, described, count)
     if model.head is not None and count:
         tokens = patch_tokens(load_transformer(), cues.colours)
