@@ -24,6 +24,7 @@ from scripts.benchmark.figures import (
     Files,
     at_least,
     at_most,
+    bars,
     listed,
 )
 from scripts.benchmark.measuring import race, run
@@ -37,7 +38,7 @@ _UNSEEN_SEEDS = range(10_000, 10_100)  # Fitting draws its scenes from seeds bel
 _NUISANCES = {"a bright speck": with_speck, "mottle": with_mottle, "a scale bar": with_scale_bar}
 _COUNT = "import imgseg, numpy, sys; imgseg.objects(numpy.load(sys.argv[1]))"
 _F1_FLOORS = {"fluorescent": at_least(0.88), "brightfield": at_least(0.66)}
-_COUNT_BARS = {"fluorescent": (at_most(7.2), at_most(6)), "brightfield": ()}  # In percent.
+_COUNT_BARS = {"fluorescent": (at_most(6),), "brightfield": ()}  # In percent.
 _NAMES = {"fluorescent": "Fluorescent nuclei", "brightfield": "Bright-field nuclei"}
 
 
@@ -69,13 +70,14 @@ def measure_stability() -> Iterator[Figure]:
     for nuisance, spoil in _NUISANCES.items():
         f1 = _scores(objects, ((spoil(random, *pair), pair[1]) for pair in pairs))[0]
         work = f"Fluorescent nuclei with {nuisance}: change in F1"
-        yield Figure(work, f1 - clean, "{:+.3f}", files, at_least(-0.03))
+        limits = bars(at_least(-0.03), at_least(-0.035) if spoil is with_mottle else None)
+        yield Figure(work, f1 - clean, "{:+.3f}", files, *limits)
     counts = np.array(
         [[objects(with_noise(random, *pair)).n_segments for _ in range(2)] for pair in pairs]
     )
     steady = 100 * np.mean(np.ptp(counts, axis=1) <= 0.05 * counts.mean(axis=1))
     work = "Fields in which two noisy copies have counts within 5%"
-    yield Figure(work, steady, "{:.1f}%", files, at_least(92), at_least(95))
+    yield Figure(work, steady, "{:.1f}%", files, at_least(93), at_least(95))
     frames = [read_image(path) for path in pngs("lab/embryo")]
     for flag, diameter in (("", "auto"), (", with `--diameter 100`", 100)):
         counts = [objects(frame, diameter=diameter).n_segments for frame in frames]
@@ -95,7 +97,7 @@ def _notice_figures() -> Iterator[Figure]:
         with collect_notices() as notices:
             f1s[at] = object_scores(objects(pixels).labels, truth).object_f1
         warned[at] = bool(notices)
-    groups = ("under 0.5", f1s < 0.5, at_least(65)), ("over 0.8", f1s > 0.8, at_most(5))
+    groups = ("under 0.5", f1s < 0.5, at_least(80)), ("over 0.8", f1s > 0.8, at_most(5))
     for name, chosen, floor in groups:
         work = f"Results with an F1 {name} on which the model says that it is unsure"
         files = Files(int(chosen.sum()), VALIDATION)
@@ -109,13 +111,13 @@ def measure_speed() -> Iterator[Figure]:
         ours, theirs = np.mean(times, axis=0)
         work, files = f"{_NAMES[kind]}: speed against the script", Files(len(images), VALIDATION)
         shown = f"{{:.2f}}× ({ours * 1000:.0f} ms)"
-        yield Figure(work, theirs / ours, shown, files, at_least(0.85), at_least(1))
+        yield Figure(work, theirs / ours, shown, files, at_least(1))
     field, files = large_field(), Files(1, TUNED)
     tenths = [tile for half in np.vsplit(field, 2) for tile in np.hsplit(half, 5)]
     whole, parts = race(partial(objects, field), lambda: list(map(objects, tenths)), rounds=3)
     work = "A 12-megapixel field: time against the mean of its tenths"
     shown = f"{{:.1f}}× ({whole:.1f} s)"
-    yield Figure(work, 10 * whole / parts, shown, files, at_most(13.6), at_most(12))
+    yield Figure(work, 10 * whole / parts, shown, files, at_most(12))
     np.save("field.npy", field)
     memory = run(sys.executable, "-c", _COUNT, "field.npy").memory / field.size
     work = "The same: the whole process's memory"

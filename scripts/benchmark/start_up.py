@@ -52,10 +52,10 @@ _LAST_RELEASE, _FIRST_RELEASE = "edf2071", "a1facf0"
 _FIRST_ROUNDS, _LATER_ROUNDS = 3, 11
 # The floor and goal of each run's time against a release's.
 _BARS = {
-    ("first", "segment", _LAST_RELEASE): (at_most(1.25), at_most(1)),
-    ("later", "segment", _LAST_RELEASE): (at_most(1.25), at_most(1)),
-    ("first", "compress", _LAST_RELEASE): (at_most(1.25), at_most(1)),
-    ("later", "compress", _LAST_RELEASE): (at_most(1.25), at_most(1)),
+    ("first", "segment", _LAST_RELEASE): (at_most(1.1), at_most(1)),
+    ("later", "segment", _LAST_RELEASE): (at_most(1),),
+    ("first", "compress", _LAST_RELEASE): (at_most(1.1), at_most(1)),
+    ("later", "compress", _LAST_RELEASE): (at_most(1),),
     ("first", "segment", _FIRST_RELEASE): (at_most(0.78), at_most(0.7)),
     ("first", "compress", _FIRST_RELEASE): (at_most(0.74), at_most(0.7)),
     ("later", "compress", _FIRST_RELEASE): (at_most(1.26), at_most(0.75)),

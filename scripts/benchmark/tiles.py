@@ -19,14 +19,7 @@ import tifffile
 from distributed import LocalCluster
 
 import imgseg
-from scripts.benchmark.figures import (
-    TUNED,
-    Figure,
-    Files,
-    at_least,
-    at_most,
-    bars,
-)
+from scripts.benchmark.figures import TUNED, Figure, Files, at_least, at_most
 from scripts.benchmark.measuring import IMGSEG, Cost, run, timed
 from scripts.data import data_folder
 
@@ -40,13 +33,6 @@ _METHODS = {
     "model": ("nuclei", "--model model.npz"),
 }
 _RESAMPLED = "objects --diameter 31"  # This is no method of its own, so it stops at 200 megapixels.
-_TIME_GOAL = at_most(1.5)
-# These are the floors of the methods whose time is too near that goal for it to be their floor.
-_TIME_FLOORS = {
-    "kmeans --connected": at_most(1.85),
-    "objects": at_most(1.6),
-    _RESAMPLED: at_most(1.6),
-}
 _ONE = Files(1, TUNED)
 
 
@@ -114,8 +100,7 @@ def measure_speed() -> Iterator[Figure]:
         whole, tiled = segment(path, flags, "whole.tif"), segment(path, f"{flags} --tiled")
         work = f"`{name}`, {size:g} megapixels: time by tiles against in memory"
         shown = f"{{:.2f}}× ({tiled.seconds:.1f} s, and {tiled.cpu_seconds:.0f} s of CPU time)"
-        limits = bars(_TIME_GOAL, _TIME_FLOORS.get(name))
-        yield Figure(work, tiled.seconds / whole.seconds, shown, _ONE, *limits)
+        yield Figure(work, tiled.seconds / whole.seconds, shown, _ONE, at_most(1.5))
         yield from agreement("The same", name)
 
 
@@ -155,7 +140,7 @@ def measure_cluster() -> Iterator[Figure]:
                     raise RuntimeError("the run ended before a worker was killed")
     title = f"`qtd` by tiles, {size:g} megapixels"
     work, speed = f"{title}: speed of two Dask workers against one", seconds[0] / seconds[1]
-    yield Figure(work, speed, f"{{:.2f}}× ({seconds[1]:.1f} s)", _ONE, at_least(1.3), at_least(1.7))
+    yield Figure(work, speed, f"{{:.2f}}× ({seconds[1]:.1f} s)", _ONE, at_least(1.5), at_least(1.7))
     work = "The same: CPU time of the command and the scheduler, against one worker's time"
     yield Figure(
         work, 100 * own_seconds / seconds[0], f"{{:.1f}}% ({own_seconds:.2f} s)", _ONE, at_most(15)

@@ -109,7 +109,7 @@ def measure_speed() -> Iterator[Figure]:
     ours, theirs = race(*step_functions(), rounds=20)
     work = "A training step on eight 96×96 crops: time against torch with Adam"
     shown, files = f"{{:.2f}}× ({ours * 1000:.0f} ms)", Files(8, SYNTHETIC)
-    yield Figure(work, ours / theirs, shown, files, at_most(1.55), at_most(1.2))
+    yield Figure(work, ours / theirs, shown, files, at_most(1.4), at_most(1.2))
     folder = data_folder() / "lab" / "alloy" / "train"
     cost = run(
         *IMGSEG, "train", folder / "images", "--markers", folder / "scribbles", "-o", "m.npz"
@@ -122,7 +122,7 @@ def measure_speed() -> Iterator[Figure]:
     ours, theirs = race(partial(model.predict, pictures[0]), partial(forest, pictures[0]))
     work = "Applying that model to 512×512 pixels: speed against the forest with its features"
     shown = f"{{:.1f}}× ({ours * 1000:.0f} ms)"
-    yield Figure(work, theirs / ours, shown, files, at_least(6), at_least(10))
+    yield Figure(work, theirs / ours, shown, files, at_least(8), at_least(10))
     small, large = (np.tile(pictures[0].pixels, (n, n)) for n in (4, 8))
     quarter, whole = race(partial(model.predict, small), partial(model.predict, large), rounds=3)
     work, shown = "Applying it to 16 megapixels: time against 4", f"{{:.1f}}× ({whole:.1f} s)"

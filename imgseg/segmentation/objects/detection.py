@@ -13,6 +13,7 @@ estimates of the whole: `normalise` and `Detector.estimate` make them, and `Plan
 `Detector.labels` use them.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -40,21 +41,24 @@ POLARITIES = ("auto", "bright", "dark")
 
 # Baked into the weights: these diameters, in the network's pixels, follow from the sizes that it
 # was trained on.
-_TINY_DIAMETER = 10  # An image of smaller objects is doubled in size, which separates them better.
-_IDEAL_DIAMETER = 19  # An image of larger objects is shrunk until they have this diameter.
+_TINY_DIAMETER = 12  # An image of smaller objects is doubled in size, which separates them better.
+_IDEAL_DIAMETER = 19  # An image of larger objects is shrunk until they have about this diameter.
 _RELIABLE_DIAMETERS = (7, 28)  # These are measured well, and the range spans two pyramid levels.
 _OVERSIZED_DIAMETER = 36  # Larger objects may be missed, or come out in fragments.
 
-_MIN_RESIZE = 1.15  # Resampling blurs, so an image is never shrunk by a smaller factor.
+# The factors by which an image is shrunk come in this many steps to an octave. Otherwise a little
+# noise would change the factor, move all objects on the network's pooling grid, and so change the
+# fate of the doubtful ones.
+_STEPS_PER_OCTAVE = 3
 _RETRY_RATIO = 1.4  # If the scale proves too coarse by this factor, detection runs once more.
 _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
 # A peak needs this prominence to be an object of its own. The saddles between small objects are
 # blurred and therefore shallow, so those objects need less.
-_PROMINENCE, _SMALL_PROMINENCE = 0.26, 0.16
+_PROMINENCE, _SMALL_PROMINENCE = 0.22, 0.16
 _MIN_CONFIDENCE = 0.45  # A less confident object is dropped.
-_MIN_BEST_CONFIDENCE = 0.7  # If no object reaches this confidence, the image is taken to be empty.
+_MIN_BEST_CONFIDENCE = 0.65  # If no object reaches this confidence, the image is taken to be empty.
 _MIN_VOTING_CONFIDENCE = 0.6  # A less confident object has no vote on the typical diameter.
-_DOUBTFUL_CONFIDENCE = 0.72  # A result with a lower median confidence is often wrong.
+_DOUBTFUL_CONFIDENCE = 0.71  # A result with a lower median confidence is often wrong.
 _HIGH_CONFIDENCE = 0.8  # An object that reaches this confidence is never replaced.
 _FAINT_GAIN = 10  # A high sensitivity looks again at planes that are amplified by this factor.
 _SURROUNDINGS = 7  # The side of the square in which an object's local background is measured.
@@ -205,7 +209,7 @@ class Detector:
         if diameter is None and main.factor == 1 and main.confidence < _DOUBTFUL_CONFIDENCE:
             # Small objects that touch look like mottle or like clumps until they are enlarged.
             enlarged = _detect(self._planes, 0.5, self._only_bright)
-            are_small = _typical_diameter([enlarged]) < _MIN_RESIZE * _TINY_DIAMETER
+            are_small = _typical_diameter([enlarged]) < _TINY_DIAMETER
             if are_small and enlarged.confidence > max(main.confidence, _MIN_BEST_CONFIDENCE):
                 main = self._latest = enlarged
         small = shrink(self._planes, max(main.factor, 1))
@@ -285,7 +289,8 @@ def _factor_for(diameter: float) -> float:
     """
     if diameter < _TINY_DIAMETER:
         return 0.5
-    return diameter / _IDEAL_DIAMETER if diameter > _MIN_RESIZE * _IDEAL_DIAMETER else 1
+    steps = round(_STEPS_PER_OCTAVE * math.log2(diameter / _IDEAL_DIAMETER))
+    return 2 ** (max(steps, 0) / _STEPS_PER_OCTAVE)
 
 
 def _detect(

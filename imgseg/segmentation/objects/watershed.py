@@ -20,7 +20,7 @@ from imgseg.runtime.threads import BAND_PIXELS, parallel_map, row_bands, spans
 from imgseg.runtime.union_find import find_root
 from imgseg.segmentation.objects.network import MAX_HEIGHT
 
-_MIN_AREA = 12  # An object of fewer pixels, at the network's scale, is dropped.
+_MIN_AREA = 18  # An object of fewer pixels, at the network's scale, is dropped.
 
 
 class Detections(NamedTuple):
@@ -32,8 +32,17 @@ class Detections(NamedTuple):
 
     @property
     def diameters(self) -> Array:
-        """The diameter of a circle with the same area as each object."""
-        diameters: Array = 2 * np.sqrt(self.areas / np.pi)
+        """Each object's hydraulic diameter, which is four times its area over its perimeter.
+
+        For a disc that is the diameter. A chain of discs that was taken for one object still gets
+        about the diameter of one, so it cannot make them seem larger than they are.
+        """
+        # By Crofton's formula, a perimeter is π/2 times the runs along the rows and the columns.
+        lines = self.labels, self.labels.T
+        starts = [each[:, 0] for each in lines]
+        starts += [each[:, 1:][each[:, 1:] != each[:, :-1]] for each in lines]
+        runs = np.bincount(np.concatenate(starts), minlength=len(self.areas) + 1)[1:]
+        diameters: Array = 4 * self.areas / (np.pi / 2 * runs)
         return diameters
 
     def select(self, kept: Array) -> "Detections":

@@ -23,6 +23,9 @@ from scripts.training.objects.scenes import log_uniform, smooth_noise
 # outer two, and may be either in between.
 _SPECK, _SMALLEST, _LARGEST, _GIANT = 1.8, 2.6, 48, 66
 _USUAL = (11, 19)  # The diameters to which `objects` enlarges or shrinks a picture.
+# The least and greatest deviation of the noise in the two copies of a view. Only the first plane
+# gets it, because it would drown the faint differences of colour in the others.
+_NOISE = (0.01, 0.06)
 
 
 class Source(NamedTuple):
@@ -51,7 +54,8 @@ def prepare(pixels: Array, labels: Array) -> Source:
 def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: bool) -> TrainingBatch:
     """Draw one square view from each source. With `far`, the views are strongly reduced.
 
-    The two targets are whether a pixel is inside an object, and how deep.
+    The batch holds each view twice in a row, with independent noise. The two targets are whether a
+    pixel is inside an object, and how deep.
     """
     batch = TrainingBatch(
         *(np.zeros((len(sources), depth, side, side), np.float32) for depth in (MAX_PLANES, 2, 1))
@@ -68,7 +72,10 @@ def draw_batch(random: Generator, sources: Sequence[Source], side: int, far: boo
             _add_false_colour(random, planes)
         if not far and random.random() < 0.08:
             letter_view(random, planes[0], labels)
-    return batch._replace(inputs=compress_range(batch.inputs))
+    inputs, targets, weights = (array.repeat(2, axis=0) for array in batch)
+    for pair in np.split(inputs[:, 0], len(sources)):
+        pair += random.standard_normal(pair.shape, np.float32) * log_uniform(random, *_NOISE)
+    return TrainingBatch(compress_range(inputs), targets, weights)
 
 
 def _near_factor(random: Generator, source: Source) -> float:

@@ -36,6 +36,7 @@ _SHARES = {
 # The kinds of batch, which take turns: the views' side, their number, and whether they are far.
 _NEAR = (96, 8, False)
 _BATCHES = [_NEAR] * 5 + [(64, 12, True)] + [_NEAR] * 5 + [(32, 24, True)]
+_CONSISTENCY = 10  # How much the other copy of a view counts as a target, against the truth.
 _WARM_UP_STEPS = 100
 _REPORT_EVERY = 250
 
@@ -61,13 +62,18 @@ def train_objects(run: TrainingRun) -> None:
 
 
 def _loss(logits: Array, targets: Array, weights: Array) -> tuple[float, Array]:
-    """Binary cross-entropy, with up to twice the weight on false objects away from true ones.
+    """Binary cross-entropy, with two additions that make counts more reliable.
 
-    Such a mistake covers few pixels, but it changes the count as much as a missed object does.
+    False objects away from true ones have up to twice the weight, because such a mistake covers few
+    pixels but changes the count. And the gradient pulls the predictions for the two noisy copies of
+    a view together, which is stability training (Zheng et al., 2016). The trainer's chunks hold an
+    even number of crops, so they never separate two copies.
     """
     near_object = ndimage.maximum_filter(targets[:, :1], (1, 1, 7, 7)) > 0
     belief = special.expit(logits[:, :1]) * ~near_object
-    return binary_cross_entropy(logits, targets, weights * (1 + belief))
+    value, gradient = binary_cross_entropy(logits, targets, weights * (1 + belief))
+    other_copy = special.expit(logits[np.arange(len(logits)) ^ 1])
+    return value, gradient + _CONSISTENCY * binary_cross_entropy(logits, other_copy, weights)[1]
 
 
 def _random_layer(random: Generator, inputs: int, outputs: int) -> Layer:
