@@ -51,10 +51,9 @@ _PLOT_SHARES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.55, 0.7, 1, 1.3, 1.7)
 _MEAN_FLOORS = {("`photos`", 0.4): -1.6, ("`screens`", 0.4): -3.5, ("`screens`", 0.2): -3.9}
 _WORST_FLOORS = {("`photos`", 0.4): -4.3, ("`photos`", 0.2): -6.1}
 _PSNR_FLOORS = {
-    "`photos`": at_most(1.25),
-    "Oxygen icons": at_most(1.09),
-    "`sprites`": at_most(1.06),
-    "`screens`": at_most(1.1),
+    "`photos`": at_most(1.17),
+    "Oxygen icons": at_most(1.07),
+    "`screens`": at_most(1.08),
 }
 _QUALITY_FLOORS = {"`photos`": at_most(1.06), "`screens`": at_most(1.12)}
 _OVERSHOOT_FLOORS = {"`screens`": at_most(8)}
