@@ -47,8 +47,8 @@ _RELIABLE_DIAMETERS = (7, 28)  # These are measured well, and the range spans tw
 _OVERSIZED_DIAMETER = 36  # Larger objects may be missed, or come out in fragments.
 
 # The factors by which an image is shrunk come in this many steps to an octave. Otherwise a little
-# noise would change the factor, move all objects on the network's pooling grid, and so change the
-# fate of the doubtful ones.
+# noise would change the factor and move all objects on the network's pooling grid, which can take
+# their confidences across the threshold.
 _STEPS_PER_OCTAVE = 3
 _RETRY_RATIO = 1.4  # If the scale proves too coarse by this factor, detection runs once more.
 _MIN_LEVEL_SIDE = 20  # The pyramid stops before a side gets shorter than this.
@@ -201,8 +201,9 @@ class Detector:
     def estimate(self, diameter: float | None = None) -> Estimates:
         """Measure the objects' brightness, and their size unless `diameter` gives it."""
         main = self._at(_factor_for(diameter or _typical_diameter(self._pyramid)))
-        if diameter is None and len(main.detections.areas):
+        if diameter is None and main.factor >= 1 and len(main.detections.areas):
             # The pyramid misses or merges small objects, so its estimate tends to be too high.
+            # A picture that was doubled has no finer scale, so its objects are not measured again.
             finer_factor = _factor_for(_typical_diameter([main]))
             if finer_factor * _RETRY_RATIO < main.factor:
                 main = self._at(finer_factor)

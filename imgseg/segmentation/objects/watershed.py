@@ -34,10 +34,11 @@ class Detections(NamedTuple):
     def diameters(self) -> Array:
         """Each object's hydraulic diameter, which is four times its area over its perimeter.
 
-        For a disc that is the diameter. A chain of discs that was taken for one object still gets
-        about the diameter of one, so it cannot make them seem larger than they are.
+        For a disc that is the diameter. A chain of discs that was taken for one object gets about
+        the diameter of one disc, so it cannot inflate the estimate of the objects' size.
         """
         # By Crofton's formula, a perimeter is π/2 times the runs along the rows and the columns.
+        # `find_runs` would be slower here, since it copies the transposed map and stores each run.
         lines = self.labels, self.labels.T
         starts = [each[:, 0] for each in lines]
         starts += [each[:, 1:][each[:, 1:] != each[:, :-1]] for each in lines]
